@@ -1,0 +1,29 @@
+"""The one error and the one warning that a user's input can cause."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+_MOST_NAMES = 20
+
+
+class CleanmixError(ValueError):
+    """A problem that the user can mend. The message names the place and the remedy."""
+
+
+class CleanmixWarning(UserWarning):
+    """Something that is allowed, but probably not what the user meant."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, CleanmixWarning, stacklevel=2)
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, then all of them."""
+    names = list(known)
+    by_case = {each.casefold(): each for each in names}
+    nearest = difflib.get_close_matches(name.casefold(), by_case, n=1)
+    guess = f"Did you mean {by_case[nearest[0]]!r}? " if nearest else ""
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return f"{guess}Available: {', '.join(names[:_MOST_NAMES]) or 'none'}{more}."
