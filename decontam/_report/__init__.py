@@ -1,0 +1,1 @@
+"""From findings to report files. Imports nothing, so that `text` stays cheap to import."""
