@@ -1,0 +1,1 @@
+"""`sources.toml`: its keys, its checks, and the chain of mixes that it describes."""

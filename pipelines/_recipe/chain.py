@@ -1,0 +1,68 @@
+"""A mix and the mixes before it, with every default filled in and every share made exact."""
+
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+
+from pipelines._errors import CleanmixError, suggest
+from pipelines._recipe.model import Mix, Recipe
+
+
+@dataclass(frozen=True)
+class SizedMix:
+    name: str
+    steps: int
+    rows: int
+    seq_len: int
+    after_step: int  # steps of the earlier mix that come first; 0 for the first mix
+    ramp_steps: int
+    # Both by source name, sorted, with the same keys. A source that a ramp fades out has share 0.
+    shares: dict[str, Fraction]
+    ramp_from: dict[str, Fraction]
+
+
+def chain_of(recipe: Recipe, name: str, scale: float | None = None) -> list[SizedMix]:
+    """The mixes that lead to `name`, first to last, with their steps multiplied by `scale`."""
+    if name not in recipe.mixes:
+        raise CleanmixError(f"{recipe.path} has no mix {name!r}. {suggest(name, recipe.mixes)}")
+    if scale is not None and not 0 < scale <= 1000:
+        raise CleanmixError(f"--scale should be above 0 and at most 1000, not {scale}.")
+    # By way of its digits, so that 0.1 of 30 steps is 3 and not 4.
+    factor = Fraction(1) if scale is None else Fraction(Decimal(str(scale)))
+    names = [name]
+    while after := recipe.mixes[names[0]].after:
+        names.insert(0, after)
+    return [sized(recipe, each, factor) for each in names]
+
+
+def sized(recipe: Recipe, name: str, factor: Fraction = Fraction(1)) -> SizedMix:
+    mix = recipe.mixes[name]
+    steps, rows, seq_len = _shape(recipe, mix)
+    earlier = recipe.mixes[mix.after] if mix.after else None
+    after_step = (mix.after_step or _shape(recipe, earlier)[0]) if earlier else 0
+    shares = _exact_shares(mix)
+    ramp_from = _exact_shares(earlier) if earlier and mix.ramp_steps else shares
+    sources = sorted(shares.keys() | ramp_from.keys())
+    return SizedMix(
+        name=name,
+        steps=math.ceil(steps * factor),
+        rows=rows,
+        seq_len=seq_len,
+        after_step=math.ceil(after_step * factor),
+        ramp_steps=math.ceil(mix.ramp_steps * factor),
+        shares={source: shares.get(source, Fraction(0)) for source in sources},
+        ramp_from={source: ramp_from.get(source, Fraction(0)) for source in sources},
+    )
+
+
+def _shape(recipe: Recipe, mix: Mix) -> tuple[int, int, int]:
+    batch = recipe.batch
+    rows = mix.rows or (batch.rows if batch else 0)
+    seq_len = mix.seq_len or (batch.seq_len if batch else 0)
+    return mix.steps or -(-(mix.tokens or 0) // (rows * seq_len)), rows, seq_len
+
+
+def _exact_shares(mix: Mix) -> dict[str, Fraction]:
+    total = sum(map(Fraction, mix.shares.values()))
+    return {source: Fraction(share) / total for source, share in mix.shares.items() if share}

@@ -1,0 +1,224 @@
+"""The keys of a recipe as frozen records. Each table checks itself; `checks` looks across them."""
+
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from decontam._rules import Rules
+from pipelines._recipe.values import (
+    CodeReference,
+    Count,
+    Exact,
+    Flag,
+    Globs,
+    Number,
+    Positive,
+    RepoName,
+    Scalars,
+    TemplateText,
+    Text,
+    TokenCount,
+)
+
+# Names the way units are cut, shuffled and generated. The lock records it, and a change to any
+# of those after a release takes a new number while the old ones keep working.
+ALGORITHM = 1
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Condition(Table):
+    """What `where` asks of one field: to be one of `values`, or to lie within inclusive bounds."""
+
+    values: Scalars | None = None
+    min: Number | None = None
+    max: Number | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_values(cls, given: Any) -> Any:
+        return given if isinstance(given, dict) else {"values": given}
+
+    @model_validator(mode="after")
+    def _can_hold(self) -> Self:
+        if (self.values is None) == (self.min is None and self.max is None):
+            raise ValueError("give a value, a list of values, or { min = ..., max = ... }")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(f"min ({self.min}) is above max ({self.max}), so no row can match")
+        return self
+
+
+class Location(Table):
+    """Where files are: in a Hub dataset, or without `repo` beside the recipe."""
+
+    repo: RepoName | None = None
+    revision: Text | None = None  # None with a repo means "main"
+    files: Globs = ()
+    config: Text | None = None
+    split: Text | None = None
+    license: Text | None = None
+
+    @model_validator(mode="after")
+    def _is_findable(self) -> Self:
+        if self.repo is None:
+            if self.revision or self.config:
+                raise ValueError("`revision` and `config` need a `repo`")
+            if not self.files:
+                raise ValueError('needs `files`, such as files = "data/*.parquet"')
+        elif self.files and (self.config or self.split):
+            raise ValueError("give either `files`, or `config` and `split`, but not both")
+        elif not self.files and not self.split:
+            raise ValueError("needs `files`, or a `split` (with `config` if the dataset has one)")
+        return self
+
+
+class Part(Location):
+    text: TemplateText = "{text}"
+    where: dict[str, Condition] = Field(default_factory=dict)
+    order: Literal["shuffled", "listed"] = "shuffled"
+    bad_rows: Literal["stop", "skip"] = "stop"
+
+
+class Source(Table):
+    """Parts or a generator. `load` turns a source's own `files` into its only part."""
+
+    parts: tuple[Part, ...] = ()
+    generator: Text | None = None
+    license: Text | None = None
+    max_epochs: Annotated[Exact, Field(gt=0)] = Decimal(1)
+    validation_documents: Count = 0
+    audit_only: Flag = False
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if bool(self.parts) == bool(self.generator):
+            raise ValueError("needs exactly one of `files` (or `repo`), `parts` and `generator`")
+        return self
+
+    @property
+    def licenses(self) -> tuple[str, ...]:
+        stated = [part.license or self.license for part in self.parts] or [self.license]
+        return tuple(dict.fromkeys(each for each in stated if each))
+
+
+class EvalSet(Location):
+    question: TemplateText
+    choices: TemplateText | tuple[TemplateText, ...] = ()  # one template names a list column
+    answer: TemplateText | None = None
+    labels: TemplateText | tuple[Text, ...] = ()  # one template names a list column
+    remove: tuple[Text, ...] = ()  # markers that the benchmark added to its text
+
+    @model_validator(mode="after")
+    def _labels_have_a_use(self) -> Self:
+        if self.labels and not (self.choices and self.answer):
+            raise ValueError("`labels` needs `choices` and `answer`")
+        return self
+
+
+class TokenizerSpec(Table):
+    repo: RepoName | None = None
+    revision: Text | None = None
+    path: Text | None = None
+    python: CodeReference | None = None
+    eos: Text
+    bos: Text | None = None
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if (self.repo and self.path) or not (self.repo or self.path or self.python):
+            raise ValueError('needs either a `repo` or a `path`, such as path = "tokenizer.json"')
+        if self.revision and not self.repo:
+            raise ValueError("`revision` needs a `repo`")
+        return self
+
+
+class Batch(Table):
+    rows: Positive
+    seq_len: Positive
+
+
+class Similar(Table):
+    """Settings of the `similar` audit rule."""
+
+    repo: RepoName = "Xenova/all-MiniLM-L6-v2"
+    revision: Text | None = None
+    file: Text = "onnx/model.onnx"
+    threshold: Annotated[Number, Field(gt=0, le=1)] = 0.81
+    words: Positive = 200_000
+
+
+class Decontam(Table):
+    drop: tuple[Text, ...] = ("13-gram", "short")
+    audit: tuple[Text, ...] = ("10-gram",)
+    words: Literal["unicode", "simple"] = "unicode"
+    min_coverage: Annotated[Number, Field(ge=0, le=1)] = 0.0
+    control: Text | None = None
+    similar: Similar = Field(default_factory=Similar)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_give_way(cls, given: Any) -> Any:
+        # Dropping on 10-grams must not clash with the default of auditing them.
+        if isinstance(given, dict) and "audit" not in given:
+            drop = given.get("drop", ())
+            if isinstance(drop, list | tuple) and "10-gram" in drop:
+                return {**given, "audit": ()}
+        return given
+
+    @model_validator(mode="after")
+    def _rules_exist(self) -> Self:
+        self.rules  # noqa: B018
+        return self
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(self.drop, self.audit, self.words, float(self.min_coverage))
+
+
+class Mix(Table):
+    shares: dict[str, Annotated[Exact, Field(ge=0)]]
+    steps: Positive | None = None
+    tokens: TokenCount | None = None
+    rows: Positive | None = None
+    seq_len: Positive | None = None
+    after: Text | None = None
+    after_step: Positive | None = None
+    ramp_steps: Count = 0
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.steps is None) == (self.tokens is None):
+            raise ValueError('needs either `steps` or `tokens`, such as tokens = "7.1B"')
+        if not any(self.shares.values()):
+            raise ValueError("`shares` needs at least one source with a share above 0")
+        if self.after is None and (self.after_step or self.ramp_steps):
+            raise ValueError("`after_step` and `ramp_steps` need `after`, the earlier mix")
+        return self
+
+
+class Tables(Table):
+    """What a user writes."""
+
+    seed: Annotated[Count, Field(lt=2**63)] = 0
+    tokenizer: TokenizerSpec | None = None
+    batch: Batch | None = None
+    sources: dict[Text, Source] = Field(default_factory=dict)
+    evals: dict[Text, EvalSet] = Field(default_factory=dict)
+    decontam: Decontam = Field(default_factory=Decontam)
+    mixes: dict[Text, Mix] = Field(default_factory=dict)
+
+
+class Recipe(Tables):
+    """What a user wrote, with where it was and what it was read with."""
+
+    path: Path
+    presets: dict[str, dict[str, Any]] = Field(default_factory=dict)  # those used, unmodified
+    algorithm: int = ALGORITHM
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
