@@ -1,0 +1,13 @@
+"""The sizes past which a file is refused, so that no input can take memory without bound."""
+
+MAX_DOCUMENT_BYTES = 64 << 20
+# One stored row with all its fields. JSON's \u escapes can triple a document.
+MAX_ROW_BYTES = 256 << 20
+# What one block of Parquet or Arrow may decode to. Only repeated values can come near it.
+MAX_BLOCK_BYTES = 1 << 30
+# An eval set is held in memory whole.
+MAX_EVAL_BYTES = 1 << 30
+
+
+def mib(size: int) -> str:
+    return f"{size / (1 << 20):,.0f} MiB"
