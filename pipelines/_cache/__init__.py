@@ -1,0 +1,1 @@
+"""Results stored under a hash of their inputs. Safe to delete, and never trusted unchecked."""

@@ -1,0 +1,119 @@
+"""What both command lines share: options, printing a result, and turning errors into messages."""
+
+import errno
+import os
+import signal
+import sys
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from decontam._errors import DecontamError
+from decontam._report.text import plain
+from pipelines._errors import CleanmixError, CleanmixWarning
+from pipelines._progress import end_bars, showing_progress
+from shards._errors import ShardError
+
+RecipeOption = Annotated[Path, typer.Option("--recipe", help="The recipe file.")]
+OutOption = Annotated[Path, typer.Option("--out", help="The output folder.")]
+CacheOption = Annotated[
+    Path | None, typer.Option("--cache", help="The cache folder.", show_default="OUT/cache")
+]
+WorkersOption = Annotated[
+    int | None, typer.Option("--workers", min=1, help="Processes to use.", show_default="all cores")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+TrustOption = Annotated[
+    bool, typer.Option("--trust-code", help="Allow the Python code that the recipe names.")
+]
+
+_PIPED_WIDTH = 200
+
+
+def new_app(help: str) -> typer.Typer:
+    app = typer.Typer(
+        help=help,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+    @app.callback()
+    def _options(
+        version: Annotated[
+            bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+        ] = False,
+    ) -> None:
+        pass
+
+    return app
+
+
+def show(result: object, as_json: bool) -> None:
+    end_bars()
+    if as_json:
+        import json
+
+        import msgspec
+
+        print(json.dumps(msgspec.to_builtins(result, enc_hook=str), indent=2))
+    else:
+        from rich.console import Console
+
+        fixed = sys.stdout.isatty() or "COLUMNS" in os.environ
+        Console(highlight=False, width=None if fixed else _PIPED_WIDTH).print(result)
+
+
+def main(app: typer.Typer) -> None:
+    # numpy would otherwise start a thread for each core, in every process, and use none of them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    warnings.showwarning = _print_warning
+    try:
+        with showing_progress():
+            app()
+    except SystemExit as stop:
+        if stop.code == 128 + signal.SIGINT:
+            _leave("Stopped. Run the same command again to go on from here.", 128 + signal.SIGINT)
+        raise
+    except (CleanmixError, DecontamError, ShardError) as error:
+        _leave(f"error: {error}")
+    except MemoryError:
+        _leave("error: out of memory. Use fewer --workers, or a larger machine.")
+    except OSError as error:
+        _leave(f"error: {_explain(error)}")
+
+
+def _explain(error: OSError) -> str:
+    place = f"{error.filename}: " if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            f"{place}{os.strerror(error.errno)}. Free some space on the disk, or choose another "
+            "--out or --cache, then run again: finished work is kept."
+        )
+    return f"{place}{error.strerror or error}"
+
+
+def _leave(message: str, status: int = 1) -> NoReturn:
+    print(plain(message), file=sys.stderr)
+    sys.exit(status)
+
+
+def _print_warning(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
+    kind = "warning" if issubclass(category, CleanmixWarning) else category.__name__
+    with suppress(OSError):
+        print(f"{kind}: {plain(str(message))}", file=sys.stderr)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"cleanmix {version('cleanmix')}")
+        raise typer.Exit
