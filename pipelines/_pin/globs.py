@@ -26,6 +26,18 @@ def match(tree: Tree, pattern: str) -> list[str]:
     return sorted(set(_walk(tree, folder, names, pattern.endswith("/"))))
 
 
+def below(tree: Tree, folder: str) -> list[str]:
+    """The sorted names of all files in a folder that `match` gave, at any depth."""
+    return sorted(set(_walk(tree, folder.removeprefix("./"), ["**"], False)))
+
+
+def unspelled(name: str, pattern: str) -> str:
+    """The end of a matched name, from the first step that the pattern does not give in full."""
+    steps = _names(pattern)
+    first = next((at for at, step in enumerate(steps) if has_wildcard(step)), len(steps))
+    return "/".join(_names(name)[first:])
+
+
 def what_is_there(tree: Tree, pattern: str) -> str:
     """For a pattern that matches nothing: the last folder that it reaches, and what that holds."""
     folder, names = _start(tree, pattern)
@@ -40,10 +52,14 @@ def what_is_there(tree: Tree, pattern: str) -> str:
     return f"In {folder or './'}: {suggest(names[0] if names else '', shown)}"
 
 
+def _names(pattern: str) -> list[str]:
+    return [name for name in pattern.split("/") if name not in ("", ".")]
+
+
 def _start(tree: Tree, pattern: str) -> tuple[str, list[str]]:
     """The deepest folder that the pattern spells out and that exists, and the names left."""
     root = "/" if pattern.startswith("/") else ""
-    names = [name for name in pattern.split("/") if name not in ("", ".")]
+    names = _names(pattern)
     fixed = 0
     while fixed < len(names) and not has_wildcard(names[fixed]):
         if fixed == len(names) - 1 and names[fixed] != ".." and not pattern.endswith("/"):

@@ -7,7 +7,7 @@ import errno
 import json
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -32,30 +32,42 @@ class Hub:
         self._checked: dict[Path, tuple[int, ...]] = {}
 
     def find_commit(self, repo: Repo) -> tuple[str, str]:
-        """Ask what the revision names now, and what the repository is now called."""
-        from pipelines._pin import client
+        """What the revision names now, and what the repository is called."""
 
-        return client.find_commit(repo, self._stopped)
+        def ask() -> tuple[str, str]:
+            from pipelines._pin import client
+
+            return client.find_commit(repo, self._stopped)
+
+        commit, name = self.remember(repo, ["commit"], ask) if is_commit(repo.revision) else ask()
+        return commit, name
 
     def entries(self, repo: Repo, folder: str, *, deep: bool) -> list[Entry]:
         """What a folder holds; with `deep`, what the folders in it hold too."""
+
+        def ask() -> list[Entry]:
+            from pipelines._pin import client
+
+            records = client.list_folder(repo, folder, deep, self._stopped)
+            return [_entry(record, repo) for record in records]
+
+        listed = self.remember(repo, ["entries", folder, deep], ask)
+        return [(name, size, checksum) for name, size, checksum in listed]
+
+    def remember(self, repo: Repo, question: list[object], ask: Callable[[], Any]) -> Any:
+        """Ask once about a commit, and keep the answer, which is JSON, for good."""
         if not is_commit(repo.revision):
             raise CleanmixError(f"{repo} is not pinned to a commit. Run `datatrove lock`.")
-        key = _key(_LISTING_VERSION, repo.kind, repo.name, repo.revision, folder, deep)
+        key = _key(_LISTING_VERSION, repo.kind, repo.name, repo.revision, *question)
         path = self.folder / "listings" / key
-        if (entries := _read_listing(path)) is not None:
-            return entries
-        with self._alone(key, f"the listing of {repo}"):
-            if (entries := _read_listing(path)) is None:
-                from pipelines._pin import client
-
-                records = client.list_folder(repo, folder, deep, self._stopped)
-                entries = [_entry(record, repo) for record in records]
-                body = json.dumps(entries).encode()
-                path.parent.mkdir(exist_ok=True)
-                # Written in place: a reader that finds half of it waits for the lock.
-                path.write_bytes(xxhash.xxh3_128_hexdigest(body).encode() + b"\n" + body)
-            return entries
+        if (body := _read_listing(path)) is None:
+            with self._alone(key, f"the listing of {repo}"):
+                if (body := _read_listing(path)) is None:
+                    body = json.dumps(ask()).encode()
+                    path.parent.mkdir(exist_ok=True)
+                    # Written in place: a reader that finds half of it waits for the lock.
+                    path.write_bytes(xxhash.xxh3_128_hexdigest(body).encode() + b"\n" + body)
+        return json.loads(body)
 
     def file(self, repo: Repo, entry: Entry) -> File:
         name, size, checksum = entry
@@ -134,15 +146,13 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _read_listing(path: Path) -> list[Entry] | None:
+def _read_listing(path: Path) -> bytes | None:
     """None if it is absent or damaged: a shortened listing would silently change the data."""
     try:
         checksum, _, body = path.read_bytes().partition(b"\n")
     except OSError:
         return None
-    if checksum != xxhash.xxh3_128_hexdigest(body).encode():
-        return None
-    return [(name, size, checksum) for name, size, checksum in json.loads(body)]
+    return body if checksum == xxhash.xxh3_128_hexdigest(body).encode() else None
 
 
 def _entry(record: dict[str, Any], repo: Repo) -> Entry:

@@ -29,6 +29,9 @@ class LocalTree:
         self._downloads = downloads
         self._children: dict[str, dict[str, bool]] = {}
 
+    def __str__(self) -> str:
+        return str(self._root)
+
     def children(self, folder: str, *, deep: bool = False) -> Mapping[str, bool]:
         if folder not in self._children:
             try:
@@ -54,13 +57,20 @@ class LocalTree:
         return self._root / (Path(name).expanduser() if name.startswith("~/") else name)
 
     def _is_data(self, entry: os.DirEntry[str]) -> bool:
-        """False for our own downloads, and for a link that leads back up the tree."""
+        """False for our own downloads and output, and for a link that leads back up the tree."""
         if not entry.is_dir():
             return True
         path = Path(entry.path)
         if entry.is_symlink() and path.parent.resolve().is_relative_to(path.resolve()):
             return False
-        return path != self._downloads
+        return path != self._downloads and not _is_output(path)
+
+
+def _is_output(folder: Path) -> bool:
+    def has(name: str) -> bool:
+        return os.path.lexists(folder / name)
+
+    return has("hits.parquet") and (has("findings.json") or has("report.json"))
 
 
 class HubTree:
@@ -71,6 +81,9 @@ class HubTree:
         self._hub = hub
         self._children: dict[str, dict[str, bool]] = {}
         self._files: dict[str, Entry] = {}
+
+    def __str__(self) -> str:
+        return str(self._repo)
 
     def children(self, folder: str, *, deep: bool = False) -> Mapping[str, bool]:
         if folder not in self._children:
