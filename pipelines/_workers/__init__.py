@@ -1,0 +1,1 @@
+"""Run tasks in parallel on datatrove's executors: on this machine, or on Slurm."""

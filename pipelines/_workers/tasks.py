@@ -1,0 +1,54 @@
+"""What a task is, and what every kind of workers offers. Imports nothing heavy."""
+
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+# Tasks are the parallelism. A library's own threads would only take cores from other workers.
+ONE_THREAD = {
+    "OMP_NUM_THREADS": "1",  # Arrow reads this one too
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "NUMBA_NUM_THREADS": "1",
+    "RAYON_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+}
+
+
+class Task(Protocol):
+    """Picklable work with a small result. Running it twice must do no harm."""
+
+    @property
+    def label(self) -> str: ...
+
+    def run(self) -> Any: ...
+
+
+T = TypeVar("T", bound=Task)
+Done = Callable[[Any, Any], None]
+
+
+class Workers(Protocol):
+    @property
+    def count(self) -> int:
+        """How many tasks can run at once."""
+
+    def start(self, modules: Sequence[str]) -> None:
+        """A hint that tasks are coming, and will need these modules. Does not block."""
+
+    def submit(self, tasks: Sequence[T], done: Callable[[T, Any], None]) -> None:
+        """Launch the tasks, roughly in order. Does not block."""
+
+    def wait(self) -> None:
+        """Call `done` with each result as it arrives, in this thread. Raises the first failure."""
+
+    def close(self) -> None:
+        """Stop whatever still runs."""
+
+
+def new_launch_folder(logs: Path) -> Path:
+    """datatrove skips any task with a marker in its logging folder, so none is used twice."""
+    logs.mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=logs)).resolve()
