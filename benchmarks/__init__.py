@@ -1,0 +1,1 @@
+"""Benchmarks of cleanmix beside its peers. Run them with `python -m benchmarks --help`."""
