@@ -1,0 +1,14 @@
+"""Serve token shards to a trainer. Imports numpy and nothing heavy.
+
+    feed = Feed("out/decay_mix")
+    for batch in feed.batches(rank=rank, world_size=world_size):
+        loss = model(batch.inputs, batch.targets)
+
+`shards.torch` has the same as tensors, for a DataLoader.
+"""
+
+from shards._batch import Batch
+from shards._errors import ShardError
+from shards._feed import Feed, Mix
+
+__all__ = ["Batch", "Feed", "Mix", "ShardError"]

@@ -1,0 +1,199 @@
+"""Serve the batches of a mix and of those before it. A step costs one bisection and a slice."""
+
+import bisect
+import operator
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from shards._batch import Batch
+from shards._errors import ShardError
+from shards._open import open_chain
+
+_STATE_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Mix:
+    """A mix's place in a feed: it serves the steps [start, stop)."""
+
+    name: str
+    build_id: str
+    start: int
+    stop: int
+    rows: int
+    seq_len: int
+
+
+@dataclass(frozen=True)
+class _Shard:
+    mix: Mix
+    tokens: NDArray[Any]
+    sources: NDArray[np.uint16]
+    renumber: NDArray[np.int64]  # from the mix's own numbers of sources to the feed's
+
+
+class Feed:
+    """The batches of the mix in `folder`. Step 0 is the first step of the first mix in its chain.
+
+    `batch` depends on its arguments alone. Iteration goes on from `step`, and moves it.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder).expanduser().absolute()
+        chain = open_chain(Path(folder).expanduser())
+        last = chain[-1].manifest
+        self.build_id = last.build_id
+        self.vocab_size, self.eos, self.bos = last.vocab_size, last.eos, last.bos
+        self.step = 0
+        self._validation = chain[-1].validation
+        self._shards: list[_Shard] = []
+        self._starts: list[int] = []
+
+        numbers: dict[str, int] = {}
+        mixes: list[Mix] = []
+        lengths = [each.manifest.parent.steps for each in chain if each.manifest.parent]
+        for each, steps in zip(chain, [*lengths, last.steps], strict=True):
+            own, start = each.manifest, mixes[-1].stop if mixes else 0
+            mixes.append(Mix(own.name, own.build_id, start, start + steps, own.rows, own.seq_len))
+            renumber = np.array([numbers.setdefault(s.name, len(numbers)) for s in own.sources])
+            for name in each.validation:
+                numbers.setdefault(name, len(numbers))
+            for tokens, sources in zip(each.tokens, each.sources, strict=True):
+                if start < mixes[-1].stop:
+                    self._shards.append(_Shard(mixes[-1], tokens, sources, renumber))
+                    self._starts.append(start)
+                start += len(tokens)
+        self.mixes = tuple(mixes)
+        self.sources = list(numbers)
+
+    def __len__(self) -> int:
+        return self.mixes[-1].stop
+
+    def __repr__(self) -> str:
+        return f"<Feed of {str(self.folder)!r}, at step {self.step:,} of {len(self):,}>"
+
+    def batch(self, step: int, rank: int = 0, world_size: int = 1) -> Batch:
+        """The rows of `step` that fall to `rank`. Ranks take consecutive, equal slices."""
+        step = operator.index(step)
+        shard, within = self._find(step)
+        rows = _slice(shard.mix, rank, world_size)
+        sources = shard.renumber.take(shard.sources[within, rows])
+        return Batch(shard.tokens[within, rows], sources, step, shard.mix.name, self.eos, self.bos)
+
+    def mix_at(self, step: int) -> Mix:
+        return self._find(step)[0].mix
+
+    def batches(
+        self, start: int | None = None, *, rank: int = 0, world_size: int = 1
+    ) -> Iterator[Batch]:
+        """The batches from `start` (by default `step`) to the end."""
+        start = self.step if start is None else self._position(start)
+        self._check_world(start, rank, world_size)
+        self.step = start
+        return self._walk(start, rank, world_size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.batches()
+
+    def validation(self, seq_len: int | None = None) -> dict[str, Batch]:
+        """Each source's held-out documents as one batch, in rows of the last mix's length or of
+        `seq_len`. Tokens that fill no last row are left out."""
+        last = self.mixes[-1]
+        seq_len = last.seq_len if seq_len is None else seq_len
+        if seq_len < 1:
+            raise ShardError(f"seq_len should be at least 1, not {seq_len}.")
+        batches = {}
+        for name, stream in self._validation.items():
+            if len(stream) <= seq_len:
+                raise ShardError(
+                    f"The validation documents of {name!r} have {len(stream):,} tokens, too few for "
+                    f"a row of {seq_len:,} + 1. Pass a smaller seq_len, or raise the source's "
+                    "validation_documents."
+                )
+            rows = sliding_window_view(stream, seq_len + 1)[::seq_len]
+            sources = np.full(len(rows), self.sources.index(name))
+            batches[name] = Batch(rows, sources, -1, last.name, self.eos, self.bos)
+        return batches
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where iteration stands, as plain values. It is the same on every rank."""
+        return {"format": _STATE_FORMAT, "build_id": self.build_id, "step": int(self.step)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a state of this build, or of an earlier mix in its chain."""
+        kinds = {"format": int, "build_id": str, "step": int}
+        known = isinstance(state, Mapping) and isinstance(state.get("format"), int)
+        if known and state["format"] > _STATE_FORMAT:
+            raise ShardError("This state was saved by a newer cleanmix. Upgrade cleanmix.")
+        if not known or not all(isinstance(state.get(key), kind) for key, kind in kinds.items()):
+            raise ShardError(f"This is not what Feed.state_dict() returns: {state!r:.200}")
+        step = state["step"]
+        mix = next((each for each in self.mixes if each.build_id == state["build_id"]), None)
+        if mix is None:
+            raise ShardError(
+                f"This state is from build {state['build_id']}, but {self.folder} holds build "
+                f"{self.build_id}. Open the mix that it was saved from, or use "
+                f"batches(start={step}) if you mean to go on with other data."
+            )
+        if mix is not self.mixes[-1] and step > mix.stop:
+            raise ShardError(
+                f"This state is at step {step:,} of {mix.name!r}, but {self.folder} branches off "
+                f"at step {mix.stop:,}. Load a checkpoint from that step or before."
+            )
+        self.step = self._position(step)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (type(self), self.folder, self.build_id, self.step)
+
+    def _find(self, step: int) -> tuple[_Shard, int]:
+        if not 0 <= step < self.mixes[-1].stop:
+            raise IndexError(f"There is no step {step:,}: the steps are 0 to {len(self) - 1:,}.")
+        at = bisect.bisect_right(self._starts, step) - 1
+        return self._shards[at], step - self._starts[at]
+
+    def _position(self, step: int) -> int:
+        if not 0 <= step <= len(self):
+            raise ShardError(f"Cannot start at step {step:,}: the feed has {len(self):,} steps.")
+        return operator.index(step)
+
+    def _check_world(self, start: int, rank: int, world_size: int) -> None:
+        """A later mix that does not split must stop the run now, and not days into it."""
+        for mix in self.mixes:
+            if mix.stop > start:
+                _slice(mix, rank, world_size)
+
+    def _walk(self, start: int, rank: int, world_size: int) -> Iterator[Batch]:
+        for step in range(start, len(self)):
+            batch = self.batch(step, rank, world_size)
+            self.step = step + 1
+            yield batch
+
+
+def _slice(mix: Mix, rank: int, world_size: int) -> slice:
+    if not 0 <= rank < world_size:
+        raise ShardError(f"There is no rank {rank} in a world of size {world_size}.")
+    rows, left = divmod(mix.rows, world_size)
+    if left:
+        raise ShardError(
+            f"The {mix.rows} rows of {mix.name!r} do not split over {world_size} ranks. Use a "
+            f"world size that divides {mix.rows}, or change `rows` in the recipe."
+        )
+    return slice(rank * rows, (rank + 1) * rows)
+
+
+def _reopen(kind: type[Feed], folder: Path, build_id: str, step: int) -> Feed:
+    feed = kind(folder)
+    if feed.build_id != build_id:
+        raise ShardError(
+            f"{folder} has been rebuilt: this feed was opened on build {build_id}, and it now "
+            f"holds build {feed.build_id}. Build into another --out while a run is training."
+        )
+    feed.step = step
+    return feed

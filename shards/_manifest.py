@@ -1,0 +1,220 @@
+"""manifest.json: what a mix folder holds, and which build of which mix comes before it.
+
+It is written last, so a folder that has one is whole. Reading checks that it agrees with itself
+and touches no other file.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from shards._errors import ShardError
+from shards._files import whole
+
+FORMAT = 1
+MANIFEST_FILE = "manifest.json"
+DTYPES = {"uint16": np.dtype("<u2"), "uint32": np.dtype("<u4")}
+SOURCE_DTYPE = np.dtype("<u2")
+REMEDY = "Copy the folder again, or build it again with `datatrove run`."
+
+_Positive = Annotated[int, msgspec.Meta(gt=0)]
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+_Ratio = Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,4000}(/[1-9][0-9]{0,3999})?$")]
+
+
+@dataclass(frozen=True)
+class Stored:
+    name: str  # relative to the mix's folder
+    size: _Count
+    checksum: str  # XXH3-128, in hex
+
+
+@dataclass(frozen=True)
+class Shard:
+    tokens: Stored
+    sources: Stored
+    steps: _Positive
+
+
+@dataclass(frozen=True)
+class Validation:
+    """A source's held-out documents end to end. `rows` is how many whole rows they make."""
+
+    source: str
+    tokens: Stored
+    documents: _Count
+    rows: _Count
+
+
+@dataclass(frozen=True)
+class Share:
+    name: str
+    share: _Ratio
+    ramp_from: _Ratio
+    rows: _Count  # in this mix
+    cursor: _Count  # where in the source's token stream this mix starts
+
+
+@dataclass(frozen=True)
+class Parent:
+    name: str  # a folder beside this one
+    build_id: str
+    steps: _Positive  # of its steps, those that come first
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    name: str
+    build_id: str
+    parent: Parent | None
+    steps: _Positive
+    rows: _Positive
+    seq_len: _Positive
+    dtype: str
+    vocab_size: _Positive
+    eos: _Count
+    bos: _Count | None
+    ramp_steps: _Count
+    sources: tuple[Share, ...]
+    shards: tuple[Shard, ...]
+    validation: tuple[Validation, ...] = ()
+    files: tuple[Stored, ...] = ()
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def stored(self) -> tuple[Stored, ...]:
+        shards = (each for shard in self.shards for each in (shard.tokens, shard.sources))
+        return (*shards, *(each.tokens for each in self.validation), *self.files)
+
+
+@dataclass(frozen=True)
+class _Header:
+    format: int
+
+
+def stored(path: Path, folder: Path | None = None) -> Stored:
+    """Reads the whole file. Its name is relative to `folder`, by default the one it is in."""
+    import xxhash
+
+    digest, size = xxhash.xxh3_128(), 0
+    with path.open("rb", buffering=0) as file:
+        while chunk := file.read(2**20):
+            digest.update(chunk)
+            size += len(chunk)
+    return Stored(path.relative_to(folder or path.parent).as_posix(), size, digest.hexdigest())
+
+
+def write_manifest(manifest: Manifest, folder: Path) -> None:
+    content = msgspec.json.encode({"format": FORMAT, **msgspec.to_builtins(manifest)})
+    with whole(folder / MANIFEST_FILE) as file:
+        file.write(msgspec.json.format(content, indent=1) + b"\n")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST_FILE
+    try:
+        content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        if (version := msgspec.json.decode(content, type=_Header).format) > FORMAT:
+            raise ShardError(
+                f"{path} has format {version}, and this cleanmix reads up to {FORMAT}. "
+                "Upgrade cleanmix."
+            )
+        manifest = msgspec.json.decode(content, type=Manifest)
+    except (FileNotFoundError, NotADirectoryError):
+        raise ShardError(_not_a_mix(folder)) from None
+    except OSError as error:
+        raise ShardError(f"{path} cannot be read: {error.strerror}.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ShardError(f"{path} is damaged: {error}. {REMEDY}") from None
+    for fault in _faults(manifest):
+        raise ShardError(f"{path} is damaged: {fault}. {REMEDY}")
+    return manifest
+
+
+def read_chain(folder: Path) -> list[tuple[Path, Manifest]]:
+    """The mix in `folder` and those before it, first mix first."""
+    chain = [(folder, read_manifest(folder))]
+    while parent := chain[0][1].parent:
+        later, child = chain[0]
+        earlier = _beside(later, parent.name)
+        if not (earlier / MANIFEST_FILE).exists():
+            raise ShardError(
+                f"{later} comes after the mix {parent.name!r}, but {earlier / MANIFEST_FILE} is "
+                "missing. Keep the folders of a chain side by side, under their own names."
+            )
+        manifest = read_manifest(earlier)
+        if manifest.build_id != parent.build_id:
+            raise ShardError(
+                f"{later} was built after build {parent.build_id} of {parent.name!r}, but "
+                f"{earlier} holds build {manifest.build_id}. Run `datatrove run` on "
+                f"{chain[-1][1].name!r} again, or copy both folders from the same run."
+            )
+        if (
+            parent.steps > manifest.steps
+            or _vocabulary(manifest) != _vocabulary(child)
+            or any(manifest.build_id == each.build_id for _, each in chain)
+        ):
+            raise ShardError(f"{later / MANIFEST_FILE} does not fit its parent's. {REMEDY}")
+        chain.insert(0, (earlier, manifest))
+    return chain
+
+
+def served_steps(chain: list[tuple[Path, Manifest]]) -> list[int]:
+    """How many of each mix's steps are in the chain: fewer than all where the next branches."""
+    return [each.parent.steps for _, each in chain if each.parent] + [chain[-1][1].steps]
+
+
+def _beside(folder: Path, name: str) -> Path:
+    """Beside the path as given, or else beside what it leads to, if it is a link or "."."""
+    near = folder.parent / name
+    if folder.name not in ("", "..") and (near.exists() or not folder.is_symlink()):
+        return near
+    return folder.resolve().parent / name
+
+
+def _vocabulary(manifest: Manifest) -> tuple[object, ...]:
+    return manifest.dtype, manifest.vocab_size, manifest.eos, manifest.bos
+
+
+def _not_a_mix(folder: Path) -> str:
+    if folder.is_file():
+        return f"{folder} is a file. Give the folder of a mix, such as out/stable_mix."
+    for place in (folder, folder.parent):
+        found = sorted(str(each.parent) for each in place.glob(f"[!.]*/{MANIFEST_FILE}"))
+        if found:
+            return f"{folder} is not a built mix. Available: {', '.join(found[:20])}."
+    return f"{folder} is not a built mix: it has no {MANIFEST_FILE}. Build it with `datatrove run`."
+
+
+def _faults(manifest: Manifest) -> Iterator[str]:
+    if manifest.dtype not in DTYPES:
+        yield f"the dtype is {manifest.dtype!r:.40}"
+    width = DTYPES[manifest.dtype].itemsize
+    if sum(shard.steps for shard in manifest.shards) != manifest.steps:
+        yield f"its shards do not add up to {manifest.steps:,} steps"
+    for shard in manifest.shards:
+        rows = shard.steps * manifest.rows
+        sizes = rows * (manifest.seq_len + 1) * width, rows * SOURCE_DTYPE.itemsize
+        if (shard.tokens.size, shard.sources.size) != sizes:
+            yield f"the size of {shard.tokens.name!r} is not that of {shard.steps:,} steps"
+    if any(each.tokens.size % width for each in manifest.validation):
+        yield "a validation file does not hold whole tokens"
+    if len({each.name for each in manifest.sources}) != len(manifest.sources):
+        yield "a source is listed twice"
+    for key in ("share", "ramp_from"):
+        if sum(Fraction(getattr(each, key)) for each in manifest.sources) != 1:
+            yield f"the values of {key!r} do not add up to 1"
+    for each in manifest.stored:
+        if each.name.startswith("/") or ".." in each.name.split("/") or "\0" in each.name:
+            yield f"the file {each.name!r} is outside the folder"
+    if manifest.parent and not _is_one_name(manifest.parent.name):
+        yield f"the parent {manifest.parent.name!r} is not a folder's name"
+
+
+def _is_one_name(name: str) -> bool:
+    return name not in ("", ".", "..") and "/" not in name and "\0" not in name

@@ -1,0 +1,57 @@
+"""Map every file of a chain of mixes. Costs a few system calls a shard, and reads no token.
+
+All are mapped at once so that a trainer keeps its bytes when the mix is rebuilt under it.
+"""
+
+import errno
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shards._errors import ShardError
+from shards._files import map_file
+from shards._manifest import DTYPES, REMEDY, SOURCE_DTYPE, Manifest, Stored, read_chain
+
+
+@dataclass(frozen=True)
+class OpenMix:
+    manifest: Manifest
+    tokens: list[NDArray[Any]]  # for each shard, [steps, rows, seq_len + 1]
+    sources: list[NDArray[np.uint16]]  # for each shard, [steps, rows]
+    validation: dict[str, NDArray[Any]]
+
+
+def open_chain(folder: Path) -> list[OpenMix]:
+    chain = read_chain(folder)
+    mixes = [open_mix(*each) for each in chain]
+    if read_chain(folder) != chain:
+        raise ShardError(f"{folder} was rebuilt while it was being opened. Open it again.")
+    return mixes
+
+
+def open_mix(folder: Path, manifest: Manifest) -> OpenMix:
+    dtype, rows, width = DTYPES[manifest.dtype], manifest.rows, manifest.seq_len + 1
+    shards = manifest.shards
+    return OpenMix(
+        manifest,
+        tokens=[map_stored(folder, s.tokens, dtype).reshape(-1, rows, width) for s in shards],
+        sources=[map_stored(folder, s.sources, SOURCE_DTYPE).reshape(-1, rows) for s in shards],
+        validation={v.source: map_stored(folder, v.tokens, dtype) for v in manifest.validation},
+    )
+
+
+def map_stored(folder: Path, file: Stored, dtype: np.dtype[Any]) -> NDArray[Any]:
+    path = folder / file.name
+    try:
+        content = map_file(path)
+    except FileNotFoundError:
+        raise ShardError(f"{path} is missing. {REMEDY}") from None
+    except OSError as error:
+        limits = " Raise `ulimit -v` or vm.max_map_count." if error.errno == errno.ENOMEM else ""
+        raise ShardError(f"{path} cannot be mapped: {error.strerror}.{limits}") from None
+    if len(content) != file.size:
+        raise ShardError(f"{path} has {len(content):,} bytes and not {file.size:,}. {REMEDY}")
+    return content.view(dtype)
