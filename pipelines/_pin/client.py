@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
 import tenacity
-from huggingface_hub import constants, errors, get_session, hf_hub_url
+from huggingface_hub import constants, errors, get_session, get_token, hf_hub_url
 from huggingface_hub.utils import (
     build_hf_headers,
     hf_raise_for_status,
@@ -79,7 +79,13 @@ def open_file(repo: Repo, name: str, start: int) -> Iterator[tuple[int, Iterator
         yield (start if response.status_code == 206 else 0), response.iter_bytes()
 
 
-def persist(attempt: Callable[[], T], repo: Repo, stopped: threading.Event, name: str = "") -> T:
+def persist(
+    attempt: Callable[[], T],
+    repo: Repo,
+    stopped: threading.Event,
+    name: str = "",
+    explain: Callable[[Exception, Repo, str], str] = explain,
+) -> T:
     """Try again while the failure may pass, then say in the user's terms what went wrong."""
 
     def pause(seconds: float) -> None:
@@ -100,19 +106,23 @@ def persist(attempt: Callable[[], T], repo: Repo, stopped: threading.Event, name
         raise CleanmixError(explain(error, repo, name)) from None
 
 
-def _api(repo: Repo) -> str:
-    return f"{constants.ENDPOINT}/api/{repo.kind}s/{repo.name}"
-
-
-def _headers() -> dict[str, str]:
-    headers: dict[str, str] = build_hf_headers(library_name="cleanmix")
-    token = headers.get("authorization", "")
+def check_token() -> None:
+    """The HTTP library would refuse such a header with a message that quotes it."""
+    token = get_token() or ""
     if not (token.isascii() and token.isprintable()):
         raise CleanmixError(
             "Your Hub token holds a character that no token has. "
             "Set HF_TOKEN again, or run `hf auth login`."
         )
-    return headers
+
+
+def _api(repo: Repo) -> str:
+    return f"{constants.ENDPOINT}/api/{repo.kind}s/{repo.name}"
+
+
+def _headers() -> dict[str, str]:
+    check_token()
+    return build_hf_headers(library_name="cleanmix")
 
 
 def _get_json(repo: Repo, url: str, shape: type[T]) -> tuple[T, str]:

@@ -30,6 +30,22 @@ def explain(error: Exception, repo: Repo, name: str = "") -> str:
     return f"The Hub's reply for {what} {how} on every try. Run again to go on from here."
 
 
+def explain_upload(error: Exception, repo: Repo, name: str = "") -> str:
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        return f"Cannot publish to {repo.name} while HF_HUB_OFFLINE is set."
+    if isinstance(error, errors.HfHubHTTPError):
+        status = error.response.status_code
+        said = f" ({_scrub(error.server_message)})" if error.server_message else ""
+        remedy = f"With a token that may write there, {_LOG_IN}."
+        return (
+            f"The Hub refused the upload to {repo.name} with status {status}{said}. "
+            f"{remedy if status in (401, 403, 404) else 'Publish again.'}"
+        )
+    if isinstance(error, errors.HFValidationError):
+        return explain(error, repo)
+    return f"The upload to {repo.name} at {_host()} failed ({_scrub(error)}). Publish again."
+
+
 def gated(repo: Repo) -> str:
     page = f"{_host()}/{'datasets/' if repo.kind == 'dataset' else ''}{repo.name}"
     return f"{repo.name} is gated. Accept its terms at {page}, then {_LOG_IN}."

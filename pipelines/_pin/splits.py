@@ -117,7 +117,7 @@ def _ask_datasets(names: list[str], config: dict[str, Any], repo: Repo) -> dict[
             (root / folder).mkdir(parents=True, exist_ok=True)
         for name in names:
             # It opens these whatever the card says, and an empty one is not valid.
-            if not name.endswith((".py", ".zip", "dataset_infos.json", "state.json")):
+            if not name.endswith((".py", "dataset_infos.json")):
                 (root / name).touch()
         header = yaml.safe_dump({"configs": [config]} if config else {})
         (root / "README.md").write_text(f"---\n{header}---\n", encoding="utf-8")

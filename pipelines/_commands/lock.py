@@ -1,0 +1,100 @@
+"""`datatrove lock`: pin what is not pinned, or move pins on request. Downloads no data."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from decontam._report.text import one_line
+from pipelines._pin.hub import Hub
+from pipelines._pin.lockfile import Locking, lock_recipe
+from pipelines._pin.lockformat import LOCK_FILE, Pin
+from pipelines._pin.records import is_commit
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+Change = Literal["kept", "added", "moved", "removed"]
+
+
+@dataclass(frozen=True)
+class PinChange:
+    name: str  # the recipe's table, such as "sources.web"
+    repo: str
+    revision: str
+    change: Change
+    commit: str
+    was: str | None = None  # the commit that it moved from
+
+
+@dataclass(frozen=True)
+class LockResult:
+    path: Path
+    written: bool
+    pins: tuple[PinChange, ...]
+    notes: tuple[str, ...]  # what moved besides commits
+
+    def __rich_console__(self, *_: object) -> Iterator["RenderableType"]:
+        from rich.table import Table
+        from rich.text import Text
+
+        table = Table(box=None, pad_edge=False)
+        for heading in ("Name", "Repository", "Commit", "Change"):
+            table.add_column(heading, overflow="fold")
+        for pin in self.pins:
+            repo = pin.repo if is_commit(pin.revision) else f"{pin.repo}@{pin.revision}"
+            change = f"moved from {pin.was[:12]}" if pin.was else pin.change
+            cells = (Text(one_line(cell)) for cell in (pin.name, repo, pin.commit[:12], change))
+            table.add_row(*cells, style=None if pin.change == "kept" else "bold")
+        yield table if self.pins else Text("The recipe names nothing on the Hub.")
+        if self.written:
+            closing = f"Wrote {self.path}. Commit it beside the recipe."
+        else:
+            closing = f"Nothing moved, and {self.path} was not written."
+        yield from (Text(one_line(line)) for line in (*self.notes, closing))
+
+
+def lock(
+    *,
+    recipe: str | Path = "sources.toml",
+    out: str | Path = "out",
+    cache: str | Path | None = None,
+    update: bool | str | Sequence[str] = False,
+) -> LockResult:
+    """Pin every Hub source, eval set and tokenizer of the recipe in `sources.lock`.
+
+    A pin stays where it is until `update` moves it to what its revision names today. True moves
+    them all; a name moves those of one source, eval set or repository, or "tokenizer".
+    """
+    path = Path(recipe)
+    hub = Hub((Path(cache) if cache else Path(out) / "cache") / "hub")
+    locking = lock_recipe(path, hub, update=[update] if isinstance(update, str) else update)
+    changes = _changes(locking.before.pins if locking.before else (), locking.after.pins)
+    notes = tuple(_notes(locking))
+    return LockResult(path.with_name(LOCK_FILE), locking.written, changes, notes)
+
+
+def _changes(before: Sequence[Pin], after: Sequence[Pin]) -> tuple[PinChange, ...]:
+    # The parts of a source may take several splits of one commit, which is one line here.
+    old, new = ({(p.name, p.repo, p.revision): p.commit for p in pins} for pins in (before, after))
+    gone = {key: commit for key, commit in old.items() if key not in new}
+    changes = []
+    for key, commit in new.items():
+        earlier = key if key in old else next((k for k in gone if k[:2] == key[:2]), key)
+        gone.pop(earlier, None)
+        was = old.get(earlier)
+        change: Change = "added" if was is None else "kept" if was == commit else "moved"
+        changes.append(PinChange(*key, change, commit, was if change == "moved" else None))
+    return (*changes, *(PinChange(*key, "removed", commit) for key, commit in gone.items()))
+
+
+def _notes(locking: Locking) -> Iterator[str]:
+    before, after = locking.before, locking.after
+    if before is None:
+        return
+    if before.algorithm != after.algorithm:
+        yield f"The algorithm moved from {before.algorithm} to {after.algorithm}."
+    for name in sorted(before.presets.keys() & after.presets.keys()):
+        old, new = before.presets[name], after.presets[name]
+        if keys := sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key)):
+            yield f"The preset {name} changed: {', '.join(keys)}."

@@ -1,0 +1,78 @@
+"""`decontam publish`: the report's files and a card, in one commit. A dry run is offline."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from decontam._report.write import read_report
+from pipelines._errors import CleanmixError
+from pipelines._pin.card import CARD, card_with
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+
+@dataclass(frozen=True)
+class PublishResult:
+    repo: str
+    files: dict[str, int]  # name and size
+    evidence: bool  # whether they quote benchmark and corpus text
+    dry_run: bool
+    changed: bool = False  # whether a commit was made
+    private: bool = False
+    commit: str | None = None
+    url: str | None = None
+
+    def __rich_console__(self, *_: object) -> Iterator["RenderableType"]:
+        from rich.filesize import decimal
+        from rich.text import Text
+
+        for name, size in self.files.items():
+            yield Text(f"{name:<14}{decimal(size):>10}")
+        holds = "quote" if self.evidence else "hold no"
+        yield Text(f"These files {holds} benchmark {'and' if self.evidence else 'or'} corpus text.")
+        if self.dry_run:
+            yield Text(f"Nothing was sent. Without --dry-run they go to {self.repo}.")
+        else:
+            what = "Published" if self.changed else "Already published"
+            yield Text(f"{what} ({'private' if self.private else 'public'}): {self.url}")
+
+
+def publish(
+    repo: str,
+    *,
+    out: str | Path = "out",
+    dry_run: bool = False,
+    private: bool = False,
+    allow_evidence: bool = False,
+) -> PublishResult:
+    """Upload the report in OUT/report to a Hub dataset repository, which is made if need be.
+
+    A report made with evidence quotes the benchmarks, and goes only with `allow_evidence`.
+    """
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo, re.ASCII):
+        raise CleanmixError(f"{repo!r} is not a repository's name. Write it as owner/name.")
+    folder = Path(out) / "report"
+    report = read_report(folder)
+    if report.evidence and not allow_evidence:
+        raise CleanmixError(
+            f"The report in {folder} was made with --evidence, so it quotes benchmark and corpus "
+            "text, which a crawler could then pick up. Run `decontam report` without that flag, "
+            "or pass --allow-evidence."
+        )
+    if dry_run:
+        files = {CARD: card_with(report.files["report.md"]), **report.files}
+        return PublishResult(repo, _sizes(files), report.evidence, dry_run, private=private)
+    from pipelines._pin.upload import upload
+
+    sent = upload(repo, report.files, private=private)
+    sizes = _sizes(sent.files)
+    return PublishResult(
+        repo, sizes, report.evidence, dry_run, sent.changed, sent.private, sent.commit, sent.url
+    )
+
+
+def _sizes(files: dict[str, bytes]) -> dict[str, int]:
+    return {name: len(files[name]) for name in sorted(files)}

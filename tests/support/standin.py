@@ -1,0 +1,286 @@
+"""A Hub on loopback, for the real huggingface_hub client: commits, listings, files and uploads.
+
+Import the fixture `hub`. It points this process and its children at a fresh stand-in.
+"""
+
+import base64
+import hashlib
+import json
+import re
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, quote, unquote, urlsplit
+
+import pytest
+
+TOKEN = "hf_standInSecretThatMustNotLeak0123456789"
+_IN_LFS = (".parquet", ".arrow", ".zst", ".gz", ".onnx")
+
+
+@dataclass
+class Repository:
+    commits: dict = field(default_factory=dict)  # commit -> {path: bytes}
+    branches: dict = field(default_factory=dict)
+    gated: bool = False
+    private: bool = False
+
+    def files(self, revision="main"):
+        return self.commits.get(self.branches.get(revision, revision))
+
+
+@dataclass
+class Reply:
+    status: int = 200
+    body: object = b""
+    headers: dict = field(default_factory=dict)
+
+
+def refusal(status, code):
+    return Reply(status, {"error": code}, {"X-Error-Code": code, "X-Error-Message": code})
+
+
+def checksum(path, content):
+    if path.endswith(_IN_LFS):
+        return hashlib.sha256(content).hexdigest()
+    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+
+
+class StandIn:
+    def __init__(self):
+        self.repos, self.renamed, self.blobs = {}, {}, {}
+        self.requests = []  # (method, decoded path, headers)
+        self.page = 1000
+        self.closed = threading.Event()
+        self._faults = []
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.hub = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+
+    def add(self, name, files, *, kind="dataset", branch="main", commit=None):
+        """Make a commit that holds exactly these files, and move the branch to it."""
+        repo = self.repos.setdefault((kind, name), Repository())
+        commit = commit or hashlib.sha1(f"{name} {len(repo.commits)}".encode()).hexdigest()
+        repo.commits[commit] = {
+            p: c.encode() if isinstance(c, str) else c for p, c in files.items()
+        }
+        repo.branches[branch] = commit
+        return commit
+
+    def fail(self, path, *faults):
+        """Spoil the next requests whose path holds `path`, one for each fault.
+
+        A fault is a Reply, a status, None (no fault), or one of "cut" (half of the body), "stall"
+        (no reply), "trickle" (half, then silence), "flip" (one wrong byte), "whole" (no range).
+        """
+        self._faults += [(path, fault) for fault in faults]
+
+    def asked(self, part=""):
+        return [path for _, path, _ in self.requests if part in path]
+
+    def downloads(self, name=""):
+        """The path in its repository of each file asked for."""
+        return [re.sub(r".*/resolve/\w+/", "", path) for path in self.asked(f"{name}/resolve/")]
+
+    def close(self):
+        if not self.closed.is_set():
+            self.closed.set()
+            self._server.shutdown()
+            self._server.server_close()
+
+    def take_fault(self, path):
+        for index, (part, _) in enumerate(self._faults):
+            if part in path:
+                return self._faults.pop(index)[1]
+        return None
+
+    def answer(self, method, url, headers, body):
+        path, query = urlsplit(url).path, parse_qs(urlsplit(url).query)
+        signed_in = headers.get("Authorization") == f"Bearer {TOKEN}"
+        if path.startswith("/cdn/"):
+            return self._blob(method, path.split("/")[2], headers, body)
+        if path == "/api/validate-yaml":
+            return Reply(body={})
+        if method == "POST" and not signed_in:
+            return Reply(401, {"error": "Invalid credentials in Authorization header"})
+        if path == "/api/repos/create":
+            return self._create(json.loads(body))
+        found = re.fullmatch(
+            r"(?:/api)?(?:/(dataset|model)s)?/([^/]+/[^/]+?)(?:\.git)?(?:/(\w+)/([^/]+)/?(.*))?",
+            path,
+        )
+        kind, name, verb = found[1] or "model", found[2], found[3] or "revision"
+        revision, inner = unquote(found[4] or "main"), unquote(found[5] or "")
+        if name in self.renamed:
+            return Reply(307, headers={"Location": url.replace(name, self.renamed[name], 1)})
+        repo = self.repos.get((kind, name))
+        if repo is None or (repo.private and not signed_in):
+            return refusal(404 if signed_in else 401, "RepoNotFound")
+        if verb == "info":
+            return self._lfs_batch(json.loads(body))
+        if (files := repo.files(revision)) is None:
+            return refusal(404, "RevisionNotFound")
+        commit, barred = repo.branches.get(revision, revision), repo.gated and not signed_in
+        if verb == "revision":
+            siblings = [{"rfilename": each} for each in files if "expand" not in query]
+            info = {"id": name, "sha": commit, "private": repo.private, "siblings": siblings}
+            return Reply(body=info)
+        if verb == "tree":
+            return self._tree(files, inner, path, query, barred)
+        if verb == "resolve":
+            return refusal(401, "GatedRepo") if barred else self._file(files, inner, headers)
+        if verb == "preupload":
+            return self._preupload(files, json.loads(body))
+        return self._commit(name, files, commit, body)
+
+    def _tree(self, files, folder, path, query, barred):
+        prefix, entries = f"{folder}/" if folder else "", {}
+        for name in sorted(each for each in files if each.startswith(prefix)):
+            steps = name.split("/")
+            for depth in range(prefix.count("/") + 1, len(steps) + 1):
+                entries["/".join(steps[:depth])] = depth == len(steps)
+                if query.get("recursive", [""])[0].lower() != "true":
+                    break
+        if folder and not entries:
+            return refusal(404, "EntryNotFound")
+        start = int(query.get("cursor", [0])[0])
+        page = [
+            _record(name, files[name], barred) if is_file else {"type": "directory", "path": name}
+            for name, is_file in list(entries.items())[start : start + self.page]
+        ]
+        following = f"{path}?recursive={query['recursive'][0]}&cursor={start + self.page}"
+        link = {"Link": f'<{self.url}{following}>; rel="next"'}
+        return Reply(body=page, headers=link if start + self.page < len(entries) else {})
+
+    def _file(self, files, name, headers):
+        if name not in files:
+            return refusal(404, "EntryNotFound")
+        if not name.endswith(_IN_LFS):
+            return _ranged(files[name], headers)
+        oid = checksum(name, files[name])
+        self.blobs[oid] = files[name]
+        return Reply(302, headers={"Location": f"{self.url}/cdn/{oid}/{quote(name)}"})
+
+    def _blob(self, method, oid, headers, body):
+        if method == "PUT":
+            self.blobs[oid] = body
+            return Reply()
+        return _ranged(self.blobs[oid], headers)
+
+    def _create(self, asked):
+        name = f"{asked['organization']}/{asked['name']}"
+        reply = {"url": f"{self.url}/datasets/{name}"}
+        if (asked["type"], name) in self.repos:
+            return Reply(409, reply)
+        self.add(name, {".gitattributes": ""}, kind=asked["type"])
+        private = asked.get("visibility") == "private" or bool(asked.get("private"))
+        self.repos[asked["type"], name].private = private
+        return Reply(body=reply)
+
+    def _preupload(self, files, asked):
+        modes = [
+            {
+                "path": path,
+                "uploadMode": "lfs" if path.endswith(_IN_LFS) else "regular",
+                "shouldIgnore": False,
+                "oid": checksum(path, files[path]) if path in files else None,
+            }
+            for path in (each["path"] for each in asked["files"])
+        ]
+        return Reply(body={"files": modes})
+
+    def _lfs_batch(self, asked):
+        objects = [
+            each | {"actions": {"upload": {"href": f"{self.url}/cdn/{each['oid']}"}}}
+            for each in asked["objects"]
+        ]
+        return Reply(body={"transfer": "basic", "objects": objects})
+
+    def _commit(self, name, files, head, body):
+        header, *changes = (json.loads(line) for line in body.splitlines())
+        if header["value"].get("parentCommit", head) != head:
+            return Reply(412, {"error": "A commit has happened since"})
+        files = dict(files)
+        for value in (change["value"] for change in changes):
+            content = value.get("content")
+            files[value["path"]] = (
+                base64.b64decode(content) if content else self.blobs[value["oid"]]
+            )
+        commit = self.add(name, files)
+        url = f"{self.url}/datasets/{name}/commit/{commit}"
+        return Reply(body={"commitOid": commit, "commitUrl": url})
+
+
+def _record(name, content, barred):
+    record = {"type": "file", "path": name, "size": len(content), "oid": checksum("", content)}
+    if name.endswith(_IN_LFS):
+        oid = "*" * 64 if barred else checksum(name, content)
+        record["lfs"] = {"oid": oid, "size": len(content), "pointerSize": 130}
+    return record
+
+
+def _ranged(content, headers):
+    if "Range" not in headers:
+        return Reply(body=content)
+    return Reply(206, content[int(headers["Range"].removeprefix("bytes=").rstrip("-")) :])
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def handle_any(self):
+        hub, path = self.server.hub, unquote(urlsplit(self.path).path)
+        sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        hub.requests.append((self.command, path, dict(self.headers)))
+        fault = hub.take_fault(path)
+        if fault == "stall":
+            hub.closed.wait()
+            return
+        if fault == "whole":
+            del self.headers["Range"]
+        if isinstance(fault, int | Reply):
+            reply = Reply(fault, {}) if isinstance(fault, int) else fault
+        else:
+            reply = hub.answer(self.command, self.path, self.headers, sent)
+        body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
+        self.send_response(reply.status)
+        kind = "application/octet-stream" if body is reply.body else "application/json"
+        for key, value in {
+            "Content-Length": len(body),
+            "Content-Type": kind,
+            **reply.headers,
+        }.items():
+            self.send_header(key, value)
+        self.end_headers()
+        if fault == "flip":
+            body = body[:-1] + bytes([body[-1] ^ 1])
+        self.wfile.write(body[: len(body) // 2] if fault in ("cut", "trickle") else body)
+        if fault == "trickle":
+            hub.closed.wait()
+
+    do_GET = do_POST = do_PUT = handle_any
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path_factory):
+    from huggingface_hub import constants
+
+    standin, home = StandIn(), tmp_path_factory.mktemp("hf_home")
+    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_OFFLINE"):
+        monkeypatch.delenv(name, raising=False)
+    environment = {"HF_ENDPOINT": standin.url, "HF_HOME": str(home), "HF_HUB_DISABLE_XET": "1"}
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    # The client has read the environment already.
+    template = standin.url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "ENDPOINT", standin.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(home / "token"))
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("pipelines._pin.client.FIRST_WAIT_SECONDS", 0.001)
+    standin.home = home
+    yield standin
+    standin.close()
