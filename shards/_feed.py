@@ -113,9 +113,9 @@ class Feed:
         for name, stream in self._validation.items():
             if len(stream) <= seq_len:
                 raise ShardError(
-                    f"The validation documents of {name!r} have {len(stream):,} tokens, too few for "
-                    f"a row of {seq_len:,} + 1. Pass a smaller seq_len, or raise the source's "
-                    "validation_documents."
+                    f"The validation documents of {name!r} have {len(stream):,} tokens, too few "
+                    f"for a row of {seq_len:,} + 1. Pass a smaller seq_len, or raise the "
+                    "source's validation_documents."
                 )
             rows = sliding_window_view(stream, seq_len + 1)[::seq_len]
             sources = np.full(len(rows), self.sources.index(name))

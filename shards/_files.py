@@ -31,7 +31,7 @@ def whole(path: Path) -> Iterator[BinaryIO]:
 def map_file(path: Path) -> NDArray[np.uint8]:
     """The file's bytes, read-only. They stay the same if the file is renamed over or deleted.
 
-    Python's own mmap keeps a descriptor for each map (until 3.13), and a mix has thousands of files.
+    Python's own mmap keeps a descriptor for each map (until 3.13), and a mix has thousands.
     """
     with path.open("rb", buffering=0) as file:
         size = os.fstat(file.fileno()).st_size

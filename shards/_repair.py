@@ -2,7 +2,7 @@
 
 The bounds on counts and running totals form a flow network with integer capacities, and the exact
 targets are a flow in it, so an augmenting path always exists (Doerr, Friedrich, Klein and Osbild,
-"Unbiased Matrix Rounding"). The search is breadth first, and seldom goes back more than a few steps.
+"Unbiased Matrix Rounding"). The search is breadth first, in Python: repairs are rare.
 """
 
 import functools

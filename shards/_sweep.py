@@ -96,7 +96,7 @@ def _advance(
         wanted = ((fractions + (1 << _DEBT_BITS - 1)) >> _DEBT_BITS) - taken
         given = min(max(wanted, 0), free)
 
-        # Bisect for the bar that exactly `given` claims reach. Counting vectorizes; sorting doesn't.
+        # Bisect for the bar that exactly `given` claims reach. Unlike a sort, this vectorizes.
         bar, reach, bit = 0, free, 1 << (_DEBT_BITS + _INDEX_BITS)
         while reach != given:
             above = 0
