@@ -1,0 +1,1 @@
+"""The `similar` audit rule: passages that an embedding model finds close to an item."""
