@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from pipelines._read.templates import Field, parse_field, parse_template
 
 if TYPE_CHECKING:
     from pipelines._recipe.model import Condition
@@ -24,6 +26,14 @@ class Reading:
     where: Mapping[str, Condition] = field(default_factory=dict)
     skip_bad_rows: bool = False
 
+    @property
+    def text_fields(self) -> tuple[Field, ...]:
+        return parse_template(self.text).fields
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return tuple(dict.fromkeys([*self.text_fields, *map(parse_field, self.where)]))
+
 
 @dataclass(frozen=True)
 class Block:
@@ -36,3 +46,21 @@ class Block:
     stop: int
     # The block's weight within its file, in bytes.
     size: int
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether this stands for the missing end of a cut file, which counts as one bad row."""
+        return self.start == self.stop
+
+
+def gather(rows: Iterable[tuple[int, int]], start: int = 0) -> list[Block]:
+    """Blocks from each row's size and the place where it stops."""
+    blocks: list[Block] = []
+    first = count = size = stop = 0
+    for weight, stop in rows:
+        count += 1
+        size += weight
+        if size >= BLOCK_BYTES or count >= BLOCK_ROWS:
+            blocks.append(Block(first, count, start, stop, max(size, 1)))
+            first, start, count, size = first + count, stop, 0, 0
+    return [*blocks, Block(first, count, start, stop, max(size, 1))] if count else blocks

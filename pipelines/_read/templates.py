@@ -25,7 +25,11 @@ class Field:
     steps: tuple[str | int, ...] = ()
 
     def __str__(self) -> str:
-        return "".join(map(_spell, (self.column, *self.steps))).removeprefix(".")
+        return "".join(map(_spell, self.path)).removeprefix(".")
+
+    @property
+    def path(self) -> tuple[str | int, ...]:
+        return (self.column, *self.steps)
 
     def before(self, step: int) -> "Field":
         return Field(self.column, self.steps[:step])
@@ -54,6 +58,15 @@ def parse_template(text: str) -> Template:
         else:
             pieces.append(parse_field(piece[1:-1]) if piece[0] == "{" else piece)
     return Template(tuple(pieces))
+
+
+def needs_field(text: str) -> None:
+    """Refuse a template that would give every row the same text."""
+    if not parse_template(text).fields:
+        raise CleanmixError(
+            f"The template {text[:_SHOWN]!r} names no field, so every row would give the same "
+            f"text. Put a column's name in braces, as in {'{' + text[:_SHOWN] + '}'!r}."
+        )
 
 
 def parse_field(text: str) -> Field:

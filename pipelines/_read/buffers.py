@@ -1,0 +1,53 @@
+"""Move between Arrow buffers, NumPy and bytes.
+
+`pa.array` and `pa.scalar` would do, but they import pandas, at 0.3 s in every worker.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+def text_array(texts: Sequence[bytes]) -> pa.LargeStringArray:
+    """The texts as one array. They are not checked to be UTF-8."""
+    offsets = np.zeros(len(texts) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)), out=offsets[1:])
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(texts))]
+    return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
+
+
+def is_utf8(texts: pa.LargeStringArray) -> bool:
+    try:
+        texts.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def from_mask(mask: Mask) -> pa.BooleanArray:
+    return pa.Array.from_buffers(pa.bool_(), len(mask), [None, _bits(mask)])
+
+
+def from_ints(values: Ints, valid: Mask) -> pa.Int64Array:
+    return pa.Array.from_buffers(pa.int64(), len(values), [_bits(valid), pa.py_buffer(values)])
+
+
+def to_ints(array: Any) -> Ints:
+    """The array's whole numbers, with 0 for a null."""
+    array = array.cast(pa.int64())
+    validity, data = array.buffers()
+    end = array.offset + len(array)
+    values = np.frombuffer(data or b"", np.int64, end)
+    if array.null_count:
+        values = values * np.unpackbits(np.frombuffer(validity, "u1"), count=end, bitorder="little")
+    return values[array.offset :]
+
+
+def _bits(mask: Mask) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(mask, bitorder="little"))

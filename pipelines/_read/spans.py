@@ -1,0 +1,90 @@
+"""Find where the rows of a text format start and stop, without parsing them.
+
+Each function takes bytes that begin between two rows. Unless they are `final`, a row that runs
+to their end is left for the next call. Blank lines are no rows.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+BOM = b"\xef\xbb\xbf"
+
+_BLANK = re.compile(rb"(?:\s|\xef\xbb\xbf)*+")
+_BETWEEN_OBJECTS = re.compile(rb"[\s,]*+")
+
+
+@dataclass(frozen=True)
+class Spans:
+    starts: list[int]
+    stops: list[int]
+    # The bytes that need no second look.
+    used: int
+    # Why nothing after these rows can be read.
+    trouble: str | None = None
+
+
+Splitter = Callable[[bytes, bool], Spans]
+
+
+def split_whole(data: bytes, final: bool) -> Spans:
+    return Spans([0], [len(data)], len(data)) if final and data else Spans([], [], 0)
+
+
+def split_lines(data: bytes, final: bool) -> Spans:
+    raw = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero((raw == 10) | (raw == 13) if b"\r" in data else raw == 10)
+    edges = np.concatenate(([-1], ends, [len(data)]) if final else ([-1], ends))
+    starts, stops = edges[:-1] + 1, edges[1:]
+    keep = starts < stops
+    starts, stops, keep = starts[keep], stops[keep], keep[keep]
+    for line in np.flatnonzero((raw[starts] <= 32) | (raw[starts] == BOM[0])).tolist():
+        keep[line] = not _BLANK.fullmatch(data, starts[line], stops[line])
+        # Joining files leaves their byte-order marks in the middle.
+        starts[line] += len(BOM) * data.startswith(BOM, starts[line])
+    return Spans(starts[keep].tolist(), stops[keep].tolist(), min(int(edges[-1]) + 1, len(data)))
+
+
+def split_objects(data: bytes, final: bool) -> Spans:
+    """The objects of a JSON array, or objects that each take several lines."""
+    unescaped = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    raw = np.frombuffer(unescaped, np.uint8)
+    places = np.flatnonzero((raw == ord('"')) | (raw == ord("{")) | (raw == ord("}")))
+    quotes = raw[places] == ord('"')
+    places = places[~(quotes | np.logical_xor.accumulate(quotes))]
+    opens = raw[places] == ord("{")
+    depth = np.cumsum(np.where(opens, 1, -1))
+    starts: list[int] = places[opens & (depth == 1)].tolist()
+    stops: list[int] = (places[~opens & (depth == 0)] + 1).tolist()
+    for row, (after, start) in enumerate(zip([0, *stops], starts, strict=False)):
+        if not _BETWEEN_OBJECTS.fullmatch(data, after, start):
+            return Spans(starts[:row], stops[:row], after, not_an_object(data[after:start]))
+    return Spans(starts[: len(stops)], stops, stops[-1] if stops else 0)
+
+
+def not_an_object(found: bytes) -> str:
+    shown = found[:1000].strip(b", \t\r\n")[:40].decode(errors="replace")
+    return f'found {shown!r} where a JSON object such as {{"text": "..."}} should start.'
+
+
+def cell_splitter(delimiter: bytes) -> Splitter:
+    """Rows of CSV, as the csv module sees them: a quote counts only at the start of a cell."""
+    cell = rb'(?:"(?:[^"]++|"")*+"?+)?+[^%b\r\n]*+' % delimiter
+    row = re.compile(rb"(?=[^\r\n])%b(?:%b%b)*+" % (cell, delimiter, cell))
+    # Spreadsheets save a blank row as delimiters alone.
+    blank = re.compile(rb"[\s%b]*+" % delimiter)
+
+    def split(data: bytes, final: bool) -> Spans:
+        starts, stops, used = [], [], len(data)
+        for match in row.finditer(data):
+            start, stop = match.span()
+            if stop == len(data) and not final:
+                used = start
+            elif not blank.fullmatch(data, start, stop):
+                starts.append(start)
+                stops.append(stop)
+        return Spans(starts, stops, used)
+
+    return split
