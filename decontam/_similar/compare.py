@@ -15,7 +15,7 @@ from decontam._similar.passages import Lexicon
 from decontam._similar.sentences import split_sentences
 
 # `score` is the cosine in thousandths; `eval` counts the eval sets as they were given.
-PAIR = np.dtype([(name, np.int64) for name in ("text", "start", "end", "eval", "item", "score")])
+PAIR = np.dtype([(name, np.int32) for name in ("text", "start", "end", "eval", "item", "score")])
 
 _ROWS_AT_ONCE = 256
 

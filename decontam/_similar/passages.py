@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from decontam._similar.sentences import Sentences, terms_of
+from decontam._words.native import Array, kernel
 
 _FLOOR = 0.25
 _MOST_SENTENCES = 24
@@ -48,10 +48,13 @@ class Lexicon:
         unknown = len(self._places)
         places = np.array([self._places.get(t, unknown) for t in sentences.vocabulary], np.int64)
         text, start, end = sentences.text, sentences.start, sentences.end
-        ranks = _rank_runs(
+        ranks, items = np.zeros((len(text), _MOST_SENTENCES), np.float32), len(self._lengths)
+        _rank_runs(
+            ranks,
             (text, start, end, np.append(sentences.opens, True)),
             (sentences.terms, sentences.bounds, places),
             (self._bounds, self._items, self._weights, self._scales, self._lengths),
+            (np.zeros(items), np.empty(items, np.int64), np.full(len(places), -1)),
         )
         return [(int(text[a]), int(start[a]), int(end[b])) for a, b in sorted(_best_apart(ranks))]
 
@@ -67,15 +70,13 @@ def _best_apart(ranks: NDArray[np.float32]) -> list[tuple[int, int]]:
     return runs
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def _rank_runs(spans: Any, words: Any, lexicon: Any) -> NDArray[np.float32]:
-    """ranks[a, k] is for the sentences from a to a + k, and 0 unless they are a candidate."""
+@kernel
+def _rank_runs(ranks: Array, spans: Any, words: Any, lexicon: Any, scratch: Any) -> None:
+    """ranks[a, k] is for the sentences from a to a + k, and stays 0 unless they are a candidate."""
     text, start, end, opens = spans
     terms, term_bounds, places = words
     bounds, items, weights, scales, lengths = lexicon
-    ranks = np.zeros((len(text), _MOST_SENTENCES), np.float32)
-    shared, touched = np.zeros(len(scales)), np.empty(len(scales), np.int64)
-    counted_for = np.full(len(places), -1)
+    shared, touched, counted_for = scratch
     reach = _LONGEST * lengths.max()
     for first in range(len(text)):
         count, total, most = 0, 0.0, 0.0
@@ -103,5 +104,5 @@ def _rank_runs(spans: Any, words: Any, lexicon: Any) -> NDArray[np.float32]:
                     best = max(best, shared[item] / norm * np.sqrt(fullness))
             edges = int(opens[first]) + int(opens[last + 1])
             ranks[first, last - first] = best * _EDGE_GAIN**edges
-        shared[touched[:count]] = 0
-    return ranks
+        for item in touched[:count]:
+            shared[item] = 0

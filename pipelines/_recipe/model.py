@@ -146,9 +146,9 @@ class Similar(Table):
 
     repo: RepoName = "Xenova/all-MiniLM-L6-v2"
     revision: Text | None = None
-    file: Text = "onnx/model.onnx"
-    threshold: Annotated[Number, Field(gt=0, le=1)] = 0.81
-    words: Positive = 200_000
+    file: Text = "onnx/model_quantized.onnx"
+    threshold: Annotated[Number, Field(ge=0.3, le=1)] = 0.81
+    words: Positive = 2_000_000  # of each source
 
 
 class Decontam(Table):
