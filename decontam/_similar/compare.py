@@ -29,11 +29,20 @@ class Probes:
 
 
 def compare(
-    texts: Sequence[str], evals: Sequence[Probes], model: Model, least: int
+    texts: Sequence[str],
+    evals: Sequence[Probes],
+    model: Model,
+    least: int,
+    limits: Sequence[int] | None = None,
 ) -> tuple[NDArray[np.void], int]:
-    """The pairs that score `least` or more, and how many passages were embedded."""
+    """The pairs that score `least` or more, and how many passages were embedded.
+
+    With `limits`, a passage must start before its text's limit, and may end after it.
+    """
     sentences = split_sentences(texts)
     picked = [probes.lexicon.passages(sentences) for probes in evals]
+    if limits is not None:
+        picked = [[span for span in each if span[1] < limits[span[0]]] for each in picked]
     places = {span: n for n, span in enumerate(sorted({span for each in picked for span in each}))}
     pairs = [np.empty(0, PAIR)]
     if not places:

@@ -50,14 +50,16 @@ class PortionTask:
     least: int
 
     def run(self) -> None:
-        documents, texts, starts = _texts(self.unit), [], []
+        documents, texts, starts, lengths = _texts(self.unit), [], [], []
         whole = functools.cache(lambda number: documents[number].as_py())
         for number, piece, pieces in self.places:
             text = whole(number)
-            starts.append(len(text) * piece // pieces)
-            texts.append(text[starts[-1] : len(text) * (piece + 1) // pieces + _OVERLAP])
+            start, end = len(text) * piece // pieces, len(text) * (piece + 1) // pieces
+            texts.append(text[start : end + _OVERLAP])
+            starts.append(start)
+            lengths.append(end - start)
         evals = _open_probes(self.cache.folder, self.evals)
-        pairs, passages = compare(texts, evals, _open_model(*self.model), self.least)
+        pairs, passages = compare(texts, evals, _open_model(*self.model), self.least, lengths)
         for edge in ("start", "end"):
             pairs[edge] += np.array(starts)[pairs["text"]]
         arrays = {name: np.ascontiguousarray(pairs[name]) for name in pairs.dtype.names or ()}
