@@ -1,0 +1,116 @@
+"""The text behind hits. Reads only the documents named, one file at a time, and keeps excerpts."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from decontam._items import Item
+from decontam._report.hits import Hits, Ints, changes
+from decontam._report.records import Overlap, Phrase, Place, Report
+
+CONTEXT = 200
+LONGEST_MATCH = 2000
+LONGEST_PHRASE = 300
+_ROWS_AT_ONCE = 2000
+
+ReadDocuments = Callable[[str, int, str, Sequence[int]], Sequence[str]]
+
+
+class Texts(Protocol):
+    """Where a report finds the eval items and the documents that its hits point to."""
+
+    def items(self) -> Mapping[str, Sequence[Item]]: ...
+
+    def documents(
+        self, source: str, part: int, file: str, rows: Sequence[int]
+    ) -> Sequence[str]: ...
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """A matched run with what stands around it. "…" shows where text is left out."""
+
+    before: str
+    match: str
+    after: str
+
+
+def read_excerpts(
+    places: Iterable[Place], read: ReadDocuments, context: int = CONTEXT
+) -> dict[Place, Excerpt]:
+    wanted: dict[tuple[str, int, str], dict[int, set[Place]]] = defaultdict(dict)
+    for place in places:
+        wanted[place.source, place.part, place.file].setdefault(place.row, set()).add(place)
+    excerpts: dict[Place, Excerpt] = {}
+    for file, by_row in wanted.items():
+        rows = sorted(by_row)
+        for at in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[at : at + _ROWS_AT_ONCE]
+            for row, text in zip(some, read(*file, some), strict=True):
+                excerpts |= {place: _cut(text, place, context) for place in by_row[row]}
+    return excerpts
+
+
+def fair_choice(hits: Hits, most: int) -> Ints:
+    """Up to `most` hits. Each source and eval set takes turns to give its highest coverage."""
+    order = np.lexsort((-hits.length, -hits.coverage, hits.eval, hits.source))
+    opens = changes(hits.source[order], hits.eval[order])
+    turn = np.arange(len(order)) - np.flatnonzero(opens)[np.cumsum(opens) - 1]
+    return order[np.argsort(turn, kind="stable")[:most]]
+
+
+def phrase_places(report: Report) -> list[Place]:
+    phrases = [
+        phrase
+        for source in report.sources.values()
+        for overlaps in (source.any_rule, *source.overlap.values())
+        for overlap in overlaps.values()
+        for phrase in overlap.phrases
+    ]
+    return [phrase.example for phrase in (*report.phrases, *phrases)]
+
+
+def with_phrase_texts(report: Report, excerpts: Mapping[Place, Excerpt]) -> Report:
+    def quoted(phrases: tuple[Phrase, ...]) -> tuple[Phrase, ...]:
+        return tuple(replace(p, text=phrase_text(excerpts[p.example])) for p in phrases)
+
+    def each(overlaps: dict[str, Overlap]) -> dict[str, Overlap]:
+        return {key: replace(o, phrases=quoted(o.phrases)) for key, o in overlaps.items()}
+
+    sources = {
+        name: replace(
+            source,
+            overlap={eval_set: each(by_rule) for eval_set, by_rule in source.overlap.items()},
+            any_rule=each(source.any_rule),
+        )
+        for name, source in report.sources.items()
+    }
+    return replace(report, evidence=True, sources=sources, phrases=quoted(report.phrases))
+
+
+def phrase_text(excerpt: Excerpt) -> str:
+    return shortened(" ".join(excerpt.match.split()), LONGEST_PHRASE)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]} … {text[-(most // 2) :]}"
+
+
+def _cut(text: str, place: Place, context: int) -> Excerpt:
+    start, end = max(0, place.start - context), place.end + context
+    return Excerpt(
+        before=("…" if start else "") + text[start : place.start],
+        match=shortened(text[place.start : place.end], max(LONGEST_MATCH, context)),
+        after=text[place.end : end] + ("…" if end < len(text) else ""),
+    )
+
+
+def item_lines(item: Item) -> list[str]:
+    """The question, then each choice or the answer, with a tick at the right one."""
+    if not item.choices:
+        return [item.question, *([f"✓ {item.answer}"] if item.answer else [])]
+    marks = ("✓" if number == item.answer else "·" for number in range(len(item.choices)))
+    return [item.question, *map("{} {}".format, marks, item.choices)]

@@ -1,0 +1,162 @@
+"""Count the hits for each source, eval set and rule. Reads no text; the cost is a few sorts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from decontam._errors import DecontamError
+from decontam._report.control import CONFIDENCE, compare
+from decontam._report.findings import Findings
+from decontam._report.hits import Hits, Ints, changes, distinct
+from decontam._report.phrases import top_phrases
+from decontam._report.records import (
+    FORMAT,
+    Comparison,
+    Control,
+    Coverage,
+    EvalReport,
+    Overlap,
+    Report,
+    SourceReport,
+    exact_rules,
+)
+
+PHRASES, PHRASES_OF_EACH = 10, 3
+
+
+@dataclass(frozen=True)
+class _Tally:
+    findings: Findings
+    hits: Hits
+    control: Control | None
+    pairs: dict[tuple[str, str], Ints]  # the exact hits of each source and eval set
+    gone: NDArray[np.bool_]  # for each hit, whether it or another dropped its document
+
+    def chosen(self, source: str, eval_set: str, rule: str | None) -> Ints:
+        pair = self.pairs[source, eval_set]
+        return pair if rule is None else pair[self.hits.rule[pair] == self.hits.rules.index(rule)]
+
+
+def count_overlap(findings: Findings, hits: Hits, words: int | None = None) -> Report:
+    exact = np.flatnonzero(hits.under(exact_rules(findings.rules)))
+    gone = np.isin(hits.document, hits.document[hits.dropped], kind="table")
+    tally = _Tally(findings, hits, _control(findings, words), _pairs(hits, exact), gone)
+    clean = clean_items(findings, hits)
+    repeated = (p for p in top_phrases(hits, exact, PHRASES) if p.documents > 1 or p.items > 1)
+    return Report(
+        format=FORMAT,
+        audit_only=tuple(name for name, source in findings.sources.items() if source.audit_only),
+        scope=findings.scope,
+        mix=findings.mix,
+        build_id=findings.build_id,
+        evidence=False,
+        seed=findings.seed,
+        rules=findings.rules,
+        unicode_version=findings.unicode_version,
+        tokenizer=findings.tokenizer,
+        control=tally.control,
+        hits=len(hits),
+        evals={
+            name: EvalReport(
+                items=found.items,
+                unchecked=len(found.unchecked),
+                touched=found.items - len(clean[name]),
+                clean=len(clean[name]),
+                pins=found.pins,
+            )
+            for name, found in findings.evals.items()
+        },
+        sources={name: _source(tally, name) for name in findings.sources},
+        phrases=tuple(repeated),
+    )
+
+
+def clean_items(findings: Findings, hits: Hits) -> dict[str, list[int]]:
+    """For each eval set, the items that no document of any source touches."""
+    exact = hits.under(exact_rules(findings.rules))
+    clean = {}
+    for number, (name, found) in enumerate(findings.evals.items()):
+        counts = np.bincount(hits.item[exact & (hits.eval == number)], minlength=found.items)
+        clean[name] = np.flatnonzero(counts == 0).tolist()
+    return clean
+
+
+def _control(findings: Findings, words: int | None) -> Control | None:
+    if words is not None and (isinstance(words, bool) or not isinstance(words, int) or words < 1):
+        raise DecontamError(f"--words is {words!r:.80}. Give a whole number of words, 1 or more.")
+    return None if findings.control is None else Control(findings.control, words, CONFIDENCE)
+
+
+def _pairs(hits: Hits, exact: Ints) -> dict[tuple[str, str], Ints]:
+    names = [(source, eval_set) for source in hits.sources for eval_set in hits.evals]
+    key = hits.source[exact] * len(hits.evals) + hits.eval[exact]
+    edges = np.cumsum(np.bincount(key, minlength=len(names)))
+    return dict(zip(names, np.split(exact[np.argsort(key, kind="stable")], edges), strict=False))
+
+
+def _source(tally: _Tally, name: str) -> SourceReport:
+    hits, rules, found = tally.hits, tally.findings.rules, tally.findings.sources[name]
+    own = hits.source == hits.sources.index(name)
+    condemned = own & hits.under(rules.drop) & (hits.coverage >= rules.min_coverage)
+    return SourceReport(
+        **vars(found),
+        flagged=len(distinct(hits.document[condemned])),
+        dropped_per_million=_per_million(found.dropped, found.documents),
+        overlap={
+            eval_set: {rule: _overlap(tally, name, eval_set, rule) for rule in exact_rules(rules)}
+            for eval_set in hits.evals
+        },
+        any_rule={eval_set: _overlap(tally, name, eval_set, None) for eval_set in hits.evals},
+    )
+
+
+def _overlap(tally: _Tally, source: str, eval_set: str, rule: str | None) -> Overlap:
+    hits, chosen = tally.hits, tally.chosen(source, eval_set, rule)
+    ordered = chosen[np.lexsort((-hits.coverage[chosen], hits.item[chosen]))]
+    best = np.sort(hits.coverage[ordered[changes(hits.item[ordered])]])
+    dropped = len(distinct(hits.document[chosen[hits.dropped[chosen]]]))
+    return Overlap(
+        documents=len(distinct(hits.document[chosen])),
+        items=len(best),
+        item_share=len(best) / tally.findings.evals[eval_set].items,
+        items_left=len(distinct(hits.item[chosen[~tally.gone[chosen]]])),
+        dropped=dropped,
+        dropped_per_million=_per_million(dropped, tally.findings.sources[source].documents),
+        coverage=_coverage(best),
+        phrases=top_phrases(hits, chosen, PHRASES_OF_EACH),
+        control=_comparison(tally, source, eval_set, rule),
+    )
+
+
+def _coverage(rising: NDArray[np.float64]) -> Coverage:
+    if not len(rising):
+        return Coverage(0.0, 0.0, 0, 0)
+    middle = len(rising) // 2
+    return Coverage(
+        median=float(rising[middle] + rising[~middle]) / 2,
+        max=float(rising[-1]),
+        items_half=int((rising >= 0.5).sum()),
+        items_whole=int((rising >= 1).sum()),
+    )
+
+
+def _comparison(tally: _Tally, source: str, eval_set: str, rule: str | None) -> Comparison | None:
+    control, findings = tally.control, tally.findings
+    if control is None or source == control.source:
+        return None
+    words = min(findings.sources[source].words, findings.sources[control.source].words)
+    if not words:
+        return None
+    return compare(
+        tally.hits,
+        tally.chosen(source, eval_set, rule),
+        tally.chosen(control.source, eval_set, rule),
+        words=min(words, control.words or words),
+        items=findings.evals[eval_set].items,
+        eval_sets=len(findings.evals),
+    )
+
+
+def _per_million(count: int, documents: int) -> float:
+    return count * 1_000_000 / documents if documents else 0.0

@@ -1,0 +1,98 @@
+"""The hits as numpy columns, with names as numbers. One sort, and no object for each hit.
+
+Arrow's own ways to and from numpy import pandas, which takes longer than a whole report.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from decontam._report.findings import Findings
+from decontam._report.records import Place
+
+Ints = NDArray[np.int64]
+
+_ORDER = ("source", "part", "file", "row", "eval", "item", "rule")
+
+
+@dataclass(frozen=True)
+class Hits:
+    """`table`'s columns. `source`, `file`, `eval` and `rule` index the lists of names."""
+
+    table: pa.Table
+    sources: tuple[str, ...]
+    files: tuple[str, ...]
+    evals: tuple[str, ...]
+    rules: tuple[str, ...]
+    source: Ints
+    part: Ints
+    file: Ints
+    row: Ints
+    eval: Ints
+    item: Ints
+    rule: Ints
+    start: Ints
+    end: Ints
+    coverage: NDArray[np.float64]
+    dropped: NDArray[np.bool_]
+    length: Ints
+    phrase: NDArray[np.uint64]
+    drawn: Ints
+    document: Ints  # numbers the documents that have a hit, from 0
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def place(self, hit: int) -> Place:
+        source, file = self.sources[self.source[hit]], self.files[self.file[hit]]
+        part, row, start, end = (int(c[hit]) for c in (self.part, self.row, self.start, self.end))
+        return Place(source, part, file, row, start, end)
+
+    def under(self, rules: Sequence[str]) -> NDArray[np.bool_]:
+        return np.array([rule in rules for rule in self.rules], np.bool_)[self.rule]
+
+
+def open_hits(findings: Findings) -> Hits:
+    table = findings.hits.sort_by([(name, "ascending") for name in _ORDER])
+    names = {
+        "source": tuple(findings.sources),
+        "file": tuple(table["file"].unique().to_pylist()),
+        "eval": tuple(findings.evals),
+        "rule": findings.rules.names,
+    }
+    columns: dict[str, Any] = {
+        name: _numbered(table[name], names[name]) if name in names else _numbers(table[name])
+        for name in table.column_names
+    }
+    document = np.cumsum(changes(*(columns[name] for name in _ORDER[:4]))) - 1
+    return Hits(table, *names.values(), **columns, document=document)  # type: ignore[misc, arg-type]
+
+
+def changes(*columns: NDArray[Any]) -> NDArray[np.bool_]:
+    """Where a row differs from the one before it. The first row does."""
+    changed = np.ones(len(columns[0]), np.bool_)
+    changed[1:] = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
+    return changed
+
+
+def distinct(values: Ints) -> Ints:
+    ordered = np.sort(values)
+    return ordered[changes(ordered)]
+
+
+def _numbers(column: pa.ChunkedArray) -> NDArray[Any]:
+    if column.type == pa.bool_():
+        return _numbers(column.cast(pa.uint8())).view(np.bool_)
+    # With no chunks at all, `combine_chunks` would import pandas.
+    return np.from_dlpack(pa.concat_arrays([pa.nulls(0, column.type), *column.chunks]))
+
+
+def _numbered(column: pa.ChunkedArray, names: Sequence[str]) -> Ints:
+    encoded = pa.concat_arrays([pa.nulls(0, column.type), *column.chunks]).dictionary_encode()
+    number = {name: at for at, name in enumerate(names)}
+    numbers = np.array([number[name] for name in encoded.dictionary.to_pylist()], np.int64)
+    return numbers[np.from_dlpack(encoded.indices).astype(np.int64)]

@@ -1,0 +1,54 @@
+"""`report.md`: a section to paste into a model card. Users' text goes only inside code spans."""
+
+import re
+
+from decontam._report import sections, verdicts, wording
+from decontam._report.blocks import Block, Bullets, Line, Name, Paragraph, pieces
+from decontam._report.records import Report
+
+
+def render_markdown(report: Report) -> str:
+    parts = ["## Benchmark overlap"]
+    parts += [f"> **Not decontaminated.** {_line(line)}" for line in wording.notices(report)]
+    parts.append(_line(wording.summary(report)))
+    for section in (
+        wording.method(report),
+        sections.removed(report),
+        sections.touched(report),
+        verdicts.compared(report),
+        sections.clean(report),
+        sections.frequent(report),
+        wording.limits(report),
+        sections.pins(report),
+    ):
+        if section:
+            parts += [f"### {section.title}", *map(_block, section.blocks)]
+    return "\n\n".join(parts) + "\n"
+
+
+def _block(block: Block) -> str:
+    if isinstance(block, Paragraph):
+        return _line(block.line)
+    if isinstance(block, Bullets):
+        return "\n".join(f"- {_line(line)}" for line in block.lines)
+    ruler = tuple("---:" if side == "r" else "---" for side in block.align)
+    rows = (block.head, ruler, *block.rows)
+    return "\n".join(f"| {' | '.join(map(_cell, row))} |" for row in rows)
+
+
+def _cell(line: Line) -> str:
+    # Renderers disagree on whether a backslash before an escaped bar undoes the escape.
+    return _line(line).replace("\\|", "\\x5c|").replace("|", "\\|")
+
+
+def _line(line: Line) -> str:
+    return "".join(
+        _code(str(piece)) if isinstance(piece, Name) else piece.replace("<", "&lt;")
+        for piece in pieces(line)
+    )
+
+
+def _code(text: str) -> str:
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    pad = " " if not text or text != text.strip("` ") else ""
+    return f"{fence}{pad}{text}{pad}{fence}"

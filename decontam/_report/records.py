@@ -1,0 +1,137 @@
+"""What a report says, as the frozen records that `report.json` is made of."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from decontam._report.findings import Pin, SourceFindings
+from decontam._rules import Rules
+
+FORMAT = 1
+ANY_RULE = "any rule"
+
+Verdict = Literal["more", "less", "no difference"]
+
+
+@dataclass(frozen=True)
+class Place:
+    """A run of words: code-point offsets in a document as its template renders it."""
+
+    source: str
+    part: int
+    file: str
+    row: int
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Phrase:
+    """A matched run, wherever it occurs. `text` is None unless evidence was asked for."""
+
+    id: str
+    words: int
+    documents: int
+    items: int
+    evals: tuple[str, ...]
+    example: Place
+    text: str | None = None
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """Of the touched items, each taken at the document that holds most of it."""
+
+    median: float
+    max: float
+    items_half: int
+    items_whole: int
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The items touched in the first `words` words of a source and of the control.
+
+    `difference`, `low` and `high` are shares of the eval set, the source's less the control's.
+    """
+
+    words: int
+    items: int
+    share: float
+    control_items: int
+    control_share: float
+    difference: float
+    low: float
+    high: float
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Between a source and an eval set. `items_left` are touched by documents not dropped."""
+
+    documents: int
+    items: int
+    item_share: float
+    items_left: int
+    dropped: int
+    dropped_per_million: float
+    coverage: Coverage
+    phrases: tuple[Phrase, ...]
+    control: Comparison | None
+
+
+@dataclass(frozen=True)
+class SourceReport(SourceFindings):
+    """`flagged` documents are those that the drop rules condemn, in an audit_only source too."""
+
+    flagged: int
+    dropped_per_million: float
+    overlap: dict[str, dict[str, Overlap]]
+    any_rule: dict[str, Overlap]
+
+    def under(self, eval_set: str, rule: str) -> Overlap:
+        return self.any_rule[eval_set] if rule == ANY_RULE else self.overlap[eval_set][rule]
+
+
+@dataclass(frozen=True)
+class EvalReport:
+    """items = touched + clean."""
+
+    items: int
+    unchecked: int
+    touched: int
+    clean: int
+    pins: tuple[Pin, ...]
+
+
+@dataclass(frozen=True)
+class Control:
+    """`words` is the budget that was asked for, if one was."""
+
+    source: str
+    words: int | None
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Report:
+    format: int
+    audit_only: tuple[str, ...]
+    scope: Literal["run", "scan"]
+    mix: str | None
+    build_id: str
+    evidence: bool
+    seed: int
+    rules: Rules
+    unicode_version: str
+    tokenizer: Pin | None
+    control: Control | None
+    hits: int
+    evals: dict[str, EvalReport]
+    sources: dict[str, SourceReport]
+    phrases: tuple[Phrase, ...]
+
+
+def exact_rules(rules: Rules) -> tuple[str, ...]:
+    """The rules that the overlap figures count. `similar` is an estimate and is reported apart."""
+    return tuple(rule for rule in rules.names if rule != "similar")

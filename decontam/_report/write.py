@@ -1,0 +1,108 @@
+"""Write the report files, and read them back as one set. The same findings give the same bytes.
+
+`report.json` is removed first and written last, with the others' checksums. So what it says of
+evidence is true of every file that `read_report` returns, after a crash too.
+"""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+import xxhash
+
+from decontam._errors import DecontamError
+from decontam._report.evidence import (
+    Texts,
+    fair_choice,
+    phrase_places,
+    read_excerpts,
+    with_phrase_texts,
+)
+from decontam._report.figures import clean_items, count_overlap
+from decontam._report.files import parquet_bytes, write_whole
+from decontam._report.findings import HITS, Findings
+from decontam._report.hits import Hits, open_hits
+from decontam._report.markdown import render_markdown
+from decontam._report.page import QUOTED_HITS, Quotes, render_page
+from decontam._report.records import FORMAT, Report
+
+REPORT_FILE = "report.json"
+OTHER_FILES = ("report.md", "report.html", "hits.parquet", "clean.json")
+
+_FIRST = ["source", "file", "row", "eval", "item", "rule", "start", "end", "coverage", "dropped"]
+_COLUMNS = _FIRST + [name for name in HITS.names if name not in _FIRST]
+
+
+@dataclass(frozen=True)
+class Written:
+    files: dict[str, bytes]
+    evidence: bool
+
+
+@dataclass(frozen=True)
+class _Header:
+    format: int
+    evidence: bool = True
+    checksums: dict[str, str] = field(default_factory=dict)
+
+
+def write_report(
+    findings: Findings, folder: Path, *, words: int | None = None, texts: Texts | None = None
+) -> Report:
+    """With `texts` the files quote items and documents. Without, they hold no text of either."""
+    hits = open_hits(findings)
+    report, quotes = count_overlap(findings, hits, words), None
+    if texts is not None:
+        items, quoted = texts.items(), fair_choice(hits, QUOTED_HITS).tolist()
+        places = {hit: hits.place(hit) for hit in quoted}
+        excerpts = read_excerpts([*places.values(), *phrase_places(report)], texts.documents)
+        report = with_phrase_texts(report, excerpts)
+        quotes = Quotes(items, {hit: excerpts[place] for hit, place in places.items()})
+    table = hits.table.select(_COLUMNS).replace_schema_metadata({"format": str(FORMAT)})
+    files: dict[str, bytes | memoryview] = {
+        "report.md": render_markdown(report).encode(),
+        "report.html": render_page(report, hits, quotes).encode(),
+        "hits.parquet": parquet_bytes(table),
+        "clean.json": _clean_subsets(findings, hits),
+    }
+    checksums = {name: xxhash.xxh3_128_hexdigest(content) for name, content in files.items()}
+    # ASCII, so that no name can act on a terminal that prints the file.
+    summary = json.dumps(msgspec.to_builtins(report) | {"checksums": checksums})
+    files[REPORT_FILE] = msgspec.json.format(summary.encode(), indent=1) + b"\n"
+    (folder / REPORT_FILE).unlink(missing_ok=True)
+    for name, content in files.items():
+        write_whole(folder / name, content)
+    return report
+
+
+def read_report(folder: Path) -> Written:
+    path, remedy = folder / REPORT_FILE, "Run `decontam report`."
+    try:
+        content = path.read_bytes()
+        header = msgspec.json.decode(content, type=_Header)
+        if header.format > FORMAT:
+            raise DecontamError(
+                f"{path} has format {header.format}, and this cleanmix reads up to {FORMAT}. "
+                "Upgrade cleanmix."
+            )
+        files = {name: (folder / name).read_bytes() for name in OTHER_FILES}
+    except FileNotFoundError as error:
+        raise DecontamError(f"{error.filename} is missing. {remedy}") from None
+    except msgspec.DecodeError as error:
+        raise DecontamError(f"{path} is damaged: {error}. {remedy}") from None
+    for name, other in files.items():
+        if xxhash.xxh3_128_hexdigest(other) != header.checksums.get(name):
+            raise DecontamError(f"{folder / name} has changed since {path} was written. {remedy}")
+    return Written({REPORT_FILE: content, **files}, header.evidence)
+
+
+def _clean_subsets(findings: Findings, hits: Hits) -> bytes:
+    evals = {
+        name: {"items": found.items, "clean": clean, "unchecked": sorted(found.unchecked)}
+        for (name, found), clean in zip(
+            findings.evals.items(), clean_items(findings, hits).values(), strict=True
+        )
+    }
+    subsets = {"format": FORMAT, "build_id": findings.build_id, "evals": evals}
+    return json.dumps(subsets, separators=(",", ":")).encode() + b"\n"

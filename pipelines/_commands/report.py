@@ -1,0 +1,106 @@
+"""`decontam report`: from stored findings to the report files. Scans nothing.
+
+It needs the recipe and the data only for evidence, so it works on a folder that has been moved.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from decontam._errors import DecontamError
+from decontam._report.evidence import phrase_text, read_excerpts
+from decontam._report.findings import load_findings
+from decontam._report.records import Phrase, Report
+from decontam._report.terminal import render_report, repeated_phrases
+from decontam._report.text import one_line
+from decontam._report.write import OTHER_FILES, REPORT_FILE, write_report
+from pipelines._errors import CleanmixError, suggest
+from pipelines._supply.origin import find_findings, open_origin
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportResult(Report):
+    """What `report.json` says, with its folder and the texts of the most repeated phrases."""
+
+    folder: Path
+    phrase_texts: dict[str, str]
+
+    def __rich_console__(self, console: Console, *_: object) -> Iterator[RenderableType]:
+        yield from render_report(self, self.phrase_texts, console.width)
+        files = ", ".join((REPORT_FILE, *OTHER_FILES))
+        yield Text(f"\nIn {one_line(str(self.folder))}: {files}")
+        if self.evidence:
+            yield Text("These files quote benchmark and corpus text.", style="bold yellow")
+
+
+def report(
+    mix: str | None = None,
+    *,
+    out: str | Path = "out",
+    cache: str | Path | None = None,
+    control: str | None = None,
+    words: int | None = None,
+    evidence: bool = False,
+    trust_code: bool = False,
+) -> ReportResult:
+    """Write OUT/report for a mix and the mixes before it, or for the latest run or scan.
+
+    `control` replaces the recipe's, and `words` is the most words of each source to compare with
+    it. With `evidence` the files quote items and documents; without, they hold no text of either.
+    """
+    folder = find_findings(Path(out), mix)
+    if words is not None and control is None and (found := load_findings(folder)).control is None:
+        raise CleanmixError(
+            "--words is the budget for comparing sources with a control, and the recipe names "
+            f"none. Add --control with one of: {', '.join(found.sources)}."
+        )
+    return report_on(
+        folder,
+        out=out,
+        cache=cache,
+        control=control,
+        words=words,
+        evidence=evidence,
+        trust_code=trust_code,
+    )
+
+
+def report_on(
+    folder: Path,
+    *,
+    out: str | Path,
+    cache: str | Path | None = None,
+    control: str | None = None,
+    words: int | None = None,
+    evidence: bool = False,
+    trust_code: bool = False,
+) -> ReportResult:
+    findings, to = load_findings(folder), Path(out) / "report"
+    if control is not None:
+        if control not in findings.sources:
+            raise CleanmixError(
+                f"--control: no source {control!r} was read. {suggest(control, findings.sources)}"
+            )
+        findings = replace(findings, control=control)
+    texts = open_origin(folder, cache, trust_code) if evidence else None
+    written = write_report(findings, to, words=words, texts=texts)
+    named = _texts_at_hand(repeated_phrases(written), folder, cache, trust_code)
+    return ReportResult(**vars(written), folder=to, phrase_texts=named)
+
+
+def _texts_at_hand(
+    phrases: Sequence[Phrase], folder: Path, cache: str | Path | None, trust_code: bool
+) -> dict[str, str]:
+    """Nothing if the recipe or the data is gone or would have to be downloaded."""
+    if all(phrase.text is not None for phrase in phrases):
+        return {phrase.id: phrase.text or "" for phrase in phrases}
+    try:
+        read = partial(open_origin(folder, cache, trust_code).documents, download=False)
+        excerpts = read_excerpts((phrase.example for phrase in phrases), read)
+    except (CleanmixError, DecontamError, OSError):
+        return {}
+    return {phrase.id: phrase_text(excerpts[phrase.example]) for phrase in phrases}

@@ -1,0 +1,91 @@
+"""`decontam show`: the text behind hits. Reads the eval sets and the documents shown, no more."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from decontam._report.blocks import counted
+from decontam._report.evidence import CONTEXT
+from decontam._report.findings import load_findings
+from decontam._report.hits import Hits, distinct, open_hits
+from decontam._report.matches import Match, ranked, read_matches, render_match
+from pipelines._errors import CleanmixError, suggest
+from pipelines._supply.origin import find_findings, open_origin
+
+
+@dataclass(frozen=True)
+class ShowResult:
+    """The first `matches` of `total` pairs of a document and an item."""
+
+    total: int
+    matches: tuple[Match, ...]
+
+    def __rich_console__(self, console: Console, *_: object) -> Iterator[RenderableType]:
+        for match in self.matches:
+            yield from render_match(match, beside=console.is_terminal and console.width >= 80)
+            yield Text()
+        pairs = f"{counted(self.total, 'pair')} of a document and an item"
+        if len(self.matches) < self.total:
+            yield Text(f"{len(self.matches):,} of {pairs}. Use --limit for more.")
+        else:
+            yield Text(f"{pairs}." if self.total else "No hit matches.")
+
+
+def show(
+    mix: str | None = None,
+    *,
+    out: str | Path = "out",
+    cache: str | Path | None = None,
+    source: str | None = None,
+    file: str | None = None,
+    row: int | None = None,
+    eval: str | None = None,
+    item: int | None = None,
+    rule: str | None = None,
+    phrase: str | None = None,
+    limit: int = 5,
+    context: int = CONTEXT,
+    trust_code: bool = False,
+) -> ShowResult:
+    """Items beside the documents that hit them, highest coverage first, with the match marked.
+
+    The filters are the columns of hits.parquet; `phrase` is an id from the report, or its start.
+    `context` is the number of characters to keep on each side of the match.
+    """
+    if limit < 1 or context < 0:
+        raise CleanmixError("--limit must be 1 or more, and --context 0 or more.")
+    folder = find_findings(Path(out), mix)
+    hits = open_hits(load_findings(folder))
+    wanted = _of_phrase(hits, phrase) if phrase is not None else np.ones(len(hits), np.bool_)
+    for option, name, names, column in (
+        ("source", source, hits.sources, hits.source),
+        ("file", file, hits.files, hits.file),
+        ("eval", eval, hits.evals, hits.eval),
+        ("rule", rule, hits.rules, hits.rule),
+    ):
+        if name is not None and name not in names:
+            raise CleanmixError(f"--{option}: no hit has {name!r}. {suggest(name, names)}")
+        if name is not None:
+            wanted &= column == names.index(name)
+    for number, column in ((row, hits.row), (item, hits.item)):
+        if number is not None:
+            wanted &= column == number
+    best = ranked(hits, np.flatnonzero(wanted))
+    if not len(best):
+        return ShowResult(0, ())
+    origin = open_origin(folder, cache, trust_code)
+    return ShowResult(len(best), read_matches(hits, best[:limit], origin, context))
+
+
+def _of_phrase(hits: Hits, phrase: str) -> NDArray[np.bool_]:
+    if not 1 <= len(phrase) <= 16 or phrase.lower().strip("0123456789abcdef"):
+        raise CleanmixError(f"--phrase is {phrase!r}. Give a phrase's id from the report.")
+    wanted: NDArray[np.bool_] = hits.phrase >> np.uint64(64 - 4 * len(phrase)) == int(phrase, 16)
+    if (count := len(distinct(hits.phrase[wanted].view(np.int64)))) > 1:
+        raise CleanmixError(f"--phrase: {count:,} ids start with {phrase}. Give more of it.")
+    return wanted

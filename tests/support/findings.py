@@ -1,0 +1,67 @@
+"""Findings made by hand, so that a report can be tested without a scan."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from decontam import Item, Rules
+from decontam._report.findings import HITS, EvalFindings, Findings, Pin, SourceFindings
+
+WORDS_A_DOCUMENT = 100
+
+
+def hit(source="web", row=0, item=0, **given):
+    """By default a whole item, found under a drop rule, with a phrase of its own."""
+    rule = given.get("rule", "13-gram")
+    return {
+        **{"source": source, "part": 0, "file": "a.jsonl", "row": row},
+        **{"eval": "quiz", "item": item, "rule": rule, "start": 7, "end": 27},
+        **{"coverage": 1.0, "dropped": rule != "10-gram", "length": 15},
+        **{"phrase": (item + 1) << 32 | row, "drawn": row * WORDS_A_DOCUMENT + 50},
+        **given,
+    }
+
+
+def findings_of(hits, *, sources=None, evals=None, audit_only=(), **given):
+    """`sources` and `evals` map names to numbers of documents and of items."""
+
+    def source(name, documents):
+        own = [each for each in hits if each["source"] == name and each["dropped"]]
+        dropped = len({(each["part"], each["file"], each["row"]) for each in own})
+        counts = (documents, documents, documents - dropped, dropped, 0, 0, 0, 0)
+        words, pins = documents * WORDS_A_DOCUMENT, (Pin("a.jsonl", "1f" * 16),)
+        return SourceFindings(*counts, words, True, name in audit_only, "MIT", pins)
+
+    sources = {"web": 1000, "wiki": 1000} if sources is None else sources
+    evals = {"quiz": 100} if evals is None else evals
+    pins = (Pin("someone/evals", "ab" * 20),)
+    return Findings(
+        **{
+            **{"scope": "run", "mix": "stable_mix", "build_id": "c0ffee", "seed": 0},
+            **{"rules": Rules(), "control": None, "unicode_version": "14.0.0", "tokenizer": None},
+            "evals": {
+                name: EvalFindings(items, (items - 1,), pins) for name, items in evals.items()
+            },
+            "sources": {name: source(name, count) for name, count in sources.items()},
+            "hits": pa.Table.from_pylist(hits, HITS),
+            **given,
+        }
+    )
+
+
+@dataclass(frozen=True)
+class MadeTexts:
+    """Every document is `text` and its row; every item is `question` and its number."""
+
+    findings: Findings
+    text: str = "Before zebras juggle quietly after"
+    question: str = "Which walrus"
+
+    def items(self):
+        return {
+            name: [Item(f"{self.question} {n}?", ("left", "right"), 1) for n in range(each.items)]
+            for name, each in self.findings.evals.items()
+        }
+
+    def documents(self, source, part, file, rows):
+        return [f"{self.text} {row}" for row in rows]
