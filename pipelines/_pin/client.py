@@ -22,7 +22,7 @@ from huggingface_hub.utils import (
 )
 
 from pipelines._errors import CleanmixError, warn
-from pipelines._pin.failures import explain
+from pipelines._pin.failures import explain, not_the_hubs
 from pipelines._pin.records import Repo, is_commit
 
 SILENCE_SECONDS = 60.0  # without a byte, before a reply counts as stalled
@@ -135,10 +135,7 @@ def _get_json(repo: Repo, url: str, shape: type[T]) -> tuple[T, str]:
     except ValueError:
         reply = None
     if not isinstance(reply, shape):
-        raise CleanmixError(
-            f"The reply about {repo} is not the Hub's. Check HF_ENDPOINT, "
-            "and whether a proxy or a sign-in page is in the way."
-        )
+        raise CleanmixError(not_the_hubs(repo))
     return reply, urlsplit(response.links.get("next", {}).get("url", "")).query
 
 

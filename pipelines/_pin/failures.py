@@ -46,6 +46,13 @@ def explain_upload(error: Exception, repo: Repo, name: str = "") -> str:
     return f"The upload to {repo.name} at {_host()} failed ({_scrub(error)}). Publish again."
 
 
+def not_the_hubs(repo: Repo) -> str:
+    return (
+        f"The reply about {repo} is not the Hub's. Check HF_ENDPOINT, "
+        "and whether a proxy or a sign-in page is in the way."
+    )
+
+
 def gated(repo: Repo) -> str:
     page = f"{_host()}/{'datasets/' if repo.kind == 'dataset' else ''}{repo.name}"
     return f"{repo.name} is gated. Accept its terms at {page}, then {_LOG_IN}."

@@ -47,9 +47,13 @@ class Hub:
 
         def ask() -> list[Entry]:
             from pipelines._pin import client
+            from pipelines._pin.failures import not_the_hubs
 
             records = client.list_folder(repo, folder, deep, self._stopped)
-            return [_entry(record, repo) for record in records]
+            try:
+                return [_entry(record, repo) for record in records]
+            except (KeyError, TypeError):
+                raise CleanmixError(not_the_hubs(repo)) from None
 
         listed = self.remember(repo, ["entries", folder, deep], ask)
         return [(name, size, checksum) for name, size, checksum in listed]

@@ -10,7 +10,7 @@ from pipelines._errors import CleanmixError, warn
 from pipelines._pin import globs
 from pipelines._pin.hub import Hub
 from pipelines._pin.records import File, Repo
-from pipelines._pin.saved import saved_files
+from pipelines._pin.saved import is_aside, saved_files
 from pipelines._pin.trees import HubTree, LocalTree, Tree
 from pipelines._read.formats import check_name, find_format
 from pipelines._recipe.model import Location, Part
@@ -42,7 +42,7 @@ def refuse_script(tree: Tree, repo: Repo) -> None:
     """Raise if the repository is a loading script with no data beside it."""
     top = tree.children("")
     scripts = sorted(name for name in top if name.endswith(".py"))
-    if scripts and not any(find_format(name) for name in _without_notes(globs.match(tree, "**"))):
+    if scripts and not any(map(find_format, _data(tree, globs.match(tree, "**")))):
         raise CleanmixError(
             f"{repo} has a loading script ({scripts[0]}) and no data files, and scripts are never "
             'run. Try revision = "refs/convert/parquet", which is the Hub\'s own conversion, '
@@ -82,20 +82,22 @@ def _expand(tree: Tree, pattern: str, split: str | None, repo: Repo | None, hub:
                 "Remove `split`, and name the split's files."
             )
         elif name.endswith("/"):
-            names += _without_notes(globs.below(tree, name))
+            names += _data(tree, globs.below(tree, name))
         else:
-            names += _without_notes([name]) if globs.has_wildcard(pattern) else [name]
+            names += _data(tree, [name]) if globs.has_wildcard(pattern) else [name]
+    if repo and not any(map(find_format, names)):
+        refuse_script(tree, repo)
     if not names:
-        if repo:
-            refuse_script(tree, repo)
         raise CleanmixError(
             f"no data file of {tree} matches {pattern!r}. {globs.what_is_there(tree, pattern)}"
         )
     return names
 
 
-def _without_notes(names: list[str]) -> list[str]:
-    return [name for name in names if not _NOT_DATA.fullmatch(name.rpartition("/")[2])]
+def _data(tree: Tree, names: list[str]) -> list[str]:
+    return [
+        n for n in names if not (_NOT_DATA.fullmatch(n.rpartition("/")[2]) or is_aside(tree, n))
+    ]
 
 
 def _warn_of_held_out(names: list[str], pattern: str, repo: Repo | None, label: str) -> None:

@@ -128,7 +128,8 @@ def _globs(need: Need, commit: str, known: Sequence[Pin], hub: Hub) -> tuple[str
     if need.split is None:
         return ()
     for pin in known:
-        if (pin.commit, pin.config, pin.split) == (commit, need.config, need.split):
+        same_data = (pin.repo, pin.commit) == (need.repo.name, commit)
+        if same_data and (pin.config, pin.split) == (need.config, need.split):
             return pin.files
     from pipelines._pin.splits import split_globs
 

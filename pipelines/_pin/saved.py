@@ -34,8 +34,7 @@ class _State:
 def saved_files(tree: Tree, folder: str, split: str | None, hub: Hub) -> list[str] | None:
     """None for any other folder, and for one that has no splits when `split` asks for one."""
     folder = folder.removeprefix("./")
-    children = tree.children(folder)
-    if "dataset_dict.json" in children:
+    if "dataset_dict.json" in tree.children(folder):
         splits = _read(tree, f"{folder}dataset_dict.json", _Splits, hub).splits
         if split is None and len(splits) != 1:
             raise CleanmixError(
@@ -45,9 +44,17 @@ def saved_files(tree: Tree, folder: str, split: str | None, hub: Hub) -> list[st
         if split is not None and split not in splits:
             raise CleanmixError(f"{folder} has no split {split!r}. {suggest(split, splits)}")
         return _listed(tree, f"{folder}{split or splits[0]}/", hub)
-    if split is None and {"state.json", "dataset_info.json"} <= children.keys():
-        return _listed(tree, folder, hub)
-    return None
+    return _listed(tree, folder, hub) if split is None and _is_saved(tree, folder) else None
+
+
+def is_aside(tree: Tree, name: str) -> bool:
+    """Whether a glob has reached into a saved dataset, and found something other than its rows."""
+    folder, slash, last = name.rpartition("/")
+    return (last == "state.json" or last.startswith("cache-")) and _is_saved(tree, folder + slash)
+
+
+def _is_saved(tree: Tree, folder: str) -> bool:
+    return {"state.json", "dataset_info.json"} <= tree.children(folder).keys()
 
 
 def _listed(tree: Tree, folder: str, hub: Hub) -> list[str]:

@@ -76,17 +76,18 @@ def _configs(tree: Tree, repo: Repo, hub: Hub) -> list[dict[str, Any]]:
     import yaml
     from huggingface_hub.repocard import REGEX_YAML_BLOCK
 
+    names = [name for name in ("README.md", ".huggingface.yaml") if name in tree.children("")]
+    paths = [hub.fetch(tree.file(name)) for name in names]
     header: dict[str, Any] = {}
     try:
-        for name in ("README.md", ".huggingface.yaml"):
-            if name in tree.children(""):
-                text = hub.fetch(tree.file(name)).read_text(encoding="utf-8-sig")
-                if name == "README.md":
-                    text = block[2] if (block := REGEX_YAML_BLOCK.search(text)) else ""
-                header |= yaml.safe_load(text) or {}
+        for path in paths:
+            text = path.read_text(encoding="utf-8-sig")
+            if path.name == "README.md":
+                text = block[2] if (block := REGEX_YAML_BLOCK.search(text)) else ""
+            header |= yaml.safe_load(text) or {}
         configs = header.get("configs") or []
         return [each | {"config_name": str(each["config_name"])} for each in configs]
-    except (yaml.YAMLError, UnicodeDecodeError, TypeError, KeyError):
+    except (yaml.YAMLError, ValueError, TypeError, KeyError):
         raise CleanmixError(f"the card of {repo} has no readable `configs`. {_USE_FILES}") from None
 
 

@@ -61,8 +61,10 @@ class LocalTree:
         if not entry.is_dir():
             return True
         path = Path(entry.path)
-        if entry.is_symlink() and path.parent.resolve().is_relative_to(path.resolve()):
-            return False
+        if entry.is_symlink():
+            way = Path(os.path.normpath(path)).parents
+            if any(folder.resolve().is_relative_to(path.resolve()) for folder in way):
+                return False
         return path != self._downloads and not _is_output(path)
 
 
@@ -80,13 +82,14 @@ class HubTree:
         self._repo = repo
         self._hub = hub
         self._children: dict[str, dict[str, bool]] = {}
+        self._deep: set[str] = set()
         self._files: dict[str, Entry] = {}
 
     def __str__(self) -> str:
         return str(self._repo)
 
     def children(self, folder: str, *, deep: bool = False) -> Mapping[str, bool]:
-        if folder not in self._children:
+        if folder not in (self._deep if deep else self._children):
             found: dict[str, dict[str, bool]] = {folder: {}}
             for entry in self._hub.entries(self._repo, folder.rstrip("/"), deep=deep):
                 name, _, checksum = entry
@@ -95,6 +98,7 @@ class HubTree:
                     found.setdefault(parent + slash, {})[last] = not checksum
                     self._files[name] = entry
             self._children.update(found)
+            self._deep.update(found if deep else ())
         return self._children[folder]
 
     def file(self, name: str) -> File:

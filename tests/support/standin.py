@@ -52,7 +52,7 @@ class StandIn:
         self.requests = []  # (method, decoded path, headers)
         self.page = 1000
         self.closed = threading.Event()
-        self._faults = []
+        self._faults, self._listed = [], {}
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.hub = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -135,19 +135,14 @@ class StandIn:
         return self._commit(name, files, commit, body)
 
     def _tree(self, files, folder, path, query, barred):
-        prefix, entries = f"{folder}/" if folder else "", {}
-        for name in sorted(each for each in files if each.startswith(prefix)):
-            steps = name.split("/")
-            for depth in range(prefix.count("/") + 1, len(steps) + 1):
-                entries["/".join(steps[:depth])] = depth == len(steps)
-                if query.get("recursive", [""])[0].lower() != "true":
-                    break
+        key = id(files), folder, query["recursive"][0].lower() == "true"
+        entries = self._listed[key] = self._listed.get(key) or _entries(files, *key[1:])
         if folder and not entries:
             return refusal(404, "EntryNotFound")
         start = int(query.get("cursor", [0])[0])
         page = [
             _record(name, files[name], barred) if is_file else {"type": "directory", "path": name}
-            for name, is_file in list(entries.items())[start : start + self.page]
+            for name, is_file in entries[start : start + self.page]
         ]
         following = f"{path}?recursive={query['recursive'][0]}&cursor={start + self.page}"
         link = {"Link": f'<{self.url}{following}>; rel="next"'}
@@ -210,6 +205,16 @@ class StandIn:
         commit = self.add(name, files)
         url = f"{self.url}/datasets/{name}/commit/{commit}"
         return Reply(body={"commitOid": commit, "commitUrl": url})
+
+
+def _entries(files, folder, deep):
+    """Each path in the folder, and whether it is a file."""
+    prefix, entries = f"{folder}/" if folder else "", {}
+    first = prefix.count("/") + 1
+    for steps in (name.split("/") for name in sorted(files) if name.startswith(prefix)):
+        for depth in range(first, (len(steps) if deep else first) + 1):
+            entries["/".join(steps[:depth])] = depth == len(steps)
+    return list(entries.items())
 
 
 def _record(name, content, barred):
