@@ -9,16 +9,19 @@ from types import FrameType
 
 from pipelines._errors import CleanmixError
 from pipelines._workers.local import LocalWorkers
+from pipelines._workers.slurm import SlurmWorkers
+from pipelines._workers.slurm_commands import cancel_abandoned
 from pipelines._workers.slurm_options import Slurm
 from pipelines._workers.tasks import Workers
 
 
 @contextmanager
 def open_workers(count: int | None, logs: Path, slurm: Slurm | None = None) -> Iterator[Workers]:
-    """`count` tasks run at once: by default, one for each core that this process may use."""
+    """`count` tasks run at once: by default, one for each usable core, or 64 on Slurm."""
     if count is not None and count < 1:
         raise CleanmixError(f"workers is {count}. Give 1 or more, or leave it out.")
-    workers: Workers = LocalWorkers(count, logs)
+    cancel_abandoned(logs)
+    workers: Workers = SlurmWorkers(count, logs, slurm) if slurm else LocalWorkers(count, logs)
     with _signals_as_exit(), closing(workers):
         yield workers
 

@@ -14,7 +14,10 @@ _FORMS = {
     "memory": (r"(?i)[1-9]\d*[MGT]B?", "a whole number with a unit, such as 4G or 1500M"),
 }
 # These decide which job runs which tasks, where its log goes, and that sbatch returns at once.
-_OURS = ("array", "error", "export", "nodes", "ntasks", "output", "test-only", "wait", "wrap")
+_OURS = {
+    *("array", "clusters", "error", "export", "job-name", "nodes"),
+    *("ntasks", "output", "test-only", "wait", "wrap"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)

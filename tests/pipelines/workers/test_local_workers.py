@@ -115,10 +115,10 @@ print(sorted({{"loky", "datatrove", "numpy", "pyarrow"}} & set(sys.modules)))
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 def test_the_default_count_follows_affinity():
     code = """
-import os
+import os, pathlib
 from pipelines._workers.pool import open_workers
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-with open_workers(None, None) as workers:
+with open_workers(None, pathlib.Path("logs")) as workers:
     print(workers.count)
 """
     assert python(code) == "1"
