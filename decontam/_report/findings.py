@@ -3,7 +3,7 @@
 Two files: `findings.json` for the counts and pins, and `hits.parquet`, which is read whole.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +15,7 @@ import xxhash
 from decontam._errors import DecontamError
 from decontam._report.files import parquet_bytes, write_whole
 from decontam._rules import Rules
+from decontam._similar.findings import SimilarFindings
 
 FORMAT = 1
 FINDINGS_FILE = "findings.json"
@@ -88,6 +89,7 @@ class _Summary:
     tokenizer: Pin | None
     evals: dict[str, EvalFindings]
     sources: dict[str, SourceFindings]
+    similar: SimilarFindings | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -133,4 +135,4 @@ def load_findings(folder: Path) -> Findings:
 
 
 def _summary_fields(summary: _Summary) -> dict[str, object]:
-    return {field.name: getattr(summary, field.name) for field in fields(_Summary)}
+    return {each.name: getattr(summary, each.name) for each in fields(_Summary)}

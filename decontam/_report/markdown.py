@@ -5,6 +5,7 @@ import re
 from decontam._report import sections, verdicts, wording
 from decontam._report.blocks import Block, Bullets, Line, Name, Paragraph, pieces
 from decontam._report.records import Report
+from decontam._report.similar_sections import similar_sections
 
 
 def render_markdown(report: Report) -> str:
@@ -18,6 +19,7 @@ def render_markdown(report: Report) -> str:
         verdicts.compared(report),
         sections.clean(report),
         sections.frequent(report),
+        *similar_sections(report, pairs=3),
         wording.limits(report),
         sections.pins(report),
     ):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from decontam._report.findings import Pin, SourceFindings
+from decontam._report.similar_records import SimilarReport
 from decontam._rules import Rules
 
 FORMAT = 1
@@ -130,6 +131,7 @@ class Report:
     evals: dict[str, EvalReport]
     sources: dict[str, SourceReport]
     phrases: tuple[Phrase, ...]
+    similar: SimilarReport | None = None
 
 
 def exact_rules(rules: Rules) -> tuple[str, ...]:

@@ -28,7 +28,9 @@ NOTE = (
 )
 
 
-def count_similar(findings: Findings, words: int | None) -> SimilarReport | None:
+def count_similar(
+    findings: Findings, words: int | None, texts: Texts | None
+) -> SimilarReport | None:
     """`words` is the most that a comparison with the control may cover."""
     if findings.similar is None:
         return None
@@ -48,10 +50,11 @@ def count_similar(findings: Findings, words: int | None) -> SimilarReport | None
                 for eval_set, found in findings.evals.items()
             },
         )
-    return SimilarReport(NOTE, findings.similar.settings, BANDS, sources)
+    report = SimilarReport(NOTE, findings.similar.settings, BANDS, sources)
+    return report if texts is None else _quoted(report, texts)
 
 
-def quote_similar(report: SimilarReport, texts: Texts) -> SimilarReport:
+def _quoted(report: SimilarReport, texts: Texts) -> SimilarReport:
     def place(source: str, pair: Pair) -> Place:
         return Place(source, pair.part, pair.file, pair.row, pair.start, pair.end)
 
@@ -94,12 +97,13 @@ def with_similar_hits(table: pa.Table, findings: Findings) -> pa.Table:
     return pa.concat_tables([table, added], promote_options="default")
 
 
-def add_similar_counts(summary: dict[str, Any], report: SimilarReport | None) -> None:
+def with_similar_counts(summary: dict[str, Any]) -> dict[str, Any]:
     """List the rule beside the others in `report.json`, where programs look for every rule."""
-    for source, sample in report.sources.items() if report else ():
-        for eval_set, each in sample.evals.items():
-            counts = {"documents": each.documents, "items": each.items}
+    for source, sample in summary["similar"]["sources"].items() if summary["similar"] else ():
+        for eval_set, each in sample["evals"].items():
+            counts = {name: each[name] for name in ("documents", "items")}
             summary["sources"][source]["overlap"][eval_set]["similar"] = counts
+    return summary
 
 
 def _resemblance(

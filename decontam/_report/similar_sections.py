@@ -20,7 +20,7 @@ from decontam._report.similar_records import Pair, Resemblance, SimilarReport, S
 Row = tuple[Line, ...]
 
 
-def similar_sections(report: Report, pairs: int) -> list[Section]:
+def similar_sections(report: Report, pairs: int | None = None) -> list[Section]:
     """With evidence, up to `pairs` are quoted for each source and eval set."""
     similar = report.similar
     if similar is None:
@@ -95,7 +95,7 @@ def _spread(similar: SimilarReport, report: Report) -> Section | None:
     return Section("Items by their best score", [grid, Paragraph(note)]) if rows else None
 
 
-def _closest(similar: SimilarReport, most: int) -> Section | None:
+def _closest(similar: SimilarReport, most: int | None) -> Section | None:
     rows = [
         _pair(source, eval_set, pair)
         for source, eval_set, each in _each(similar)

@@ -10,6 +10,7 @@ from rich.text import Text
 from decontam._report import sections, verdicts, wording
 from decontam._report.blocks import Bullets, Grid, Paragraph, Section, counted, flat, listed
 from decontam._report.records import Phrase, Report
+from decontam._report.similar_sections import similar_sections
 from decontam._report.text import one_line
 
 _MOST_PHRASES = 3
@@ -34,6 +35,7 @@ def render_report(
         sections.touched(report) if report.evals else None,
         verdicts.compared(report),
         sections.clean(report),
+        *similar_sections(report, pairs=1),
     ):
         if section:
             yield from _section(section, width)

@@ -5,7 +5,7 @@ evidence is true of every file that `read_report` returns, after a crash too.
 """
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -26,6 +26,7 @@ from decontam._report.hits import Hits, open_hits
 from decontam._report.markdown import render_markdown
 from decontam._report.page import QUOTED_HITS, Quotes, render_page
 from decontam._report.records import FORMAT, Report
+from decontam._report.similar_figures import count_similar, with_similar_counts, with_similar_hits
 
 REPORT_FILE = "report.json"
 OTHER_FILES = ("report.md", "report.html", "hits.parquet", "clean.json")
@@ -53,13 +54,15 @@ def write_report(
     """With `texts` the files quote items and documents. Without, they hold no text of either."""
     hits = open_hits(findings)
     report, quotes = count_overlap(findings, hits, words), None
+    report = replace(report, similar=count_similar(findings, words, texts))
     if texts is not None:
         items, quoted = texts.items(), fair_choice(hits, QUOTED_HITS).tolist()
         places = {hit: hits.place(hit) for hit in quoted}
         excerpts = read_excerpts([*places.values(), *phrase_places(report)], texts.documents)
         report = with_phrase_texts(report, excerpts)
         quotes = Quotes(items, {hit: excerpts[place] for hit, place in places.items()})
-    table = hits.table.select(_COLUMNS).replace_schema_metadata({"format": str(FORMAT)})
+    table = with_similar_hits(hits.table.select(_COLUMNS), findings)
+    table = table.replace_schema_metadata({"format": str(FORMAT)})
     files: dict[str, bytes | memoryview] = {
         "report.md": render_markdown(report).encode(),
         "report.html": render_page(report, hits, quotes).encode(),
@@ -68,7 +71,7 @@ def write_report(
     }
     checksums = {name: xxhash.xxh3_128_hexdigest(content) for name, content in files.items()}
     # ASCII, so that no name can act on a terminal that prints the file.
-    summary = json.dumps(msgspec.to_builtins(report) | {"checksums": checksums})
+    summary = json.dumps(with_similar_counts(msgspec.to_builtins(report)) | {"checksums": checksums})
     files[REPORT_FILE] = msgspec.json.format(summary.encode(), indent=1) + b"\n"
     (folder / REPORT_FILE).unlink(missing_ok=True)
     for name, content in files.items():
