@@ -31,6 +31,7 @@ class Match:
     dropped: bool
     eval_item: Item
     excerpt: Excerpt
+    score: float | None = None  # under the `similar` rule, which has no coverage
 
 
 def ranked(hits: Hits, chosen: Ints) -> Ints:
@@ -67,7 +68,10 @@ def render_match(match: Match, beside: bool) -> Iterator[RenderableType]:
     effect = "drops the document" if match.dropped else "reported only"
     where = f"{place.source}: {place.file}, row {place.row}, offsets {place.start} to {place.end}"
     yield Text(one_line(f"{match.eval} item {match.item} in {where}"), style="bold")
-    yield Text(f"{', '.join(match.rules)}; coverage {percent(match.coverage)}; {effect}")
+    measure = f"coverage {percent(match.coverage)}"
+    if match.score is not None:
+        measure, effect = f"score {match.score:.3f}", "a lead to read, not proof"
+    yield Text(f"{', '.join(match.rules)}; {measure}; {effect}")
     item = Text(_text("\n".join(item_lines(match.eval_item))))
     # The brackets keep the mark where there is no colour.
     marked = (f"⟦{_text(excerpt.match)}⟧", "black on bright_yellow")

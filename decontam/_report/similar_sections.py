@@ -56,8 +56,8 @@ def _found(similar: SimilarReport) -> Section:
         *(Name(settings.repo), " (", Name(settings.file), " at ", Name(settings.commit[:12])),
         "). Only passages that share some words with an item are scored, so translations are "
         "missed. What is not listed is zero. Left counts the items close to a document that no "
-        "exact rule dropped. hits.parquet has each pair; decontam report --evidence quotes the "
-        "closest.",
+        "exact rule dropped. hits.parquet has each pair, and decontam show --rule similar "
+        "prints them.",
     )
     blocks: list[Block] = [
         Bullets([similar.note]),

@@ -70,8 +70,9 @@ def write_report(
         "clean.json": _clean_subsets(findings, hits),
     }
     checksums = {name: xxhash.xxh3_128_hexdigest(content) for name, content in files.items()}
+    fields = with_similar_counts(msgspec.to_builtins(report))
     # ASCII, so that no name can act on a terminal that prints the file.
-    summary = json.dumps(with_similar_counts(msgspec.to_builtins(report)) | {"checksums": checksums})
+    summary = json.dumps(fields | {"checksums": checksums})
     files[REPORT_FILE] = msgspec.json.format(summary.encode(), indent=1) + b"\n"
     (folder / REPORT_FILE).unlink(missing_ok=True)
     for name, content in files.items():

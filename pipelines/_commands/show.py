@@ -14,6 +14,7 @@ from decontam._report.evidence import CONTEXT
 from decontam._report.findings import load_findings
 from decontam._report.hits import Hits, distinct, open_hits
 from decontam._report.matches import Match, ranked, read_matches, render_match
+from decontam._report.similar_matches import ranked_similar, read_similar
 from pipelines._errors import CleanmixError, suggest
 from pipelines._supply.origin import find_findings, open_origin
 
@@ -60,11 +61,14 @@ def show(
     if limit < 1 or context < 0:
         raise CleanmixError("--limit must be 1 or more, and --context 0 or more.")
     folder = find_findings(Path(out), mix)
-    hits = open_hits(load_findings(folder))
+    findings = load_findings(folder)
+    hits = open_hits(findings)
+    similar = findings.similar if rule == "similar" and phrase is None else None
+    files = {hit.file for each in similar.sources.values() for hit in each.hits} if similar else ()
     wanted = _of_phrase(hits, phrase) if phrase is not None else np.ones(len(hits), np.bool_)
     for option, name, names, column in (
         ("source", source, hits.sources, hits.source),
-        ("file", file, hits.files, hits.file),
+        ("file", file, (*hits.files, *sorted(files)), hits.file),
         ("eval", eval, hits.evals, hits.eval),
         ("rule", rule, hits.rules, hits.rule),
     ):
@@ -72,6 +76,13 @@ def show(
             raise CleanmixError(f"--{option}: no hit has {name!r}. {suggest(name, names)}")
         if name is not None:
             wanted &= column == names.index(name)
+    if similar:
+        close = ranked_similar(
+            similar, source, {"file": file, "row": row, "eval": eval, "item": item}
+        )
+        return ShowResult(
+            len(close), read_similar(close[:limit], open_origin(folder, cache, trust_code), context)
+        )
     for number, column in ((row, hits.row), (item, hits.item)):
         if number is not None:
             wanted &= column == number

@@ -68,7 +68,7 @@ def _stretches(read: Read, unit: Unit, seed: int, size: int) -> NDArray[np.void]
     document = np.repeat(np.arange(len(counts)), counts)
     piece = np.arange(len(document)) - (np.cumsum(counts) - counts)[document]
     words, pieces, rows = scanned["words"][document], counts[document], scanned["rows"][document]
-    salt = salt_of(seed, "similar", read.supply.name, unit.part, unit.file_number)
+    salt = salt_of("similar", seed, unit.part, unit.file_number)
     made = np.zeros(len(document), STRETCH)
     made["document"], made["piece"], made["pieces"], made["row"] = document, piece, pieces, rows
     made["words"] = words * (piece + 1) // pieces - words * piece // pieces
