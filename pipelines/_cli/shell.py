@@ -73,7 +73,6 @@ def main(app: typer.Typer) -> None:
     # numpy would otherwise start a thread for each core, in every process, and use none of them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     warnings.showwarning = _print_warning
     try:
         with showing_progress():
@@ -105,7 +104,9 @@ def _leave(message: str, status: int = 1) -> NoReturn:
     sys.exit(status)
 
 
-def _print_warning(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
+def _print_warning(
+    message: Warning | str, category: type[Warning], *_: object, **__: object
+) -> None:
     kind = "warning" if issubclass(category, CleanmixWarning) else category.__name__
     with suppress(OSError):
         print(f"{kind}: {plain(str(message))}", file=sys.stderr)

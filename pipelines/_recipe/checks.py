@@ -48,18 +48,6 @@ def require_evals(recipe: Recipe) -> None:
         )
 
 
-def require_trust(recipe: Recipe, trust_code: bool) -> None:
-    """Refuse to go on with a recipe that names Python code, unless the user allowed it."""
-    code = [each.generator for each in recipe.sources.values() if ":" in (each.generator or "")]
-    if recipe.tokenizer and recipe.tokenizer.python:
-        code.append(recipe.tokenizer.python)
-    if code and not trust_code:
-        raise CleanmixError(
-            f"{recipe.path} runs Python code: {', '.join(map(str, code))}. "
-            "Read it, then pass --trust-code."
-        )
-
-
 def _unknown_names(recipe: Recipe) -> Iterator[str]:
     for name, mix in recipe.mixes.items():
         for source in mix.shares:

@@ -81,7 +81,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 def with_overrides(preset: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """The preset under the user's keys, less the preset's keys that those make meaningless."""
     void = set()
-    if given.get("repo", preset["repo"]) != preset["repo"]:
+    if "repo" in given and given["repo"] != preset.get("repo"):
         void |= {"revision"}
     if "files" in given and "repo" not in given:
         void |= {"repo", "revision"}

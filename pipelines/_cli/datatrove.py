@@ -1,0 +1,217 @@
+"""The `datatrove` command: from a recipe to shards."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import pipelines
+from pipelines._cli import shell
+from pipelines._cli.cluster import (
+    AccountOption,
+    Executor,
+    ExecutorOption,
+    MemoryOption,
+    PartitionOption,
+    QosOption,
+    SbatchOption,
+    TimeOption,
+    slurm_of,
+)
+from pipelines._cli.shell import (
+    CacheOption,
+    JsonOption,
+    OutOption,
+    RecipeOption,
+    TrustOption,
+    WorkersOption,
+    show,
+)
+
+app = shell.new_app("Build pinned, decontaminated, exactly mixed token shards from sources.toml.")
+
+_RECIPE, _OUT = Path("sources.toml"), Path("out")
+
+MixArgument = Annotated[str, Argument(metavar="MIX", help="A mix of the recipe.")]
+PilotOutOption = Annotated[
+    Path | None,
+    Option("--out", help="The output folder.", show_default="out, or out/pilot with --scale"),
+]
+ScaleOption = Annotated[float | None, Option(help="Multiply every mix's steps, for a pilot.")]
+
+
+class Format(StrEnum):
+    nanotron = "nanotron"
+    megatron = "megatron"
+    llmc = "llmc"
+    nanogpt = "nanogpt"
+    olmo = "olmo"
+
+
+@app.command()
+def init(
+    template: Annotated[str, Argument(help="starter, mantis-50m or pulvis-v2.")] = "starter",
+    as_json: JsonOption = False,
+) -> None:
+    """Write a recipe here. Overwrites nothing."""
+    show(pipelines.init(template), as_json)
+
+
+@app.command()
+def lock(
+    names: Annotated[
+        list[str] | None, Argument(metavar="[NAME]...", help="What to update.")
+    ] = None,
+    update: Annotated[bool, Option("--update", help="Move pins to their branches' heads.")] = False,
+    recipe: RecipeOption = _RECIPE,
+    out: OutOption = _OUT,
+    cache: CacheOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Pin every Hub source, eval set and tokenizer in sources.lock."""
+    if names and not update:
+        raise typer.BadParameter("a name needs --update before it.")
+    show(pipelines.lock(recipe=recipe, out=out, cache=cache, update=names or update), as_json)
+
+
+@app.command()
+def plan(
+    mix: MixArgument,
+    scale: ScaleOption = None,
+    recipe: RecipeOption = _RECIPE,
+    out: PilotOutOption = None,
+    cache: CacheOption = None,
+    trust_code: TrustOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what a run would need, download and do."""
+    result = pipelines.plan(
+        mix, recipe=recipe, out=out, cache=cache, scale=scale, trust_code=trust_code
+    )
+    show(result, as_json)
+
+
+@app.command()
+def run(
+    mix: MixArgument,
+    workers: WorkersOption = None,
+    scale: ScaleOption = None,
+    recipe: RecipeOption = _RECIPE,
+    out: PilotOutOption = None,
+    cache: CacheOption = None,
+    locked: Annotated[bool, Option("--locked", help="Refuse a missing or outdated lock.")] = False,
+    delete_downloads: Annotated[
+        bool, Option("--delete-downloads", help="Delete raw files once they are processed.")
+    ] = False,
+    trust_code: TrustOption = False,
+    executor: ExecutorOption = Executor.local,
+    partition: PartitionOption = None,
+    time: TimeOption = None,
+    memory: MemoryOption = None,
+    account: AccountOption = None,
+    qos: QosOption = None,
+    sbatch: SbatchOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Build MIX and the mixes before it."""
+    result = pipelines.run(
+        mix,
+        recipe=recipe,
+        out=out,
+        cache=cache,
+        workers=workers,
+        scale=scale,
+        slurm=slurm_of(
+            executor,
+            sbatch,
+            partition=partition,
+            time=time,
+            memory=memory,
+            account=account,
+            qos=qos,
+        ),
+        locked=locked,
+        trust_code=trust_code,
+        delete_downloads=delete_downloads,
+    )
+    show(result, as_json)
+
+
+@app.command()
+def inspect(
+    mix: Annotated[str | None, Argument(metavar="[MIX]", help="A built mix.")] = None,
+    step: Annotated[int | None, Option(help="Decode this step's batch.")] = None,
+    row: Annotated[list[int] | None, Option(help="Only this row of the batch. Repeatable.")] = None,
+    source: Annotated[str | None, Option(help="Preview this source's documents.")] = None,
+    limit: Annotated[int, Option(min=1, help="How many documents to preview.")] = 5,
+    full: Annotated[bool, Option("--full", help="Do not shorten the texts.")] = False,
+    recipe: RecipeOption = _RECIPE,
+    out: OutOption = _OUT,
+    cache: CacheOption = None,
+    trust_code: TrustOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Trace a batch to its files and rows, or preview a source."""
+    result = pipelines.inspect(
+        mix,
+        step=step,
+        source=source,
+        rows=row,
+        limit=limit,
+        full=full,
+        recipe=recipe,
+        out=out,
+        cache=cache,
+        trust_code=trust_code,
+    )
+    show(result, as_json)
+
+
+@app.command()
+def verify(
+    mix: MixArgument,
+    workers: WorkersOption = None,
+    out: OutOption = _OUT,
+    cache: CacheOption = None,
+    trust_code: TrustOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Check the checksums, recount the shares and scan the shards again."""
+    result = pipelines.verify(mix, out=out, cache=cache, workers=workers, trust_code=trust_code)
+    show(result, as_json)
+    if not result.ok:
+        raise typer.Exit(1)
+
+
+@app.command()
+def export(
+    mix: MixArgument,
+    format: Annotated[Format, Option(case_sensitive=False, help="The trainer's format.")],
+    to: Annotated[Path, Option(help="A new folder to write to.")],
+    out: OutOption = _OUT,
+    as_json: JsonOption = False,
+) -> None:
+    """Write MIX in another trainer's format."""
+    show(pipelines.export(mix, format=format.value, to=to, out=out), as_json)
+
+
+@app.command()
+def clean(
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be freed.")] = False,
+    recipe: RecipeOption = _RECIPE,
+    out: OutOption = _OUT,
+    cache: CacheOption = None,
+    trust_code: TrustOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Free the cache that the recipe no longer uses."""
+    result = pipelines.clean(
+        recipe=recipe, out=out, cache=cache, dry_run=dry_run, trust_code=trust_code
+    )
+    show(result, as_json)
+
+
+def main() -> None:
+    shell.main(app)

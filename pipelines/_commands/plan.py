@@ -1,0 +1,139 @@
+"""`datatrove plan`: what a run would need and do, from listings and one file of each source."""
+
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pipelines._cache.keys import key_of
+from pipelines._commands.plan_result import MixPlan, PlanResult, SourcePlan
+from pipelines._commands.run import out_folder
+from pipelines._commands.tables import percent, size
+from pipelines._mix.demand import Demand, demands_of, needs_of
+from pipelines._mix.freshness import Status, statuses
+from pipelines._progress import progress
+from pipelines._recipe.chain import chain_of
+from pipelines._recipe.checks import require_evals
+from pipelines._recipe.model import Recipe
+from pipelines._supply.estimate import Estimate, estimate
+from pipelines._supply.evals import index_key, read_evals
+from pipelines._supply.sharing import shared_rows
+from pipelines._supply.stages import Stages
+from pipelines._supply.workspace import open_workspace, working
+from pipelines._tokenize.encoder import open_encoder
+from pipelines._tokenize.files import locate_tokenizer
+
+UNSTATED = "not stated"
+_TERMS = {
+    "non-commercial": re.compile(r"\bNC\b|non.?commercial", re.IGNORECASE),
+    "share-alike": re.compile(
+        r"\bSA\b|share.?alike|\bODbL|\b[AL]?GPL|\bGFDL|CDLA.Sharing", re.IGNORECASE
+    ),
+}
+
+
+def plan(
+    mix: str,
+    *,
+    recipe: str | Path = "sources.toml",
+    out: str | Path | None = None,
+    cache: str | Path | None = None,
+    scale: float | None = None,
+    trust_code: bool = False,
+) -> PlanResult:
+    """Estimate what `run` with the same arguments would need, and say what it would build."""
+    workspace = open_workspace(recipe, out or "out", cache, trust_code)
+    pinned, chain = workspace.recipe, chain_of(workspace.recipe, mix, scale)
+    require_evals(pinned)
+    demands = demands_of(chain)
+    needs = needs_of(demands)
+    also = [
+        n
+        for n, s in pinned.sources.items()
+        if s.validation_documents or n == pinned.decontam.control
+    ]
+    with working(workspace):
+        found = statuses(workspace, chain, out_folder(out, scale))
+        encoder = open_encoder(
+            locate_tokenizer(workspace.tokenizer(), pinned.folder, workspace.hub)
+        )
+        items = {name: len(own) for name, own in read_evals(workspace).items()}
+        stages = Stages(workspace.cache, index_key(workspace), key_of(found[0].inputs["tokenizer"]))
+        width, sources = np.dtype(encoder.dtype).itemsize, []
+        with progress("Sampling sources", len({*needs, *also})) as bar:
+            for name in sorted({*needs, *also}):
+                guess = estimate(workspace, stages, encoder, name, needs.get(name, 0))
+                sources.append(_source_plan(pinned, name, needs.get(name, 0), guess, width))
+                bar.advance()
+    mixes = [
+        _mix_plan(pinned, demand, status, width)
+        for demand, status in zip(demands, found, strict=True)
+    ]
+    disk = sum(m.size for m in mixes if m.reasons) + sum(s.download + s.cache_size for s in sources)
+    warnings = [
+        *_supply_warnings(sources),
+        *_share_warnings(demands),
+        *dict.fromkeys(shared_rows(workspace, needs)),
+        *_license_warnings(mixes),
+    ]
+    if (free := shutil.disk_usage(workspace.cache.folder).free) < disk:
+        warnings.append(
+            f"The run needs about {size(disk)}, and the cache's disk has {size(free)} free."
+        )
+    return PlanResult(tuple(mixes), tuple(sources), items, disk, tuple(warnings))
+
+
+def _source_plan(recipe: Recipe, name: str, need: int, guess: Estimate, width: int) -> SourcePlan:
+    return SourcePlan(
+        name=name,
+        tokens=need,
+        supply=guess.supply,
+        exact=guess.exact,
+        epochs=need / guess.supply if guess.supply else None,
+        max_epochs=float(recipe.sources[name].max_epochs),
+        scanned=guess.scanned,
+        tokenized=guess.tokenized,
+        download=guess.download,
+        cache_size=guess.new_tokens * width,
+        license=", ".join(recipe.sources[name].licenses) or None,
+    )
+
+
+def _mix_plan(recipe: Recipe, demand: Demand, status: Status, width: int) -> MixPlan:
+    mix, licenses = demand.mix, dict[str, list[str]]()
+    for source in mix.shares:
+        for license in recipe.sources[source].licenses or (UNSTATED,):
+            licenses.setdefault(license, []).append(source)
+    tokens = {source: demand.tokens(source) for source in mix.shares}
+    shards = mix.steps * mix.rows * (mix.seq_len + 1) * width
+    return MixPlan(mix.name, mix.steps, tokens, shards, status.reasons, licenses)
+
+
+def _supply_warnings(sources: Sequence[SourcePlan]) -> Iterator[str]:
+    for each in sources:
+        if each.supply == 0:
+            yield f"{each.name} gave no document in the sample. Check its `where` and `text`."
+        elif each.epochs and each.epochs > each.max_epochs:
+            yield (
+                f"{each.name} needs {'' if each.exact else 'about '}{each.epochs:,.2f} epochs, and its "
+                f"max_epochs is {each.max_epochs:g}. The run stops if that is so."
+            )
+
+
+def _share_warnings(demands: Sequence[Demand]) -> Iterator[str]:
+    for mix in (demand.mix for demand in demands):
+        for source, share in mix.shares.items():
+            if 0 < (rows := share * mix.rows) < 1:
+                yield (
+                    f"In {mix.name}, {source} has {percent(float(share))}, too small to be in every "
+                    f"batch of {mix.rows:,} rows. It gets one row in {float(1 / rows):,.1f} steps."
+                )
+
+
+def _license_warnings(mixes: Sequence[MixPlan]) -> Iterator[str]:
+    held = {(name, source) for mix in mixes for name, own in mix.licenses.items() for source in own}
+    for license, source in sorted(held):
+        if terms := [term for term, pattern in _TERMS.items() if pattern.search(license)]:
+            yield f"{source} is under {license}, which is {' and '.join(terms)}."

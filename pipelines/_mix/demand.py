@@ -1,0 +1,57 @@
+"""What each mix of a chain takes from each source's token stream. Needs no data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pipelines._errors import CleanmixError
+from pipelines._recipe.chain import SizedMix
+from pipelines._recipe.checks import size_problems
+from shards._schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Demand:
+    mix: SizedMix
+    schedule: Schedule
+    # Both by source, in the order of the mix's shares.
+    cursors: dict[str, int]
+    rows: dict[str, int]
+
+    def tokens(self, source: str) -> int:
+        return self.rows[source] * self.mix.seq_len
+
+    def need(self, source: str) -> int:
+        """How long the stream must be. The last row's last target is one token more."""
+        return self.cursors[source] + self.tokens(source) + 1
+
+
+def demands_of(chain: Sequence[SizedMix]) -> list[Demand]:
+    demands: list[Demand] = []
+    cursors: dict[str, int] = {}
+    for mix in chain:
+        for problem in size_problems(mix):
+            raise CleanmixError(problem)
+        if demands:
+            earlier = demands[-1]
+            for source, rows in _rows(earlier.mix, earlier.schedule, mix.after_step).items():
+                cursors[source] = earlier.cursors[source] + rows * earlier.mix.seq_len
+        ramp_from = list(mix.ramp_from.values()) if mix.ramp_steps else None
+        schedule = Schedule(
+            list(mix.shares.values()), mix.rows, mix.steps, ramp_from, mix.ramp_steps
+        )
+        starts = {source: cursors.get(source, 0) for source in mix.shares}
+        demands.append(Demand(mix, schedule, starts, _rows(mix, schedule, mix.steps)))
+    return demands
+
+
+def needs_of(demands: Sequence[Demand]) -> dict[str, int]:
+    """The longest stream that any of the mixes needs from each source."""
+    needs: dict[str, int] = {}
+    for demand in demands:
+        for source in demand.rows:
+            needs[source] = max(needs.get(source, 0), demand.need(source))
+    return needs
+
+
+def _rows(mix: SizedMix, schedule: Schedule, steps: int) -> dict[str, int]:
+    return dict(zip(mix.shares, schedule.totals(steps).tolist(), strict=True))

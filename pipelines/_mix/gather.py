@@ -1,0 +1,80 @@
+"""Copy a span of a source's stream out of its cached units. Compiled, since documents are many."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from pipelines._cache.store import Cache, Entry
+from pipelines._supply.stages import TOKENS
+
+# Under the usual limit of 65,530 memory maps for a process.
+_MOST_MAPS = 16_384
+
+
+@dataclass(frozen=True)
+class Run:
+    """Consecutive documents of one shuffled window."""
+
+    order: Entry
+    documents: slice
+
+    def column(self, name: str) -> NDArray[Any]:
+        return self.order.arrays[name][self.documents]
+
+    @property
+    def starts(self) -> NDArray[np.int64]:
+        return self.column("edges")
+
+    @property
+    def stops(self) -> NDArray[np.int64]:
+        return self.order.arrays["edges"][1:][self.documents]
+
+
+def runs(orders: Sequence[Entry], start: int, stop: int) -> Iterator[Run]:
+    """The documents that have a token in the span."""
+    for order in orders:
+        edges = order.arrays["edges"]
+        first = int(np.searchsorted(edges[1:], start, side="right"))
+        last = int(np.searchsorted(edges[:-1], stop, side="left"))
+        if first < last:
+            yield Run(order, slice(first, last))
+
+
+def stream_reader(
+    cache: Cache, orders: Sequence[Sequence[Entry]], dtype: str
+) -> Callable[[int, int, int], NDArray[Any]]:
+    @functools.lru_cache(_MOST_MAPS)
+    def tokens_of(key: str) -> NDArray[Any]:
+        return cache.load(TOKENS, key).arrays["tokens"]
+
+    def read(source: int, start: int, stop: int) -> NDArray[Any]:
+        span, copied = np.empty(stop - start, dtype), 0
+        for run in runs(orders[source], start, stop):
+            starts, stops = np.maximum(run.starts, start), np.minimum(run.stops, stop)
+            offsets = run.column("offsets") + (starts - run.starts)
+            moves = np.column_stack([offsets, starts - start, stops - starts])
+            by_unit = np.argsort(run.column("units"))
+            units, firsts = np.unique(run.column("units")[by_unit], return_index=True)
+            for unit, own in zip(units.tolist(), np.split(moves[by_unit], firsts[1:]), strict=True):
+                copied += _copy(tokens_of(run.order.header["tokens"][unit]), span, own)
+        if copied != len(span):
+            raise RuntimeError(f"the windows hold {copied:,} of a span of {len(span):,} tokens")
+        return span
+
+    return read
+
+
+@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _copy(tokens: NDArray[Any], span: NDArray[Any], moves: NDArray[np.int64]) -> int:
+    copied = 0
+    for offset, place, length in moves:
+        source, target = tokens[offset : offset + length], span[place : place + length]
+        for at in range(min(len(source), len(target))):
+            target[at] = source[at]
+        copied += min(len(source), len(target))
+    return copied

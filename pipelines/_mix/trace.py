@@ -1,0 +1,77 @@
+"""Beside each shard, a table of its documents: each one's file, row and place in the stream."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from decontam._report.files import write_whole
+from pipelines._errors import CleanmixError
+from pipelines._supply.columns import name_column, number_column
+
+if TYPE_CHECKING:
+    from pipelines._mix.gather import Run
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Piece:
+    part: int
+    file: str
+    row: int
+    epoch: int
+    start: int
+    stop: int
+
+
+def trace_name(shard: int) -> str:
+    return f"{shard:05d}.documents.parquet"
+
+
+def write_trace(path: Path, runs: Iterable[tuple[str, Run]]) -> None:
+    table = pa.concat_tables(_table(source, run) for source, run in runs)
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        table.replace_schema_metadata({"format": str(FORMAT)}),
+        sink,
+        compression="zstd",
+        use_dictionary=["source", "part", "file", "epoch"],
+        column_encoding=dict.fromkeys(("row", "start", "stop"), "DELTA_BINARY_PACKED"),
+    )
+    write_whole(path, memoryview(sink.getvalue()))
+
+
+def trace(folder: Path, shard: int, source: str, start: int, stop: int) -> list[Piece]:
+    """The documents that have a token in this span of the source's stream."""
+    path = folder / trace_name(shard)
+    wanted = [("source", "=", source), ("start", "<", stop), ("stop", ">", start)]
+    try:
+        table = pq.read_table(path, filters=wanted)
+    except (OSError, pa.ArrowException):
+        raise CleanmixError(
+            f"{path} is missing or damaged. `datatrove run` writes it again."
+        ) from None
+    return [Piece(**row) for row in table.drop_columns("source").to_pylist()]
+
+
+def _table(source: str, run: Run) -> pa.Table:
+    header, units = run.order.header, run.column("units")
+    files, file_of = np.unique(header["files"], return_inverse=True)
+    same = np.zeros(len(units), np.int32)
+    columns = {
+        "source": name_column([source], same),
+        "part": number_column(np.array(header["parts"], np.int32)[units]),
+        "file": name_column(files.tolist(), file_of[units]),
+        "row": number_column(run.column("rows")),
+        "epoch": number_column(same + np.int32(header["epoch"])),
+        "start": number_column(run.starts),
+        "stop": number_column(run.stops),
+    }
+    return pa.Table.from_arrays(list(columns.values()), names=list(columns))

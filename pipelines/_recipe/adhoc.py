@@ -1,0 +1,127 @@
+"""The recipe of a scan: the one on disk, or none, under what the command's options say."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipelines._errors import CleanmixError, suggest
+from pipelines._recipe.load import parse_recipe, read_toml
+from pipelines._recipe.model import Recipe
+from pipelines._recipe.presets import PRESETS
+
+# Stands where a recipe's path would in a message. Files are found from its folder, which is ".".
+_OPTIONS = Path("options")
+
+
+@dataclass(frozen=True)
+class Asked:
+    """The keys hold only what the user gave."""
+
+    files: Sequence[str]
+    sources: Sequence[str]
+    evals: Sequence[str]
+    source_keys: dict[str, Any]
+    eval_keys: dict[str, Any]
+    decontam_keys: dict[str, Any]
+
+
+def scan_recipe(asked: Asked, path: Path, pin: Callable[[Path], Recipe]) -> Recipe:
+    """`pin` loads the recipe on disk, which is read only if the options lean on it."""
+    base = pin(path) if _needs_recipe(asked, path) else None
+    folder = base.folder if base else Path()
+    tables = (
+        base.model_dump(exclude_unset=True, exclude={"path", "presets", "algorithm"})
+        if base
+        else {}
+    )
+    sources = _sources(asked, tables.get("sources", {}), folder)
+    decontam = tables.get("decontam", {})
+    if decontam.get("control") not in sources:
+        decontam.pop("control", None)
+    if "audit" in decontam:
+        dropping = asked.decontam_keys.get("drop", ())
+        decontam["audit"] = [rule for rule in decontam["audit"] if rule not in dropping]
+    decontam |= asked.decontam_keys
+    if (control := decontam.get("control")) in asked.files:
+        decontam["control"] = _names(asked.files)[asked.files.index(control)]
+    given = {"seed": tables.get("seed", 0), "sources": sources, "decontam": decontam}
+    given["evals"] = _evals(asked, tables.get("evals", {}), folder)
+    if not given["evals"]:
+        raise CleanmixError(f"{path} names no eval set. Add one, or pass --eval NAME_OR_FILE.")
+    # The recipe's own eval sets are already expanded, and must not be filled in a second time.
+    expanded: dict[str, dict[str, Any]] = {name: {} for name in tables.get("evals", {})}
+    expanded |= {name: {} for name, table in given["evals"].items() if table}
+    recipe = parse_recipe(given, path if base else _OPTIONS, expanded)
+    return recipe.model_copy(update={"algorithm": base.algorithm}) if base else recipe
+
+
+def _needs_recipe(asked: Asked, path: Path) -> bool:
+    if asked.files and not asked.evals and not path.exists():
+        raise CleanmixError(
+            "Name what to look for, with --eval and a file or a preset. "
+            f"Presets: {', '.join(PRESETS)}."
+        )
+    if not asked.files or not asked.evals or asked.sources:
+        return True
+    named = [name for name in asked.evals if not Path(name).is_file()]
+    return (
+        bool(named)
+        and path.exists()
+        and any(name in read_toml(path).get("evals", ()) for name in named)
+    )
+
+
+def _sources(asked: Asked, declared: dict[str, Any], folder: Path) -> dict[str, Any]:
+    if asked.source_keys and not asked.files:
+        raise CleanmixError(
+            "--text and --skip-bad-rows apply to named files. A recipe has its own."
+        )
+    if not asked.files and not asked.sources:
+        return declared
+    for name in asked.sources:
+        if name not in declared:
+            raise CleanmixError(f"The recipe has no source {name!r}. {suggest(name, declared)}")
+    chosen = [*asked.sources, asked.decontam_keys.get("control")]
+    sources = {name: declared[name] for name in chosen if name in declared}
+    for name, file in zip(_names(asked.files), asked.files, strict=True):
+        sources[file if name in sources else name] = {
+            "files": _from(folder, file),
+            **asked.source_keys,
+        }
+    return sources
+
+
+def _evals(asked: Asked, declared: dict[str, Any], folder: Path) -> dict[str, Any]:
+    known = [*declared, *(name for name in PRESETS if name not in declared)]
+    files = [each for each in asked.evals if each not in known]
+    for file in files:
+        if not Path(file).exists() and not Path(file).suffix and "*" not in file:
+            raise CleanmixError(
+                f"--eval {file} is no file and no known name. {suggest(file, known)}"
+            )
+    if asked.eval_keys and not files:
+        raise CleanmixError(
+            f"--{next(iter(asked.eval_keys))} applies to an eval file, and none is named."
+        )
+    evals = {name: declared.get(name, {}) for name in asked.evals if name in known}
+    for name, file in zip(_names(files), files, strict=True):
+        table = {"files": _from(folder, file), "question": "{question}", **asked.eval_keys}
+        evals[file if name in evals else name] = table
+    return evals or declared
+
+
+def _names(files: Sequence[str]) -> list[str]:
+    """Short names, unless that would make two alike or a name of a pattern."""
+    stems = [Path(file).name.partition(".")[0] for file in files]
+    return [
+        stem if stem and "*" not in stem and stems.count(stem) == 1 else file
+        for stem, file in zip(stems, files, strict=True)
+    ]
+
+
+def _from(folder: Path, file: str) -> str:
+    if folder == Path() or Path(file).is_absolute():
+        return file
+    return os.path.relpath(file, folder.resolve())

@@ -1,0 +1,130 @@
+"""Collect the counts and hits of what was read into findings, from which any report is made."""
+
+import unicodedata
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from decontam._report.findings import HITS as HITS_SCHEMA
+from decontam._report.findings import Findings, Pin, SourceFindings
+from pipelines._cache.keys import salt_of
+from pipelines._pin.records import File
+from pipelines._supply.columns import name_column, number_column, numbers_of
+from pipelines._supply.evals import eval_findings
+from pipelines._supply.stages import HITS, hits_table
+from pipelines._supply.tallies import Read
+from pipelines._supply.unit import Unit, scramble
+from pipelines._supply.waves import Waves
+from pipelines._supply.workspace import Workspace
+
+_ORDER = [(name, "ascending") for name in ("source", "file", "row", "part", "eval", "item", "rule")]
+
+
+def gather_findings(
+    waves: Waves,
+    reads: Mapping[str, Read],
+    *,
+    scope: Literal["run", "scan"],
+    mix: str | None,
+    build_id: str,
+    tokenizer: Pin | None,
+) -> Findings:
+    workspace, recipe = waves.workspace, waves.workspace.recipe
+    tables = [table for read in reads.values() if (table := _hits(read, recipe.seed)) is not None]
+    findings = Findings(
+        scope=scope,
+        mix=mix,
+        build_id=build_id,
+        seed=recipe.seed,
+        rules=recipe.decontam.rules,
+        control=recipe.decontam.control,
+        unicode_version=unicodedata.unidata_version,
+        tokenizer=tokenizer,
+        evals=eval_findings(workspace),
+        sources={name: _source(workspace, reads[name]) for name in sorted(reads)},
+        hits=pa.concat_tables(tables).sort_by(_ORDER)
+        if tables
+        else pa.Table.from_batches([], HITS_SCHEMA),
+    )
+    # The `similar` audit goes here.
+    return findings
+
+
+def local_files(read: Read) -> list[File]:
+    opened = read.supply.units.opened(None if read.complete else read.count)
+    return sorted({file for file in opened if file.repo is None}, key=lambda file: file.name)
+
+
+def _source(workspace: Workspace, read: Read) -> SourceFindings:
+    spec, tally, generated = (
+        workspace.source(read.supply.name),
+        read.tally,
+        read.supply.units.generated,
+    )
+    pins = [Pin(part.repo, part.revision) for part in spec.parts if part.repo and part.revision]
+    pins += [Pin(file.name, workspace.files.version(file)) for file in local_files(read)]
+    pins += [Pin(spec.generator, generated.digest)] if spec.generator and generated else []
+    counts = {name: count for name, count in tally._asdict().items() if name != "tokens"}
+    return SourceFindings(
+        rows=tally.rows,
+        documents=tally.documents,
+        **counts,
+        complete=read.complete,
+        audit_only=spec.audit_only,
+        license=", ".join(spec.licenses) or None,
+        pins=tuple(dict.fromkeys(pins)),
+    )
+
+
+def _hits(read: Read, seed: int) -> pa.Table | None:
+    found = [each for unit in read.units if (each := _unit_hits(read, unit, seed)) is not None]
+    if not found:
+        return None
+    hits = pa.concat_tables(found)
+    drawn = _words_before(read, numbers_of(hits["draw"]), seed)
+    drawn += numbers_of(hits["word"]) + numbers_of(hits["length"])
+    if read.supply.sieve.audit_only:
+        never = number_column(np.zeros(len(hits), np.bool_))
+        hits = hits.drop_columns("dropped").append_column("dropped", never)
+    return (
+        hits.append_column("drawn", number_column(drawn))
+        .select(HITS_SCHEMA.names)
+        .cast(HITS_SCHEMA)
+    )
+
+
+def _unit_hits(read: Read, unit: Unit, seed: int) -> pa.Table | None:
+    entry = read.supply.sieve.stages.load(HITS, unit)
+    hits = hits_table(entry)
+    if hits is None:
+        return None
+    rows, first = entry.arrays["rows"][numbers_of(hits["document"])], np.zeros(len(hits), np.int64)
+    added = {
+        "source": name_column([read.supply.name], first),
+        "part": number_column(first + unit.part),
+        "file": name_column([unit.file], first),
+        "row": number_column(rows),
+        "draw": number_column(_draws(unit, rows, seed)),
+    }
+    for name, column in added.items():
+        hits = hits.append_column(name, column)
+    return hits
+
+
+def _draws(unit: Unit, rows: NDArray[np.int64], seed: int) -> NDArray[np.uint64]:
+    """The seeded order of documents. The source's name is no part of it, so a copy draws alike."""
+    return scramble(rows, salt_of("draw", seed, unit.part, unit.file_number))
+
+
+def _words_before(read: Read, draws: NDArray[np.uint64], seed: int) -> NDArray[np.int64]:
+    """For each draw, the words in documents drawn earlier. Holds one unit at a time."""
+    marks, mark_of = np.unique(draws, return_inverse=True)
+    between = np.zeros(len(marks) + 1, np.int64)
+    for unit in read.units:
+        arrays = read.supply.sieve.stages.load(HITS, unit).arrays
+        places = np.searchsorted(marks, _draws(unit, arrays["rows"], seed), side="right")
+        np.add.at(between, places, arrays["words"])
+    return np.cumsum(between)[mark_of]
