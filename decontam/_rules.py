@@ -16,6 +16,8 @@ SHORT_DEFAULT_BELOW = 13
 SHORT_ALONE = 8
 SHORT_TOGETHER = 6
 SHORT_REACH = 30
+# What a character of a script without spaces counts for, towards SHORT_ALONE and SHORT_TOGETHER.
+SHORT_CHARACTER = 0.5
 
 _GRAM = re.compile(r"(0|[1-9][0-9]{0,8})-gram(-masked)?")
 

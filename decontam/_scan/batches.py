@@ -1,0 +1,92 @@
+"""Turn a caller's texts into checked batches of UTF-8 that are small enough to stay in cache."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from decontam._errors import DecontamError
+from decontam._scan import limits
+from decontam._words.fold import Documents, padded
+from decontam._words.native import Array
+from decontam._words.utf8 import first_bad_byte
+
+Texts: TypeAlias = "Sequence[str] | pa.Array | pa.ChunkedArray"
+
+BATCH_BYTES = 1 << 19
+
+
+def batches(texts: Texts) -> Iterator[Documents]:
+    """Whole documents, in order. A null is an empty document."""
+    done = 0
+    for data, bounds in _buffers(texts):
+        sizes = np.diff(bounds)
+        if sizes.max(initial=0) > limits.MAX_DOCUMENT_BYTES:
+            raise DecontamError(
+                f"Document {done + sizes.argmax()} has {sizes.max():,} bytes, and the limit is "
+                f"{limits.MAX_DOCUMENT_BYTES:,}. Cut it into smaller documents."
+            )
+        first = 0
+        while first < len(sizes):
+            last = min(int(bounds.searchsorted(bounds[first] + BATCH_BYTES)), len(sizes))
+            documents = padded(data, bounds[first : last + 1])
+            if (bad := first_bad_byte(*documents)) >= 0:
+                number = done + first + documents.bounds.searchsorted(bad, "right") - 1
+                raise DecontamError(f"Document {number} is not UTF-8. Decode it before the scan.")
+            yield documents
+            first = last
+        done += len(sizes)
+
+
+def joined(encoded: Sequence[bytes]) -> tuple[Array, Array]:
+    bounds = np.zeros(len(encoded) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, encoded), np.int64, len(encoded)), out=bounds[1:])
+    return np.frombuffer(b"".join(encoded), np.uint8), bounds
+
+
+def _buffers(texts: Texts) -> Iterator[tuple[Array, Array]]:
+    if isinstance(texts, pa.ChunkedArray):
+        yield from (_column_buffers(chunk) for chunk in texts.chunks if len(chunk))
+    elif isinstance(texts, pa.Array):
+        yield from [_column_buffers(texts)] if len(texts) else []
+    elif isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
+        raise DecontamError(
+            f"scan takes a list of texts or an Arrow column, not a {type(texts).__name__}. "
+            "For one text, pass [text]."
+        )
+    else:
+        yield from _string_buffers(texts)
+
+
+def _column_buffers(column: pa.Array) -> tuple[Array, Array]:
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if kind not in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
+        raise DecontamError(f"scan takes a column of strings, not of {column.type}.")
+    if column.type not in (pa.string(), pa.large_string()):
+        column = column.cast(pa.large_string())
+    if column.null_count:
+        column = column.fill_null("")
+    _, offsets, data = column.buffers()
+    width = np.int32 if column.type == pa.string() else np.int64
+    bounds = np.frombuffer(offsets, width, column.offset + len(column) + 1)[column.offset :]
+    return np.frombuffer(data or b"", np.uint8), bounds.astype(np.int64, copy=False)
+
+
+def _string_buffers(texts: Iterable[object]) -> Iterator[tuple[Array, Array]]:
+    encoded, size = [], 0
+    for number, text in enumerate(texts):
+        if text is not None and not isinstance(text, str):
+            raise DecontamError(f"Document {number} is {text!r:.80}, which is not text.")
+        try:
+            encoded.append((text or "").encode())
+        except UnicodeEncodeError as error:
+            raise DecontamError(
+                f"Document {number} has a lone surrogate at character {error.start}. Remove it, "
+                "as with text.encode(errors='ignore').decode()."
+            ) from None
+        size += len(encoded[-1])
+        if size >= BATCH_BYTES:
+            yield joined(encoded)
+            encoded, size = [], 0
+    yield joined(encoded)

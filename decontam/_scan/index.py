@@ -1,0 +1,150 @@
+"""The index of eval items, and the scan of documents against it.
+
+An index is read-only arrays, so threads can share one and processes can map one. A scan takes
+memory for one batch of documents, and for the hits.
+"""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from decontam._errors import DecontamError
+from decontam._items import Item
+from decontam._rules import SCAN_VERSION, Rules
+from decontam._scan import limits
+from decontam._scan.bank import Bank, lay_out
+from decontam._scan.batches import Texts, batches
+from decontam._scan.grams import match_grams
+from decontam._scan.grams_build import GramSearch, build_grams, group_rules
+from decontam._scan.matches import MATCH
+from decontam._scan.result import Scan, gather, place_matches
+from decontam._scan.short import match_short
+from decontam._scan.short_build import ShortSearch, build_short
+from decontam._scan.stored import flatten, restore
+from decontam._words.fold import Folding, build_folding, fold
+from decontam._words.native import Array
+from decontam._words.split import Words, mask_numbers, split
+
+_DEFAULT_RULES = Rules()
+
+
+class Index:
+    """Eval sets by name, ready to be looked for under `rules`. The rule "similar" is left out.
+
+    `unchecked` lists, for each eval set, the items that no `drop` rule could match.
+    """
+
+    rules: Rules
+    unchecked: dict[str, tuple[int, ...]]
+
+    def __init__(self, evals: Mapping[str, Sequence[Item]], rules: Rules = _DEFAULT_RULES) -> None:
+        if not isinstance(rules, Rules):
+            raise DecontamError(f"rules is {rules!r:.80}. Give a decontam.Rules.")
+        ordered = _checked(evals)
+        self.rules = rules
+        self._sizes = {name: len(items) for name, items in ordered.items()}
+        self._folding = build_folding(rules.words)
+        layout = lay_out(ordered, self._folding)
+        self._bank = layout.bank
+
+        self._grams: list[GramSearch] = []
+        matchable: dict[int, Array] = {}
+        for masked, places in group_rules(rules):
+            search, items = build_grams(layout, masked, places)
+            self._grams.append(search)
+            matchable |= items
+        self._short = build_short(layout, rules) if "short" in rules.names else None
+        if self._short:
+            matchable[self._short.rule] = self._short.items
+
+        missed = np.ones(sum(self._sizes.values()), np.bool_)
+        for place in range(len(rules.drop)):
+            missed[matchable[place]] = False
+        parts = dict(
+            zip(ordered, np.split(missed, np.cumsum([*self._sizes.values()])), strict=False)
+        )
+        self.unchecked = {name: tuple(np.flatnonzero(parts[name]).tolist()) for name in evals}
+
+    def scan(self, texts: Texts) -> Scan:
+        """Scan a list of texts or an Arrow column of them. A null is an empty document."""
+        counts, found = [], []
+        done, room = 0, limits.MAX_HITS
+        for documents in batches(texts):
+            folded = fold(self._folding, documents)
+            words = split(folded)
+            matches = self._match(words, room)
+            if len(matches):
+                found.append(place_matches(matches, self._folding, documents, folded, words, done))
+            counts.append(words.bounds[1:] - words.bounds[:-1])
+            done, room = done + len(counts[-1]), room - len(matches)
+        return gather(counts, found, self._sizes, self.rules)
+
+    def _match(self, words: Words, room: int) -> Array:
+        found, masked = [np.empty(0, MATCH)], None
+        for search in self._grams:
+            if search.masked:
+                masked = masked or mask_numbers(words, self._folding.tables.traits)
+            found.append(match_grams(search, self._bank, masked or words, room))
+            room -= len(found[-1])
+        if self._short:
+            found.append(match_short(self._short, self._bank, words, room))
+        return np.concatenate(found)
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{name!r}: {size:,} items" for name, size in self._sizes.items())
+        return f"<Index of {sizes}; {self.rules}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Index._from_arrays, (self._arrays(),)
+
+    def _arrays(self) -> dict[str, Array]:
+        """The whole index as flat arrays."""
+        header = [SCAN_VERSION, dataclasses.asdict(self.rules), self._sizes, self.unchecked]
+        records = {"folding": self._folding, "bank": self._bank, "short": self._short}
+        records |= {f"grams{number}": search for number, search in enumerate(self._grams)}
+        arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+        for name, record in records.items():
+            arrays.update(flatten(name, record) if record else ())
+        return arrays
+
+    @classmethod
+    def _from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        version, *header = json.loads(arrays["header"].tobytes())
+        if version != SCAN_VERSION:
+            raise DecontamError("This index is from another version of cleanmix. Build it again.")
+        self = cls.__new__(cls)
+        rules, self._sizes, unchecked = header
+        self.rules = Rules(**rules)
+        self.unchecked = {name: tuple(items) for name, items in unchecked.items()}
+        self._folding = restore("folding", Folding, arrays)
+        self._bank = restore("bank", Bank, arrays)
+        searches = range(len(group_rules(self.rules)))
+        self._grams = [restore(f"grams{number}", GramSearch, arrays) for number in searches]
+        self._short = restore("short", ShortSearch, arrays) if "short" in self.rules.names else None
+        return self
+
+
+def compile_kernels(words: str = "unicode") -> None:
+    """Fill Numba's cache, so that workers that start later only load from it."""
+    text = "every kernel runs once when these eight words match"
+    Index({"sample": [Item(text)]}, Rules(("short",), ("5-gram-masked",), words)).scan([text])
+
+
+def _checked(evals: Mapping[str, Sequence[Item]]) -> dict[str, list[Item]]:
+    """The eval sets sorted by name, so that their order changes no result."""
+    if not isinstance(evals, Mapping) or not evals or not all(isinstance(n, str) for n in evals):
+        raise DecontamError('An index needs eval sets by name, such as {"quiz": [Item(...)]}.')
+    ordered = {}
+    for name, given in sorted(evals.items()):
+        items = list(given) if isinstance(given, Iterable) else [None]
+        if not items:
+            raise DecontamError(
+                f"The eval set {name!r} has no items, so nothing could be found. Check its files."
+            )
+        if not all(isinstance(item, Item) for item in items):
+            raise DecontamError(f"The eval set {name!r} must be a list of decontam.Item.")
+        ordered[name] = items
+    return ordered

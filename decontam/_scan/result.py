@@ -1,0 +1,110 @@
+"""What a scan returns, and how matches in words become hits in code points.
+
+Arrow arrays are made from buffers, because `pyarrow.array` would import pandas.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from decontam._rules import Rules
+from decontam._scan.batches import joined
+from decontam._scan.vocabulary import word_hash
+from decontam._words.fold import Documents, Folded, Folding
+from decontam._words.locate import locate
+from decontam._words.native import Array, kernel, u64
+from decontam._words.split import ODD, Words
+
+_NUMBERS = ("document", "item", "rule", "start", "end", "word", "length")
+_HIT = np.dtype([*((name, np.int64) for name in _NUMBERS), ("coverage", "f8"), ("phrase", "u8")])
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """For each document, its number of `words` and whether it is `dropped`.
+
+    `hits` has a row for each document, item and rule, sorted by document, eval, item and rule:
+    `start` and `end` in code points, `coverage`, whether this hit `dropped` the document, and the
+    matched run's first `word`, its `length` in words and a hash of them, `phrase`.
+    """
+
+    words: Array
+    dropped: Array
+    hits: pa.Table
+
+
+def place_matches(
+    matches: Array, folding: Folding, documents: Documents, folded: Folded, words: Words, done: int
+) -> Array:
+    """The hits of one batch, which follows `done` other documents."""
+    first, length = matches["word"].copy(), matches["length"].copy()
+    places = np.concatenate([words.edges[2 * first], words.edges[2 * (first + length) - 1] - 1])
+    distinct, which = np.unique(places, return_inverse=True)
+    spans = locate(folding, documents, folded, distinct)
+    phrases = np.empty(len(matches), np.uint64)
+    _hash_phrases(words.text, words.edges, first, length, phrases)
+
+    hits = np.empty(len(matches), _HIT)
+    for name in ("item", "rule", "length", "coverage"):
+        hits[name] = matches[name]
+    hits["document"] = matches["document"] + done
+    hits["word"] = first - words.bounds[matches["document"]]
+    hits["start"], hits["end"] = spans[which[: len(first)], 0], spans[which[len(first) :], 1]
+    hits["phrase"] = phrases
+    return hits
+
+
+def gather(counts: list[Array], found: list[Array], sizes: dict[str, int], rules: Rules) -> Scan:
+    """Join the batches. `sizes` has the number of items in each eval set, sorted by name."""
+    words = np.concatenate([np.zeros(0, np.int64), *counts])
+    hits = np.concatenate([np.zeros(0, _HIT), *found])
+    found.clear()
+    ranks = np.array([sorted(rules.names).index(name) for name in rules.names], np.int64)
+    key = (hits["document"] * sum(sizes.values()) + hits["item"]) * len(ranks) + ranks[hits["rule"]]
+    order = np.argsort(key, kind="stable")
+    column = {name: hits[name][order] for name in _HIT.names or ()}
+    del hits
+
+    firsts = np.cumsum([0, *sizes.values()])
+    which = firsts.searchsorted(column["item"], "right") - 1
+    drops = (column["rule"] < len(rules.drop)) & (column["coverage"] >= rules.min_coverage)
+    dropped = np.zeros(len(words), np.bool_)
+    dropped[column["document"][drops]] = True
+    table = {
+        "document": _numbers(column["document"]),
+        "eval": _names(list(sizes), which),
+        "item": _numbers(column["item"] - firsts[which]),
+        "rule": _names(rules.names, column["rule"]),
+        **{name: _numbers(column[name]) for name in ("start", "end", "coverage")},
+        "dropped": _from_buffers(pa.bool_(), len(drops), np.packbits(drops, bitorder="little")),
+        **{name: _numbers(column[name]) for name in ("word", "length", "phrase")},
+    }
+    return Scan(words, dropped, pa.Table.from_arrays(list(table.values()), list(table)))
+
+
+def _from_buffers(kind: pa.DataType, size: int, *buffers: Array) -> pa.Array:
+    return pa.Array.from_buffers(kind, size, [None, *map(pa.py_buffer, buffers)])
+
+
+def _numbers(values: Array) -> pa.Array:
+    return _from_buffers(pa.from_numpy_dtype(values.dtype), len(values), values)
+
+
+def _names(names: Sequence[str], which: Array) -> pa.Array:
+    data, bounds = joined([name.encode() for name in names])
+    listed = _from_buffers(pa.string(), len(names), bounds.astype(np.int32), data)
+    return listed.take(_numbers(which)) if len(which) else listed[:0]
+
+
+@kernel
+def _hash_phrases(text: Array, edges: Array, first: Array, length: Array, phrases: Array) -> None:
+    total = u64(0)
+    for hit in range(len(first)):
+        if not hit or first[hit] != first[hit - 1] or length[hit] != length[hit - 1]:
+            total = u64(0)
+            for word in range(first[hit], first[hit] + length[hit]):
+                start, end = np.int64(edges[2 * word]), np.int64(edges[2 * word + 1])
+                total = (total ^ total >> u64(32) ^ word_hash(text, start, end)) * ODD
+        phrases[hit] = total

@@ -1,0 +1,98 @@
+"""The tables of the `short` rule.
+
+A pattern is a question with the answer that must follow it, or with none if it is long enough.
+Items that ask the same thing share a pattern.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from decontam._rules import SHORT_ALONE, SHORT_CHARACTER, SHORT_REACH, SHORT_TOGETHER, Rules
+from decontam._scan.bank import Layout, spread_out
+from decontam._scan.lookup import Filter, Postings, build_filter, build_postings
+from decontam._words.native import Array, frozen
+from decontam._words.split import CHARACTER, ODD, run_hashes
+
+# Of a question and an answer that are long enough together, one has this many words.
+TRIGGER = (SHORT_TOGETHER + 1) // 2
+_ANSWER_TRIGGERS = 4  # the first places in an answer are tried, to keep `reach` small
+
+
+class ShortSearch(NamedTuple):
+    rule: int  # its place in `Rules.names`
+    triggers: Filter  # the rarest TRIGGER words in a row of each pattern
+    reach: int  # how far before its trigger a question may start
+    openings: Filter  # each question's first word, first two words, and so on
+    answer_sizes: Postings  # from a question
+    patterns: Postings  # from a question and an answer
+    # For each pattern: the places in the bank and the sizes of its question and its answer.
+    question: Array
+    question_size: Array
+    answer: Array
+    answer_size: Array
+    item_bounds: Array  # pattern p is that of items[item_bounds[p]:item_bounds[p + 1]]
+    items: Array
+
+
+def build_short(layout: Layout, rules: Rules) -> ShortSearch:
+    spans, owners = _spans(layout, rules.short_below)
+    ids = layout.bank.ids
+    numbers: dict[tuple[bytes, bytes], int] = {}
+    pattern = np.array(
+        [
+            numbers.setdefault((ids[q : q + m].tobytes(), ids[a : a + n].tobytes()), len(numbers))
+            for q, m, a, n in spans.tolist()
+        ],
+        np.int64,
+    )
+    order = np.argsort(pattern, kind="stable")
+    item_bounds = np.searchsorted(pattern[order], np.arange(len(numbers) + 1))
+    question, question_size, answer, answer_size = map(frozen, spans[order[item_bounds[:-1]]].T)
+
+    sums = layout.words.sums
+    asked = run_hashes(sums, question, question_size)
+    opening_sizes = spread_out(np.ones_like(question), question_size)
+    triggers = _triggers(ids, question, question_size, answer, answer_size)
+    return ShortSearch(
+        rules.names.index("short"),
+        build_filter(run_hashes(sums, triggers, TRIGGER)),
+        int(question_size.max(initial=0)) + SHORT_REACH + _ANSWER_TRIGGERS,
+        build_filter(run_hashes(sums, np.repeat(question, question_size), opening_sizes)),
+        build_postings(asked, answer_size),
+        build_postings(asked * ODD ^ run_hashes(sums, answer, answer_size), np.arange(len(asked))),
+        question,
+        question_size,
+        answer,
+        answer_size,
+        frozen(item_bounds),
+        frozen(owners[order]),
+    )
+
+
+def _spans(layout: Layout, below: int) -> tuple[Array, Array]:
+    """A row of places and sizes for each string that the rule applies to, and their items."""
+    pieces, question, ending = layout.bank.pieces, layout.question, layout.ending
+    sizes = np.diff(pieces)
+    characters = np.diff(np.searchsorted(np.flatnonzero(layout.classes == CHARACTER), pieces))
+    weights = sizes - (1 - SHORT_CHARACTER) * characters
+    alone = weights[question] >= SHORT_ALONE
+    together = (sizes[ending] > 0) & (weights[question] + weights[ending] >= SHORT_TOGETHER)
+    applies = (sizes[question] > 0) & (sizes[question] < below)
+    applies &= np.where(alone, ending == question + 1, together & layout.right)
+    spans = np.c_[pieces[question], sizes[question], pieces[ending], sizes[ending] * ~alone]
+    return spans[applies], layout.item[applies]
+
+
+def _triggers(
+    ids: Array, question: Array, question_size: Array, answer: Array, answer_size: Array
+) -> Array:
+    """Where each pattern's trigger starts. Words that are rare in the items are rare in text."""
+    choices = np.c_[question_size, answer_size] - (TRIGGER - 1)
+    choices = choices.clip(0, [question_size.max(initial=0), _ANSWER_TRIGGERS])
+    places = spread_out(np.c_[question, answer].ravel(), choices.ravel())
+    counts = np.bincount(ids).astype(np.float64)
+    commonness = np.prod([counts[ids[places + word]] for word in range(TRIGGER)], axis=0)
+    each = choices.sum(axis=1)
+    order = np.lexsort((commonness, np.repeat(np.arange(len(each)), each)))
+    return np.asarray(places[order[np.cumsum(each) - each]])

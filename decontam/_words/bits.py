@@ -1,0 +1,114 @@
+"""The few operations that Numba lacks: unaligned words, bit counts, and 64 bytes at a time.
+
+They are generic LLVM, which picks the instructions for whatever little-endian processor it finds.
+Those that touch memory obey NUMBA_BOUNDSCHECK.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+BLOCK = 64
+
+_BYTE, _WORD = ir.IntType(8), ir.IntType(64)
+_BYTES = ir.VectorType(_BYTE, BLOCK)
+
+_intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
+
+
+def _pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any, to: Any) -> Any:
+    view = context.make_array(array_type)(context, builder, array)
+    if context.enable_boundscheck:
+        last = builder.add(at, _WORD((BLOCK if to is _BYTES else 8) - 1))
+        for index in (at, last):
+            cgutils.do_boundscheck(context, builder, index, view.nitems)
+    return builder.bitcast(builder.gep(view.data, [at]), to.as_pointer())
+
+
+def _all(value: int) -> Any:
+    return ir.Constant(_BYTES, [value] * BLOCK)
+
+
+def _between(builder: Any, block: Any, low: int, high: int) -> Any:
+    return builder.icmp_unsigned("<=", builder.sub(block, _all(low)), _all(high - low))
+
+
+@_intrinsic
+def load_word(_: Any, data: Any, at: Any) -> Any:
+    """The 8 bytes from `data[at]`."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.load(_pointer(context, builder, data, args[0], args[1], _WORD), align=1)
+
+    return types.uint64(data, types.int64), build
+
+
+@_intrinsic
+def store_word(_: Any, data: Any, at: Any, word: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        builder.store(args[2], _pointer(context, builder, data, args[0], args[1], _WORD), align=1)
+
+    return types.void(data, types.int64, types.uint64), build
+
+
+@_intrinsic
+def bytes_between(_: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
+    """Bit k says whether `low <= data[at + k] <= high`. The bounds are constants."""
+    if not isinstance(low, types.IntegerLiteral) or not isinstance(high, types.IntegerLiteral):
+        return None
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        block = builder.load(_pointer(context, builder, data, args[0], args[1], _BYTES), align=1)
+        inside = _between(builder, block, low.literal_value, high.literal_value)
+        return builder.bitcast(inside, _WORD)
+
+    return types.uint64(data, types.int64, low, high), build
+
+
+@_intrinsic
+def copy_lowered(_: Any, data: Any, at: Any, text: Any, out: Any) -> Any:
+    """Copy a block with its ASCII letters in lower case, its digits kept, and all else zero."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        block = builder.load(_pointer(context, builder, data, args[0], args[1], _BYTES), align=1)
+        lower = builder.or_(block, _all(0x20))
+        letters = _between(builder, lower, ord("a"), ord("z"))
+        kept = builder.or_(letters, _between(builder, block, ord("0"), ord("9")))
+        target = _pointer(context, builder, text, args[2], args[3], _BYTES)
+        builder.store(builder.select(kept, lower, _all(0)), target, align=1)
+
+    return types.void(data, types.int64, text, types.int64), build
+
+
+@_intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set, or 64."""
+
+    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.false_bit)
+
+    return types.int64(types.uint64), build
+
+
+@_intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.ctpop(args[0])
+
+    return types.int64(types.uint64), build
+
+
+@_intrinsic
+def rotate(_: Any, bits: Any, by: Any) -> Any:
+    """Rotate left, by any number of places."""
+
+    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        shape = ir.FunctionType(_WORD, [_WORD] * 3)
+        funnel = builder.module.declare_intrinsic("llvm.fshl", [_WORD], shape)
+        return builder.call(funnel, [args[0], args[0], args[1]])
+
+    return types.uint64(types.uint64, types.int64), build

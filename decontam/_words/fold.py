@@ -1,0 +1,157 @@
+"""Fold documents into a text of normalised words with zero bytes between them.
+
+Plain ASCII goes 64 bytes at a time, other characters through a table, and what the table cannot
+hold (marks that combine, Σ, long expansions, the higher planes) cluster by cluster.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from decontam._words.bits import (
+    BLOCK,
+    bytes_between,
+    copy_lowered,
+    count_bits,
+    lowest_bit,
+    store_word,
+)
+from decontam._words.clusters import NO_ROOM, fold_cluster
+from decontam._words.native import Array, Bits, frozen, inlined, kernel, u64
+from decontam._words.tables import ATTACHES, CAPITAL_SIGMA, Tables, build_tables
+from decontam._words.utf8 import LAST_BASIC, basic_point, decode, step_back
+
+# A folded text starts with the word "0", which masked numbers point to, and 7 zeros.
+MARGIN = 8
+PADDING = 2 * BLOCK
+# An entry of `Folding.quick` holds up to 7 folded bytes, and above them their number or HARD.
+SIZE_SHIFT = 56
+HARD = 0xFF
+_BLOCK_ROOM = 8 * BLOCK
+# With more bytes than this that are not plain ASCII, a whole block goes through the table.
+_DENSE = 12
+
+
+class Folding(NamedTuple):
+    tables: Tables
+    quick: Array  # for each code point up to LAST_BASIC
+
+
+class Documents(NamedTuple):
+    data: Array  # valid UTF-8, then PADDING zeros
+    bounds: Array  # document d is data[bounds[d]:bounds[d + 1]]
+
+
+class Folded(NamedTuple):
+    text: Array  # MARGIN, the documents with a zero after each, then PADDING zeros
+    bounds: Array
+    points: Array  # scratch that is large enough for each of their clusters
+
+
+def padded(data: Array, bounds: Array) -> Documents:
+    copy = np.empty(bounds[-1] - bounds[0] + PADDING, np.uint8)
+    copy[:-PADDING] = data[bounds[0] : bounds[-1]]
+    copy[-PADDING:] = 0
+    return Documents(copy, (bounds - bounds[0]).astype(np.int64))
+
+
+@functools.cache
+def build_folding(mode: str) -> Folding:
+    tables = build_tables(mode)
+    basic = np.r_[0:0xD800, 0xE000:LAST_BASIC]
+    data = basic.astype(np.int32).tobytes().decode("utf-32-le").encode()
+    bounds = np.r_[0, np.cumsum(1 + (basic >= 0x80) + (basic >= 0x800))]
+    quick = np.full(LAST_BASIC + 1, HARD << SIZE_SHIFT, np.uint64)
+    folded = fold(Folding(tables, frozen(quick)), padded(np.frombuffer(data, np.uint8), bounds))
+
+    sizes = np.diff(folded.bounds) - 1
+    entries = np.lib.stride_tricks.sliding_window_view(folded.text, 8)[folded.bounds[:-1]]
+    easy = (sizes < 8) & (tables.traits[basic] & ATTACHES == 0)
+    if tables.simple:
+        easy[CAPITAL_SIGMA] = False
+    entries[:, 7] = np.where(easy, sizes, HARD)
+    quick[basic] = entries.view(np.uint64).ravel()
+    return Folding(tables, frozen(quick))
+
+
+def fold(folding: Folding, documents: Documents) -> Folded:
+    bounds = np.empty_like(documents.bounds)
+    room, cluster = 2 * len(documents.data) + len(bounds) + 2 * _BLOCK_ROOM, 1 << 12
+    while True:
+        text, points = np.empty(room, np.uint8), np.empty(cluster, np.int32)
+        if _fold(folding, documents.data, documents.bounds, points, text, bounds):
+            break
+        room, cluster = 2 * room, max(2 * cluster, len(documents.data))
+    text[:MARGIN] = text[bounds[-1] : bounds[-1] + PADDING] = 0
+    text[0] = ord("0")
+    return Folded(text[: bounds[-1] + PADDING], bounds, points)
+
+
+@inlined
+def unplain_bytes(simple: int, data: Array, at: int) -> Bits:
+    """The bytes of a block that `copy_lowered` gets wrong."""
+    if not simple:
+        return bytes_between(data, at, 0x80, 0xFF) | bytes_between(data, at, 0x27, 0x27)
+    letters = bytes_between(data, at, 0x41, 0x5A) | bytes_between(data, at, 0x61, 0x7A)
+    spaces = bytes_between(data, at, 0x20, 0x20) | bytes_between(data, at, 0x09, 0x0D)
+    return ~(letters | spaces | bytes_between(data, at, 0x30, 0x39))
+
+
+@kernel
+def _fold(
+    folding: Folding, data: Array, bounds: Array, points: Array, text: Array, text_bounds: Array
+) -> bool:
+    """False if `text` or `points` is too small."""
+    tables, quick = folding
+    out = text_bounds[0] = MARGIN
+    for document in range(len(bounds) - 1):
+        start = at = bounds[document]
+        end = bounds[document + 1]
+        while at < end:
+            if out + 2 * _BLOCK_ROOM > len(text):
+                return False
+            unplain = unplain_bytes(tables.simple, data, at)
+            copy_lowered(data, at, text, out)
+            if not unplain and at + BLOCK <= end:
+                at, out = at + BLOCK, out + BLOCK
+                continue
+            plain = min(lowest_bit(unplain), end - at)
+            at, out = at + plain, out + plain
+            if at == end:
+                break
+            size = min(BLOCK, end - at) if count_bits(unplain) > _DENSE else 1
+            at, out, hard = _fold_by_table(quick, data, at, size, text, out)
+            if hard:
+                # A mark takes back the character before it, which was not hard, or it would have
+                # taken the mark along.
+                if at > start and tables.traits[decode(data, at)[0]] & ATTACHES:
+                    at = step_back(data, at)
+                    out -= int(np.int64(quick[basic_point(data, at)] >> u64(SIZE_SHIFT)))
+                at, out = fold_cluster(tables, data, start, at, end, points, text, out)
+                if out == NO_ROOM:
+                    return False
+        if out + PADDING >= len(text):
+            return False
+        text[out] = 0
+        out = text_bounds[document + 1] = out + 1
+    return True
+
+
+@inlined
+def _fold_by_table(
+    quick: Array, data: Array, at: int, size: int, text: Array, out: int
+) -> tuple[int, int, bool]:
+    """Fold the characters that start in the next `size` bytes, but stop at a hard one."""
+    # Starts come from a mask, so that no character waits for the length of the one before.
+    starts = ~bytes_between(data, at, 0x80, 0xBF) & ~u64(0) >> u64(BLOCK - size)
+    while starts:
+        here = at + lowest_bit(starts)
+        starts &= starts - u64(1)
+        entry = quick[basic_point(data, here)]
+        width = np.int64(entry >> u64(SIZE_SHIFT))
+        if width == HARD:
+            return here, out, True
+        store_word(text, out, entry)
+        out += int(width)
+    return at + size + lowest_bit(~bytes_between(data, at + size, 0x80, 0xBF)), out, False

@@ -1,0 +1,70 @@
+"""How the scan's loops are compiled: once for an installation, then loaded from Numba's cache.
+
+Kernels allocate nothing. Their callers pass every array in, so Numba counts no references, which
+would cost more than the work on a short document.
+"""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+# An unsigned 64-bit value in a kernel. Numba makes a float of one that meets a signed integer.
+Bits = Any
+# Also wraps the indices of hot loops, which spares Numba's test for a negative one.
+u64: Callable[[Any], Bits] = np.uint64
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile a function that Python calls. It releases the GIL."""
+    # Numba names its cache files after the function, and notices neither an edit to a callee in
+    # another file nor that bounds checks were turned on.
+    function.__qualname__ += f"_{_stamp()}"
+    try:
+        compiled = numba.njit(function, cache=True, nogil=True, **_OPTIONS)
+    except RuntimeError:  # Neither the installation nor the user's cache folder can be written.
+        compiled = numba.njit(function, nogil=True, **_OPTIONS)
+    return cast(_Function, compiled)
+
+
+def inlined(function: _Function) -> _Function:
+    """Compile a function that only kernels call."""
+    # Unlike `njit`, this does not compile it again for each constant that it is called with.
+    return cast(_Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def frozen(array: Array) -> Array:
+    """A read-only view. Mapped arrays are read-only, and Numba compiles again for writable ones."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+@functools.cache
+def _stamp() -> str:
+    package = Path(__file__).parents[1]
+    files = [package / "_rules.py", *package.glob("_words/*.py"), *package.glob("_scan/*.py")]
+    sources = b"".join(file.read_bytes() for file in sorted(files))
+    return hashlib.sha256(sources + bytes([bool(numba.config.BOUNDSCHECK)])).hexdigest()[:12]
+
+
+@inlined
+def bisect(values: Array, low: int, high: int, wanted: int) -> int:
+    """The first place from `low` that holds `wanted` or more, or else `high`."""
+    while low < high:
+        middle = (low + high) >> 1
+        if values[middle] < wanted:
+            low = middle + 1
+        else:
+            high = middle
+    return low

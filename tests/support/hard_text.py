@@ -1,0 +1,110 @@
+"""Seeded eval sets, rules and documents that are hard on the scan, for property tests and fuzzing.
+
+Few distinct words make runs repeat and overlap. Spellings and gaps come from the corners of Unicode.
+"""
+
+import random
+import unicodedata
+
+from decontam import Item, Rules
+
+WORDS = [
+    *["a", "b", "the", "cat", "7", "42", "1999", "x1", "٣", "５", "don't", "under_score"],
+    *["internationalisation", "internationalization", "abcdefgh_1_ijklmnop", "abcdefghXijklmnop"],
+    *[
+        "abcdefghYijklmnop",
+        "café",
+        "straße",
+        "ﬁne",
+        "İz",
+        "ΟΔΟΣ",
+        "ΣΑΣ",
+        "Σ",
+        "привет",
+        "ёж",
+        "Việt",
+        "한국",
+        "ㅎㅏㄴ",
+        "हिन्दी",
+    ],
+    *["中", "文字", "がき", "ｶﾞ", "น้ำ", "㍿", "½", "ﷺ", "㈜", "𝐛𝐨𝐥𝐝", "𠀀", "ᾳ", "ǅ", "ΐ"],
+    "q\u0307\u0323",
+    "w" * 70,
+]
+GAPS = [" "] * 12 + [
+    "\n",
+    "\r\n",
+    "\t",
+    ", ",
+    ". ",
+    "-",
+    "\u00a0",
+    "\u2028",
+    " “",
+    "\x00",
+    " 😀 ",
+    "",
+]
+ODD_CHARACTERS = (
+    "aeoAΣσς .'’=<_1\x1c\x85´¨ͅ\u0301\u0323\u0308\u0338\u0344\u0345\u034f\u200b\u200d\u00ad\ufeff\ufe0f"
+    "\u1100\u1161\u11a8\uac00\uac01ㄱㅏㄳ\u0b47\u0b3e\u0b57\u0dd9\u0dcf\u0dca\u0f71\u0f73\u0f72"
+    "かｶﾞ\u3099゛ำ่ก中ﷺ㌖ﬃẛİŉᾷ℃Å™⒈\U0001d15e\U0001d165\U0001d16e\U000110a5\U000110ba\U000e0041"
+    "\uffff\U0010ffff\ue000ʰª"
+)
+RULES = ["5-gram", "6-gram", "8-gram", "10-gram", "13-gram", "21-gram", "64-gram", "short", "short"]
+RULES += ["5-gram-masked", "8-gram-masked", "13-gram-masked"]
+
+
+def odd_text(rng, size):
+    """Characters that normalise together, among stretches that the vector loops take."""
+    parts = [
+        rng.choice(["Plain text, ", "слово ", "x", "漢"]) * rng.randrange(25)
+        if rng.random() < 0.08
+        else rng.choice(ODD_CHARACTERS)
+        for _ in range(size)
+    ]
+    return "".join(parts)
+
+
+def respelled(rng, word):
+    if rng.random() < 0.9:
+        return word
+    cut = rng.randrange(len(word) + 1)
+    forms = [unicodedata.normalize(form, word) for form in ("NFD", "NFKD", "NFKC")]
+    inside = [word[:cut] + extra + word[cut:] for extra in ("\u200b", "’", odd_text(rng, 1))]
+    return rng.choice(
+        [word.upper(), word.title(), "9" if word.isdecimal() else word, *forms, *inside]
+    )
+
+
+def case(seed):
+    """Eval sets, rules and documents."""
+    rng = random.Random(seed)
+    vocabulary = rng.sample(WORDS, rng.choice([1, 2, 3, 5, 10, len(WORDS)]))
+
+    def run(*sizes):
+        return rng.choices(vocabulary, k=rng.choice(sizes))
+
+    def item():
+        question = " ".join(rng.choice(questions))
+        endings = [" ".join(run(0, 1, 1, 2, 3, 5, 9, 20)) for _ in range(rng.randint(1, 4))]
+        answer = rng.choice([None, rng.randrange(len(endings))])
+        return rng.choice([Item(question, endings, answer), Item(question, answer=endings[0])])
+
+    def document():
+        words = []
+        for _ in range(rng.randrange(5)):
+            leaked = rng.choice(rng.choice(list(evals.values())))
+            filler = ["filler"] * rng.choice([0, 0, 0, 1, 28, 29, 30])
+            whole = leaked.question.split() + filler + rng.choice(leaked.endings).split()
+            words += run(0, 0, 1, 4, 30) + whole[rng.choice([0, 0, 1, 5]) : rng.choice([999, -1])]
+        gaps = GAPS if rng.random() < 0.5 else " "
+        text = "".join(rng.choice(gaps) + respelled(rng, word) for word in words)
+        return text[1:] + odd_text(rng, rng.choice([0, 0, 5]))
+
+    questions = [run(0, 1, 2, 3, 5, 6, 7, 8, 12, 13, 14, 30, 70) for _ in range(6)]
+    evals = {name: [item() for _ in range(rng.randint(1, 4))] for name in ("quiz", "exam")}
+    names = list(dict.fromkeys(rng.sample(RULES, rng.randint(1, 5))))
+    cut = rng.randint(0, len(names))
+    mode, least = rng.choice(["unicode", "unicode", "simple"]), rng.choice([0, 0, 0.5, 1])
+    return evals, Rules(names[:cut], names[cut:], mode, least), [document() for _ in range(6)]
