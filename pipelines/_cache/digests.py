@@ -51,7 +51,7 @@ class Digests:
         if self.known(path) is None:
             stamp = _settled_stamp(path)
             with path.open("rb") as file:
-                digest = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+                digest = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
             require_unchanged(path, stamp)
             self._seen.setdefault(path, (stamp, digest))
         return self._seen[path][1]

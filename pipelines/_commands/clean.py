@@ -92,7 +92,7 @@ def _stored(workspace: Workspace, out: Path) -> dict[str, list[Path]]:
 def _live_entries(workspace: Workspace) -> Iterator[Path]:
     recipe, cache, files = workspace.recipe, workspace.cache, workspace.files
     identity = recipe.tokenizer and tokenizer_identity(workspace.tokenizer(), recipe.folder)
-    stages = Stages(cache, index_key(workspace), identity and key_of(identity))
+    stages = Stages(cache, index_key(workspace), key_of(identity))
 
     def results(unit_key: str) -> list[Path]:
         return [

@@ -116,8 +116,9 @@ def _supply_warnings(sources: Sequence[SourcePlan]) -> Iterator[str]:
         if each.supply == 0:
             yield f"{each.name} gave no document in the sample. Check its `where` and `text`."
         elif each.epochs and each.epochs > each.max_epochs:
+            about = "" if each.exact else "about "
             yield (
-                f"{each.name} needs {'' if each.exact else 'about '}{each.epochs:,.2f} epochs, and its "
+                f"{each.name} needs {about}{each.epochs:,.2f} epochs, and its "
                 f"max_epochs is {each.max_epochs:g}. The run stops if that is so."
             )
 
@@ -127,8 +128,8 @@ def _share_warnings(demands: Sequence[Demand]) -> Iterator[str]:
         for source, share in mix.shares.items():
             if 0 < (rows := share * mix.rows) < 1:
                 yield (
-                    f"In {mix.name}, {source} has {percent(float(share))}, too small to be in every "
-                    f"batch of {mix.rows:,} rows. It gets one row in {float(1 / rows):,.1f} steps."
+                    f"In {mix.name}, {source} has {percent(float(share))}, too small to be in "
+                    f"every batch of {mix.rows:,} rows: one row in {float(1 / rows):,.1f} steps."
                 )
 
 

@@ -124,4 +124,4 @@ def _reasons(
 
 def parent_key(parent: Manifest | None) -> str | None:
     """Stands for all that a mix takes over from the one before it."""
-    return parent and key_of(parent.build_id, parent.details)
+    return key_of(parent.build_id, parent.details) if parent else None

@@ -49,7 +49,7 @@ def lay_out(
     recipe = waves.workspace.recipe
     # A cap under one epoch holds only if that much more is there to be read.
     needs = {
-        source: math.ceil(need / min(Fraction(recipe.sources[source].max_epochs), 1))
+        source: math.ceil(need / min(Fraction(recipe.sources[source].max_epochs), Fraction(1)))
         for source, need in needs_of(demands).items()
     }
     control = {recipe.decontam.control: 0} if recipe.decontam.control else {}
@@ -80,7 +80,7 @@ def _check_supply(supply: Supply, demand: Demand, max_epochs: Fraction) -> None:
             f"{have.skipped:,} are skipped, {have.dropped:,} overlap an eval set and "
             f"{have.held_out:,} are held out for validation."
         )
-    if need > min(max_epochs, MAX_EPOCHS) * have.tokens:
+    if need > min(max_epochs, Fraction(MAX_EPOCHS)) * have.tokens:
         epochs = math.ceil(Fraction(100 * need, have.tokens)) / 100
         remedy = f"set max_epochs = {epochs:g} under [sources.{name}]"
         cap = f"max_epochs is {float(max_epochs):g}"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import zip_longest
+from itertools import chain, repeat
 
 from pipelines._mix.streams import Layout
 from pipelines._recipe.chain import SizedMix
@@ -44,7 +44,9 @@ def summarize(
         tally, size = read.tally, read.supply.units.size
         served = demand.need(source) if windows else 0
         seen = 1 if read.complete or not size else read.units[-1].reach / size
-        parts = zip_longest(recipe.sources[source].parts, part_tokens[source], fillvalue=0)
+        parts = zip(
+            recipe.sources[source].parts, chain(part_tokens[source], repeat(0)), strict=False
+        )
         summaries.append(
             SourceSummary(
                 name=source,
@@ -58,7 +60,7 @@ def summarize(
                 epochs=served * seen / max(tally.tokens, 1) if size else None,
                 served=served,
                 remainder=windows[-1].stop - served if windows else 0,
-                parts=tuple(PartSummary(_name(p), int(n)) for p, n in parts if isinstance(p, Part)),  # type: ignore[call-overload]
+                parts=tuple(PartSummary(_name(part), tokens) for part, tokens in parts),
             )
         )
     return summaries

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -91,7 +90,7 @@ def write_shards(
     mix, workers, work = demand.mix, waves.workers, staging.work
     tasks = list(_tasks(demand, shuffles, dtype, staging, waves.workspace.cache))
     digests = waves.workspace.files.digests
-    written = {t.number: done for t in tasks if (done := _finished(t, digests))}
+    written = {t.number: old for t in tasks if (old := _finished(t, digests))}
     left = [task for task in tasks if task.number not in written]
     needed = {key for task in left for span in task.spans for key in span.windows}
     unordered = [
@@ -106,7 +105,7 @@ def write_shards(
         workers.wait()
     with progress(f"Writing {mix.name}", sum(map(_size, left)), "bytes") as bar:
 
-        def done(task: Any, result: Written) -> None:
+        def done(task: ShardTask, result: Written) -> None:
             written[task.number] = result
             bar.advance(_size(task))
 

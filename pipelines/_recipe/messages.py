@@ -53,7 +53,7 @@ def _written_place(place: _Place, given: Any) -> _Place:
             isinstance(given, list) and isinstance(step, int)
         ):
             written.append(step)
-            given = given[step]
+            given = given[step]  # type: ignore[index]
     return tuple(written)
 
 

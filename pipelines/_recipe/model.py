@@ -11,6 +11,8 @@ from pipelines._recipe.values import (
     CodeReference,
     Count,
     Exact,
+    FieldName,
+    FieldTemplate,
     Flag,
     Globs,
     Number,
@@ -77,8 +79,8 @@ class Location(Table):
 
 
 class Part(Location):
-    text: TemplateText = "{text}"
-    where: dict[str, Condition] = Field(default_factory=dict)
+    text: FieldTemplate = "{text}"
+    where: dict[FieldName, Condition] = Field(default_factory=dict)
     order: Literal["shuffled", "listed"] = "shuffled"
     bad_rows: Literal["stop", "skip"] = "stop"
 
@@ -106,7 +108,7 @@ class Source(Table):
 
 
 class EvalSet(Location):
-    question: TemplateText
+    question: FieldTemplate
     choices: TemplateText | tuple[TemplateText, ...] = ()  # one template names a list column
     answer: TemplateText | None = None
     labels: TemplateText | tuple[Text, ...] = ()  # one template names a list column

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, StrictStr
 
-from pipelines._read.templates import parse_template
+from pipelines._read.templates import needs_field, parse_field, parse_template
 
 _MOST_DIGITS = 18
 _MULTIPLES = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
@@ -56,6 +56,16 @@ def _template(text: str) -> str:
     return text
 
 
+def _template_with_field(text: str) -> str:
+    needs_field(text)
+    return text
+
+
+def _field(text: str) -> str:
+    parse_field(text)
+    return text
+
+
 def _repo(name: str) -> str:
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name, re.ASCII) or ".." in name:
         raise ValueError(f'{name!r} is not a Hub repository name such as "owner/name"')
@@ -78,5 +88,7 @@ Scalars = Annotated[tuple[bool | int | float | str, ...], BeforeValidator(_scala
 Globs = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 TokenCount = Annotated[int, BeforeValidator(parse_count)]
 TemplateText = Annotated[Text, AfterValidator(_template)]
+FieldTemplate = Annotated[Text, AfterValidator(_template_with_field)]
+FieldName = Annotated[Text, AfterValidator(_field)]
 RepoName = Annotated[Text, AfterValidator(_repo)]
 CodeReference = Annotated[Text, AfterValidator(_code)]

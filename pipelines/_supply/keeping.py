@@ -66,7 +66,7 @@ def plan_copies(workspace: Workspace, to: Path, *, by_source: bool) -> dict[Plac
             target = (home / path.relative_to(shared)).absolute()
             if os.path.lexists(target) or target in taken:
                 raise CleanmixError(
-                    f"--keep would write over {target}. Name each file once, and choose a new folder."
+                    f"--keep would write over {target}. Name each file once, and use a new folder."
                 )
             taken.add(target)
             copies[place] = Copy(file, reading, target)

@@ -81,8 +81,11 @@ def in_source(name: str) -> Iterator[None]:
 
 def scramble(values: NDArray[np.integer], salt: int) -> NDArray[np.uint64]:
     """A 64-bit hash of each value (SplitMix64), to order by. Shard bytes depend on it."""
-    mixed = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(salt)
+    mixed: NDArray[np.uint64] = values.astype(np.uint64) * np.uint64(
+        0x9E3779B97F4A7C15
+    ) + np.uint64(salt)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed ^= mixed >> np.uint64(shift)
         mixed *= np.uint64(factor)
-    return mixed ^ (mixed >> np.uint64(31))
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
