@@ -30,10 +30,12 @@ def heat(share: float) -> int:
 
 
 def panels(report: Report, rule: str) -> list[Panel]:
+    """One for each eval set of which either side of a comparison touches an item."""
     found = []
     for eval_set in report.evals:
         overlaps = {name: each.under(eval_set, rule) for name, each in report.sources.items()}
-        if rows := {name: each.control for name, each in overlaps.items() if each.control}:
+        rows = {name: each.control for name, each in overlaps.items() if each.control}
+        if any(row.items or row.control_items for row in rows.values()):
             below = _reach(max(-row.low for row in rows.values()))
             above = _reach(max(row.high for row in rows.values()))
             found.append(Panel(eval_set, rows, -max(below, above / 5), max(above, below / 5)))

@@ -52,5 +52,5 @@ def _line(line: Line) -> str:
 
 def _code(text: str) -> str:
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    pad = " " if not text or text != text.strip("` ") else ""
+    pad = " " if not text or (text.strip(" ") and text != text.strip("` ")) else ""
     return f"{fence}{pad}{text}{pad}{fence}"

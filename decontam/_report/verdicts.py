@@ -57,7 +57,7 @@ def summary(report: Report) -> list[Line]:
     for name, comparisons in others.items():
         evals = [against for against, each in comparisons if each.verdict == "more"]
         if more := [piece for against in evals for piece in (", ", *pieces(against))][1:]:
-            lines.append((Name(name), " touches more than ", control, " does of ", *more, "."))
+            lines.append((Name(name), " touches more of ", *more, " than ", control, " does."))
     if len(lines) < sum(map(bool, others.values())):
         other = "other " if lines else ""
         lines.append((f"No {other}source touches clearly more than ", control, " does."))

@@ -8,6 +8,10 @@ from decontam import Item, Rules
 from decontam._report.findings import HITS, EvalFindings, Findings, Pin, SourceFindings
 
 WORDS_A_DOCUMENT = 100
+HOSTILE = (
+    "</script><!--<script>alert(1)</script><img src=x onerror=alert(2)>\"' {{ 7*7 }} &amp; "
+    "[red]x[/red] [link](x) **b** `c` | \n# h \x1b[2J\x1b]0;t\x07\x9b\r\u202e"
+)
 
 
 def hit(source="web", row=0, item=0, **given):

@@ -1,0 +1,170 @@
+import json
+import random
+import subprocess
+import sys
+
+import pyarrow.parquet as pq
+import pytest
+
+from decontam import DecontamError, Rules
+from decontam._report import write
+from decontam._report.findings import load_findings, save_findings
+from decontam._report.write import read_report, write_report
+from support.findings import MadeTexts, findings_of, hit
+
+HITS = [hit(row=row, item=row % 3, phrase=2**63 + 5) for row in range(6)]
+HITS += [hit("wiki", 9, 50, rule="10-gram", coverage=0.25)]
+FINDINGS = findings_of(HITS, control="wiki")
+FILES = {"report.json", "report.md", "report.html", "hits.parquet", "clean.json"}
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def test_report_json_has_the_promised_fields_with_zeros_written_out(tmp_path):
+    write_report(FINDINGS, tmp_path)
+    report = json.loads((tmp_path / "report.json").read_bytes())
+    head = {
+        "format": 1,
+        "scope": "run",
+        "mix": "stable_mix",
+        "build_id": "c0ffee",
+        "evidence": False,
+    }
+    assert report.items() >= head.items()
+    assert report["evals"]["quiz"].items() >= {"items": 100, "unchecked": 1}.items()
+    web = report["sources"]["web"]
+    assert (web["documents"], web["dropped"], web["complete"]) == (1000, 6, True)
+    counts = {rule: (o["documents"], o["items"]) for rule, o in web["overlap"]["quiz"].items()}
+    assert counts == {"13-gram": (6, 3), "short": (0, 0), "10-gram": (0, 0)}
+
+
+def test_hits_parquet_has_a_row_for_each_hit(tmp_path):
+    write_report(FINDINGS, tmp_path)
+    table = pq.read_table(tmp_path / "hits.parquet")
+    assert " ".join(table.column_names[:10]) == (
+        "source file row eval item rule start end coverage dropped"
+    )
+    assert table.select(list(HITS[0])).to_pylist() == HITS
+    assert table.schema.metadata[b"format"] == b"1"
+
+
+def test_clean_json_lists_what_no_source_touches(tmp_path):
+    write_report(FINDINGS, tmp_path)
+    clean = [item for item in range(100) if item not in (0, 1, 2, 50)]
+    subsets = json.loads((tmp_path / "clean.json").read_bytes())
+    assert subsets["evals"] == {"quiz": {"items": 100, "clean": clean, "unchecked": [99]}}
+
+
+@pytest.mark.parametrize("evidence", [False, True])
+def test_the_order_of_hits_changes_no_byte(tmp_path, evidence):
+    shuffled = findings_of(random.Random(0).sample(HITS, len(HITS)), control="wiki")
+    texts = MadeTexts(FINDINGS) if evidence else None
+    write_report(FINDINGS, tmp_path / "a", texts=texts)
+    write_report(shuffled, tmp_path / "b", texts=texts)
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+    assert contents(tmp_path / "a").keys() == FILES
+
+
+def test_text_is_in_the_files_only_while_evidence_is_asked_for(tmp_path):
+    write_report(FINDINGS, tmp_path / "never")
+    write_report(FINDINGS, tmp_path / "once", texts=MadeTexts(FINDINGS))
+    quoted = read_report(tmp_path / "once")
+    assert quoted.evidence
+    assert all(b"zebras" in quoted.files[f"report.{kind}"] for kind in ("json", "md", "html"))
+    assert b"Which walrus 50?" in quoted.files["report.html"]
+    write_report(FINDINGS, tmp_path / "once")
+    assert contents(tmp_path / "once") == contents(tmp_path / "never")
+    assert not read_report(tmp_path / "once").evidence
+
+
+@pytest.mark.parametrize("written", range(5))
+def test_a_write_cut_short_leaves_whole_files_and_nothing_to_publish(
+    tmp_path, monkeypatch, written
+):
+    write_report(FINDINGS, tmp_path / "new", texts=MadeTexts(FINDINGS))
+    write_report(FINDINGS, tmp_path / "cut")
+    whole = {*contents(tmp_path / "new").items(), *contents(tmp_path / "cut").items()}
+    synced = iter(range(written))
+    monkeypatch.setattr("os.fsync", lambda _: next(synced))
+    with pytest.raises(StopIteration):
+        write_report(FINDINGS, tmp_path / "cut", texts=MadeTexts(FINDINGS))
+    assert contents(tmp_path / "cut").items() <= whole
+    with pytest.raises(DecontamError, match=r"report\.json is missing"):
+        read_report(tmp_path / "cut")
+
+
+def test_texts_that_cannot_be_read_leave_the_earlier_report(tmp_path):
+    class Gone(MadeTexts):
+        def documents(self, *_):
+            raise DecontamError("gone")
+
+    write_report(FINDINGS, tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(DecontamError, match="gone"):
+        write_report(FINDINGS, tmp_path, texts=Gone(FINDINGS))
+    assert contents(tmp_path) == before
+
+
+def test_a_page_from_another_report_is_refused(tmp_path):
+    write_report(FINDINGS, tmp_path / "a", texts=MadeTexts(FINDINGS))
+    write_report(FINDINGS, tmp_path / "b")
+    (tmp_path / "a/report.html").replace(tmp_path / "b/report.html")
+    with pytest.raises(DecontamError, match=r"report\.html has changed"):
+        read_report(tmp_path / "b")
+
+
+@pytest.mark.parametrize(
+    ("name", "read"), [("report.json", read_report), ("findings.json", load_findings)]
+)
+@pytest.mark.parametrize(
+    ("content", "message"), [('{"format": 2}', "Upgrade"), ('{"form', "damaged")]
+)
+def test_a_newer_or_damaged_file_is_refused(tmp_path, name, read, content, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(DecontamError, match=message):
+        read(tmp_path)
+
+
+def test_findings_read_back_unless_their_hits_were_swapped(tmp_path):
+    save_findings(FINDINGS, tmp_path / "a")
+    save_findings(findings_of([]), tmp_path / "b")
+    assert load_findings(tmp_path / "a") == FINDINGS
+    (tmp_path / "b/hits.parquet").replace(tmp_path / "a/hits.parquet")
+    with pytest.raises(DecontamError, match="is not the file"):
+        load_findings(tmp_path / "a")
+
+
+def test_evidence_past_the_limit_is_shared_between_sources(tmp_path, monkeypatch):
+    monkeypatch.setattr(write, "QUOTED_HITS", 2)
+    write_report(FINDINGS, tmp_path, texts=MadeTexts(FINDINGS))
+    page = (tmp_path / "report.html").read_text()
+    assert "Text is included for 2 hits" in page
+    assert [row for row in range(10) if f"after {row}" in page] == [0, 9]
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ({}, "No source touches any item."),
+        ({"evals": {}, "rules": Rules((), ()), "control": "web"}, "nothing was checked"),
+        ({"rules": Rules(drop=())}, "No rule drops documents"),
+        ({"sources": {"web": 0}, "control": "web"}, "no other source to compare"),
+    ],
+)
+def test_a_report_of_nothing_says_why(tmp_path, given, said):
+    write_report(findings_of([], **given), tmp_path)
+    assert said in (tmp_path / "report.md").read_text()
+    assert said in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("hits", [[], HITS])
+def test_writing_a_report_imports_nothing_slow(tmp_path, hits):
+    save_findings(findings_of(hits, control="wiki"), tmp_path / "scan")
+    code = (
+        "import sys, pathlib; from decontam._report import findings, write; "
+        "write.write_report(findings.load_findings(pathlib.Path('scan')), pathlib.Path()); "
+        "print(sorted({'pandas', 'numba', 'pyarrow.dataset'} & set(sys.modules)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "[]\n"
