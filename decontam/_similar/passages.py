@@ -18,10 +18,10 @@ _FLOOR = 0.25
 _MOST_SENTENCES = 24
 
 # The part of a rewording that shares the most terms is seldom all of it. So a run must have half
-# its item's length, ranks lower until it is somewhat longer, and gains by each paragraph edge.
+# its item's length, ranks lower until it is somewhat longer, and gains if it is whole paragraphs.
 _SHORTEST = 0.5
 _FULL = 1.3
-_EDGE_GAIN = 1.2
+_WHOLE_GAIN = 1.25
 _LONGEST = 3  # times the longest item
 
 
@@ -51,6 +51,7 @@ class Lexicon:
         ranks, items = np.zeros((len(text), _MOST_SENTENCES), np.float32), len(self._lengths)
         _rank_runs(
             ranks,
+            _LONGEST * int(self._lengths.max()),
             (text, start, end, np.append(sentences.opens, True)),
             (sentences.terms, sentences.bounds, places),
             (self._bounds, self._items, self._weights, self._scales, self._lengths),
@@ -71,13 +72,14 @@ def _best_apart(ranks: NDArray[np.float32]) -> list[tuple[int, int]]:
 
 
 @kernel
-def _rank_runs(ranks: Array, spans: Any, words: Any, lexicon: Any, scratch: Any) -> None:
+def _rank_runs(
+    ranks: Array, reach: int, spans: Any, words: Any, lexicon: Any, scratch: Any
+) -> None:
     """ranks[a, k] is for the sentences from a to a + k, and stays 0 unless they are a candidate."""
     text, start, end, opens = spans
     terms, term_bounds, places = words
     bounds, items, weights, scales, lengths = lexicon
     shared, touched, counted_for = scratch
-    reach = _LONGEST * lengths.max()
     for first in range(len(text)):
         count, total, most = 0, 0.0, 0.0
         for last in range(first, min(first + _MOST_SENTENCES, len(text))):
@@ -102,7 +104,7 @@ def _rank_runs(ranks: Array, spans: Any, words: Any, lexicon: Any, scratch: Any)
                 if shared[item] >= _FLOOR * norm and length >= _SHORTEST * lengths[item]:
                     fullness = min(1.0, length / (_FULL * lengths[item]))
                     best = max(best, shared[item] / norm * np.sqrt(fullness))
-            edges = int(opens[first]) + int(opens[last + 1])
-            ranks[first, last - first] = best * _EDGE_GAIN**edges
+            gain = _WHOLE_GAIN if opens[first] and opens[last + 1] else 1.0
+            ranks[first, last - first] = best * gain
         for item in touched[:count]:
             shared[item] = 0

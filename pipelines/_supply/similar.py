@@ -3,7 +3,8 @@
 With the rule off, or all of it cached, neither the model nor ONNX Runtime is loaded.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ SIMILAR = "similar"
 
 _VERSION = 1  # raise it when passages, probes or scores change
 _ITEMS_A_TASK = 250
+_FAMILY = 16  # hex digits
 
 
 def similar_settings(recipe: Recipe) -> Settings | None:
@@ -75,13 +77,42 @@ def find_similar(
     return SimilarFindings(settings, sources)
 
 
-def similar_keys(workspace: Workspace, reads: Mapping[str, Read]) -> set[str]:
-    """The cache entries, of the kind SIMILAR, that `find_similar` would use."""
+def live_similar(workspace: Workspace) -> Callable[[str], list[Path]]:
+    """For `clean`: gives the stored entries that the recipe could use for the unit with a key.
+
+    Those of any budget count, and the items' come with every unit that has one.
+    """
     if (settings := similar_settings(workspace.recipe)) is None:
-        return set()
-    audit = _Audit(workspace, settings, reads)
-    keys = {key for portions in audit.portions.values() for key, _ in portions}
-    return keys.union(*audit.evals.values())
+        return lambda _: []
+    stored = defaultdict(list)
+    for path in workspace.cache.folder.glob(f"{SIMILAR}/*/*"):
+        stored[path.name[:_FAMILY]].append(path)
+    evals, sought = _families(workspace, settings)
+    items = [path for family in evals.values() for path in stored[family[:_FAMILY]]]
+
+    def entries(unit_key: str) -> list[Path]:
+        own = stored.get(key_of(sought, unit_key)[:_FAMILY], [])
+        return own and own + items
+
+    return entries
+
+
+def _families(workspace: Workspace, settings: Settings) -> tuple[dict[str, str], str]:
+    """A key for each eval set's vectors, and one for all that a portion is compared with."""
+    model = _VERSION, settings.repo, settings.commit, settings.file
+    names = sorted(workspace.recipe.evals)
+    evals = {name: key_of(model, eval_key(workspace, name)) for name in names}
+    return evals, key_of(list(evals.values()), _least(settings))
+
+
+def _member(family: str, which: object) -> str:
+    """A key that starts as its family's does, so that `clean` need not draw the sample."""
+    return family[:_FAMILY] + key_of(family, which)[_FAMILY:]
+
+
+def _least(settings: Settings) -> int:
+    """Scores far below the threshold are kept too, so that moving it embeds nothing again."""
+    return int(1000 * min(BANDS[0], settings.threshold))
 
 
 class _Audit:
@@ -89,17 +120,15 @@ class _Audit:
 
     def __init__(self, workspace: Workspace, settings: Settings, reads: Mapping[str, Read]) -> None:
         self._workspace, self._cache, self._reads = workspace, workspace.cache, reads
-        # Scores far below the threshold are kept too, so that moving it embeds nothing again.
-        self._least = int(1000 * min(BANDS[0], settings.threshold))
-        model = _VERSION, settings.repo, settings.commit, settings.file
-        self.evals: dict[str, tuple[str, ...]] = {}
-        for name, found in sorted(eval_findings(workspace).items()):
-            items, firsts = eval_key(workspace, name), range(0, found.items, _ITEMS_A_TASK)
-            self.evals[name] = tuple(key_of(model, items, first) for first in firsts)
-        sought = key_of(list(self.evals.values()), self._least)
+        self._least = _least(settings)
+        (families, sought), found = _families(workspace, settings), eval_findings(workspace)
+        self.evals = {
+            name: tuple(_member(family, n) for n in range(0, found[name].items, _ITEMS_A_TASK))
+            for name, family in families.items()
+        }
         self.portions: dict[str, list[tuple[str, Portion]]] = {
             source: [
-                (key_of(sought, each.unit.key, each.places), each)
+                (_member(key_of(sought, each.unit.key), each.places), each)
                 for each in draw(read, workspace.recipe.seed, settings.words)
             ]
             for source, read in reads.items()
