@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from huggingface_hub import CommitOperationAdd, HfApi, constants, errors, get_session, get_token
 
@@ -31,10 +32,14 @@ def upload(name: str, report: dict[str, bytes], *, private: bool) -> Uploaded:
         )
     client.check_token()
     repo = Repo("dataset", name, "main")
-    with _patience_limited():
-        return client.persist(
-            lambda: _commit(name, report, private), repo, threading.Event(), explain=explain_upload
-        )
+    attempt = partial(_commit, name, report, private)
+    try:
+        with _patience_limited():
+            return client.persist(attempt, repo, threading.Event(), explain=explain_upload)
+    except CleanmixError:
+        raise
+    except (ValueError, RuntimeError, OSError) as error:  # a refused card, or a failed transfer
+        raise CleanmixError(explain_upload(error, repo)) from None
 
 
 def _commit(name: str, report: dict[str, bytes], private: bool) -> Uploaded:
