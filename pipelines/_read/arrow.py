@@ -6,7 +6,7 @@ Columns that are not used are neither touched nor decompressed.
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -55,9 +55,9 @@ class ArrowFile:
             self._cursor = Cursor(self._batches(self._columns), 0)
         return Batches([_checked(batch) for batch in self._cursor.take(block.start, block.stop)])
 
-    def copy(self, without: Ints, to: Path) -> None:
+    def copy(self, without: Ints, to: BinaryIO) -> None:
         new = pa.ipc.new_stream if self._is_stream else pa.ipc.new_file
-        with to.open("wb") as out, new(out, self._schema) as writer:
+        with new(to, self._schema) as writer:
             row = 0
             for batch in self._batches([]):
                 for run in kept_runs(_checked(batch), row, without):

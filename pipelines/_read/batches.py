@@ -25,7 +25,7 @@ class Cursor:
         while self.row < stop:
             batch = self._rest or next(self._batches, None)
             if batch is None:
-                raise UnreadableError("the file holds fewer rows than it says. Fetch it again.")
+                raise UnreadableError("these rows are gone. The file changed, or is damaged.")
             used = min(len(batch), stop - self.row)
             if self.row + used > start and used:
                 skipped = max(start - self.row, 0)

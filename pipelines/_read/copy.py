@@ -22,10 +22,13 @@ def copy_without(path: Path, name: str, reading: Reading, dropped_rows: Ints, to
     to.parent.mkdir(parents=True, exist_ok=True)
     temporary = to.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
-        with open_file(path, name, reading.fields, lenient=reading.skip_bad_rows) as reader:
-            reader.copy(without.astype(np.int64), temporary)
-        with temporary.open("rb") as written:
-            os.fsync(written.fileno())
+        with (
+            open_file(path, name, reading.fields, lenient=reading.skip_bad_rows) as reader,
+            temporary.open("wb") as out,
+        ):
+            reader.copy(without.astype(np.int64), out)
+            out.flush()
+            os.fsync(out.fileno())
         temporary.replace(to)
     finally:
         temporary.unlink(missing_ok=True)

@@ -6,12 +6,11 @@ from pathlib import Path
 from pipelines._read.blocks import Block, Reading
 from pipelines._read.files import open_file
 from pipelines._read.probe import Probe, check_fields
-from pipelines._read.templates import needs_field, parse_field
+from pipelines._read.templates import parse_field
 from pipelines._read.values import as_text, matcher
 
 
 def cut(path: Path, name: str, reading: Reading) -> list[Block]:
-    needs_field(reading.text)
     with open_file(path, name, reading.fields, lenient=reading.skip_bad_rows) as reader:
         unsure = [field for field in reading.text_fields if not reader.vouches_for(field)]
         probes = [Probe(field, partial(as_text, field=field)) for field in unsure]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from pipelines._errors import suggest
 from pipelines._read import records, spans
@@ -36,14 +37,13 @@ def find_dialect(layout: str, head: bytes, columns: tuple[str, ...], by_line: bo
 
 
 def _json(head: bytes, start: int, columns: tuple[str, ...]) -> Dialect:
-    def parse(data: bytes, found: Spans) -> list[Record]:
-        return records.parse_json(data, found, columns)
-
+    array = _ARRAY.match(head, start)
+    by_line = not array and not _SPREAD_OBJECT.match(head, start)
+    parse = partial(records.parse_json, columns=columns, by_line=by_line)
     too_long = _too_long("Write one JSON object for each document, each on a line of its own.")
-    if array := _ARRAY.match(head, start):
+    if array:
         return Dialect(array.end(), spans.split_objects, parse, too_long, closing=b"]")
-    split = spans.split_objects if _SPREAD_OBJECT.match(head, start) else spans.split_lines
-    return Dialect(start, split, parse, too_long)
+    return Dialect(start, spans.split_lines if by_line else spans.split_objects, parse, too_long)
 
 
 def _text(start: int, columns: tuple[str, ...], by_line: bool) -> Dialect:

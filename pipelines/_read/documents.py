@@ -15,7 +15,7 @@ from pipelines._read.blocks import Block, Reading
 from pipelines._read.buffers import Ints, Mask, from_mask, text_array, to_ints
 from pipelines._read.files import resume_file
 from pipelines._read.limits import MAX_DOCUMENT_BYTES, mib
-from pipelines._read.reader import Column, Rows, check_block_size, values_of
+from pipelines._read.reader import SKIP_HINT, Column, Rows, check_block_size, values_of
 from pipelines._read.templates import Field, parse_field, parse_template
 from pipelines._read.values import Bad, as_text, matcher
 
@@ -63,11 +63,11 @@ def sort_rows(path: Path, name: str, block: Block, reading: Reading) -> SortedRo
         filled, sizes = _measure(pieces, texts)
         for row in np.flatnonzero(wanted & (sizes > MAX_DOCUMENT_BYTES)).tolist():
             bad.setdefault(row, _too_long(int(sizes[row])))
-        if bad and not reading.skip_bad_rows:
-            raise CleanmixError(
-                f"{reader.place(block.first_row + min(bad))}: {bad[min(bad)].reason} "
-                'To skip such rows and count them, set bad_rows = "skip" on the source.'
-            )
+        for row in sorted(bad):
+            if not (reading.skip_bad_rows and bad[row].skippable):
+                remedy = f" {SKIP_HINT}" if bad[row].skippable else ""
+                place = reader.place(block.first_row + row)
+                raise CleanmixError(f"{place}: {bad[row].reason}{remedy}")
         wanted[list(bad)] = False
         kept = wanted & filled
         check_block_size(int(sizes[kept].sum()))

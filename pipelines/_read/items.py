@@ -51,9 +51,8 @@ def read_items(eval_name: str, files: Sequence[tuple[Path, str]], spec: EvalSet)
 
 
 def _check_templates(spec: EvalSet) -> None:
-    for template in (spec.question, spec.answer):
-        if template is not None:
-            needs_field(template)
+    if spec.answer:
+        needs_field(spec.answer)
     for key, given in (("choices", spec.choices), ("labels", spec.labels)):
         if isinstance(given, str) and [type(each) for each in parse_template(given).pieces] != [
             Field
@@ -65,10 +64,9 @@ def _check_templates(spec: EvalSet) -> None:
 
 
 def _read_file(path: Path, name: str, spec: EvalSet) -> Iterator[Item]:
-    templates = [spec.question, spec.answer or ""]
-    for given in (spec.choices, spec.labels):
-        templates += [given] if isinstance(given, str) else given
+    templates = [spec.question, spec.answer or "", *_listed(spec.choices), *_listed(spec.labels)]
     fields = list(dict.fromkeys(f for each in templates for f in parse_template(each).fields))
+    _check_braces(path, name, spec)
     count = 0
     with open_file(path, name, fields, by_line=True) as reader:
         check_fields(reader, [Probe(field, lambda value: value) for field in fields])
@@ -81,6 +79,28 @@ def _read_file(path: Path, name: str, spec: EvalSet) -> Iterator[Item]:
                 count += 1
     if not count:
         raise CleanmixError(f"{name} has no rows. An empty eval set would let every leak through.")
+
+
+def _check_braces(path: Path, name: str, spec: EvalSet) -> None:
+    """Choices may be fixed words, such as "no" and "yes", but not the bare names of columns."""
+    if not spec.choices or any(parse_template(each).fields for each in _listed(spec.choices)):
+        return
+    fields = [Field(choice) for choice in spec.choices]
+    try:
+        with open_file(path, name, fields) as reader:
+            check_fields(reader, [Probe(field, lambda value: value) for field in fields])
+            has_rows = next(reader.preview(), None) is not None
+    except CleanmixError:
+        return
+    if has_rows:
+        raise CleanmixError(
+            f"`choices` lists columns of {name} without braces, so they would be read as fixed "
+            f'words. Write them as in "{{{fields[0]}}}".'
+        )
+
+
+def _listed(given: str | Sequence[str]) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given
 
 
 def _item(row: Row, spec: EvalSet) -> Item:

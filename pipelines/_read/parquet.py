@@ -10,6 +10,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,7 +20,7 @@ from pipelines._read.batches import Cursor, decoding, kept_runs
 from pipelines._read.blocks import Block
 from pipelines._read.buffers import Ints
 from pipelines._read.columns import Batches
-from pipelines._read.limits import MAX_BLOCK_BYTES
+from pipelines._read.limits import MAX_BLOCK_BYTES, MAX_DOCUMENT_BYTES
 from pipelines._read.reader import changed
 from pipelines._read.schemas import follow, is_plain_text
 from pipelines._read.templates import Field
@@ -86,7 +87,7 @@ class ParquetFile:
             self._cursor = None
         return Batches(taken)
 
-    def copy(self, without: Ints, to: Path) -> None:
+    def copy(self, without: Ints, to: BinaryIO) -> None:
         leaves = range(self._file.metadata.num_columns)
         codec = self._groups[0].column(self._leaves[0]).compression if self._groups else "NONE"
         with pq.ParquetWriter(to, self._schema, compression=_CODECS.get(codec, codec)) as writer:
@@ -117,7 +118,8 @@ class ParquetFile:
     def _decode(self, groups: range, leaves: Sequence[int], rows: int) -> Iterator[pa.RecordBatch]:
         # Any row may repeat a dictionary's longest value, so a batch is kept short enough for that.
         chunks = [self._groups[group].column(leaf) for group in groups for leaf in leaves]
-        rows = min(rows, blocks.BLOCK_ROWS, MAX_BLOCK_BYTES // max(map(_dictionary_bytes, chunks)))
+        longest = min(max(map(_dictionary_bytes, chunks)), MAX_DOCUMENT_BYTES)
+        rows = min(rows, blocks.BLOCK_ROWS, MAX_BLOCK_BYTES // longest)
         with decoding("Parquet"):
             # By number, since the dotted names that `iter_batches` takes can be ambiguous.
             yield from self._file.reader.iter_batches(

@@ -1,8 +1,7 @@
 """What every format offers, and the errors that all of them raise."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
 from pipelines._errors import CleanmixError
 from pipelines._read.blocks import Block
@@ -13,6 +12,8 @@ from pipelines._read.templates import Field
 # Text that a format already holds in Arrow stays there, as a valid pa.LargeStringArray that may
 # hold nulls. Anything else is a list of the values that `values` describes.
 Column = Any
+
+SKIP_HINT = 'To skip such rows and count them, set bad_rows = "skip" or pass --skip-bad-rows.'
 
 
 class Rows(Protocol):
@@ -37,7 +38,7 @@ class Reader(Protocol):
 
     def read(self, block: Block) -> Rows: ...
 
-    def copy(self, without: Ints, to: Path) -> None: ...
+    def copy(self, without: Ints, to: BinaryIO) -> None: ...
 
     def place(self, row: int) -> str:
         """The file and the row, to start a message with."""

@@ -35,20 +35,20 @@ class Records:
         return [look_up(record, field) for record in self.records]
 
 
-def parse_json(data: bytes, spans: Spans, columns: tuple[str, ...]) -> list[Record]:
+def parse_json(data: bytes, spans: Spans, columns: tuple[str, ...], by_line: bool) -> list[Record]:
     """Only `columns` become Python objects, except in a row that is odd in some way."""
     view = memoryview(data)
     rows = [view[start:stop] for start, stop in zip(spans.starts, spans.stops, strict=True)]
     # The quick decoder does not look into the fields that it skips.
     if not is_utf8(text_array([data if spans.used == len(data) else data[: spans.used]])):
-        return [_parse_odd_json(bytes(row)) for row in rows]
+        return [_parse_odd_json(bytes(row), by_line) for row in rows]
     parse = _decoder(columns).decode
     records = []
     for row in rows:
         try:
             records.append(parse(row))
         except (ValueError, RecursionError):
-            records.append(_parse_odd_json(bytes(row)))
+            records.append(_parse_odd_json(bytes(row), by_line))
     return records
 
 
@@ -57,7 +57,7 @@ def _decoder(columns: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(TypedDict("Row", dict.fromkeys(columns, Any)))  # type: ignore[operator]
 
 
-def _parse_odd_json(raw: bytes) -> Record:
+def _parse_odd_json(raw: bytes, by_line: bool) -> Record:
     """The json module takes the NaN and lone surrogates that it writes, and says what is wrong."""
     text = decode(raw, "the row")
     if isinstance(text, Bad):
@@ -67,9 +67,9 @@ def _parse_odd_json(raw: bytes) -> Record:
     except json.JSONDecodeError as error:
         near = text[max(error.pos - 20, 0) : error.pos + 20]
         cause = error.msg.removesuffix(" at")
-        return Bad(f"not valid JSON: {cause} at character {error.pos:,}, near {near!r}.")
+        return Bad(f"not valid JSON: {cause} at character {error.pos:,}, near {near!r}.", by_line)
     except RecursionError:
-        return Bad("its JSON is nested too deeply to read.")
+        return Bad("its JSON is nested too deeply to read.", skippable=False)
     except ValueError:
         return Bad("it holds a number with too many digits to read.")
     if isinstance(record, dict):
@@ -95,7 +95,8 @@ def parse_cells(raw: bytes, delimiter: str) -> list[str] | Bad:
     except csv.Error:
         return Bad(
             'a cell starts with " and does not end with it. '
-            'Put such a cell in quotes, and write each " inside it twice.'
+            'Put such a cell in quotes, and write each " inside it twice.',
+            skippable="\n" not in _with_newlines(text),
         )
 
 
@@ -105,7 +106,8 @@ def name_cells(cells: list[str] | Bad, header: Sequence[str]) -> Record:
     if len(cells) < len(header) or any(cells[len(header) :]):
         return Bad(
             f"the row has {len(cells)} cells and the header has {len(header)}. "
-            "A cell that holds the delimiter or a line break needs quotes."
+            "A cell that holds the delimiter or a line break needs quotes.",
+            skippable=not any("\n" in cell for cell in cells),
         )
     return dict(zip(header, cells, strict=False))
 

@@ -6,8 +6,9 @@ frame for the end of the file. Here a file must be whole frames and nothing else
 
 import importlib
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from pipelines._read.reader import UnreadableError
 
@@ -68,7 +69,8 @@ class Stream:
                 raise
             except Exception as error:  # Each library has a type of its own.
                 raise UnreadableError(
-                    f"the {self._compression} data is damaged ({error}). Fetch the file again."
+                    f"reading stops here, because the {self._compression} data is damaged "
+                    f"({error}). Fetch the file again."
                 ) from None
             if self._frame.eof:
                 self._input, self._frame = self._frame.unused_data or b"", None
@@ -83,19 +85,17 @@ class Stream:
         if not self._file.tell():
             raise self._cut_short()
         if self._input:
-            self._frame = _decompressor(self._compression)
+            self._frame = _decompressor(str(self._compression))
         return bool(self._input)
 
     def _cut_short(self) -> CutShortError:
         return CutShortError(f"the {self._compression} stream is cut short. Fetch the file again.")
 
 
-def _decompressor(compression: str | None) -> Any:
+def _decompressor(compression: str) -> Any:
+    library = _library(compression)
     if compression == "gzip":
-        from isal import igzip_lib
-
-        return igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
-    library = library_for(compression)
+        return library.igzip_lib.IgzipDecompressor(flag=library.igzip_lib.DECOMP_GZIP)
     if compression == "zstd":
         # Files packed with `zstd --long` need more than the default window.
         return library.ZstdDecompressor(options={library.DecompressionParameter.window_log_max: 31})
@@ -104,8 +104,22 @@ def _decompressor(compression: str | None) -> Any:
     return library.BZ2Decompressor() if compression == "bz2" else library.LZMADecompressor()
 
 
-def library_for(compression: str | None) -> Any:
-    """The module whose `open` writes this compression."""
+def compressing(file: BinaryIO, compression: str | None) -> AbstractContextManager[BinaryIO]:
+    """A writer whose bytes depend on the content alone, with a checksum where one is optional."""
+    if not compression:
+        return nullcontext(file)
+    library = _library(compression)
+    writer: BinaryIO
+    if compression == "gzip":
+        writer = library.IGzipFile("", "wb", fileobj=file, mtime=0)
+    elif compression == "zstd":
+        writer = library.open(file, "wb", options={library.CompressionParameter.checksum_flag: 1})
+    else:
+        writer = library.open(file, "wb")
+    return writer
+
+
+def _library(compression: str) -> Any:
     zstd = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
     names = {"gzip": "isal.igzip", "zstd": zstd, "bz2": "bz2", "xz": "lzma", "lz4": "lz4.frame"}
-    return importlib.import_module(names[compression] if compression else "io")
+    return importlib.import_module(names[compression])

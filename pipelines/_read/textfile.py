@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from pipelines._errors import CleanmixError, warn
 from pipelines._read.blocks import Block, gather
@@ -19,7 +20,7 @@ from pipelines._read.reader import UnreadableError, changed
 from pipelines._read.records import Record, Records
 from pipelines._read.signs import HEAD_BYTES, check_head
 from pipelines._read.spans import Spans, not_an_object, split_whole
-from pipelines._read.streams import CutShortError, Stream, library_for
+from pipelines._read.streams import CutShortError, Stream, compressing
 from pipelines._read.templates import Field
 
 _CHUNK = 1 << 20
@@ -84,12 +85,12 @@ class TextFile:
             raise changed(self.name)
         return Records(records)
 
-    def copy(self, without: Ints, to: Path) -> None:
+    def copy(self, without: Ints, to: BinaryIO) -> None:
         """Rows keep their bytes, and so does what stands before, between and after them."""
         gone, row = set(without.tolist()), 0
         lead: bytes | None = None  # what stood before the first row, until a row is written
-        gap = b""
-        with library_for(self._compression).open(to, "wb") as out:
+        gap = rest = b""
+        with compressing(to, self._compression) as out:
             self._stream.seek(0)
             out.write(self._stream.read(self._dialect.start))
             for chunk in self._all_chunks():
@@ -101,9 +102,10 @@ class TextFile:
                         pieces += [gap if lead is None else lead, chunk.data[start:stop]]
                         lead = None
                     gap, at, row = b"", stop, row + 1
-                gap += chunk.data[at : chunk.spans.used]
+                gap, rest = gap + chunk.data[at : chunk.spans.used], chunk.data[chunk.spans.used :]
                 out.write(b"".join(pieces))
-            out.write(self._dialect.closing + b"\n" if self._dialect.closing else gap)
+            if lead is None or self._dialect.start:
+                out.write(gap + (self._dialect.closing if self._was_cut else rest))
 
     def place(self, row: int) -> str:
         """With the line too, for an editor. That takes a pass over the file up to the row."""

@@ -33,6 +33,8 @@ class Bad:
     """Why a row cannot be used, as a sentence that follows the file and the row."""
 
     reason: str
+    # Not if the trouble may hide more rows, or depends on the machine.
+    skippable: bool = True
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,10 @@
+import pytest
+
+from pipelines._read import blocks, textfile
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Put block edges and buffer edges everywhere in a small file."""
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(textfile, "_CHUNK", 37)

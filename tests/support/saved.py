@@ -1,0 +1,94 @@
+"""Save records in each input format with that format's usual writer, and read them back."""
+
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+from dataclasses import dataclass, field
+
+import lz4.frame
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipelines._read.blocks import Reading
+from pipelines._read.cut import cut
+from pipelines._read.documents import read_block
+from pipelines._recipe.model import Condition
+
+PACKERS = {
+    "gz": lambda data: gzip.compress(data, mtime=0),
+    "zst": lambda data: pa.compress(data, "zstd", asbytes=True),
+    "bz2": bz2.compress,
+    "xz": lambda data: lzma.compress(data, preset=0),
+    "lz4": lz4.frame.compress,
+}
+TYPED = ["a.jsonl", "a.jsonl.gz", "a.jsonl.zst", "a.json", "a.parquet", "a.arrow", "a.feather"]
+EVERY = [*TYPED, "a.csv", "a.tsv"]
+
+
+def json_lines(records):
+    return "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in records).encode()
+
+
+def save(path, records, **options):
+    """`records` are dicts or a table. The name says the format."""
+    endings = path.name.split(".")[1:]
+    pack = PACKERS[endings.pop()] if endings[-1] in PACKERS else bytes
+    path.write_bytes(pack(_encode(endings[-1], records, options)))
+    return path
+
+
+def _encode(ending, records, options):
+    if ending == "jsonl":
+        return json_lines(records)
+    if ending == "json":
+        return json.dumps(records, indent=1).encode()
+    if ending in ("csv", "tsv"):
+        text = io.StringIO()
+        writer = csv.DictWriter(text, list(records[0]), delimiter="," if ending == "csv" else "\t")
+        writer.writeheader()
+        writer.writerows(records)
+        return text.getvalue().encode()
+    table = records if isinstance(records, pa.Table) else pa.Table.from_pylist(records)
+    sink = io.BytesIO()
+    if ending == "parquet":
+        pq.write_table(table, sink, **options)
+    else:
+        new = pa.ipc.new_stream if ending == "arrow" else pa.ipc.new_file
+        with new(sink, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+            writer.write_table(table, max_chunksize=7)
+    return sink.getvalue()
+
+
+@dataclass
+class Read:
+    texts: list = field(default_factory=list)
+    rows: list = field(default_factory=list)
+    filtered: int = 0
+    empty: int = 0
+    skipped: int = 0
+
+
+def reading(text="{text}", where=None, skip=False):
+    conditions = {key: Condition.model_validate(value) for key, value in (where or {}).items()}
+    return Reading(text, conditions, skip)
+
+
+def read(path, text="{text}", where=None, skip=False):
+    """The whole file. Every block is held to its promises on the way."""
+    how, total, row = reading(text, where, skip), Read(), 0
+    for block in cut(path, path.name, how):
+        found = read_block(path, path.name, block, how)
+        assert block.first_row == row
+        assert block.rows == len(found.text) + found.filtered + found.empty + found.skipped
+        assert found.text.type == pa.large_string()
+        assert all(found.text.to_pylist())
+        row += block.rows
+        total.texts += found.text.to_pylist()
+        total.rows += found.rows.tolist()
+        total.filtered += found.filtered
+        total.empty += found.empty
+        total.skipped += found.skipped
+    return total
