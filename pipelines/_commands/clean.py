@@ -15,6 +15,7 @@ from pipelines._pin.listing import model_files
 from pipelines._supply.estimate import SAMPLES
 from pipelines._supply.evals import INDEX, index_key
 from pipelines._supply.files import BLOCKS, reading_key, reading_of
+from pipelines._supply.similar import SIMILAR, live_similar
 from pipelines._supply.stages import HITS, TOKENS, Stages
 from pipelines._supply.units import Units, block_key
 from pipelines._supply.workspace import Workspace, open_workspace, working
@@ -83,7 +84,7 @@ def _stored(workspace: Workspace, out: Path) -> dict[str, list[Path]]:
         "downloads": workspace.hub.stored(),
         **{
             kind: [*folder.glob(f"{kind}/{_ENTRY}")]
-            for kind in (TOKENS, HITS, INDEX, BLOCKS, SAMPLES)
+            for kind in (TOKENS, HITS, INDEX, BLOCKS, SAMPLES, SIMILAR)
         },
         "unfinished": [path for each in abandoned for path in each.rglob("*") if path.is_file()],
     }
@@ -93,9 +94,10 @@ def _live_entries(workspace: Workspace) -> Iterator[Path]:
     recipe, cache, files = workspace.recipe, workspace.cache, workspace.files
     identity = recipe.tokenizer and tokenizer_identity(workspace.tokenizer(), recipe.folder)
     stages = Stages(cache, index_key(workspace), key_of(identity))
+    similar = live_similar(workspace)
 
     def results(unit_key: str) -> list[Path]:
-        return [
+        return similar(unit_key) + [
             cache.path(kind, stages.key_for(kind, unit_key)) for kind in (HITS, TOKENS, SAMPLES)
         ]
 

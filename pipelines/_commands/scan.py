@@ -18,6 +18,7 @@ from pipelines._supply.evals import build_index
 from pipelines._supply.findings import gather_findings
 from pipelines._supply.keeping import plan_copies, write_copies
 from pipelines._supply.origin import save_origin
+from pipelines._supply.similar import check_similar
 from pipelines._supply.tallies import Read
 from pipelines._supply.waves import Waves
 from pipelines._supply.workspace import cache_folder, open_hub, working, workspace_of
@@ -99,6 +100,7 @@ def scan(
 
 
 def _read(waves: Waves, words: int | None) -> dict[str, Read]:
+    check_similar(waves.workspace)
     supplies = [waves.supply(name) for name in waves.workspace.recipe.sources]
     waves.start()
     build_index(waves.workspace)

@@ -24,6 +24,7 @@ from pipelines._recipe.chain import SizedMix
 from pipelines._supply.evals import build_index
 from pipelines._supply.findings import gather_findings, local_files
 from pipelines._supply.origin import TOKENIZER_FILE, tokenizer_pin
+from pipelines._supply.similar import check_similar
 from pipelines._supply.waves import Waves
 from shards._manifest import Manifest, Parent, Share, stored, write_manifest
 from shards._write import write_validation
@@ -185,6 +186,7 @@ def prepare(waves: Waves, chain: Sequence[SizedMix]) -> tuple[Builder, list[Layo
     from pipelines._tokenize.encoder import open_encoder
 
     demands = demands_of(chain)
+    check_similar(waves.workspace)
     waves.start()
     encoder = open_encoder(waves.tokenizer)
     vocabulary = Vocabulary(encoder.dtype, encoder.vocab_size, encoder.eos, encoder.bos)

@@ -14,6 +14,7 @@ from pipelines._cache.keys import salt_of
 from pipelines._pin.records import File
 from pipelines._supply.columns import name_column, number_column, numbers_of
 from pipelines._supply.evals import eval_findings
+from pipelines._supply.similar import find_similar
 from pipelines._supply.stages import HITS, hits_table
 from pipelines._supply.tallies import Read
 from pipelines._supply.unit import Unit, scramble
@@ -34,7 +35,7 @@ def gather_findings(
 ) -> Findings:
     workspace, recipe = waves.workspace, waves.workspace.recipe
     tables = [table for read in reads.values() if (table := _hits(read, recipe.seed)) is not None]
-    findings = Findings(
+    return Findings(
         scope=scope,
         mix=mix,
         build_id=build_id,
@@ -45,12 +46,11 @@ def gather_findings(
         tokenizer=tokenizer,
         evals=eval_findings(workspace),
         sources={name: _source(workspace, reads[name]) for name in sorted(reads)},
+        similar=find_similar(workspace, waves.workers, dict(sorted(reads.items()))),
         hits=pa.concat_tables(tables).sort_by(_ORDER)
         if tables
         else pa.Table.from_batches([], HITS_SCHEMA),
     )
-    # The `similar` audit goes here.
-    return findings
 
 
 def local_files(read: Read) -> list[File]:
