@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.console import Console, RenderableType
 from rich.text import Text
@@ -19,7 +20,10 @@ from decontam._report.terminal import render_report, repeated_phrases
 from decontam._report.text import one_line
 from decontam._report.write import OTHER_FILES, REPORT_FILE, write_report
 from pipelines._errors import CleanmixError, suggest
-from pipelines._supply.origin import find_findings, open_origin
+from pipelines._supply.built import find_findings
+
+if TYPE_CHECKING:
+    from pipelines._supply.origin import Origin
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,10 +90,17 @@ def report_on(
                 f"--control: no source {control!r} was read. {suggest(control, findings.sources)}"
             )
         findings = replace(findings, control=control)
-    texts = open_origin(folder, cache, trust_code) if evidence else None
+    texts = _origin(folder, cache, trust_code) if evidence else None
     written = write_report(findings, to, words=words, texts=texts)
     named = _texts_at_hand(repeated_phrases(written), folder, cache, trust_code)
     return ReportResult(**vars(written), folder=to, phrase_texts=named)
+
+
+def _origin(folder: Path, cache: str | Path | None, trust_code: bool) -> "Origin":
+    # Late, because it imports all that reads a recipe, which most reports do without.
+    from pipelines._supply.origin import open_origin
+
+    return open_origin(folder, cache, trust_code)
 
 
 def _texts_at_hand(
@@ -99,7 +110,7 @@ def _texts_at_hand(
     if all(phrase.text is not None for phrase in phrases):
         return {phrase.id: phrase.text or "" for phrase in phrases}
     try:
-        read = partial(open_origin(folder, cache, trust_code).documents, download=False)
+        read = partial(_origin(folder, cache, trust_code).documents, download=False)
         excerpts = read_excerpts((phrase.example for phrase in phrases), read)
     except (CleanmixError, DecontamError, OSError):
         return {}

@@ -16,7 +16,8 @@ from decontam._report.hits import Hits, distinct, open_hits
 from decontam._report.matches import Match, ranked, read_matches, render_match
 from decontam._report.similar_matches import ranked_similar, read_similar
 from pipelines._errors import CleanmixError, suggest
-from pipelines._supply.origin import find_findings, open_origin
+from pipelines._supply.built import find_findings
+from pipelines._supply.origin import open_origin
 
 
 @dataclass(frozen=True)
