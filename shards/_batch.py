@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shards._errors import ShardError
+from shards._streams import follows_end
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +62,5 @@ class Batch:
     def _starts(self) -> NDArray[np.bool_]:
         inputs = self.tokens[:, :-1]
         starts = np.ones(inputs.shape, np.bool_)
-        starts[:, 1:] = inputs[:, :-1] == self.eos
-        if self.bos == self.eos:
-            # The marker that opens a document does not end one.
-            starts[:, 1:] &= inputs[:, 1:] == self.bos
+        starts[:, 1:] = follows_end(inputs, self.eos, self.bos)
         return starts

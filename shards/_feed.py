@@ -47,7 +47,7 @@ class Feed:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).expanduser().absolute()
-        chain = open_chain(Path(folder).expanduser())
+        chain = [each.served() for each in open_chain(Path(folder).expanduser())]
         last = chain[-1].manifest
         self.build_id = last.build_id
         self.vocab_size, self.eos, self.bos = last.vocab_size, last.eos, last.bos
@@ -58,17 +58,17 @@ class Feed:
 
         numbers: dict[str, int] = {}
         mixes: list[Mix] = []
-        lengths = [each.manifest.parent.steps for each in chain if each.manifest.parent]
-        for each, steps in zip(chain, [*lengths, last.steps], strict=True):
-            own, start = each.manifest, mixes[-1].stop if mixes else 0
-            mixes.append(Mix(own.name, own.build_id, start, start + steps, own.rows, own.seq_len))
+        start = 0
+        for each in chain:
+            own = each.manifest
+            mix = Mix(own.name, own.build_id, start, start + each.steps, own.rows, own.seq_len)
+            mixes.append(mix)
             renumber = np.array([numbers.setdefault(s.name, len(numbers)) for s in own.sources])
             for name in each.validation:
                 numbers.setdefault(name, len(numbers))
             for tokens, sources in zip(each.tokens, each.sources, strict=True):
-                if start < mixes[-1].stop:
-                    self._shards.append(_Shard(mixes[-1], tokens, sources, renumber))
-                    self._starts.append(start)
+                self._shards.append(_Shard(mix, tokens, sources, renumber))
+                self._starts.append(start)
                 start += len(tokens)
         self.mixes = tuple(mixes)
         self.sources = list(numbers)

@@ -4,39 +4,62 @@ All are mapped at once so that a trainer keeps its bytes when the mix is rebuilt
 """
 
 import errno
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shards._errors import ShardError
 from shards._files import map_file
-from shards._manifest import DTYPES, REMEDY, SOURCE_DTYPE, Manifest, Stored, read_chain
+from shards._manifest import (
+    DTYPES,
+    REMEDY,
+    SOURCE_DTYPE,
+    Manifest,
+    Stored,
+    read_chain,
+    served_steps,
+)
 
 
 @dataclass(frozen=True)
 class OpenMix:
     manifest: Manifest
+    steps: int  # of the manifest's, those that are in the chain
     tokens: list[NDArray[Any]]  # for each shard, [steps, rows, seq_len + 1]
     sources: list[NDArray[np.uint16]]  # for each shard, [steps, rows]
     validation: dict[str, NDArray[Any]]
 
+    def served(self) -> Self:
+        """Without the steps past the branch."""
+        starts = accumulate(map(len, self.tokens), initial=0)
+        left = [self.steps - start for start in starts if start < self.steps]
+        return replace(
+            self,
+            tokens=[each[:most] for each, most in zip(self.tokens, left, strict=False)],
+            sources=[each[:most] for each, most in zip(self.sources, left, strict=False)],
+        )
+
 
 def open_chain(folder: Path) -> list[OpenMix]:
     chain = read_chain(folder)
-    mixes = [open_mix(*each) for each in chain]
+    mixes = [
+        _open_mix(*each, steps) for each, steps in zip(chain, served_steps(chain), strict=True)
+    ]
     if read_chain(folder) != chain:
         raise ShardError(f"{folder} was rebuilt while it was being opened. Open it again.")
     return mixes
 
 
-def open_mix(folder: Path, manifest: Manifest) -> OpenMix:
+def _open_mix(folder: Path, manifest: Manifest, steps: int) -> OpenMix:
     dtype, rows, width = DTYPES[manifest.dtype], manifest.rows, manifest.seq_len + 1
     shards = manifest.shards
     return OpenMix(
         manifest,
+        steps,
         tokens=[map_stored(folder, s.tokens, dtype).reshape(-1, rows, width) for s in shards],
         sources=[map_stored(folder, s.sources, SOURCE_DTYPE).reshape(-1, rows) for s in shards],
         validation={v.source: map_stored(folder, v.tokens, dtype) for v in manifest.validation},

@@ -1,4 +1,8 @@
-"""Round each step's running totals: the largest debts go up, of those the last step leaves free.
+"""Round each step's running totals: of those the last step leaves free, the most urgent go up.
+
+Urgent means that the debt will soon reach a whole row, or will go on doing so for many steps, as in
+proportionate-fair scheduling. Going by the size of the debt needs a repair every few steps when
+large shares are equal; this needs one only now and then, where a ramp passes through whole rows.
 
 The result is one bit for each step and source: whether the total is its target's ceiling. Long
 schedules run the same loop compiled, which costs an import of Numba.
@@ -19,7 +23,8 @@ from shards._targets import Targets
 _BITS = 62
 _MASK = 2**_BITS - 1
 _INDEX_BITS = 12  # holds MAX_SOURCES
-_DEBT_BITS = 20  # debts closer than this resolves are ties, which go to the earlier source
+_CLAIM_BITS = 30  # claims closer than this resolves are ties, which go to the earlier source
+_ONE = 2**_CLAIM_BITS
 _COMPILE_ABOVE = 100_000  # steps times sources
 
 Limbs = NDArray[np.int64]  # [limbs, sources], lowest limb first
@@ -85,19 +90,23 @@ def _advance(
 
         fractions = taken = free = 0
         for s in range(sources):
-            coarse = debt[limbs - 1, s] >> (_BITS - _DEBT_BITS)
+            owed = debt[limbs - 1, s] >> (_BITS - _CLAIM_BITS)
+            coming = rate[limbs - 1, s] >> (_BITS - _CLAIM_BITS)
+            # Above one half if the debt reaches a row in the next step, and below if not.
+            lead, other = (owed, coming) if owed + coming > _ONE else (coming, owed)
+            urgency = lead * _ONE // (lead + _ONE - other)
             may_choose = (up[s] == carry[s]) & (in_debt[s] != 0) & (in_rate[s] != 0)
-            claim[s] = (coarse << _INDEX_BITS | sources - 1 - s) if may_choose else -1
+            claim[s] = (urgency << _INDEX_BITS | sources - 1 - s) if may_choose else -1
             up[s] &= 1 - carry[s]
-            fractions += coarse
+            fractions += owed
             taken += up[s]
             free += may_choose
         # The fractions add up to a whole number: that of the totals which must be rounded up.
-        wanted = ((fractions + (1 << _DEBT_BITS - 1)) >> _DEBT_BITS) - taken
+        wanted = (fractions + _ONE // 2) // _ONE - taken
         given = min(max(wanted, 0), free)
 
         # Bisect for the bar that exactly `given` claims reach. Unlike a sort, this vectorizes.
-        bar, reach, bit = 0, free, 1 << (_DEBT_BITS + _INDEX_BITS)
+        bar, reach, bit = 0, free, _ONE << _INDEX_BITS
         while reach != given:
             above = 0
             for s in range(sources):

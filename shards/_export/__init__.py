@@ -1,0 +1,1 @@
+"""Write a chain of mixes in another trainer's format."""
