@@ -12,7 +12,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from decontam._report.hits import Hits, Ints, changes, distinct
+from decontam._report.hits import Hits, Ints, changes, distinct, stretches
 from decontam._report.records import Comparison, Verdict
 
 CONFIDENCE = 0.95
@@ -57,13 +57,7 @@ def _interval(gap: int, squares: int, items: int, eval_sets: int) -> tuple[float
 
 def _stretch_sizes(hits: Hits, chosen: Ints) -> Ints:
     """Give each item to its longest run, join runs that overlap, and count each one's items."""
-    if not len(chosen):
-        return chosen
     best = chosen[np.lexsort((hits.drawn[chosen], -hits.length[chosen], hits.item[chosen]))]
     best = best[changes(hits.item[best])]
     # `drawn` counts words through the whole source, so runs of two documents never overlap.
-    first, last = hits.drawn[best] - hits.length[best], hits.drawn[best]
-    order = np.argsort(first)
-    first, reach = first[order], np.maximum.accumulate(last[order])
-    opens = np.flatnonzero(np.append(True, first[1:] >= reach[:-1]))
-    return np.diff(opens, append=len(best))
+    return np.bincount(stretches(hits.drawn[best] - hits.length[best], hits.drawn[best]))

@@ -43,6 +43,7 @@ class Hits:
     phrase: NDArray[np.uint64]
     drawn: Ints
     document: Ints  # numbers the documents that have a hit, from 0
+    stretch: Ints  # the same for runs that overlap in a document
 
     def __len__(self) -> int:
         return len(self.row)
@@ -69,7 +70,8 @@ def open_hits(findings: Findings) -> Hits:
         for name in table.column_names
     }
     document = np.cumsum(changes(*(columns[name] for name in _ORDER[:4]))) - 1
-    return Hits(table, *names.values(), **columns, document=document)  # type: ignore[misc, arg-type]
+    stretch = stretches(*(columns[edge] + (document << 32) for edge in ("start", "end")))
+    return Hits(table, *names.values(), **columns, document=document, stretch=stretch)  # type: ignore[misc, arg-type]
 
 
 def changes(*columns: NDArray[Any]) -> NDArray[np.bool_]:
@@ -82,6 +84,15 @@ def changes(*columns: NDArray[Any]) -> NDArray[np.bool_]:
 def distinct(values: Ints) -> Ints:
     ordered = np.sort(values)
     return ordered[changes(ordered)]
+
+
+def stretches(start: Ints, end: Ints) -> Ints:
+    """A number for each half-open span, shared by those that are joined by overlaps."""
+    order = np.argsort(start)
+    opens = start[order][1:] >= np.maximum.accumulate(end[order])[:-1]
+    numbers = np.zeros(len(order), np.int64)
+    numbers[order[1:]] = np.cumsum(opens)
+    return numbers
 
 
 def _numbers(column: pa.ChunkedArray) -> NDArray[Any]:

@@ -72,7 +72,7 @@ def frequent(report: Report) -> Section | None:
         (_phrase(p), f"{p.words:,}", f"{p.documents:,}", f"{p.items:,}", listed(p.evals))
         for p in report.phrases
     ]
-    note = "A phrase in many documents or many items is more likely boilerplate than a leak."
+    note = "A phrase in many documents or many items may be boilerplate rather than a leak."
     if not report.evidence:
         note += " Phrases are named by id here; decontam show --phrase ID prints one."
     grid = Grid(("Phrase", "Words", "Documents", "Items", "Eval sets"), "lrrrl", rows)

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping
 
 from rich.cells import cell_len
-from rich.console import RenderableType
-from rich.padding import Padding
 from rich.text import Text
 
 from decontam._report import sections, verdicts, wording
@@ -24,9 +22,7 @@ def repeated_phrases(report: Report) -> list[Phrase]:
     return [p for p in report.phrases[:_MOST_PHRASES] if p.documents >= _FEWEST_DOCUMENTS]
 
 
-def render_report(
-    report: Report, phrase_texts: Mapping[str, str], width: int
-) -> Iterator[RenderableType]:
+def render_report(report: Report, phrase_texts: Mapping[str, str], width: int) -> Iterator[Text]:
     for line in wording.notices(report):
         yield Text(f"Not decontaminated: {flat(line)}", style="bold yellow")
     yield Text(flat(wording.summary(report)))
@@ -45,7 +41,7 @@ def render_report(
         counts = f"{counted(phrase.documents, 'document')}, {counted(phrase.items, 'item')}"
         yield Text(f"{phrase.id}  {counts} of {flat(listed(phrase.evals))}")
         if text := phrase_texts.get(phrase.id):
-            yield Padding(Text(one_line(text), style="italic"), (0, 0, 0, 2), expand=False)
+            yield Text(f"  “{one_line(text)}”")
 
 
 def _section(section: Section, width: int) -> Iterator[Text]:

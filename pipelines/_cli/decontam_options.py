@@ -19,10 +19,10 @@ def flag(name: str, help: str) -> Any:
     return typer.Option(name, help=help)
 
 
-Text, Texts, Number = str | None, list[str] | None, int | None
-MixArgument = Annotated[
-    Text, typer.Argument(metavar="[MIX]", help="A built mix. Default: the latest run or scan.")
-]
+Text = str | None
+Texts = list[str] | None
+Number = int | None
+MixArgument = Annotated[Text, typer.Argument(help="A built mix. Default: the latest run or scan.")]
 ControlOption = Annotated[Text, option("SOURCE", "The source to compare the others with.")]
 EvidenceOption = Annotated[
     bool, flag("--evidence", "Quote items and documents in the report files.")
@@ -34,7 +34,7 @@ def count_of(words: str | None) -> int | None:
         return None
 
     try:
-        return parsecount_of(words)
+        return parse_count(words)
     except ValueError as error:
         raise CleanmixError(f"--words: {error}.") from None
 

@@ -33,9 +33,7 @@ OVERLAP_FOUND = 3
 
 
 def scan(
-    files: Annotated[
-        Texts, typer.Argument(metavar="[FILES]...", help="Default: the recipe's sources.")
-    ] = None,
+    files: Annotated[Texts, typer.Argument(help="Default: the recipe's sources.")] = None,
     evals: Annotated[
         Texts, option("NAME_OR_FILE", "A preset, such as piqa, or a file. Repeatable.", "--eval")
     ] = None,

@@ -25,7 +25,7 @@ any_hit = st.builds(
     coverage=st.sampled_from([0.25, 0.5, 0.75, 1.0]),
     dropped=st.booleans(),
     phrase=st.sampled_from([0, 1, 2, 3, 2**64 - 1]),
-)
+).map(lambda each: each | {"start": each["phrase"] % 10, "end": each["phrase"] % 10 + 1})
 
 
 def document(each):
@@ -86,6 +86,16 @@ def test_the_same_item_number_in_two_eval_sets_is_two_items_of_a_phrase():
     hits = [hit(item=2, eval=name, phrase=7) for name in EVALS]
     (phrase,) = report_of(hits, evals=EVALS).phrases
     assert (phrase.documents, phrase.items, phrase.evals) == (1, 2, ("quiz", "exam"))
+
+
+def test_variants_of_a_phrase_give_way_to_another_text_in_the_same_documents():
+    spans = {1: (0, 20), 2: (0, 24), 3: (19, 30), 4: (30, 50)}
+    hits = [
+        hit(row=row, item=phrase, phrase=phrase, start=start, end=end)
+        for phrase, (start, end) in spans.items()
+        for row in range(10 - phrase)
+    ]
+    assert [(int(each.id), each.documents) for each in report_of(hits).phrases] == [(1, 9), (4, 6)]
 
 
 def test_a_phrase_in_one_document_and_one_item_is_not_frequent():
