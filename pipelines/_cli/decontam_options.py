@@ -33,6 +33,8 @@ def count_of(words: str | None) -> int | None:
     if words is None:
         return None
 
+    from pipelines._recipe.values import parse_count
+
     try:
         return parse_count(words)
     except ValueError as error:
