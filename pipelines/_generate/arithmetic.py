@@ -30,7 +30,7 @@ def _story(dice: Dice) -> Problem:
     name, they, other = dice.people()
     things, count = dice.pick(THINGS), dice.amount()
     story = [f"{name} {dice.pick(('has', 'starts with', 'counts', 'owns'))} {count} {things}."]
-    working = []
+    working: list[str] = []
     if not dice.number(0, 5):  # a number that the solver must learn to leave alone
         story.append(f"{other}, a friend of {name}, is {dice.number(6, 14)} years old.")
     for _ in range(dice.pick((1, 2, 2, 3, 3, 4))):

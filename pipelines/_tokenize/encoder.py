@@ -1,6 +1,6 @@
 """Turns documents into one array of ids, with each marker once and nothing cut or padded.
 
-Works on one thread, a quarter of a megabyte at a time, so it holds little beyond its result.
+Works on one thread, a megabyte at a time, so it holds little beyond its result.
 """
 
 import functools
@@ -16,14 +16,15 @@ from numpy.typing import NDArray
 
 from pipelines._errors import CleanmixError
 from pipelines._texts import to_array
-from pipelines._tokenize.engine import Engine, Ids, JsonEngine
+from pipelines._tokenize.engine import Engine, Ids
 from pipelines._tokenize.files import TokenizerFiles
+from pipelines._tokenize.giga import fastest_engine
 from pipelines._tokenize.layout import read_layout
 from pipelines._tokenize.pieces import PIECE, encode_in_pieces
 from pipelines._tokenize.python import PythonEngine
 from pipelines._user_code import hash_file
 
-_BATCH_BYTES = 2**18
+_BATCH_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ def open_encoder(files: TokenizerFiles) -> Encoder:
 
 def open_json(path: Path, eos: int | str, bos: int | str | None) -> Encoder:
     layout = read_layout(path, eos, bos)
-    return Encoder(str(path), JsonEngine(layout), layout.vocab_size, layout.eos, layout.bos)
+    return Encoder(str(path), fastest_engine(layout), layout.vocab_size, layout.eos, layout.bos)
 
 
 def _batches(text: pa.LargeStringArray) -> Iterator[tuple[pa.LargeStringArray, bool]]:
@@ -101,9 +102,13 @@ def _batches(text: pa.LargeStringArray) -> Iterator[tuple[pa.LargeStringArray, b
     if text.type != pa.large_string():
         raise TypeError(f"expected large_string, not {text.type}")
     offsets = np.frombuffer(text.buffers()[1], np.int64, len(text) + 1, text.offset * 8)
+    longs = np.flatnonzero(np.diff(offsets) > PIECE).tolist()
     start = 0
-    while start < len(text):
-        fit = int(offsets.searchsorted(offsets[start] + min(_BATCH_BYTES, PIECE), "right")) - 1
-        stop = max(fit, start + 1)
-        yield text[start:stop], fit == start
-        start = stop
+    for long in [*longs, len(text)]:
+        while start < long:
+            stop = min(long, int(offsets.searchsorted(offsets[start] + _BATCH_BYTES)))
+            yield text[start:stop], False
+            start = stop
+        if long < len(text):
+            yield text[long : long + 1], True
+        start = long + 1

@@ -7,7 +7,7 @@ many times slower.
 import functools
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import msgspec
 import numpy as np
@@ -40,7 +40,7 @@ class Library:
     def __init__(self, json: str) -> None:
         import tokenizers
 
-        self._tokenizer: Any = tokenizers.Tokenizer.from_str(json)
+        self._tokenizer: Any = cast(Any, tokenizers.Tokenizer.from_str(json))
         self._compiled = hasattr(self._tokenizer, "compile")
         if self._compiled:
             tokenizers.set_max_threads(1)
@@ -56,7 +56,7 @@ class Library:
         batch = self._tokenizer.encode_batch(
             texts, add_special_tokens=False, encode_special_tokens=True
         )
-        return [np.from_dlpack(each.ids_dlpack) for each in batch]
+        return [cast(Ids, np.from_dlpack(each.ids_dlpack)) for each in batch]
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=False))

@@ -5,6 +5,7 @@ finds them in its own vocabulary whatever it is told. So each is renamed to a st
 document holds. Every id stays as it was.
 """
 
+import itertools
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,8 @@ import xxhash
 from pipelines._errors import CleanmixError, suggest
 
 MAX_JSON_BYTES = 2**28
+HIDDEN = "\x01"  # starts each new name
+FLAGS = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 
 
@@ -63,28 +66,26 @@ def _seal(path: Path, original: str, eos: str | int, bos: str | int | None) -> L
     listed = [token["content"] for token in added]
     markers = [_marker(path, "eos", eos, ids, listed)]
     markers += [] if bos is None else [_marker(path, "bos", bos, ids, listed)]
-    special = {token["content"] for token in added if token["special"]} | set(markers)
-    in_model = special if isinstance(model["vocab"], list) else special & model["vocab"].keys()
-    merges = [
-        each.split(" ") if isinstance(each, str) else each for each in model.get("merges", ())
-    ]
-    merged = in_model.intersection(part for a, b in merges for part in (a, b, a + b))
-    ordinary = merged | {each for each in in_model if len(each) == 1 or _BYTE_TOKEN.fullmatch(each)}
+    special = {token["content"] for token in added if token["special"]}.union(markers)
+    if model.get("merges"):
+        model["merges"] = _pairs(model["merges"])
+    ordinary = _needed_for_text(special, model)
     for marker in ordinary.intersection(markers):
-        if marker not in listed or len(marker) == 1:
+        if marker not in listed or len(marker) == 1 or _BYTE_TOKEN.fullmatch(marker):
             raise CleanmixError(
                 f"{path}: {marker!r} is a token of ordinary text, so it cannot mark documents. "
                 f"Choose a special token. {suggest(marker, listed)}"
             )
-        model["merges"] = merges = [m for m in merges if marker not in (*m, "".join(m))]
+        model["merges"] = [pair for pair in model["merges"] if marker not in (*pair, "".join(pair))]
     salt = xxhash.xxh3_64_hexdigest(original.encode())
-    names = {each: f"\x01{salt}{ids[each]:x}\x02" for each in (special - ordinary).union(markers)}
-    _rename(model, added, names)
-    for token in added:
-        token["id"] = ids[listed.pop(0)]
+    names = {each: f"{HIDDEN}{salt}{ids[each]:x}." for each in (special - ordinary).union(markers)}
+    _rename(model, names)
     if model.get("dropout"):
         model["dropout"] = None
-    tables |= {"truncation": None, "padding": None, "post_processor": None, "added_tokens": added}
+    added = [each | {"id": ids[each["content"]]} for each in added if each["content"] not in names]
+    added += [FLAGS | {"id": ids[old], "content": names[old], "special": True} for old in names]
+    tables |= {"truncation": None, "padding": None, "post_processor": None}
+    tables["added_tokens"] = sorted(added, key=lambda token: token["id"])
     bos_id = None if bos is None else ids[markers[1]]
     size = max(ids.values()) + 1
     return Layout(path, original, tables, size, ids[markers[0]], bos_id, names[markers[0]])
@@ -98,17 +99,29 @@ def _ids(vocab: dict[str, int] | list[list[Any]], added: list[dict[str, Any]]) -
 
 
 def _marker(path: Path, key: str, given: str | int, ids: dict[str, int], listed: list[str]) -> str:
-    found = (
-        next((name for name in ids if ids[name] == given), given) if type(given) is int else given
-    )
-    if found not in ids:
+    found = given if isinstance(given, str) else next((t for t in ids if ids[t] == given), None)
+    if found is None or found not in ids:
         raise CleanmixError(
             f"tokenizer.{key}: {path} has no token {given!r}. {suggest(str(given), listed)}"
         )
-    return str(found)
+    return found
 
 
-def _rename(model: dict[str, Any], added: list[dict[str, Any]], names: dict[str, str]) -> None:
+def _pairs(merges: list[Any]) -> list[tuple[str, ...]]:
+    """Older versions write a merge as one string, with a space."""
+    is_old = isinstance(merges[0], str)
+    return list(map(tuple, map(str.split, merges, itertools.repeat(" ")) if is_old else merges))
+
+
+def _needed_for_text(special: set[str], model: dict[str, Any]) -> set[str]:
+    """Some tokenizers call digits, bytes or words special. The model must keep those."""
+    vocab, merges = model["vocab"], model.get("merges") or []
+    known = special.intersection(vocab if isinstance(vocab, dict) else (v[0] for v in vocab))
+    merged = known.intersection(itertools.chain(map("".join, merges), *merges))
+    return merged | {each for each in known if len(each) == 1 or _BYTE_TOKEN.fullmatch(each)}
+
+
+def _rename(model: dict[str, Any], names: dict[str, str]) -> None:
     vocab = model["vocab"]
     if isinstance(vocab, list):
         model["vocab"] = [[names.get(piece, piece), score] for piece, score in vocab]
@@ -116,7 +129,3 @@ def _rename(model: dict[str, Any], added: list[dict[str, Any]], names: dict[str,
         vocab |= {new: vocab.pop(old) for old, new in names.items() if old in vocab}
     if model.get("unk_token") in names:
         model["unk_token"] = names[model["unk_token"]]
-    for token in added:
-        if token["content"] in names:
-            token |= dict.fromkeys(("lstrip", "rstrip", "single_word", "normalized"), False)
-            token |= {"content": names[token["content"]], "special": True}
