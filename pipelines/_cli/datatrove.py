@@ -172,6 +172,9 @@ def inspect(
 @app.command()
 def verify(
     mix: MixArgument,
+    recipe: Annotated[
+        Path | None, Option(help="The recipe file.", show_default="the one that built MIX")
+    ] = None,
     workers: WorkersOption = None,
     out: OutOption = _OUT,
     cache: CacheOption = None,
@@ -179,7 +182,9 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Check the checksums, recount the shares and scan the shards again."""
-    result = pipelines.verify(mix, out=out, cache=cache, workers=workers, trust_code=trust_code)
+    result = pipelines.verify(
+        mix, recipe=recipe, out=out, cache=cache, workers=workers, trust_code=trust_code
+    )
     show(result, as_json)
     if not result.ok:
         raise typer.Exit(1)

@@ -1,0 +1,63 @@
+"""`datatrove export`: write a mix and those before it in another trainer's format."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from decontam._report.text import one_line
+from pipelines._errors import CleanmixError, suggest
+from pipelines._progress import progress
+from pipelines._recheck.folder import mix_folder
+from shards._export.export import Export, export_chain
+from shards._export.trainers import TRAINERS
+from shards._manifest import DTYPES, Manifest, read_chain, served_steps
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+
+@dataclass(frozen=True)
+class ExportResult(Export):
+    def __rich_console__(self, *_: object) -> Iterator["RenderableType"]:
+        from rich.segment import Segment, Segments
+        from rich.text import Text
+
+        for each in self.datasets:
+            shape = f"{each.steps:,} steps of {each.rows:,} rows x {each.seq_len:,} tokens"
+            yield Text(one_line(f"{', '.join(each.mixes)}: {shape}, in {each.folder}"), "bold")
+            # Not wrapped, so that they can be pasted.
+            yield Segments([Segment(f"  {one_line(line)}\n") for line in each.settings])
+            yield Text()
+        yield Text(f"Vocabulary: {self.vocab_size:,} ids. End of document: {self.eos}.")
+        shares = "kept" if self.keeps_batch_shares else "not kept; only each mix's totals are"
+        order = "kept" if self.keeps_mix_order else "not kept; each mix is exported apart"
+        yield Text(f"Shares in each batch: {shares}.\nOrder of mixes: {order}.")
+        yield from map(Text, self.notes)
+
+
+def export(
+    mix: str | Path, *, format: str, to: str | Path, out: str | Path = "out"
+) -> ExportResult:
+    """Write `mix`, a name under `out` or a mix's folder, into the new or empty folder `to`.
+
+    `format` is nanotron, megatron, llmc, nanogpt or olmo. Needs neither the recipe nor the cache.
+    """
+    name = format.lower()
+    if name not in TRAINERS:
+        raise CleanmixError(f"There is no format {format!r}. {suggest(format, TRAINERS)}")
+    folder = mix_folder(mix, out)
+    chain = read_chain(folder)
+    size = sum(
+        steps * each.rows * (each.seq_len + 1) * DTYPES[each.dtype].itemsize
+        for (_, each), steps in zip(chain, served_steps(chain), strict=True)
+    )
+    with progress("Exporting", size, "bytes") as bar:
+        tokenizer = _hub_tokenizer(chain[-1][1])
+        done = export_chain(folder, name, Path(to).expanduser(), tokenizer, bar.advance)
+    return ExportResult(**vars(done))
+
+
+def _hub_tokenizer(manifest: Manifest) -> str | None:
+    identity = manifest.details.get("inputs", {}).get("tokenizer", {})
+    return None if "python" in identity else identity.get("repo")

@@ -1,0 +1,97 @@
+"""`datatrove verify`: check a built mix from its bytes. Reads them twice, and decodes them all."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from decontam._report.findings import load_findings
+from decontam._report.text import one_line
+from pipelines._recheck.checks import Check, run_checks
+from pipelines._recheck.documents import STRETCH_TOKENS
+from pipelines._recheck.folder import mix_folder
+from pipelines._supply.built import origin_file
+from pipelines._supply.origin import Origin, open_origin
+from pipelines._supply.workspace import open_workspace
+from pipelines._workers.pool import open_workers
+from shards._manifest import read_chain
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_STYLES = {"passed": "green", "failed": "bold red", "skipped": "yellow"}
+
+
+@dataclass(frozen=True)
+class VerifyResult:
+    mixes: tuple[str, ...]
+    build_id: str
+    ok: bool  # no check failed
+    complete: bool  # none was skipped
+    checks: tuple[Check, ...]
+
+    def __rich_console__(self, *_: object) -> Iterator["RenderableType"]:
+        from rich.table import Table
+        from rich.text import Text
+
+        table = Table(box=None, pad_edge=False, show_header=False)
+        for _column in range(3):
+            table.add_column(overflow="fold")
+        for each in self.checks:
+            lines = "\n".join(map(one_line, (each.detail, *each.breaches)))
+            table.add_row(each.name, Text(each.status, _STYLES[each.status]), Text(lines))
+        yield table
+        skipped = ", ".join(each.name for each in self.checks if each.status == "skipped")
+        outcome = "passed every check"
+        if not self.ok:
+            outcome = "FAILED. Do not train on it until it passes"
+        elif skipped:
+            outcome = f"no breach found, but NOT checked: {skipped}"
+        yield Text(
+            one_line(f"{' > '.join(self.mixes)} (build {self.build_id}): {outcome}."), "bold"
+        )
+
+
+def verify(
+    mix: str | Path,
+    *,
+    recipe: str | Path | None = None,
+    out: str | Path = "out",
+    cache: str | Path | None = None,
+    workers: int | None = None,
+    trust_code: bool = False,
+) -> VerifyResult:
+    """Check `mix`, a name under `out` or a mix's folder, and the mixes before it.
+
+    Hashes every file, recounts the shares, joins the rows into documents, and scans those again
+    for the eval items. A breach is not raised: it makes the result's `ok` false.
+
+    The eval sets are those of the recipe that built the mix. `recipe` says where that is now, for
+    a mix that was moved away from it.
+    """
+    folder = mix_folder(mix, out)
+    chain = read_chain(folder)
+
+    def find_origin() -> Origin | None:
+        if recipe is not None:
+            workspace = open_workspace(recipe, out, cache, trust_code)
+            return Origin(folder, workspace, load_findings(folder))
+        return open_origin(folder, cache, trust_code) if origin_file(folder).exists() else None
+
+    tokens = sum(each.steps * each.rows * each.seq_len for _, each in chain)
+    if workers is None and tokens <= STRETCH_TOKENS:
+        workers = 1  # starting more would take longer than the work
+    with (
+        tempfile.TemporaryDirectory(prefix="cleanmix-verify-") as logs,
+        open_workers(workers, Path(logs)) as pool,
+    ):
+        checks = tuple(run_checks(chain, pool, find_origin))
+    statuses = {each.status for each in checks}
+    return VerifyResult(
+        mixes=tuple(each.name for _, each in chain),
+        build_id=chain[-1][1].build_id,
+        ok="failed" not in statuses,
+        complete="skipped" not in statuses,
+        checks=checks,
+    )
