@@ -15,9 +15,12 @@ from decontam._errors import DecontamError
 from decontam._report.text import plain
 from pipelines._errors import CleanmixError, CleanmixWarning
 from pipelines._progress import end_bars, showing_progress
-from shards._errors import ShardError
 
 RecipeOption = Annotated[Path, typer.Option("--recipe", help="The recipe file.")]
+MovedRecipeOption = Annotated[
+    Path | None,
+    typer.Option("--recipe", help="Where the recipe is now.", show_default="where it was"),
+]
 OutOption = Annotated[Path, typer.Option("--out", help="The output folder.")]
 CacheOption = Annotated[
     Path | None, typer.Option("--cache", help="The cache folder.", show_default="OUT/cache")
@@ -81,7 +84,11 @@ def main(app: typer.Typer) -> None:
         if stop.code == 128 + signal.SIGINT:
             _leave("Stopped. Run the same command again to go on from here.", 128 + signal.SIGINT)
         raise
-    except (CleanmixError, DecontamError, ShardError) as error:
+    except ValueError as error:
+        from shards import ShardError  # loads numpy, which --help should not wait for
+
+        if not isinstance(error, CleanmixError | DecontamError | ShardError):
+            raise
         _leave(f"error: {error}")
     except MemoryError:
         _leave("error: out of memory. Use fewer --workers, or a larger machine.")

@@ -63,11 +63,12 @@ def build_index(workspace: Workspace) -> str | None:
     """See that the index is in the cache, and give its key."""
     key = index_key(workspace)
     if key and not workspace.cache.has(INDEX, key):
-        from decontam import Index
+        from decontam._scan.index import Index, compile_kernels
 
         with progress("Indexing eval sets", len(workspace.recipe.evals)) as bar:
-            evals = read_evals(workspace)
-            index = Index(evals, exact_rules(workspace))
+            evals, rules = read_evals(workspace), exact_rules(workspace)
+            compile_kernels(rules.words)
+            index = Index(evals, rules)
             header = {name: (len(items), index.unchecked[name]) for name, items in evals.items()}
             workspace.cache.save(INDEX, key, index._arrays(), header)
             bar.advance(len(evals))

@@ -62,14 +62,21 @@ def save_origin(workspace: Workspace, out: Path, names: Sequence[str]) -> None:
             write_whole(path, wanted)
 
 
-def open_origin(folder: Path, cache: str | Path | None = None, trust_code: bool = False) -> Origin:
+def open_origin(
+    folder: Path,
+    cache: str | Path | None = None,
+    trust_code: bool = False,
+    recipe: str | Path | None = None,
+) -> Origin:
+    """`recipe` says where the recipe has moved to, and so where its local files are."""
     path = origin_file(folder)
     try:
         stored = msgspec.json.decode(path.read_bytes(), type=_Stored)
         if stored.format > FORMAT:
             raise CleanmixError(f"{path} has format {stored.format}. Upgrade cleanmix to read it.")
         tables: dict[str, Any] = msgspec.json.Decoder(float_hook=Decimal).decode(stored.tables)
-        recipe = Recipe.model_validate(tables | {"path": _found(path.parents[1], *stored.recipe)})
+        tables["path"] = recipe or _found(path.parents[1], *stored.recipe)
+        pinned = Recipe.model_validate(tables)
     except (FileNotFoundError, msgspec.DecodeError, ValidationError):
         raise CleanmixError(
             f"The texts behind {folder} cannot be found, because {path} is missing or damaged. "
@@ -77,7 +84,7 @@ def open_origin(folder: Path, cache: str | Path | None = None, trust_code: bool 
         ) from None
     near, far = stored.cache
     kept = path.parents[1] / near if near == "cache" else _found(path.parents[1], near, far)
-    workspace = workspace_of(recipe, Path(cache or kept), trust_code)
+    workspace = workspace_of(pinned, Path(cache or kept), trust_code)
     return Origin(folder, workspace, load_findings(folder))
 
 

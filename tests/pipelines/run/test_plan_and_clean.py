@@ -1,0 +1,106 @@
+import pytest
+from rich.console import Console
+
+import pipelines
+from support.projects import count_tokens, texts
+
+
+@pytest.fixture
+def project(project):
+    project.rows = project.source("web", texts("web", 2000), files=20, license="CC-BY-NC-SA-4.0")
+    project.source("books", texts("books", 50), license="MIT", max_epochs=2)
+    project.mix("first", 10, {"web": 3, "books": 1})
+    project.mix("main", 10, {"web": 1}, after="first")
+    return project
+
+
+def by_name(plan):
+    return {source.name: source for source in plan.sources}
+
+
+def clean(project, **options):
+    return pipelines.clean(recipe=project.recipe, out=project.out, **options)
+
+
+def test_the_plan_gives_exact_needs_and_a_fair_supply_from_one_file(project):
+    plan = project.plan()
+    web = by_name(plan)["web"]
+    assert web.tokens == (60 + 80) * 16 + 1
+    assert web.supply == pytest.approx(count_tokens(project.rows), rel=0.05) and not web.exact
+    assert len([*project.out.glob("cache/blocks/*/*")]) == 2
+    assert not (project.out / "first").exists()
+    project.run()
+    assert plan.mixes[0].size == (project.out / "first/00000.bin").stat().st_size
+
+
+def test_the_plan_says_what_will_run_again_and_why(project):
+    assert [mix.reasons for mix in project.plan().mixes] == [("not built yet",)] * 2
+    project.run()
+    plan = project.plan()
+    assert [mix.reasons for mix in plan.mixes] == [(), ()] and plan.disk == 0
+    assert by_name(plan)["books"].supply == count_tokens(texts("books", 50))
+    project.mix("main", 11, {"web": 1}, after="first")
+    assert [mix.reasons for mix in project.plan().mixes] == [(), ("mixes.main changed",)]
+    project.tables["evals"]["again"] = project.tables["evals"]["quiz"]
+    plan = project.plan()
+    assert plan.mixes[0].reasons == ("evals.again is new",)
+    assert (by_name(plan)["web"].scanned, by_name(plan)["web"].tokenized) == (0, 1)
+
+
+def test_the_plan_warns_of_epochs_small_shares_shared_rows_and_licences(project):
+    project.tables["sources"]["twin"] = {"files": "web/00*.jsonl"}
+    project.mix("first", 100, {"web": 60, "books": 39, "twin": 1})
+    plan = project.plan()
+    said = "\n".join(plan.warnings)
+    assert "epochs, and its max_epochs is 2" in said
+    assert "twin has 1.00%, too small to be in every batch of 8 rows" in said
+    assert "twin and web share rows of 10 file(s)" in said
+    assert "web is under CC-BY-NC-SA-4.0, which is non-commercial and share-alike" in said
+    assert plan.mixes[0].licenses == {
+        "MIT": ["books"],
+        "not stated": ["twin"],
+        "CC-BY-NC-SA-4.0": ["web"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "shared"),
+    [
+        ([1, 2], [3], False),
+        ([1, 2], [2], True),
+        ({"min": 3}, {"max": 2}, False),
+        ([3], {"min": 3}, True),
+    ],
+)
+def test_sources_that_where_keeps_apart_share_no_rows(project, one, other, shared):
+    project.write("scored.jsonl", [{"text": "some text", "score": score} for score in (1, 2, 3)])
+    for name, condition in (("web", one), ("books", other)):
+        project.tables["sources"][name] = {"files": "scored.jsonl", "where": {"score": condition}}
+    assert any("share rows" in warning for warning in project.plan().warnings) == shared
+
+
+def test_a_sources_name_stays_text_in_the_tables(project):
+    name = "[red]\x1b[2J"
+    project.tables["sources"][name] = project.tables["sources"]["web"]
+    project.mix("main", 1, {name: 1})
+    for result in (project.plan(), project.run()):
+        console = Console(width=200)
+        with console.capture() as printed:
+            console.print(result)
+        assert "[red]\\x1b[2J" in printed.get() and "\x1b[2J" not in printed.get()
+
+
+def test_clean_frees_only_what_the_recipe_no_longer_uses(project):
+    project.tables["sources"]["made"] = {"generator": "brackets"}
+    project.mix("main", 10, {"web": 1, "made": 1}, after="first")
+    project.run()
+    assert clean(project).freed == 0
+    project.source("books", texts("novels", 50), max_epochs=2)
+    project.run()
+    mine = project.out / "cache/tokens/notes.txt"
+    mine.write_text("mine")
+    would = clean(project, dry_run=True)
+    assert {kind.kind for kind in would.kinds if kind.freed} == {"blocks", "hits", "tokens"}
+    assert clean(project).freed == would.freed and clean(project).freed == 0
+    again = project.run(out=project.folder / "again", cache=project.out / "cache")
+    assert (again.scanned, again.tokenized, mine.exists()) == (0, 0, True)
