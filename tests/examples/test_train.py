@@ -1,0 +1,45 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import pipelines
+from shards import Feed
+from support.needs import needs
+
+SCRIPT = Path(__file__).parents[2] / "examples" / "train.py"
+
+
+@pytest.mark.slow
+def test_the_loss_falls_and_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, capsys):
+    needs(module="torch")
+    import torch
+
+    monkeypatch.chdir(tmp_path)
+    torch.set_num_threads(1)
+    pipelines.init()
+    pipelines.run("decay_mix", workers=1)
+    script = runpy.run_path(str(SCRIPT))
+    served, forward = [], script["Model"].forward
+
+    def watched(model, batch):
+        served.append(batch.tokens.tobytes())
+        return forward(model, batch)
+
+    def train(checkpoint, *stops):
+        served.clear()
+        for stop in stops:
+            script["train"](Feed("out/decay_mix"), tmp_path / checkpoint, stop, 1)
+        return re.sub("resuming.*\n", "", capsys.readouterr().out), served.copy()
+
+    script["Model"].forward = watched
+    log, batches = train("unbroken.pt", None)
+    assert train("resumed.pt", 7, 100, 110, None) == (log, batches)
+    steps = re.findall(r"step (\d+) \((\w+)\): loss (\S+)", log)
+    assert [int(step) for step, *_ in steps] == list(range(len(Feed("out/decay_mix"))))
+    assert (steps[0][1], steps[-1][1]) == ("stable_mix", "decay_mix")
+    assert float(steps[-1][2]) < 0.6 * float(steps[0][2])
+    validation = re.findall(r"validation loss of (\w+): (\S+)", log)
+    assert [name for name, _ in validation] == ["arithmetic", "encyclopedia", "stories"] * 2
+    assert float(validation[3][1]) < float(validation[0][1]) < float(steps[0][2])
