@@ -66,31 +66,31 @@ def _text(start: int, columns: tuple[str, ...], by_line: bool) -> Dialect:
 
 
 def _table(head: bytes, start: int, columns: tuple[str, ...], delimiter: str) -> Dialect:
-    split = spans.cell_splitter(delimiter.encode())
-    first = split(head[start:], True)
+    first = spans.cell_splitter(delimiter)(head[start:], True)
     header: list[str] = []
     if first.starts:
-        header = _header(next(_rows(head[start:], first)), columns, delimiter)
+        raw = next(_rows(head[start:], first))
+        delimiter = _delimiter(raw.decode(errors="replace"), columns, delimiter)
+        header = _header(raw, columns, delimiter)
         start += first.stops[0]
 
     def parse(data: bytes, found: Spans) -> list[Record]:
         cells = (records.parse_cells(raw, delimiter) for raw in _rows(data, found))
         return [records.name_cells(each, header) for each in cells]
 
-    return Dialect(start, split, parse, _too_long('Look for a " that is never closed.'))
+    too_long = _too_long('Look for a " that is never closed.')
+    return Dialect(start, spans.cell_splitter(delimiter), parse, too_long)
+
+
+def _delimiter(header: str, columns: Sequence[str], usual: str) -> str:
+    """What parts the header's names. Spreadsheets in many countries save ";" under ".csv"."""
+    if header.strip('" ') in columns:
+        return usual
+    mark = next((each for each in (usual, "\t", ";", ",") if each in header), usual)
+    return f"{mark} " if header.count(f"{mark} ") == header.count(mark) > 0 else mark
 
 
 def _header(raw: bytes, columns: Sequence[str], delimiter: str) -> list[str]:
-    for other, called in ((b";", "semicolons"), (b"\t", "tabs"), (b",", "commas"), (b"|", "bars")):
-        if (
-            other in raw
-            and delimiter.encode() not in raw
-            and raw.strip(b'"') != columns[0].encode()
-        ):
-            raise UnreadableError(
-                f"the header's names are parted by {called}. "
-                "A .csv file needs commas, and a .tsv file tabs."
-            )
     cells = records.parse_cells(raw, delimiter)
     if isinstance(cells, Bad):
         raise UnreadableError(f"in the header, {cells.reason}")

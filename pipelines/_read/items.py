@@ -3,7 +3,6 @@
 The whole set is held in memory, as Python strings.
 """
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,10 @@ from pipelines._read.limits import MAX_EVAL_BYTES, MAX_EVAL_ITEMS, mib
 from pipelines._read.probe import Probe, check_fields
 from pipelines._read.reader import values_of
 from pipelines._read.templates import Field, needs_field, parse_template
-from pipelines._read.values import Absent, Bad, as_text, is_null, kind_of
+from pipelines._read.values import Absent, Bad, as_text, is_null, kind_of, read_number
 from pipelines._recipe.model import EvalSet
 
 Row = Mapping[Field, Any]
-
-_INDEX = re.compile(r"(-?[0-9]{1,9})(\.0*)?")
 
 
 class _BadRowError(Exception):
@@ -166,11 +163,11 @@ def _right_choice(answer: str, choices: list[str], labels: list[str], spec: Eval
         raise _BadRowError(f"the answer {answer!r:.60} is the label of {len(fits)} choices.")
     if fits:
         return fits[0]
-    index = int(number[1]) if (number := _INDEX.fullmatch(answer)) else None
-    if index == -1:
-        return None
-    if not spec.labels and index in range(len(choices)):
-        return index
+    if (index := read_number(answer)) is not None:
+        if index == -1 or is_null(index):
+            return None
+        if not spec.labels and index in range(len(choices)):
+            return int(index)
     known = (
         f"The labels are {labels!r:.200}."
         if spec.labels

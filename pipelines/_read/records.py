@@ -84,14 +84,17 @@ def parse_text(raw: bytes, column: str) -> Record:
 
 
 def parse_cells(raw: bytes, delimiter: str) -> list[str] | Bad:
+    """A space after the `delimiter` means that the spaces before a cell are no part of it."""
     text = decode(raw, "the row")
     if isinstance(text, Bad):
         return text
-    if '"' not in text:
+    mark, padded = delimiter[0], delimiter.endswith(" ")
+    if '"' not in text and not padded:
         return text.split(delimiter)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
     try:
-        return next(csv.reader([_with_newlines(text)], delimiter=delimiter, strict=True))
+        lines = [_with_newlines(text)]
+        return next(csv.reader(lines, delimiter=mark, skipinitialspace=padded, strict=True))
     except csv.Error:
         return Bad(
             'a cell starts with " and does not end with it. '

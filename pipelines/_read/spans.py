@@ -69,12 +69,14 @@ def not_an_object(found: bytes) -> str:
     return f'found {shown!r} where a JSON object such as {{"text": "..."}} should start.'
 
 
-def cell_splitter(delimiter: bytes) -> Splitter:
+def cell_splitter(delimiter: str) -> Splitter:
     """Rows of CSV, as the csv module sees them: a quote counts only at the start of a cell."""
-    cell = rb'(?:"(?:[^"]++|"")*+"?+)?+[^%b\r\n]*+' % delimiter
-    row = re.compile(rb"(?=[^\r\n])%b(?:%b%b)*+" % (cell, delimiter, cell))
+    mark = delimiter[0].encode()
+    padding = b" *+" if delimiter.endswith(" ") else b""
+    cell = rb'%b(?:"(?:[^"]++|"")*+"?+)?+[^%b\r\n]*+' % (padding, mark)
+    row = re.compile(rb"(?=[^\r\n])%b(?:%b%b)*+" % (cell, mark, cell))
     # Spreadsheets save a blank row as delimiters alone.
-    blank = re.compile(rb"[\s%b]*+" % delimiter)
+    blank = re.compile(rb"[\s%b]*+" % mark)
 
     def split(data: bytes, final: bool) -> Spans:
         starts, stops, used = [], [], len(data)

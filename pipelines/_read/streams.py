@@ -6,7 +6,7 @@ frame for the end of the file. Here a file must be whole frames and nothing else
 
 import importlib
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -104,19 +104,16 @@ def _decompressor(compression: str) -> Any:
     return library.BZ2Decompressor() if compression == "bz2" else library.LZMADecompressor()
 
 
-def compressing(file: BinaryIO, compression: str | None) -> AbstractContextManager[BinaryIO]:
+def compressing(file: BinaryIO, compression: str | None) -> Any:
     """A writer whose bytes depend on the content alone, with a checksum where one is optional."""
     if not compression:
         return nullcontext(file)
     library = _library(compression)
-    writer: BinaryIO
     if compression == "gzip":
-        writer = library.IGzipFile("", "wb", fileobj=file, mtime=0)
-    elif compression == "zstd":
-        writer = library.open(file, "wb", options={library.CompressionParameter.checksum_flag: 1})
-    else:
-        writer = library.open(file, "wb")
-    return writer
+        return library.IGzipFile("", "wb", fileobj=file, mtime=0)
+    if compression == "zstd":
+        return library.open(file, "wb", options={library.CompressionParameter.checksum_flag: 1})
+    return library.open(file, "wb")
 
 
 def _library(compression: str) -> Any:

@@ -25,7 +25,9 @@ _KINDS = {
     list: "a list",
     dict: "an object",
 }
-_NUMBER = re.compile(r"[-+]?(?:([0-9]{1,99})|(?:[0-9]+\.[0-9]*|\.?[0-9]+)(?:[eE][-+]?[0-9]+)?)")
+_NUMBER = re.compile(
+    r"[-+]?(?:([0-9]{1,99})|(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:e[-+]?[0-9]++)?|nan|inf|infinity)"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,10 +152,15 @@ def matcher(field: Field, condition: Condition, typed: bool) -> Callable[[Any], 
     return meets
 
 
+def read_number(text: str) -> int | float | None:
+    number = _NUMBER.fullmatch(text.strip().lower())
+    return None if number is None else int(number[0]) if number[1] else float(number[0])
+
+
 def _read_cell(cell: str, kinds: set[str]) -> Any:
     bare = cell.strip().lower()
-    if "a number" in kinds and (number := _NUMBER.fullmatch(bare)):
-        return int(bare) if number[1] else float(bare)
+    if "a number" in kinds and (number := read_number(bare)) is not None:
+        return number
     if "a boolean" in kinds and bare in ("true", "false"):
         return bare == "true"
     return cell if bare or "text" in kinds else None

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from pipelines._errors import CleanmixError
+from pipelines._errors import CleanmixError, CleanmixWarning
 from support.saved import EVERY, TYPED, Read, read, save
 
 NESTED = [
@@ -127,6 +127,13 @@ def test_where_reaches_nested_fields(tmp_path, name):
 def test_where_never_compares_unlike_types(tmp_path, name, where, message, skip):
     with pytest.raises(CleanmixError, match=f"{name}, row 0.*: {message}"):
         read(save(tmp_path / name, SCORED), where=where, skip=skip)
+
+
+@pytest.mark.parametrize("near", ["EN", " en", "ｅｎ", "en."])
+def test_where_is_exact_but_warns_of_a_value_that_nearly_matches(tmp_path, near):
+    path = save(tmp_path / "a.jsonl", [{"text": "a", "lang": lang} for lang in ("en", "de", near)])
+    with pytest.warns(CleanmixWarning, match=f"lang = 'en'.*{near!r}"):
+        assert read(path, where={"lang": "en"}) == Read(["a"], [0], filtered=2)
 
 
 def test_a_csv_cell_that_is_no_number_is_not_compared_with_one(tmp_path):

@@ -162,6 +162,15 @@ def test_csv_as_a_spreadsheet_saves_it(tmp_path):
     assert read(tmp_path / "a.csv") == Read(["a\nb", '5" disk', "NA"], [0, 1, 2])
 
 
+@pytest.mark.parametrize("delimiter", [",", ";", "\t", ", ", "; "])
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+def test_the_header_shows_the_delimiter(tmp_path, name, delimiter):
+    lines = ['"n"|"text"|lang', '1|"a,;\n\tb"|en', "NaN|c|en", "2E+00|d|en"]
+    (tmp_path / name).write_text("\n".join(lines).replace("|", delimiter))
+    found = read(tmp_path / name, where={"lang": "en", "n": {"min": 1}})
+    assert found == Read(["a,;\n\tb", "d"], [0, 2], filtered=1)
+
+
 def test_a_csv_cell_may_be_longer_than_the_csv_modules_default(tmp_path):
     text = "long, " * 50_000
     assert read(save(tmp_path / "a.csv", [{"text": text}])).texts == [text]
