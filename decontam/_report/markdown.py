@@ -5,13 +5,13 @@ import re
 from decontam._report import sections, verdicts, wording
 from decontam._report.blocks import Block, Bullets, Line, Name, Paragraph, pieces
 from decontam._report.records import Report
-from decontam._report.similar_sections import similar_sections
+from decontam._report.similar_sections import headline, pairs_section, similar_sections
 
 
 def render_markdown(report: Report) -> str:
     parts = ["## Benchmark overlap"]
     parts += [f"> **Not decontaminated.** {_line(line)}" for line in wording.notices(report)]
-    parts.append(_line(wording.summary(report)))
+    parts += map(_line, (wording.summary(report), *headline(report)))
     for section in (
         wording.method(report),
         sections.removed(report),
@@ -19,7 +19,8 @@ def render_markdown(report: Report) -> str:
         verdicts.compared(report),
         sections.clean(report),
         sections.frequent(report),
-        *similar_sections(report, pairs=3),
+        *similar_sections(report),
+        pairs_section(report, 3),
         wording.limits(report),
         sections.pins(report),
     ):

@@ -15,11 +15,10 @@ import msgspec
 import numpy as np
 
 from decontam._items import Item
-from decontam._report import blocks, charts, sections, verdicts, wording
+from decontam._report import blocks, charts, sections, similar_sections, verdicts, wording
 from decontam._report.evidence import Excerpt, fair_choice, item_lines
 from decontam._report.hits import Hits, Ints
 from decontam._report.records import ANY_RULE, Report, exact_rules
-from decontam._report.similar_sections import similar_sections
 from decontam._report.text import one_line, plain
 
 LISTED_HITS = 250_000
@@ -62,7 +61,7 @@ def render_page(report: Report, hits: Hits, quotes: Quotes | None) -> str:
         blocks=blocks,
         charts=charts,
         sections=sections,
-        similar=similar_sections(report),
+        similar=similar_sections,
         verdicts=verdicts,
         wording=wording,
     )

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping
 
 from rich.cells import cell_len
+from rich.console import RenderableType
 from rich.text import Text
 
 from decontam._report import sections, verdicts, wording
 from decontam._report.blocks import Bullets, Grid, Paragraph, Section, counted, flat, listed
 from decontam._report.records import Phrase, Report
-from decontam._report.similar_sections import similar_sections
+from decontam._report.similar_sections import headline, similar_sections
+from decontam._report.similar_terminal import render_pairs
 from decontam._report.text import one_line
 
 _MOST_PHRASES = 3
@@ -22,19 +24,22 @@ def repeated_phrases(report: Report) -> list[Phrase]:
     return [p for p in report.phrases[:_MOST_PHRASES] if p.documents >= _FEWEST_DOCUMENTS]
 
 
-def render_report(report: Report, phrase_texts: Mapping[str, str], width: int) -> Iterator[Text]:
+def render_report(
+    report: Report, phrase_texts: Mapping[str, str], width: int
+) -> Iterator[RenderableType]:
     for line in wording.notices(report):
-        yield Text(f"Not decontaminated: {flat(line)}", style="bold yellow")
-    yield Text(flat(wording.summary(report)))
+        yield Text(f"Not decontaminated. {flat(line)}", style="bold yellow")
+    yield from (Text(flat(line)) for line in (wording.summary(report), *headline(report)))
     for section in (
         sections.removed(report),
         sections.touched(report) if report.evals else None,
         verdicts.compared(report),
         sections.clean(report),
-        *similar_sections(report, pairs=1),
+        *similar_sections(report),
     ):
         if section:
             yield from _section(section, width)
+    yield from render_pairs(report)
     if phrases := repeated_phrases(report):
         yield Text("\nMost frequent phrases", style="bold")
     for phrase in phrases:
