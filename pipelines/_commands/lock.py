@@ -35,23 +35,16 @@ class LockResult:
     notes: tuple[str, ...]  # what moved besides commits
 
     def __rich_console__(self, *_: object) -> Iterator["RenderableType"]:
-        from rich.table import Table
         from rich.text import Text
 
-        table = Table(box=None, pad_edge=False)
-        for heading in ("Name", "Repository", "Commit", "Change"):
-            table.add_column(heading, overflow="fold")
-        for pin in self.pins:
-            repo = pin.repo if is_commit(pin.revision) else f"{pin.repo}@{pin.revision}"
-            change = f"moved from {pin.was[:12]}" if pin.was else pin.change
-            cells = (Text(one_line(cell)) for cell in (pin.name, repo, pin.commit[:12], change))
-            table.add_row(*cells, style=None if pin.change == "kept" else "bold")
-        yield table if self.pins else Text("The recipe names nothing on the Hub.")
+        lines = [*(_describe(pin) for pin in self.pins if pin.change != "kept"), *self.notes]
+        if kept := sum(pin.change == "kept" for pin in self.pins):
+            lines.append(f"Kept {kept} pin{'s' * (kept > 1)}.")
         if self.written:
-            closing = f"Wrote {self.path}. Commit it beside the recipe."
+            lines.append(f"Wrote {self.path}. Commit it beside the recipe.")
         else:
-            closing = f"Nothing moved, and {self.path} was not written."
-        yield from (Text(one_line(line)) for line in (*self.notes, closing))
+            lines.append(f"{self.path} was not changed.")
+        yield from (Text(one_line(line)) for line in lines)
 
 
 def lock(
@@ -72,6 +65,12 @@ def lock(
     changes = _changes(locking.before.pins if locking.before else (), locking.after.pins)
     notes = tuple(_notes(locking))
     return LockResult(path.with_name(LOCK_FILE), locking.written, changes, notes)
+
+
+def _describe(pin: PinChange) -> str:
+    repo = pin.repo if is_commit(pin.revision) else f"{pin.repo}@{pin.revision}"
+    commits = " -> ".join(commit[:12] for commit in (pin.was, pin.commit) if commit)
+    return f"{pin.change.capitalize()} {pin.name}: {repo} {commits}"
 
 
 def _changes(before: Sequence[Pin], after: Sequence[Pin]) -> tuple[PinChange, ...]:

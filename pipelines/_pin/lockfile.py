@@ -16,6 +16,7 @@ from pipelines._pin.lockformat import (
 )
 from pipelines._pin.pins import need_of, needs_of, resolve, with_pins
 from pipelines._pin.records import is_commit
+from pipelines._progress import note
 from pipelines._recipe.load import parse_recipe, read_toml
 from pipelines._recipe.model import ALGORITHM, Recipe
 from pipelines._recipe.presets import PRESETS
@@ -31,7 +32,10 @@ class Locking:
 
 def pin_recipe(path: Path, hub: Hub, *, locked: bool = False) -> Recipe:
     """The recipe with a commit for every revision, and globs for every Hub split."""
-    return lock_recipe(path, hub, locked=locked).recipe
+    locking = lock_recipe(path, hub, locked=locked)
+    if locking.written:
+        note(f"Wrote {path.with_name(LOCK_FILE)}. Commit it beside the recipe.")
+    return locking.recipe
 
 
 def pin_unlocked(recipe: Recipe, hub: Hub) -> Recipe:

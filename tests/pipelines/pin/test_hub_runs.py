@@ -104,6 +104,22 @@ def test_delete_downloads_leaves_no_raw_file_and_needs_none_again(hub, project, 
     assert built("kept") == first
 
 
+def test_delete_downloads_keeps_the_disk_small_during_the_run(hub, project, monkeypatch):
+    files, held, fetch = web(80), [], Hub.fetch
+    hub.add("acme/web", files)
+    project(70)
+    monkeypatch.setattr("pipelines._supply.waves.AHEAD_BYTES", 5 * len(min(files.values())))
+
+    def counting(self, *arguments):
+        held.append(len(list(self.folder.glob("files/datasets/acme--web/*/data/*"))))
+        return fetch(self, *arguments)
+
+    monkeypatch.setattr(Hub, "fetch", counting)
+    built(delete_downloads=True)
+    assert len(hub.downloads("acme/web")) > 70
+    assert 0 < max(held) <= 12
+
+
 def test_a_file_that_keeps_arriving_damaged_stops_the_run(hub, project, tmp_path):
     hub.add("acme/web", web(3))
     project(2)

@@ -92,8 +92,7 @@ def test_a_moved_branch_changes_nothing_until_update_says_what_moved(hub, recipe
     result = relock(recipe, update=True)
     assert [pin.change for pin in result.pins] == ["kept", "moved", "moved", "moved"]
     Console(file=(shown := io.StringIO()), width=80).print(result)
-    lines = [" ".join(line.split()) for line in shown.getvalue().splitlines()]
-    assert f"sources.web acme/web@main {'b' * 12} moved from {'a' * 12}" in lines
+    assert f"Moved sources.web: acme/web@main {'a' * 12} -> {'b' * 12}\n" in shown.getvalue()
     assert commits(pin_recipe(recipe, cache, locked=True)) == "2bb"
 
 
