@@ -33,6 +33,8 @@ def notices(report: Report) -> list[Line]:
     ]
     if not report.evals:
         lines.append("No eval set was given, so nothing was checked or removed.")
+    elif not exact_rules(report.rules):
+        lines.append("No rule looks for shared words, so nothing was matched or removed.")
     elif not report.rules.drop:
         lines.append("No rule drops documents, so nothing was removed.")
     return lines
@@ -46,7 +48,7 @@ def summary(report: Report) -> Line:
     )
     dropped = sum(source.dropped for source in sources)
     if report.mix is None:
-        return f"This scan checked {read}. The drop rules remove {dropped:,}."
+        return f"This scan checked {read}, and found {dropped:,} to drop."
     return "The build of ", Name(report.mix), f" checked {read}, and dropped {dropped:,}."
 
 

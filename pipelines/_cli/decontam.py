@@ -21,6 +21,7 @@ from pipelines._cli.decontam_scan import scan
 from pipelines._cli.shell import (
     CacheOption,
     JsonOption,
+    MovedRecipeOption,
     OutOption,
     TrustOption,
 )
@@ -36,6 +37,7 @@ def report(
         Text, option("N", "Compare with the control on at most N words, such as 50M.")
     ] = None,
     evidence: EvidenceOption = False,
+    recipe: MovedRecipeOption = None,
     out: OutOption = Path("out"),
     cache: CacheOption = None,
     trust_code: TrustOption = False,
@@ -48,6 +50,7 @@ def report(
         mix,
         out=out,
         cache=cache,
+        recipe=recipe,
         control=control,
         words=count_of(words),
         evidence=evidence,
@@ -71,6 +74,7 @@ def show(
     phrase: Annotated[Text, option("ID", "Only this phrase of the report.")] = None,
     limit: Annotated[int, option("N", "How many to print.", min=1)] = 5,
     context: Annotated[int, option("N", "Characters on each side of a match.", min=0)] = 200,
+    recipe: MovedRecipeOption = None,
     out: OutOption = Path("out"),
     cache: CacheOption = None,
     trust_code: TrustOption = False,
@@ -92,6 +96,7 @@ def show(
         context=context,
         out=out,
         cache=cache,
+        recipe=recipe,
         trust_code=trust_code,
     )
     shell.show(result, as_json)

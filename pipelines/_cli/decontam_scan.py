@@ -24,6 +24,7 @@ from pipelines._cli.shell import (
     WorkersOption,
 )
 from pipelines._errors import CleanmixError, warn
+from pipelines._progress import note
 
 if TYPE_CHECKING:
     from pipelines._commands.report import ReportResult
@@ -131,6 +132,10 @@ def scan(
         trust_code=trust_code,
     )
     show_report(result, as_json)
+    if keep:
+        note(f"The copies without the dropped documents are in {keep}.")
+    if not choices and answer is None:
+        _warn_of_bare_questions(result, evals or [])
     if fail_on_overlap:
         _fail_on_overlap(result)
 
@@ -142,13 +147,23 @@ def _rules(given: list[str] | None) -> list[str] | None:
     return [] if rules == ["none"] else rules
 
 
+def _warn_of_bare_questions(result: "ReportResult", evals: list[str]) -> None:
+    named = {Path(file).name for file in evals if Path(file).is_file()}
+    for name, each in result.evals.items():
+        if each.unchecked and any(Path(pin.name).name in named for pin in each.pins):
+            warn(
+                f"{name}: {each.unchecked:,} of {each.items:,} questions are too short to check "
+                "alone. Add --answer, and --choices if there are any."
+            )
+
+
 def _fail_on_overlap(result: "ReportResult") -> None:
-    if not result.evals or not result.rules.names:
-        raise CleanmixError("--fail-on-overlap needs an eval set and a rule, or it cannot fail.")
+    if set(result.rules.names) <= {"similar"}:
+        raise CleanmixError("--fail-on-overlap needs an N-gram rule or short, or it cannot fail.")
     flagged = sum(source.flagged for source in result.sources.values())
     # With no drop rule, the audit rules are all that the user can have meant.
     if flagged or (result.hits and not result.rules.drop):
-        found = f"documents that a drop rule finds: {flagged:,}" if flagged else "an audit rule hit"
+        found = f"the drop rules find {flagged:,} of the documents" if flagged else "audit hits"
         typer.echo(f"overlap: {found}. `decontam show` prints the text.", err=True)
         raise typer.Exit(OVERLAP_FOUND)
     if not all(source.complete for source in result.sources.values()):

@@ -3,7 +3,7 @@
 It needs the recipe and the data only for evidence, so it works on a folder that has been moved.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -46,6 +46,7 @@ def report(
     *,
     out: str | Path = "out",
     cache: str | Path | None = None,
+    recipe: str | Path | None = None,
     control: str | None = None,
     words: int | None = None,
     evidence: bool = False,
@@ -55,6 +56,7 @@ def report(
 
     `control` replaces the recipe's, and `words` is the most words of each source to compare with
     it. With `evidence` the files quote items and documents; without, they hold no text of either.
+    `recipe` says where the recipe is now, if it has moved.
     """
     folder = find_findings(Path(out), mix)
     if words is not None and control is None and (found := load_findings(folder)).control is None:
@@ -66,6 +68,7 @@ def report(
         folder,
         out=out,
         cache=cache,
+        recipe=recipe,
         control=control,
         words=words,
         evidence=evidence,
@@ -78,6 +81,7 @@ def report_on(
     *,
     out: str | Path,
     cache: str | Path | None = None,
+    recipe: str | Path | None = None,
     control: str | None = None,
     words: int | None = None,
     evidence: bool = False,
@@ -90,27 +94,24 @@ def report_on(
                 f"--control: no source {control!r} was read. {suggest(control, findings.sources)}"
             )
         findings = replace(findings, control=control)
-    texts = _origin(folder, cache, trust_code) if evidence else None
-    written = write_report(findings, to, words=words, texts=texts)
-    named = _texts_at_hand(repeated_phrases(written), folder, cache, trust_code)
+
+    def origin() -> "Origin":
+        # Late, because it imports all that reads a recipe, which most reports do without.
+        from pipelines._supply.origin import open_origin
+
+        return open_origin(folder, cache, trust_code, recipe)
+
+    written = write_report(findings, to, words=words, texts=origin() if evidence else None)
+    named = _texts_at_hand(repeated_phrases(written), origin)
     return ReportResult(**vars(written), folder=to, phrase_texts=named)
 
 
-def _origin(folder: Path, cache: str | Path | None, trust_code: bool) -> "Origin":
-    # Late, because it imports all that reads a recipe, which most reports do without.
-    from pipelines._supply.origin import open_origin
-
-    return open_origin(folder, cache, trust_code)
-
-
-def _texts_at_hand(
-    phrases: Sequence[Phrase], folder: Path, cache: str | Path | None, trust_code: bool
-) -> dict[str, str]:
+def _texts_at_hand(phrases: Sequence[Phrase], origin: Callable[[], "Origin"]) -> dict[str, str]:
     """Nothing if the recipe or the data is gone or would have to be downloaded."""
     if all(phrase.text is not None for phrase in phrases):
         return {phrase.id: phrase.text or "" for phrase in phrases}
     try:
-        read = partial(_origin(folder, cache, trust_code).documents, download=False)
+        read = partial(origin().documents, download=False)
         excerpts = read_excerpts((phrase.example for phrase in phrases), read)
     except (CleanmixError, DecontamError, OSError):
         return {}

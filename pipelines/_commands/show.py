@@ -43,6 +43,7 @@ def show(
     *,
     out: str | Path = "out",
     cache: str | Path | None = None,
+    recipe: str | Path | None = None,
     source: str | None = None,
     file: str | None = None,
     row: int | None = None,
@@ -82,7 +83,8 @@ def show(
             similar, source, {"file": file, "row": row, "eval": eval, "item": item}
         )
         return ShowResult(
-            len(close), read_similar(close[:limit], open_origin(folder, cache, trust_code), context)
+            len(close),
+            read_similar(close[:limit], open_origin(folder, cache, trust_code, recipe), context),
         )
     for number, column in ((row, hits.row), (item, hits.item)):
         if number is not None:
@@ -90,7 +92,7 @@ def show(
     best = ranked(hits, np.flatnonzero(wanted))
     if not len(best):
         return ShowResult(0, ())
-    origin = open_origin(folder, cache, trust_code)
+    origin = open_origin(folder, cache, trust_code, recipe)
     return ShowResult(len(best), read_matches(hits, best[:limit], origin, context))
 
 

@@ -149,6 +149,7 @@ def test_evidence_past_the_limit_is_shared_between_sources(tmp_path, monkeypatch
     [
         ({}, "No source touches any item."),
         ({"evals": {}, "rules": Rules((), ()), "control": "web"}, "nothing was checked"),
+        ({"rules": Rules((), ())}, "No rule looks for shared words"),
         ({"rules": Rules(drop=())}, "No rule drops documents"),
         ({"sources": {"web": 0}, "control": "web"}, "no other source to compare"),
     ],

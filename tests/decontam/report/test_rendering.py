@@ -97,7 +97,7 @@ def test_a_wide_terminal_has_each_row_on_one_line():
 def test_an_audit_only_source_is_the_first_thing_said(tmp_path):
     report = write_report(findings_of([hit(dropped=False)], audit_only=["web"]), tmp_path)
     assert printed(report, 200).splitlines()[0] == (
-        "Not decontaminated: web is audit_only, so nothing was removed from it. "
+        "Not decontaminated. web is audit_only, so nothing was removed from it. "
         "The drop rules would have removed 1 of its 1,000 documents."
     )
     assert "`web` is audit_only" in (tmp_path / "report.md").read_text().split("\n\n")[1]

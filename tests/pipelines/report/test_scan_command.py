@@ -1,0 +1,99 @@
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from pipelines import CleanmixError, CleanmixWarning
+from support.projects import QUESTION, texts
+
+TEN_WORDS = " ".join(QUESTION.split()[:10])
+
+
+def scanned(decontam, *arguments):
+    return json.loads(decontam("scan", *arguments, "--json").stdout)
+
+
+def test_named_files_need_no_recipe_and_keep_every_column(project, decontam):
+    project.recipe.unlink()
+    bodies = ["Nothing here.", "What colour is a ripe cloudberry? Amber, mostly.", QUESTION, "Bye."]
+    table = pa.table({"body": bodies, "tags": [[1], [2], [], None]})
+    pq.write_table(table, "posts.parquet")
+    item = {"goal": "What colour is a ripe cloudberry?", "a": "blue", "b": "amber", "right": "B"}
+    project.write("mine.jsonl", [item])
+    report = scanned(
+        decontam,
+        *("posts.parquet", "--text", "{body}", "--eval", "mine.jsonl", "--question", "{goal}"),
+        *("--choice", "{a}", "--choice", "{b}", "--label", "A", "--label", "B"),
+        *("--answer", "{right}", "--keep", "kept"),
+    )
+    assert (report["scope"], report["sources"]["posts"]["complete"]) == ("scan", True)
+    assert report["sources"]["posts"]["overlap"]["mine"]["short"]["documents"] == 1
+    assert pq.read_table("kept/posts.parquet").equals(table.take([0, 2, 3]))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "status"),
+    [
+        (QUESTION, (), 3),
+        ("nothing", (), 0),
+        (TEN_WORDS, (), 0),
+        (TEN_WORDS, ("--drop", "10-gram, short"), 3),
+        (TEN_WORDS, ("--drop", "10-gram", "--min-coverage", "0.9"), 0),
+        (TEN_WORDS, ("--drop", "none"), 3),
+    ],
+)
+def test_fail_on_overlap_follows_the_drop_rules(project, decontam, text, options, status):
+    project.write("made.jsonl", [text])
+    done = decontam("scan", "made.jsonl", "--eval", "quiz", "--fail-on-overlap", *options)
+    assert done.exit_code == status
+    assert (project.out / "report/report.html").exists()
+
+
+def test_overlap_fails_only_on_request_and_then_for_an_audit_only_source_too(project, decontam):
+    project.tables["sources"]["web"]["audit_only"] = True
+    assert decontam("scan", "--recipe", project.recipe).exit_code == 0
+    done = decontam("scan", "--fail-on-overlap")
+    assert done.exit_code == 3
+    assert "find 4 of the documents" in done.stderr
+    assert decontam("scan", "--source", "wiki", "--fail-on-overlap").exit_code == 0
+
+
+def test_a_check_that_could_not_fail_is_an_error(project, decontam):
+    with pytest.raises(CleanmixError, match="cannot fail"):
+        decontam("scan", "--drop", "none", "--audit", "none", "--fail-on-overlap")
+
+
+def test_a_pass_on_part_of_a_source_is_said_to_be_one(project, decontam):
+    project.source("wiki", texts("wiki", 200), files=20)
+    arguments = ("--recipe", project.recipe, "--source", "wiki", "--words", "100")
+    with pytest.warns(CleanmixWarning, match="read only in part"):
+        report = scanned(decontam, *arguments, "--fail-on-overlap")
+    assert not report["sources"]["wiki"]["complete"]
+
+
+def test_questions_too_short_without_their_answers_get_a_warning(project, decontam):
+    project.write("mine.jsonl", [{"question": "Why so blue?", "answer": "light scatters in air"}])
+    with pytest.warns(CleanmixWarning, match="mine: 1 of 1 questions are too short.*--answer"):
+        decontam("scan", "web", "--eval", "mine.jsonl")
+    report = scanned(decontam, "web", "--eval", "mine.jsonl", "--answer", "{answer}")
+    assert report["evals"]["mine"]["unchecked"] == 0
+
+
+def test_boilerplate_is_named_as_the_top_match_and_spared_by_min_coverage(project, decontam):
+    preamble, rest = (
+        " ".join(f"{stem}{n}" for n in range(count)) for stem, count in [("p", 15), ("q", 45)]
+    )
+    project.write("long.jsonl", [{"question": f"{preamble} {rest}"}])
+    project.write(
+        "pages.jsonl", [f"{preamble} page {n}" for n in range(200)] + [f"{preamble} {rest}"]
+    )
+    arguments = ("pages.jsonl", "--eval", "long.jsonl")
+    assert (
+        scanned(decontam, *arguments, "--min-coverage", "0.5")["sources"]["pages"]["dropped"] == 1
+    )
+    assert f"200 documents, 1 item of long\n  “{preamble}”" in decontam("scan", *arguments).stdout
+    report = scanned(decontam, *arguments, "--evidence")
+    assert report["sources"]["pages"]["dropped"] == 201
+    assert report["phrases"][0]["text"] == preamble
+    assert f"| `{preamble}` | 15 | 200 | 1 |" in (project.out / "report/report.md").read_text()
