@@ -29,8 +29,8 @@ def headline(report: Report) -> list[Line]:
     share, source, eval_set, each = max(found, key=lambda one: one[0], default=(0, "", "", None))
     if not (share and each):
         return []
-    items = f" has kept passages similar to {counted(each.items_left, 'item')} of "
-    rest = f" ({percent(share)}). That is a lead to read, and is counted apart from exact hits."
+    items = f" has passages similar to {counted(each.items_left, 'item')} of "
+    rest = f" ({percent(share)}) that no rule drops. That is a lead to read, not proof."
     return [(Name(source), items, Name(eval_set), rest)]
 
 

@@ -33,7 +33,7 @@ def test_a_document_that_the_exact_rules_dropped_is_told_apart(project):
     found = result.similar.sources["web"].evals["quiz"]
     assert (found.items, found.items_left, found.bands) == (21, 20, (19, 0, 0, 0, 21))
     assert not any(pair.dropped for pair in found.closest)
-    assert "web has kept passages similar to 20 items of quiz (50.00%)" in printed(result)
+    assert "web has passages similar to 20 items of quiz (50.00%)" in printed(result)
 
 
 def test_the_spread_beside_the_control_is_that_of_a_sample_of_equal_words(project):
