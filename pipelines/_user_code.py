@@ -42,8 +42,8 @@ def has_code(reference: str, folders: Sequence[Path]) -> bool:
 def find_code(reference: str, folders: Sequence[Path]) -> Code:
     folders = tuple(folder.absolute() for folder in folders)
     module, _, name = reference.partition(":")
-    if not (name.isidentifier() and all(map(str.isidentifier, module.split(".")))):
-        raise CleanmixError(f'{reference!r} should have the form "module:name", without ".py".')
+    if module.endswith(".py") or not all(map(str.isidentifier, [*module.split("."), name])):
+        raise CleanmixError(f'{reference!r} should have the form "module:name", without .py.')
     if not has_code(reference, folders):
         beside = sorted(path.stem for folder in folders for path in folder.glob("*.py"))
         raise CleanmixError(

@@ -15,7 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from pipelines._errors import CleanmixError
-from pipelines._tokenize.layout import Layout, unusable
+from pipelines._tokenize.layout import Layout, bare, unusable
 
 Ids = NDArray[np.integer[Any]]
 
@@ -37,9 +37,10 @@ def closed(each: Iterable[Ids], eos: int) -> Ids:
 class Library:
     """One tokenizer in either line of the library, on the calling thread."""
 
-    def __init__(self, json: str) -> None:
+    def __init__(self, tables: dict[str, Any]) -> None:
         import tokenizers
 
+        json = msgspec.json.encode(tables).decode()
         self._tokenizer: Any = cast(Any, tokenizers.Tokenizer.from_str(json))
         self._compiled = hasattr(self._tokenizer, "compile")
         if self._compiled:
@@ -68,11 +69,11 @@ class Library:
 class JsonEngine:
     def __init__(self, layout: Layout) -> None:
         self._path, self._original, self._eos = layout.path, layout.original, layout.eos
-        self._encoder = self._open(msgspec.json.encode(layout.sealed).decode())
+        self._encoder = self._open(layout.sealed)
         for token in layout.sealed["added_tokens"]:
-            # Version 0.2x renumbers added tokens that leave a gap.
+            # The library renumbers added tokens that leave a gap, so either id could be meant.
             if (found := self._encoder.token_to_id(token["content"])) != token["id"]:
-                raise unusable(self._path, f"its added token {token['id']} loads as {found}")
+                raise unusable(self._path, f"the added token {token['id']} would load as {found}")
 
     def encode(self, text: pa.LargeStringArray) -> Ids:
         try:
@@ -87,11 +88,11 @@ class JsonEngine:
 
     @functools.cached_property
     def _decoder(self) -> Library:
-        return self._open(self._original)
+        return self._open(bare(self._original))
 
-    def _open(self, json: str) -> Library:
+    def _open(self, tables: dict[str, Any]) -> Library:
         try:
-            return Library(json)
+            return Library(tables)
         except (ImportError, MemoryError):
             raise
         except Exception as error:

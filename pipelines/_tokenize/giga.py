@@ -137,7 +137,7 @@ class Characters:
 
     @functools.cached_property
     def _both(self) -> tuple[Library, Any]:
-        library = Library(msgspec.json.encode(self._probe).decode())
+        library = Library(self._probe)
         tables = for_gigatoken(self._probe, len(self._probe["model"]["vocab"]))
         return library, _load(msgspec.json.encode(tables))
 

@@ -59,8 +59,16 @@ def unusable(path: Path, cause: object) -> CleanmixError:
     )
 
 
+def bare(original: str) -> dict[str, Any]:
+    """The file's tables, without what cuts, pads, adds markers or draws on chance."""
+    tables: dict[str, Any] = msgspec.json.decode(original)
+    if tables["model"].get("dropout"):
+        tables["model"]["dropout"] = None
+    return tables | {"truncation": None, "padding": None, "post_processor": None}
+
+
 def _seal(path: Path, original: str, eos: str | int, bos: str | int | None) -> Layout:
-    tables = msgspec.json.decode(original)
+    tables = bare(original)
     model, added = tables["model"], tables.get("added_tokens") or []
     ids = _ids(model["vocab"], added)
     listed = [token["content"] for token in added]
@@ -80,11 +88,8 @@ def _seal(path: Path, original: str, eos: str | int, bos: str | int | None) -> L
     salt = xxhash.xxh3_64_hexdigest(original.encode())
     names = {each: f"{HIDDEN}{salt}{ids[each]:x}." for each in (special - ordinary).union(markers)}
     _rename(model, names)
-    if model.get("dropout"):
-        model["dropout"] = None
     added = [each | {"id": ids[each["content"]]} for each in added if each["content"] not in names]
     added += [FLAGS | {"id": ids[old], "content": names[old], "special": True} for old in names]
-    tables |= {"truncation": None, "padding": None, "post_processor": None}
     tables["added_tokens"] = sorted(added, key=lambda token: token["id"])
     bos_id = None if bos is None else ids[markers[1]]
     size = max(ids.values()) + 1

@@ -1,7 +1,7 @@
 """Runs a tokenizer written in Python and checks all that it returns. Costs a pass over the ids."""
 
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -77,5 +77,7 @@ class PythonEngine:
 
 
 def _listed(ids: object) -> object:
-    is_lazy = isinstance(ids, Iterable) and not isinstance(ids, np.ndarray | list | str)
+    is_lazy = isinstance(ids, Iterable) and not isinstance(
+        ids, np.ndarray | list | str | Set | Mapping
+    )
     return list(ids) if is_lazy else ids  # type: ignore[call-overload]
