@@ -18,7 +18,7 @@ from shards._files import whole
 
 FORMAT = 1
 MANIFEST_FILE = "manifest.json"
-DTYPES = {"uint16": np.dtype("<u2"), "uint32": np.dtype("<u4")}
+DTYPES: dict[str, np.dtype[Any]] = {"uint16": np.dtype("<u2"), "uint32": np.dtype("<u4")}
 SOURCE_DTYPE = np.dtype("<u2")
 REMEDY = "Copy the folder again, or build it again with `datatrove run`."
 

@@ -69,7 +69,8 @@ class Schedule:
             looped = self._loop + (steps - self._loop) % (solved - self._loop)
             steps = np.where(steps > solved, looped, steps)
         floors = (self._targets.table(start, stop) // self._targets.unit).astype(np.int64)
-        return floors + np.unpackbits(self._ahead[steps], 1, floors.shape[1], "little")
+        ahead = np.unpackbits(self._ahead[steps], 1, floors.shape[1], "little")
+        return np.asarray(floors + ahead)
 
     def _solve(self) -> int:
         """Solve to the end, or to a step that rounds as one whole periods before: returns that."""

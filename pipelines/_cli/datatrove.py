@@ -172,9 +172,7 @@ def inspect(
 @app.command()
 def verify(
     mix: MixArgument,
-    recipe: Annotated[
-        Path | None, Option(help="The recipe file.", show_default="the one that built MIX")
-    ] = None,
+    recipe: shell.MovedRecipeOption = None,
     workers: WorkersOption = None,
     out: OutOption = _OUT,
     cache: CacheOption = None,

@@ -69,7 +69,7 @@ def show(result: object, as_json: bool) -> None:
         from rich.console import Console
 
         fixed = sys.stdout.isatty() or "COLUMNS" in os.environ
-        Console(highlight=False, width=None if fixed else _PIPED_WIDTH).print(result)
+        Console(highlight=False, width=None if fixed else _PIPED_WIDTH).print(result, crop=False)
 
 
 def main(app: typer.Typer) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from decontam._report.findings import load_findings
 from decontam._report.text import one_line
+from pipelines._errors import CleanmixError
 from pipelines._recheck.checks import Check, run_checks
 from pipelines._recheck.documents import STRETCH_TOKENS
 from pipelines._recheck.folder import mix_folder
@@ -72,12 +73,15 @@ def verify(
     """
     folder = mix_folder(mix, out)
     chain = read_chain(folder)
+    if recipe is not None and not Path(recipe).is_file():
+        raise CleanmixError(f"There is no recipe {recipe}. Check --recipe, or leave it out.")
 
     def find_origin() -> Origin | None:
-        if recipe is not None:
-            workspace = open_workspace(recipe, out, cache, trust_code)
-            return Origin(folder, workspace, load_findings(folder))
-        return open_origin(folder, cache, trust_code) if origin_file(folder).exists() else None
+        if origin_file(folder).exists():
+            return open_origin(folder, cache, trust_code, recipe)
+        if recipe is None:
+            return None
+        return Origin(folder, open_workspace(recipe, out, cache, trust_code), load_findings(folder))
 
     tokens = sum(each.steps * each.rows * each.seq_len for _, each in chain)
     if workers is None and tokens <= STRETCH_TOKENS:
