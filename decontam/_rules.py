@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decontam._errors import DecontamError
 
 # Part of every cache key. Raise it when a scan's results or the index's arrays change.
-SCAN_VERSION = 1
+SCAN_VERSION = 2
 
 MIN_N, MAX_N = 5, 64
 WORD_MODES = ("unicode", "simple")

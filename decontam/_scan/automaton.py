@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from decontam._scan.lookup import bucket
-from decontam._words.native import Array, Bits, inlined, u64
+from decontam._words.native import Array, Bits, i64, inlined, u64
 
 ROOT, NONE = 0, -1
 # A state stands for runs that end at the same places: the longest one's length, the state of the
@@ -52,7 +52,7 @@ def _new_state(automaton: Automaton) -> int:
     state = automaton.used[_STATES]
     automaton.used[_STATES] += 1
     automaton.edges[state, _TARGET] = automaton.edges[state, _NEXT] = NONE
-    return int(state)
+    return i64(state)
 
 
 @inlined
@@ -73,7 +73,7 @@ def _edge(automaton: Automaton, state: int, word: int) -> int:
         return state
     if edges[state, _NEXT] == NONE:
         return NONE
-    return int(automaton.slots[_slot(automaton, state, word)])
+    return i64(automaton.slots[_slot(automaton, state, word)])
 
 
 @inlined
@@ -99,7 +99,7 @@ def extend(automaton: Automaton, last: int, word: int, end: int) -> int:
             return new
         last = states[last, LINK]
         edge = _edge(automaton, last, word)
-    old = states[new, LINK] = np.int64(edges[edge, _TARGET])
+    old = states[new, LINK] = i64(edges[edge, _TARGET])
     if states[old, LENGTH] == states[last, LENGTH] + 1:
         return new
 
@@ -109,7 +109,7 @@ def extend(automaton: Automaton, last: int, word: int, end: int) -> int:
     states[old, LINK] = states[new, LINK] = clone
     copied = old
     while copied != NONE:
-        _add_edge(automaton, clone, np.int64(edges[copied, _ID]), np.int64(edges[copied, _TARGET]))
+        _add_edge(automaton, clone, i64(edges[copied, _ID]), i64(edges[copied, _TARGET]))
         copied = edges[copied, _NEXT]
     while edges[edge, _TARGET] == old:
         edges[edge, _TARGET] = clone

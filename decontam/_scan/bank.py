@@ -16,11 +16,12 @@ from decontam._scan.batches import joined
 from decontam._scan.vocabulary import Vocabulary, build_vocabulary
 from decontam._words.fold import Folding, fold, padded
 from decontam._words.native import Array, frozen
-from decontam._words.split import Words, classify, split
+from decontam._words.split import NUMBER, Words, classify, split
 
 
 class Bank(NamedTuple):
     vocabulary: Vocabulary
+    numbers: Array  # for each id, whether its word is a number
     ids: Array
     pieces: Array  # piece p is ids[pieces[p]:pieces[p + 1]]
     questions: Array  # each item's first piece, then the number of pieces
@@ -50,16 +51,18 @@ def lay_out(evals: Mapping[str, Sequence[Item]], folding: Folding) -> Layout:
     limits.check_index_size(sum(map(len, encoded)), limits.MAX_ITEM_BYTES, "bytes")
     words = split(fold(folding, padded(*joined(encoded))))
     limits.check_index_size(int(words.bounds[-1]), limits.MAX_ITEM_WORDS, "words")
-    vocabulary, ids = build_vocabulary(words.text, words.edges)
+    vocabulary, ids = build_vocabulary(words.text, words.ends)
 
     endings = np.array([len(item.endings) for item in items])
     answers = np.array([item.answer if isinstance(item.answer, int) else -1 for item in items])
     questions = np.r_[0, np.cumsum(endings + 1)]
-    bank = Bank(vocabulary, frozen(ids), frozen(words.bounds), frozen(questions))
+    classes = classify(words, folding.tables.traits)
+    numbers = np.zeros(len(vocabulary.ends), np.uint8)
+    numbers[ids[classes == NUMBER]] = 1
+    bank = Bank(vocabulary, *map(frozen, (numbers, ids, words.bounds, questions)))
     owner = np.repeat(np.arange(len(items)), endings)
     ending = spread_out(questions[:-1] + 1, endings)
     right = (answers[owner] < 0) | (answers[owner] == ending - questions[owner] - 1)
-    classes = classify(words, folding.tables.traits)
     return Layout(bank, words, classes, owner, questions[owner], ending, right)
 
 

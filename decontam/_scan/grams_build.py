@@ -9,11 +9,11 @@ import numpy as np
 
 from decontam._rules import Rules, parse_gram
 from decontam._scan import limits
-from decontam._scan.bank import Bank, Layout, spread_out
+from decontam._scan.bank import Layout, spread_out
 from decontam._scan.lookup import Filter, Postings, build_filter, build_postings
-from decontam._scan.vocabulary import NUMBER_ID
+from decontam._words.fold import ZERO_END
 from decontam._words.native import Array, frozen
-from decontam._words.split import NUMBER, ZERO, pairs, run_hashes, summed
+from decontam._words.split import NUMBER, run_hashes, summed
 
 _LONGEST_ANCHOR = 8
 
@@ -22,13 +22,13 @@ class GramSearch(NamedTuple):
     masked: int
     sizes: Array  # the N of each rule, rising
     rules: Array  # and its place in `Rules.names`
-    ids: Array  # the bank's, with numbers masked if they are
     longest: int  # words in a string
     # Every run of sizes[0] words holds an anchor that starts at a multiple of the stride.
     anchor: int
     stride: int
     anchors: Filter
-    holders: Postings  # from a run of sizes[0] words to the items that hold it
+    windows: Filter  # the runs of sizes[0] words
+    holders: Postings  # from a window to the items that hold it
 
 
 def group_rules(rules: Rules) -> list[tuple[bool, dict[int, int]]]:
@@ -43,34 +43,35 @@ def build_grams(
     layout: Layout, masked: bool, places: dict[int, int]
 ) -> tuple[GramSearch, dict[int, Array]]:
     """The search, and for each rule's place the items that it could match."""
-    bank, n = layout.bank, min(places)
+    n = min(places)
+    anchor = min(_LONGEST_ANCHOR, (n + 3) // 2)
     chosen, owners, left = _strings(layout, n)
-    edges, ids = pairs(layout.words.edges)[chosen], bank.ids
-    counts = left >= n
+    ends, counts = layout.words.ends[chosen], left >= n
     if masked:
-        ids = frozen(np.where(layout.classes == NUMBER, np.int32(NUMBER_ID), ids))
-        numbers = ids[chosen] == NUMBER_ID
-        edges[numbers] = ZERO
+        numbers = layout.classes[chosen] == NUMBER
+        ends[numbers] = ZERO_END
         before = np.r_[0, np.cumsum(numbers)]
         counts[: 1 - n] &= 2 * (before[n:] - before[:-n]) <= n
-    sums = summed(layout.words.text, edges.view(np.uint32), bank.pieces).sums
+    sums = summed(layout.words.text, ends, layout.words.bounds).sums
+    windows = run_hashes(sums, np.flatnonzero(counts), n)
 
-    anchor = min(_LONGEST_ANCHOR, (2 * n + 2) // 3)
-    anchors = build_filter(run_hashes(sums, np.flatnonzero(left >= anchor), anchor))
-    holders = build_postings(run_hashes(sums, np.flatnonzero(counts), n), owners[counts])
-    lengths = _sizes(bank)[layout.question] + _sizes(bank)[layout.ending]
-    sizes, rules = (frozen(np.array(list(each))) for each in (places, places.values()))
+    sizes = np.diff(layout.bank.pieces)
+    lengths = sizes[layout.question] + sizes[layout.ending]
     search = GramSearch(
-        int(masked), sizes, rules, ids, int(lengths.max()), anchor, n - anchor + 1, anchors, holders
+        masked=int(masked),
+        sizes=frozen(np.array([*places])),
+        rules=frozen(np.array([*places.values()])),
+        longest=int(lengths.max()),
+        anchor=anchor,
+        stride=n - anchor + 1,
+        anchors=build_filter(run_hashes(sums, np.flatnonzero(left >= anchor), anchor)),
+        windows=build_filter(windows),
+        holders=build_postings(windows, owners[counts]),
     )
     return search, {
         place: owners[counts] if masked else layout.item[lengths >= size]
         for size, place in places.items()
     }
-
-
-def _sizes(bank: Bank) -> Array:
-    return np.diff(bank.pieces)
 
 
 def _strings(layout: Layout, n: int) -> tuple[Array, Array, Array]:
@@ -79,7 +80,7 @@ def _strings(layout: Layout, n: int) -> tuple[Array, Array, Array]:
 
     For each word: its place in the bank, its item, and the words from it to its string's end.
     """
-    pieces, sizes = layout.bank.pieces, _sizes(layout.bank)
+    pieces, sizes = layout.bank.pieces, np.diff(layout.bank.pieces)
     asked = sizes[layout.question]
     asked = np.where(layout.ending == layout.question + 1, asked, np.minimum(asked, n - 1))
     lengths = asked + sizes[layout.ending]

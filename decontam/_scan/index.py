@@ -14,12 +14,11 @@ import numpy as np
 from decontam._errors import DecontamError
 from decontam._items import Item
 from decontam._rules import SCAN_VERSION, Rules
-from decontam._scan import limits
 from decontam._scan.bank import Bank, lay_out
 from decontam._scan.batches import Texts, batches
 from decontam._scan.grams import match_grams
 from decontam._scan.grams_build import GramSearch, build_grams, group_rules
-from decontam._scan.matches import MATCH
+from decontam._scan.matches import NO_MATCHES
 from decontam._scan.result import Scan, gather, place_matches
 from decontam._scan.short import match_short
 from decontam._scan.short_build import ShortSearch, build_short
@@ -71,27 +70,27 @@ class Index:
     def scan(self, texts: Texts) -> Scan:
         """Scan a list of texts or an Arrow column of them. A null is an empty document."""
         counts, found = [], []
-        done, room = 0, limits.MAX_HITS
+        done = hits = 0
         for documents in batches(texts):
             folded = fold(self._folding, documents)
             words = split(folded)
-            matches = self._match(words, room)
+            matches = self._match(words, hits)
             if len(matches):
                 found.append(place_matches(matches, self._folding, documents, folded, words, done))
             counts.append(words.bounds[1:] - words.bounds[:-1])
-            done, room = done + len(counts[-1]), room - len(matches)
+            done, hits = done + len(counts[-1]), hits + len(matches)
         return gather(counts, found, self._sizes, self.rules)
 
-    def _match(self, words: Words, room: int) -> Array:
-        found, masked = [np.empty(0, MATCH)], None
+    def _match(self, words: Words, earlier: int) -> Array:
+        found, masked = [], None
         for search in self._grams:
             if search.masked:
                 masked = masked or mask_numbers(words, self._folding.tables.traits)
-            found.append(match_grams(search, self._bank, masked or words, room))
-            room -= len(found[-1])
+            found.append(match_grams(search, self._bank, masked or words, earlier))
+            earlier += len(found[-1])
         if self._short:
-            found.append(match_short(self._short, self._bank, words, room))
-        return np.concatenate(found)
+            found.append(match_short(self._short, self._bank, words, earlier))
+        return np.concatenate(found) if any(map(len, found)) else NO_MATCHES
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{name!r}: {size:,} items" for name, size in self._sizes.items())
@@ -103,7 +102,11 @@ class Index:
     def _arrays(self) -> dict[str, Array]:
         """The whole index as flat arrays."""
         header = [SCAN_VERSION, dataclasses.asdict(self.rules), self._sizes, self.unchecked]
-        records = {"folding": self._folding, "bank": self._bank, "short": self._short}
+        records: dict[str, Any] = {
+            "folding": self._folding,
+            "bank": self._bank,
+            "short": self._short,
+        }
         records |= {f"grams{number}": search for number, search in enumerate(self._grams)}
         arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
         for name, record in records.items():

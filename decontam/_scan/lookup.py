@@ -1,19 +1,21 @@
-"""Bloom filters, and postings: a map from a hash to numbers, behind a filter of its own.
+"""Bloom filters, and postings: a map from a hash to numbers.
 
-Either may answer yes wrongly, never no. A filter takes 1.5 to 3 bytes a key, postings 10 to 13.
+Either may answer yes wrongly, never no. A filter takes 1 or 2 bytes a key, postings 9 more. With
+a million keys they outgrow the processor's caches, so their loops keep many loads in flight.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from decontam._words.native import Array, Bits, bisect, frozen, inlined, kernel, u64
+from decontam._words.bits import BLOCK, lowest_bit, prefetch
+from decontam._words.native import Array, Bits, bisect, frozen, i64, inlined, kernel, u64
 from decontam._words.split import run_hash
 
 # Spreads a hash before each use. With its low 56 bits zero, only 8 bits of a hash are left.
 MULTIPLIER = np.uint64(0xD6E8FEB86659FD93)
 
-_BITS_A_KEY = 12
+VALUE = 0xFFFFFFFF  # the bits of an entry that are not its hash
 _LEAST_WORDS = 1 << 12
 
 
@@ -23,33 +25,32 @@ class Filter(NamedTuple):
 
 
 class Postings(NamedTuple):
-    filter: Filter
-    directory: Array  # where each bucket starts in `checks`
-    checks: Array  # 32 bits of each entry's hash, sorted
-    values: Array
+    multiplier: Bits
+    directory: Array  # where each bucket starts in `entries`
+    entries: Array  # 31 bits of hash above a VALUE, sorted
 
 
-def build_filter(hashes: Array) -> Filter:
-    size = max(_LEAST_WORDS, 1 << (len(hashes) * _BITS_A_KEY // 64).bit_length())
+def build_filter(hashes: Array, bits_a_key: int = 8) -> Filter:
+    size = max(_LEAST_WORDS, 1 << (len(hashes) * bits_a_key // 64).bit_length())
     words = np.zeros(size, np.uint64)
     _insert(hashes * MULTIPLIER, words)
     return Filter(MULTIPLIER, frozen(words))
 
 
 def build_postings(hashes: Array, values: Array) -> Postings:
-    entries = hashes * MULTIPLIER >> 32 << 32 | values.astype(np.uint64)
+    entries = (hashes * MULTIPLIER >> 33 << 32).view(np.int64) | values
     entries.sort()
     entries = entries[np.r_[True, entries[1:] != entries[:-1]][: len(entries)]]
     buckets = len(entries) // 4 + 1
-    checks, values = entries.view(np.uint32)[1::2], entries.view(np.int32)[::2]
-    sizes = np.bincount(checks * np.int64(buckets) >> 32, minlength=buckets)
-    directory = np.r_[0, np.cumsum(sizes)].astype(np.int32)
-    return Postings(build_filter(hashes), *map(frozen, (directory, checks, values)))
+    sizes = np.bincount((entries >> 32) * buckets >> 31, minlength=buckets)
+    return Postings(
+        MULTIPLIER, frozen(np.r_[0, np.cumsum(sizes)].astype(np.int32)), frozen(entries)
+    )
 
 
 @inlined
 def bucket(spread: Bits, buckets: int) -> int:
-    return int(np.int64((spread >> u64(32)) * u64(buckets) >> u64(32)))
+    return i64(spread >> u64(33)) * buckets >> 31
 
 
 @inlined
@@ -75,13 +76,12 @@ def may_hold(bloom: Filter, key: Bits) -> bool:
 
 @inlined
 def entries_of(postings: Postings, key: Bits) -> tuple[int, int]:
-    """Where the key's values start and end in `postings.values`."""
-    if not may_hold(postings.filter, key):
-        return 0, 0
-    spread = key * postings.filter.multiplier
-    number, check = bucket(spread, len(postings.directory) - 1), np.int64(spread >> u64(32))
-    low, high = np.int64(postings.directory[number]), np.int64(postings.directory[number + 1])
-    return bisect(postings.checks, low, high, check), bisect(postings.checks, low, high, check + 1)
+    """Where the key's entries start and end."""
+    spread = key * postings.multiplier
+    number, least = bucket(spread, len(postings.directory) - 1), i64(spread >> u64(33)) << 32
+    low, high = i64(postings.directory[number]), i64(postings.directory[number + 1])
+    low = bisect(postings.entries, low, high, least)
+    return low, bisect(postings.entries, low, high, least | VALUE)
 
 
 def sift(bloom: Filter, sums: Array, length: int, stride: int) -> Array:
@@ -92,9 +92,45 @@ def sift(bloom: Filter, sums: Array, length: int, stride: int) -> Array:
 
 @kernel
 def _sift(bloom: Filter, sums: Array, length: int, stride: int, found: Array) -> int:
-    count = first = 0
-    while first + length < len(sums):
-        found[u64(count)] = first
-        count += may_hold(bloom, run_hash(sums, first, length))
-        first += stride
+    count, runs = 0, (len(sums) - length + stride - 1) // stride
+    for first in range(0, runs, BLOCK):
+        passed = u64(0)
+        if stride == 1:
+            # With no branch and no store, this loop becomes vector code.
+            for run in range(min(BLOCK, runs - first)):
+                passed |= u64(may_hold(bloom, run_hash(sums, first + run, length))) << u64(run)
+        else:
+            for run in range(min(BLOCK, runs - first)):
+                later = run_hash(sums, min(first + run + BLOCK, runs - 1) * stride, length)
+                prefetch(bloom.words, _place(later * bloom.multiplier, bloom.words)[0])
+                key = run_hash(sums, (first + run) * stride, length)
+                passed |= u64(may_hold(bloom, key)) << u64(run)
+        while passed:
+            found[count] = (first + lowest_bit(passed)) * stride
+            passed &= passed - u64(1)
+            count += 1
+    return count
+
+
+def look_up(postings: Postings, sums: Array, starts: Array, length: int) -> Array:
+    """A row for each run that has entries: its start, and where they start and end."""
+    rows = np.empty((len(starts), 3), np.int64)
+    return rows[: _look_up(postings, sums, starts, length, rows)]
+
+
+@kernel
+def _look_up(postings: Postings, sums: Array, starts: Array, length: int, rows: Array) -> int:
+    count = 0
+    for first in range(0, len(starts), BLOCK):
+        some = range(first, min(first + BLOCK, len(starts)))
+        for place in some:
+            spread = run_hash(sums, starts[place], length) * postings.multiplier
+            number = bucket(spread, len(postings.directory) - 1)
+            prefetch(postings.entries, postings.directory[number])
+            prefetch(postings.entries, postings.directory[number + 1])
+        for place in some:
+            low, high = entries_of(postings, run_hash(sums, starts[place], length))
+            if low < high:
+                rows[count, 0], rows[count, 1], rows[count, 2] = starts[place], low, high
+                count += 1
     return count

@@ -1,7 +1,10 @@
 """What the rules find in one batch, in words, before it is turned into hits."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from decontam._scan import limits
 from decontam._words.native import Array, inlined
 
 # `item` counts through all eval sets, `rule` is a place in `Rules.names`, and `word` counts
@@ -10,6 +13,8 @@ MATCH = np.dtype(
     [(name, np.int64) for name in ("document", "item", "rule", "word", "length")]
     + [("coverage", np.float64)]
 )
+NO_MATCHES = np.empty(0, MATCH)
+_USUAL = 1 << 16
 
 
 @inlined
@@ -21,3 +26,13 @@ def record(
         match = matches[at]
         match["document"], match["item"], match["rule"] = where
         match["word"], match["length"], match["coverage"] = word, length, coverage
+
+
+def collect(match: Callable[[Array, int], int], earlier: int) -> Array:
+    """Run a kernel that takes an array to fill and a count to give up at, and returns its count."""
+    matches, count = NO_MATCHES, _USUAL
+    while count > len(matches):
+        matches = np.empty(count, MATCH)
+        count = match(matches, limits.MAX_HITS - earlier)
+        limits.check_hit_count(earlier + count)
+    return matches[:count]

@@ -14,8 +14,8 @@ from decontam._scan.batches import joined
 from decontam._scan.vocabulary import word_hash
 from decontam._words.fold import Documents, Folded, Folding
 from decontam._words.locate import locate
-from decontam._words.native import Array, kernel, u64
-from decontam._words.split import ODD, Words
+from decontam._words.native import Array, i64, kernel, u64
+from decontam._words.split import ODD, Words, word_start
 
 _NUMBERS = ("document", "item", "rule", "start", "end", "word", "length")
 _HIT = np.dtype([*((name, np.int64) for name in _NUMBERS), ("coverage", "f8"), ("phrase", "u8")])
@@ -40,11 +40,11 @@ def place_matches(
 ) -> Array:
     """The hits of one batch, which follows `done` other documents."""
     first, length = matches["word"].copy(), matches["length"].copy()
-    places = np.concatenate([words.edges[2 * first], words.edges[2 * (first + length) - 1] - 1])
+    starts, phrases = np.empty_like(first), np.empty(len(matches), np.uint64)
+    _read_runs(words.text, words.ends, first, length, starts, phrases)
+    places = np.concatenate([starts, words.ends[first + length - 1] - 1])
     distinct, which = np.unique(places, return_inverse=True)
     spans = locate(folding, documents, folded, distinct)
-    phrases = np.empty(len(matches), np.uint64)
-    _hash_phrases(words.text, words.edges, first, length, phrases)
 
     hits = np.empty(len(matches), _HIT)
     for name in ("item", "rule", "length", "coverage"):
@@ -99,12 +99,14 @@ def _names(names: Sequence[str], which: Array) -> pa.Array:
 
 
 @kernel
-def _hash_phrases(text: Array, edges: Array, first: Array, length: Array, phrases: Array) -> None:
-    total = u64(0)
+def _read_runs(
+    text: Array, ends: Array, first: Array, length: Array, starts: Array, phrases: Array
+) -> None:
+    """Each run's first byte and hash."""
+    start, total = 0, u64(0)
     for hit in range(len(first)):
         if not hit or first[hit] != first[hit - 1] or length[hit] != length[hit - 1]:
-            total = u64(0)
+            start, total = word_start(text, i64(ends[first[hit]])), u64(0)
             for word in range(first[hit], first[hit] + length[hit]):
-                start, end = np.int64(edges[2 * word]), np.int64(edges[2 * word + 1])
-                total = (total ^ total >> u64(32) ^ word_hash(text, start, end)) * ODD
-        phrases[hit] = total
+                total = (total ^ total >> u64(32) ^ word_hash(text, i64(ends[word]))) * ODD
+        starts[hit], phrases[hit] = start, total

@@ -1,6 +1,6 @@
 """Find the `short` rule's matches in a batch of words.
 
-Every word costs one filter test. Only the few dozen words before a trigger are tried as the start
+Every word costs one filter test. Only the few dozen words before a cue are tried as the start
 of a question, each of them once, and a pattern is confirmed once for a document.
 """
 
@@ -9,31 +9,47 @@ import numpy as np
 from decontam._rules import SHORT_REACH
 from decontam._scan import limits
 from decontam._scan.bank import Bank, spread_out
-from decontam._scan.lookup import entries_of, may_hold, sift
-from decontam._scan.matches import MATCH, record
-from decontam._scan.short_build import TRIGGER, ShortSearch
+from decontam._scan.lookup import VALUE, Filter, entries_of, may_hold, sift
+from decontam._scan.matches import NO_MATCHES, collect, record
+from decontam._scan.short_build import LONGEST_CUE, TRIGGER, ShortSearch
 from decontam._scan.vocabulary import word_id
 from decontam._words.native import Array, inlined, kernel
 from decontam._words.split import ODD, Words, run_hash
 
 
-def match_short(search: ShortSearch, bank: Bank, words: Words, room: int) -> Array:
-    """Each item's earliest match in each document, unless there are more than `room`."""
+def match_short(search: ShortSearch, bank: Bank, words: Words, earlier: int) -> Array:
+    """Each item's earliest match in each document. `earlier` hits count towards the limit."""
     triggers = sift(search.triggers, words.sums, TRIGGER, 1)
-    count, matches = 1 << 12, np.empty(0, MATCH)
-    while count > len(matches):
-        matches = np.empty(count, MATCH)
+    cues = triggers[: _keep_cues(search.cues, words.sums, triggers)]
+    if not len(cues):
+        return NO_MATCHES
+
+    def match(matches: Array, most: int) -> int:
         found_in = np.full(len(search.question), -1, np.int32)
-        count = _match(search, bank, words, triggers, found_in, matches, room)
-        limits.check_hit_count(limits.MAX_HITS - room + count)
-    return _credit_items(search, matches[:count], room) if count else matches[:0]
+        return _match(search, bank, words, cues, found_in, matches, most)
+
+    matches = collect(match, earlier)
+    return _credit_items(search, matches, earlier) if len(matches) else NO_MATCHES
 
 
-def _credit_items(search: ShortSearch, matches: Array, room: int) -> Array:
+@kernel
+def _keep_cues(cues: Filter, sums: Array, triggers: Array) -> int:
+    count = 0
+    for place in range(len(triggers)):
+        start = triggers[place]
+        for size in range(TRIGGER, min(LONGEST_CUE + 1, len(sums) - start)):
+            if may_hold(cues, run_hash(sums, start, size)):
+                triggers[count] = start
+                count += 1
+                break
+    return count
+
+
+def _credit_items(search: ShortSearch, matches: Array, earlier: int) -> Array:
     """From patterns to the items that have them. An item with no marked answer has several."""
     firsts = search.item_bounds[matches["item"]]
     counts = search.item_bounds[matches["item"] + 1] - firsts
-    limits.check_hit_count(limits.MAX_HITS - room + int(counts.sum()))
+    limits.check_hit_count(earlier + int(counts.sum()))
     matches = np.repeat(matches, counts)
     matches["item"] = search.items[spread_out(firsts, counts)]
     pair = matches["document"] << 32 | matches["item"]
@@ -46,25 +62,25 @@ def _match(
     search: ShortSearch,
     bank: Bank,
     words: Words,
-    triggers: Array,
+    cues: Array,
     found_in: Array,
     matches: Array,
-    room: int,
+    most: int,
 ) -> int:
     """Records patterns in place of items. `found_in` is the last document that held each."""
     count = document = done = 0
-    for place in range(len(triggers)):
-        trigger = triggers[place]
-        while words.bounds[document + 1] <= trigger:
+    for place in range(len(cues)):
+        cue = cues[place]
+        while words.bounds[document + 1] <= cue:
             document += 1
-        for start in range(max(done, trigger - search.reach, words.bounds[document]), trigger + 1):
+        for start in range(max(done, cue - search.reach, words.bounds[document]), cue + 1):
             for size in range(1, words.bounds[document + 1] - start + 1):
                 if not may_hold(search.openings, run_hash(words.sums, start, size)):
                     break
                 question = document, start, size
                 count = _match_answers(search, bank, words, question, found_in, matches, count)
-        done = trigger + 1
-        if count > room:
+        done = cue + 1
+        if count > most:
             break
     return count
 
@@ -83,7 +99,7 @@ def _match_answers(
     asked, after = run_hash(words.sums, start, size), start + size
     first_size, last_size = entries_of(search.answer_sizes, asked)
     for listed in range(first_size, last_size):
-        answer_size = np.int64(search.answer_sizes.values[listed])
+        answer_size = search.answer_sizes.entries[listed] & VALUE
         reach = SHORT_REACH if answer_size else 1
         for answer in range(
             after, min(after + reach, words.bounds[document + 1] - answer_size + 1)
@@ -91,7 +107,7 @@ def _match_answers(
             key = asked * ODD ^ run_hash(words.sums, answer, answer_size)
             first, last = entries_of(search.patterns, key)
             for entry in range(first, last):
-                pattern = np.int64(search.patterns.values[entry])
+                pattern = search.patterns.entries[entry] & VALUE
                 if (
                     found_in[pattern] != document
                     and search.question_size[pattern] == size
@@ -110,7 +126,7 @@ def _match_answers(
 def _same(bank: Bank, place: int, words: Words, start: int, size: int) -> bool:
     word = 0
     while word < size and bank.ids[place + word] == word_id(
-        bank.vocabulary, words.text, words.edges, start + word
+        bank.vocabulary, words.text, words.ends, start + word
     ):
         word += 1
     return word == size

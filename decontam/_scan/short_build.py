@@ -16,13 +16,17 @@ from decontam._words.split import CHARACTER, ODD, run_hashes
 
 # Of a question and an answer that are long enough together, one has this many words.
 TRIGGER = (SHORT_TOGETHER + 1) // 2
-_ANSWER_TRIGGERS = 4  # the first places in an answer are tried, to keep `reach` small
+LONGEST_CUE = 6
+_SPARSE = 64  # bits a key, in the filters that every word meets
+_CUE_PLACES = 6  # that are tried, from the start of a question or an answer
 
 
 class ShortSearch(NamedTuple):
     rule: int  # its place in `Rules.names`
-    triggers: Filter  # the rarest TRIGGER words in a row of each pattern
-    reach: int  # how far before its trigger a question may start
+    # A pattern's cue is a rare run of its words, and its trigger is how that starts.
+    triggers: Filter
+    cues: Filter
+    reach: int  # how far before its cue a question may start
     openings: Filter  # each question's first word, first two words, and so on
     answer_sizes: Postings  # from a question
     patterns: Postings  # from a question and an answer
@@ -53,11 +57,14 @@ def build_short(layout: Layout, rules: Rules) -> ShortSearch:
     sums = layout.words.sums
     asked = run_hashes(sums, question, question_size)
     opening_sizes = spread_out(np.ones_like(question), question_size)
-    triggers = _triggers(ids, question, question_size, answer, answer_size)
+    longer = answer_size > question_size
+    side = np.where(longer, answer, question), np.where(longer, answer_size, question_size)
+    cue, cue_size = _cues(ids, *side)
     return ShortSearch(
         rules.names.index("short"),
-        build_filter(run_hashes(sums, triggers, TRIGGER)),
-        int(question_size.max(initial=0)) + SHORT_REACH + _ANSWER_TRIGGERS,
+        build_filter(run_hashes(sums, cue, TRIGGER), _SPARSE),
+        build_filter(run_hashes(sums, cue, cue_size), _SPARSE),
+        int(question_size.max(initial=0)) + SHORT_REACH + _CUE_PLACES,
         build_filter(run_hashes(sums, np.repeat(question, question_size), opening_sizes)),
         build_postings(asked, answer_size),
         build_postings(asked * ODD ^ run_hashes(sums, answer, answer_size), np.arange(len(asked))),
@@ -84,15 +91,10 @@ def _spans(layout: Layout, below: int) -> tuple[Array, Array]:
     return spans[applies], layout.item[applies]
 
 
-def _triggers(
-    ids: Array, question: Array, question_size: Array, answer: Array, answer_size: Array
-) -> Array:
-    """Where each pattern's trigger starts. Words that are rare in the items are rare in text."""
-    choices = np.c_[question_size, answer_size] - (TRIGGER - 1)
-    choices = choices.clip(0, [question_size.max(initial=0), _ANSWER_TRIGGERS])
-    places = spread_out(np.c_[question, answer].ravel(), choices.ravel())
+def _cues(ids: Array, start: Array, size: Array) -> tuple[Array, Array]:
+    """A place and a size inside each run. Words that items seldom have are rare in text too."""
+    cue_size = np.minimum(size, LONGEST_CUE)
+    shifts = np.minimum(np.arange(_CUE_PLACES), (size - cue_size)[:, None])
     counts = np.bincount(ids).astype(np.float64)
-    commonness = np.prod([counts[ids[places + word]] for word in range(TRIGGER)], axis=0)
-    each = choices.sum(axis=1)
-    order = np.lexsort((commonness, np.repeat(np.arange(len(each)), each)))
-    return np.asarray(places[order[np.cumsum(each) - each]])
+    triggers = ids[(start[:, None] + shifts)[:, :, None] + np.arange(TRIGGER)]
+    return start + counts[triggers].prod(axis=2).argmin(axis=1), cue_size

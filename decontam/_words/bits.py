@@ -56,6 +56,20 @@ def store_word(_: Any, data: Any, at: Any, word: Any) -> Any:
 
 
 @_intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Start to load `array[at]`, so that several waits for memory overlap. It never faults."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        element = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        flags = [cgutils.int32_t(flag) for flag in (0, 3, 1)]  # to read, to keep, as data
+        shape = ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer(), *(f.type for f in flags)])
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(element, _BYTE.as_pointer()), *flags])
+
+    return types.void(array, types.int64), build
+
+
+@_intrinsic
 def bytes_between(_: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
     """Bit k says whether `low <= data[at + k] <= high`. The bounds are constants."""
     if not isinstance(low, types.IntegerLiteral) or not isinstance(high, types.IntegerLiteral):
@@ -100,6 +114,14 @@ def count_bits(_: Any, bits: Any) -> Any:
         return builder.ctpop(args[0])
 
     return types.int64(types.uint64), build
+
+
+@_intrinsic
+def reverse_bytes(_: Any, bits: Any) -> Any:
+    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.bswap(args[0])
+
+    return types.uint64(types.uint64), build
 
 
 @_intrinsic

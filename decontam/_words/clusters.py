@@ -4,9 +4,7 @@ NFKC never reaches across clusters, so folding each in turn equals folding the w
 clusters are one character, which `fold` takes from a table that was filled from here.
 """
 
-import numpy as np
-
-from decontam._words.native import Array, bisect, inlined, kernel
+from decontam._words.native import Array, bisect, i64, inlined, kernel
 from decontam._words.tables import (
     ALONE,
     ATTACHES,
@@ -21,6 +19,7 @@ from decontam._words.tables import (
     POINT_BITS,
     ROW_SHIFT,
     SECOND,
+    VANISHES,
     Tables,
 )
 from decontam._words.utf8 import decode, encode, step_back
@@ -47,7 +46,7 @@ def fold_cluster(
             break
         if 2 * (count + _MOST_POINTS) > len(points):
             return at, NO_ROOM
-        row = 2 * (np.int64(tables.traits[point]) >> ROW_SHIFT)
+        row = 2 * (i64(tables.traits[point]) >> ROW_SHIFT)
         points[count] = point
         count += row == 0
         for each in range(tables.rows[row], tables.rows[row + 1]):
@@ -57,13 +56,13 @@ def fold_cluster(
     if count > 1:
         _reorder(tables.traits, points, count)
         count = _compose(tables.traits, tables.compositions, points, count)
-    elif tables.simple and points[0] == CAPITAL_SIGMA:
-        if _ends_word(tables.traits, data, start, first, at, end):
-            points[0] = FINAL_SIGMA
+    sigma = tables.simple and points[0] == CAPITAL_SIGMA
+    if sigma and _ends_word(tables.traits, data, start, first, at, end):
+        points[0] = FINAL_SIGMA
     for place in range(count):
         if out + _MOST_BYTES > len(text):
             return at, NO_ROOM
-        row = 2 * (np.int64(tables.traits[points[place]]) >> ROW_SHIFT)
+        row = 2 * (i64(tables.traits[points[place]]) >> ROW_SHIFT)
         if row == 0:
             out = _write(tables.traits, points[place], text, out)
         for each in range(tables.rows[row + 1], tables.rows[row + 2]):
@@ -74,18 +73,20 @@ def fold_cluster(
 @inlined
 def _write(traits: Array, point: int, text: Array, out: int) -> int:
     kind = traits[point] & KIND
-    if kind == PARTS or kind == ALONE:  # noqa: SIM109
+    if kind == VANISHES:
+        return out
+    if kind != JOINS:
         text[out] = 0
         out += 1
-    if kind == JOINS or kind == ALONE:  # noqa: SIM109
-        out = encode(point + 0, text, out)
+    if kind != PARTS:
+        out = encode(point, text, out)
         text[out] = 0
-    return int(out + (kind == ALONE))
+    return i64(out + (kind == ALONE))
 
 
 @inlined
 def _class(traits: Array, point: int) -> int:
-    return int(np.int64(traits[point]) >> CLASS_SHIFT & 0xFF)
+    return i64(traits[point]) >> CLASS_SHIFT & 0xFF
 
 
 @inlined
@@ -119,7 +120,7 @@ def _compose(traits: Array, compositions: Array, points: Array, count: int) -> i
         point = points[place]
         own_class = _class(traits, point)
         if traits[point] & SECOND and starter >= 0 and last_class < own_class:
-            pair = (np.int64(points[starter]) << POINT_BITS | point) << POINT_BITS
+            pair = (i64(points[starter]) << POINT_BITS | point) << POINT_BITS
             composed = compositions[bisect(compositions, 0, len(compositions) - 1, pair)] ^ pair
             if composed >> POINT_BITS == 0:
                 points[starter] = composed
@@ -134,7 +135,7 @@ def _compose(traits: Array, compositions: Array, points: Array, count: int) -> i
 
 @inlined
 def _ends_word(traits: Array, data: Array, start: int, before: int, after: int, end: int) -> bool:
-    """Whether a cased letter comes before `data[before:after]` and none after, as in `str.lower`."""
+    """Whether a cased letter precedes `data[before:after]` and none follows."""
     earlier = later = CASE_IGNORABLE
     while before > start and earlier & CASE_IGNORABLE:
         before = step_back(data, before)

@@ -18,15 +18,15 @@ from decontam._words.bits import (
     store_word,
 )
 from decontam._words.clusters import NO_ROOM, fold_cluster
-from decontam._words.native import Array, Bits, frozen, inlined, kernel, u64
+from decontam._words.native import Array, Bits, frozen, i64, inlined, kernel, u64
 from decontam._words.tables import ATTACHES, CAPITAL_SIGMA, Tables, build_tables
 from decontam._words.utf8 import LAST_BASIC, basic_point, decode, step_back
 
-# A folded text starts with the word "0", which masked numbers point to, and 7 zeros.
-MARGIN = 8
+# A folded text starts with zeros, and among them the word "0", which masked numbers point to.
+MARGIN, ZERO_END = 16, 8
 PADDING = 2 * BLOCK
 # An entry of `Folding.quick` holds up to 7 folded bytes, and above them their number or HARD.
-SIZE_SHIFT = 56
+_SIZE_SHIFT = 56
 HARD = 0xFF
 _BLOCK_ROOM = 8 * BLOCK
 # With more bytes than this that are not plain ASCII, a whole block goes through the table.
@@ -62,7 +62,7 @@ def build_folding(mode: str) -> Folding:
     basic = np.r_[0:0xD800, 0xE000:LAST_BASIC]
     data = basic.astype(np.int32).tobytes().decode("utf-32-le").encode()
     bounds = np.r_[0, np.cumsum(1 + (basic >= 0x80) + (basic >= 0x800))]
-    quick = np.full(LAST_BASIC + 1, HARD << SIZE_SHIFT, np.uint64)
+    quick = np.full(LAST_BASIC + 1, HARD << _SIZE_SHIFT, np.uint64)
     folded = fold(Folding(tables, frozen(quick)), padded(np.frombuffer(data, np.uint8), bounds))
 
     sizes = np.diff(folded.bounds) - 1
@@ -84,7 +84,7 @@ def fold(folding: Folding, documents: Documents) -> Folded:
             break
         room, cluster = 2 * room, max(2 * cluster, len(documents.data))
     text[:MARGIN] = text[bounds[-1] : bounds[-1] + PADDING] = 0
-    text[0] = ord("0")
+    text[ZERO_END - 1] = ord("0")
     return Folded(text[: bounds[-1] + PADDING], bounds, points)
 
 
@@ -120,14 +120,22 @@ def _fold(
             at, out = at + plain, out + plain
             if at == end:
                 break
-            size = min(BLOCK, end - at) if count_bits(unplain) > _DENSE else 1
-            at, out, hard = _fold_by_table(quick, data, at, size, text, out)
+            if count_bits(unplain) > _DENSE:
+                at, out, hard = _fold_block(
+                    quick, data, at, min(BLOCK, end - at), points, text, out
+                )
+            else:
+                entry = quick[basic_point(data, at)]
+                hard = width_of(entry) == HARD
+                if not hard:
+                    store_word(text, out, entry)
+                    at, out = decode(data, at)[1], out + width_of(entry)
             if hard:
                 # A mark takes back the character before it, which was not hard, or it would have
                 # taken the mark along.
                 if at > start and tables.traits[decode(data, at)[0]] & ATTACHES:
                     at = step_back(data, at)
-                    out -= int(np.int64(quick[basic_point(data, at)] >> u64(SIZE_SHIFT)))
+                    out -= width_of(quick[basic_point(data, at)])
                 at, out = fold_cluster(tables, data, start, at, end, points, text, out)
                 if out == NO_ROOM:
                     return False
@@ -139,19 +147,24 @@ def _fold(
 
 
 @inlined
-def _fold_by_table(
-    quick: Array, data: Array, at: int, size: int, text: Array, out: int
+def _fold_block(
+    quick: Array, data: Array, at: int, size: int, points: Array, text: Array, out: int
 ) -> tuple[int, int, bool]:
     """Fold the characters that start in the next `size` bytes, but stop at a hard one."""
+    for place in range(BLOCK):
+        points[place] = basic_point(data, at + place)
     # Starts come from a mask, so that no character waits for the length of the one before.
     starts = ~bytes_between(data, at, 0x80, 0xBF) & ~u64(0) >> u64(BLOCK - size)
     while starts:
-        here = at + lowest_bit(starts)
-        starts &= starts - u64(1)
-        entry = quick[basic_point(data, here)]
-        width = np.int64(entry >> u64(SIZE_SHIFT))
-        if width == HARD:
-            return here, out, True
+        entry = quick[u64(points[u64(lowest_bit(starts))])]
+        if width_of(entry) == HARD:
+            return at + lowest_bit(starts), out, True
         store_word(text, out, entry)
-        out += int(width)
+        out += width_of(entry)
+        starts &= starts - u64(1)
     return at + size + lowest_bit(~bytes_between(data, at + size, 0x80, 0xBF)), out, False
+
+
+@inlined
+def width_of(entry: Bits) -> int:
+    return i64(entry >> u64(_SIZE_SHIFT))

@@ -8,8 +8,8 @@ import numpy as np
 
 from decontam._words.bits import BLOCK, lowest_bit
 from decontam._words.clusters import fold_cluster
-from decontam._words.fold import HARD, SIZE_SHIFT, Documents, Folded, Folding, unplain_bytes
-from decontam._words.native import Array, kernel, u64
+from decontam._words.fold import HARD, Documents, Folded, Folding, unplain_bytes, width_of
+from decontam._words.native import Array, kernel
 from decontam._words.tables import ATTACHES
 from decontam._words.utf8 import basic_point, decode
 
@@ -45,7 +45,7 @@ def _locate(
                 if plain == BLOCK - 1:
                     continue
             first = offset
-            width = np.int64(quick[basic_point(data, at)] >> u64(SIZE_SHIFT))
+            width = width_of(quick[basic_point(data, at)])
             following = decode(data, at)[1]
             if width == HARD or tables.traits[decode(data, following)[0]] & ATTACHES:
                 following, out = fold_cluster(tables, data, start, at, end, points, spare, out)

@@ -20,6 +20,7 @@ Array = NDArray[Any]
 Bits = Any
 # Also wraps the indices of hot loops, which spares Numba's test for a negative one.
 u64: Callable[[Any], Bits] = np.uint64
+i64 = cast(Callable[[Any], int], np.int64)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}

@@ -4,40 +4,33 @@ import sys
 
 import numpy as np
 
-from decontam._words.bits import BLOCK, bytes_between, load_word, lowest_bit, store_word
-from decontam._words.native import Array, Bits, inlined, kernel, u64
+from decontam._words.bits import BLOCK, bytes_between, lowest_bit, store_word
+from decontam._words.native import Array, i64, inlined, kernel, u64
 
 LAST_BASIC = 0xFFFF
 _LAST_POINT = sys.maxunicode
 
-# By first byte: the bits that it gives to the code point, and how many of the next 12 are not its.
-_BYTES = np.arange(256)
-_LEADS = [_BYTES < 0x80, _BYTES < 0xE0, _BYTES < 0xF0]
-_HIGH = np.select(_LEADS, [_BYTES, (_BYTES & 31) << 6, (_BYTES & 15) << 12], LAST_BASIC)
-_HIGH = _HIGH.astype(np.uint16)
-_SPARE = np.select(_LEADS, [12, 6, 0], 12).astype(np.uint8)
-
 
 @inlined
-def basic_point(data: Array, at: int) -> Bits:
-    """The code point at `at`, or LAST_BASIC if it is larger. Takes no branch."""
-    word = load_word(data, at)
-    lead = word & u64(0xFF)
-    low = (word >> u64(2) & u64(0xFC0)) | (word >> u64(16) & u64(0x3F))
-    return u64(_HIGH[lead]) | low >> u64(_SPARE[lead])
+def basic_point(data: Array, at: int) -> int:
+    """The code point at `at`, or LAST_BASIC if it is larger. A loop over it becomes vector code."""
+    lead, second, third = data[u64(at)], data[u64(at + 1)] & 0x3F, data[u64(at + 2)] & 0x3F
+    point = (lead & 0x0F) << 12 | second << 6 | third if lead < 0xF0 else LAST_BASIC
+    point = (lead & 0x1F) << 6 | second if lead < 0xE0 else point
+    return i64(np.uint16(lead if lead < 0x80 else point))
 
 
 @inlined
 def decode(data: Array, at: int) -> tuple[int, int]:
     """The code point at `at`, and where the next one starts."""
-    lead = np.int64(data[at])
+    lead = i64(data[at])
     if lead < 0x80:
-        return int(lead), at + 1
+        return lead, at + 1
     size = 2 + (lead >= 0xE0) + (lead >= 0xF0)
     point = lead & 0x7F >> size
     for following in range(at + 1, at + size):
         point = point << 6 | data[following] & 0x3F
-    return min(int(point), _LAST_POINT), int(at + size)
+    return min(point, _LAST_POINT), at + size
 
 
 @inlined
@@ -74,11 +67,11 @@ def first_bad_byte(data: Array, bounds: Array) -> int:
         missing = due & ~following
         stray = bytes_between(data, at, 0x80, 0xFF) & ~(two | due)
         if missing | stray:
-            return int(
+            return i64(
                 at + lowest_bit(missing | stray) - (lowest_bit(missing) <= lowest_bit(stray))
             )
         due = two >> u64(63) | three >> u64(62) | four >> u64(61)
     for document in range(len(bounds)):
         if data[bounds[document]] & 0xC0 == 0x80:
-            return int(bounds[document] - 1)
+            return i64(bounds[document] - 1)
     return -1
