@@ -31,7 +31,7 @@ def compare(
     only_control = control[~np.isin(hits.item[control], touched, kind="table")]
     sizes = np.concatenate([_stretch_sizes(hits, only_own), _stretch_sizes(hits, only_control)])
     gap = len(touched) - len(control_touched)
-    low, high = _interval(gap, int(sizes @ sizes), items, eval_sets)
+    low, high = interval(gap, int(sizes @ sizes), items, eval_sets)
     verdict: Verdict = "more" if low > 0 else "less" if high < 0 else "no difference"
     return Comparison(
         words=words,
@@ -46,7 +46,8 @@ def compare(
     )
 
 
-def _interval(gap: int, squares: int, items: int, eval_sets: int) -> tuple[float, float]:
+def interval(gap: int, squares: int, items: int, eval_sets: int) -> tuple[float, float]:
+    """`gap` is a difference of counts; `squares` sums the squared sizes of its observations."""
     z = NormalDist().inv_cdf(1 - (1 - CONFIDENCE) / 2 / eval_sets)
     # One imagined item on each side keeps the interval from collapsing at small counts.
     size = items + 2
