@@ -1,0 +1,134 @@
+"""Run cleanmix and its peers as a user would: whole commands, start-up included, from no cache."""
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from benchmarks.corpus import Corpus
+from benchmarks.harness import Bench
+
+PEERS = Path(__file__).parent / "peers"
+WORKERS = 2
+EOS = "<|endoftext|>"
+_GPT2 = "openai-community/gpt2", "607a30d783dfa663caf39e06633721c8d4cfcd7e"
+_ROWS, _SEQ_LEN = 256, 1024
+_EVALS = {
+    "arc_challenge": "arc_challenge_test",
+    "arc_easy": "arc_easy_test",
+    "gsm8k": "gsm8k_test",
+    "mmlu": "mmlu_test",
+    "piqa": "piqa_validation",
+}
+
+Command = Sequence[object]
+
+
+def installed(name: str) -> Path:
+    return Path(sys.executable).parent / name
+
+
+def timed(command: Command, cwd: Path | None = None, **environment: str) -> tuple[float, str]:
+    """Wall seconds, and standard output."""
+    words = [str(each) for each in command]
+    start = time.perf_counter()
+    done = subprocess.run(
+        words, cwd=cwd, env=os.environ | environment, capture_output=True, text=True
+    )
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(words)} failed:\n{done.stderr}")
+    return time.perf_counter() - start, done.stdout
+
+
+def race(commands: Mapping[str, Command], folder: Path, repeats: int) -> dict[str, float]:
+    """The best time of each. They take turns, so that a slow minute does not fall on one alone."""
+    times: dict[str, list[float]] = {name: [] for name in commands}
+    for _ in range(repeats):
+        for name, command in commands.items():
+            clear(folder)
+            times[name].append(timed(command, folder)[0])
+    clear(folder)
+    return {name: min(own) for name, own in times.items()}
+
+
+def clear(folder: Path) -> None:
+    """Delete the output and the cache, and let the disk catch up before the clock starts."""
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    os.sync()
+
+
+def scratch(bench: Bench) -> Path:
+    folder = bench.work / "commands"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def tokenizer(bench: Bench) -> Path:
+    path = bench.work / "gpt2" / "tokenizer.json"
+    if not path.exists():
+        from huggingface_hub import hf_hub_download
+
+        hf_hub_download(_GPT2[0], path.name, revision=_GPT2[1], local_dir=path.parent)
+    return path
+
+
+def encode_command(bench: Bench, corpus: Corpus, processes: int = WORKERS) -> Command:
+    return [sys.executable, PEERS / "decode_encode.py", tokenizer(bench), processes, *corpus.files]
+
+
+def write_recipe(bench: Bench, name: str, sources: dict[str, Any], mix: dict[str, Any]) -> Path:
+    evals = {n: {"files": str(bench.data / "evals" / f"{f}.jsonl.gz")} for n, f in _EVALS.items()}
+    recipe = {
+        "tokenizer": {"path": str(tokenizer(bench)), "eos": EOS},
+        "batch": {"rows": _ROWS, "seq_len": _SEQ_LEN},
+        "sources": sources,
+        "evals": evals,
+        "mixes": {"mix": mix},
+    }
+    path = scratch(bench) / f"{name}.toml"
+    path.write_text(tomli_w.dumps(recipe))
+    return path
+
+
+def recipe_for(bench: Bench, corpus: Corpus) -> Path:
+    """Asks for as many tokens as the corpus has, so all of it is read and as much is written."""
+    tokens = corpus.folder / "tokens.txt"
+    if not tokens.exists():
+        tokens.write_text(timed(encode_command(bench, corpus))[1])
+    steps = -(-int(tokens.read_text()) // (_ROWS * _SEQ_LEN))
+    # A second epoch makes up for the dropped documents.
+    source = {"files": str(corpus.folder / "*.parquet"), "max_epochs": 3}
+    mix = {"steps": steps, "shares": {"text": 1}}
+    return write_recipe(bench, corpus.folder.name, {"text": source}, mix)
+
+
+def run_command(bench: Bench, corpus: Corpus, workers: int = WORKERS) -> Command:
+    recipe = recipe_for(bench, corpus)
+    return [installed("datatrove"), "run", "mix", "--recipe", recipe, "--workers", workers]
+
+
+def scan_command(bench: Bench, corpus: Corpus, workers: int = WORKERS) -> Command:
+    recipe = recipe_for(bench, corpus)
+    return [installed("decontam"), "scan", "--recipe", recipe, "--workers", workers]
+
+
+@functools.cache
+def eval_strings(bench: Bench) -> Path:
+    """What the recipes' eval items give, as a JSON list for the peers."""
+    from pipelines._supply.evals import read_evals
+    from pipelines._supply.workspace import open_workspace
+
+    source = {"text": {"generator": "brackets"}}
+    recipe = write_recipe(bench, "evals", source, {"steps": 1, "shares": {"text": 1}})
+    evals = read_evals(open_workspace(recipe, scratch(bench) / "out", None))
+    path = scratch(bench) / "evals.json"
+    path.write_text(json.dumps([s for own in evals.values() for item in own for s in item.strings]))
+    return path
