@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import psutil
 
 TESTS = Path(__file__).resolve().parents[1]
+DATATROVE = [sys.executable, "-m", "pipelines"]
 
 
 def until(condition, seconds=60):
@@ -39,20 +41,21 @@ def finish(process):
 
 
 @contextmanager
-def started(command, cwd, **options):
-    path = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
+def started(command, cwd, tripwire=None):
+    """See tripwire/sitecustomize.py for `tripwire`."""
+    paths = [TESTS, tripwire and TESTS / "support" / "tripwire", os.environ.get("PYTHONPATH")]
+    path = os.pathsep.join(str(each) for each in paths if each)
     # A shell starts background jobs with SIGINT ignored, and their children would inherit that.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         process = subprocess.Popen(
             [str(each) for each in command],
             cwd=cwd,
-            env={**os.environ, "PYTHONPATH": path},
+            env={**os.environ, "PYTHONPATH": path, "TRIPWIRE": tripwire or ""},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
-            **options,
         )
     finally:
         signal.signal(signal.SIGINT, handler)

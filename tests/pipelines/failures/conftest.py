@@ -1,0 +1,100 @@
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from shards import Feed, ShardError
+from support.processes import DATATROVE, finish, started
+from support.projects import QUESTION, Project, files_of, texts
+
+MIXES = ("first", "second")
+UNITS = 8
+
+
+def new_project(folder, seed):
+    """Two mixes that read every unit of two sources, so the amount of work is known."""
+    folder.mkdir(exist_ok=True)
+    project = Project(folder)
+    project.tables["seed"] = seed
+    project.source("web", [*texts("web", 399), QUESTION], files=5, validation_documents=3)
+    project.source("math", texts("math", 90), files=3, max_epochs=9)
+    project.mix("first", 30, {"web": 70, "math": 30})
+    project.mix("second", 20, {"web": 20, "math": 80}, after="first")
+    assert project.recipe.exists()
+    return project
+
+
+def mixes_of(out):
+    return {name: files_of(out / name) for name in MIXES if (out / name).exists()}
+
+
+@dataclass
+class Trial:
+    """A project to do harm to. `clean` is what a run gives; `old`, with the seed before."""
+
+    project: Project
+    clean: dict
+    old: dict
+    old_out: Path
+
+    def command(self, *options):
+        return [*DATATROVE, "run", "second", *options]
+
+    def start_from_an_old_build(self):
+        for name in MIXES:
+            shutil.copytree(self.old_out / name, self.project.out / name)
+
+    def finished_units(self):
+        paths = (self.project.out / "cache").glob("*/*/*")
+        return {p: p.stat().st_mtime_ns for p in paths if p.parts[-3] in ("hits", "tokens")}
+
+    def check_that_nothing_only_looks_finished(self):
+        found = mixes_of(self.project.out)
+        for name, files in found.items():
+            assert files in (self.clean[name], self.old[name])
+        try:
+            Feed(self.project.out / "second")
+        except ShardError:
+            return
+        assert found in (self.clean, self.old)
+
+    def check_a_rerun(self):
+        """It does only the unfinished units, ends in the clean bytes, and leaves no litter."""
+        before = self.finished_units()
+        result = self.project.run("second")
+        assert result.scanned + result.tokenized == 2 * UNITS - len(before)
+        assert self.finished_units().items() >= before.items()
+        self.check_the_end()
+
+    def check_the_end(self):
+        out = self.project.out
+        assert mixes_of(out) == self.clean
+        assert [path.name for path in out.iterdir() if path.name.startswith(".b")] == []
+        assert [*out.rglob("*.tmp"), *out.glob("cache/partial/*")] == []
+
+
+@pytest.fixture(scope="session")
+def builds(tmp_path_factory):
+    old, clean = (new_project(tmp_path_factory.mktemp("build"), seed) for seed in (1, 2))
+    assert old.run("second").tokenized == clean.run("second").tokenized == UNITS
+    assert old.files("first")["00000.bin"] != clean.files("first")["00000.bin"]
+    return mixes_of(clean.out), mixes_of(old.out), old.out
+
+
+@pytest.fixture(scope="session")
+def changes(builds, tmp_path_factory):
+    """How many changes a rebuild makes to the disk, less those that two workers may race for."""
+    trial = Trial(new_project(tmp_path_factory.mktemp("count"), seed=2), *builds)
+    trial.start_from_an_old_build()
+    with started(trial.command("--workers", 2), trial.project.folder, "0 SIGKILL run") as process:
+        assert finish(process)[0] == 0
+    trial.check_the_end()
+    marks = (trial.project.folder / "changes").read_text()
+    assert 50 < marks.count("w") < len(marks) - 50
+    return {"all": len(marks) - 3, "workers": marks.count("w") - 3}
+
+
+@pytest.fixture
+def trial(builds, tmp_path):
+    return Trial(new_project(tmp_path / "project", seed=2), *builds)
