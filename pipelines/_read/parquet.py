@@ -26,6 +26,7 @@ from pipelines._read.schemas import follow, is_plain_text
 from pipelines._read.templates import Field
 
 _PREVIEW_ROWS = 64
+_BATCH_BYTES = MAX_BLOCK_BYTES // 2
 _COPY_GROUP_BYTES = 64 << 20
 _CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4", "UNKNOWN": "LZ4"}
 
@@ -119,7 +120,7 @@ class ParquetFile:
         # Any row may repeat a dictionary's longest value, so a batch is kept short enough for that.
         chunks = [self._groups[group].column(leaf) for group in groups for leaf in leaves]
         longest = min(max(map(_dictionary_bytes, chunks)), MAX_DOCUMENT_BYTES)
-        rows = min(rows, blocks.BLOCK_ROWS, MAX_BLOCK_BYTES // longest)
+        rows = min(rows, blocks.BLOCK_ROWS, _BATCH_BYTES // longest)
         with decoding("Parquet"):
             # By number, since the dotted names that `iter_batches` takes can be ambiguous.
             yield from self._file.reader.iter_batches(

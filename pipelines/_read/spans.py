@@ -12,6 +12,8 @@ import numpy as np
 
 BOM = b"\xef\xbb\xbf"
 
+# Positions take eight bytes each, so a long row is searched in pieces.
+_WINDOW = 1 << 18
 _BLANK = re.compile(rb"(?:\s|\xef\xbb\xbf)*+")
 _BETWEEN_OBJECTS = re.compile(rb"[\s,]*+")
 
@@ -49,15 +51,20 @@ def split_lines(data: bytes, final: bool) -> Spans:
 
 def split_objects(data: bytes, final: bool) -> Spans:
     """The objects of a JSON array, or objects that each take several lines."""
-    unescaped = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-    raw = np.frombuffer(unescaped, np.uint8)
-    places = np.flatnonzero((raw == ord('"')) | (raw == ord("{")) | (raw == ord("}")))
-    quotes = raw[places] == ord('"')
-    places = places[~(quotes | np.logical_xor.accumulate(quotes))]
-    opens = raw[places] == ord("{")
-    depth = np.cumsum(np.where(opens, 1, -1))
-    starts: list[int] = places[opens & (depth == 1)].tolist()
-    stops: list[int] = (places[~opens & (depth == 0)] + 1).tolist()
+    raw = np.frombuffer(data.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
+    starts: list[int] = []
+    stops: list[int] = []
+    quoted, depth = False, 0
+    for at in range(0, len(raw), _WINDOW):
+        window = raw[at : at + _WINDOW]
+        places = np.flatnonzero((window == ord('"')) | (window == ord("{")) | (window == ord("}")))
+        quotes = window[places] == ord('"')
+        places = places[~quotes & (np.logical_xor.accumulate(quotes) == quoted)]
+        steps = np.where(window[places] == ord("{"), 1, -1)
+        depths = depth + np.cumsum(steps)
+        starts += (at + places[(steps == 1) & (depths == 1)]).tolist()
+        stops += (at + 1 + places[(steps == -1) & (depths == 0)]).tolist()
+        quoted, depth = quoted ^ bool(quotes.sum() % 2), depth + int(steps.sum())
     for row, (after, start) in enumerate(zip([0, *stops], starts, strict=False)):
         if not _BETWEEN_OBJECTS.fullmatch(data, after, start):
             return Spans(starts[:row], stops[:row], after, not_an_object(data[after:start]))

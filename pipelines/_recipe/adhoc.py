@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipelines._errors import CleanmixError, suggest
+from pipelines._read.formats import find_format
 from pipelines._recipe.load import parse_recipe, read_toml
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.presets import PRESETS
@@ -107,7 +108,9 @@ def _evals(asked: Asked, declared: dict[str, Any], folder: Path) -> dict[str, An
         )
     evals = {name: declared.get(name, {}) for name in asked.evals if name in known}
     for name, file in zip(_names(files), files, strict=True):
-        table = {"files": _from(folder, file), "question": "{question}", **asked.eval_keys}
+        plain = (found := find_format(file)) and found.layout == "text"
+        question = "{line}" if plain else "{question}"
+        table = {"files": _from(folder, file), "question": question, **asked.eval_keys}
         evals[file if name in evals else name] = table
     return evals or declared
 

@@ -1,6 +1,6 @@
 import pytest
 
-from pipelines._read import blocks, textfile
+from pipelines._read import blocks, spans, textfile
 
 
 @pytest.fixture
@@ -8,3 +8,4 @@ def small_blocks(monkeypatch):
     """Put block edges and buffer edges everywhere in a small file."""
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 200)
     monkeypatch.setattr(textfile, "_CHUNK", 37)
+    monkeypatch.setattr(spans, "_WINDOW", 29)

@@ -110,6 +110,17 @@ def test_a_file_that_changes_under_the_reader_is_refused(tmp_path, monkeypatch):
         texts_of(path, block)
 
 
+def test_a_block_of_a_huge_row_group_holds_little_of_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 20)
+    table = pa.table({"text": [f"{n:1000}" for n in range(40_000)]})
+    path = save(tmp_path / "a.parquet", table, compression="none")
+    assert pq.read_metadata(path).num_row_groups == 1
+    block, before = cut(path, path.name, reading())[30], pa.total_allocated_bytes()
+    found = read_block(path, path.name, block, reading())
+    assert int(found.text[0].as_py()) == block.first_row
+    assert pa.total_allocated_bytes() - before < table.nbytes / 4
+
+
 def test_only_the_leaf_columns_used_are_read(tmp_path):
     row = {"text": "page", "results": [{"usage": {"a": 1, "b": 2}, "text": "rewrite", "z": "z"}]}
     path = save(tmp_path / "a.parquet", [row] * 10)
