@@ -134,5 +134,11 @@ def load_findings(folder: Path) -> Findings:
     return Findings(**_summary_fields(summary), hits=table)  # type: ignore[arg-type]
 
 
+def findings_checksum(folder: Path) -> str | None:
+    """Stands for both files. A build id does not: equal shards can come with other hits."""
+    path = folder / FINDINGS_FILE
+    return xxhash.xxh3_128_hexdigest(path.read_bytes()) if path.exists() else None
+
+
 def _summary_fields(summary: _Summary) -> dict[str, object]:
     return {each.name: getattr(summary, each.name) for each in fields(_Summary)}

@@ -73,7 +73,9 @@ def frequent(report: Report) -> Section | None:
         for p in report.phrases
     ]
     note = "A phrase in many documents or many items may be boilerplate rather than a leak."
-    if not report.evidence:
+    if report.evidence:
+        note += " These are quoted from the benchmarks: think twice before publishing them."
+    else:
         note += " Phrases are named by id here; decontam show --phrase ID prints one."
     grid = Grid(("Phrase", "Words", "Documents", "Items", "Eval sets"), "lrrrl", rows)
     return Section("Most frequent phrases", [grid, Paragraph(note)]) if rows else None

@@ -39,19 +39,31 @@ _COLUMNS = _FIRST + [name for name in HITS.names if name not in _FIRST]
 class Written:
     files: dict[str, bytes]
     evidence: bool
+    mix: str | None
+    made_from: str | None
 
 
 @dataclass(frozen=True)
 class _Header:
     format: int
     evidence: bool = True
+    mix: str | None = None
+    made_from: str | None = None
     checksums: dict[str, str] = field(default_factory=dict)
 
 
 def write_report(
-    findings: Findings, folder: Path, *, words: int | None = None, texts: Texts | None = None
+    findings: Findings,
+    folder: Path,
+    *,
+    words: int | None = None,
+    texts: Texts | None = None,
+    made_from: str | None = None,
 ) -> Report:
-    """With `texts` the files quote items and documents. Without, they hold no text of either."""
+    """With `texts` the files quote items and documents. Without, they hold no text of either.
+
+    `made_from` is the checksum of the stored findings, by which a stale report is known.
+    """
     hits = open_hits(findings)
     report, quotes = count_overlap(findings, hits, words), None
     report = replace(report, similar=count_similar(findings, words, texts))
@@ -72,7 +84,7 @@ def write_report(
     checksums = {name: xxhash.xxh3_128_hexdigest(content) for name, content in files.items()}
     fields = with_similar_counts(msgspec.to_builtins(report))
     # ASCII, so that no name can act on a terminal that prints the file.
-    summary = json.dumps(fields | {"checksums": checksums})
+    summary = json.dumps(fields | {"made_from": made_from, "checksums": checksums})
     files[REPORT_FILE] = msgspec.json.format(summary.encode(), indent=1) + b"\n"
     (folder / REPORT_FILE).unlink(missing_ok=True)
     for name, content in files.items():
@@ -98,7 +110,7 @@ def read_report(folder: Path) -> Written:
     for name, other in files.items():
         if xxhash.xxh3_128_hexdigest(other) != header.checksums.get(name):
             raise DecontamError(f"{folder / name} has changed since {path} was written. {remedy}")
-    return Written({REPORT_FILE: content, **files}, header.evidence)
+    return Written({REPORT_FILE: content, **files}, header.evidence, header.mix, header.made_from)
 
 
 def _clean_subsets(findings: Findings, hits: Hits) -> bytes:

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from decontam._errors import DecontamError
 from decontam._report.evidence import phrase_text, read_excerpts
-from decontam._report.findings import load_findings
+from decontam._report.findings import findings_checksum, load_findings
 from decontam._report.records import Phrase, Report
 from decontam._report.terminal import render_report, repeated_phrases
 from decontam._report.text import one_line
@@ -87,6 +87,7 @@ def report_on(
     evidence: bool = False,
     trust_code: bool = False,
 ) -> ReportResult:
+    made_from = findings_checksum(folder)
     findings, to = load_findings(folder), Path(out) / "report"
     if control is not None:
         if control not in findings.sources:
@@ -101,7 +102,8 @@ def report_on(
 
         return open_origin(folder, cache, trust_code, recipe)
 
-    written = write_report(findings, to, words=words, texts=origin() if evidence else None)
+    texts = origin() if evidence else None
+    written = write_report(findings, to, words=words, texts=texts, made_from=made_from)
     named = _texts_at_hand(repeated_phrases(written), origin)
     return ReportResult(**vars(written), folder=to, phrase_texts=named)
 

@@ -21,11 +21,17 @@ for (const radio of document.querySelectorAll(".picker input")) {
   });
 }
 
+const rising = (...keys) => (a, b) => {
+  for (const key of keys) if (data[key][a] !== data[key][b]) return data[key][a] - data[key][b];
+  return 0;
+};
+const byPlace = rising("source", "file", "row", "eval", "item", "rule");
+const byItem = rising("eval", "item");
 const ORDERS = {
-  coverage: (a, b) => data.coverage[b] - data.coverage[a] || data.length[b] - data.length[a],
-  length: (a, b) => data.length[b] - data.length[a],
-  place: (a, b) => data.source[a] - data.source[b] || data.file[a] - data.file[b] || data.row[a] - data.row[b],
-  item: (a, b) => data.eval[a] - data.eval[b] || data.item[a] - data.item[b],
+  coverage: (a, b) => data.coverage[b] - data.coverage[a] || ORDERS.length(a, b),
+  length: (a, b) => data.length[b] - data.length[a] || byPlace(a, b),
+  place: byPlace,
+  item: (a, b) => byItem(a, b) || byPlace(a, b),
 };
 const sorted = {};
 let searchable, found, first;
@@ -63,7 +69,7 @@ function search() {
   draw(0);
 }
 
-function rowsOf(hit) {
+function rowsOf(hit, at, shown) {
   const name = (key) => element("td", [data.names[key][data[key][hit]]]);
   const figure = (text) => element("td", [text], { className: "r" });
   const row = element("tr", [
@@ -72,7 +78,8 @@ function rowsOf(hit) {
     figure(`${data.coverage[hit] / 10}%`), element("td", [data.dropped[hit] ? "dropped" : "reported"]),
   ]);
   const quote = data.quotes?.[hit];
-  if (!quote) return [row];
+  // Hits that differ only in their rule share one quote, under the last of them.
+  if (!quote || String(quote) === String(data.quotes[shown[at + 1]])) return [row];
   const [before, match, after] = data.excerpts[quote[1]];
   const side = (title, ...text) => element("p", [element("small", [title]), ...text], { dir: "auto" });
   const sides = element("div", [

@@ -127,6 +127,18 @@ def test_evidence_is_marked_and_can_be_searched(opened):
     assert "Which walrus 39?\n· left\n✓ right" in page.locator(".quote").inner_text()
 
 
+def test_hits_that_differ_only_in_their_rule_share_one_quote(opened):
+    findings = findings_of([hit(), hit(row=1), hit(rule="10-gram")])
+    rows = opened(findings, MadeTexts(findings)).locator("#rows tr")
+    assert rows.evaluate_all("rows => rows.map(row => row.className)") == [
+        "",
+        "",
+        "quote",
+        "",
+        "quote",
+    ]
+
+
 def test_names_and_documents_stay_text(opened):
     def page_for(name):
         hits = [

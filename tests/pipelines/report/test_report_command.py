@@ -89,6 +89,17 @@ def test_the_latest_result_is_the_default_and_a_scan_outlives_other_reports(proj
     assert pipelines.report().scope == "run"
 
 
+def test_the_report_of_an_earlier_build_is_not_published(project, decontam):
+    project.run()
+    pipelines.report()
+    project.source("web", texts("web", 200))
+    project.run()
+    with pytest.raises(CleanmixError, match="earlier build"):
+        decontam("publish", "me/overlap", "--dry-run")
+    pipelines.report()
+    assert "Nothing was sent" in decontam("publish", "me/overlap", "--dry-run").stdout
+
+
 def test_a_control_and_a_budget_can_be_chosen_afterwards(project, decontam):
     del project.tables["decontam"]
     project.run()
