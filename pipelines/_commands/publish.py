@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from decontam._report.findings import findings_checksum
 from decontam._report.write import read_report
 from pipelines._errors import CleanmixError
 from pipelines._pin.card import CARD, card_with
+from pipelines._supply.built import SCAN, findings_folder
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -56,6 +58,11 @@ def publish(
         raise CleanmixError(f"{repo!r} is not a repository's name. Write it as owner/name.")
     folder = Path(out) / "report"
     report = read_report(folder)
+    built = findings_folder(Path(out), report.mix or SCAN)
+    if findings_checksum(built) not in (None, report.made_from):
+        raise CleanmixError(
+            f"The report in {folder} is of an earlier build than {built}. Run `decontam report`."
+        )
     if report.evidence and not allow_evidence:
         raise CleanmixError(
             f"The report in {folder} was made with --evidence, so it quotes benchmark and corpus "
