@@ -1,0 +1,135 @@
+"""The scan as a step for any datatrove pipeline.
+
+The eval sets are read and indexed once, where the pipeline is put together. Each task gets a copy
+of the index, about 30 MB for a million n-grams, and so needs neither their files nor the Hub.
+"""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from datatrove.data import Document
+from datatrove.pipeline.filters.base_filter import BaseFilter
+from datatrove.pipeline.writers.disk_base import DiskWriter
+
+from decontam import DecontamError, Index, Item, Rules, Scan
+from decontam._scan.index import compile_kernels
+from pipelines._errors import CleanmixError, suggest
+from pipelines._pin.lockfile import pin_unlocked
+from pipelines._read.formats import find_format
+from pipelines._recipe.load import parse_recipe
+from pipelines._recipe.presets import PRESETS
+from pipelines._supply.evals import read_evals
+from pipelines._supply.workspace import open_hub, workspace_of
+
+# A preset, a file, the keys of a recipe's [evals.NAME] table, or the items themselves.
+EvalSet = str | Path | Mapping[str, Any] | Sequence[Item]
+
+_DEFAULT_RULES = Rules()
+_KEPT_FIELDS = ["document", "eval", "item", "rule", "start", "end", "coverage", "dropped"]
+
+
+class DecontamFilter(BaseFilter):  # type: ignore[misc]
+    """Drops the documents that hit an eval item under a `drop` rule.
+
+    `evals` is a list of presets and files, or a mapping from a name to a preset, a file, the keys
+    of a recipe's `[evals.NAME]` table, or a list of `Item`. `cache` keeps downloads between runs.
+
+    A dropped document gets its hits in `metadata["overlap"]`; a kept one is not changed. The stat
+    `overlap/EVAL/RULE` counts the documents with such a hit, under `audit` rules too.
+    """
+
+    name = "🧪 Decontam"
+
+    def __init__(
+        self,
+        evals: str | Path | Sequence[str | Path] | Mapping[str, EvalSet],
+        rules: Rules = _DEFAULT_RULES,
+        *,
+        exclusion_writer: DiskWriter | None = None,
+        batch_size: int = 500,
+        cache: str | Path | None = None,
+    ) -> None:
+        if not isinstance(batch_size, int) or batch_size < 1:
+            raise CleanmixError(f"batch_size is {batch_size!r:.80}. Give a number from 1.")
+        super().__init__(exclusion_writer, batch_size)
+        if isinstance(rules, Rules) and "similar" in rules.names:
+            raise CleanmixError("DecontamFilter lacks the rule 'similar'. Use `decontam scan`.")
+        self.index = Index(read_eval_sets(_by_name(evals), cache), rules)
+        compile_kernels(rules.words)
+
+    def filter(self, doc: Document) -> bool | tuple[bool, str]:
+        return self.filter_batch([doc])[0]
+
+    def filter_batch(self, batch: list[Document]) -> list[bool | tuple[bool, str]]:
+        scan = self._scan(batch)
+        hits = defaultdict(list)
+        for hit in scan.hits.select(_KEPT_FIELDS).to_pylist():
+            hits[hit.pop("document")].append(hit)
+        for number, found in hits.items():
+            for stat in dict.fromkeys(f"overlap/{hit['eval']}/{hit['rule']}" for hit in found):
+                self.stat_update(stat)
+            if scan.dropped[number]:
+                batch[number].metadata["overlap"] = found
+        return [(False, "contaminated") if dropped else True for dropped in scan.dropped]
+
+    def _scan(self, batch: list[Document]) -> Scan:
+        try:
+            return self.index.scan([doc.text for doc in batch])
+        except DecontamError as error:
+            if len(batch) == 1:
+                named = str(error).replace("Document 0", f"Document {batch[0].id!r}")
+                raise DecontamError(named) from None
+            for doc in batch:  # A place in the batch would mean nothing to the user.
+                self._scan([doc])
+            raise
+
+
+def _by_name(
+    evals: str | Path | Sequence[str | Path] | Mapping[str, EvalSet],
+) -> dict[str, EvalSet]:
+    if isinstance(evals, Mapping):
+        return dict(evals)
+    listed = [evals] if isinstance(evals, str | Path) else list(evals)
+    if not all(isinstance(each, str | Path) for each in listed):
+        raise CleanmixError('Items need the name of their eval set, as in {"quiz": items}.')
+    stems = [Path(each).name.partition(".")[0] for each in listed]
+    return {
+        stem if stems.count(stem) == 1 else str(each): each
+        for stem, each in zip(stems, listed, strict=True)
+    }
+
+
+def read_eval_sets(
+    evals: Mapping[str, EvalSet], cache: str | Path | None = None
+) -> dict[str, Sequence[Item]]:
+    items, tables, presets = {}, {}, dict(PRESETS)
+    for name, given in evals.items():
+        if isinstance(given, Mapping):
+            tables[name] = {k: str(v) if isinstance(v, Path) else v for k, v in given.items()}
+        elif isinstance(given, str | Path):
+            tables[name], presets[name] = _table(given), {}
+        else:
+            items[name] = given
+    if not tables:
+        return items
+    # A recipe must have a source. This one is never read.
+    unread = {"unread": {"generator": "brackets"}}
+    recipe = parse_recipe({"sources": unread, "evals": tables}, Path("DecontamFilter"), presets)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(cache or scratch)
+        return items | read_evals(workspace_of(pin_unlocked(recipe, open_hub(folder)), folder))
+
+
+def _table(given: str | Path) -> dict[str, Any]:
+    if isinstance(given, str) and given in PRESETS:
+        return PRESETS[given]
+    found = find_format(str(given))
+    if not found and not Path(given).suffix:
+        raise CleanmixError(
+            f"{given} is no eval file and no preset. {suggest(str(given), PRESETS)}"
+        )
+    plain = found and found.layout == "text"
+    return {"files": str(given), "question": "{line}" if plain else "{question}"}
