@@ -1,55 +1,26 @@
 """Seeded eval sets, rules and documents that are hard on the scan, for property tests and fuzzing.
 
-Few distinct words make runs repeat and overlap. Spellings and gaps come from the corners of Unicode.
+Few distinct words make runs repeat and overlap. Spellings and gaps are from the corners of Unicode.
 """
 
 import random
 import unicodedata
 
-from decontam import Item, Rules
+from decontam import Index, Item, Rules
+from support import reference
 
-WORDS = [
-    *["a", "b", "the", "cat", "7", "42", "1999", "x1", "٣", "５", "don't", "under_score"],
-    *["internationalisation", "internationalization", "abcdefgh_1_ijklmnop", "abcdefghXijklmnop"],
-    *[
-        "abcdefghYijklmnop",
-        "café",
-        "straße",
-        "ﬁne",
-        "İz",
-        "ΟΔΟΣ",
-        "ΣΑΣ",
-        "Σ",
-        "привет",
-        "ёж",
-        "Việt",
-        "한국",
-        "ㅎㅏㄴ",
-        "हिन्दी",
-    ],
-    *["中", "文字", "がき", "ｶﾞ", "น้ำ", "㍿", "½", "ﷺ", "㈜", "𝐛𝐨𝐥𝐝", "𠀀", "ᾳ", "ǅ", "ΐ"],
-    "q\u0307\u0323",
-    "w" * 70,
-]
-GAPS = [" "] * 12 + [
-    "\n",
-    "\r\n",
-    "\t",
-    ", ",
-    ". ",
-    "-",
-    "\u00a0",
-    "\u2028",
-    " “",
-    "\x00",
-    " 😀 ",
-    "",
-]
+_SPELLINGS = """
+    a b the cat 7 42 1999 x1 ٣ ５ don't under_score internationalisation internationalization
+    abcdefgh_1_ijklmnop abcdefghXijklmnop abcdefghYijklmnop café straße ﬁne İz ΟΔΟΣ ΣΑΣ Σ привет ёж
+    Việt 한국 ㅎㅏㄴ हिन्दी 中 文字 がき ｶﾞ น้ำ ㍿ ½ \ufdfa ㈜ 𝐛𝐨𝐥𝐝 𠀀 ᾳ ǅ ΐ q\u0307\u0323
+"""
+WORDS = [*_SPELLINGS.split(), "w" * 70]
+GAPS = [*" " * 12, *"\n\t-\0\u00a0\u2028", "\r\n", ", ", ". ", " “", " 😀 ", ""]
 ODD_CHARACTERS = (
-    "aeoAΣσς .'’=<_1\x1c\x85´¨ͅ\u0301\u0323\u0308\u0338\u0344\u0345\u034f\u200b\u200d\u00ad\ufeff\ufe0f"
+    "aeoAΣσς .'’=<_1\x1c\x85´¨\u0301\u0323\u0308\u0338\u0344\u0345\u034f\u200b\u200d\u00ad"
     "\u1100\u1161\u11a8\uac00\uac01ㄱㅏㄳ\u0b47\u0b3e\u0b57\u0dd9\u0dcf\u0dca\u0f71\u0f73\u0f72"
-    "かｶﾞ\u3099゛ำ่ก中ﷺ㌖ﬃẛİŉᾷ℃Å™⒈\U0001d15e\U0001d165\U0001d16e\U000110a5\U000110ba\U000e0041"
-    "\uffff\U0010ffff\ue000ʰª"
+    "かｶﾞ\u3099゛ำ่ก中\ufdfa㌖ﬃẛİŉᾷ℃Å™⒈\U0001d15e\U0001d165\U0001d16e\U000110a5\U000110ba"
+    "\ufeff\ufe0f\U000e0041\uffff\U0010ffff\ue000ʰª"
 )
 RULES = ["5-gram", "6-gram", "8-gram", "10-gram", "13-gram", "21-gram", "64-gram", "short", "short"]
 RULES += ["5-gram-masked", "8-gram-masked", "13-gram-masked"]
@@ -108,3 +79,14 @@ def case(seed):
     cut = rng.randint(0, len(names))
     mode, least = rng.choice(["unicode", "unicode", "simple"]), rng.choice([0, 0, 0.5, 1])
     return evals, Rules(names[:cut], names[cut:], mode, least), [document() for _ in range(6)]
+
+
+def check_case(evals, rules, texts):
+    """Assert that the scan equals the reference, and return the hits."""
+    index, slow = Index(evals, rules), reference.Reference(evals, rules)
+    scan, hits = index.scan(texts), slow.hits(texts)
+    assert index.unchecked == slow.unchecked
+    assert scan.hits.drop_columns("phrase").to_pylist() == hits
+    assert scan.words.tolist() == [len(reference.words(text, rules.words)) for text in texts]
+    assert set(scan.dropped.nonzero()[0]) == {hit["document"] for hit in hits if hit["dropped"]}
+    return hits

@@ -1,4 +1,4 @@
-"""The overlap rules, written plainly on sets of word tuples. Slow, and shares no code with the scan.
+"""The overlap rules, written plainly on sets of word tuples. It shares no code with the scan.
 
 `Reference(evals, rules).hits(texts)` gives the rows of `Index(evals, rules).scan(texts).hits`,
 without `phrase`. `words` and `grams` serve tests that only ask whether a run is present.

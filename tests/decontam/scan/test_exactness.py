@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+from decontam import Index, Item, Rules
+from decontam._scan import batches, lookup
+from support.hard_text import case, check_case
+from support.reference import Reference
+
+
+def test_hard_cases_equal_the_reference():
+    hits = [hit for seed in range(300) for hit in check_case(*case(seed))]
+    rules = {hit["rule"] for hit in hits}
+    assert {"5-gram", "13-gram", "64-gram", "short", "5-gram-masked", "13-gram-masked"} <= rules
+    assert any(0 < hit["coverage"] < 1 for hit in hits)
+
+
+def test_hashes_cut_to_8_bits_change_no_result(monkeypatch):
+    monkeypatch.setattr(lookup, "MULTIPLIER", np.uint64(0x93 << 56))
+    index = Index({"quiz": [Item(" ".join(f"w{n}" for n in range(3000)))]})
+    assert len(np.unique(index._arrays()["grams0.holders.entries"] >> 32)) == 256
+    assert sum(len(check_case(*case(seed))) for seed in range(1000, 1100)) > 1000
+
+
+def test_words_with_the_same_hash_are_told_apart():
+    words = [f"{n}_same_ending" for n in range(20)]
+    evals = {"quiz": [Item(" ".join(words)), Item(" ".join(words[:9]))]}
+    texts = [" ".join(reversed(words)), " ".join(words)]
+    assert [hit["document"] for hit in check_case(evals, Rules(words="simple"), texts)] == [1] * 3
+
+
+@pytest.mark.parametrize("size", [1, 200])
+def test_the_size_of_a_batch_changes_no_result(monkeypatch, size):
+    monkeypatch.setattr(batches, "BATCH_BYTES", size)
+    assert sum(len(check_case(*case(seed))) for seed in range(2000, 2030)) > 300
+
+
+@pytest.mark.parametrize("n", range(5, 65))
+def test_n_words_hit_and_one_fewer_do_not_wherever_they_start(n):
+    words = [f"w{number}" for number in range(70)]
+    index = Index({"quiz": [Item(" ".join(words))]}, Rules([f"{n}-gram"], []))
+    for size in (n, n - 1):
+        texts = ["x " * lead + " ".join(words[3 : 3 + size]) for lead in range(64)]
+        assert [bool(index.scan([text]).dropped[0]) for text in texts[:n]] == [size == n] * n
+
+
+def test_several_rules_in_one_pass_equal_each_alone():
+    names = ["5-gram", "7-gram", "13-gram", "40-gram", "6-gram-masked", "9-gram-masked"]
+    for seed in range(10):
+        evals, _, texts = case(seed)
+        together = Index(evals, Rules([], names)).scan(texts).hits.to_pylist()
+        for name in names:
+            alone = Reference(evals, Rules([], [name])).hits(texts)
+            assert [h | {"phrase": 0} for h in together if h["rule"] == name] == [
+                h | {"phrase": 0} for h in alone
+            ]
