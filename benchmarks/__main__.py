@@ -35,6 +35,7 @@ PARTS = {
 # Their figures are on other pages of the docs.
 ON_REQUEST = {
     "control": "The control comparison: false verdicts",
+    "false_hits": "The rules: hits in ordinary text",
     "similar": "The similar rule: accuracy",
     "similar_speed": "The similar rule: speed",
 }
