@@ -109,10 +109,7 @@ def _read(waves: Waves, words: int | None) -> dict[str, Read]:
     reads = waves.cover(needs, attrgetter("words"))
     for name, read in reads.items():
         if not read.tally.documents:
-            raise CleanmixError(
-                f"{name} gave no document to scan: of its {read.tally.rows:,} rows, "
-                f"{read.tally.filtered:,} fail `where` and {read.tally.empty:,} are empty."
-            )
+            raise CleanmixError(f"{name} gave no document to scan. {read.tally.fates()}")
     return reads
 
 

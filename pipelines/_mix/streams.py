@@ -75,10 +75,8 @@ def _check_supply(supply: Supply, demand: Demand, max_epochs: Fraction) -> None:
     name, have, need = supply.name, total(supply.tallies), demand.need(supply.name)
     if not have.tokens:
         raise CleanmixError(
-            f"sources.{name} has a share in {demand.mix.name}, but no document to train on. Of its "
-            f"{have.rows:,} rows, {have.filtered:,} fail `where`, {have.empty:,} are empty, "
-            f"{have.skipped:,} are skipped, {have.dropped:,} overlap an eval set and "
-            f"{have.held_out:,} are held out for validation."
+            f"sources.{name} has a share in {demand.mix.name}, but no document to train on. "
+            + have.fates()
         )
     if need > min(max_epochs, Fraction(MAX_EPOCHS)) * have.tokens:
         epochs = math.ceil(Fraction(100 * need, have.tokens)) / 100

@@ -1,6 +1,7 @@
 """The recipe of a scan: the one on disk, or none, under what the command's options say."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +13,9 @@ from pipelines._recipe.load import parse_recipe, read_toml
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.presets import PRESETS
 
-# Stands where a recipe's path would in a message. Files are found from its folder, which is ".".
+# Stands for the recipe's path where there is none. Files are found from its folder, which is ".".
 _OPTIONS = Path("options")
+_FLAGS = {"words": "word-mode", "min_coverage": "min-coverage"}
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,22 @@ def scan_recipe(asked: Asked, path: Path, pin: Callable[[Path], Recipe]) -> Reci
     # The recipe's own eval sets are already expanded, and must not be filled in a second time.
     expanded: dict[str, dict[str, Any]] = {name: {} for name in tables.get("evals", {})}
     expanded |= {name: {} for name, table in given["evals"].items() if table}
-    recipe = parse_recipe(given, path if base else _OPTIONS, expanded)
+    path = path if base else _OPTIONS
+    try:
+        recipe = parse_recipe(given, path, expanded)
+    except CleanmixError as error:
+        raise CleanmixError(_in_flags(str(error), path)) from None
     return recipe.model_copy(update={"algorithm": base.algorithm}) if base else recipe
+
+
+def _in_flags(message: str, path: Path) -> str:
+    """The recipe on disk has passed its checks, so a mistake is in an option."""
+    place = (
+        rf"^{re.escape(str(path))}: (?:decontam|(?:sources|evals)\..*?)(?:\.(\w+)(?:\[\d+\])?)?: "
+    )
+    return re.sub(
+        place, lambda at: f"--{_FLAGS.get(at[1], at[1])}: " if at[1] else "", message, flags=re.M
+    )
 
 
 def _needs_recipe(asked: Asked, path: Path) -> bool:

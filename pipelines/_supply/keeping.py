@@ -45,6 +45,8 @@ class Copy:
 
 def plan_copies(workspace: Workspace, to: Path, *, by_source: bool) -> dict[Place, Copy]:
     """Where each copy will go. Files keep their places below the folder that they share."""
+    if to.exists() and not to.is_dir():
+        raise CleanmixError(f"--keep needs a folder, and {to} is a file.")
     groups: dict[Path, list[tuple[Place, File, Reading]]] = {}
     for name, source in workspace.recipe.sources.items():
         if source.generator:

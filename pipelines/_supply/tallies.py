@@ -30,6 +30,18 @@ class Tally(NamedTuple):
     def rows(self) -> int:
         return self.documents + self.filtered + self.empty + self.skipped
 
+    def fates(self) -> str:
+        """Where the rows went, for a message about a source that kept none."""
+        fates = {
+            "fail `where`": self.filtered,
+            "are empty": self.empty,
+            "are damaged and skipped": self.skipped,
+            "overlap an eval set": self.dropped,
+            "are held out for validation": self.held_out,
+        }
+        told = ", ".join(f"{count:,} {fate}" for fate, count in fates.items() if count)
+        return f"Of its {self.rows:,} rows, {told}." if told else "It has no rows."
+
 
 Measure = Callable[[Tally], int]
 

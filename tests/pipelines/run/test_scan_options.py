@@ -1,0 +1,54 @@
+"""How a scan's options combine with a recipe, and how their mistakes read."""
+
+import pytest
+
+import pipelines
+from support.projects import QUESTION, texts
+
+
+@pytest.fixture
+def project(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    project.write("dirty.jsonl", [QUESTION, "clean"])
+    return project
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"min_coverage": 50}, "^--min-coverage: "),
+        ({"word_mode": "plain"}, "^--word-mode: "),
+        ({"text": "body"}, "^--text: .*names no field"),
+        ({"drop": ["13"]}, "^drop has the unknown rule"),
+        ({"control": "web"}, "^--control: there is no source 'web'"),
+        ({"keep": "quiz.jsonl"}, "needs a folder"),
+        ({"evals": "piqua"}, "Did you mean 'piqa'"),
+        ({"evals": ()}, "Name what to look for"),
+    ],
+)
+def test_a_wrong_option_is_named_as_it_was_typed(project, options, message):
+    with pytest.raises(ValueError, match=message):
+        pipelines.scan("dirty.jsonl", **{"evals": "quiz.jsonl", "workers": 1} | options)
+
+
+def test_an_empty_file_is_not_called_clean(project):
+    project.write("dirty.jsonl", [])
+    with pytest.raises(ValueError, match=r"dirty gave no document to scan\. It has no rows"):
+        pipelines.scan("dirty.jsonl", evals="quiz.jsonl", workers=1)
+
+
+def test_named_files_take_the_eval_sets_of_a_recipe_elsewhere(
+    project, monkeypatch, tmp_path_factory
+):
+    project.source("web", texts("web", 5))
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    (elsewhere / "mine.jsonl").write_bytes((project.folder / "dirty.jsonl").read_bytes())
+    monkeypatch.chdir(elsewhere)
+    result = pipelines.scan("mine.jsonl", recipe=project.recipe, workers=1)
+    assert {name: source.dropped for name, source in result.sources.items()} == {"mine": 1}
+
+
+def test_a_budget_of_words_bounds_what_is_read(project):
+    project.source("web", texts("web", 1000), files=100)
+    web = pipelines.scan(recipe=project.recipe, words=2000, workers=1).sources["web"]
+    assert not web.complete and 2000 <= web.words < 2300
