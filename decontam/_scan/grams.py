@@ -44,7 +44,7 @@ def match_grams(search: GramSearch, bank: Bank, words: Words, earlier: int) -> A
     """`words` are masked if the search is. `earlier` hits count towards the limit."""
     n = int(search.sizes[0])
     anchors = sift(search.anchors, words.sums, search.anchor, search.stride)
-    starts = np.empty(len(anchors) * search.stride, np.int64)
+    starts = np.empty(len(anchors) * search.stride, np.int32)
     starts = starts[: _find_starts(search.windows, words, n, search.stride, anchors, starts)]
     windows = look_up(search.holders, words.sums, starts, n)
     if not len(windows):
@@ -119,7 +119,7 @@ def _read(search: GramSearch, bank: Bank, words: Words, windows: Array, scratch:
     n, states = search.sizes[0], scratch.automaton.states
     state, count, done = ROOT, 0, 0
     for window in range(len(windows)):
-        start = windows[window, 0]
+        start = i64(windows[window, 0])
         prefetch(search.holders.entries, windows[min(window + 4, len(windows) - 1), 1])
         # A gap between windows is read as one unknown word, which no item can match.
         for word in range(max(done, start - 1), start + n):

@@ -79,6 +79,7 @@ class Index:
                 found.append(place_matches(matches, self._folding, documents, folded, words, done))
             counts.append(words.bounds[1:] - words.bounds[:-1])
             done, hits = done + len(counts[-1]), hits + len(matches)
+            del folded, words, matches  # so that the next batch gets their memory, still cached
         return gather(counts, found, self._sizes, self.rules)
 
     def _match(self, words: Words, earlier: int) -> Array:

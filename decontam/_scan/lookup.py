@@ -86,7 +86,7 @@ def entries_of(postings: Postings, key: Bits) -> tuple[int, int]:
 
 def sift(bloom: Filter, sums: Array, length: int, stride: int) -> Array:
     """The multiples of `stride` at which a run of `length` words starts that passes the filter."""
-    found = np.empty(len(sums) // stride + 1, np.int64)
+    found = np.empty(len(sums) // stride + 1, np.int32)
     return found[: _sift(bloom, sums, length, stride, found)]
 
 
@@ -114,7 +114,7 @@ def _sift(bloom: Filter, sums: Array, length: int, stride: int, found: Array) ->
 
 def look_up(postings: Postings, sums: Array, starts: Array, length: int) -> Array:
     """A row for each run that has entries: its start, and where they start and end."""
-    rows = np.empty((len(starts), 3), np.int64)
+    rows = np.empty((len(starts), 3), np.int32)
     return rows[: _look_up(postings, sums, starts, length, rows)]
 
 
@@ -124,12 +124,12 @@ def _look_up(postings: Postings, sums: Array, starts: Array, length: int, rows: 
     for first in range(0, len(starts), BLOCK):
         some = range(first, min(first + BLOCK, len(starts)))
         for place in some:
-            spread = run_hash(sums, starts[place], length) * postings.multiplier
+            spread = run_hash(sums, i64(starts[place]), length) * postings.multiplier
             number = bucket(spread, len(postings.directory) - 1)
             prefetch(postings.entries, postings.directory[number])
             prefetch(postings.entries, postings.directory[number + 1])
         for place in some:
-            low, high = entries_of(postings, run_hash(sums, starts[place], length))
+            low, high = entries_of(postings, run_hash(sums, i64(starts[place]), length))
             if low < high:
                 rows[count, 0], rows[count, 1], rows[count, 2] = starts[place], low, high
                 count += 1

@@ -10,8 +10,8 @@ from decontam._words.native import Array, inlined
 # `item` counts through all eval sets, `rule` is a place in `Rules.names`, and `word` counts
 # through the batch.
 MATCH = np.dtype(
-    [(name, np.int64) for name in ("document", "item", "rule", "word", "length")]
-    + [("coverage", np.float64)]
+    [("document", np.int64), ("coverage", np.float64)]
+    + [(name, np.int32) for name in ("item", "rule", "word", "length")]
 )
 NO_MATCHES = np.empty(0, MATCH)
 _USUAL = 1 << 16

@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from decontam._rules import Rules
 from decontam._scan.batches import joined
+from decontam._scan.matches import MATCH
 from decontam._scan.vocabulary import word_hash
 from decontam._words.fold import Documents, Folded, Folding
 from decontam._words.locate import locate
 from decontam._words.native import Array, i64, kernel, u64
 from decontam._words.split import ODD, Words, word_start
 
-_NUMBERS = ("document", "item", "rule", "start", "end", "word", "length")
-_HIT = np.dtype([*((name, np.int64) for name in _NUMBERS), ("coverage", "f8"), ("phrase", "u8")])
+_HIT = np.dtype([*MATCH.descr, ("start", np.int32), ("end", np.int32), ("phrase", np.uint64)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +40,10 @@ def place_matches(
 ) -> Array:
     """The hits of one batch, which follows `done` other documents."""
     first, length = matches["word"].copy(), matches["length"].copy()
-    starts, phrases = np.empty_like(first), np.empty(len(matches), np.uint64)
+    starts, phrases = np.empty(len(matches), np.uint32), np.empty(len(matches), np.uint64)
     _read_runs(words.text, words.ends, first, length, starts, phrases)
-    places = np.concatenate([starts, words.ends[first + length - 1] - 1])
-    distinct, which = np.unique(places, return_inverse=True)
+    lasts = words.ends[first + length - 1] - 1
+    distinct = np.union1d(starts, lasts)
     spans = locate(folding, documents, folded, distinct)
 
     hits = np.empty(len(matches), _HIT)
@@ -51,7 +51,8 @@ def place_matches(
         hits[name] = matches[name]
     hits["document"] = matches["document"] + done
     hits["word"] = first - words.bounds[matches["document"]]
-    hits["start"], hits["end"] = spans[which[: len(first)], 0], spans[which[len(first) :], 1]
+    hits["start"] = spans[distinct.searchsorted(starts), 0]
+    hits["end"] = spans[distinct.searchsorted(lasts), 1]
     hits["phrase"] = phrases
     return hits
 
@@ -65,7 +66,7 @@ def gather(counts: list[Array], found: list[Array], sizes: dict[str, int], rules
     key = (hits["document"] * sum(sizes.values()) + hits["item"]) * len(ranks) + ranks[hits["rule"]]
     order = np.argsort(key, kind="stable")
     column = {name: hits[name][order] for name in _HIT.names or ()}
-    del hits
+    del hits, key, order
 
     firsts = np.cumsum([0, *sizes.values()])
     which = firsts.searchsorted(column["item"], "right") - 1
@@ -77,9 +78,9 @@ def gather(counts: list[Array], found: list[Array], sizes: dict[str, int], rules
         "eval": _names(list(sizes), which),
         "item": _numbers(column["item"] - firsts[which]),
         "rule": _names(rules.names, column["rule"]),
-        **{name: _numbers(column[name]) for name in ("start", "end", "coverage")},
+        **{name: _numbers(column.pop(name)) for name in ("start", "end", "coverage")},
         "dropped": _from_buffers(pa.bool_(), len(drops), np.packbits(drops, bitorder="little")),
-        **{name: _numbers(column[name]) for name in ("word", "length", "phrase")},
+        **{name: _numbers(column.pop(name)) for name in ("word", "length", "phrase")},
     }
     return Scan(words, dropped, pa.Table.from_arrays(list(table.values()), list(table)))
 
@@ -89,6 +90,7 @@ def _from_buffers(kind: pa.DataType, size: int, *buffers: Array) -> pa.Array:
 
 
 def _numbers(values: Array) -> pa.Array:
+    values = values.astype(np.int64) if values.dtype == np.int32 else values
     return _from_buffers(pa.from_numpy_dtype(values.dtype), len(values), values)
 
 

@@ -13,7 +13,7 @@ from decontam._scan.lookup import VALUE, Filter, entries_of, may_hold, sift
 from decontam._scan.matches import NO_MATCHES, collect, record
 from decontam._scan.short_build import LONGEST_CUE, TRIGGER, ShortSearch
 from decontam._scan.vocabulary import word_id
-from decontam._words.native import Array, inlined, kernel
+from decontam._words.native import Array, i64, inlined, kernel
 from decontam._words.split import ODD, Words, run_hash
 
 
@@ -36,7 +36,7 @@ def match_short(search: ShortSearch, bank: Bank, words: Words, earlier: int) -> 
 def _keep_cues(cues: Filter, sums: Array, triggers: Array) -> int:
     count = 0
     for place in range(len(triggers)):
-        start = triggers[place]
+        start = i64(triggers[place])
         for size in range(TRIGGER, min(LONGEST_CUE + 1, len(sums) - start)):
             if may_hold(cues, run_hash(sums, start, size)):
                 triggers[count] = start
@@ -70,7 +70,7 @@ def _match(
     """Records patterns in place of items. `found_in` is the last document that held each."""
     count = document = done = 0
     for place in range(len(cues)):
-        cue = cues[place]
+        cue = i64(cues[place])
         while words.bounds[document + 1] <= cue:
             document += 1
         for start in range(max(done, cue - search.reach, words.bounds[document]), cue + 1):
