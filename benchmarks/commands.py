@@ -1,7 +1,5 @@
 """Run cleanmix and its peers as a user would: whole commands, start-up included, from no cache."""
 
-import functools
-import json
 import os
 import shutil
 import subprocess
@@ -15,6 +13,8 @@ import tomli_w
 
 from benchmarks.corpus import Corpus
 from benchmarks.harness import Bench
+from decontam import Item
+from pipelines._filter import read_eval_sets
 
 PEERS = Path(__file__).parent / "peers"
 WORKERS = 2
@@ -85,12 +85,11 @@ def encode_command(bench: Bench, corpus: Corpus, processes: int = WORKERS) -> Co
 
 
 def write_recipe(bench: Bench, name: str, sources: dict[str, Any], mix: dict[str, Any]) -> Path:
-    evals = {n: {"files": str(bench.data / "evals" / f"{f}.jsonl.gz")} for n, f in _EVALS.items()}
     recipe = {
         "tokenizer": {"path": str(tokenizer(bench)), "eos": EOS},
         "batch": {"rows": _ROWS, "seq_len": _SEQ_LEN},
         "sources": sources,
-        "evals": evals,
+        "evals": _evals(bench),
         "mixes": {"mix": mix},
     }
     path = scratch(bench) / f"{name}.toml"
@@ -120,15 +119,10 @@ def scan_command(bench: Bench, corpus: Corpus, workers: int = WORKERS) -> Comman
     return [installed("decontam"), "scan", "--recipe", recipe, "--workers", workers]
 
 
-@functools.cache
-def eval_strings(bench: Bench) -> Path:
-    """What the recipes' eval items give, as a JSON list for the peers."""
-    from pipelines._supply.evals import read_evals
-    from pipelines._supply.workspace import open_workspace
+def eval_items(bench: Bench) -> list[Item]:
+    """The items of the recipes above, for the peers."""
+    return [item for items in read_eval_sets(_evals(bench)).values() for item in items]
 
-    source = {"text": {"generator": "brackets"}}
-    recipe = write_recipe(bench, "evals", source, {"steps": 1, "shares": {"text": 1}})
-    evals = read_evals(open_workspace(recipe, scratch(bench) / "out", None))
-    path = scratch(bench) / "evals.json"
-    path.write_text(json.dumps([s for own in evals.values() for item in own for s in item.strings]))
-    return path
+
+def _evals(bench: Bench) -> dict[str, dict[str, str]]:
+    return {n: {"files": str(bench.data / "evals" / f"{f}.jsonl.gz")} for n, f in _EVALS.items()}

@@ -70,7 +70,9 @@ def _datatrove_rates(bench: Bench, text: Corpus) -> tuple[float, float]:
     sample, path = text.sample(_SAMPLE_MEGABYTES), scratch(bench) / "sample.json"
     path.write_text(json.dumps(sample))
     python, script = peer_python(bench, "datatrove", _DATATROVE), "datatrove_steps.py"
-    inputs = commands.eval_strings(bench), path, commands.tokenizer(bench)
+    evals = scratch(bench) / "evals.json"
+    evals.write_text(json.dumps([s for item in commands.eval_items(bench) for s in item.strings]))
+    inputs = evals, path, commands.tokenizer(bench)
     index = bench.work / "peers" / "datatrove-index"
     seconds = json.loads(commands.timed([python, commands.PEERS / script, *inputs, index])[1])
     megabytes = sum(len(each.encode()) for each in sample) / 1e6
