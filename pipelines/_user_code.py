@@ -5,6 +5,7 @@ they name in a string. Installed libraries are left out. Finding costs one parse
 """
 
 import ast
+import hashlib
 import importlib
 import importlib.util
 import sys
@@ -109,14 +110,11 @@ def blamed(code: Code, doing: str) -> Iterator[None]:
 
 
 def hash_file(path: Path) -> str:
-    digest = xxhash.xxh3_128()
     try:
         with path.open("rb") as file:
-            while chunk := file.read(2**20):
-                digest.update(chunk)
+            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
     except OSError as error:
         raise CleanmixError(f"Cannot read {path}: {error.strerror}.") from None
-    return digest.hexdigest()
 
 
 def _source(root: Path, module: str) -> Path | None:
