@@ -35,8 +35,8 @@ class ArrowFile:
         self._is_stream = self._data[:6].to_pybytes() != b"ARROW1"
         with decoding("Arrow"):
             self._schema = self._open([]).schema
-        for field in fields:
-            follow(self._schema, field)
+            for field in fields:
+                follow(self._schema, field)
         self._columns = sorted({self._schema.get_field_index(field.column) for field in fields})
         self._cursor: Cursor | None = None
 

@@ -44,7 +44,7 @@ class ParquetFile:
                 page_checksum_verification=True,
             )
             self._schema = self._file.schema_arrow
-        self._leaves = self._leaves_of(fields)
+            self._leaves = self._leaves_of(fields)
         footer = self._file.metadata
         self._groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
         self._edges = [0, *accumulate(group.num_rows for group in self._groups)]

@@ -1,5 +1,6 @@
 """From `sources.toml` to a `Recipe`, or to one error that lists every mistake in it."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from decimal import Decimal
@@ -59,7 +60,11 @@ def read_toml(path: Path) -> dict[str, Any]:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise CleanmixError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None
     except (ValueError, RecursionError) as error:
-        raise CleanmixError(f"{path} is not valid TOML: {error}") from None
+        # Spelled out, because the fault may be invisible, such as a pasted no-break space.
+        number = re.search(r"at line (\d+)", str(error))
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+        shown = f": {lines[int(number[1]) - 1]!r:.120}" if number else ""
+        raise CleanmixError(f"{path} is not valid TOML: {error}{shown}") from None
 
 
 def _subtables(given: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:

@@ -111,6 +111,12 @@ def test_a_file_with_a_closing_mark_cut_anywhere_is_refused(tmp_path, name):
             read(written(tmp_path / name, data[:size]))
 
 
+def test_a_bad_byte_in_a_columns_name_is_refused(tmp_path):
+    path = save(tmp_path / "a.arrow", [{"text": "a", "other": "b"}])
+    with pytest.raises(CleanmixError, match=r"^a.arrow: .*damaged"):
+        read(written(path, path.read_bytes().replace(b"other", b"oth\xffr")))
+
+
 def test_an_arrow_stream_cut_between_batches_is_refused(tmp_path):
     path = save(tmp_path / "a.arrow", RECORDS)
     with pytest.raises(CleanmixError, match="row 30: the Arrow stream is cut short"):

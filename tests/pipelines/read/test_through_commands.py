@@ -51,6 +51,12 @@ def test_a_damaged_file_stops_the_run_or_each_loss_is_counted(tmp_path):
     assert {*project.documents()["web"]} <= {*TEXTS[:40]} - {TEXTS[7], TEXTS[9]}
 
 
+def test_a_no_break_space_in_a_recipe_is_made_visible(tmp_path):
+    (tmp_path / "sources.toml").write_bytes("# pasted\r\nseed =\xa01\r\n".encode())
+    with pytest.raises(CleanmixError, match=r"line 2.*'seed =\\xa01'"):
+        pipelines.run("main", recipe=tmp_path / "sources.toml", out=tmp_path / "out")
+
+
 def test_an_eval_set_cannot_skip_rows(tmp_path):
     save(tmp_path / "a.jsonl", RECORDS)
     project = project_of(tmp_path, "a.jsonl", bad_rows="skip")
