@@ -6,10 +6,11 @@ from pathlib import Path
 from pipelines._cache.keys import key_of
 from pipelines._cache.locks import alone_in
 from pipelines._commands.run_result import MixResult, RunResult, mix_result
-from pipelines._mix.folders import discard_staging, require_ours
+from pipelines._mix.folders import discard_staging, require_ours, sweep_temporary
 from pipelines._mix.freshness import Status, statuses
 from pipelines._recipe.chain import SizedMix, chain_of
 from pipelines._recipe.checks import require_evals
+from pipelines._supply.built import latest_file
 from pipelines._supply.origin import save_origin
 from pipelines._supply.stages import HITS, TOKENS
 from pipelines._supply.waves import Waves
@@ -46,6 +47,7 @@ def run(
         open_workers(workers, workspace.cache.folder / "logs", slurm) as pool,
     ):
         workspace.cache.sweep()
+        sweep_temporary(latest_file(folder).parent)
         found = statuses(workspace, chain, folder)
         tokenizer_key = key_of(found[0].inputs["tokenizer"])
         waves = Waves(
@@ -80,6 +82,7 @@ def _build(
 
         for status in stale:
             require_ours(status.folder)
+            sweep_temporary(status.folder)
         builder, layouts = prepare(waves, chain)
         parent = found[len(results) - 1].manifest if results else None
         for status, layout in zip(stale, layouts[len(results) :], strict=True):

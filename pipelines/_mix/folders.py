@@ -59,8 +59,7 @@ class Staging:
             if other.name != layout_key:
                 shutil.rmtree(other, ignore_errors=True)
         self.folder.mkdir(parents=True, exist_ok=True)
-        for partial in self.folder.rglob(".*.tmp"):
-            partial.unlink()
+        sweep_temporary(self.folder)
 
     def require_room(self, size: int) -> None:
         if (free := shutil.disk_usage(self.folder).free) < size:
@@ -76,6 +75,12 @@ class Staging:
             self.target.rename(self._home / f"replaced-{self.target.stat().st_ino}")
         self.folder.rename(self.target)
         discard_staging(self.target)
+
+
+def sweep_temporary(folder: Path) -> None:
+    """Delete the files that a killed run had not yet renamed. Only for the holder of the lock."""
+    for partial in folder.rglob(".*.tmp"):
+        partial.unlink()
 
 
 def discard_staging(target: Path) -> None:
