@@ -1,3 +1,4 @@
+import shutil
 from fractions import Fraction
 
 import numpy as np
@@ -7,7 +8,6 @@ from shards import Feed
 
 
 def test_a_ramp_moves_from_the_earlier_shares_within_the_exact_bounds(project):
-    project.run()
     feed, behind = Feed(project.out / "main"), 0
     for step, batch in enumerate(feed.batches(7)):
         way = min(1, (step + Fraction(1, 2)) / 4)
@@ -21,7 +21,7 @@ def test_a_ramp_moves_from_the_earlier_shares_within_the_exact_bounds(project):
 def test_branches_serve_the_same_shards_of_the_mix_before_them(project):
     project.mix("late", 2, {"web": 1}, after="first", rows=4, seq_len=40)
     project.mix("early", 2, {"books": 1}, after="first", after_step=2)
-    project.run("first")
+    shutil.rmtree(project.out / "main")
     written = {path: path.stat().st_ino for path in (project.out / "first").glob("*.bin")}
     first = Feed(project.out / "first")
     for name, branch in [("main", 7), ("late", 8), ("early", 2)]:

@@ -11,7 +11,6 @@ from support.projects import TOKENIZER
 def test_the_settings_can_be_pasted_and_what_is_lost_is_said(
     project, tmp_path, monkeypatch, capsys
 ):
-    project.run()
     to = tmp_path / "it's [b]here"
     monkeypatch.setenv("COLUMNS", "40")
     show(pipelines.export("main", format="Megatron", to=to, out=project.out), as_json=False)
@@ -23,7 +22,6 @@ def test_the_settings_can_be_pasted_and_what_is_lost_is_said(
 
 
 def test_a_local_tokenizer_goes_with_the_export(project, tmp_path):
-    project.run()
     pipelines.export("main", format="nanotron", to=tmp_path / "to", out=project.out)
     named = (tmp_path / "to/000000.ds.metadata").read_text().partition("|")[0]
     assert named == str(tmp_path / "to/tokenizer")

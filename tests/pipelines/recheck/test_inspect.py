@@ -25,7 +25,6 @@ def preview(project, source, **options):
 
 
 def test_every_token_of_every_step_is_traced_to_its_file_and_row(project, tmp_path):
-    project.run()
     for name in ("first", "main"):
         shutil.copytree(project.out / name, tmp_path / "moved" / name)
     shutil.rmtree(project.out)
@@ -48,7 +47,6 @@ def test_every_token_of_every_step_is_traced_to_its_file_and_row(project, tmp_pa
 
 
 def test_rows_can_be_chosen_by_number_and_by_source(project):
-    project.run()
     whole = pipelines.inspect("main", step=2, out=project.out).rows
     assert pipelines.inspect("main", step=2, rows=[5, 0], out=project.out).rows == (
         whole[0],
@@ -61,7 +59,6 @@ def test_rows_can_be_chosen_by_number_and_by_source(project):
 
 
 def test_a_wrong_step_row_or_source_says_what_there_is(project):
-    project.run()
     for options, message in [
         ({"step": 13}, "steps 0 to 12"),
         ({"step": -1}, "steps 0 to 12"),
@@ -75,7 +72,6 @@ def test_a_wrong_step_row_or_source_says_what_there_is(project):
 
 @pytest.mark.parametrize("name", ["00000.bin", "00000.documents.parquet"])
 def test_damage_is_not_blamed_on_a_document(project, name):
-    project.run()
     np.memmap(project.out / "main" / name, mode="r+")[40] ^= 1
     with pytest.raises(CleanmixError, match=f"{name} fails its checksum"):
         pipelines.inspect("main", step=7, out=project.out)

@@ -61,7 +61,6 @@ def plant(project, source, position, tokens):
 
 
 def test_an_honest_build_passes_and_every_document_is_judged_once(project):
-    project.run()
     result = verify(project)
     assert result.ok and result.complete and result.mixes == ("first", "main")
     served = sum((s[:-1] == 0).sum() + 1 for s in streams_of(project.out / "main").values())
@@ -74,13 +73,11 @@ def test_an_honest_build_passes_and_every_document_is_judged_once(project):
     ["first/00002.bin", "main/00000.sources", "main/validation/00000.bin", "main/hits.parquet"],
 )
 def test_a_flipped_byte_is_named(project, name):
-    project.run()
     np.memmap(project.out / name, mode="r+")[5] ^= 0x40
     assert failed(verify(project))["checksums"] == (f"{project.out / name} fails its checksum.",)
 
 
 def test_a_missing_shard_fails_and_the_rest_is_said_to_be_unchecked(project):
-    project.run()
     (project.out / "first/00001.bin").unlink()
     result = verify(project)
     assert failed(result) == {"checksums": (f"{project.out / 'first/00001.bin'} is missing.",)}
@@ -119,14 +116,12 @@ def forge(folder, **changes):
     ],
 )
 def test_forged_shares_are_caught_by_the_recount(project, mix, changes, message):
-    project.run()
     forge(project.out / mix, **changes)
     breaches = failed(verify(project))
     assert list(breaches) == ["shares"] and breaches["shares"][0].startswith(message)
 
 
 def test_rows_relabelled_to_fit_forged_shares_do_not_join(project):
-    project.run("first")
     folder = project.out / "first"
     forge(folder, share=("1/2", "1/2"), ramp_from=("1/2", "1/2"), rows=(32, 32))
     for path in folder.glob("*.sources"):
@@ -139,7 +134,6 @@ def test_rows_relabelled_to_fit_forged_shares_do_not_join(project):
 
 
 def test_right_counts_in_an_order_that_starves_a_rank_are_caught(project):
-    project.run()
     np.memmap(project.out / "first/00001.sources", "<u2", "r+")[8:16].sort()
     mend_checksums(project.out / "first")
     assert failed(verify(project))["shares"][0].startswith("In step 4 (first), the rows are not")
@@ -149,7 +143,6 @@ def test_right_counts_in_an_order_that_starves_a_rank_are_caught(project):
     ("shard", "row", "place"), [(0, 3, "step 0, row 3"), (1, 1, "step 3, row 1")]
 )
 def test_a_row_that_does_not_go_on_from_the_last_is_named(project, shard, row, place):
-    project.run()
     np.memmap(project.out / f"first/{shard:05d}.bin", "<u2", "r+")[row * 17] ^= 1
     mend_checksums(project.out / "first")
     (breach,) = failed(verify(project))["rows"]
@@ -159,7 +152,6 @@ def test_a_row_that_does_not_go_on_from_the_last_is_named(project, shard, row, p
 # books has 2 rows of 16 a step: its stream leaves a stretch at 64, a shard at 96 and a mix at 224.
 @pytest.mark.parametrize("position", [3, 50, 63, 80, 95, 210])
 def test_a_planted_leak_is_found_across_rows_shards_and_mixes(project, position):
-    project.run()
     plant(project, "books", position, [0, *encode(QUESTION)])
     step, row = divmod((position + 1) // 16, 2)
     assert failed(verify(project)) == {
@@ -171,7 +163,6 @@ def test_a_planted_leak_is_found_across_rows_shards_and_mixes(project, position)
 
 
 def test_a_leak_in_the_unfinished_last_document_counts_but_half_a_word_does_not(project):
-    project.run()
     end = len(streams_of(project.out / "main")["web"])
     for text, found in [(f"{SHORT} and so", True), (SHORT, False)]:
         # The last word might go on, as "sunrises".
@@ -182,7 +173,6 @@ def test_a_leak_in_the_unfinished_last_document_counts_but_half_a_word_does_not(
 
 
 def test_a_planted_validation_document_is_found_and_so_is_a_leak_in_validation(project):
-    project.run()
     path = project.out / "main/validation/00000.bin"
     held_out = np.fromfile(path, "<u2")
     plant(project, "books", 90, [0, *held_out[: np.argmax(held_out == 0) + 1]])
@@ -197,7 +187,6 @@ def test_a_planted_validation_document_is_found_and_so_is_a_leak_in_validation(p
 
 
 def test_an_id_outside_the_vocabulary_is_found(project):
-    project.run()
     plant(project, "web", 40, [60_000])
     assert "has the id 60,000" in failed(verify(project))["rows"][0]
 
@@ -249,7 +238,7 @@ def test_a_python_tokenizer_is_used_once_it_is_trusted(project, bos):
 def test_a_moved_folder_says_what_was_not_checked_until_it_is_given_the_recipe(
     project, tmp_path, copied
 ):
-    project.run()
+    project.run()  # so that the build no longer names the recipe that this one was copied from
     plant(project, "web", 10, [0, *encode(QUESTION)])
     moved = tmp_path / "far" / "away"
     for name in copied:
@@ -266,20 +255,17 @@ def test_a_moved_folder_says_what_was_not_checked_until_it_is_given_the_recipe(
 
 
 def test_an_eval_set_that_has_changed_fails_instead_of_passing_unseen(project):
-    project.run()
     project.write("quiz.jsonl", [{"question": SHORT}])
     assert "quiz has changed" in failed(verify(project))["overlap"][0]
 
 
 def test_a_mix_that_is_not_built_lists_those_that_are(project):
-    project.run()
     with pytest.raises(CleanmixError, match="Did you mean 'main'"):
         pipelines.verify("mian", out=project.out)
 
 
 @pytest.mark.slow
 def test_two_workers_agree_with_one_and_the_command_exits_with_1(project):
-    project.run()
     plant(project, "books", 80, [0, *encode(QUESTION)])
     assert verify(project, workers=2) == verify(project)
     command = [sys.executable, "-m", "pipelines", "verify", "main", "--json"]
