@@ -50,13 +50,19 @@ def _buffers(texts: Texts) -> Iterator[tuple[Array, Array]]:
         yield from (_column_buffers(chunk) for chunk in texts.chunks if len(chunk))
     elif isinstance(texts, pa.Array):
         yield from [_column_buffers(texts)] if len(texts) else []
-    elif isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
+    elif not _lists_texts(texts):
         raise DecontamError(
             f"scan takes a list of texts or an Arrow column, not a {type(texts).__name__}. "
             "For one text, pass [text]."
         )
     else:
         yield from _string_buffers(texts)
+
+
+def _lists_texts(texts: object) -> bool:
+    """A string or a data frame iterates over strings too, but they are not its documents."""
+    other = isinstance(texts, str | bytes | Mapping) or hasattr(texts, "columns")
+    return isinstance(texts, Iterable) and not other
 
 
 def _column_buffers(column: pa.Array) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""What each character is and becomes, read from this Python's Unicode data in about 0.1 s.
+"""What each character is and becomes, read from this Python's Unicode data at each first use.
 
 The tables are part of an index, so a process that maps one does not build them.
 """
