@@ -10,7 +10,6 @@ from decontam._report.findings import load_findings
 from decontam._report.text import one_line
 from pipelines._errors import CleanmixError
 from pipelines._recheck.checks import Check, run_checks
-from pipelines._recheck.documents import STRETCH_TOKENS
 from pipelines._recheck.folder import mix_folder
 from pipelines._supply.built import origin_file
 from pipelines._supply.origin import Origin, open_origin
@@ -21,6 +20,7 @@ from shards._manifest import read_chain
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+_FEW_TOKENS = 2**23
 _STYLES = {"passed": "green", "failed": "bold red", "skipped": "yellow"}
 
 
@@ -84,7 +84,7 @@ def verify(
         return Origin(folder, open_workspace(recipe, out, cache, trust_code), load_findings(folder))
 
     tokens = sum(each.steps * each.rows * each.seq_len for _, each in chain)
-    if workers is None and tokens <= STRETCH_TOKENS:
+    if workers is None and tokens <= _FEW_TOKENS:
         workers = 1  # starting more would take longer than the work
     with (
         tempfile.TemporaryDirectory(prefix="cleanmix-verify-") as logs,
