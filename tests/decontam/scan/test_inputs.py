@@ -85,12 +85,19 @@ def test_what_is_not_text_is_refused(index, texts, message):
         index.scan(texts)
 
 
+def test_a_data_frame_is_not_taken_for_its_column_names(index):
+    frame = pa.table({"text": TEXTS}).to_pandas()
+    assert same(index.scan(frame["text"]), index.scan(TEXTS))
+    with pytest.raises(DecontamError, match="not a DataFrame"):
+        index.scan(frame)
+
+
 def test_a_cut_or_stray_byte_is_noticed_anywhere(index):
     rng, whole = random.Random(0), ("aя漢😀" * 20).encode()
     for at in range(len(whole)):
         stray = whole[:at] + bytes([rng.randrange(0x80, 0x100)]) + whole[at:]
-        cut = [whole[:at], whole[at + 1 :]] if whole[at] & 0xC0 == 0x80 else []
-        for damaged in [stray, *cut[:1]]:
+        cut = [whole[:at], whole[at:]] if whole[at] & 0xC0 == 0x80 else []
+        for damaged in [stray, *cut]:
             with pytest.raises(DecontamError, match="Document 1 is not UTF-8"):
                 index.scan(raw_column(b"ok", damaged, b"ok"))
 
