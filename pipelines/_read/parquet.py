@@ -83,7 +83,11 @@ class ParquetFile:
         if not self._cursor or self._cursor[0] != groups or self._cursor[1].row > block.start:
             batches = self._decode(groups, self._leaves, block.rows)
             self._cursor = groups, Cursor(batches, edges[groups.start])
-        taken = self._cursor[1].take(block.start, block.stop, decoded=True)
+        cursor = self._cursor[1]
+        # The limit holds for the blocks passed over too, or a refusal could take hours to come.
+        while cursor.row < block.start:
+            cursor.take(cursor.row, min(cursor.row + block.rows, block.start), decoded=True)
+        taken = cursor.take(block.start, block.stop, decoded=True)
         if block.stop == edges[groups.stop]:
             self._cursor = None
         return Batches(taken)

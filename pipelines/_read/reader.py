@@ -61,6 +61,6 @@ def changed(name: str) -> CleanmixError:
 def check_block_size(size: int) -> None:
     if size > MAX_BLOCK_BYTES:
         raise UnreadableError(
-            f"these rows expand to more than {mib(MAX_BLOCK_BYTES)}, the limit for one block. "
+            f"rows here or just before expand to more than {mib(MAX_BLOCK_BYTES)}, the limit. "
             "Long text is repeated in them, by the file or by the template. Remove the repeats."
         )

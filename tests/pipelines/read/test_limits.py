@@ -8,10 +8,11 @@ import pyarrow as pa
 import pytest
 
 from pipelines._errors import CleanmixError
-from pipelines._read import documents, items, reader
+from pipelines._read import blocks, documents, items, reader
+from pipelines._read.cut import cut
 from pipelines._recipe.model import EvalSet
 from support.projects import QUESTION
-from support.saved import EVERY, PACKERS, Read, read, save
+from support.saved import EVERY, PACKERS, Read, read, reading, save
 
 MIB = 1 << 20
 MEMORY = 3 << 30
@@ -30,8 +31,17 @@ def test_a_template_cannot_multiply_a_block_past_the_limit(tmp_path, monkeypatch
     monkeypatch.setattr(reader, "MAX_BLOCK_BYTES", 1000)
     path = save(tmp_path / "a.jsonl", [{"text": "0123456789"}] * 10)
     assert len(read(path, "{text}" * 10).texts) == 10
-    with pytest.raises(CleanmixError, match="rows 0 to 9: these rows expand"):
+    with pytest.raises(CleanmixError, match="rows 0 to 9: rows here or just before expand"):
         read(path, "{text}" * 11)
+
+
+def test_rows_passed_over_in_a_row_group_are_held_to_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_ROWS", 100)
+    monkeypatch.setattr(reader, "MAX_BLOCK_BYTES", 10_000)
+    path = save(tmp_path / "a.parquet", [{"text": "a" * 1000}] * 100 + [{"text": "b"}] * 100)
+    _, second = cut(path, path.name, reading())
+    with pytest.raises(CleanmixError, match="expand"):
+        documents.read_block(path, path.name, second, reading())
 
 
 @pytest.mark.parametrize("field", ["text", "unused"])
@@ -114,7 +124,7 @@ def test_a_parquet_dictionary_that_expands_past_memory_is_refused(tmp_path, size
     }
     done = scan_under_a_cap(save(tmp_path / "a.parquet", pa.table({"text": column}), **options))
     assert done.returncode == 1
-    assert "these rows expand to more than 512 MiB" in done.stderr
+    assert "rows here or just before expand to more than 512 MiB" in done.stderr
 
 
 @pytest.mark.slow
