@@ -19,6 +19,7 @@ _KEYS = {
     "decontam": [*model.Decontam.model_fields],
     "mixes": [*model.Mix.model_fields],
 }
+_BOUNDS = ["min", "max"]
 _EXPECTED = {
     "bool_type": "true or false",
     "dict_type": "a table",
@@ -68,6 +69,9 @@ def _sentence(detail: ErrorDetails, place: _Place) -> str:
         known = _known_keys(detail["loc"][:-1])
         if key in known:
             return "this key cannot go with `generator` or `parts`."
+        if known == _BOUNDS:
+            field = ".".join(map(str, place[-2:]))
+            return f'is neither `min` nor `max`. A nested field goes in quotes: "{field}".'
         return f"unknown key. {suggest(key, known)}"
     if kind == "missing":
         if detail["loc"][0] == "evals":
@@ -86,7 +90,7 @@ def _known_keys(table: _Place) -> list[str]:
     if not table:
         return [*model.Tables.model_fields]
     if table[0] == "sources" and len(table) > 2:
-        return ["min", "max"] if len(table) > 4 else [*model.Part.model_fields]
+        return _BOUNDS if len(table) > 4 else [*model.Part.model_fields]
     if table == ("decontam", "similar"):
         return [*model.Similar.model_fields]
     return _KEYS[str(table[0])]
