@@ -38,6 +38,7 @@ class _Scratch(NamedTuple):
     runs: Array
     numbers: Array
     coverage: Array  # for each rule
+    asked: Array  # for each rule, `_covered` of the question
 
 
 def match_grams(search: GramSearch, bank: Bank, words: Words, earlier: int) -> Array:
@@ -59,6 +60,7 @@ def match_grams(search: GramSearch, bank: Bank, words: Words, earlier: int) -> A
         np.empty(search.longest, np.int64),
         np.zeros(search.longest + 1, np.int64),
         np.empty(len(search.sizes)),
+        np.empty((len(search.sizes), 2), np.int64),
     )
     return collect(lambda *room: _match(search, bank, words, windows, scratch, *room), earlier)
 
@@ -139,9 +141,9 @@ def _read(search: GramSearch, bank: Bank, words: Words, windows: Array, scratch:
 @inlined
 def _measure(search: GramSearch, bank: Bank, item: int, scratch: _Scratch) -> tuple[int, int]:
     """The first word and length of an item's longest run. Leaves each rule's coverage."""
-    n, runs, numbers = search.sizes[0], scratch.runs, scratch.numbers
+    n, runs, numbers, asked = search.sizes[0], scratch.runs, scratch.numbers, scratch.asked
     for rule in range(len(search.sizes)):
-        scratch.coverage[rule] = 0.0
+        scratch.coverage[rule], asked[rule, 0], asked[rule, 1] = 0.0, 0, -1
     best_end = best = 0
     after_question = ROOT, 0, 0
     for piece in range(bank.questions[item], bank.questions[item + 1]):
@@ -159,20 +161,26 @@ def _measure(search: GramSearch, bank: Bank, item: int, scratch: _Scratch) -> tu
             end = scratch.automaton.states[state, END]
             if length > best or (length == best and end < best_end):
                 best_end, best = end, length
+        for rule in range(len(search.sizes)):
+            so_far = asked[rule, 0], asked[rule, 1]
+            covered, last = _covered(runs, after_question[2], size, search.sizes[rule], so_far)
+            if piece == bank.questions[item]:
+                asked[rule, 0], asked[rule, 1] = covered, last
+            else:
+                scratch.coverage[rule] = max(scratch.coverage[rule], covered / max(size, 1))
         if piece == bank.questions[item]:
             after_question = state, length, size
-        elif best >= n:
-            for rule in range(len(search.sizes)):
-                share = _covered(runs, size, search.sizes[rule]) / max(size, 1)
-                scratch.coverage[rule] = max(scratch.coverage[rule], share)
     return best_end - best, best
 
 
 @inlined
-def _covered(runs: Array, size: int, n: int) -> int:
-    covered, last = 0, -1
-    for word in range(size):
+def _covered(
+    runs: Array, start: int, stop: int, n: int, so_far: tuple[int, int]
+) -> tuple[int, int]:
+    """How many words lie in runs of n or more, and the last that does."""
+    covered, last = so_far
+    for word in range(start, stop):
         if runs[word] >= n:
             covered += min(runs[word], word - last)
             last = word
-    return covered
+    return covered, last
