@@ -20,15 +20,15 @@ _WORD = re.compile(r"[a-zA-Z0-9]+|\w")
 def measure(bench: Bench) -> list[Row]:
     evals = eval_sets(bench, CHOICES)
     texts = [text for name in ENGLISH for text in corpus_texts(bench, name)]
-    hits = Index(evals, Rules([], RULES)).scan(texts).hits
+    hits = Index(evals, Rules((), RULES)).scan(texts).hits
     rows = [Row("English prose", len(texts), "documents")]
     for rule in RULES:
         documents = hits.filter(pc.field("rule") == rule)["document"].unique()
         rows.append(Row(f"Hit under `{rule}`", len(documents), "documents"))
 
     del evals["mmlu"]
-    for drop in (["13-gram"], ["13-gram", "short"]):
-        unchecked = sum(map(len, Index(evals, Rules(drop)).unchecked.values()))
+    for drop in (("13-gram",), ("13-gram", "short")):
+        unchecked = sum(len(items) for items in Index(evals, Rules(drop)).unchecked.values())
         share = 100 * unchecked / sum(map(len, evals.values()))
         rows.append(Row(f"ARC and PIQA items unchecked by {' and '.join(drop)}", share, "%"))
 
@@ -50,7 +50,7 @@ def _halves(language: str, articles: Sequence[str]) -> list[Row]:
         if len(words) >= asked + answered:
             answer = " ".join(words[asked : asked + answered])
             items.append(Item(" ".join(words[:asked]), answer=answer))
-    index = Index({"made": items[:_MADE_UP]}, Rules(["short"], []))
+    index = Index({"made": items[:_MADE_UP]}, Rules(("short",), ()))
     hit = len(index.scan(shuffled[half:]).hits["item"].unique())
     return [
         Row(f"{language}: hit by `short`", hit, f"of {_MADE_UP:,} items"),

@@ -40,8 +40,8 @@ def measure(bench: Bench) -> list[Row]:
     english = corpus_texts(bench, "wikipedia_en")
     sample = random.Random(0).sample(english, len(english) // 5)
 
-    def rate(texts: list[str]) -> float:
-        column = pa.array(texts * int(_LEAST_BYTES // _size(texts) + 1), pa.large_string())
+    def rate(texts: list[str], least_bytes: float = _LEAST_BYTES) -> float:
+        column = pa.array(texts * int(least_bytes // _size(texts) + 1), pa.large_string())
         size = pc.sum(pc.binary_length(column)).as_py()
         return float(size / 1e6 / best_seconds(lambda: index.scan(column), bench.repeats))
 
@@ -49,7 +49,11 @@ def measure(bench: Bench) -> list[Row]:
     plain = plain_set_rate([item for items in evals.values() for item in items], sample)
     decon = decon_rate(bench, evals, sample)
     others = {name: rate(corpus_texts(bench, corpus)) for name, corpus in LANGUAGES.items()}
-    sentences, leaky = (KINDS[kind](bench)[:200_000] for kind in ("sentences", "leaky"))
+    sentences, leaky = KINDS["sentences"](bench)[:300_000], KINDS["leaky"](bench)[:25_000]
+    # Hundreds of MMLU items share their opening, so one leak can be a hit for each of them.
+    heavy = f"cleanmix, MMLU in 1 of 4 paragraphs ({len(index.scan(leaky).hits):,} hits)"
+    socratic = bench.data / "corpora" / "math_gsm8k_socratic.jsonl.zst"
+    copies = list(map("{}\n{}".format, *(read_field(socratic, f) for f in ("question", "answer"))))
     return [
         Row("10-grams of ARC, PIQA, MMLU and GSM8K", grams / 1e6, "million", at_least=1),
         Row(
@@ -58,7 +62,10 @@ def measure(bench: Bench) -> list[Row]:
         Row("cleanmix, English Wikipedia", ours, "MB/s", chart=CHART),
         *(Row(f"cleanmix, {name}", value, "MB/s", chart=CHART) for name, value in others.items()),
         Row("cleanmix, one sentence a document", rate(sentences), "MB/s", chart=CHART),
-        Row("cleanmix, a leak in every fourth paragraph", rate(leaky), "MB/s", chart=CHART),
+        Row(heavy, rate(leaky, 0), "MB/s", chart=CHART),
+        Row(
+            "cleanmix, each document a copy of a GSM8K item", rate(copies, 1e7), "MB/s", chart=CHART
+        ),
         Row("A plain Python set of 13-grams", plain, "MB/s", chart=CHART),
         Row("Ai2's decon, detection only", decon, "MB/s", chart=CHART),
         Row("cleanmix against the plain set", ours / plain, "x", at_least=50),
@@ -103,7 +110,7 @@ def decon_rate(bench: Bench, evals: Mapping[str, Sequence[Item]], texts: list[st
         for name, rows in (("evals", references), ("texts", [{"text": text} for text in texts])):
             Path(folder, name).mkdir()
             Path(folder, name, "all.jsonl").write_text("".join(f"{json.dumps(r)}\n" for r in rows))
-        command = [python, "-P", Path(__file__).parent / "peers" / "decon.py", folder]
+        command = [str(python), "-P", str(Path(__file__).parent / "peers" / "decon.py"), folder]
         printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     found = re.search(r"Detection time +([\d.]+)s.*Contaminated documents +[1-9]", printed, re.S)
     if not found:
