@@ -1,22 +1,27 @@
 """Workers on this machine. Each task is one rank of a datatrove launch.
 
-One worker runs in this process, inside `wait`. More run in processes that last until `close`,
-so each pays once for its imports, its tokenizer and its map of the index.
+Processes last until `close`, so each pays once for its imports, its tokenizer and its map of the
+index. That is over a second, which this process has already spent. So where the workers are few
+it is one of them, inside `wait`.
 """
 
 import functools
 import queue
 import shutil
+import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pipelines._workers.tasks import Done, T, Task, new_launch_folder
-from pipelines._workers.worker import run_here
+from pipelines._workers.tasks import Done, T, new_launch_folder
+from pipelines._workers.worker import Rank, run_here
 
 if TYPE_CHECKING:
     from pipelines._workers.processes import Processes
 
+# With more workers than this, handing out tasks is worth more than running some.
+_FEW = 4
 # Started on a hint, before the amount of work is known. The rest start when tasks wait for them.
 _EARLY_PROCESSES = 8
 
@@ -29,7 +34,11 @@ class LocalWorkers:
         self._modules: Sequence[str] = ()
         self._launches: list[Path] = []
         self._unfinished = 0
-        self._ready: queue.SimpleQueue[tuple[Task, Done, Callable[[], Any]]] = queue.SimpleQueue()
+        self._ready: queue.SimpleQueue[tuple[Rank, Done, Callable[[], Any]]] = queue.SimpleQueue()
+        # The pool's own thread hands out the next task as each one ends.
+        self._lock = threading.RLock()
+        self._waiting: deque[tuple[Rank, Done]] = deque()
+        self._handed_out = 0
 
     @property
     def count(self) -> int:
@@ -41,8 +50,7 @@ class LocalWorkers:
 
     def start(self, modules: Sequence[str]) -> None:
         self._modules = modules
-        if self.count > 1:
-            self._grown(_EARLY_PROCESSES)
+        self._grow(_EARLY_PROCESSES)
 
     def submit(self, tasks: Sequence[T], done: Callable[[T, Any], None]) -> None:
         if not tasks:
@@ -50,20 +58,17 @@ class LocalWorkers:
         folder = new_launch_folder(self._logs)
         self._launches.append(folder)
         self._unfinished += len(tasks)
-        processes = self._grown(self._unfinished) if self.count > 1 else None
-        for rank, task in enumerate(tasks):
-            ready = functools.partial(self._put, task, done)
-            if processes:
-                processes.submit(task, rank, len(tasks), folder, ready)
-            else:
-                ready(functools.partial(run_here, task, rank, len(tasks), folder))
+        self._grow(self._unfinished)
+        with self._lock:
+            self._waiting += ((Rank(t, n, len(tasks), folder), done) for n, t in enumerate(tasks))
+            self._hand_out()
 
     def wait(self) -> None:
         try:
             while self._unfinished:
-                task, done, result = self._ready.get()
+                rank, done, result = self._own_share() or self._ready.get()
                 self._unfinished -= 1
-                done(task, result())
+                done(rank.task, result())
         except BaseException:
             # Before the caller removes the folders that other tasks are writing to.
             self.close()
@@ -71,22 +76,46 @@ class LocalWorkers:
         self._remove_logs()
 
     def close(self) -> None:
+        with self._lock:
+            self._waiting.clear()
         if self._processes:
             self._processes.kill()
         self._processes = None
-        self._unfinished = 0
+        self._unfinished = self._handed_out = 0
         self._ready = queue.SimpleQueue()
         self._remove_logs()
 
-    def _put(self, task: Task, done: Done, result: Callable[[], Any]) -> None:
-        self._ready.put((task, done, result))
+    def _grow(self, wanted: int) -> None:
+        if most := self.count - (self.count <= _FEW):
+            from pipelines._workers.processes import Processes
 
-    def _grown(self, wanted: int) -> "Processes":
-        from pipelines._workers.processes import Processes
+            self._processes = self._processes or Processes(most, self._modules)
+            self._processes.grow(min(wanted, most))
 
-        self._processes = self._processes or Processes(self.count, self._modules)
-        self._processes.grow(min(wanted, self.count))
-        return self._processes
+    def _hand_out(self) -> None:
+        """A spare task for each process hides the hand-over, but near the end it would be late."""
+        while self._processes and self._waiting:
+            each = 2 if len(self._waiting) > 2 * self.count else 1
+            if self._handed_out >= each * self._processes.size:
+                return
+            rank, done = self._waiting.popleft()
+            self._handed_out += 1
+            self._processes.submit(rank, functools.partial(self._ended, rank, done))
+
+    def _ended(self, rank: Rank, done: Done, result: Callable[[], Any], failed: bool) -> None:
+        with self._lock:
+            self._handed_out -= 1
+            self._ready.put((rank, done, result))
+            if failed:
+                self._waiting.clear()
+            self._hand_out()
+
+    def _own_share(self) -> tuple[Rank, Done, Callable[[], Any]] | None:
+        with self._lock:
+            if self.count > _FEW or not self._waiting or not self._ready.empty():
+                return None
+            rank, done = self._waiting.popleft()
+        return rank, done, functools.partial(run_here, rank)
 
     def _remove_logs(self) -> None:
         """A local failure reaches the caller whole, so the folders hold nothing worth keeping."""

@@ -20,7 +20,7 @@ from loky.process_executor import TerminatedWorkerError
 
 from pipelines._errors import CleanmixError
 from pipelines._workers import worker
-from pipelines._workers.tasks import ONE_THREAD, Task
+from pipelines._workers.tasks import ONE_THREAD
 
 # The current folder may hold a stranger's recipe, and Python files beside it.
 _SAFE_PATH = {"PYTHONSAFEPATH": "1"}
@@ -43,15 +43,15 @@ class Processes:
                 initargs=(os.getpid(), tuple(modules)),
                 env=_WORKER_ENVIRONMENT,
             )
-        self._size = 0
+        self.size = 0
         self._folders: set[Path] = set()
         self._death: CleanmixError | None = None
 
     def grow(self, size: int) -> None:
         """loky starts all of its processes at once, which a large machine feels on a small job."""
-        if size <= self._size:
+        if size <= self.size:
             return
-        self._size = self._pool._max_workers = size
+        self.size = self._pool._max_workers = size
         # Ctrl-C reaches the whole process group. Workers inherit this mask, and leave it to us.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
@@ -60,28 +60,20 @@ class Processes:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    def submit(
-        self,
-        task: Task,
-        rank: int,
-        tasks: int,
-        folder: Path,
-        ready: Callable[[Callable[[], Any]], None],
-    ) -> None:
-        """`ready` is called, in any thread, with a function that returns the result or raises."""
+    def submit(self, rank: worker.Rank, ended: Callable[[Callable[[], Any], bool], None]) -> None:
+        """`ended` is called in any thread, with what gives the result and whether that raises."""
 
         def finished(future: Future[Any]) -> None:
             error = future.exception()
             if isinstance(error, TerminatedWorkerError):
-                future = Future()
-                future.set_exception(self._explained(error))
-            ready(future.result)
+                future = _failed(self._explained(error))
+            ended(future.result, error is not None)
 
-        self._folders.add(folder)
+        self._folders.add(rank.folder)
         try:
-            future = self._pool.submit(worker.run_in_worker, task, rank, tasks, folder)
-        except TerminatedWorkerError as error:
-            raise self._explained(error) from None
+            future = self._pool.submit(worker.run_in_worker, rank)
+        except loky.BrokenProcessPool as error:
+            future = _failed(error)
         future.add_done_callback(finished)
 
     def kill(self) -> None:
@@ -99,6 +91,12 @@ class Processes:
                 "If memory ran out, use fewer --workers. Run again to go on: finished work is kept."
             )
         return self._death
+
+
+def _failed(error: Exception) -> Future[Any]:
+    future: Future[Any] = Future()
+    future.set_exception(error)
+    return future
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from datatrove.pipeline.base import PipelineStep
 from datatrove.utils.logging import logger
 
 from pipelines._workers.tasks import Task
+from pipelines._workers.worker import Rank
 
 # datatrove makes three log handlers for each task, and each one asks again where Python's
 # libraries are. That would be a twentieth of the time that a unit takes.
@@ -43,13 +44,13 @@ class TaskStep(PipelineStep):  # type: ignore[misc]
 class LocalRank(LocalPipelineExecutor):  # type: ignore[misc]
     """datatrove's local executor without its pool, for the process that was given this rank."""
 
-    def __init__(self, task: Task, rank: int, tasks: int, folder: Path) -> None:
+    def __init__(self, rank: Rank) -> None:
         super().__init__(
-            [TaskStep(task)],
-            tasks=tasks,
+            [TaskStep(rank.task)],
+            tasks=rank.tasks,
             local_tasks=1,
-            local_rank_offset=rank,
-            logging_dir=data_folder(folder),
+            local_rank_offset=rank.number,
+            logging_dir=data_folder(rank.folder),
             skip_completed=False,
         )
 

@@ -8,12 +8,23 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pipelines._workers.tasks import Task
 
 _WATCH_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Rank:
+    """A task's place in its launch."""
+
+    task: Task
+    number: int
+    tasks: int
+    folder: Path
 
 
 def prepare(parent: int, modules: Sequence[str]) -> None:
@@ -35,14 +46,14 @@ def _end_with(parent: int) -> None:
     os._exit(1)
 
 
-def run_in_worker(task: Task, rank: int, tasks: int, folder: Path) -> Any:
+def run_in_worker(rank: Rank) -> Any:
     from pipelines._workers.step import LocalRank
 
-    note = folder / f"{os.getpid()}.running"
-    note.write_bytes(os.fsencode(task.label))
+    note = rank.folder / f"{os.getpid()}.running"
+    note.write_bytes(os.fsencode(rank.task.label))
     modules = len(sys.modules)
     try:
-        return LocalRank(task, rank, tasks, folder).run()
+        return LocalRank(rank).run()
     finally:
         note.unlink(missing_ok=True)
         if len(sys.modules) > modules:
@@ -58,7 +69,7 @@ def running(folder: Path) -> list[tuple[int, str]]:
     return found
 
 
-def run_here(task: Task, rank: int, tasks: int, folder: Path) -> Any:
+def run_here(rank: Rank) -> Any:
     """Run a task in the caller's own process, on one thread like any other worker."""
     import pyarrow as pa
 
@@ -67,6 +78,6 @@ def run_here(task: Task, rank: int, tasks: int, folder: Path) -> Any:
     threads = pa.cpu_count()
     pa.set_cpu_count(1)
     try:
-        return LocalRank(task, rank, tasks, folder).run()
+        return LocalRank(rank).run()
     finally:
         pa.set_cpu_count(threads)

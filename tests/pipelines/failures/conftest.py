@@ -87,12 +87,12 @@ def changes(builds, tmp_path_factory):
     """How many changes a rebuild makes to the disk, less those that two workers may race for."""
     trial = Trial(new_project(tmp_path_factory.mktemp("count"), seed=2), *builds)
     trial.start_from_an_old_build()
-    with started(trial.command("--workers", 2), trial.project.folder, "0 SIGKILL run") as process:
+    with started(trial.command("--workers", 1), trial.project.folder, "0 SIGKILL run") as process:
         assert finish(process)[0] == 0
     trial.check_the_end()
-    marks = (trial.project.folder / "changes").read_text()
-    assert 50 < marks.count("w") < len(marks) - 50
-    return {"all": len(marks) - 3, "workers": marks.count("w") - 3}
+    count = (trial.project.folder / "changes").stat().st_size
+    assert count > 100
+    return count - 3
 
 
 @pytest.fixture

@@ -19,8 +19,7 @@ def points(seed, count, quick=1):
 @pytest.fixture
 def stop(trial, changes):
     def stop(point, name, target, workers):
-        number = round(point * changes["workers" if target == "worker" else "all"])
-        tripwire = f"{max(1, number)} {name} {target}"
+        tripwire = f"{max(1, round(point * changes))} {name} {target}"
         trial.start_from_an_old_build()
         with started(trial.command("--workers", workers), trial.project.folder, tripwire) as run:
             status, errors = finish(run)
@@ -43,10 +42,11 @@ def test_a_killed_run_takes_its_workers_with_it(stop, point):
 
 
 @pytest.mark.parametrize("point", points(3, 9))
-def test_a_killed_worker_stops_the_run_and_is_named(stop, point):
-    status, errors = stop(point, "SIGKILL", "worker", workers=2)
+def test_a_killed_worker_stops_the_run(stop, point):
+    # From when the worker exists until the last mix is launched.
+    status, errors = stop(0.1 + 0.6 * point, "SIGKILL", "worker", workers=2)
     assert status == 1
-    assert "error: A worker died (SIGKILL) while working on " in errors
+    assert "error: A worker died (SIGKILL)" in errors
 
 
 @pytest.mark.parametrize("point", points(4, 4, quick=0))

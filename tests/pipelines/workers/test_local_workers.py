@@ -11,6 +11,9 @@ from pipelines._workers.pool import open_workers
 from support.processes import finish, members, started, until
 from support.tasks import Die, Fail, Sleep, Square, Threads
 
+# With so many, the caller runs no task itself. Only as many start as there are tasks.
+MANY = 5
+
 
 def results(workers, tasks):
     found = {}
@@ -23,12 +26,12 @@ def sleepers(folder):
     return [int(path.stem) for path in folder.glob("*.pid")]
 
 
-@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("count", [1, 2, MANY])
 def test_every_launch_runs_whole_on_the_same_quiet_single_threads(count, tmp_path, capfd):
     logs = tmp_path / "a [b]::c*"
     pids = set()
     with open_workers(count, logs) as workers:
-        for numbers in (range(9), range(9), range(20, 23)):
+        for numbers in (range(30), range(30), range(20, 23)) if count < MANY else [range(2)] * 3:
             found = results(workers, [Square(n) for n in numbers])
             assert {task.number: value[0] for task, value in found.items()} == {
                 n: n * n for n in numbers
@@ -36,7 +39,7 @@ def test_every_launch_runs_whole_on_the_same_quiet_single_threads(count, tmp_pat
             pids |= {pid for _, pid in found.values()}
         assert list(results(workers, [Threads()]).values()) == [1]
     assert len(pids) <= count
-    assert (os.getpid() in pids) == (count == 1)
+    assert (os.getpid() in pids, pids != {os.getpid()}) == (count < MANY, count > 1)
     assert capfd.readouterr() == ("", "")
     assert list(tmp_path.rglob("*")) == [logs]
 
@@ -56,20 +59,25 @@ def test_a_result_may_launch_more_work(count, tmp_path):
     assert seen == [1, 4, 9, 16]
 
 
-@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("count", [1, MANY])
 def test_a_users_error_arrives_as_itself_and_stops_the_rest(count, tmp_path, capfd):
     with open_workers(count, tmp_path / "logs") as workers:
         with pytest.raises(CleanmixError, match=r"^web\.jsonl, row 7: no text$"):
-            results(workers, [Fail(), *[Sleep(tmp_path)] * 5])
+            results(workers, [Fail(), Sleep(tmp_path)])
         assert not any(map(psutil.pid_exists, sleepers(tmp_path)))
     assert capfd.readouterr() == ("", "")
 
 
 def test_a_dead_worker_is_an_error_that_names_its_task(tmp_path):
-    with open_workers(2, tmp_path / "logs") as workers, pytest.raises(CleanmixError) as caught:
-        results(workers, [Sleep(tmp_path), Die(after=tmp_path), Sleep(tmp_path)])
+    with open_workers(MANY, tmp_path / "logs") as workers, pytest.raises(CleanmixError) as caught:
+        results(workers, [Sleep(tmp_path), Die(after=tmp_path)])
     assert "A worker died (SIGKILL) while working on a fatal unit." in str(caught.value)
     assert not any(map(psutil.pid_exists, sleepers(tmp_path)))
+
+
+def test_a_death_is_noticed_while_the_caller_is_at_work_too(tmp_path):
+    with open_workers(2, tmp_path) as workers, pytest.raises(CleanmixError, match="a fatal unit"):
+        results(workers, [Die(), *map(Square, range(50))])
 
 
 def test_a_worker_that_dies_between_launches_is_an_error(tmp_path):
@@ -151,8 +159,8 @@ except KeyboardInterrupt:
 def test_a_stopped_parent_leaves_no_process_and_no_noise(send, number, status, early, tmp_path):
     (tmp_path / "script.py").write_text(UNGUARDED_SCRIPT)
     with started([sys.executable, "script.py"], tmp_path) as process:
-        # Early means during the workers' imports: the parent, two helpers and two workers exist.
-        until(lambda: len(members(process)) == 5 if early else len(sleepers(tmp_path)) == 2)
+        # Early means during the workers' imports: the parent, two helpers and a worker exist.
+        until(lambda: len(members(process)) == 4 if early else len(sleepers(tmp_path)) == 2)
         send(process.pid, number)
         code, errors = finish(process)
     assert code == status

@@ -2,7 +2,7 @@
 
 Python loads this file into the command and its workers when its folder is on PYTHONPATH, so a
 kill point is exact and repeatable, and the product knows nothing of it. TRIPWIRE holds
-"N SIGNAL TARGET", where the target is the run, its whole group, or a worker.
+"N SIGNAL TARGET", where the target is the run, its whole group, or its worker.
 """
 
 import os
@@ -15,6 +15,12 @@ _CHANGES = {"os.mkdir", "os.remove", "os.rename", "os.rmdir", "open"}
 number, name, target = os.environ["TRIPWIRE"].split()
 counter = os.open("changes", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 run = os.getsid(0)
+
+
+def worker():
+    import psutil
+
+    return next(p.pid for p in psutil.Process(run).children() if "--process-name" in p.cmdline())
 
 
 def changes_nothing(event, name):
@@ -34,11 +40,10 @@ def watch(event, arguments):
         return
     if event in ("os.mkdir", "os.remove") and within == -1 and changes_nothing(event, arguments[0]):
         return
-    if target == "worker" and os.getpid() == run:
-        return
-    os.write(counter, b"r" if os.getpid() == run else b"w")
+    os.write(counter, b".")
     if os.lseek(counter, 0, os.SEEK_CUR) == int(number):
-        os.kill({"run": run, "group": -run, "worker": os.getpid()}[target], signal.Signals[name])
+        pid = worker() if target == "worker" else {"run": run, "group": -run}[target]
+        os.kill(pid, signal.Signals[name])
 
 
 sys.addaudithook(watch)
