@@ -35,7 +35,7 @@ def measure(bench: Bench) -> list[Row]:
     theirs = WORKERS / (1 / filtering + 1 / tokenizing)
     size = f"{bench.megabytes:,} MB"
     return [
-        Row(f"`datatrove run`, {size}", ours, "MB/s", chart=_CHART),
+        Row(f"cleanmix: `datatrove run`, {size}", ours, "MB/s", chart=_CHART),
         Row(f"Only decoding and encoding with tokenizers 1.0, {size}", floor, "MB/s", chart=_CHART),
         Row("datatrove's n-gram filter, one core", filtering, "MB/s"),
         Row("datatrove's `DocumentTokenizer`, one core", tokenizing, "MB/s"),
