@@ -8,6 +8,7 @@ import ast
 import hashlib
 import importlib
 import importlib.util
+import re
 import sys
 import sysconfig
 import traceback
@@ -23,6 +24,7 @@ import xxhash
 
 from pipelines._errors import CleanmixError, suggest
 
+_MOST_JOINS = 4
 _OURS = ("pipelines", "decontam", "shards")
 
 
@@ -164,15 +166,26 @@ def _imports(tree: ast.Module, package: str) -> Iterator[str]:
 
 
 def _named_files(tree: ast.Module, module: str, folders: Sequence[Path]) -> dict[str, str]:
-    """Hashes of the files that strings such as "words.txt" name."""
+    """Hashes of the files that strings name, alone or joined: "words.txt", "data" / "*.txt"."""
     texts = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
     names = [text for text in texts if isinstance(text, str) and not text.startswith("/")]
-    hashes = {}
-    for name in names:
-        with suppress(OSError):  # too long to be a file's name
-            if found := [hash_file(each / name) for each in folders if (each / name).is_file()]:
-                hashes[f"{module}/{name}"] = " ".join(dict.fromkeys(found))
+    hashes: dict[str, str] = {}
+    for folder in dict.fromkeys(folders):
+        for path in sorted(set(_reached(folder, names, _MOST_JOINS))):
+            name = f"{module}/{path.relative_to(folder).as_posix()}"
+            hashes[name] = hashes.get(name, "") + hash_file(path)
     return hashes
+
+
+def _reached(folder: Path, names: Sequence[str], joins: int) -> Iterator[Path]:
+    for name in names:
+        with suppress(OSError, ValueError):  # too long or too odd to be a file's name
+            if re.fullmatch(r"[\w./-]*\*[\w-]*\.\w+", name):
+                yield from filter(Path.is_file, folder.glob(name))
+            elif (folder / name).is_file():
+                yield folder / name
+            elif joins and Path(name).name not in ("", "..") and (folder / name).is_dir():
+                yield from _reached(folder / name, names, joins - 1)
 
 
 class _Loader(SourceFileLoader):

@@ -6,7 +6,6 @@ checksum counts as absent, which is also why none needs an fsync.
 
 import json
 import secrets
-import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +20,7 @@ from pipelines._errors import CleanmixError
 
 Arrays = Mapping[str, NDArray[Any]]
 
+_HEX = "[0-9a-f]"
 _ALIGN = 64
 _LENGTH_BYTES = 8
 _CHECKSUM_BYTES = 16
@@ -87,7 +87,15 @@ class Cache:
 
     def sweep(self) -> None:
         """Delete what a killed run left half written. Only for the holder of the cache's lock."""
-        shutil.rmtree(self.folder / "partial", ignore_errors=True)
+        for path in self.unfinished():
+            path.unlink(missing_ok=True)
+
+    # Both match only our own names, in case the user's folder has other files too.
+    def unfinished(self) -> list[Path]:
+        return [*self.folder.glob(f"partial/{_HEX * 16}")]
+
+    def entries(self, kind: str) -> list[Path]:
+        return [*self.folder.glob(f"{kind}/{_HEX * 2}/{_HEX * 32}")]
 
 
 def _pieces(arrays: Arrays, header: dict[str, Any]) -> Iterator[bytes | memoryview]:

@@ -145,7 +145,7 @@ def inspect(
     step: Annotated[int | None, Option(help="Decode this step's batch.")] = None,
     row: Annotated[list[int] | None, Option(help="Only this row of the batch. Repeatable.")] = None,
     source: Annotated[str | None, Option(help="Preview this source's documents.")] = None,
-    limit: Annotated[int, Option(min=1, help="How many documents to preview.")] = 5,
+    limit: Annotated[int | None, Option(min=1, help="The most rows or documents to show.")] = None,
     full: Annotated[bool, Option("--full", help="Do not shorten the texts.")] = False,
     recipe: RecipeOption = _RECIPE,
     out: OutOption = _OUT,

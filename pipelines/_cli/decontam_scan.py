@@ -1,5 +1,6 @@
 """The options of `decontam scan`, and its exit status for CI."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 
 # Errors leave with 1 and wrong usage with 2, so that CI can tell an overlap from either.
 OVERLAP_FOUND = 3
+
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\"}
 
 
 def scan(
@@ -102,10 +105,10 @@ def scan(
         files or (),
         evals=evals or (),
         sources=sources or (),
-        text=text,
-        question=question,
-        choices=choices or (),
-        answer=answer,
+        text=text and _unescaped(text),
+        question=question and _unescaped(question),
+        choices=[*map(_unescaped, choices or ())],
+        answer=answer and _unescaped(answer),
         labels=labels,
         drop=_rules(drop),
         audit=_rules(audit),
@@ -138,6 +141,11 @@ def scan(
         _warn_of_bare_questions(result, evals or [])
     if fail_on_overlap:
         _fail_on_overlap(result)
+
+
+def _unescaped(template: str) -> str:
+    """A shell leaves the escapes of a template copied from a recipe as they are."""
+    return re.sub(r"\\([nrt\\])", lambda found: _ESCAPES[found[1]], template)
 
 
 def _rules(given: list[str] | None) -> list[str] | None:

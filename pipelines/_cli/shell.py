@@ -103,6 +103,8 @@ def _explain(error: OSError) -> str:
             f"{place}{os.strerror(error.errno)}. Free some space on the disk, or choose another "
             "--out or --cache, then run again: finished work is kept."
         )
+    if isinstance(error, FileExistsError | NotADirectoryError):
+        return f"{place}a file stands where a folder is needed. Choose another path."
     return f"{place}{error.strerror or error}"
 
 

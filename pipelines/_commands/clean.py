@@ -21,8 +21,6 @@ from pipelines._supply.units import Units, block_key
 from pipelines._supply.workspace import Workspace, open_workspace, working
 from pipelines._tokenize.files import tokenizer_identity
 
-# Only files named like our own are ever deleted, in case --cache names a folder that has others.
-_ENTRY = f"{'[0-9a-f]' * 2}/{'[0-9a-f]' * 32}"
 _GENERATED_AT_ONCE = 256
 
 
@@ -74,19 +72,14 @@ def clean(
 
 
 def _stored(workspace: Workspace, out: Path) -> dict[str, list[Path]]:
-    folder = workspace.cache.folder
+    cache = workspace.cache
     staged = [*out.glob(f"{BUILDING}/*"), *out.glob(f"pilot/{BUILDING}/*")]
-    abandoned = [
-        folder / "partial",
-        *(each for each in staged if each.name not in workspace.recipe.mixes),
-    ]
+    abandoned = [each for each in staged if each.name not in workspace.recipe.mixes]
     return {
         "downloads": workspace.hub.stored(),
-        **{
-            kind: [*folder.glob(f"{kind}/{_ENTRY}")]
-            for kind in (TOKENS, HITS, INDEX, BLOCKS, SAMPLES, SIMILAR)
-        },
-        "unfinished": [path for each in abandoned for path in each.rglob("*") if path.is_file()],
+        **{kind: cache.entries(kind) for kind in (TOKENS, HITS, INDEX, BLOCKS, SAMPLES, SIMILAR)},
+        "unfinished": cache.unfinished()
+        + [path for each in abandoned for path in each.rglob("*") if path.is_file()],
     }
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from decontam._report.text import one_line
 from pipelines._errors import CleanmixError, suggest
 from pipelines._progress import progress
-from pipelines._recheck.folder import mix_folder
+from pipelines._supply.built import mix_folder
 from shards._export.export import Export, export_chain
 from shards._export.trainers import TRAINERS
 from shards._manifest import DTYPES, Manifest, read_chain, served_steps

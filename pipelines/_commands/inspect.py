@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from decontam._report.text import one_line, plain
 from pipelines._errors import CleanmixError
-from pipelines._recheck.folder import mix_folder
 from pipelines._recheck.step import Row, read_step
+from pipelines._recipe.chain import chain_of
+from pipelines._supply.built import mix_folder
 from pipelines._supply.units import Units
 from pipelines._supply.workspace import Workspace, open_workspace, working
 
@@ -88,7 +89,7 @@ def inspect(
     step: int | None = None,
     source: str | None = None,
     rows: Sequence[int] | None = None,
-    limit: int = 5,
+    limit: int | None = None,
     full: bool = False,
     recipe: str | Path = "sources.toml",
     out: str | Path = "out",
@@ -96,21 +97,24 @@ def inspect(
     trust_code: bool = False,
 ) -> StepResult | SourceResult:
     """Decode and trace `step` of a built mix, counted as `Feed` counts, or only its `rows`, or
-    those of `source`. Without a step, render `limit` documents of `source`, which needs no mix.
+    those of `source`. Without a step, render documents of `source`, which needs no mix.
+    `limit` is the most rows or documents to give: by default all rows, or 5 documents.
 
     The result holds whole texts. `full` only says whether printing it cuts them short.
     """
+    if limit is not None and limit < 1:
+        raise CleanmixError(f"--limit should be at least 1, not {limit}.")
     if step is not None and mix is not None:
         name, found = read_step(mix_folder(mix, out), step, rows, source, cache, trust_code)
-        return StepResult(name, step, found, full or bool(rows))
+        return StepResult(name, step, found[:limit], full or bool(rows))
     if step is not None or source is None or rows:
         raise CleanmixError(
             "Give a mix and --step N to see a batch, or --source NAME to preview a source."
         )
-    if limit < 1:
-        raise CleanmixError(f"--limit should be at least 1, not {limit}.")
     with working(open_workspace(recipe, out, cache, trust_code)) as workspace:
-        return _preview(workspace, source, limit, full)
+        if mix is not None:
+            chain_of(workspace.recipe, str(mix))
+        return _preview(workspace, source, limit or 5, full)
 
 
 def _preview(workspace: Workspace, source: str, limit: int, full: bool) -> SourceResult:

@@ -48,7 +48,8 @@ class PlanResult:
     def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
         yield _table(self.sources)
         if any(each.supply is not None and not each.exact for each in self.sources):
-            yield Text("~ Estimated from a sample of the source.\n", "dim")
+            yield Text("~ Estimated.", "dim")
+        yield Text()
         for mix in self.mixes:
             shape = (
                 f"{mix.steps:,} steps, {short(sum(mix.tokens.values()))} tokens, {size(mix.size)}"
@@ -77,6 +78,7 @@ def _table(sources: tuple[SourcePlan, ...]) -> RenderableType:
     table = new_table(
         "source", "needs", "supply", "epochs/cap", "download", "cache", "to do", texts=(0, 6)
     )
+    table.columns[0].min_width = min(max(len(each.name) for each in sources), 20)
     for each in sources:
         about = "" if each.exact else "~"
         over = each.epochs is not None and each.epochs > each.max_epochs

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from decontam._report.findings import findings_checksum
+from decontam._report.text import one_line
 from decontam._report.write import read_report
 from pipelines._errors import CleanmixError
 from pipelines._pin.card import CARD, card_with
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class PublishResult:
     repo: str
+    mix: str | None  # None if the report is of a scan
     files: dict[str, int]  # name and size
     evidence: bool  # whether they quote benchmark and corpus text
     dry_run: bool
@@ -31,6 +33,8 @@ class PublishResult:
         from rich.filesize import decimal
         from rich.text import Text
 
+        of = f"the build of {self.mix}" if self.mix else "a scan, not of a built mix"
+        yield Text(one_line(f"The report of {of}:"))
         for name, size in self.files.items():
             yield Text(f"{name:<14}{decimal(size):>10}")
         holds = "quote" if self.evidence else "hold no"
@@ -71,13 +75,23 @@ def publish(
         )
     if dry_run:
         files = {CARD: card_with(report.files["report.md"]), **report.files}
-        return PublishResult(repo, _sizes(files), report.evidence, dry_run, private=private)
+        return PublishResult(
+            repo, report.mix, _sizes(files), report.evidence, dry_run, private=private
+        )
     from pipelines._pin.upload import upload
 
     sent = upload(repo, report.files, private=private)
     sizes = _sizes(sent.files)
     return PublishResult(
-        repo, sizes, report.evidence, dry_run, sent.changed, sent.private, sent.commit, sent.url
+        repo,
+        report.mix,
+        sizes,
+        report.evidence,
+        dry_run,
+        sent.changed,
+        sent.private,
+        sent.commit,
+        sent.url,
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from pipelines._cache.keys import key_of
 from pipelines._cache.locks import alone_in
 from pipelines._commands.run_result import MixResult, RunResult, mix_result
+from pipelines._errors import CleanmixError
 from pipelines._mix.folders import discard_staging, require_ours, sweep_temporary
 from pipelines._mix.freshness import Status, statuses
 from pipelines._recipe.chain import SizedMix, chain_of
@@ -57,7 +58,7 @@ def run(
             whole_waves=bool(slurm),
             delete_downloads=delete_downloads,
         )
-        results = _build(waves, chain, found, folder)
+        results = _build(waves, chain, found, folder, pilot=scale not in (None, 1))
     if delete_downloads:
         _delete_downloads(workspace, found[-1])
     return RunResult(tuple(results), waves.done[HITS], waves.done[TOKENS])
@@ -68,7 +69,7 @@ def out_folder(out: str | Path | None, scale: float | None) -> Path:
 
 
 def _build(
-    waves: Waves, chain: Sequence[SizedMix], found: Sequence[Status], out: Path
+    waves: Waves, chain: Sequence[SizedMix], found: Sequence[Status], out: Path, pilot: bool
 ) -> list[MixResult]:
     results = []
     for status in found:
@@ -82,8 +83,13 @@ def _build(
 
         for status in stale:
             require_ours(status.folder)
+            if pilot and status.manifest and not status.manifest.details.get("pilot"):
+                raise CleanmixError(
+                    f"{status.folder} holds a full build, which this pilot would replace. "
+                    f"Pass --out {out / 'pilot'}, which shares the cache."
+                )
             sweep_temporary(status.folder)
-        builder, layouts = prepare(waves, chain)
+        builder, layouts = prepare(waves, chain, pilot)
         parent = found[len(results) - 1].manifest if results else None
         for status, layout in zip(stale, layouts[len(results) :], strict=True):
             parent, built = builder.build(layout, status, parent)

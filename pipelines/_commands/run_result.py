@@ -40,6 +40,7 @@ class RunResult:
             state = "built in" if mix.built else "up to date in"
             yield Text.assemble((mix.name, "bold"), f": {shape}, {state} ", cell(mix.folder))
             yield _table(mix)
+            yield Text()
         if any(s.epochs is not None and not s.complete for m in self.mixes for s in m.sources):
             yield Text("~ Estimated: only as much of the source was read as the mix needs.", "dim")
         out = self.mixes[-1].folder.parent
@@ -65,7 +66,6 @@ def _table(mix: MixResult) -> RenderableType:
             "-" if source.epochs is None else f"{about}{source.epochs:,.2f}",
             f"{source.remainder:,}",
         )
-        for part in source.parts if len(source.parts) > 1 else ():
-            name = part.name if len(part.name) <= 24 else f"…{part.name[-23:]}"
-            table.add_row(cell(f"  {name}"), "", "", f"{part.tokens:,}", style="dim")
+        for number, part in enumerate(source.parts if len(source.parts) > 1 else ()):
+            table.add_row(f"  part {number}", "", "", f"{part.tokens:,}", style="dim")
     return table

@@ -15,7 +15,9 @@ def new_table(*headers: str, texts: tuple[int, ...] = (0,)) -> Table:
         else Column(name, justify="right", no_wrap=True)
         for number, name in enumerate(headers)
     )
-    return Table(*columns, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), pad_edge=False)
+    return Table(
+        *columns, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), pad_edge=False, show_edge=False
+    )
 
 
 def cell(value: object) -> Text:

@@ -10,8 +10,7 @@ from decontam._report.findings import load_findings
 from decontam._report.text import one_line
 from pipelines._errors import CleanmixError
 from pipelines._recheck.checks import Check, run_checks
-from pipelines._recheck.folder import mix_folder
-from pipelines._supply.built import origin_file
+from pipelines._supply.built import mix_folder, origin_file
 from pipelines._supply.origin import Origin, open_origin
 from pipelines._supply.workspace import open_workspace
 from pipelines._workers.pool import open_workers

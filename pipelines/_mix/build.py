@@ -12,7 +12,8 @@ from decontam._report.files import write_whole
 from decontam._report.findings import FINDINGS_FILE, HITS_FILE, save_findings
 from pipelines._cache.digests import require_unchanged
 from pipelines._cache.keys import as_json, key_of
-from pipelines._mix.demand import demands_of
+from pipelines._errors import warn
+from pipelines._mix.demand import demands_of, needs_of
 from pipelines._mix.folders import Staging, discard_staging, is_intact
 from pipelines._mix.freshness import Status, parent_key
 from pipelines._mix.shuffle import Shuffle, shuffle_of
@@ -24,6 +25,7 @@ from pipelines._recipe.chain import SizedMix
 from pipelines._supply.evals import build_index
 from pipelines._supply.findings import gather_findings, local_files
 from pipelines._supply.origin import TOKENIZER_FILE, tokenizer_pin
+from pipelines._supply.sharing import shared_rows
 from pipelines._supply.similar import check_similar
 from pipelines._supply.waves import Waves
 from shards._manifest import Manifest, Parent, Share, stored, write_manifest
@@ -47,6 +49,7 @@ class Builder:
     waves: Waves
     vocabulary: Vocabulary
     validation: Mapping[str, HeldOut]
+    pilot: bool
 
     def build(
         self, layout: Layout, status: Status, parent: Manifest | None
@@ -159,6 +162,7 @@ class Builder:
         details = manifest.details | {
             "inputs": status.inputs,
             "after": parent_key(parent),
+            "pilot": self.pilot,
             "local_files": {
                 s: {f.name: workspace.files.version(f) for f in own} for s, own in local.items()
             },
@@ -181,15 +185,17 @@ def _part_tokens(written: Sequence[Written]) -> dict[str, list[int]]:
     }
 
 
-def prepare(waves: Waves, chain: Sequence[SizedMix]) -> tuple[Builder, list[Layout]]:
+def prepare(waves: Waves, chain: Sequence[SizedMix], pilot: bool) -> tuple[Builder, list[Layout]]:
     """Read all that the chain needs. What can be found wrong without the sources comes first."""
     from pipelines._tokenize.encoder import open_encoder
 
     demands = demands_of(chain)
     check_similar(waves.workspace)
+    for shared in shared_rows(waves.workspace, needs_of(demands)):
+        warn(shared)
     waves.start()
     encoder = open_encoder(waves.tokenizer)
     vocabulary = Vocabulary(encoder.dtype, encoder.vocab_size, encoder.eos, encoder.bos)
     build_index(waves.workspace)
     validation = hold_out_validation(waves)
-    return Builder(waves, vocabulary, validation), lay_out(waves, demands, validation)
+    return Builder(waves, vocabulary, validation, pilot), lay_out(waves, demands, validation)

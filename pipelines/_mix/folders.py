@@ -12,6 +12,7 @@ from pathlib import Path
 from pipelines._cache.digests import Digests
 from pipelines._cache.store import Cache
 from pipelines._errors import CleanmixError
+from pipelines._supply.built import origin_file
 from shards._manifest import Stored
 
 BUILDING = ".building"
@@ -39,8 +40,10 @@ def require_ours(folder: Path) -> None:
             f"{folder} is a link or a file, and building this mix would replace it. "
             "Move it away, or choose another --out."
         )
+    # Other tools also write a manifest.json and numbered .bin files.
+    was_built = origin_file(folder).exists() or any(folder.glob("*.documents.parquet"))
     for path in sorted([*folder.glob("*"), *folder.glob("validation/*")]):
-        if not _OURS.fullmatch(path.relative_to(folder).as_posix()):
+        if not (was_built and _OURS.fullmatch(path.relative_to(folder).as_posix())):
             raise CleanmixError(
                 f"{path} was not written by cleanmix, and building this mix would replace "
                 f"{folder} with all in it. Move that away, or choose another --out."

@@ -13,6 +13,7 @@ from pipelines._cache.keys import as_json, key_of
 from pipelines._mix.folders import is_intact
 from pipelines._recipe.chain import SizedMix
 from pipelines._supply.evals import eval_key, eval_pins, index_key
+from pipelines._supply.similar import SIMILAR_VERSION
 from pipelines._supply.workspace import Workspace
 from pipelines._tokenize.files import tokenizer_identity
 from shards._errors import ShardError
@@ -62,10 +63,11 @@ def _shared_inputs(workspace: Workspace) -> dict[str, Any]:
         "seed": recipe.seed,
         "unicode": unicodedata.unidata_version,
         "tokenizer": tokenizer_identity(workspace.tokenizer(), recipe.folder),
+        "tokenizer.path": workspace.tokenizer().path,  # the report names it
         "decontam": {
             "rules": decontam.rules,
             "control": decontam.control,
-            "similar": decontam.similar if "similar" in decontam.audit else None,
+            "similar": [decontam.similar, SIMILAR_VERSION] if "similar" in decontam.audit else None,
         },
         "index": index_key(workspace),
         **{

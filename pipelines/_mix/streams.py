@@ -47,13 +47,18 @@ def lay_out(
     waves: Waves, demands: Sequence[Demand], validation: Mapping[str, HeldOut]
 ) -> list[Layout]:
     recipe = waves.workspace.recipe
-    # A cap under one epoch holds only if that much more is there to be read.
-    needs = {
-        source: math.ceil(need / min(Fraction(recipe.sources[source].max_epochs), Fraction(1)))
-        for source, need in needs_of(demands).items()
+    needs = needs_of(demands)
+    # A generator has no end, so only its first epoch is ever used.
+    caps = {
+        s: Fraction(1 if recipe.sources[s].generator else recipe.sources[s].max_epochs)
+        for s in needs
     }
     control = {recipe.decontam.control: 0} if recipe.decontam.control else {}
-    waves.cover(control | needs, _TOKENS)
+    # A cap under one epoch holds only if that much more is there to be read.
+    wanted = {s: math.ceil(need / min(caps[s], Fraction(1))) for s, need in needs.items()}
+    waves.cover(control | wanted, _TOKENS)
+    if lacks := [lack for s in needs if (lack := _lack(waves.supply(s), demands, caps[s]))]:
+        raise CleanmixError("\n".join(lacks))
     reads = {source: each.read for source, each in validation.items()}
     for source in control:
         reads[source] = joined(reads.get(source), read_for(waves.supply(source), 0, _TOKENS))
@@ -62,7 +67,6 @@ def lay_out(
     for demand in demands:
         for source, rows in demand.rows.items():
             supply, need = waves.supply(source), demand.need(source)
-            _check_supply(supply, demand, Fraction(recipe.sources[source].max_epochs))
             reads[source] = joined(reads.get(source), read_for(supply, need, _TOKENS))
             windows[source] = _extended(windows.get(source, ()), supply, need if rows else 0)
             if not rows and demand.mix.shares[source]:
@@ -71,24 +75,24 @@ def lay_out(
     return layouts
 
 
-def _check_supply(supply: Supply, demand: Demand, max_epochs: Fraction) -> None:
-    name, have, need = supply.name, total(supply.tallies), demand.need(supply.name)
+def _lack(supply: Supply, demands: Sequence[Demand], max_epochs: Fraction) -> str | None:
+    """Why the source cannot serve the whole chain, if it cannot."""
+    name, have = supply.name, total(supply.tallies)
+    need, mix = max((each.need(name), each.mix.name) for each in demands if name in each.rows)
     if not have.tokens:
-        raise CleanmixError(
-            f"sources.{name} has a share in {demand.mix.name}, but no document to train on. "
-            + have.fates()
-        )
-    if need > min(max_epochs, Fraction(MAX_EPOCHS)) * have.tokens:
-        epochs = math.ceil(Fraction(100 * need, have.tokens)) / 100
-        remedy = f"set max_epochs = {epochs:g} under [sources.{name}]"
-        cap = f"max_epochs is {float(max_epochs):g}"
-        if epochs > MAX_EPOCHS:
-            remedy, cap = "give it more data", f"the limit is {MAX_EPOCHS:,}"
-        raise CleanmixError(
-            f"By the end of {demand.mix.name}, {name} must give {need:,} tokens, but it has "
-            f"{have.tokens:,} clean ones. That is {epochs:,.2f} epochs, and {cap}.\n"
-            f"Lower its share or the steps, or {remedy}."
-        )
+        return f"sources.{name} has a share in {mix}, but no document to train on. {have.fates()}"
+    if need <= min(max_epochs, Fraction(MAX_EPOCHS)) * have.tokens:
+        return None
+    epochs = math.ceil(Fraction(100 * need, have.tokens)) / 100
+    cap = f"max_epochs is {float(max_epochs):g}"
+    remedy = f"set max_epochs = {epochs:.2f} under [sources.{name}]"
+    if epochs > MAX_EPOCHS:
+        cap, remedy = f"the limit is {MAX_EPOCHS:,}", "give it more data"
+    return (
+        f"By the end of {mix}, {name} must give {need:,} tokens, but it has {have.tokens:,} "
+        f"clean ones. That is {epochs:,.2f} epochs, and {cap}.\n"
+        f"Lower its share or the steps, or {remedy}."
+    )
 
 
 def _extended(earlier: tuple[Window, ...], supply: Supply, need: int) -> tuple[Window, ...]:

@@ -5,6 +5,7 @@ matches a leading dot. A name that exists as written wins over reading it as a p
 """
 
 import fnmatch
+import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterator
@@ -49,7 +50,10 @@ def what_is_there(tree: Tree, pattern: str) -> str:
         folder, names = f"{folder}{min(inner)}/", names[1:]
     children = tree.children(folder)
     shown = sorted(name + "/" * children[name] for name in children if not name.startswith("."))
-    return f"In {folder or './'}: {suggest(names[0] if names else '', shown)}"
+    where = os.path.expanduser(folder) or "./"  # noqa: PTH111
+    if not shown:
+        return f"{where} is empty or missing."
+    return f"In {where}: {suggest(names[0] if names else '', shown)}"
 
 
 def _names(pattern: str) -> list[str]:

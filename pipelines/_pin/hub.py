@@ -105,7 +105,9 @@ class Hub:
 
     def stored(self) -> list[Path]:
         """Every download, finished or not."""
-        found = (path for top in ("files", "partial") for path in (self.folder / top).rglob("*"))
+        digit = "[0-9a-f]"
+        ours = f"partial/{digit * 32}", f"files/*/*/{digit * 20}*/**/*"
+        found = (path for pattern in ours for path in self.folder.glob(pattern))
         return sorted(path for path in found if path.is_file())
 
     def stop(self) -> None:

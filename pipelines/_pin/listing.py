@@ -24,10 +24,15 @@ _NOT_DATA = re.compile(
 _HELD_OUT = re.compile(r"(?<![a-z])(test|validation|valid|val|dev|eval)(?![a-z])", re.IGNORECASE)
 
 
-def list_files(location: Location, folder: Path, hub: Hub, label: str) -> list[File]:
-    """Each file once: globs in their order, and sorted by name within a glob."""
+def list_files(
+    location: Location, folder: Path, hub: Hub, label: str, local: Tree | None = None
+) -> list[File]:
+    """Each file once: globs in their order, and sorted by name within a glob.
+
+    `local` is a tree of `folder` that remembers what earlier calls listed.
+    """
     try:
-        return _list(location, folder, hub, label)
+        return _list(location, local or LocalTree(folder, hub.folder), hub, label)
     except CleanmixError as error:
         raise CleanmixError(f"{label}: {error}") from None
 
@@ -50,9 +55,9 @@ def refuse_script(tree: Tree, repo: Repo) -> None:
         )
 
 
-def _list(location: Location, folder: Path, hub: Hub, label: str) -> list[File]:
+def _list(location: Location, local: Tree, hub: Hub, label: str) -> list[File]:
     repo = Repo("dataset", location.repo, location.revision or "main") if location.repo else None
-    tree: Tree = HubTree(repo, hub) if repo else LocalTree(folder, hub.folder)
+    tree: Tree = HubTree(repo, hub) if repo else local
     assert location.files, "pinning turns `config` and `split` into globs"
     names: dict[object, str] = {}
     for pattern in location.files:

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from pipelines._errors import suggest
 from pipelines._read import records, spans
 from pipelines._read.limits import MAX_DOCUMENT_BYTES, MAX_ROW_BYTES, mib
 from pipelines._read.reader import UnreadableError
 from pipelines._read.records import Record
 from pipelines._read.spans import BOM, Spans, Splitter
-from pipelines._read.values import Bad
+from pipelines._read.values import Bad, no_column
 
 _ARRAY = re.compile(rb"\s*+\[")
 _SPREAD_OBJECT = re.compile(rb"\s*+\{[ \t]*+[\r\n]")
@@ -99,10 +98,8 @@ def _header(raw: bytes, columns: Sequence[str], delimiter: str) -> list[str]:
         if header.count(column) > 1:
             raise UnreadableError(f"the header names {column!r} twice. Rename one of them.")
         if column not in header:
-            hint = suggest(column, (name[:40] for name in header if name))
-            raise UnreadableError(
-                f"there is no column {column!r}. {hint} The first row must name the columns."
-            )
+            missing = no_column(column, (name[:40] for name in header if name))
+            raise UnreadableError(f"{missing} The first row must name the columns.")
     return header
 
 

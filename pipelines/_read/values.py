@@ -7,7 +7,7 @@ Trouble is itself a value, `Bad`, so that one row's trouble leaves the other row
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -51,7 +51,7 @@ class Absent:
         if isinstance(step, int):
             return f"{field.before(self.depth - 1)} is too short in every row to hold {field}."
         if not self.depth:
-            return f"there is no column {step!r}. {suggest(step, self.parent)}"
+            return no_column(step, self.parent)
         return f"{field.before(self.depth - 1)} has no field {step!r}. {suggest(step, self.parent)}"
 
 
@@ -164,3 +164,10 @@ def _read_cell(cell: str, kinds: set[str]) -> Any:
     if "a boolean" in kinds and bare in ("true", "false"):
         return bare == "true"
     return cell if bare or "text" in kinds else None
+
+
+def no_column(column: str, known: Iterable[str]) -> str:
+    message = f"there is no column {column!r}. {suggest(column, known)}"
+    if column not in ("text", "question"):  # the defaults, which the user may not know of
+        return message
+    return f'{message} Name yours with {column} = "{{name}}" in a recipe, or --{column} "{{name}}".'

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -134,8 +135,9 @@ def _evals(asked: Asked, declared: dict[str, Any], folder: Path) -> dict[str, An
 def _names(files: Sequence[str]) -> list[str]:
     """Short names, unless that would make two alike or a name of a pattern."""
     stems = [Path(file).name.partition(".")[0] for file in files]
+    uses = Counter(stems)
     return [
-        stem if stem and "*" not in stem and stems.count(stem) == 1 else file
+        stem if stem and "*" not in stem and uses[stem] == 1 else file
         for stem, file in zip(stems, files, strict=True)
     ]
 

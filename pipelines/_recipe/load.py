@@ -32,8 +32,8 @@ def parse_recipe(given: dict[str, Any], path: Path, presets: Presets | None = No
     known = {**PRESETS, **(presets or {})}
     used = {name: known[name] for name in _subtables(given, "evals") if name in known}
     tables = dict(given)
-    for name, source in _subtables(given, "sources").items():
-        tables["sources"] = {**tables["sources"], name: _with_parts(source)}
+    if sources := _subtables(given, "sources"):
+        tables["sources"] = given["sources"] | {k: _with_parts(v) for k, v in sources.items()}
     for name, preset in used.items():
         tables["evals"] = {**tables["evals"], name: with_overrides(preset, given["evals"][name])}
     try:

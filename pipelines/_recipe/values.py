@@ -53,6 +53,12 @@ def _scalars(given: Any) -> list[Any]:
 
 def _template(text: str) -> str:
     parse_template(text)
+    # The letter would join the next word, and so hide a leak that starts there.
+    if escape := re.search(r"\\[nrt](?![a-z])", text):
+        raise ValueError(
+            f"has a backslash and a letter, {escape[0]}, where white space is probably meant. "
+            "Write the template in double quotes, with one backslash"
+        )
     return text
 
 
@@ -88,7 +94,7 @@ Scalars = Annotated[tuple[bool | int | float | str, ...], BeforeValidator(_scala
 Globs = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 TokenCount = Annotated[int, BeforeValidator(parse_count)]
 TemplateText = Annotated[Text, AfterValidator(_template)]
-FieldTemplate = Annotated[Text, AfterValidator(_template_with_field)]
+FieldTemplate = Annotated[TemplateText, AfterValidator(_template_with_field)]
 FieldName = Annotated[Text, AfterValidator(_field)]
 RepoName = Annotated[Text, AfterValidator(_repo)]
 CodeReference = Annotated[Text, AfterValidator(_code)]

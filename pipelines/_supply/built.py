@@ -25,26 +25,36 @@ def latest_file(out: Path) -> Path:
     return out / ".origin" / "latest"
 
 
+def mix_folder(mix: str | Path, out: str | Path, marker: str = "manifest.json") -> Path:
+    """`mix` is a name under `out`, or else the path of a mix's folder."""
+    for folder in (Path(out) / mix, Path(mix)):
+        if (folder / marker).exists():
+            return folder
+    built = sorted(path.parent.name for path in Path(out).glob(f"[!.]*/{marker}"))
+    raise CleanmixError(
+        f"{out} holds no built mix {str(mix)!r}. {suggest(str(mix), built)} "
+        f"Build it with `datatrove run`, or name its folder with --out.{_pilot_hint(Path(out))}"
+    )
+
+
 def find_findings(out: Path, mix: str | None = None) -> Path:
     """The folder of a mix, or of the latest run or scan under `out`."""
-    found = {path.parent.name: path.parent for path in sorted(out.glob(f"[!.]*/{_FINDINGS}"))}
-    pilot = f" A pilot's are under --out {out / 'pilot'}." if (out / "pilot").is_dir() else ""
     if mix is not None:
-        if mix not in found:
-            raise CleanmixError(
-                f"{out} has no built mix {mix!r}. {suggest(mix, found)} "
-                f"`datatrove run` builds one.{pilot}"
-            )
-        return found[mix]
+        return mix_folder(mix, out, _FINDINGS)
+    found = {path.parent.name: path.parent for path in sorted(out.glob(f"[!.]*/{_FINDINGS}"))}
     if (findings_folder(out, SCAN) / _FINDINGS).exists():
         found[SCAN] = findings_folder(out, SCAN)
     if not found:
         raise CleanmixError(
-            f"{out} has no results yet. Run `datatrove run MIX` or `decontam scan` first.{pilot}"
+            f"{out} has no results yet. Run `datatrove run MIX` or `decontam scan` first."
+            + _pilot_hint(out)
         )
     latest = latest_file(out).read_text(encoding="utf-8") if latest_file(out).exists() else ""
     if latest not in found and len(found) > 1:
-        raise CleanmixError(
-            f"{out} has several results. Name a mix: {', '.join(sorted(found.keys() - {SCAN}))}."
-        )
+        mixes = ", ".join(sorted(found.keys() - {SCAN}))
+        raise CleanmixError(f"{out} has several results. Name a mix: {mixes}.")
     return found.get(latest) or found.popitem()[1]
+
+
+def _pilot_hint(out: Path) -> str:
+    return f" The pilot is under --out {out / 'pilot'}." if (out / "pilot").is_dir() else ""

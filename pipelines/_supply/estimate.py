@@ -6,12 +6,13 @@ Where a run has left tokens in the cache, those are the sample and no file is re
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines._supply.columns import number_column
 from pipelines._supply.stages import HITS, TOKENS, Stages
 from pipelines._supply.tallies import Sieve
-from pipelines._supply.unit import Unit
+from pipelines._supply.unit import in_source
 from pipelines._supply.units import Units
 from pipelines._supply.workspace import Workspace
 from pipelines._tokenize.encoder import Encoder
@@ -36,6 +37,7 @@ class _Cached:
     units: int = 0
     reach: int = 0
     tokens: int = 0
+    documents: int = 0
     scanned: int = 0  # in the same measure as `reach`
 
 
@@ -48,16 +50,19 @@ def estimate(
     )
     if cached.units >= units.least or (cached.units and units.is_whole(cached.units)):
         rate, unit_size = cached.tokens / max(cached.reach, 1), cached.reach / cached.units
+        document_tokens = cached.tokens / max(cached.documents, 1)
     else:
-        rate, unit_size = _sample(workspace, stages, encoder, source)
+        rate, unit_size, document_tokens = _sample(workspace, stages, encoder, source)
     reach = max(need / rate if rate else 0, units.least * unit_size, 1)
     reach = min(reach, units.size or reach)
     files = {file for file, _ in units.upcoming(reach)} if cached.reach < reach else set()
     if cached.scanned < min(cached.reach, reach):
         files |= set(units.opened())
+    held_out = workspace.source(source).validation_documents * document_tokens
+    validating = any(each.validation_documents for each in workspace.recipe.sources.values())
     return Estimate(
-        supply=None if units.size is None else round(rate * units.size),
-        exact=units.is_whole(cached.units) and cached.scanned == cached.reach,
+        supply=None if units.size is None else max(round(rate * units.size - held_out), 0),
+        exact=units.is_whole(cached.units) and cached.scanned == cached.reach and not validating,
         tokenized=min(cached.reach / reach, 1),
         scanned=min(cached.scanned / reach, 1),
         new_tokens=round(max(reach - cached.reach, 0) * rate),
@@ -72,34 +77,39 @@ def _cached(units: Units, sieve: Sieve) -> _Cached:
         if TOKENS in missing:
             break
         cached.units, cached.reach = cached.units + 1, unit.reach
-        if HITS in missing:
-            cached.tokens += len(sieve.stages.load(TOKENS, unit).arrays["tokens"])
-        else:
-            cached.tokens += sieve.tally(unit).tokens
+        lengths = sieve.stages.load(TOKENS, unit).arrays["lengths"]
+        if HITS not in missing:
+            lengths = lengths[sieve.masks(unit)[0]]
             cached.scanned += unit.size
+        cached.tokens += int(lengths.sum())
+        cached.documents += len(lengths)
     return cached
 
 
 def _sample(
     workspace: Workspace, stages: Stages, encoder: Encoder, source: str
-) -> tuple[float, float]:
-    """Tokens for each stored byte, and a unit's size, in the first unit of the largest part."""
+) -> tuple[float, float, float]:
+    """In the largest part's first unit: tokens a stored byte, its size, tokens a document."""
     parts = range(len(workspace.source(source).parts))
     sizes = [sum(file.size for file in workspace.part_files(source, part)) for part in parts]
     units = Units(workspace, source, only_part=sizes.index(max(sizes)) if sizes else None)
     unit = units.get(0)
     if unit is None:
-        return 0, 0
+        return 0, 0, 0
     key = stages.key(SAMPLES, unit)
     if not workspace.cache.has(SAMPLES, key):
         units.fetch(unit)
-        workspace.cache.save(SAMPLES, key, {}, {"tokens": _tokens_in(unit, encoder)})
-    return workspace.cache.load(SAMPLES, key).header["tokens"] / max(unit.size, 1), unit.size
+        with in_source(source):
+            text = unit.read().text
+        counts = {"tokens": _tokens_in(text, encoder), "documents": len(text)}
+        workspace.cache.save(SAMPLES, key, {}, counts)
+    counts = workspace.cache.load(SAMPLES, key).header
+    tokens = counts["tokens"]
+    return tokens / max(unit.size, 1), unit.size, tokens / max(counts["documents"], 1)
 
 
-def _tokens_in(unit: Unit, encoder: Encoder) -> float:
+def _tokens_in(text: pa.LargeStringArray, encoder: Encoder) -> float:
     """Encodes a little from documents spread over the unit's bytes, and scales that up."""
-    text = unit.read().text
     if not len(text):
         return 0
     ends = np.cumsum(np.from_dlpack(pc.binary_length(text)))

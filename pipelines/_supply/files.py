@@ -14,6 +14,7 @@ from pipelines._cache.store import Cache
 from pipelines._pin.hub import Hub
 from pipelines._pin.listing import list_files
 from pipelines._pin.records import File
+from pipelines._pin.trees import LocalTree
 from pipelines._progress import Bar, progress
 from pipelines._read.blocks import READ_VERSION, Block, Reading
 from pipelines._read.formats import format_of
@@ -47,6 +48,7 @@ class Files:
     def __init__(self, folder: Path, hub: Hub, cache: Cache) -> None:
         self.digests = Digests(cache)
         self._folder, self._hub, self._cache = folder, hub, cache
+        self._local = LocalTree(folder, hub.folder)
         self._listed: dict[str, list[File]] = {}
         self._prepared: dict[Path, dict[str, Future[list[Block]]]] = {}
         self._start: Callable[[Callable[[], None]], object] = lambda job: job()
@@ -55,7 +57,7 @@ class Files:
 
     def listed(self, location: Location, label: str) -> list[File]:
         if label not in self._listed:
-            self._listed[label] = list_files(location, self._folder, self._hub, label)
+            self._listed[label] = list_files(location, self._folder, self._hub, label, self._local)
         return self._listed[label]
 
     def version(self, file: File) -> str:

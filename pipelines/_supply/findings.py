@@ -55,7 +55,9 @@ def gather_findings(
 
 def local_files(read: Read) -> list[File]:
     opened = read.supply.units.opened(None if read.complete else read.count)
-    return sorted({file for file in opened if file.repo is None}, key=lambda file: file.name)
+    return sorted(
+        {file for file in opened if file.repo is None and file.size}, key=lambda file: file.name
+    )
 
 
 def _source(workspace: Workspace, read: Read) -> SourceFindings:

@@ -27,7 +27,7 @@ from pipelines._workers.tasks import Workers
 
 SIMILAR = "similar"
 
-_VERSION = 1  # raise it when passages, probes or scores change
+SIMILAR_VERSION = 1  # raise it when passages, probes or scores change
 _ITEMS_A_TASK = 250
 _FAMILY = 16  # hex digits
 
@@ -99,7 +99,7 @@ def live_similar(workspace: Workspace) -> Callable[[str], list[Path]]:
 
 def _families(workspace: Workspace, settings: Settings) -> tuple[dict[str, str], str]:
     """A key for each eval set's vectors, and one for all that a portion is compared with."""
-    model = _VERSION, settings.repo, settings.commit, settings.file
+    model = SIMILAR_VERSION, settings.repo, settings.commit, settings.file
     names = sorted(workspace.recipe.evals)
     evals = {name: key_of(model, eval_key(workspace, name)) for name in names}
     return evals, key_of(list(evals.values()), _least(settings))

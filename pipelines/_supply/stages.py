@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from pipelines._cache.keys import key_of
 from pipelines._cache.store import Cache, Entry
+from pipelines._errors import CleanmixError
 from pipelines._supply.evals import open_index
 from pipelines._supply.unit import Unit, in_source
 
@@ -68,14 +69,19 @@ class UnitTask:
     def label(self) -> str:
         return f"{self.source}: {self.unit.file} from row {self.unit.first_row:,}"
 
-    def run(self) -> None:
-        with in_source(self.source):
-            documents = self.unit.read()
+    def run(self) -> CleanmixError | None:
+        """Gives what is wrong with the unit, if it cannot be read."""
+        try:
+            with in_source(self.source):
+                documents = self.unit.read()
+        except CleanmixError as damage:
+            return damage
         for kind in self.kinds:
             entry = self._scan(documents) if kind == HITS else self._tokenize(documents)
             self.stages.cache.save(
                 kind, self.stages.key(kind, self.unit), entry.arrays, entry.header
             )
+        return None
 
     def _scan(self, documents: Documents) -> Entry:
         count = len(documents.rows)

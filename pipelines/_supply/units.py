@@ -161,7 +161,7 @@ class Units:
         reach = size + (self._units[-1].reach if self._units else 0)
         content = FileBlock(file, self._files.stamp(file), block, part.reading)
         self._units.append(Unit(key, part.number, file.name, number, size, reach, content))
-        if not any(each.blocks or each.files for each in self._parts):
+        if not any(p.blocks or any(f.size for _, f in p.files) for p in self._parts):
             self._last = len(self._units)
 
     def _generate(self, number: int) -> Unit:

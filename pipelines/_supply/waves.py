@@ -1,16 +1,17 @@
 """Scan and tokenize in waves until each source covers its need, and read little more than that.
 
 Each wave is sized from the yield so far. It takes the files that have arrived, and the downloads
-go on beside it.
+go on beside it. A wave may overshoot, so a damaged unit stops the run only once it is sure to be
+needed: otherwise the verdict would depend on what happened to be cached.
 """
 
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import count
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipelines._errors import CleanmixError
 from pipelines._progress import Bar, progress
@@ -47,6 +48,7 @@ class Waves:
         self.done = {HITS: 0, TOKENS: 0}
         self._whole_waves, self._delete = whole_waves, delete_downloads
         self._held = np.empty(0, np.uint64)
+        self._damaged: dict[str, CleanmixError] = {}
         self._supplies: dict[str, Supply] = {}
 
     def start(self) -> None:
@@ -61,7 +63,7 @@ class Waves:
             self._supplies[source] = Supply(Units(self.workspace, source), self._sieve(source))
         return self._supplies[source]
 
-    def hold_out(self, hashes: np.ndarray[Any, np.dtype[np.uint64]]) -> None:
+    def hold_out(self, hashes: NDArray[np.uint64]) -> None:
         self._held = np.unique(hashes)
         for source, supply in self._supplies.items():
             supply.use(self._sieve(source))
@@ -105,22 +107,28 @@ class Waves:
         return min(target, reach + AHEAD_BYTES) if self._delete else target
 
     def _run_wave(self, targets: Mapping[Supply, float], bar: Bar) -> None:
-        def done(task: Any, _: None) -> None:
-            for kind in task.kinds:
+        for supply, target in targets.items():
+            supply.units.expect(target if supply.finished else max(target, _first_reach(supply)))
+        tasks: dict[str, UnitTask] = {}
+        certain = set()
+        for supply, target in targets.items():
+            for number, unit in self._unfinished(supply, target, tasks):
+                kinds = self.stages.missing(unit)
+                tokenizer = self.tokenizer if TOKENS in kinds else None
+                tasks[unit.key] = UnitTask(supply.name, unit, kinds, self.stages, tokenizer)
+                if number < supply.units.least or target == math.inf:
+                    certain.add(unit.key)
+
+        def done(task: UnitTask, damage: CleanmixError | None) -> None:
+            if damage and task.unit.key in certain:
+                raise damage
+            if damage:
+                self._damaged[task.unit.key] = damage
+            for kind in () if damage else task.kinds:
                 self.stages.cache.trust(kind, self.stages.key(kind, task.unit))
                 self.done[kind] += 1
             bar.advance()
 
-        for supply, target in targets.items():
-            supply.units.expect(target if supply.finished else max(target, _first_reach(supply)))
-        tasks: dict[str, UnitTask] = {}
-        for supply, target in targets.items():
-            for unit in self._unfinished(supply, target, tasks):
-                kinds = self.stages.missing(unit)
-                tokenizer = self.tokenizer if TOKENS in kinds else None
-                tasks.setdefault(
-                    unit.key, UnitTask(supply.name, unit, kinds, self.stages, tokenizer)
-                )
         bar.set_total(bar.total + len(tasks))
         # In file order, because a compressed file can only be read forwards.
         ordered = sorted(tasks.values(), key=lambda t: (t.source, t.unit.file, t.unit.first_row))
@@ -129,19 +137,26 @@ class Waves:
 
     def _unfinished(
         self, supply: Supply, target: float, busy: Mapping[str, UnitTask]
-    ) -> Iterator[Unit]:
+    ) -> Iterator[tuple[int, Unit]]:
         """The source's units up to `target` that need work, waiting for a file only while idle."""
-        units = supply.units
-        for number in count(len(supply.finished)):
+        units, first = supply.units, len(supply.finished)
+        for number in count(first):
             patient = self._whole_waves or not busy
-            unit = units.get(number) if patient or units.is_known(number) else None
-            if unit is None:
-                return
-            if self.stages.missing(unit):
-                if not (patient or units.is_fetched(unit)):
+            try:
+                unit = units.get(number) if patient or units.is_known(number) else None
+                if unit is None:
                     return
-                units.fetch(unit)
-                yield unit
+                if unit.key in self._damaged:
+                    raise self._damaged[unit.key]
+                if self.stages.missing(unit):
+                    if not (patient or units.is_fetched(unit)):
+                        return
+                    units.fetch(unit)
+                    yield number, unit
+            except CleanmixError:
+                if number == first or number < units.least or target == math.inf:
+                    raise
+                return
             if unit.reach >= target and number + 1 >= units.least:
                 return
 

@@ -63,7 +63,11 @@ class Workspace:
 
 
 def cache_folder(out: str | Path, cache: str | Path | None) -> Path:
-    return Path(out) / "cache" if cache is None else Path(cache)
+    if cache is not None:
+        return Path(cache)
+    shared = Path(out).parent / "cache"
+    is_pilot = Path(out).name == "pilot" and (shared / ".lock").exists()
+    return shared if is_pilot else Path(out) / "cache"
 
 
 def open_hub(cache: Path) -> Hub:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +37,8 @@ class TokenizerFiles:
 def tokenizer_identity(spec: TokenizerSpec, folder: Path) -> dict[str, Any]:
     """JSON for cache keys, which changes when the ids could."""
     identity: dict[str, Any] = {"version": _VERSION, "eos": spec.eos, "bos": spec.bos}
+    # Its two lines differ on a few rare characters, so their tokens must not meet in one cache.
+    identity["tokenizers"] = version("tokenizers").partition(".")[0]
     home = folder
     if spec.repo:
         identity |= {"repo": spec.repo, "revision": spec.revision}
@@ -66,7 +70,7 @@ def _both(folder: Path, home: Path) -> list[Path]:
 
 def _local(spec: TokenizerSpec, folder: Path) -> tuple[Path, list[Path]]:
     """The tokenizer's folder, and the files in it that the ids depend on."""
-    path = (folder / Path(spec.path or ".").expanduser()).absolute()
+    path = (folder / os.path.expanduser(spec.path or ".")).absolute()  # noqa: PTH111
     if path.is_dir() and spec.python:
         if folder.resolve().is_relative_to(path.resolve()):
             return path, []  # it also holds the corpus and the output; the code names what it reads

@@ -85,6 +85,7 @@ MIX = "steps = 1\nshares = { web = 1 }\n"
         ('[sources.s]\nfiles = "a"\ngenerator = "brackets"', r"sources\.s.*generator"),
         ('[sources.s]\nfiles = "a"\nparts = [{ files = "b" }]', r"sources\.s.*parts"),
         ('[sources.s]\nfiles = "a"\ntext = "text"', "names no field"),
+        ("[sources.s]\nfiles = 'a'\ntext = '{a}\\n{b}'", "in double quotes"),
         ('[sources.s]\nfiles = "a"\ntext = "{text:>99999}"', "only looks fields up"),
         ('[sources.s]\nfiles = "a"\nwhere = { n = { mni = 1 } }', "neither `min` nor `max`"),
         ('[sources.s]\nfiles = "a"\nwhere = { meta.lang = "en" }', 'in quotes: "meta.lang"'),

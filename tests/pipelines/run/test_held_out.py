@@ -12,6 +12,7 @@ def held_out(project, number=0):
     return decode(folder, np.fromfile(folder / f"validation/{number:05d}.bin", "<u2"))
 
 
+@pytest.mark.filterwarnings("ignore:twin and web share rows")
 def test_repeated_texts_and_a_second_source_over_the_same_rows_leak_nothing(project):
     distinct = texts("web", 30)
     project.source("web", [*distinct * 3, QUESTION], files=4, validation_documents=10, max_epochs=9)

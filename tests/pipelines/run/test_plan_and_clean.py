@@ -104,3 +104,11 @@ def test_clean_frees_only_what_the_recipe_no_longer_uses(project):
     assert clean(project).freed == would.freed and clean(project).freed == 0
     again = project.run(out=project.folder / "again", cache=project.out / "cache")
     assert (again.scanned, again.tokenized, mine.exists()) == (0, 0, True)
+
+
+def test_the_plan_counts_validation_documents_out(project):
+    project.tables["sources"]["books"]["validation_documents"] = 25
+    project.run()
+    books = by_name(project.plan())["books"]
+    assert not books.exact
+    assert books.supply == pytest.approx(count_tokens(texts("books", 50)) / 2, rel=0.01)

@@ -1,7 +1,10 @@
 """A mistake stops the run with a message that names it, and leaves no half-written output."""
 
+import re
+
 import pytest
 
+import pipelines
 from pipelines import CleanmixError
 from pipelines._mix import build
 from support.projects import QUESTION, texts
@@ -97,3 +100,54 @@ def test_a_users_file_in_a_mix_folder_is_never_deleted(project, name):
     with pytest.raises(CleanmixError, match="was not written by cleanmix"):
         project.run()
     assert path.read_text() == "mine"
+
+
+def test_another_tools_folder_is_never_replaced(project):
+    project.write("out/main/manifest.json", [{"theirs": True}])
+    project.write("out/main/000007.bin", ["theirs"])
+    before = project.files()
+    with pytest.raises(CleanmixError, match="was not written by cleanmix"):
+        project.run()
+    assert project.files() == before
+
+
+def test_a_users_files_in_the_cache_folder_are_never_deleted(project):
+    names = ["partial/thesis.txt", "hub/partial/thesis.txt", "hub/files/a/b/c/thesis.txt"]
+    for name in names:
+        project.write(f"out/cache/{name}", ["mine"])
+    project.run()
+    pipelines.clean(recipe=project.recipe, out=project.out)
+    assert all((project.out / "cache" / name).exists() for name in names)
+
+
+def test_a_pilot_never_replaces_a_full_build(project):
+    project.run()
+    with pytest.raises(CleanmixError, match="holds a full build"):
+        project.run(scale=0.5)
+    assert project.run(scale=0.5, out=project.out / "pilot").tokenized == 0
+
+
+def test_the_epochs_that_the_message_asks_for_are_enough_for_the_whole_chain(project):
+    project.mix("main", 30, {"web": 1})
+    project.mix("later", 30, {"web": 1}, after="main")
+    with pytest.raises(CleanmixError) as caught:
+        project.run("later")
+    (asked,) = re.findall(r"set max_epochs = ([\d.]+) ", str(caught.value))
+    project.tables["sources"]["web"]["max_epochs"] = float(asked)
+    assert project.run("later").mixes[1].sources[0].epochs == pytest.approx(float(asked), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "damage", [b"{not json}\n", b"version https://git-lfs.github.com/spec/v1\n"]
+)
+def test_damage_stops_the_run_exactly_when_its_unit_is_needed(project, damage):
+    rows = [*texts("web", 8, words=(9, 9)), *texts("web", 32, words=(300, 300))]
+    project.source("web", rows, files=40, order="listed")
+    (project.folder / "web/011.jsonl").write_bytes(damage)
+    project.mix("main", 10, {"web": 1})
+    result = project.run()
+    assert result.mixes[0].sources[0].documents < 12
+    project.mix("main", 60, {"web": 1})
+    for _ in range(2):
+        with pytest.raises(CleanmixError, match=r"011\.jsonl"):
+            project.run()

@@ -47,7 +47,7 @@ def test_a_fuller_cache_and_building_one_mix_at_a_time_change_nothing(built):
 
 def test_a_rerun_reads_no_file_and_touches_no_output(built, monkeypatch):
     before = stamps(built.out / "main")
-    monkeypatch.setattr(digests.hashlib, "file_digest", None)
+    monkeypatch.setattr(digests, "_settled_stamp", None)
     assert work(built.run()) == (0, 0, [False, False])
     assert stamps(built.out / "main") == before
 
@@ -149,3 +149,27 @@ def test_a_pilot_rounds_up_and_shares_the_cache(built, monkeypatch):
         (1, "out/pilot/main"),
     ]
     assert work(pilot) == (0, 0, [True, True])
+
+
+def test_a_moved_tokenizer_is_renamed_in_the_findings_and_nothing_else(built):
+    (built.folder / "tokenizer.json").rename(built.folder / "moved.json")
+    built.tables["tokenizer"]["path"] = "moved.json"
+    assert work(built.run()) == (0, 0, [False, False])
+    assert built.findings()["tokenizer"]["name"] == "moved.json"
+
+
+@pytest.mark.parametrize(
+    "path", ['"data/w.txt"', '"data" / "w.txt"', 'min(HERE.glob("data/*.txt"))']
+)
+def test_an_edit_to_a_generators_word_list_is_noticed(project, path):
+    (project.folder / "maker.py").write_text(
+        "from pathlib import Path\nHERE = Path(__file__).parent\n"
+        f"def make(seed, block): return [(HERE / {path}).read_text()] * 20"
+    )
+    project.tables["sources"]["made"] = {"generator": "maker:make"}
+    project.mix("main", 1, {"made": 1})
+    (project.folder / "data").mkdir()
+    for word in ("apple", "river"):
+        (project.folder / "data/w.txt").write_text(word)
+        project.run(trust_code=True)
+        assert set(project.documents()["made"]) == {word}

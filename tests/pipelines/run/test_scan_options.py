@@ -1,9 +1,11 @@
 """How a scan's options combine with a recipe, and how their mistakes read."""
 
 import pytest
+from typer.testing import CliRunner
 
 import pipelines
-from support.projects import QUESTION, texts
+from pipelines._cli.decontam import app
+from support.projects import QUESTION, SHORT, texts
 
 
 @pytest.fixture
@@ -52,3 +54,16 @@ def test_a_budget_of_words_bounds_what_is_read(project):
     project.source("web", texts("web", 1000), files=100)
     web = pipelines.scan(recipe=project.recipe, words=2000, workers=1).sources["web"]
     assert not web.complete and 2000 <= web.words < 2300
+
+
+def test_a_line_break_typed_in_a_shell_hides_no_leak(project):
+    project.write("pairs.jsonl", [{"a": "Asked", "b": SHORT}])
+    options = ["pairs.jsonl", "--eval", "quiz.jsonl", "--workers", "1", "--fail-on-overlap"]
+    result = CliRunner().invoke(app, ["scan", *options, "--text", r"{a}\n{b}"])
+    assert result.exit_code == 3
+
+
+def test_a_missing_default_column_names_the_flag(project):
+    project.write("pairs.jsonl", [{"a": "text"}])
+    with pytest.raises(ValueError, match=r"Available: a\. .*--text"):
+        pipelines.scan("pairs.jsonl", evals="quiz.jsonl", workers=1)

@@ -66,6 +66,7 @@ def test_shares_are_of_tokens_not_of_documents(project):
     project.source("long", texts("long", 10, words=(400, 400)))
     project.mix("main", 20, {"short": 50, "long": 50})
     project.run()
+    assert_exact_shares(feed := Feed(project.out / "main"), feed.mixes[0], {"short": 1, "long": 1})
     assert {len(stream) for stream in streams_of(project.out / "main").values()} == {
         20 * 4 * 16 + 1
     }
@@ -75,12 +76,13 @@ def test_a_later_mix_goes_on_where_each_source_stopped(project):
     for name in "ab":
         project.source(name, texts(name, 400))
     project.mix("first", 10, {"a": 50, "b": 50})
-    project.mix("main", 10, {"a": 25, "b": 75}, after="first")
+    project.tables["batch"]["rows"] = 10
+    project.mix("main", 10, {"a": 20, "b": 80}, after="first")
     project.mix("alone", 20, {"a": 50, "b": 50})
     project.run()
     project.run("alone")
     feed = Feed(project.out / "main")
-    assert [list(feed.batch(step).sources).count(0) for step in (9, 10)] == [4, 2]
+    assert [list(feed.batch(step).sources).count(0) for step in (9, 10)] == [5, 2]
     chained, alone = streams_of(project.out / "main"), streams_of(project.out / "alone")
     for name in "ab":
         shared = min(len(chained[name]), len(alone[name]))
@@ -178,3 +180,18 @@ def test_the_trace_gives_the_row_behind_each_token(project):
     for number, (text, piece) in enumerate(zip(served, pieces, strict=False)):
         assert rows[10 * int(piece.file[4:7]) + piece.row] == text
         assert (piece.epoch, piece.stop - piece.start) == (number // 40, count_tokens([text]))
+
+
+def test_overlapping_parts_get_a_warning(project):
+    project.source("web", texts("web", 50), files=2)
+    project.tables["sources"]["web"] = {"parts": [{"files": "web/*"}, {"files": "web/000.jsonl"}]}
+    project.mix("main", 1, {"web": 1})
+    with pytest.warns(CleanmixWarning, match="Two parts of web share rows of 1 file"):
+        project.run()
+
+
+def test_an_empty_last_file_does_not_hide_that_all_was_read(project):
+    project.source("web", texts("web", 80), files=8, order="listed")
+    project.write("web/999.jsonl", [])
+    project.mix("main", 1, {"web": 1})
+    assert project.run().mixes[0].sources[0].complete
