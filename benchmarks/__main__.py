@@ -73,7 +73,7 @@ def _arguments() -> argparse.Namespace:
     listed = f"default: {', '.join(PARTS)}; on request: {', '.join(ON_REQUEST)}"
     parser.add_argument("parts", nargs="*", metavar="PART", help=listed)
     parser.add_argument("--data", type=Path, required=True, help="holds corpora/ and evals/")
-    parser.add_argument("--work", type=Path, default=HERE / "work", help="needs about 6 GB")
+    parser.add_argument("--work", type=Path, default=HERE / "work", help="needs about 10 GB")
     parser.add_argument("--megabytes", type=int, default=1000, help="of text in the large corpus")
     parser.add_argument("--repeats", type=int, default=3, help="the best time of so many counts")
     parser.add_argument(

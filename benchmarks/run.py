@@ -44,15 +44,25 @@ def measure(bench: Bench) -> list[Row]:
         ),
         Row(f"`datatrove run` against {_FLOOR}", ours / floor, "x", at_least=0.6),
         Row("`datatrove run` against datatrove's steps", ours / theirs, "x", at_least=100),
-        Row("Two workers against one", seconds["one"] / seconds["two"], "x", at_least=1.7),
+        Row(f"Two workers against one, {size}", seconds["one"] / seconds["two"], "x", at_least=1.7),
         Row(
-            "Two workers against one, on a single file",
+            f"Two workers against one, {size} in a single file",
             seconds["single one"] / seconds["single two"],
             "x",
             at_least=1.7,
         ),
+        _large_row(bench),
         *(row for kind in _OTHERS for row in _small_rows(bench, kind)),
     ]
+
+
+def _large_row(bench: Bench) -> Row:
+    """Each worker's start-up costs the same at any size, so the ratio rises with the data."""
+    text = corpus(bench, "english", 4 * bench.megabytes)
+    racers = {"two": run_command(bench, text), "one": run_command(bench, text, workers=1)}
+    seconds = race(racers, scratch(bench), min(bench.repeats, 2))
+    what = f"Two workers against one, {4 * bench.megabytes:,} MB"
+    return Row(what, seconds["one"] / seconds["two"], "x", at_least=1.7)
 
 
 def _small_rows(bench: Bench, kind: str) -> list[Row]:

@@ -45,7 +45,8 @@ class Bar:
 
     def _amount(self) -> str:
         if self._unit == "bytes":
-            return f"{self.done / 1e6:,.1f} of {self.total / 1e6:,.1f} MB"
+            size, unit = (1e6, "MB") if self.total >= 1e6 else (1e3, "kB")
+            return f"{self.done / size:,.1f} of {self.total / size:,.1f} {unit}"
         return f"{self.done:,.0f} of {self.total:,.0f}"
 
     def _draw(self) -> None:

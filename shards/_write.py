@@ -23,7 +23,7 @@ Read = Callable[[int, int, int], NDArray[Any]]
 
 
 def shard_steps(rows: int, seq_len: int, dtype: str) -> int:
-    """Steps in every shard of a mix but its last."""
+    """The most steps that a shard holds."""
     return max(1, SHARD_BYTES // (rows * (seq_len + 1) * DTYPES[dtype].itemsize))
 
 

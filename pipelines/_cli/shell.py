@@ -1,6 +1,8 @@
 """What both command lines share: options, printing a result, and turning errors into messages."""
 
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
@@ -76,6 +78,10 @@ def main(app: typer.Typer) -> None:
     # numpy would otherwise start a thread for each core, in every process, and use none of them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Imports and eval items make many objects and little garbage. Walking them, again and again
+    # and once more at exit, would cost about a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     warnings.showwarning = _print_warning
     try:
         with showing_progress():

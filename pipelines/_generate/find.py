@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from pipelines._buffers import from_texts
 from pipelines._errors import CleanmixError, suggest
-from pipelines._texts import to_array
 from pipelines._user_code import Code, blamed, find_code, load_code
 
 # Each has a module of its name. Its text is part of `algorithm`, and tests hold it fixed.
@@ -30,11 +30,11 @@ class Generated:
     def block(self, seed: int, number: int) -> pa.LargeStringArray:
         if self.code is None:
             module = importlib.import_module(f"pipelines._generate.{self.name}")
-            return to_array(module.generate(seed, number))
+            return from_texts(module.generate(seed, number))
         call = f"The generator {self.name}({seed}, {number})"
         texts = _collect(self.code, call, seed, number)
         try:
-            return to_array(texts)
+            return from_texts(texts)
         except UnicodeEncodeError as error:
             near = ascii(error.object[max(error.start - 20, 0) : error.start + 20])
             raise CleanmixError(f"{call} gave a text with a lone surrogate: {near}.") from None

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from decontam._report.files import write_whole
+from pipelines._buffers import from_names, from_numbers
 from pipelines._errors import CleanmixError
-from pipelines._supply.columns import name_column, number_column
 
 if TYPE_CHECKING:
     from pipelines._mix.gather import Run
@@ -66,12 +66,12 @@ def _table(source: str, run: Run) -> pa.Table:
     files, file_of = np.unique(header["files"], return_inverse=True)
     same = np.zeros(len(units), np.int32)
     columns = {
-        "source": name_column([source], same),
-        "part": number_column(np.array(header["parts"], np.int32)[units]),
-        "file": name_column(files.tolist(), file_of[units]),
-        "row": number_column(run.column("rows")),
-        "epoch": number_column(same + np.int32(header["epoch"])),
-        "start": number_column(run.starts),
-        "stop": number_column(run.stops),
+        "source": from_names([source], same),
+        "part": from_numbers(np.array(header["parts"], np.int32)[units]),
+        "file": from_names(files.tolist(), file_of[units]),
+        "row": from_numbers(run.column("rows")),
+        "epoch": from_numbers(same + np.int32(header["epoch"])),
+        "start": from_numbers(run.starts),
+        "stop": from_numbers(run.stops),
     }
     return pa.Table.from_arrays(list(columns.values()), names=list(columns))

@@ -1,5 +1,6 @@
 """Write a mix's shards on the workers, one task for each, going on from an interrupted run."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -122,7 +123,9 @@ def _tasks(
     cache: Cache,
 ) -> Iterator[ShardTask]:
     mix, cursors = demand.mix, dict(demand.cursors)
-    steps = shard_steps(mix.rows, mix.seq_len, dtype)
+    # Of equal size, so that no worker is left alone with the last.
+    shards = math.ceil(mix.steps / shard_steps(mix.rows, mix.seq_len, dtype))
+    steps = math.ceil(mix.steps / shards)
     for number, first in enumerate(range(0, mix.steps, steps)):
         counts = demand.schedule.counts(first, min(first + steps, mix.steps))
         spans = []

@@ -11,10 +11,10 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
+from pipelines._buffers import Ints
 from pipelines._errors import CleanmixError
 from pipelines._read.batches import Cursor, decoding, kept_runs
 from pipelines._read.blocks import Block, gather
-from pipelines._read.buffers import Ints
 from pipelines._read.columns import Batches, lengths, reach
 from pipelines._read.reader import UnreadableError
 from pipelines._read.schemas import follow, is_plain_text, is_text

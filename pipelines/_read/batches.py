@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from pipelines._read.buffers import Ints
+from pipelines._buffers import Ints
 from pipelines._read.reader import UnreadableError, check_block_size
 
 

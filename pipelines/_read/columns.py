@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipelines._read.buffers import from_ints, is_utf8, text_array, to_ints
+from pipelines._buffers import from_bytes, from_ints, is_utf8, to_ints
 from pipelines._read.reader import Column, UnreadableError, check_block_size
 from pipelines._read.schemas import is_list, is_text, stored_type
 from pipelines._read.templates import Field
@@ -102,7 +102,7 @@ def _takeable(array: Any) -> Any:
 
 
 def _entry(maps: Any, key: str) -> Any:
-    found = pc.map_lookup(maps, text_array([key.encode()]).cast(maps.type.key_type)[0], "last")
+    found = pc.map_lookup(maps, from_bytes([key.encode()]).cast(maps.type.key_type)[0], "last")
     return None if found.null_count == len(maps) > maps.null_count else found
 
 

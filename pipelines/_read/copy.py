@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from pipelines._buffers import Ints
 from pipelines._errors import CleanmixError
 from pipelines._read.blocks import Reading
-from pipelines._read.buffers import Ints
 from pipelines._read.cut import cut
 from pipelines._read.documents import sort_rows
 from pipelines._read.files import open_file

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipelines._buffers import Ints, Mask, from_bytes, from_mask, to_ints
 from pipelines._errors import CleanmixError
 from pipelines._read.blocks import Block, Reading
-from pipelines._read.buffers import Ints, Mask, from_mask, text_array, to_ints
 from pipelines._read.files import resume_file
 from pipelines._read.limits import MAX_DOCUMENT_BYTES, mib
 from pipelines._read.reader import SKIP_HINT, Column, Rows, check_block_size, values_of
@@ -49,7 +49,7 @@ def read_block(path: Path, name: str, block: Block, reading: Reading) -> Documen
 
 def sort_rows(path: Path, name: str, block: Block, reading: Reading) -> SortedRows:
     if block.is_lost:
-        return SortedRows(text_array([]), np.zeros(1, bool), np.zeros(1, bool), 1)
+        return SortedRows(from_bytes([]), np.zeros(1, bool), np.zeros(1, bool), 1)
     with resume_file(path, name, reading, block) as reader:
         rows = reader.read(block)
         bad: dict[int, Bad] = {}
@@ -92,7 +92,7 @@ def _as_texts(
     if not isinstance(column, list):
         return column
     try:
-        return text_array(list(map(str.encode, column)))
+        return from_bytes(list(map(str.encode, column)))
     except (TypeError, UnicodeEncodeError):
         pass  # Some value is not sound text, so each needs a look.
     texts = [b""] * len(column)
@@ -101,7 +101,7 @@ def _as_texts(
             bad.setdefault(row, text)
         else:
             texts[row] = text.encode()
-    return text_array(texts)
+    return from_bytes(texts)
 
 
 def _measure(
@@ -119,12 +119,12 @@ def _render(
     if not kept.all():
         texts = {field: text.filter(from_mask(kept)) for field, text in texts.items()}
     parts = [
-        texts[piece] if isinstance(piece, Field) else text_array([piece.encode()])[0]
+        texts[piece] if isinstance(piece, Field) else from_bytes([piece.encode()])[0]
         for piece in pieces
     ]
     if len(parts) == 1:
         return parts[0]
-    return pc.binary_join_element_wise(*parts, text_array([b""])[0], null_handling="replace")
+    return pc.binary_join_element_wise(*parts, from_bytes([b""])[0], null_handling="replace")
 
 
 def _too_long(size: int) -> Bad:

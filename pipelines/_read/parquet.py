@@ -15,10 +15,10 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipelines._buffers import Ints
 from pipelines._read import blocks
 from pipelines._read.batches import Cursor, decoding, kept_runs
 from pipelines._read.blocks import Block
-from pipelines._read.buffers import Ints
 from pipelines._read.columns import Batches
 from pipelines._read.limits import MAX_BLOCK_BYTES, MAX_DOCUMENT_BYTES
 from pipelines._read.reader import changed

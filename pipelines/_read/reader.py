@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, Protocol
 
+from pipelines._buffers import Ints
 from pipelines._errors import CleanmixError
 from pipelines._read.blocks import Block
-from pipelines._read.buffers import Ints
 from pipelines._read.limits import MAX_BLOCK_BYTES, mib
 from pipelines._read.templates import Field
 

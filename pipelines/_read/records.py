@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from pipelines._read.buffers import is_utf8, text_array
+from pipelines._buffers import from_bytes, is_utf8
 from pipelines._read.limits import MAX_ROW_BYTES
 from pipelines._read.spans import Spans
 from pipelines._read.templates import Field
@@ -40,7 +40,7 @@ def parse_json(data: bytes, spans: Spans, columns: tuple[str, ...], by_line: boo
     view = memoryview(data)
     rows = [view[start:stop] for start, stop in zip(spans.starts, spans.stops, strict=True)]
     # The quick decoder does not look into the fields that it skips.
-    if not is_utf8(text_array([data if spans.used == len(data) else data[: spans.used]])):
+    if not is_utf8(from_bytes([data if spans.used == len(data) else data[: spans.used]])):
         return [_parse_odd_json(bytes(row), by_line) for row in rows]
     parse = _decoder(columns).decode
     records = []

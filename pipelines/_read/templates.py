@@ -39,7 +39,7 @@ class Field:
 class Template:
     pieces: tuple[str | Field, ...]
 
-    @property
+    @functools.cached_property
     def fields(self) -> tuple[Field, ...]:
         return tuple(dict.fromkeys(piece for piece in self.pieces if isinstance(piece, Field)))
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from pipelines._buffers import Ints
 from pipelines._errors import CleanmixError, warn
 from pipelines._read.blocks import Block, gather
-from pipelines._read.buffers import Ints
 from pipelines._read.dialects import find_dialect
 from pipelines._read.formats import Format
 from pipelines._read.limits import MAX_DOCUMENT_BYTES, MAX_ROW_BYTES

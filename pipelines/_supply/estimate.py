@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipelines._supply.columns import number_column
+from pipelines._buffers import from_numbers
 from pipelines._supply.stages import HITS, TOKENS, Stages
 from pipelines._supply.tallies import Sieve
 from pipelines._supply.unit import in_source
@@ -115,7 +115,7 @@ def _tokens_in(text: pa.LargeStringArray, encoder: Encoder) -> float:
     ends = np.cumsum(np.from_dlpack(pc.binary_length(text)))
     picks = np.searchsorted(ends, np.linspace(1, ends[-1], _SAMPLE_DOCUMENTS))
     picks, weights = np.unique(picks, return_counts=True)
-    pieces = pc.utf8_slice_codeunits(text.take(number_column(picks)), 0, _SAMPLE_CHARACTERS)
+    pieces = pc.utf8_slice_codeunits(text.take(from_numbers(picks)), 0, _SAMPLE_CHARACTERS)
     markers = 1 + (encoder.bos is not None)
     rates = (encoder.encode(pieces)[1] - markers) / np.from_dlpack(pc.binary_length(pieces))
     return float(np.average(rates, weights=weights) * ends[-1] + markers * len(text))

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from decontam._report.findings import HITS as HITS_SCHEMA
 from decontam._report.findings import Findings, Pin, SourceFindings
+from pipelines._buffers import from_mask, from_names, from_numbers, to_numbers
 from pipelines._cache.keys import salt_of
 from pipelines._pin.records import File
-from pipelines._supply.columns import name_column, number_column, numbers_of
 from pipelines._supply.evals import eval_findings
 from pipelines._supply.similar import find_similar
 from pipelines._supply.stages import HITS, hits_table
@@ -86,15 +86,13 @@ def _hits(read: Read, seed: int) -> pa.Table | None:
     if not found:
         return None
     hits = pa.concat_tables(found)
-    drawn = _words_before(read, numbers_of(hits["draw"]), seed)
-    drawn += numbers_of(hits["word"]) + numbers_of(hits["length"])
+    drawn = _words_before(read, to_numbers(hits["draw"]), seed)
+    drawn += to_numbers(hits["word"]) + to_numbers(hits["length"])
     if read.supply.sieve.audit_only:
-        never = number_column(np.zeros(len(hits), np.bool_))
+        never = from_mask(np.zeros(len(hits), np.bool_))
         hits = hits.drop_columns("dropped").append_column("dropped", never)
     return (
-        hits.append_column("drawn", number_column(drawn))
-        .select(HITS_SCHEMA.names)
-        .cast(HITS_SCHEMA)
+        hits.append_column("drawn", from_numbers(drawn)).select(HITS_SCHEMA.names).cast(HITS_SCHEMA)
     )
 
 
@@ -103,13 +101,13 @@ def _unit_hits(read: Read, unit: Unit, seed: int) -> pa.Table | None:
     hits = hits_table(entry)
     if hits is None:
         return None
-    rows, first = entry.arrays["rows"][numbers_of(hits["document"])], np.zeros(len(hits), np.int64)
+    rows, first = entry.arrays["rows"][to_numbers(hits["document"])], np.zeros(len(hits), np.int64)
     added = {
-        "source": name_column([read.supply.name], first),
-        "part": number_column(first + unit.part),
-        "file": name_column([unit.file], first),
-        "row": number_column(rows),
-        "draw": number_column(_draws(unit, rows, seed)),
+        "source": from_names([read.supply.name], first),
+        "part": from_numbers(first + unit.part),
+        "file": from_names([unit.file], first),
+        "row": from_numbers(rows),
+        "draw": from_numbers(_draws(unit, rows, seed)),
     }
     for name, column in added.items():
         hits = hits.append_column(name, column)

@@ -106,6 +106,17 @@ class UnitTask:
         return Entry({"tokens": tokens, "lengths": lengths, "hashes": _hashes(tokens, lengths)}, {})
 
 
+def warm_up(tokenizer: TokenizerFiles | None) -> None:
+    """What a new worker can load while the main process is still building the index."""
+    from numba.core.registry import cpu_target
+
+    cpu_target.target_context.refresh()
+    if tokenizer:
+        from pipelines._tokenize.encoder import open_encoder
+
+        open_encoder(tokenizer)
+
+
 def hits_table(entry: Entry) -> pa.Table | None:
     import pyarrow as pa
 

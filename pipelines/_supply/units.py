@@ -68,6 +68,7 @@ class Units:
         self._last: int | None = None
         self.size = None if self.generated else sum(part.size for part in self._parts)
         self.smallest_file = min((f.size for p in self._parts for _, f in p.files), default=0)
+        self.is_local = not any(part.repo for part in spec.parts)
         self.least = max(MIN_UNITS, len(self._parts))  # the fewest units that make a fair sample
 
     def __iter__(self) -> Iterator[Unit]:

@@ -7,7 +7,7 @@ needed: otherwise the verdict would depend on what happened to be cached.
 
 import math
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 
 import numpy as np
@@ -17,7 +17,7 @@ from pipelines._errors import CleanmixError
 from pipelines._progress import Bar, progress
 from pipelines._read.blocks import BLOCK_BYTES
 from pipelines._supply.evals import index_key
-from pipelines._supply.stages import HITS, TOKENS, Stages, UnitTask
+from pipelines._supply.stages import HITS, TOKENS, Stages, UnitTask, warm_up
 from pipelines._supply.tallies import Measure, Read, Sieve, Supply, read_for
 from pipelines._supply.unit import Unit
 from pipelines._supply.units import Units
@@ -53,10 +53,9 @@ class Waves:
 
     def start(self) -> None:
         """Let the workers load what they will need, while the main process does the same."""
-        modules = ["pipelines._supply.stages", "pipelines._read.documents", "decontam._scan.index"]
-        self.workers.start(
-            modules + ["pipelines._tokenize.encoder"] * (TOKENS in self.stages.kinds)
-        )
+        tokenizer = self.tokenizer if TOKENS in self.stages.kinds else None
+        modules = ["pipelines._read.documents", "decontam._scan.index"]
+        self.workers.start(modules, partial(warm_up, tokenizer))
 
     def supply(self, source: str) -> Supply:
         if source not in self._supplies:
@@ -138,10 +137,10 @@ class Waves:
     def _unfinished(
         self, supply: Supply, target: float, busy: Mapping[str, UnitTask]
     ) -> Iterator[tuple[int, Unit]]:
-        """The source's units up to `target` that need work, waiting for a file only while idle."""
+        """The source's units up to `target` that need work, waiting for a download only if idle."""
         units, first = supply.units, len(supply.finished)
         for number in count(first):
-            patient = self._whole_waves or not busy
+            patient = self._whole_waves or not busy or units.is_local
             try:
                 unit = units.get(number) if patient or units.is_known(number) else None
                 if unit is None:

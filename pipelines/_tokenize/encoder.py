@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pipelines._buffers import from_texts
 from pipelines._errors import CleanmixError
-from pipelines._texts import to_array
 from pipelines._tokenize.engine import Engine, Ids
 from pipelines._tokenize.files import TokenizerFiles
 from pipelines._tokenize.giga import fastest_engine
@@ -64,7 +64,7 @@ class Encoder:
         return np.concatenate([*pieces, np.array([self.eos], self.dtype)])
 
     def _encode_one(self, text: str) -> Ids:
-        return self.engine.encode(to_array([text]))[:-1].astype(self.dtype)
+        return self.engine.encode(from_texts([text]))[:-1].astype(self.dtype)
 
     def _stray_marker(self, batch: pa.LargeStringArray) -> CleanmixError:
         markers = [self.eos, self.eos if self.bos is None else self.bos]

@@ -20,8 +20,8 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from pipelines._buffers import from_texts
 from pipelines._errors import CleanmixError
-from pipelines._texts import to_array
 from pipelines._tokenize.engine import Engine, Ids, JsonEngine, Library
 from pipelines._tokenize.layout import Layout
 from pipelines._tokenize.shapes import for_gigatoken, probe_text, probe_tokenizer
@@ -79,7 +79,7 @@ class GigaEngine:
         if not disputed:
             return ids
         again = sorted(disputed)
-        right = self._reference.encode(to_array(documents[number].decode() for number in again))
+        right = self._reference.encode(from_texts(documents[number].decode() for number in again))
         parts = self._split(ids)
         for number, part in zip(again, self._split(right), strict=True):
             parts[number] = part

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pipelines._workers.tasks import Done, T, new_launch_folder
+from pipelines._workers.tasks import Done, T, Warm, new_launch_folder
 from pipelines._workers.worker import Rank, run_here
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class LocalWorkers:
         self._logs = logs
         self._processes: Processes | None = None
         self._modules: Sequence[str] = ()
+        self._warm: Warm = bool
         self._launches: list[Path] = []
         self._unfinished = 0
         self._ready: queue.SimpleQueue[tuple[Rank, Done, Callable[[], Any]]] = queue.SimpleQueue()
@@ -48,8 +49,8 @@ class LocalWorkers:
             self._count = int(cpu_count())
         return self._count
 
-    def start(self, modules: Sequence[str]) -> None:
-        self._modules = modules
+    def start(self, modules: Sequence[str], warm: Warm = bool) -> None:
+        self._modules, self._warm = modules, warm
         self._grow(_EARLY_PROCESSES)
 
     def submit(self, tasks: Sequence[T], done: Callable[[T, Any], None]) -> None:
@@ -89,7 +90,7 @@ class LocalWorkers:
         if most := self.count - (self.count <= _FEW):
             from pipelines._workers.processes import Processes
 
-            self._processes = self._processes or Processes(most, self._modules)
+            self._processes = self._processes or Processes(most, self._modules, self._warm)
             self._processes.grow(min(wanted, most))
 
     def _hand_out(self) -> None:

@@ -20,7 +20,7 @@ from loky.process_executor import TerminatedWorkerError
 
 from pipelines._errors import CleanmixError
 from pipelines._workers import worker
-from pipelines._workers.tasks import ONE_THREAD
+from pipelines._workers.tasks import ONE_THREAD, Warm
 
 # The current folder may hold a stranger's recipe, and Python files beside it.
 _SAFE_PATH = {"PYTHONSAFEPATH": "1"}
@@ -33,14 +33,14 @@ _WORKER_ENVIRONMENT = {
 
 
 class Processes:
-    def __init__(self, most: int, modules: Sequence[str]) -> None:
+    def __init__(self, most: int, modules: Sequence[str], warm: Warm) -> None:
         # Two small helpers free the pool's semaphores, even after SIGKILL. They need not say so.
         with _environment({**_SAFE_PATH, "PYTHONWARNINGS": "ignore"}):
             multiprocessing.resource_tracker.ensure_running()
             self._pool = loky.ProcessPoolExecutor(
                 most,
                 initializer=worker.prepare,
-                initargs=(os.getpid(), tuple(modules)),
+                initargs=(os.getpid(), tuple(modules), warm),
                 env=_WORKER_ENVIRONMENT,
             )
         self.size = 0

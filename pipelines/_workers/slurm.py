@@ -18,7 +18,7 @@ from pipelines._progress import note
 from pipelines._workers import slurm_commands
 from pipelines._workers.slurm_commands import Status
 from pipelines._workers.slurm_options import Slurm
-from pipelines._workers.tasks import Done, T, Task, new_launch_folder
+from pipelines._workers.tasks import Done, T, Task, Warm, new_launch_folder
 
 _DEFAULT_JOBS = 64
 _MOST_JOBS = 1000  # Slurm's default limit on an array
@@ -51,7 +51,7 @@ class SlurmWorkers:
         self._checked = False
         self._waiting: list[tuple[Task, Done]] = []
 
-    def start(self, modules: Sequence[str]) -> None:
+    def start(self, modules: Sequence[str], warm: Warm = bool) -> None:
         if not self._checked:
             slurm_commands.check(self._options)
         self._checked = True

@@ -27,6 +27,7 @@ class Task(Protocol):
 
 
 T = TypeVar("T", bound=Task)
+Warm = Callable[[], object]
 Done = Callable[[Any, Any], None]
 
 
@@ -35,8 +36,8 @@ class Workers(Protocol):
     def count(self) -> int:
         """How many tasks can run at once."""
 
-    def start(self, modules: Sequence[str]) -> None:
-        """A hint that tasks are coming, and will need these modules. Does not block."""
+    def start(self, modules: Sequence[str], warm: Warm = bool) -> None:
+        """A hint that tasks are coming, and need these modules and what `warm` loads."""
 
     def submit(self, tasks: Sequence[T], done: Callable[[T, Any], None]) -> None:
         """Launch the tasks, roughly in order. Does not block."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipelines._workers.tasks import Task
+from pipelines._workers.tasks import Task, Warm
 
 _WATCH_SECONDS = 0.05
 
@@ -27,7 +27,7 @@ class Rank:
     folder: Path
 
 
-def prepare(parent: int, modules: Sequence[str]) -> None:
+def prepare(parent: int, modules: Sequence[str], warm: Warm) -> None:
     """Start a worker process."""
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     # Imports make many objects and no garbage, so collections would only walk them again and again.
@@ -35,6 +35,8 @@ def prepare(parent: int, modules: Sequence[str]) -> None:
     for name in ("pipelines._workers.step", *modules):
         with suppress(ImportError):  # the task that needs it will fail with a better message
             importlib.import_module(name)
+    with suppress(Exception):
+        warm()
     gc.freeze()
     gc.enable()
 

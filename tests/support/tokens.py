@@ -6,7 +6,7 @@ import random
 import numpy as np
 import tokenizers
 
-from pipelines._texts import to_array
+from pipelines._buffers import from_texts
 from pipelines._tokenize.layout import FLAGS
 from pipelines._tokenize.shapes import ALPHABET, LLAMA_3, QWEN_2, split_on
 from support.projects import TOKENIZER
@@ -99,7 +99,7 @@ def plain_ids(path, texts):
 
 
 def encoded(encoder, texts):
-    tokens, lengths = encoder.encode(to_array(texts))
+    tokens, lengths = encoder.encode(from_texts(texts))
     assert (tokens.dtype, lengths.dtype, lengths.sum()) == (encoder.dtype, np.int64, len(tokens))
     return [each.tolist() for each in np.split(tokens, np.cumsum(lengths))[:-1]]
 

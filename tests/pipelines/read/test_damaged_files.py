@@ -6,8 +6,8 @@ import zlib
 import pyarrow as pa
 import pytest
 
+from pipelines._buffers import from_bytes
 from pipelines._errors import CleanmixError, CleanmixWarning
-from pipelines._read.buffers import text_array
 from support.saved import EVERY, PACKERS, Read, json_lines, read, save
 
 RECORDS = [{"text": f"document {n}", "id": f"id{n}"} for n in range(30)]
@@ -59,7 +59,7 @@ def test_a_bad_byte_costs_one_row_in_every_format(tmp_path, name):
         path.write_bytes(path.read_bytes().replace(b"document 12", b"docum\xe9nt 12"))
     else:
         raw = [text.encode().replace(b"ent 12", b"\xe9nt 12") for text in TEXTS]
-        path = save(tmp_path / name, pa.table({"text": text_array(raw)}))
+        path = save(tmp_path / name, pa.table({"text": from_bytes(raw)}))
     with pytest.raises(CleanmixError, match=rf"^{name}, row 12\b.*byte 0xe9"):
         read(path)
     assert read(path, skip=True) == all_but(12)

@@ -8,7 +8,7 @@ import pytest
 import xxhash
 
 from pipelines import CleanmixError
-from pipelines._texts import to_array
+from pipelines._buffers import from_texts
 from pipelines._tokenize import encoder as module
 from pipelines._tokenize import pieces
 from pipelines._tokenize.encoder import open_json
@@ -39,7 +39,7 @@ def small_pieces(monkeypatch):
 def test_ids_are_the_same_in_both_lines_of_the_library():
     """CI runs this with each."""
     tokens, _ = open_json(TOKENIZER, EOS, None).encode(
-        to_array(random_texts(random.Random(0), 300))
+        from_texts(random_texts(random.Random(0), 300))
     )
     assert xxhash.xxh3_64_hexdigest(tokens.tobytes()) == "e260fbe6f814accf"
 
@@ -96,10 +96,10 @@ def test_a_50_mb_document_takes_memory_in_proportion():
     script = f"""
 import psutil
 from pathlib import Path
-from pipelines._texts import to_array
+from pipelines._buffers import from_texts
 from pipelines._tokenize.encoder import open_json
 encoder = open_json(Path({str(TOKENIZER)!r}), 0, None)
-text = to_array([" the water" * 5_000_000])
+text = from_texts([" the water" * 5_000_000])
 threads = psutil.Process().num_threads()
 tokens, _ = encoder.encode(text)
 peak = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]

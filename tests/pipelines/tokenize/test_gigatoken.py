@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from pipelines import CleanmixError
-from pipelines._texts import to_array
+from pipelines._buffers import from_texts
 from pipelines._tokenize import giga
 from pipelines._tokenize.encoder import open_json
 from pipelines._tokenize.engine import JsonEngine
@@ -104,7 +104,7 @@ def test_every_code_point_gives_the_ids_of_tokenizers(tmp_path, monkeypatch, spl
     # Planes 4 to 13 are empty and 15 and 16 are private, so a sample stands for them.
     points = [*range(0xD800), *range(0xE000, 0x34000), *range(0xE0000, 0xE0200)]
     points += range(0x34000, 0x110000, 1 if "CLEANMIX_EVERY_PLANE" in os.environ else 257)
-    text = to_array("s?s 7?7 -?- '?s ?".replace("?", chr(point)) for point in points)
+    text = from_texts("s?s 7?7 -?- '?s ?".replace("?", chr(point)) for point in points)
     assert_same_without_gigatoken(monkeypatch, path, EOS, text)
 
 
@@ -135,7 +135,7 @@ def test_published_tokenizers_agree_on_real_text(monkeypatch, shared_data, repo,
         lines = pa.input_stream(corpus).read(4_000_000).split(b"\n")[:-1]
         texts += filter(None, (json.loads(line).get("text") for line in lines))
     path = Path(hf_hub_download(repo, "tokenizer.json"))
-    assert_same_without_gigatoken(monkeypatch, path, eos, to_array(texts))
+    assert_same_without_gigatoken(monkeypatch, path, eos, from_texts(texts))
 
 
 def with_model(**keys):

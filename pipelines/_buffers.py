@@ -3,7 +3,7 @@
 `pa.array` and `pa.scalar` would do, but they import pandas, at 0.3 s in every worker.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,22 @@ Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 
-def text_array(texts: Sequence[bytes]) -> pa.LargeStringArray:
+def from_bytes(texts: Sequence[bytes]) -> pa.LargeStringArray:
     """The texts as one array. They are not checked to be UTF-8."""
     offsets = np.zeros(len(texts) + 1, np.int64)
     np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)), out=offsets[1:])
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(texts))]
     return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
+
+
+def from_texts(texts: Iterable[str]) -> pa.LargeStringArray:
+    """Raises UnicodeEncodeError for a lone surrogate."""
+    return from_bytes([text.encode() for text in texts])
+
+
+def from_names(names: Sequence[str], picks: NDArray[np.integer]) -> pa.DictionaryArray:
+    known = from_bytes([name.encode(errors="backslashreplace") for name in names]).cast(pa.string())
+    return pa.DictionaryArray.from_arrays(from_numbers(picks.astype(np.int32)), known)
 
 
 def is_utf8(texts: pa.LargeStringArray) -> bool:
@@ -32,6 +42,15 @@ def is_utf8(texts: pa.LargeStringArray) -> bool:
 
 def from_mask(mask: Mask) -> pa.BooleanArray:
     return pa.Array.from_buffers(pa.bool_(), len(mask), [None, _bits(mask)])
+
+
+def from_numbers(values: NDArray[Any]) -> pa.Array:
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def to_numbers(column: pa.ChunkedArray) -> NDArray[Any]:
+    return np.from_dlpack(column.combine_chunks())
 
 
 def from_ints(values: Ints, valid: Mask) -> pa.Int64Array:
