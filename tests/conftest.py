@@ -1,4 +1,5 @@
 import functools
+import os
 import urllib.request
 from pathlib import Path
 
@@ -6,6 +7,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support.needs import absent
+
+# Output is laid out for this width, and readline sets it behind Python's back.
+os.environ.pop("COLUMNS", None)
+os.unsetenv("COLUMNS")
 
 settings.register_profile(
     "seeded",

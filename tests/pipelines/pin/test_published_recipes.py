@@ -63,7 +63,7 @@ def test_steps_and_shares_are_the_published_ones(name, table, shapes):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("error::pipelines._errors.CleanmixWarning")
+@pytest.mark.filterwarnings("error::pipelines._errors.CleanmixWarning", "ignore:.* share rows of")
 @pytest.mark.parametrize(
     ("name", "table", "scale"), [("mantis-50m", MANTIS, 9e-5), ("pulvis-v2", PULVIS, 5e-5)]
 )

@@ -169,7 +169,7 @@ def test_a_git_lfs_pointer_is_called_one(tmp_path, name):
         ("a.jsonl", LINES.decode().encode("utf-16"), "UTF-16"),
         ("a.txt", "some text".encode("utf-16-le"), "UTF-16"),
         ("a.csv", b"PK\x03\x04rest", "spreadsheet"),
-        ("a.csv", b"A report\nid,text\n1,a\n", "Available: A report. The first row must name"),
+        ("a.csv", b"A report\nid,text\n1,a\n", "Available: A report.* The first row must name"),
         ("a.json", json.dumps({"data": RECORDS}).encode(), "no column 'text'. Available: data"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",

@@ -39,14 +39,12 @@ def from_git(checkout):
 @pytest.mark.slow
 @pytest.mark.parametrize("package", [from_wheel, from_git])
 def test_the_starter_runs_in_an_empty_folder(tmp_path, package):
-    needs(module="pip", program="git")
-    needs(module="hatchling")
+    needs(module="hatchling", program="git")
     checkout, venv, empty = (tmp_path / name for name in ("checkout", "venv", "empty"))
     for name in PACKAGES:
         shutil.copytree(ROOT / name, checkout / name, ignore=shutil.ignore_patterns("__pycache__"))
-    links = ("sources.toml", "starter-data")
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore", *links):
-        shutil.copy(ROOT / name, checkout, follow_symlinks=False)
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, checkout)
     call(sys.executable, "-m", "venv", "--without-pip", venv, cwd=tmp_path)
     [site] = venv.glob("lib/python*/site-packages")
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
