@@ -31,13 +31,13 @@ PARTS = {
     "waiting": "Waiting",
     "encoders": "Encoders",
     "feed": "Serving batches",
+    "similar_speed": "The similar rule",
 }
 # Their figures are on other pages of the docs.
 ON_REQUEST = {
     "control": "The control comparison: false verdicts",
     "false_hits": "The rules: hits in ordinary text",
     "similar": "The similar rule: accuracy",
-    "similar_speed": "The similar rule: speed",
 }
 
 

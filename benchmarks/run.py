@@ -24,6 +24,7 @@ def measure(bench: Bench) -> list[Row]:
     single = corpus(bench, "english", bench.megabytes, files=1)
     racers = {
         "floor": encode_command(bench, many),
+        "floor one": encode_command(bench, many, processes=1),
         "two": run_command(bench, many),
         "one": run_command(bench, many, workers=1),
         "single two": run_command(bench, single),
@@ -33,6 +34,7 @@ def measure(bench: Bench) -> list[Row]:
     ours, floor = many.megabytes / seconds["two"], many.megabytes / seconds["floor"]
     filtering, tokenizing = _datatrove_rates(bench, many)
     theirs = WORKERS / (1 / filtering + 1 / tokenizing)
+    scaling = seconds["floor one"] / seconds["floor"]
     size = f"{bench.megabytes:,} MB"
     return [
         Row(f"cleanmix: `datatrove run`, {size}", ours, "MB/s", chart=_CHART),
@@ -52,6 +54,7 @@ def measure(bench: Bench) -> list[Row]:
             at_least=1.7,
         ),
         _large_row(bench),
+        Row(f"For comparison, two processes against one, {_FLOOR}", scaling, "x"),
         *(row for kind in _OTHERS for row in _small_rows(bench, kind)),
     ]
 

@@ -35,6 +35,8 @@ def kernel(function: _Function) -> _Function:
         compiled = numba.njit(function, cache=True, nogil=True, **_OPTIONS)
     except RuntimeError:  # Neither the installation nor the user's cache folder can be written.
         compiled = numba.njit(function, nogil=True, **_OPTIONS)
+    # Numba would first import every installed extension, 0.2 s of which no kernel needs.
+    compiled._compilation_chain_init_hook = lambda: None
     return cast(_Function, compiled)
 
 

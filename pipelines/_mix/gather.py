@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from decontam._words.native import kernel
 from pipelines._cache.store import Cache, Entry
 from pipelines._supply.stages import TOKENS
 
@@ -69,7 +69,7 @@ def stream_reader(
     return read
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kernel
 def _copy(tokens: NDArray[Any], span: NDArray[Any], moves: NDArray[np.int64]) -> int:
     copied = 0
     for offset, place, length in moves:

@@ -32,7 +32,7 @@ def read_items(eval_name: str, files: Sequence[tuple[Path, str]], spec: EvalSet)
         for path, name in sorted(files, key=lambda file: file[1]):
             for item in _read_file(path, name, spec):
                 items.append(item)
-                size += sum(len(string.encode()) for string in item.strings)
+                size += len("".join(item.strings).encode())
                 if size > MAX_EVAL_BYTES or len(items) > MAX_EVAL_ITEMS:
                     raise CleanmixError(
                         f"{name} takes the set past the limit of {MAX_EVAL_ITEMS:,} items or "
@@ -116,6 +116,8 @@ def _item(row: Row, spec: EvalSet) -> Item:
 def _fill(template: str, row: Row) -> str:
     """The template's text, or none if all of its fields are empty."""
     parsed = parse_template(template)
+    if len(parsed.pieces) == 1 and parsed.fields:
+        return _text(row[parsed.fields[0]], parsed.fields[0])
     texts = {field: _text(row[field], field) for field in parsed.fields}
     if texts and not any(texts.values()):
         return ""

@@ -21,8 +21,6 @@ from pipelines._supply.unit import Unit, scramble
 from pipelines._supply.waves import Waves
 from pipelines._supply.workspace import Workspace
 
-_ORDER = [(name, "ascending") for name in ("source", "file", "row", "part", "eval", "item", "rule")]
-
 
 def gather_findings(
     waves: Waves,
@@ -34,7 +32,7 @@ def gather_findings(
     tokenizer: Pin | None,
 ) -> Findings:
     workspace, recipe = waves.workspace, waves.workspace.recipe
-    tables = [table for read in reads.values() if (table := _hits(read, recipe.seed)) is not None]
+    tables = [t for name in sorted(reads) if (t := _hits(reads[name], recipe.seed)) is not None]
     return Findings(
         scope=scope,
         mix=mix,
@@ -47,9 +45,7 @@ def gather_findings(
         evals=eval_findings(workspace),
         sources={name: _source(workspace, reads[name]) for name in sorted(reads)},
         similar=find_similar(workspace, waves.workers, dict(sorted(reads.items()))),
-        hits=pa.concat_tables(tables).sort_by(_ORDER)
-        if tables
-        else pa.Table.from_batches([], HITS_SCHEMA),
+        hits=pa.concat_tables(tables) if tables else pa.Table.from_batches([], HITS_SCHEMA),
     )
 
 
@@ -82,7 +78,9 @@ def _source(workspace: Workspace, read: Read) -> SourceFindings:
 
 
 def _hits(read: Read, seed: int) -> pa.Table | None:
-    found = [each for unit in read.units if (each := _unit_hits(read, unit, seed)) is not None]
+    # Each unit's hits are in order already, so this puts all of them in order.
+    units = sorted(read.units, key=lambda unit: (unit.file, unit.part, unit.first_row))
+    found = [each for unit in units if (each := _unit_hits(read, unit, seed)) is not None]
     if not found:
         return None
     hits = pa.concat_tables(found)
