@@ -102,7 +102,7 @@ def scan(
 def _read(waves: Waves, words: int | None) -> dict[str, Read]:
     check_similar(waves.workspace)
     supplies = [waves.supply(name) for name in waves.workspace.recipe.sources]
-    waves.start()
+    waves.start(waves.workspace.recipe.sources)
     build_index(waves.workspace)
     # A generator has no end, so without a budget it gives the smallest fair sample.
     needs = {each.name: words or (0 if each.units.generated else math.inf) for each in supplies}

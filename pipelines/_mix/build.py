@@ -193,7 +193,7 @@ def prepare(waves: Waves, chain: Sequence[SizedMix], pilot: bool) -> tuple[Build
     check_similar(waves.workspace)
     for shared in shared_rows(waves.workspace, needs_of(demands)):
         warn(shared)
-    waves.start()
+    waves.start(needs_of(demands))
     encoder = open_encoder(waves.tokenizer)
     vocabulary = Vocabulary(encoder.dtype, encoder.vocab_size, encoder.eos, encoder.bos)
     build_index(waves.workspace)

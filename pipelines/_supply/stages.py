@@ -114,7 +114,7 @@ def warm_up(tokenizer: TokenizerFiles | None) -> None:
     if tokenizer:
         from pipelines._tokenize.encoder import open_encoder
 
-        open_encoder(tokenizer)
+        open_encoder(tokenizer).warm_up()
 
 
 def hits_table(entry: Entry) -> pa.Table | None:

@@ -6,7 +6,7 @@ needed: otherwise the verdict would depend on what happened to be cached.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import count
 
@@ -51,11 +51,14 @@ class Waves:
         self._damaged: dict[str, CleanmixError] = {}
         self._supplies: dict[str, Supply] = {}
 
-    def start(self) -> None:
-        """Let the workers load what they will need, while the main process does the same."""
+    def start(self, sources: Iterable[str]) -> None:
+        """Start the workers and hash the first local files, while the index is being built."""
         tokenizer = self.tokenizer if TOKENS in self.stages.kinds else None
         modules = ["pipelines._read.documents", "decontam._scan.index"]
         self.workers.start(modules, partial(warm_up, tokenizer))
+        for supply in map(self.supply, sources):
+            if supply.units.is_local:
+                supply.units.expect(_first_reach(supply))
 
     def supply(self, source: str) -> Supply:
         if source not in self._supplies:

@@ -18,7 +18,7 @@ from pipelines._buffers import from_texts
 from pipelines._errors import CleanmixError
 from pipelines._tokenize.engine import Engine, Ids
 from pipelines._tokenize.files import TokenizerFiles
-from pipelines._tokenize.giga import fastest_engine
+from pipelines._tokenize.giga import GigaEngine, fastest_engine
 from pipelines._tokenize.layout import read_layout
 from pipelines._tokenize.pieces import PIECE, encode_in_pieces
 from pipelines._tokenize.python import PythonEngine
@@ -54,6 +54,11 @@ class Encoder:
             tokens.append(ids if self.bos is None else np.insert(ids, ends - counts, self.bos))
             lengths.append(counts + (self.bos is not None))
         return np.concatenate(tokens), np.concatenate(lengths)
+
+    def warm_up(self) -> None:
+        """Load now what would otherwise be loaded for the first large batch."""
+        if isinstance(self.engine, GigaEngine):
+            self.engine.load()
 
     def decode(self, ids: Sequence[int] | Ids) -> str:
         """The text of any run of ids, with markers spelled out."""

@@ -88,14 +88,17 @@ class GigaEngine:
     def decode(self, ids: Sequence[int]) -> str:
         return self._reference.decode(ids)
 
+    def load(self) -> None:
+        if self._tokenizer is None or self._growth > _MOST_GROWTH:
+            self._tokenizer, self._growth = None, 0
+            self._tokenizer = _load(self._json)
+
     def _split(self, ids: Ids) -> list[Ids]:
         ends = (np.flatnonzero(ids == self._eos) + 1).tolist()
         return [ids[start:stop] for start, stop in itertools.pairwise([0, *ends])]
 
     def _encode(self, joined: bytes) -> Ids:
-        if self._tokenizer is None or self._growth > _MOST_GROWTH:
-            self._tokenizer, self._growth = None, 0
-            self._tokenizer = _load(self._json)
+        self.load()
         before = _resident_bytes()
         ids: Ids = self._tokenizer.encode(joined)
         self._growth += _resident_bytes() - before
