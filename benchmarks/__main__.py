@@ -47,9 +47,13 @@ def main() -> int:
     bench = Bench(arguments.data.resolve(), work, arguments.megabytes, arguments.repeats)
     results = work / "results" / f"{bench.megabytes}mb"
     results.mkdir(parents=True, exist_ok=True)
+    parts = arguments.parts or list(PARTS)
+    lacking = [p for p in PARTS if p not in parts and not (results / f"{p}.json").exists()]
+    if arguments.write and lacking:
+        raise SystemExit(f"--write rewrites every table, so also run: {' '.join(lacking)}")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     missed = False
-    for part in arguments.parts or PARTS:
+    for part in parts:
         print(f"Measuring {part}...", end="", file=sys.stderr, flush=True)
         start = time.monotonic()
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
@@ -60,9 +64,8 @@ def main() -> int:
         missed |= not all(row.met for row in rows.result())
     if arguments.write:
         latest = {
-            title: msgspec.json.decode(path.read_bytes(), type=list[Row])
+            title: msgspec.json.decode((results / f"{part}.json").read_bytes(), type=list[Row])
             for part, title in PARTS.items()
-            if (path := results / f"{part}.json").exists()
         }
         page.update(HERE.parent / "docs" / "performance.md", latest, _machine())
     return int(missed)
