@@ -8,12 +8,14 @@ kill point is exact and repeatable, and the product knows nothing of it. TRIPWIR
 import os
 import signal
 import sys
+import threading
 from pathlib import Path
 
 _CHANGES = {"os.mkdir", "os.remove", "os.rename", "os.rmdir", "open"}
 
 number, name, target = os.environ["TRIPWIRE"].split()
 counter = os.open("changes", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+counting = threading.Lock()  # threads share the counter's offset
 run = os.getsid(0)
 
 
@@ -40,8 +42,10 @@ def watch(event, arguments):
         return
     if event in ("os.mkdir", "os.remove") and within == -1 and changes_nothing(event, arguments[0]):
         return
-    os.write(counter, b".")
-    if os.lseek(counter, 0, os.SEEK_CUR) == int(number):
+    with counting:
+        os.write(counter, b".")
+        count = os.lseek(counter, 0, os.SEEK_CUR)
+    if count == int(number):
         pid = worker() if target == "worker" else {"run": run, "group": -run}[target]
         os.kill(pid, signal.Signals[name])
 
