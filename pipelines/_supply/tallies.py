@@ -85,7 +85,6 @@ class Supply:
         self.name, self.units, self.sieve = units.source, units, sieve
         self.finished: list[Unit] = []
         self.tallies: list[Tally] = []
-        self.exhausted = False
 
     def use(self, sieve: Sieve) -> None:
         self.sieve = sieve
@@ -99,7 +98,6 @@ class Supply:
                 return False
             unit = self.units.get(len(self.finished))
             if unit is None:
-                self.exhausted = True
                 break
             if self.sieve.stages.missing(unit):
                 return False

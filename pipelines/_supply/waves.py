@@ -118,7 +118,7 @@ class Waves:
                 kinds = self.stages.missing(unit)
                 tokenizer = self.tokenizer if TOKENS in kinds else None
                 tasks[unit.key] = UnitTask(supply.name, unit, kinds, self.stages, tokenizer)
-                if number < supply.units.least or target == math.inf:
+                if _is_certain(supply.units, number, target):
                     certain.add(unit.key)
 
         def done(task: UnitTask, damage: CleanmixError | None) -> None:
@@ -126,9 +126,10 @@ class Waves:
                 raise damage
             if damage:
                 self._damaged[task.unit.key] = damage
-            for kind in () if damage else task.kinds:
-                self.stages.cache.trust(kind, self.stages.key(kind, task.unit))
-                self.done[kind] += 1
+            else:
+                for kind in task.kinds:
+                    self.stages.cache.trust(kind, self.stages.key(kind, task.unit))
+                    self.done[kind] += 1
             bar.advance()
 
         bar.set_total(bar.total + len(tasks))
@@ -156,7 +157,7 @@ class Waves:
                     units.fetch(unit)
                     yield number, unit
             except CleanmixError:
-                if number == first or number < units.least or target == math.inf:
+                if number == first or _is_certain(units, number, target):
                     raise
                 return
             if unit.reach >= target and number + 1 >= units.least:
@@ -170,6 +171,11 @@ class Waves:
         for supply in supplies:
             for file in set(supply.units.opened()) - needed:
                 self.workspace.files.discard(file)
+
+
+def _is_certain(units: Units, number: int, target: float) -> bool:
+    """Whether the unit is needed however much those before it yield."""
+    return number < units.least or target == math.inf
 
 
 def _first_reach(supply: Supply) -> int:
