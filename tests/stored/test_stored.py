@@ -6,6 +6,8 @@ built under algorithm 1. Its texts are model-written.
 
 import json
 import shutil
+import unicodedata
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -69,3 +71,17 @@ def test_the_recipe_and_lock_still_give_the_same_shards():
     for mix in ("stable_mix", "decay_mix"):
         new, old = files_of(Path("again", mix)), files_of(Path("out", mix))
         assert all(new[name] == old[name] for name in old if name.endswith((".bin", ".sources")))
+
+
+def test_the_mixes_are_up_to_date_without_their_cache():
+    built_with = json.loads(Path("out/decay_mix/manifest.json").read_text())["details"]["inputs"]
+    same_tools = (built_with["unicode"], built_with["tokenizer"]["tokenizers"]) == (
+        unicodedata.unidata_version,
+        version("tokenizers").partition(".")[0],
+    )
+    before = files_of(Path("out/decay_mix"))
+    result = pipelines.run("decay_mix", workers=1, locked=True)
+    # Another Unicode version or line of tokenizers may read a text otherwise, so it is read again.
+    assert (result.scanned == result.tokenized == 0) == same_tools
+    assert (files_of(Path("out/decay_mix")) == before) == same_tools
+    assert result.mixes[-1].build_id == json.loads(before["manifest.json"])["build_id"]
