@@ -20,8 +20,8 @@ import pipelines
 from benchmarks.harness import Bench, Row
 from decontam._similar.model import Model, cosines
 from pipelines._recipe.model import Similar
-from pipelines._supply.similar import similar_files
-from pipelines._supply.workspace import open_workspace
+from pipelines._select.similar import similar_files
+from pipelines._workspace import open_workspace
 
 REPHRASED = "corpora/math_gsm8k_rephrased.jsonl.zst"
 GSM8K = "evals/gsm8k_test.jsonl.gz"

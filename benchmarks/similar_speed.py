@@ -16,7 +16,7 @@ from benchmarks.similar import GSM8K, REPHRASED, WIKIPEDIA, model_paths, read_co
 from decontam._similar.compare import Probes, compare
 from decontam._similar.model import Model, _open_tokenizer
 from decontam._similar.passages import Lexicon
-from pipelines._supply.similar import SIMILAR
+from pipelines._select.similar import SIMILAR
 
 _CORES = 2
 _PROBLEMS = 150

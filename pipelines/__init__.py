@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from pipelines._commands.verify import verify
     from pipelines._filter import DecontamFilter
     from pipelines._protocols import Generator, Tokenizer
-    from pipelines._workers.slurm_options import Slurm
+    from pipelines._runtime.slurm import Slurm
 
 __all__ = [
     "CleanmixError",
@@ -50,7 +50,7 @@ __all__ = [
 _MODULES = {
     "DecontamFilter": "_filter",
     "Generator": "_protocols",
-    "Slurm": "_workers.slurm_options",
+    "Slurm": "_runtime.slurm",
     "Tokenizer": "_protocols",
 }
 

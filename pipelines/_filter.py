@@ -15,14 +15,14 @@ from datatrove.pipeline.filters.base_filter import BaseFilter
 from datatrove.pipeline.writers.disk_base import DiskWriter
 
 from decontam import DecontamError, Index, Item, Rules, Scan
-from decontam._scan.index import compile_kernels
+from decontam._for_pipelines import compile_kernels
 from pipelines._errors import CleanmixError, suggest
-from pipelines._pin.lockfile import pin_unlocked
-from pipelines._read.formats import find_format
+from pipelines._lock.lock import pin_unlocked
+from pipelines._recipe.file_types import find_format
 from pipelines._recipe.load import parse_recipe
 from pipelines._recipe.presets import PRESETS
-from pipelines._supply.evals import read_evals
-from pipelines._supply.workspace import open_hub, workspace_of
+from pipelines._stages.scan import read_evals
+from pipelines._workspace import open_hub, workspace_of
 
 # A preset, a file, the keys of a recipe's [evals.NAME] table, or the items themselves.
 EvalSet = str | Path | Mapping[str, Any] | Sequence[Item]

@@ -9,25 +9,23 @@ from typer import Argument, Option
 
 import pipelines
 from pipelines._cli import shell
-from pipelines._cli.cluster import (
+from pipelines._cli.shell import (
     AccountOption,
+    CacheOption,
     Executor,
     ExecutorOption,
+    JsonOption,
     MemoryOption,
+    OutOption,
     PartitionOption,
     QosOption,
+    RecipeOption,
     SbatchOption,
     TimeOption,
-    slurm_of,
-)
-from pipelines._cli.shell import (
-    CacheOption,
-    JsonOption,
-    OutOption,
-    RecipeOption,
     TrustOption,
     WorkersOption,
     show,
+    slurm_of,
 )
 
 app = shell.new_app("Build pinned, decontaminated, exactly mixed token shards from sources.toml.")

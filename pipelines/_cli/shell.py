@@ -1,4 +1,7 @@
-"""What both command lines share: options, printing a result, and turning errors into messages."""
+"""What both command lines share: options, printing a result, and turning errors into messages.
+
+The options that choose where the work runs.
+"""
 
 import atexit
 import errno
@@ -8,15 +11,18 @@ import signal
 import sys
 import warnings
 from contextlib import suppress
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
+from typer import BadParameter, Option
 
-from decontam._errors import DecontamError
-from decontam._report.text import plain
+from decontam import DecontamError
+from decontam._for_pipelines import plain
 from pipelines._errors import CleanmixError, CleanmixWarning
-from pipelines._progress import end_bars, showing_progress
+from pipelines._runtime.progress import end_bars, showing_progress
+from pipelines._runtime.slurm import Slurm
 
 RecipeOption = Annotated[Path, typer.Option("--recipe", help="The recipe file.")]
 MovedRecipeOption = Annotated[
@@ -133,3 +139,33 @@ def _print_version(asked: bool) -> None:
 
         print(f"cleanmix {version('cleanmix')}")
         raise typer.Exit
+
+
+class Executor(StrEnum):
+    local = "local"
+    slurm = "slurm"
+
+
+ExecutorOption = Annotated[Executor, Option(case_sensitive=False, help="Where the work runs.")]
+PartitionOption = Annotated[str | None, Option(help="Slurm: the partition.")]
+TimeOption = Annotated[
+    str | None, Option(help="Slurm: time for each job.", show_default=Slurm.time)
+]
+MemoryOption = Annotated[
+    str | None, Option(help="Slurm: memory for each job.", show_default=Slurm.memory)
+]
+AccountOption = Annotated[str | None, Option(help="Slurm: the account to charge.")]
+QosOption = Annotated[str | None, Option(help="Slurm: the quality of service.")]
+SbatchOption = Annotated[
+    list[str] | None,
+    Option(help="Slurm: any other option, as in --sbatch=--constraint=avx2. Repeatable."),
+]
+
+
+def slurm_of(executor: Executor, sbatch: list[str] | None, **options: str | None) -> Slurm | None:
+    given = {name: value for name, value in options.items() if value is not None}
+    if executor is Executor.slurm:
+        return Slurm(**given, options=tuple(sbatch or ()))
+    if given or sbatch:
+        raise BadParameter(f"--{next(iter(given), 'sbatch')} needs --executor slurm.")
+    return None

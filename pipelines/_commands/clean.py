@@ -7,19 +7,19 @@ from pathlib import Path
 
 from rich.console import RenderableType
 
-from pipelines._cache.keys import key_of
-from pipelines._cache.locks import alone_in
 from pipelines._commands.tables import cell, new_table, size
-from pipelines._mix.folders import BUILDING
-from pipelines._pin.listing import model_files
-from pipelines._supply.estimate import SAMPLES
-from pipelines._supply.evals import INDEX, index_key
-from pipelines._supply.files import BLOCKS, reading_key, reading_of
-from pipelines._supply.similar import SIMILAR, live_similar
-from pipelines._supply.stages import HITS, TOKENS, Stages
-from pipelines._supply.units import Units, block_key
-from pipelines._supply.workspace import Workspace, open_workspace, working
-from pipelines._tokenize.files import tokenizer_identity
+from pipelines._mix.folder import BUILDING
+from pipelines._runtime.keys import key_of
+from pipelines._runtime.locks import alone_in
+from pipelines._select.estimate import SAMPLES
+from pipelines._select.similar import SIMILAR, live_similar
+from pipelines._stages.scan import INDEX, index_key
+from pipelines._stages.stage import HITS, TOKENS, Stages
+from pipelines._stages.tokens.locate import tokenizer_identity
+from pipelines._storage.listing import model_files
+from pipelines._units.order import Units, block_key
+from pipelines._units.prefetch import BLOCKS, reading_key, reading_of
+from pipelines._workspace import Workspace, open_workspace, working
 
 _GENERATED_AT_ONCE = 256
 

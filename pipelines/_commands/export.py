@@ -5,13 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from decontam._report.text import one_line
+from decontam._for_pipelines import one_line
+from pipelines._built.find import mix_folder
 from pipelines._errors import CleanmixError, suggest
-from pipelines._progress import progress
-from pipelines._supply.built import mix_folder
-from shards._export.export import Export, export_chain
-from shards._export.trainers import TRAINERS
-from shards._manifest import DTYPES, Manifest, read_chain, served_steps
+from pipelines._runtime.progress import progress
+from shards._for_pipelines import (
+    DTYPES,
+    TRAINERS,
+    Export,
+    Manifest,
+    export_chain,
+    read_chain,
+    served_steps,
+)
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

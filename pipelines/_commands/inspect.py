@@ -6,13 +6,13 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from decontam._report.text import one_line, plain
+from decontam._for_pipelines import one_line, plain
+from pipelines._built.find import mix_folder
+from pipelines._built.step import Row, read_step
 from pipelines._errors import CleanmixError
-from pipelines._recheck.step import Row, read_step
 from pipelines._recipe.chain import chain_of
-from pipelines._supply.built import mix_folder
-from pipelines._supply.units import Units
-from pipelines._supply.workspace import Workspace, open_workspace, working
+from pipelines._units.order import Units
+from pipelines._workspace import Workspace, open_workspace, working
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from decontam._report.text import one_line
-from pipelines._pin.hub import Hub
-from pipelines._pin.lockfile import Locking, lock_recipe
-from pipelines._pin.lockformat import LOCK_FILE, Pin
-from pipelines._pin.records import is_commit
+from decontam._for_pipelines import one_line
+from pipelines._lock.lock import LOCK_FILE, Locking, Pin, lock_recipe
+from pipelines._storage.files import is_commit
+from pipelines._storage.hub import Hub
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from decontam._report.findings import findings_checksum
-from decontam._report.text import one_line
-from decontam._report.write import read_report
+from decontam._for_pipelines import findings_checksum, one_line, read_report
+from pipelines._built.find import SCAN, findings_folder
 from pipelines._errors import CleanmixError
-from pipelines._pin.card import CARD, card_with
-from pipelines._supply.built import SCAN, findings_folder
+from pipelines._storage.card import CARD, card_with
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -78,7 +76,7 @@ def publish(
         return PublishResult(
             repo, report.mix, _sizes(files), report.evidence, dry_run, private=private
         )
-    from pipelines._pin.upload import upload
+    from pipelines._storage.upload import upload
 
     sent = upload(repo, report.files, private=private)
     sizes = _sizes(sent.files)

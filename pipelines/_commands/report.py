@@ -12,18 +12,26 @@ from typing import TYPE_CHECKING
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from decontam._errors import DecontamError
-from decontam._report.evidence import phrase_text, read_excerpts
-from decontam._report.findings import findings_checksum, load_findings
-from decontam._report.records import Phrase, Report
-from decontam._report.terminal import render_report, repeated_phrases
-from decontam._report.text import one_line
-from decontam._report.write import OTHER_FILES, REPORT_FILE, write_report
+from decontam import DecontamError
+from decontam._for_pipelines import (
+    OTHER_FILES,
+    REPORT_FILE,
+    Phrase,
+    Report,
+    findings_checksum,
+    load_findings,
+    one_line,
+    phrase_text,
+    read_excerpts,
+    render_report,
+    repeated_phrases,
+    write_report,
+)
+from pipelines._built.find import find_findings
 from pipelines._errors import CleanmixError, suggest
-from pipelines._supply.built import find_findings
 
 if TYPE_CHECKING:
-    from pipelines._supply.origin import Origin
+    from pipelines._built.origin import Origin
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +106,7 @@ def report_on(
 
     def origin() -> "Origin":
         # Late, because it imports all that reads a recipe, which most reports do without.
-        from pipelines._supply.origin import open_origin
+        from pipelines._built.origin import open_origin
 
         return open_origin(folder, cache, trust_code, recipe)
 

@@ -6,24 +6,24 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from decontam._report.findings import save_findings
-from pipelines._cache.keys import key_of
-from pipelines._cache.locks import alone_in
+from decontam._for_pipelines import save_findings
+from pipelines._built.find import SCAN, findings_folder
+from pipelines._built.origin import save_origin
 from pipelines._commands.report import ReportResult, report_on
 from pipelines._errors import CleanmixError
-from pipelines._pin.lockfile import pin_recipe, pin_unlocked
+from pipelines._lock.lock import pin_recipe, pin_unlocked
 from pipelines._recipe.adhoc import Asked, scan_recipe
-from pipelines._supply.built import SCAN, findings_folder
-from pipelines._supply.evals import build_index
-from pipelines._supply.findings import gather_findings
-from pipelines._supply.keeping import plan_copies, write_copies
-from pipelines._supply.origin import save_origin
-from pipelines._supply.similar import check_similar
-from pipelines._supply.tallies import Read
-from pipelines._supply.waves import Waves
-from pipelines._supply.workspace import cache_folder, open_hub, working, workspace_of
-from pipelines._workers.pool import open_workers
-from pipelines._workers.slurm_options import Slurm
+from pipelines._runtime.keys import key_of
+from pipelines._runtime.locks import alone_in
+from pipelines._runtime.slurm import Slurm
+from pipelines._runtime.workers import open_workers
+from pipelines._select.fates import Read
+from pipelines._select.findings import gather_findings
+from pipelines._select.keeping import plan_copies, write_copies
+from pipelines._select.similar import check_similar
+from pipelines._select.waves import Waves
+from pipelines._stages.scan import build_index
+from pipelines._workspace import cache_folder, open_hub, working, workspace_of
 
 Names = str | Path | Sequence[str | Path]
 

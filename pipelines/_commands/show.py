@@ -9,15 +9,23 @@ from numpy.typing import NDArray
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from decontam._report.blocks import counted
-from decontam._report.evidence import CONTEXT
-from decontam._report.findings import load_findings
-from decontam._report.hits import Hits, distinct, open_hits
-from decontam._report.matches import Match, ranked, read_matches, render_match
-from decontam._report.similar_matches import ranked_similar, read_similar
+from decontam._for_pipelines import (
+    CONTEXT,
+    Hits,
+    Match,
+    counted,
+    distinct,
+    load_findings,
+    open_hits,
+    ranked,
+    ranked_similar,
+    read_matches,
+    read_similar,
+    render_match,
+)
+from pipelines._built.find import find_findings
+from pipelines._built.origin import open_origin
 from pipelines._errors import CleanmixError, suggest
-from pipelines._supply.built import find_findings
-from pipelines._supply.origin import open_origin
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from decontam._report.findings import load_findings
-from decontam._report.text import one_line
+from decontam._for_pipelines import load_findings, one_line
+from pipelines._built.checks import Check, run_checks
+from pipelines._built.find import mix_folder, origin_file
+from pipelines._built.origin import Origin, open_origin
 from pipelines._errors import CleanmixError
-from pipelines._recheck.checks import Check, run_checks
-from pipelines._supply.built import mix_folder, origin_file
-from pipelines._supply.origin import Origin, open_origin
-from pipelines._supply.workspace import open_workspace
-from pipelines._workers.pool import open_workers
-from shards._manifest import read_chain
+from pipelines._runtime.workers import open_workers
+from pipelines._workspace import open_workspace
+from shards._for_pipelines import read_chain
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -8,28 +8,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from decontam._report.files import write_whole
-from decontam._report.findings import FINDINGS_FILE, HITS_FILE, save_findings
-from pipelines._cache.digests import require_unchanged
-from pipelines._cache.keys import as_json, key_of
+from decontam._for_pipelines import FINDINGS_FILE, HITS_FILE, save_findings, write_whole
+from pipelines._built.origin import TOKENIZER_FILE, tokenizer_pin
 from pipelines._errors import warn
 from pipelines._mix.demand import demands_of, needs_of
-from pipelines._mix.folders import Staging, discard_staging, is_intact
+from pipelines._mix.folder import Staging, discard_staging, is_intact
 from pipelines._mix.freshness import Status, parent_key
-from pipelines._mix.shuffle import Shuffle, shuffle_of
-from pipelines._mix.streams import Layout, lay_out
+from pipelines._mix.stream import Layout, Shuffle, lay_out, shuffle_of
 from pipelines._mix.summary import summarize
-from pipelines._mix.validation import HeldOut, hold_out_validation
 from pipelines._mix.writing import Written, write_shards
 from pipelines._recipe.chain import SizedMix
-from pipelines._supply.evals import build_index
-from pipelines._supply.findings import gather_findings, local_files
-from pipelines._supply.origin import TOKENIZER_FILE, tokenizer_pin
-from pipelines._supply.sharing import shared_rows
-from pipelines._supply.similar import check_similar
-from pipelines._supply.waves import Waves
-from shards._manifest import Manifest, Parent, Share, stored, write_manifest
-from shards._write import write_validation
+from pipelines._runtime.keys import as_json, key_of
+from pipelines._select.findings import gather_findings, local_files
+from pipelines._select.sharing import shared_rows
+from pipelines._select.similar import check_similar
+from pipelines._select.validation import HeldOut, hold_out_validation
+from pipelines._select.waves import Waves
+from pipelines._stages.scan import build_index
+from pipelines._storage.files import require_unchanged
+from shards._for_pipelines import Manifest, Parent, Share, stored, write_manifest, write_validation
 
 _FINDINGS = (FINDINGS_FILE, HITS_FILE)
 
@@ -187,7 +184,7 @@ def _part_tokens(written: Sequence[Written]) -> dict[str, list[int]]:
 
 def prepare(waves: Waves, chain: Sequence[SizedMix], pilot: bool) -> tuple[Builder, list[Layout]]:
     """Read all that the chain needs. What can be found wrong without the sources comes first."""
-    from pipelines._tokenize.encoder import open_encoder
+    from pipelines._stages.tokens.encoder import open_encoder
 
     demands = demands_of(chain)
     check_similar(waves.workspace)

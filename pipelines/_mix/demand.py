@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from pipelines._errors import CleanmixError
 from pipelines._recipe.chain import SizedMix
-from pipelines._recipe.checks import size_problems
-from shards._schedule import Schedule
+from pipelines._recipe.load import size_problems
+from shards._for_pipelines import Schedule
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipelines._cache.keys import as_json, key_of
-from pipelines._mix.folders import is_intact
+from pipelines._mix.folder import is_intact
 from pipelines._recipe.chain import SizedMix
-from pipelines._supply.evals import eval_key, eval_pins, index_key
-from pipelines._supply.similar import SIMILAR_VERSION
-from pipelines._supply.workspace import Workspace
-from pipelines._tokenize.files import tokenizer_identity
-from shards._errors import ShardError
-from shards._manifest import MANIFEST_FILE, Manifest, read_manifest
+from pipelines._runtime.keys import as_json, key_of
+from pipelines._select.similar import SIMILAR_VERSION
+from pipelines._stages.scan import eval_key, eval_pins, index_key
+from pipelines._stages.tokens.locate import tokenizer_identity
+from pipelines._workspace import Workspace
+from shards import ShardError
+from shards._for_pipelines import MANIFEST_FILE, Manifest, read_manifest
 
 # Raise it when a release corrects what a mix folder holds, so that old folders are built again.
 _VERSION = 1

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from decontam._words.native import kernel
-from pipelines._cache.store import Cache, Entry
-from pipelines._supply.stages import TOKENS
+from decontam._for_pipelines import kernel
+from pipelines._runtime.cache import Cache, Entry
+from pipelines._stages.stage import TOKENS
 
 # Under the usual limit of 65,530 memory maps for a process.
 _MOST_MAPS = 16_384

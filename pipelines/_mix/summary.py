@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain, repeat
 
-from pipelines._mix.streams import Layout
+from pipelines._mix.stream import Layout
 from pipelines._recipe.chain import SizedMix
 from pipelines._recipe.model import Part, Recipe
 

@@ -11,8 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from decontam._report.files import write_whole
-from pipelines._buffers import from_names, from_numbers
+from decontam._for_pipelines import from_names, from_numbers, write_whole
 from pipelines._errors import CleanmixError
 
 if TYPE_CHECKING:

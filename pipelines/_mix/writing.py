@@ -10,16 +10,15 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from pipelines._cache.digests import Digests
-from pipelines._cache.store import Cache
 from pipelines._mix.demand import Demand
-from pipelines._mix.folders import Staging, is_intact
-from pipelines._mix.shuffle import ORDER, Shuffle, ShuffleTask
+from pipelines._mix.folder import Staging, is_intact
+from pipelines._mix.stream import ORDER, Shuffle, ShuffleTask
 from pipelines._mix.trace import trace_name, write_trace
-from pipelines._progress import progress
-from pipelines._supply.waves import Waves
-from shards._manifest import Shard, Stored, stored
-from shards._write import shard_steps, write_shard
+from pipelines._runtime.cache import Cache
+from pipelines._runtime.progress import progress
+from pipelines._select.waves import Waves
+from pipelines._storage.files import Digests
+from shards._for_pipelines import Shard, Stored, shard_steps, stored, write_shard
 
 _DONE = "done"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pipelines._errors import CleanmixError, suggest
-from pipelines._read.formats import find_format
+from pipelines._recipe.file_types import find_format
 from pipelines._recipe.load import parse_recipe, read_toml
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.presets import PRESETS

@@ -1,19 +1,221 @@
-"""From `sources.toml` to a `Recipe`, or to one error that lists every mistake in it."""
+"""From `sources.toml` to a `Recipe`, or to one error that lists every mistake in it.
+
+Pydantic's findings, reworded in terms of the TOML that the user wrote.
+
+The checks that need more than one of a recipe's tables.
+"""
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
-from pipelines._errors import CleanmixError
-from pipelines._recipe.checks import cross_check
-from pipelines._recipe.messages import explain
+from pipelines._errors import CleanmixError, suggest, warn
+from pipelines._recipe import model
+from pipelines._recipe.chain import SizedMix, sized
 from pipelines._recipe.model import Part, Recipe, Tables
 from pipelines._recipe.presets import PRESETS, with_overrides
+from shards._for_pipelines import MAX_ROWS, MAX_SOURCES, MAX_STEPS
+
+_Place = tuple[int | str, ...]
+
+_KEYS = {
+    "tokenizer": [*model.TokenizerSpec.model_fields],
+    "batch": [*model.Batch.model_fields],
+    "sources": [*(model.Part.model_fields | model.Source.model_fields)],
+    "evals": [*model.EvalSet.model_fields],
+    "decontam": [*model.Decontam.model_fields],
+    "mixes": [*model.Mix.model_fields],
+}
+_BOUNDS = ["min", "max"]
+_EXPECTED = {
+    "bool_type": "true or false",
+    "dict_type": "a table",
+    "int_type": "a whole number",
+    "model_type": "a table",
+    "string_type": "text in quotes",
+    "tuple_type": "a list in square brackets",
+}
+
+
+def explain(error: ValidationError, given: dict[str, Any]) -> list[str]:
+    """One line for each mistake. Misspelt keys come first, since they cause the others."""
+    details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+    misspelt_in = {d["loc"][:2] for d in details if d["type"] == "extra_forbidden"}
+    lines: dict[str, str] = {}
+    for detail in details:
+        place = _written_place(detail["loc"], given)
+        follows = detail["loc"][:2] in misspelt_in or detail["loc"][:1] == ("tokenizer",)
+        if detail["type"] == "value_error" and follows and lines and len(place) <= 2:
+            continue
+        # A value that fits no side of a union fails on each; the check that got furthest wins.
+        if _dotted(place) not in lines or detail["type"] == "value_error":
+            lines[_dotted(place)] = _sentence(detail, place)
+    return [f"{where}: {sentence}" for where, sentence in lines.items()]
+
+
+def _written_place(place: _Place, given: Any) -> _Place:
+    """Drop the steps that loading added, such as the only part of a source or a union's side."""
+    written: list[int | str] = []
+    for step in place:
+        if (isinstance(given, dict) and step in given) or (
+            isinstance(given, list) and isinstance(step, int)
+        ):
+            written.append(step)
+            given = given[step]  # type: ignore[index]
+    return tuple(written)
+
+
+def _dotted(place: _Place) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)
+    return "".join(steps).removeprefix(".") or "recipe"
+
+
+def _sentence(detail: ErrorDetails, place: _Place) -> str:
+    kind, key = detail["type"], str(detail["loc"][-1])
+    if kind == "extra_forbidden":
+        known = _known_keys(detail["loc"][:-1])
+        if key in known:
+            return "this key cannot go with `generator` or `parts`."
+        if known == _BOUNDS:
+            field = ".".join(map(str, place[-2:]))
+            return f'is neither `min` nor `max`. A nested field goes in quotes: "{field}".'
+        return f"unknown key. {suggest(key, known)}"
+    if kind == "missing":
+        if detail["loc"][0] == "evals":
+            return f"is no preset, so it needs `question`. {suggest(str(place[-1]), PRESETS)}"
+        return f"needs `{key}`."
+    if kind == "value_error":
+        return str(detail["ctx"]["error"]).removesuffix(".") + "."
+    given = detail["input"]
+    shown = (repr(given) if isinstance(given, str) else str(given))[:60]
+    if kind in _EXPECTED:
+        return f"should be {_EXPECTED[kind]}, not {shown}."
+    return f"{detail['msg'].removeprefix('Input ').removeprefix('String ')}, not {shown}."
+
+
+def _known_keys(table: _Place) -> list[str]:
+    if not table:
+        return [*model.Tables.model_fields]
+    if table[0] == "sources" and len(table) > 2:
+        return _BOUNDS if len(table) > 4 else [*model.Part.model_fields]
+    if table == ("decontam", "similar"):
+        return [*model.Similar.model_fields]
+    return _KEYS[str(table[0])]
+
+
+MAX_BATCH_TOKENS = 2**27
+_RESERVED = ("cache", "pilot", "report")
+
+
+def cross_check(recipe: Recipe) -> list[str]:
+    problems = [*_unknown_names(recipe), *_mix_names(recipe), *_missing_tables(recipe)]
+    if not problems:
+        problems = [*_loops(recipe)]
+        problems += [each for name in recipe.mixes for each in size_problems(sized(recipe, name))]
+        problems += _late_branches(recipe)
+    if not problems:
+        _warn_of_near_sums(recipe)
+    return problems
+
+
+def size_problems(mix: SizedMix) -> Iterator[str]:
+    for what, value, limit in (
+        ("steps", mix.steps, MAX_STEPS),
+        ("rows in a batch", mix.rows, MAX_ROWS),
+        ("tokens in a batch", mix.rows * mix.seq_len, MAX_BATCH_TOKENS),
+        ("sources", len(mix.shares), MAX_SOURCES),
+    ):
+        if value > limit:
+            yield f"mixes.{mix.name}: has {value:,} {what}; the limit is {limit:,}."
+    if mix.ramp_steps > mix.steps:
+        yield (
+            f"mixes.{mix.name}.ramp_steps: {mix.ramp_steps:,} is more than "
+            f"the mix's {mix.steps:,} steps."
+        )
+
+
+def require_evals(recipe: Recipe) -> None:
+    if not recipe.evals and recipe.decontam.drop:
+        raise CleanmixError(
+            f"{recipe.path} names no eval set, so nothing would be removed. Add one, such as "
+            "[evals.piqa], or say that you mean it with `drop = []` under [decontam]."
+        )
+
+
+def _unknown_names(recipe: Recipe) -> Iterator[str]:
+    for name, mix in recipe.mixes.items():
+        for source in mix.shares:
+            if source not in recipe.sources:
+                hint = suggest(source, recipe.sources)
+                yield f"mixes.{name}.shares: there is no source {source!r}. {hint}"
+        if mix.after and mix.after not in recipe.mixes:
+            hint = suggest(mix.after, (other for other in recipe.mixes if other != name))
+            yield f"mixes.{name}.after: there is no mix {mix.after!r}. {hint}"
+    control = recipe.decontam.control
+    if control and control not in recipe.sources:
+        hint = suggest(control, recipe.sources)
+        yield f"decontam.control: there is no source {control!r}. {hint}"
+
+
+def _mix_names(recipe: Recipe) -> Iterator[str]:
+    seen = set()
+    for name in recipe.mixes:
+        folded = name.casefold()
+        if folded in _RESERVED:
+            yield f"mixes.{name}: a mix may not be named {', '.join(_RESERVED)}. Rename it."
+        elif not re.fullmatch(r"\w[\w.+ -]{0,63}", name):
+            yield (
+                f"mixes.{name}: a mix's name is also its folder's. Use at most 64 letters, "
+                "digits, dashes and underscores."
+            )
+        elif folded in seen:
+            yield f"mixes.{name}: differs from another mix only in letter case. Rename it."
+        seen.add(folded)
+
+
+def _missing_tables(recipe: Recipe) -> Iterator[str]:
+    if not recipe.sources:
+        yield 'sources: there are none. Add [sources.NAME] with files = "data/*.parquet".'
+    for name, mix in recipe.mixes.items():
+        if recipe.batch is None and not (mix.rows and mix.seq_len):
+            yield f"mixes.{name}: needs a [batch] table with `rows` and `seq_len`."
+
+
+def _loops(recipe: Recipe) -> Iterator[str]:
+    for name in recipe.mixes:
+        path = [name]
+        while (after := recipe.mixes[path[-1]].after) and after not in path:
+            path.append(after)
+        if after == name:
+            yield f"mixes.{name}.after: the mixes form a loop: {' after '.join([*path, name])}."
+            return
+
+
+def _late_branches(recipe: Recipe) -> Iterator[str]:
+    for name, mix in recipe.mixes.items():
+        if mix.after and mix.after_step and mix.after_step > sized(recipe, mix.after).steps:
+            yield (
+                f"mixes.{name}.after_step: {mix.after_step:,} is past the end of {mix.after}, "
+                f"which has {sized(recipe, mix.after).steps:,} steps."
+            )
+
+
+def _warn_of_near_sums(recipe: Recipe) -> None:
+    for name, mix in recipe.mixes.items():
+        total = sum(mix.shares.values(), Decimal(0))
+        for whole in (1, 100):
+            if 0 < abs(total - whole) <= Decimal(whole) / 10:
+                warn(
+                    f"{recipe.path}: mixes.{name}.shares add up to {total}, not {whole}. "
+                    f"Each is divided by {total}."
+                )
+
 
 MAX_RECIPE_BYTES = 16 * 2**20
 _MOST_PROBLEMS = 10

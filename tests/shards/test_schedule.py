@@ -5,8 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import xxhash
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from shards import ShardError, _sweep
 from shards._schedule import MAX_SOURCES, MAX_STEPS, Schedule, arrange

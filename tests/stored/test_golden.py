@@ -8,9 +8,9 @@ import json
 
 import pytest
 
-from pipelines._mix import streams
-from pipelines._read import blocks
-from pipelines._tokenize import pieces
+from pipelines._mix import stream as streams
+from pipelines._stages.tokens import encoder as pieces
+from pipelines._units.formats import reader as blocks
 from shards import _write
 from support.projects import QUESTION, Project, texts
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 import pipelines
-from pipelines._pin.hub import Hub
-from pipelines._pin.lockfile import pin_recipe
+from pipelines._lock.lock import pin_recipe
+from pipelines._storage.hub import Hub
 from shards import Feed
 from support.projects import documents_of, files_of
 

@@ -8,7 +8,7 @@ import numpy as np
 import tomli_w
 
 import pipelines
-from pipelines._tokenize.encoder import open_json
+from pipelines._stages.tokens.encoder import open_json
 from shards import Feed
 
 TOKENIZER = Path(pipelines.__file__).parent / "_templates/starter/starter-data/tokenizer.json"

@@ -12,10 +12,9 @@ import lz4.frame
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipelines._read.blocks import Reading
-from pipelines._read.cut import cut
-from pipelines._read.documents import read_block
 from pipelines._recipe.model import Condition
+from pipelines._units.documents import cut, read_block
+from pipelines._units.formats.reader import Reading
 
 PACKERS = {
     "gz": lambda data: gzip.compress(data, mtime=0),

@@ -285,7 +285,7 @@ def hub(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(home / "token"))
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr("pipelines._pin.client.FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr("pipelines._storage.client.FIRST_WAIT_SECONDS", 0.001)
     standin.home = home
     yield standin
     standin.close()

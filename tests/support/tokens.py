@@ -6,9 +6,9 @@ import random
 import numpy as np
 import tokenizers
 
-from pipelines._buffers import from_texts
-from pipelines._tokenize.layout import FLAGS
-from pipelines._tokenize.shapes import ALPHABET, LLAMA_3, QWEN_2, split_on
+from decontam._buffers import from_texts
+from pipelines._stages.tokens.engine import FLAGS
+from pipelines._stages.tokens.giga import ALPHABET, LLAMA_3, QWEN_2, split_on
 from support.projects import TOKENIZER
 
 EOS = "<|endoftext|>"

@@ -2,8 +2,7 @@ import statistics
 from collections import defaultdict
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from decontam import Rules
 from decontam._report.figures import clean_items, count_overlap

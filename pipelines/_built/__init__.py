@@ -1,0 +1,1 @@
+"""A finished build: finding it, the texts behind it, and reading it back."""

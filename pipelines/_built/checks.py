@@ -1,0 +1,236 @@
+"""The five checks of `verify`, and what each says when it passes, fails or cannot be made.
+
+Hash every file that a chain's manifests name. Remembered hashes are not used.
+
+Recount each batch's rows from the shards, and hold them against the shares, in integers.
+
+Reads two bytes a row. Never asks the schedule, so it also checks the schedule.
+"""
+
+import secrets
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from decontam import DecontamError
+from decontam._for_pipelines import load_findings
+from pipelines._built.origin import TOKENIZER_FILE, Origin
+from pipelines._built.rescan import (
+    MOST_SHOWN,
+    Case,
+    Kind,
+    Scanning,
+    describe,
+    judge_all,
+    stretches_of,
+)
+from pipelines._errors import CleanmixError
+from pipelines._runtime.progress import progress
+from pipelines._runtime.tasks import Workers
+from pipelines._stages.tokens.locate import TokenizerFiles, locate_tokenizer
+from shards import ShardError
+from shards._for_pipelines import Manifest, OpenMix, Stored, Targets, arrange, open_chain, stored
+
+
+@dataclass(frozen=True)
+class HashTask:
+    folder: Path
+    file: Stored
+
+    @property
+    def label(self) -> str:
+        return str(self.folder / self.file.name)
+
+    def run(self) -> str | None:
+        try:
+            found = stored(self.folder / self.file.name, self.folder)
+        except FileNotFoundError:
+            return f"{self.label} is missing."
+        except OSError as error:
+            return f"{self.label} cannot be read: {error.strerror}."
+        if found.size != self.file.size:
+            return f"{self.label} has {found.size:,} bytes and not {self.file.size:,}."
+        return None if found.checksum == self.file.checksum else f"{self.label} fails its checksum."
+
+
+def file_breaches(chain: Sequence[tuple[Path, Manifest]], workers: Workers) -> list[str]:
+    tasks = [HashTask(folder.absolute(), file) for folder, each in chain for file in each.stored]
+    found: dict[HashTask, str | None] = {}
+    with progress("Checking files", sum(task.file.size for task in tasks), "bytes") as bar:
+
+        def done(task: HashTask, breach: str | None) -> None:
+            found[task] = breach
+            bar.advance(task.file.size)
+
+        workers.submit(tasks, done)
+        workers.wait()
+    return [breach for task in tasks if (breach := found[task])]
+
+
+_BLOCK_CELLS = 2**18
+
+
+def share_breaches(chain: Sequence[OpenMix]) -> Iterator[str]:
+    first, cursors = 0, Counter[str]()
+    for mix in chain:
+        manifest = mix.manifest
+        if any(labels.max() >= len(manifest.sources) for labels in mix.sources):
+            yield f"{manifest.name} has rows of a source that its manifest does not list."
+            return
+        yield from _recount(mix, first)
+        served = rows_in(mix.served().sources, len(manifest.sources))
+        for source, rows in zip(manifest.sources, served.tolist(), strict=True):
+            if source.cursor != cursors[source.name]:
+                yield (
+                    f"{manifest.name} starts {source.name} at token {source.cursor:,}, but the "
+                    f"mixes before it stop at {cursors[source.name]:,}."
+                )
+            cursors[source.name] += rows * manifest.seq_len
+        first += mix.steps
+
+
+def rows_in(shards: Sequence[NDArray[np.uint16]], sources: int) -> NDArray[np.int64]:
+    totals = np.zeros(sources, np.int64)
+    for labels in shards:
+        totals += np.bincount(labels.ravel(), minlength=sources)[:sources]
+    return totals
+
+
+def _recount(mix: OpenMix, first: int) -> Iterator[str]:
+    manifest, sources = mix.manifest, mix.manifest.sources
+    shares, before = (
+        [Fraction(getattr(s, key)) for s in sources] for key in ("share", "ramp_from")
+    )
+    targets = Targets.of(shares, manifest.rows, before, manifest.ramp_steps)
+    most = max(1, _BLOCK_CELLS // max(len(sources), manifest.rows))
+    step, totals = 0, np.zeros((1, len(sources)), np.int64)
+    for labels in (
+        each[at : at + most] for each in mix.sources for at in range(0, len(each), most)
+    ):
+        cells = labels + len(sources) * np.arange(len(labels))[:, None]
+        counts = np.bincount(cells.ravel(), minlength=len(labels) * len(sources))
+        counts = counts.reshape(len(labels), -1)
+        totals = totals[-1] + counts.cumsum(axis=0)
+        owed = targets.table(step, step + len(labels))
+        for got, wanted, span in ((counts, np.diff(owed, axis=0), "in"), (totals, owed[1:], "by")):
+            low, high = wanted // targets.unit, -(-wanted // targets.unit)
+            for at, source in np.argwhere((got < low) | (got > high))[:1].tolist():
+                yield (
+                    f"{_place(manifest, first + step + at, span)}, {sources[source].name} has "
+                    f"{got[at, source]:,} rows; its share is "
+                    f"{int(wanted[at, source]) / targets.unit:,.2f}."
+                )
+        for at in np.flatnonzero((arrange(counts) != labels).any(axis=1))[:1].tolist():
+            place = _place(manifest, first + step + at, "in")
+            yield f"{place}, the rows are not in the order that gives each rank its share."
+        step += len(labels)
+    for source, rows in zip(sources, totals[-1].tolist(), strict=True):
+        if rows != source.rows:
+            yield f"{manifest.name} has {rows:,} rows of {source.name}, not {source.rows:,}."
+
+
+def _place(manifest: Manifest, step: int, span: str) -> str:
+    return f"{span.capitalize()} step {step:,} ({manifest.name})"
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["passed", "failed", "skipped"]
+    detail: str
+    breaches: tuple[str, ...] = ()  # the first few
+
+
+def run_checks(
+    chain: Sequence[tuple[Path, Manifest]],
+    workers: Workers,
+    find_origin: Callable[[], Origin | None],
+) -> Iterator[Check]:
+    folder, last = chain[-1]
+    files = sum(len(each.stored) for _, each in chain)
+    matching = f"{files:,} files match the manifests."
+    yield (intact := _check("checksums", matching, file_breaches(chain, workers)))
+    try:
+        mixes = open_chain(folder)
+    except ShardError:
+        if intact.status == "passed":
+            raise
+        for name in ("shares", "rows", "validation", "overlap"):
+            yield Check(name, "skipped", "Not checked, because the shards cannot be opened.")
+        return
+    steps = sum(each.steps for _, each in chain)
+    exact = f"Each of {steps:,} batches, and each running total, is within one row of its shares."
+    yield _check("shares", exact, share_breaches(mixes))
+
+    scanning = _scanning(folder, find_origin)
+    case = Case(
+        run=secrets.token_hex(8),
+        folder=folder.absolute(),
+        dtype=last.dtype,
+        vocab_size=last.vocab_size,
+        eos=last.eos,
+        bos=last.bos,
+        validation=tuple(each.tokens for each in last.validation),
+        scanning=scanning if isinstance(scanning, Scanning) else None,
+    )
+    stretches = list(stretches_of(case, [path for path, _ in chain], mixes))
+    verdict = judge_all(case, stretches, [each.source for each in last.validation], workers)
+
+    def judged(kind: Kind, passed: str) -> Check:
+        shown = (describe(each, stretches) for each in verdict.faults if each.kind == kind)
+        return _check(kind, passed, shown, verdict.counts[kind])
+
+    yield judged("rows", "Each row goes on from its source's last, with ids in the vocabulary.")
+    held_out = sum(each.documents for each in last.validation)
+    apart = f"None of the {held_out:,} validation documents is in training."
+    yield judged("validation", apart if held_out else "There are no validation documents.")
+    clean = f"{verdict.counts['documents']:,} decoded documents have no hit that drops one"
+    if kept := verdict.counts["audit_only"]:
+        clean += f", but for {kept:,} in audit_only sources"
+    yield scanning if isinstance(scanning, Check) else judged("overlap", f"{clean}.")
+
+
+def _check(name: str, passed: str, breaches: Iterable[str], count: int = 0) -> Check:
+    found = list(breaches)
+    if not found:
+        return Check(name, "passed", passed)
+    shown = tuple(found[:MOST_SHOWN])
+    cut = f" The first {len(shown)}:" if max(count, len(found)) > len(shown) else ""
+    return Check(name, "failed", f"Breaches: {max(count, len(found)):,}.{cut}", shown)
+
+
+def _scanning(folder: Path, find_origin: Callable[[], Origin | None]) -> Scanning | Check:
+    """What the scan needs, or the outcome of a scan that is not made."""
+    origin = None
+    try:
+        if not load_findings(folder).rules.drop:
+            return Check("overlap", "passed", "The recipe drops nothing, so none was looked for.")
+        if origin := find_origin():
+            return _scanning_from(origin)
+    except (CleanmixError, DecontamError) as error:
+        if origin is None or origin.recipe.path.exists():
+            return Check("overlap", "failed", f"The shards could not be scanned. {error}")
+    return Check(
+        "overlap",
+        "skipped",
+        "The shards were not scanned: a mix holds no eval text, and its recipe is not here. "
+        "Pass --recipe, or verify it where it was built; the checksums then vouch for this copy.",
+    )
+
+
+def _scanning_from(origin: Origin) -> Scanning:
+    workspace, spec = origin.workspace, origin.workspace.tokenizer()
+    if origin.recipe.decontam.rules != origin.findings.rules:
+        raise CleanmixError(f"{origin.recipe.path} has other [decontam] rules than the mix had.")
+    origin.encoder()  # refuses a tokenizer that has changed
+    tokenizer: Path | TokenizerFiles = origin.folder.absolute() / TOKENIZER_FILE
+    if spec.python:
+        tokenizer = locate_tokenizer(spec, origin.recipe.folder, workspace.hub)
+    audit_only = frozenset(name for name, s in origin.findings.sources.items() if s.audit_only)
+    return Scanning(workspace.cache.folder.absolute(), origin.index_key(), tokenizer, audit_only)

@@ -1,0 +1,123 @@
+"""Decode one step, and trace each row to its documents. Needs the mix's folders and no more.
+
+Finding where each source stands reads two bytes for every earlier row of the mix.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipelines._built.checks import HashTask, rows_in
+from pipelines._built.origin import TOKENIZER_FILE, open_origin
+from pipelines._errors import CleanmixError, suggest
+from pipelines._mix.trace import Piece, trace, trace_name
+from pipelines._stages.tokens.encoder import open_json
+from shards._for_pipelines import REMEDY, Manifest, OpenMix, open_chain, read_chain
+
+if TYPE_CHECKING:
+    from pipelines._stages.tokens.encoder import Encoder
+
+
+@dataclass(frozen=True)
+class RowDocument:
+    """The part of a document that lies in a row, at the row's tokens [start, stop)."""
+
+    part: int
+    file: str
+    row: int  # the file's record, from 0
+    epoch: int
+    start: int
+    stop: int
+    offset: int  # the document's tokens that came before this row
+    text: str
+
+
+@dataclass(frozen=True)
+class Row:
+    number: int  # in the global batch
+    source: str
+    documents: tuple[RowDocument, ...]
+
+
+def read_step(
+    folder: Path,
+    step: int,
+    rows: Sequence[int] | None,
+    source: str | None,
+    cache: str | Path | None,
+    trust_code: bool,
+) -> tuple[str, tuple[Row, ...]]:
+    """The step's mix, and those of its rows that are among `rows` and of `source`."""
+    chain = open_chain(folder)
+    number, shard, within = _find(chain, step)
+    mix, home = chain[number], read_chain(folder)[number][0]
+    manifest, labels = mix.manifest, mix.sources[shard][within]
+    names = [each.name for each in manifest.sources]
+    if source is not None and source not in names:
+        raise CleanmixError(f"{manifest.name} has no source {source!r}. {suggest(source, names)}")
+    if wrong := [row for row in rows or () if not 0 <= row < manifest.rows]:
+        raise CleanmixError(f"There is no row {wrong[0]}: the rows are 0 to {manifest.rows - 1}.")
+    _require_intact(home, manifest, shard)
+    encoder = _encoder(home, manifest, cache, trust_code)
+    earlier = rows_in([*mix.sources[:shard], mix.sources[shard][:within]], len(names))
+    found = []
+    for label, share in enumerate(manifest.sources):
+        places = np.flatnonzero(labels == label).tolist()
+        if not places or source not in (None, share.name):
+            continue
+        start = share.cursor + int(earlier[label]) * manifest.seq_len
+        pieces = trace(home, shard, share.name, start, start + len(places) * manifest.seq_len + 1)
+        for rank, place in enumerate(places):
+            if not rows or place in rows:
+                tokens = mix.tokens[shard][within, place]
+                documents = _documents(tokens, start + rank * manifest.seq_len, pieces, encoder)
+                found.append(Row(place, share.name, tuple(documents)))
+    return manifest.name, tuple(sorted(found, key=lambda row: row.number))
+
+
+def _find(chain: Sequence[OpenMix], step: int) -> tuple[int, int, int]:
+    """The mix, its shard, and the step within that."""
+    left = step
+    for number, mix in enumerate(chain):
+        for shard, labels in enumerate(mix.served().sources):
+            if 0 <= left < len(labels):
+                return number, shard, left
+            left -= len(labels)
+    raise CleanmixError(
+        f"There is no step {step:,}. {chain[-1].manifest.name} has the steps 0 to "
+        f"{step - left - 1:,}, counted from the first mix of its chain."
+    )
+
+
+def _require_intact(folder: Path, manifest: Manifest, shard: int) -> None:
+    """A damaged shard is one cause of a loss spike, and would otherwise be blamed on a document."""
+    beside = [each for each in manifest.files if each.name in (trace_name(shard), TOKENIZER_FILE)]
+    for file in (manifest.shards[shard].tokens, manifest.shards[shard].sources, *beside):
+        if breach := HashTask(folder, file).run():
+            raise CleanmixError(f"{breach} {REMEDY}")
+
+
+def _encoder(
+    folder: Path, manifest: Manifest, cache: str | Path | None, trust_code: bool
+) -> Encoder:
+    if any(each.name == TOKENIZER_FILE for each in manifest.files):
+        return open_json(folder / TOKENIZER_FILE, manifest.eos, manifest.bos)
+    return open_origin(folder, cache, trust_code).encoder()
+
+
+def _documents(
+    tokens: NDArray[Any], position: int, pieces: Sequence[Piece], encoder: Encoder
+) -> Iterator[RowDocument]:
+    for piece in pieces:
+        start, stop = max(piece.start - position, 0), min(piece.stop - position, len(tokens))
+        if start < stop:
+            offset, text = position + start - piece.start, encoder.decode(tokens[start:stop])
+            yield RowDocument(
+                piece.part, piece.file, piece.row, piece.epoch, start, stop, offset, text
+            )

@@ -1,1 +1,0 @@
-"""Results stored under a hash of their inputs. Safe to delete, and never trusted unchecked."""

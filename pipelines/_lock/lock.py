@@ -1,0 +1,346 @@
+"""Keep a recipe and its lock in step. With nothing new to pin, this reads two small files.
+
+`sources.lock` on disk: sorted TOML, with a table for each recipe in the folder.
+
+It names commits and never a source's files, so its size does not depend on the data's.
+
+What a recipe needs pinned, the commit for each, and the recipe with those commits in it.
+
+A new pin costs one request for each repository and revision. A known one costs none.
+"""
+
+import fcntl
+import os
+import tomllib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from pipelines._errors import CleanmixError, suggest, warn
+from pipelines._recipe.load import MAX_RECIPE_BYTES, parse_recipe, read_toml
+from pipelines._recipe.model import ALGORITHM, Location, Recipe, Similar, TokenizerSpec
+from pipelines._recipe.presets import PRESETS
+from pipelines._runtime.progress import note
+from pipelines._storage.files import Repo, is_commit
+from pipelines._storage.hub import Hub
+
+FORMAT = 1
+LOCK_FILE = "sources.lock"
+_HEADING = "# Written by `datatrove lock`. Commit it beside the recipe, and do not edit it.\n"
+
+
+class Pin(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    name: str  # the recipe's table: "sources.web", "evals.piqa", "tokenizer", "decontam.similar"
+    repo: str
+    revision: str
+    commit: str
+    config: str | None = None
+    split: str | None = None
+    files: tuple[str, ...] = ()  # the globs that `config` and `split` came to
+
+    def __post_init__(self) -> None:
+        if not is_commit(self.commit):
+            raise ValueError(f"{self.commit!r} is not a commit")
+        if is_commit(self.revision) and self.commit != self.revision:
+            raise ValueError("the commit is not the one that the revision spells out")
+        if bool(self.split) != bool(self.files):
+            raise ValueError("`split` and `files` go together")
+
+
+class Locked(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """All that one recipe leaves open."""
+
+    algorithm: Annotated[int, msgspec.Meta(ge=1)]
+    pins: tuple[Pin, ...] = ()
+    presets: dict[str, dict[str, Any]] = {}
+
+    def __post_init__(self) -> None:
+        for name, preset in self.presets.items():
+            if "repo" not in preset:
+                raise ValueError(f"the preset {name} has no `repo`")
+
+
+class _Lock(msgspec.Struct, forbid_unknown_fields=True):
+    format: Annotated[int, msgspec.Meta(ge=1)]
+    recipes: dict[str, Locked]
+
+
+def read_lock(path: Path) -> dict[str, Locked]:
+    """By the file name of each recipe. Empty if there is no lock."""
+    remedy = "Restore it from version control, or delete it to pin everything anew."
+    try:
+        if path.stat().st_size > MAX_RECIPE_BYTES:
+            raise CleanmixError(f"{path} is over {MAX_RECIPE_BYTES >> 20} MiB. {remedy}")
+        text = path.read_text(encoding="utf-8-sig")
+        if "\n<<<<<<< " in f"\n{text}":
+            raise CleanmixError(f"{path} has a merge conflict. Keep one side of it.")
+        tables = tomllib.loads(text)
+        if isinstance(tables.get("format"), int) and tables["format"] > FORMAT:
+            raise CleanmixError(
+                f"{path} has format {tables['format']}, and this cleanmix reads up to {FORMAT}. "
+                "Upgrade cleanmix."
+            )
+        return msgspec.convert(tables, _Lock).recipes
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise CleanmixError(f"Cannot read {path}: {error.strerror}.") from None
+    except (UnicodeDecodeError, tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        raise CleanmixError(f"{path} is damaged: {error}. {remedy}") from None
+
+
+def write_lock(path: Path, recipes: dict[str, Locked]) -> None:
+    import tomli_w
+
+    from decontam._for_pipelines import write_whole
+
+    tables = msgspec.to_builtins(_Lock(FORMAT, dict(sorted(recipes.items()))))
+    try:
+        write_whole(path.resolve(), (_HEADING + tomli_w.dumps(tables)).encode())
+    except OSError as error:
+        raise CleanmixError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def is_writable(folder: Path) -> bool:
+    """Root may write anywhere, but a folder with no write bits is meant to stay as it is."""
+    return bool(folder.stat().st_mode & 0o222) and os.access(folder, os.W_OK)
+
+
+@contextmanager
+def alone_in(folder: Path) -> Iterator[None]:
+    """Keep two recipes that are locked at once from writing over each other's table."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems cannot lock a folder
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+_MODELS = ("tokenizer", "decontam.similar")
+
+Table = TypeVar("Table", bound=Location | TokenizerSpec | Similar)
+
+
+@dataclass(frozen=True)
+class Need:
+    name: str
+    repo: Repo
+    config: str | None
+    split: str | None
+
+
+def need_of(pin: Pin) -> Need:
+    return _need(pin.name, pin.repo, pin.revision, pin.config, pin.split)
+
+
+def needs_of(recipe: Recipe) -> list[Need]:
+    needs = {need for name, table in tables_of(recipe) if (need := _need_in(name, table))}
+    return sorted(needs, key=lambda n: (n.name, str(n.repo), n.config or "", n.split or ""))
+
+
+def tables_of(recipe: Recipe) -> Iterator[tuple[str, Location | TokenizerSpec | Similar]]:
+    for name, source in recipe.sources.items():
+        yield from ((f"sources.{name}", part) for part in source.parts)
+    yield from ((f"evals.{name}", spec) for name, spec in recipe.evals.items())
+    if recipe.tokenizer:
+        yield "tokenizer", recipe.tokenizer
+    if "similar" in recipe.decontam.audit:
+        yield "decontam.similar", recipe.decontam.similar
+
+
+def resolve(
+    needs: Iterable[Need], known: Sequence[Pin], hub: Hub, anew: Collection[str] = ()
+) -> tuple[Pin, ...]:
+    """Pin each need from the nearest known pin, or else, and if it is named in `anew`, the Hub."""
+    asked: dict[Repo, str] = {}
+    pins = []
+    for need in needs:
+        try:
+            near = None if need.name in anew else nearest(need, known)
+            if near is None and need.repo not in asked:
+                asked[need.repo] = _ask(need, hub)
+            commit = near.commit if near else asked[need.repo]
+            files = _globs(need, commit, known, hub)
+        except CleanmixError as error:
+            raise CleanmixError(f"{need.name}: {error}") from None
+        repo = need.repo
+        pins.append(
+            Pin(need.name, repo.name, repo.revision, commit, need.config, need.split, files)
+        )
+    return tuple(pins)
+
+
+def nearest(need: Need, known: Sequence[Pin]) -> Pin | None:
+    """Renaming a source or copying a recipe must not move it to other data."""
+    same = [pin for pin in known if need_of(pin).repo == need.repo]
+    return next((pin for pin in same if pin.name == need.name), same[0] if same else None)
+
+
+def with_pins(recipe: Recipe, pins: Iterable[Pin]) -> Recipe:
+    by_need = {need_of(pin): pin for pin in pins}
+
+    def pinned(name: str, table: Table) -> Table:
+        need = _need_in(name, table)
+        if need not in by_need:
+            return table
+        pin = by_need[need]
+        globs = {"files": pin.files, "config": None, "split": None} if pin.files else {}
+        return table.model_copy(update={"revision": pin.commit, **globs})  # type: ignore[return-value]
+
+    sources = {
+        name: source.model_copy(
+            update={"parts": tuple(pinned(f"sources.{name}", part) for part in source.parts)}
+        )
+        for name, source in recipe.sources.items()
+    }
+    similar = pinned("decontam.similar", recipe.decontam.similar)
+    return recipe.model_copy(
+        update={
+            "sources": sources,
+            "evals": {name: pinned(f"evals.{name}", spec) for name, spec in recipe.evals.items()},
+            "tokenizer": recipe.tokenizer and pinned("tokenizer", recipe.tokenizer),
+            "decontam": recipe.decontam.model_copy(update={"similar": similar}),
+        }
+    )
+
+
+def _need_in(name: str, table: Location | TokenizerSpec | Similar) -> Need | None:
+    if table.repo is None:
+        return None
+    choice = (table.config, table.split) if isinstance(table, Location) else (None, None)
+    return _need(name, table.repo, table.revision or "main", *choice)
+
+
+def _need(name: str, repo: str, revision: str, config: str | None, split: str | None) -> Need:
+    kind = "model" if name in _MODELS else "dataset"
+    return Need(name, Repo(kind, repo, revision), config, split)  # type: ignore[arg-type]
+
+
+def _ask(need: Need, hub: Hub) -> str:
+    commit, present_name = hub.find_commit(need.repo)
+    if present_name.casefold() != need.repo.name.casefold():
+        warn(
+            f"{need.name}: {need.repo.name} has been renamed to {present_name}. The old name works "
+            f'only while the Hub redirects it. For the same data, write repo = "{present_name}" '
+            f'and revision = "{commit}".'
+        )
+    return commit
+
+
+def _globs(need: Need, commit: str, known: Sequence[Pin], hub: Hub) -> tuple[str, ...]:
+    if need.split is None:
+        return ()
+    for pin in known:
+        same_data = (pin.repo, pin.commit) == (need.repo.name, commit)
+        if same_data and (pin.config, pin.split) == (need.config, need.split):
+            return pin.files
+    from pipelines._lock.splits import split_globs
+
+    return split_globs(Repo("dataset", need.repo.name, commit), need.config, need.split, hub)
+
+
+@dataclass(frozen=True)
+class Locking:
+    recipe: Recipe  # pinned
+    before: Locked | None
+    after: Locked
+    written: bool
+
+
+def pin_recipe(path: Path, hub: Hub, *, locked: bool = False) -> Recipe:
+    """The recipe with a commit for every revision, and globs for every Hub split."""
+    locking = lock_recipe(path, hub, locked=locked)
+    if locking.written:
+        note(f"Wrote {path.with_name(LOCK_FILE)}. Commit it beside the recipe.")
+    return locking.recipe
+
+
+def pin_unlocked(recipe: Recipe, hub: Hub) -> Recipe:
+    return with_pins(recipe, resolve(needs_of(recipe), (), hub))
+
+
+def lock_recipe(
+    path: Path, hub: Hub, *, locked: bool = False, update: bool | Collection[str] = False
+) -> Locking:
+    """`update` moves everything, or the named tables, to what their revisions name today."""
+    given, lock = read_toml(path), path.with_name(LOCK_FILE)
+    with alone_in(path.parent):
+        recipes = read_lock(lock)
+        before = recipes.get(path.name)
+        # This recipe's own table has the first word, then those of its neighbours.
+        tables = sorted(recipes.values(), key=lambda table: table is not before)
+        presets = {name: each for table in tables[::-1] for name, each in table.presets.items()}
+        recipe = parse_recipe(given, path, presets)
+        anew = _names_to_update(recipe, update)
+        if stale := {name for name in presets if f"evals.{name}" in anew and name in PRESETS}:
+            recipe = parse_recipe(given, path, {n: presets[n] for n in presets.keys() - stale})
+        algorithm = _algorithm(tables, lock) if update is not True else ALGORITHM
+        if locked:
+            _require_current(recipe, before, lock)
+        writable = is_writable(path.parent)
+        if not writable:
+            _require_fixed(recipe, before, anew)
+        pins = resolve(needs_of(recipe), [pin for t in tables for pin in t.pins], hub, anew)
+        after = Locked(algorithm, pins, dict(sorted(recipe.presets.items())))
+        if written := writable and not locked and after != before:
+            write_lock(lock, recipes | {path.name: after})
+    pinned = with_pins(recipe, pins).model_copy(update={"algorithm": algorithm})
+    return Locking(pinned, before, after, written)
+
+
+def _algorithm(tables: list[Locked], lock: Path) -> int:
+    algorithm = tables[0].algorithm if tables else ALGORITHM
+    if algorithm > ALGORITHM:
+        raise CleanmixError(
+            f"{lock} needs algorithm {algorithm}, and this cleanmix has up to {ALGORITHM}. "
+            "Upgrade cleanmix."
+        )
+    return algorithm
+
+
+def _names_to_update(recipe: Recipe, update: bool | Collection[str]) -> set[str]:
+    """A table answers to its full name, to its own name and to its repository's."""
+    owners = [(need.name, need.repo.name) for need in needs_of(recipe)]
+    owners += [(f"evals.{name}", name) for name in recipe.presets]
+    if isinstance(update, bool):
+        return {name for name, _ in owners if update}
+    names = set()
+    for asked in update:
+        found = {name for name, repo in owners if asked in (name, _short(name), repo)}
+        if not found:
+            hint = suggest(asked, dict.fromkeys(_short(name) for name, _ in owners))
+            raise CleanmixError(f"{recipe.path} pins nothing named {asked!r}. {hint}")
+        names |= found
+    return names
+
+
+def _short(name: str) -> str:
+    return name.partition(".")[2] or name
+
+
+def _require_current(recipe: Recipe, before: Locked | None, lock: Path) -> None:
+    remedy = "--locked forbids changing it. Run `datatrove lock`, and commit the lock."
+    if before is None:
+        what = f"has nothing for {recipe.path.name}" if lock.exists() else "is missing"
+        raise CleanmixError(f"{lock} {what}, and {remedy}")
+    names = {need.name for need in set(needs_of(recipe)) ^ set(map(need_of, before.pins))}
+    names |= {f"evals.{name}" for name in recipe.presets.keys() ^ before.presets.keys()}
+    if names:
+        raise CleanmixError(f"{lock} is out of date for {', '.join(sorted(names))}, and {remedy}")
+
+
+def _require_fixed(recipe: Recipe, before: Locked | None, anew: set[str]) -> None:
+    """Where no lock can be written, nothing may be left that a later run would pin otherwise."""
+    held = {need_of(pin) for pin in (before.pins if before else ()) if pin.name not in anew}
+    for need in needs_of(recipe):
+        if need not in held and not is_commit(need.repo.revision):
+            raise CleanmixError(
+                f"{need.name}: {need.repo} needs pinning, but {recipe.folder} is read-only, so "
+                f"{LOCK_FILE} cannot be written. Copy the recipe, or give a commit as `revision`."
+            )

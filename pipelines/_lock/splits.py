@@ -1,0 +1,133 @@
+"""From `config` and `split` to globs, by the rules of `load_dataset`.
+
+`datasets` is shown a skeleton of the repository, made of empty files, and so makes no request.
+That costs a listing of the whole repository and an import of about a second, once for each
+commit: the lock keeps the globs, so a later version of `datasets` cannot change a build.
+"""
+
+import os
+import re
+import tempfile
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from pipelines._errors import CleanmixError, suggest, warn
+from pipelines._storage import globs
+from pipelines._storage.files import Repo
+from pipelines._storage.globs import HubTree, Tree
+from pipelines._storage.hub import Hub
+from pipelines._storage.listing import refuse_script
+
+_FINDING = ("config_name", "data_files", "data_dir", "default")
+_HARMLESS = ("description", "features", "version")
+_USE_FILES = "Name its data with `files`."
+
+
+def split_globs(repo: Repo, config: str | None, split: str, hub: Hub) -> tuple[str, ...]:
+    def ask() -> list[str]:
+        tree = HubTree(repo, hub)
+        names = globs.match(tree, "**")
+        refuse_script(tree, repo)
+        if (script := f"{repo.name.rpartition('/')[2]}.py") in names:
+            raise CleanmixError(
+                f"the splits of {repo} are defined by {script}, and scripts are never run. "
+                f"{_USE_FILES}"
+            )
+        chosen = _choose(_configs(tree, repo, hub), config, repo)
+        splits = _ask_datasets(names, chosen, repo)
+        if split not in splits:
+            raise CleanmixError(f"{repo} has no split {split!r}. {suggest(split, splits)}")
+        return shorten(tree, list(dict.fromkeys(splits[split])))
+
+    return tuple(hub.remember(repo, ["split", config, split], ask))
+
+
+def shorten(tree: Tree, names: list[str]) -> list[str]:
+    """A few globs that match exactly these names, in this order."""
+    if len(names) == 1:
+        return names
+    steps = [name.split("/") for name in names]
+    if len(set(map(len, steps))) == 1:
+        glob = "/".join(map(_covering, zip(*steps, strict=True)))
+        if globs.match(tree, glob) == names:
+            return [glob]
+    # Part the names at the first folder in which they differ, or else at their first number.
+    depth = os.path.commonprefix(names).count("/")  # noqa: RUF071
+    runs = [list(run) for _, run in groupby(names, lambda name: _family(name, depth))]
+    return names if len(runs) == 1 else [glob for run in runs for glob in shorten(tree, run)]
+
+
+def _family(name: str, depth: int) -> str:
+    step, *below = name.split("/")[depth:]
+    return f"{step}/" if below else re.split(r"\d", step)[0]
+
+
+def _covering(steps: tuple[str, ...]) -> str:
+    if len(set(steps)) == 1:
+        return steps[0]
+    start = os.path.commonprefix(steps).rstrip("0123456789")  # noqa: RUF071
+    end = os.path.commonprefix([step[::-1] for step in steps])[::-1]  # noqa: RUF071
+    return f"{start}*{''.join(end.partition('.')[1:])}"
+
+
+def _configs(tree: Tree, repo: Repo, hub: Hub) -> list[dict[str, Any]]:
+    """The `configs` of the card, or of the file that overrides the card."""
+    import yaml
+    from huggingface_hub.repocard import REGEX_YAML_BLOCK
+
+    names = [name for name in ("README.md", ".huggingface.yaml") if name in tree.children("")]
+    paths = [hub.fetch(tree.file(name)) for name in names]
+    header: dict[str, Any] = {}
+    try:
+        for path in paths:
+            text = path.read_text(encoding="utf-8-sig")
+            if path.name == "README.md":
+                text = block[2] if (block := REGEX_YAML_BLOCK.search(text)) else ""
+            header |= yaml.safe_load(text) or {}
+        configs = header.get("configs") or []
+        return [each | {"config_name": str(each["config_name"])} for each in configs]
+    except (yaml.YAMLError, ValueError, TypeError, KeyError):
+        raise CleanmixError(f"the card of {repo} has no readable `configs`. {_USE_FILES}") from None
+
+
+def _choose(configs: list[dict[str, Any]], config: str | None, repo: Repo) -> dict[str, Any]:
+    known = {each["config_name"]: each for each in configs} or {"default": {}}
+    defaults = [n for n in known if len(known) == 1 or n == "default" or known[n].get("default")]
+    if config is None and len(defaults) != 1:
+        raise CleanmixError(f"{repo} has several configs, so give `config`. {suggest('', known)}")
+    if config is not None and config not in known:
+        raise CleanmixError(f"{repo} has no config {config!r}. {suggest(config, known)}")
+    chosen = known[config or defaults[0]]
+    if ignored := sorted(chosen.keys() - {*_FINDING, *_HARMLESS}):
+        warn(f"{repo}: only files are taken from its card, not {', '.join(ignored)}.")
+    finding = {key: chosen[key] for key in _FINDING if key in chosen}
+    # `datasets` would follow an address or leave the skeleton for whoever wrote the card.
+    if re.search(r"""://|::|["'](/|~|data:)|["'/]\.\.["'/]""", repr(finding)):
+        raise CleanmixError(f"the card of {repo} names files outside the repository. {_USE_FILES}")
+    return finding
+
+
+def _ask_datasets(names: list[str], config: dict[str, Any], repo: Repo) -> dict[str, list[str]]:
+    import datasets
+    import yaml
+
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch).resolve() / "skeleton"
+        for folder in {"", *(name.rpartition("/")[0] for name in names)}:
+            (root / folder).mkdir(parents=True, exist_ok=True)
+        for name in names:
+            # It opens these whatever the card says, and an empty one is not valid.
+            if not name.endswith((".py", "dataset_infos.json")):
+                (root / name).touch()
+        header = yaml.safe_dump({"configs": [config]} if config else {})
+        (root / "README.md").write_text(f"---\n{header}---\n", encoding="utf-8")
+        try:
+            builder = datasets.load_dataset_builder(str(root), cache_dir=f"{scratch}/cache")
+        except Exception as error:  # it has no common base for its errors
+            said = " ".join(str(error).replace(str(root), repo.name).split())[:200]
+            raise CleanmixError(f"no splits found in {repo}: {said} {_USE_FILES}") from None
+        return {
+            str(split): [Path(file).relative_to(root).as_posix() for file in files]
+            for split, files in builder.config.data_files.items()
+        }

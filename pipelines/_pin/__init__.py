@@ -1,1 +1,0 @@
-"""From a recipe's names to exact files: the lock, listings, downloads and uploads."""

@@ -1,1 +1,0 @@
-"""From a file of any known format to documents and eval items."""

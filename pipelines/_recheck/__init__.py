@@ -1,1 +1,0 @@
-"""Read a built mix back, trusting nothing that the run said about it."""

@@ -1,0 +1,1 @@
+"""What all the rest runs on: the cache, keys, locks, workers, progress and users' code."""

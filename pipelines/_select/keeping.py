@@ -1,0 +1,92 @@
+"""Clean copies of scanned files: the same format and columns, without the dropped rows."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipelines._errors import CleanmixError, warn
+from pipelines._runtime.progress import progress
+from pipelines._select.fates import Read
+from pipelines._select.waves import Waves
+from pipelines._stages.stage import HITS
+from pipelines._storage.files import File, Stamp
+from pipelines._units.formats.reader import Reading
+from pipelines._units.prefetch import reading_of, unchanged
+from pipelines._workspace import Workspace
+
+Place = tuple[str, int, str]  # source, part and file
+
+
+@dataclass(frozen=True)
+class Copy:
+    file: File
+    reading: Reading
+    to: Path
+    stamp: Stamp | None = None
+    dropped: tuple[NDArray[np.int64], ...] = ()
+
+    @property
+    def label(self) -> str:
+        return f"copying {self.file.name}"
+
+    def run(self) -> None:
+        from pipelines._units.documents import copy_without
+
+        rows = np.sort(np.concatenate([np.empty(0, np.int64), *self.dropped]))
+        self.to.parent.mkdir(parents=True, exist_ok=True)
+        with unchanged(self.file.path, self.stamp):
+            copy_without(self.file.path, self.file.name, self.reading, rows, self.to)
+
+
+def plan_copies(workspace: Workspace, to: Path, *, by_source: bool) -> dict[Place, Copy]:
+    """Where each copy will go. Files keep their places below the folder that they share."""
+    if to.exists() and not to.is_dir():
+        raise CleanmixError(f"--keep needs a folder, and {to} is a file.")
+    groups: dict[Path, list[tuple[Place, File, Reading]]] = {}
+    for name, source in workspace.recipe.sources.items():
+        if source.generator:
+            warn(f"{name} is generated, so it has no file to copy.")
+        for number, part in enumerate(source.parts):
+            home = to / name.replace("/", "_").lstrip(".") if by_source else to
+            home /= f"part-{number}" if len(source.parts) > 1 else ""
+            for file in workspace.part_files(name, number):
+                groups.setdefault(home, []).append(
+                    ((name, number, file.name), file, reading_of(part))
+                )
+    copies, taken = {}, set()
+    for home, group in groups.items():
+        paths = [
+            Path("/", f.name) if f.repo else Path(os.path.normpath(f.path)) for _, f, _ in group
+        ]
+        shared = os.path.commonpath([path.parent for path in paths])
+        for (place, file, reading), path in zip(group, paths, strict=True):
+            target = (home / path.relative_to(shared)).absolute()
+            if os.path.lexists(target) or target in taken:
+                raise CleanmixError(
+                    f"--keep would write over {target}. Name each file once, and use a new folder."
+                )
+            taken.add(target)
+            copies[place] = Copy(file, reading, target)
+    return copies
+
+
+def write_copies(waves: Waves, copies: Mapping[Place, Copy], reads: Mapping[str, Read]) -> None:
+    files = waves.workspace.files
+    dropped: dict[Place, list[NDArray[np.int64]]] = {}
+    for source, read in reads.items():
+        for unit in read.units:
+            rows = waves.stages.load(HITS, unit).arrays["rows"][read.supply.sieve.masks(unit)[1]]
+            dropped.setdefault((source, unit.part, unit.file), []).append(rows)
+    tasks = []
+    for place, copy in copies.items():
+        files.fetch(copy.file)
+        tasks.append(
+            replace(copy, stamp=files.stamp(copy.file), dropped=tuple(dropped.get(place, ())))
+        )
+    with progress("Writing clean copies", len(tasks)) as bar:
+        waves.workers.submit(tasks, lambda *_: bar.advance())
+        waves.workers.wait()

@@ -1,0 +1,1 @@
+"""Where bytes are: listings, local files, the Hub, and uploads."""

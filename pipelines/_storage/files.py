@@ -1,0 +1,116 @@
+"""What a pinned repository and a listed file are. Plain data, safe to hand to a worker.
+
+Hashes of local files, remembered by size and change time so that a rerun reads none of them.
+"""
+
+import hashlib
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import xxhash
+
+from pipelines._errors import CleanmixError
+from pipelines._runtime.cache import Cache
+
+Kind = Literal["dataset", "model"]
+
+
+def is_commit(revision: str | None) -> bool:
+    return revision is not None and re.fullmatch(r"[0-9a-f]{40}", revision) is not None
+
+
+@dataclass(frozen=True, slots=True)
+class Repo:
+    """A Hub repository at one revision, which is a commit everywhere but in locking."""
+
+    kind: Kind
+    name: str
+    revision: str
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.revision[:12] if is_commit(self.revision) else self.revision}"
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    name: str  # with slashes, from the repository's root or as the recipe leads to it
+    size: int
+    path: Path  # where it is, or where `Hub.fetch` will put it
+    checksum: str | None = None  # "sha256:..." or "git:..." on the Hub; None for a local file
+    repo: Repo | None = None
+
+
+Stamp = tuple[int, int, int]
+
+_KIND, _KEY = "digests", "v1"
+_SECOND = 10**9
+
+
+def stamp_of(path: Path) -> Stamp:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def require_unchanged(path: Path, stamp: Stamp) -> None:
+    if not path.exists() or stamp_of(path) != stamp:
+        raise CleanmixError(
+            f"{path} changed during the run, so what was read of it may not fit together. "
+            "Run again once nothing is writing to it."
+        )
+
+
+class Digests:
+    """Within one command a file has one hash: `stamp` is how it looked when that was taken."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        stored = cache.load(_KIND, _KEY).header if cache.has(_KIND, _KEY) else {}
+        self._stored = {path: (tuple(stamp), digest) for path, (stamp, digest) in stored.items()}
+        self._seen: dict[Path, tuple[Stamp, str]] = {}
+
+    def known(self, path: Path) -> str | None:
+        """The hash, if it can be had without reading the file."""
+        if path not in self._seen:
+            stamp = stamp_of(path)
+            stored_stamp, digest = self._stored.get(str(path), (None, ""))
+            if stamp != stored_stamp:
+                return None
+            self._seen[path] = stamp, digest
+        return self._seen[path][1]
+
+    def digest(self, path: Path) -> str:
+        if self.known(path) is None:
+            stamp = _settled_stamp(path)
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+            require_unchanged(path, stamp)
+            self._seen.setdefault(path, (stamp, digest))
+        return self._seen[path][1]
+
+    def stamp(self, path: Path) -> Stamp:
+        self.digest(path)
+        return self._seen[path][0]
+
+    def remember(self, path: Path, digest: str) -> None:
+        """Note the hash of a file that this command has just written."""
+        self._seen[path] = stamp_of(path), digest
+
+    def save(self) -> None:
+        seen = {str(path): known for path, known in list(self._seen.items())}
+        if not seen.items() <= self._stored.items():
+            kept = {path: known for path, known in self._stored.items() if Path(path).exists()}
+            self._stored = kept | seen
+            self._cache.save(_KIND, _KEY, {}, self._stored)
+
+
+def _settled_stamp(path: Path) -> Stamp:
+    """Wait out the file system's clock tick, within which a second write would leave no mark."""
+    stamp = stamp_of(path)
+    changed = stamp[2]
+    tick = _SECOND // 50 if changed % _SECOND else 2 * _SECOND
+    if 0 <= (age := time.time_ns() - changed) < tick:
+        time.sleep((tick - age) / _SECOND)
+    return stamp

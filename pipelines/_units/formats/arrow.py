@@ -1,0 +1,129 @@
+"""Read Arrow files and streams, such as those of `save_to_disk`, through a memory map.
+
+Columns that are not used are neither touched nor decompressed.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from decontam._for_pipelines import Ints
+from pipelines._errors import CleanmixError
+from pipelines._recipe.templates import Field
+from pipelines._units.formats.columns import (
+    Batches,
+    Cursor,
+    decoding,
+    follow,
+    is_plain_text,
+    is_text,
+    kept_runs,
+    lengths,
+    reach,
+)
+from pipelines._units.formats.reader import Block, UnreadableError, gather
+from pipelines._units.formats.values import Absent
+
+_SLICE_ROWS = 1024
+_NUMBER_BYTES = 8
+
+
+class ArrowFile:
+    typed = True
+
+    def __init__(self, path: Path, name: str, fields: Sequence[Field]) -> None:
+        self.name = name
+        with pa.memory_map(os.fsencode(path)) as mapped:
+            self._data = mapped.read_buffer()
+        self._is_stream = self._data[:6].to_pybytes() != b"ARROW1"
+        with decoding("Arrow"):
+            self._schema = self._open([]).schema
+            for field in fields:
+                follow(self._schema, field)
+        self._columns = sorted({self._schema.get_field_index(field.column) for field in fields})
+        self._cursor: Cursor | None = None
+
+    def vouches_for(self, field: Field) -> bool:
+        return is_plain_text(self._schema, field)
+
+    def preview(self) -> Iterator[Batches]:
+        return (Batches([batch]) for batch in self._slices())
+
+    def cut(self, weighed: Sequence[Field]) -> list[Block]:
+        sizes = (size for batch in self._slices() for size in self._sizes(batch, weighed))
+        return gather((size, row) for row, size in enumerate(sizes, 1))
+
+    def read(self, block: Block) -> Batches:
+        if not self._cursor or self._cursor.row > block.start:
+            self._cursor = Cursor(self._batches(self._columns), 0)
+        return Batches([_checked(batch) for batch in self._cursor.take(block.start, block.stop)])
+
+    def copy(self, without: Ints, to: BinaryIO) -> None:
+        new = pa.ipc.new_stream if self._is_stream else pa.ipc.new_file
+        with new(to, self._schema) as writer:
+            row = 0
+            for batch in self._batches([]):
+                for run in kept_runs(_checked(batch), row, without):
+                    writer.write_batch(run)
+                row += len(batch)
+
+    def place(self, row: int) -> str:
+        return f"{self.name}, row {row}"
+
+    def close(self) -> None:
+        # Documents may still lie in the map, which goes when the last of them does.
+        self._cursor = None
+
+    def _open(self, columns: list[int]) -> Any:
+        """With no `columns`, all are read."""
+        options = pa.ipc.IpcReadOptions(included_fields=columns, use_threads=False)
+        return (pa.ipc.open_stream if self._is_stream else pa.ipc.open_file)(
+            self._data, options=options
+        )
+
+    def _batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
+        with decoding("Arrow"):
+            reader = self._open(columns)
+            if not self._is_stream:
+                yield from map(reader.get_batch, range(reader.num_record_batches))
+                return
+            yield from reader
+        # pyarrow takes a stream that stops between two batches for a whole one.
+        if self._data[-8:].to_pybytes() != b"\xff\xff\xff\xff\0\0\0\0":
+            raise UnreadableError("the Arrow stream is cut short. Fetch the file again.")
+
+    def _slices(self) -> Iterator[pa.RecordBatch]:
+        row = 0
+        try:
+            for batch in self._batches(self._columns):
+                _checked(batch)
+                for start in range(0, len(batch), _SLICE_ROWS):
+                    yield batch.slice(start, _SLICE_ROWS)
+                row += len(batch)
+        except UnreadableError as error:
+            raise CleanmixError(f"{self.place(row)}: {error}") from None
+
+    def _sizes(self, batch: pa.RecordBatch, fields: Sequence[Field]) -> list[int]:
+        sizes = np.zeros(len(batch), np.int64)
+        for field in fields:
+            if not is_text(follow(self._schema, field)[0]):
+                sizes += _NUMBER_BYTES
+            elif not isinstance(leaf := reach(batch, field), Absent):
+                sizes += lengths(leaf)
+        return list(sizes.tolist())
+
+
+def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Nothing else checks the offsets in a mapped file. Bad UTF-8 is reported later, by row."""
+    with decoding("Arrow"):
+        for column in batch.columns:
+            try:
+                column.validate(full=True)
+            except pa.ArrowInvalid as error:
+                if "UTF8" not in str(error):
+                    raise
+    return batch

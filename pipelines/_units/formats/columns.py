@@ -1,0 +1,281 @@
+"""Follow a field through nested Arrow arrays. Text is not copied unless it must be gathered.
+
+Check a field against an Arrow schema, and find the Parquet columns that hold it.
+
+What Parquet and Arrow share: a cursor over record batches, and errors with a place.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from decontam._for_pipelines import Ints, from_bytes, from_ints, is_utf8, to_ints
+from pipelines._recipe.templates import Field
+from pipelines._units.formats.reader import Column, UnreadableError, check_block_size
+from pipelines._units.formats.values import Absent, decode, wrong_step
+
+_TEXTS = (
+    pa.string(),
+    pa.large_string(),
+    pa.string_view(),
+    pa.binary(),
+    pa.large_binary(),
+    pa.binary_view(),
+)
+_LISTS = (
+    pa.ListType,
+    pa.LargeListType,
+    pa.FixedSizeListType,
+    pa.ListViewType,
+    pa.LargeListViewType,
+)
+
+
+def stored_type(kind: Any) -> Any:
+    """The type of the values, however they are wrapped or encoded."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return stored_type(kind.storage_type)
+    if isinstance(kind, pa.DictionaryType | pa.RunEndEncodedType):
+        return stored_type(kind.value_type)
+    return kind
+
+
+def is_text(kind: Any) -> bool:
+    return kind in _TEXTS
+
+
+def is_list(kind: Any) -> bool:
+    return isinstance(kind, _LISTS) and not pa.types.is_map(kind)
+
+
+def follow(schema: pa.Schema, field: Field) -> tuple[Any, range]:
+    """The field's type, and the numbers of the leaf columns that it needs."""
+    kind, first = pa.struct(list(schema)), 0
+    whole_map = None  # Parquet cannot read part of a map.
+    for depth, step in enumerate(field.path):
+        if pa.types.is_null(kind):
+            break
+        if isinstance(step, int) and is_list(kind):
+            kind = kind.value_type
+        elif isinstance(step, str) and pa.types.is_map(kind) and is_text(kind.key_type):
+            whole_map = whole_map or range(first, first + _leaves(kind))
+            kind = kind.item_type
+        elif isinstance(step, str) and pa.types.is_struct(kind):
+            index = _index([child.name for child in kind], field, depth)
+            first += sum(_leaves(kind.field(before).type) for before in range(index))
+            kind = kind.field(index).type
+        else:
+            raise UnreadableError(wrong_step(field, depth, _called(kind)))
+        kind = stored_type(kind)
+    return kind, whole_map or range(first, first + _leaves(kind))
+
+
+def is_plain_text(schema: pa.Schema, field: Field) -> bool:
+    """Whether the field is text that every row has, as opposed to a list's or a map's."""
+    parents = (follow(schema, field.before(depth))[0] for depth in range(len(field.steps)))
+    return is_text(follow(schema, field)[0]) and all(map(pa.types.is_struct, parents))
+
+
+def _index(names: list[str], field: Field, depth: int) -> int:
+    step = field.path[depth]
+    if step not in names:
+        raise UnreadableError(Absent(depth, names).explain(field))
+    if names.count(step) > 1:
+        raise UnreadableError(f"there are two fields named {field.before(depth)}. Rename one.")
+    return names.index(step)
+
+
+def _leaves(kind: Any) -> int:
+    kind = stored_type(kind)
+    return sum(_leaves(kind.field(child).type) for child in range(kind.num_fields)) or 1
+
+
+def _called(kind: Any) -> str:
+    if is_list(kind):
+        return "a list"
+    if pa.types.is_struct(kind):
+        return "an object"
+    return "text" if is_text(kind) else f"of the type {kind}"
+
+
+class Cursor:
+    """Rows of a run of batches that can only be decoded in order."""
+
+    def __init__(self, batches: Iterator[pa.RecordBatch], row: int) -> None:
+        self.row = row
+        self._batches = batches
+        self._rest: pa.RecordBatch | None = None
+
+    def take(self, start: int, stop: int, *, decoded: bool = False) -> list[pa.RecordBatch]:
+        """The rows from `start` to `stop`. Those before are passed over, and not kept."""
+        taken, size = [], 0
+        while self.row < stop:
+            batch = self._rest or next(self._batches, None)
+            if batch is None:
+                raise UnreadableError("these rows are gone. The file changed, or is damaged.")
+            used = min(len(batch), stop - self.row)
+            if self.row + used > start and used:
+                skipped = max(start - self.row, 0)
+                taken.append(batch.slice(skipped, used - skipped))
+                size += taken[-1].nbytes if decoded else 0
+                check_block_size(size)
+            self._rest = batch.slice(used)
+            self.row += used
+        return taken
+
+
+def kept_runs(batch: pa.RecordBatch, first_row: int, without: Ints) -> list[pa.RecordBatch]:
+    """The batch less the sorted rows `without`, as slices, which every column type allows."""
+    low, high = np.searchsorted(without, [first_row, first_row + len(batch)])
+    edges = [-1, *(without[low:high] - first_row).tolist(), len(batch)]
+    return [batch[before + 1 : stop] for before, stop in pairwise(edges) if stop > before + 1]
+
+
+@contextmanager
+def decoding(kind: str) -> Iterator[None]:
+    """Turn pyarrow's complaints about the data into ours."""
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
+        cause = " ".join(str(error).split())[:200].rstrip(".")
+        raise UnreadableError(
+            f"this is not {kind}, or it is damaged or cut short ({cause}). Fetch the file again."
+        ) from None
+
+
+@dataclass
+class Batches:
+    """Rows whose schema `schemas.follow` has accepted for each field asked of them."""
+
+    batches: Sequence[pa.RecordBatch]
+    count: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.count = sum(map(len, self.batches))
+
+    def column(self, field: Field) -> Column:
+        leaves = [reach(batch, field) for batch in self.batches]
+        if all(isinstance(leaf, Absent) for leaf in leaves):
+            return leaves[:1] * self.count
+        arrays = [
+            pa.nulls(len(batch)) if isinstance(leaf, Absent) else leaf
+            for batch, leaf in zip(self.batches, leaves, strict=True)
+        ]
+        if all(is_text(stored_type(each.type)) for each in arrays):
+            check_block_size(sum(int(lengths(array).sum()) for array in arrays))
+            texts = [_as_bytes(array).view(pa.large_string()) for array in arrays]
+            whole = texts[0] if len(texts) == 1 else pa.concat_arrays(texts)
+            if is_utf8(whole):
+                return whole
+        return [value for array in arrays for value in _to_values(array, field)]
+
+
+def reach(batch: pa.RecordBatch, field: Field) -> Any:
+    """The field's array; or `Absent` if a list position or a map's key is in none of the rows."""
+    array = _bare(batch.column(field.column))
+    for depth, step in enumerate(field.steps, 1):
+        if pa.types.is_null(array.type):
+            break
+        if pa.types.is_dictionary(array.type):
+            array = array.dictionary_decode()
+        if pa.types.is_struct(array.type):
+            array = _bare(array.flatten()[array.type.get_field_index(step)])
+            continue
+        inner = _element(array, step) if isinstance(step, int) else _entry(array, step)
+        if inner is None:
+            keys = [] if isinstance(step, int) else array.keys.unique().to_pylist()
+            return Absent(depth, keys)
+        array = _bare(inner)
+    return array
+
+
+def lengths(array: Any) -> Any:
+    """The bytes of each text, counted before a dictionary's repeats are spelled out."""
+    if pa.types.is_dictionary(array.type):
+        return to_ints(pc.binary_length(_as_bytes(array.dictionary)).take(array.indices))
+    return to_ints(pc.binary_length(_as_bytes(array)))
+
+
+def _bare(array: Any) -> Any:
+    if isinstance(array, pa.ExtensionArray):
+        return _bare(array.storage)
+    if pa.types.is_run_end_encoded(array.type):
+        return pc.run_end_decode(array)
+    return array
+
+
+def _as_bytes(array: Any) -> Any:
+    if pa.types.is_dictionary(array.type):
+        return _as_bytes(array.dictionary).take(array.indices)
+    return array.cast(pa.large_binary())
+
+
+def _element(lists: Any, position: int) -> Any:
+    sizes = to_ints(pc.list_value_length(lists))
+    ends = np.cumsum(sizes)
+    held = sizes > (position if position >= 0 else -position - 1)
+    if not held.any() and lists.null_count < len(lists):
+        return None
+    flat = lists.flatten()
+    if (sizes == 1).all():
+        return flat
+    places = ends + position - (sizes if position >= 0 else 0)
+    return _takeable(flat).take(from_ints(places * held, held))
+
+
+def _takeable(array: Any) -> Any:
+    # Arrow cannot gather from string views.
+    return _as_bytes(array) if is_text(array.type) else array
+
+
+def _entry(maps: Any, key: str) -> Any:
+    found = pc.map_lookup(maps, from_bytes([key.encode()]).cast(maps.type.key_type)[0], "last")
+    return None if found.null_count == len(maps) > maps.null_count else found
+
+
+def _to_values(array: Any, field: Field) -> list[Any]:
+    array = _bare(array)
+    kind = stored_type(array.type)
+    if is_text(kind):
+        name, texts = str(field), _as_bytes(array).to_pylist()
+        return [None if raw is None else decode(raw, name) for raw in texts]
+    if pa.types.is_dictionary(array.type):
+        return _to_values(array.dictionary_decode(), field)
+    if pa.types.is_struct(kind) or pa.types.is_map(kind):
+        keys = dict.fromkeys(child.name for child in kind) if pa.types.is_struct(kind) else {}
+        return [keys if valid else None for valid in array.is_valid().to_pylist()]
+    if is_list(kind):
+        flat = iter(_to_values(array.flatten(), field))
+        sizes = pc.list_value_length(array).to_pylist()
+        return [None if size is None else list(itertools.islice(flat, size)) for size in sizes]
+    return _to_scalars(array, field)
+
+
+def _to_scalars(array: Any, field: Field) -> list[Any]:
+    kind = array.type
+    if pa.types.is_float16(kind) or pa.types.is_float32(kind):
+        # Through its shortest spelling, so that a stored 0.7 is not 0.699999988.
+        narrow = np.float16 if pa.types.is_float16(kind) else np.float32
+        return [each and float(str(narrow(each))) for each in array.cast(pa.float64()).to_pylist()]
+    if pa.types.is_decimal(kind):
+        return [_plain_number(each) for each in array.to_pylist()]
+    if pa.types.is_date(kind) or pa.types.is_time(kind) or pa.types.is_timestamp(kind):
+        return list(array.cast(pa.string()).to_pylist())
+    if pa.types.is_null(kind) or (pa.types.is_primitive(kind) and not pa.types.is_temporal(kind)):
+        return list(array.to_pylist())
+    raise UnreadableError(f"{field} has the type {kind}, which cannot be read as text.")
+
+
+def _plain_number(decimal: Any) -> int | float | None:
+    if decimal is None:
+        return None
+    return int(decimal) if decimal == int(decimal) else float(decimal)

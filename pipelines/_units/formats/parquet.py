@@ -1,0 +1,153 @@
+"""Read Parquet on one thread, a page at a time, and only the leaf columns that are used.
+
+Cutting reads the footer alone. A row group too large for one block is cut into equal runs of
+rows. pyarrow cannot start inside a group, so each worker decodes it once from its start and
+passes over the rows of the others.
+"""
+
+import os
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from decontam._for_pipelines import Ints
+from pipelines._recipe.templates import Field
+from pipelines._units.formats import reader as blocks
+from pipelines._units.formats.columns import (
+    Batches,
+    Cursor,
+    decoding,
+    follow,
+    is_plain_text,
+    kept_runs,
+)
+from pipelines._units.formats.reader import MAX_BLOCK_BYTES, MAX_DOCUMENT_BYTES, Block, changed
+
+_PREVIEW_ROWS = 64
+_BATCH_BYTES = MAX_BLOCK_BYTES // 2
+_COPY_GROUP_BYTES = 64 << 20
+_CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4", "UNKNOWN": "LZ4"}
+
+
+class ParquetFile:
+    typed = True
+
+    def __init__(self, path: Path, name: str, fields: Sequence[Field]) -> None:
+        self.name = name
+        with decoding("Parquet"):
+            self._file = pq.ParquetFile(
+                pa.OSFile(os.fsencode(path)),
+                buffer_size=1 << 20,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
+            self._schema = self._file.schema_arrow
+            self._leaves = self._leaves_of(fields)
+        footer = self._file.metadata
+        self._groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
+        self._edges = [0, *accumulate(group.num_rows for group in self._groups)]
+        self._cursor: tuple[range, Cursor] | None = None
+
+    def vouches_for(self, field: Field) -> bool:
+        return is_plain_text(self._schema, field)
+
+    def preview(self) -> Iterator[Batches]:
+        for group in range(len(self._groups)):
+            for batch in self._decode(range(group, group + 1), self._leaves, _PREVIEW_ROWS):
+                yield Batches([batch])
+
+    def cut(self, weighed: Sequence[Field]) -> list[Block]:
+        leaves = self._leaves_of(weighed)
+        found: list[Block] = []
+        start = size = 0
+        for group, (first, stop) in enumerate(pairwise(self._edges)):
+            weight = self._size(group, leaves)
+            pieces = max(weight // blocks.BLOCK_BYTES, (stop - first) // blocks.BLOCK_ROWS)
+            if pieces > 1:
+                found += _divide(start, first, size, 1) + _divide(first, stop, weight, pieces)
+                start, size = stop, 0
+                continue
+            size += weight
+            if size >= blocks.BLOCK_BYTES or stop - start >= blocks.BLOCK_ROWS:
+                found += _divide(start, stop, size, 1)
+                start, size = stop, 0
+        return found + _divide(start, self._edges[-1], size, 1)
+
+    def read(self, block: Block) -> Batches:
+        if block.stop > self._edges[-1]:
+            raise changed(self.name)
+        edges = self._edges
+        groups = range(bisect_right(edges, block.start) - 1, bisect_left(edges, block.stop))
+        if not self._cursor or self._cursor[0] != groups or self._cursor[1].row > block.start:
+            batches = self._decode(groups, self._leaves, block.rows)
+            self._cursor = groups, Cursor(batches, edges[groups.start])
+        cursor = self._cursor[1]
+        # The limit holds for the blocks passed over too, or a refusal could take hours to come.
+        while cursor.row < block.start:
+            cursor.take(cursor.row, min(cursor.row + block.rows, block.start), decoded=True)
+        taken = cursor.take(block.start, block.stop, decoded=True)
+        if block.stop == edges[groups.stop]:
+            self._cursor = None
+        return Batches(taken)
+
+    def copy(self, without: Ints, to: BinaryIO) -> None:
+        leaves = range(self._file.metadata.num_columns)
+        codec = self._groups[0].column(self._leaves[0]).compression if self._groups else "NONE"
+        with pq.ParquetWriter(to, self._schema, compression=_CODECS.get(codec, codec)) as writer:
+            for group, (row, stop) in enumerate(pairwise(self._edges)):
+                rows = (stop - row) * _COPY_GROUP_BYTES // max(self._size(group, leaves), 1)
+                held: list[pa.RecordBatch] = []
+                size = 0
+                for batch in self._decode(range(group, group + 1), leaves, rows):
+                    held += kept_runs(batch, row, without)
+                    row, size = row + len(batch), size + batch.nbytes
+                    if held and (size >= _COPY_GROUP_BYTES or row == stop):
+                        writer.write_table(pa.Table.from_batches(held, self._schema))
+                        held, size = [], 0
+
+    def place(self, row: int) -> str:
+        return f"{self.name}, row {row}"
+
+    def close(self) -> None:
+        self._cursor = None
+        self._file.close(force=True)
+
+    def _leaves_of(self, fields: Sequence[Field]) -> list[int]:
+        return sorted({leaf for field in fields for leaf in follow(self._schema, field)[1]})
+
+    def _size(self, group: int, leaves: Sequence[int]) -> int:
+        return sum(self._groups[group].column(leaf).total_uncompressed_size for leaf in leaves)
+
+    def _decode(self, groups: range, leaves: Sequence[int], rows: int) -> Iterator[pa.RecordBatch]:
+        # Any row may repeat a dictionary's longest value, so a batch is kept short enough for that.
+        chunks = [self._groups[group].column(leaf) for group in groups for leaf in leaves]
+        longest = min(max(map(_dictionary_bytes, chunks)), MAX_DOCUMENT_BYTES)
+        rows = min(rows, blocks.BLOCK_ROWS, _BATCH_BYTES // longest)
+        with decoding("Parquet"):
+            # By number, since the dotted names that `iter_batches` takes can be ambiguous.
+            yield from self._file.reader.iter_batches(
+                max(rows, 1), list(groups), column_indices=list(leaves), use_threads=False
+            )
+
+
+def _dictionary_bytes(chunk: pq.ColumnChunkMetaData) -> int:
+    """An estimate, above 0: the footer gives only the dictionary's compressed size."""
+    if not chunk.has_dictionary_page or not chunk.total_compressed_size:
+        return 1
+    packed = chunk.data_page_offset - chunk.dictionary_page_offset
+    return max(int(packed * chunk.total_uncompressed_size // chunk.total_compressed_size), 1)
+
+
+def _divide(start: int, stop: int, size: int, pieces: int) -> list[Block]:
+    """At most `pieces` blocks, all but the last of one length, so that one batch size fits all."""
+    step = max(-((start - stop) // pieces), 1)
+    runs = [(first, min(first + step, stop)) for first in range(start, stop, step)]
+    return [
+        Block(first, end - first, first, end, max(size * (end - first) // (stop - start), 1))
+        for first, end in runs
+    ]

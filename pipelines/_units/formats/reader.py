@@ -1,0 +1,144 @@
+"""What every format offers, and the errors that all of them raise.
+
+The sizes past which a file is refused, so that no input can take memory without bound.
+
+How a file is to be read, and the blocks it is cut into. Plain records; no heavy import.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
+
+from decontam._for_pipelines import Ints
+from pipelines._errors import CleanmixError
+from pipelines._recipe.templates import Field, parse_field, parse_template
+
+if TYPE_CHECKING:
+    from pipelines._recipe.model import Condition
+
+MAX_DOCUMENT_BYTES = 64 << 20
+# One stored row with all its fields. JSON's \u escapes can triple a document.
+MAX_ROW_BYTES = 256 << 20
+# What one block may decode or render to. Only repeated values can come near it.
+MAX_BLOCK_BYTES = 512 << 20
+# An eval set is held in memory whole.
+MAX_EVAL_BYTES = 256 << 20
+MAX_EVAL_ITEMS = 2_000_000
+
+
+def mib(size: int) -> str:
+    return f"{size / (1 << 20):,.0f} MiB"
+
+
+# Part of every cache key. Where blocks end decides the shard bytes, so a change to that also
+# needs a new `algorithm` number.
+READ_VERSION = 1
+
+BLOCK_BYTES = 16 << 20
+# Very short rows cost memory by the row, not by the byte.
+BLOCK_ROWS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Reading:
+    text: str = "{text}"
+    where: Mapping[str, Condition] = field(default_factory=dict)
+    skip_bad_rows: bool = False
+
+    @property
+    def text_fields(self) -> tuple[Field, ...]:
+        return parse_template(self.text).fields
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return tuple(dict.fromkeys([*self.text_fields, *map(parse_field, self.where)]))
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of one file, which a worker can read by themselves."""
+
+    first_row: int
+    rows: int
+    # Offsets in the decompressed bytes of a text format; rows in Parquet and Arrow.
+    start: int
+    stop: int
+    # The block's weight within its file, in bytes.
+    size: int
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether this stands for the missing end of a cut file, which counts as one bad row."""
+        return self.start == self.stop
+
+
+def gather(rows: Iterable[tuple[int, int]], start: int = 0) -> list[Block]:
+    """Blocks from each row's size and the place where it stops."""
+    blocks: list[Block] = []
+    first = count = size = stop = 0
+    for weight, stop in rows:
+        count += 1
+        size += weight
+        if size >= BLOCK_BYTES or count >= BLOCK_ROWS:
+            blocks.append(Block(first, count, start, stop, max(size, 1)))
+            first, start, count, size = first + count, stop, 0, 0
+    return [*blocks, Block(first, count, start, stop, max(size, 1))] if count else blocks
+
+
+# Text that a format already holds in Arrow stays there, as a valid pa.LargeStringArray that may
+# hold nulls. Anything else is a list of the values that `values` describes.
+Column = Any
+
+SKIP_HINT = 'To skip such rows and count them, set bad_rows = "skip" or pass --skip-bad-rows.'
+
+
+class Rows(Protocol):
+    count: int
+
+    def column(self, field: Field) -> Column: ...
+
+
+class Reader(Protocol):
+    """One open file, read for a fixed set of fields."""
+
+    name: str
+    typed: bool
+
+    def vouches_for(self, field: Field) -> bool:
+        """Whether the file's schema alone shows that the field is there and is text."""
+
+    def preview(self) -> Iterator[Rows]:
+        """All rows, a few at a time, so that looking at the first ones costs little."""
+
+    def cut(self, weighed: Sequence[Field]) -> list[Block]: ...
+
+    def read(self, block: Block) -> Rows: ...
+
+    def copy(self, without: Ints, to: BinaryIO) -> None: ...
+
+    def place(self, row: int) -> str:
+        """The file and the row, to start a message with."""
+
+    def close(self) -> None: ...
+
+
+class UnreadableError(Exception):
+    """Trouble with a whole file or block, found by code that does not know the file's name."""
+
+
+def values_of(column: Column) -> list[Any]:
+    return column if isinstance(column, list) else list(column.to_pylist())
+
+
+def changed(name: str) -> CleanmixError:
+    return CleanmixError(f"{name} changed while it was being read. Run again once it is complete.")
+
+
+def check_block_size(size: int) -> None:
+    if size > MAX_BLOCK_BYTES:
+        raise UnreadableError(
+            f"rows here or just before expand to more than {mib(MAX_BLOCK_BYTES)}, the limit. "
+            "Long text is repeated in them, by the file or by the template. Remove the repeats."
+        )

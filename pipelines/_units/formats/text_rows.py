@@ -1,0 +1,215 @@
+"""Find where the rows of a text format start and stop, without parsing them.
+
+Each function takes bytes that begin between two rows. Unless they are `final`, a row that runs
+to their end is left for the next call. Blank lines are no rows.
+
+Parse the rows of a text format into dicts. A row that does not parse becomes a `Bad`.
+"""
+
+import csv
+import functools
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+import msgspec
+import numpy as np
+
+from decontam._for_pipelines import from_bytes, is_utf8
+from pipelines._recipe.templates import Field
+from pipelines._units.formats.reader import MAX_ROW_BYTES
+from pipelines._units.formats.values import Bad, decode, kind_of, look_up
+
+BOM = b"\xef\xbb\xbf"
+
+# Positions take eight bytes each, so a long row is searched in pieces.
+_WINDOW = 1 << 18
+_BLANK = re.compile(rb"(?:\s|\xef\xbb\xbf)*+")
+_BETWEEN_OBJECTS = re.compile(rb"[\s,]*+")
+
+
+@dataclass(frozen=True)
+class Spans:
+    starts: list[int]
+    stops: list[int]
+    # The bytes that need no second look.
+    used: int
+    # Why nothing after these rows can be read.
+    trouble: str | None = None
+
+
+Splitter = Callable[[bytes, bool], Spans]
+
+
+def split_whole(data: bytes, final: bool) -> Spans:
+    return Spans([0], [len(data)], len(data)) if final and data else Spans([], [], 0)
+
+
+def split_lines(data: bytes, final: bool) -> Spans:
+    raw = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero((raw == 10) | (raw == 13) if b"\r" in data else raw == 10)
+    edges = np.concatenate(([-1], ends, [len(data)]) if final else ([-1], ends))
+    starts, stops = edges[:-1] + 1, edges[1:]
+    keep = starts < stops
+    starts, stops, keep = starts[keep], stops[keep], keep[keep]
+    for line in np.flatnonzero((raw[starts] <= 32) | (raw[starts] == BOM[0])).tolist():
+        keep[line] = not _BLANK.fullmatch(data, starts[line], stops[line])
+        # Joining files leaves their byte-order marks in the middle.
+        starts[line] += len(BOM) * data.startswith(BOM, starts[line])
+    return Spans(starts[keep].tolist(), stops[keep].tolist(), min(int(edges[-1]) + 1, len(data)))
+
+
+def split_objects(data: bytes, final: bool) -> Spans:
+    """The objects of a JSON array, or objects that each take several lines."""
+    raw = np.frombuffer(data.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
+    starts: list[int] = []
+    stops: list[int] = []
+    quoted, depth = False, 0
+    for at in range(0, len(raw), _WINDOW):
+        window = raw[at : at + _WINDOW]
+        places = np.flatnonzero((window == ord('"')) | (window == ord("{")) | (window == ord("}")))
+        quotes = window[places] == ord('"')
+        places = places[~quotes & (np.logical_xor.accumulate(quotes) == quoted)]
+        steps = np.where(window[places] == ord("{"), 1, -1)
+        depths = depth + np.cumsum(steps)
+        starts += (at + places[(steps == 1) & (depths == 1)]).tolist()
+        stops += (at + 1 + places[(steps == -1) & (depths == 0)]).tolist()
+        quoted, depth = quoted ^ bool(quotes.sum() % 2), depth + int(steps.sum())
+    for row, (after, start) in enumerate(zip([0, *stops], starts, strict=False)):
+        if not _BETWEEN_OBJECTS.fullmatch(data, after, start):
+            return Spans(starts[:row], stops[:row], after, not_an_object(data[after:start]))
+    return Spans(starts[: len(stops)], stops, stops[-1] if stops else 0)
+
+
+def not_an_object(found: bytes) -> str:
+    shown = found[:1000].strip(b", \t\r\n")[:40].decode(errors="replace")
+    return f'found {shown!r} where a JSON object such as {{"text": "..."}} should start.'
+
+
+def cell_splitter(delimiter: str) -> Splitter:
+    """Rows of CSV, as the csv module sees them: a quote counts only at the start of a cell."""
+    mark = delimiter[0].encode()
+    padding = b" *+" if delimiter.endswith(" ") else b""
+    cell = rb'%b(?:"(?:[^"]++|"")*+"?+)?+[^%b\r\n]*+' % (padding, mark)
+    row = re.compile(rb"(?=[^\r\n])%b(?:%b%b)*+" % (cell, mark, cell))
+    # Spreadsheets save a blank row as delimiters alone.
+    blank = re.compile(rb"[\s%b]*+" % mark)
+
+    def split(data: bytes, final: bool) -> Spans:
+        starts, stops, used = [], [], len(data)
+        for match in row.finditer(data):
+            start, stop = match.span()
+            if stop == len(data) and not final:
+                used = start
+            elif not blank.fullmatch(data, start, stop):
+                starts.append(start)
+                stops.append(stop)
+        return Spans(starts, stops, used)
+
+    return split
+
+
+Record = dict[str, Any] | Bad
+
+
+@dataclass
+class Records:
+    records: list[Record]
+    count: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.count = len(self.records)
+
+    def column(self, field: Field) -> list[Any]:
+        if not field.steps:
+            try:
+                return [record[field.column] for record in self.records]  # type: ignore[index]
+            except (KeyError, TypeError):
+                pass
+        return [look_up(record, field) for record in self.records]
+
+
+def parse_json(data: bytes, spans: Spans, columns: tuple[str, ...], by_line: bool) -> list[Record]:
+    """Only `columns` become Python objects, except in a row that is odd in some way."""
+    view = memoryview(data)
+    rows = [view[start:stop] for start, stop in zip(spans.starts, spans.stops, strict=True)]
+    # The quick decoder does not look into the fields that it skips.
+    if not is_utf8(from_bytes([data if spans.used == len(data) else data[: spans.used]])):
+        return [_parse_odd_json(bytes(row), by_line) for row in rows]
+    parse = _decoder(columns).decode
+    records = []
+    for row in rows:
+        try:
+            records.append(parse(row))
+        except (ValueError, RecursionError):
+            records.append(_parse_odd_json(bytes(row), by_line))
+    return records
+
+
+@functools.cache
+def _decoder(columns: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(TypedDict("Row", dict.fromkeys(columns, Any)))  # type: ignore[operator]
+
+
+def _parse_odd_json(raw: bytes, by_line: bool) -> Record:
+    """The json module takes the NaN and lone surrogates that it writes, and says what is wrong."""
+    text = decode(raw, "the row")
+    if isinstance(text, Bad):
+        return text
+    try:
+        record = json.loads(text)
+    except json.JSONDecodeError as error:
+        near = text[max(error.pos - 20, 0) : error.pos + 20]
+        cause = error.msg.removesuffix(" at")
+        return Bad(f"not valid JSON: {cause} at character {error.pos:,}, near {near!r}.", by_line)
+    except RecursionError:
+        return Bad("its JSON is nested too deeply to read.", skippable=False)
+    except ValueError:
+        return Bad("it holds a number with too many digits to read.")
+    if isinstance(record, dict):
+        return record
+    kind = "null" if record is None else kind_of(record)
+    return Bad(f'the row is {kind}, not a JSON object such as {{"text": "..."}}.')
+
+
+def parse_text(raw: bytes, column: str) -> Record:
+    text = decode(raw, "the text")
+    return text if isinstance(text, Bad) else {column: _with_newlines(text)}
+
+
+def parse_cells(raw: bytes, delimiter: str) -> list[str] | Bad:
+    """A space after the `delimiter` means that the spaces before a cell are no part of it."""
+    text = decode(raw, "the row")
+    if isinstance(text, Bad):
+        return text
+    mark, padded = delimiter[0], delimiter.endswith(" ")
+    if '"' not in text and not padded:
+        return text.split(delimiter)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+    try:
+        lines = [_with_newlines(text)]
+        return next(csv.reader(lines, delimiter=mark, skipinitialspace=padded, strict=True))
+    except csv.Error:
+        return Bad(
+            'a cell starts with " and does not end with it. '
+            'Put such a cell in quotes, and write each " inside it twice.',
+            skippable="\n" not in _with_newlines(text),
+        )
+
+
+def name_cells(cells: list[str] | Bad, header: Sequence[str]) -> Record:
+    if isinstance(cells, Bad):
+        return cells
+    if len(cells) < len(header) or any(cells[len(header) :]):
+        return Bad(
+            f"the row has {len(cells)} cells and the header has {len(header)}. "
+            "A cell that holds the delimiter or a line break needs quotes.",
+            skippable=not any("\n" in cell for cell in cells),
+        )
+    return dict(zip(header, cells, strict=False))
+
+
+def _with_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

@@ -1,0 +1,173 @@
+"""One value of a row: how it reads as text, and whether it meets a condition of `where`.
+
+Every format hands its numbers and booleans to these functions, so they mean the same in all.
+Trouble is itself a value, `Bad`, so that one row's trouble leaves the other rows readable.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from pipelines._errors import suggest
+from pipelines._recipe.templates import Field
+
+if TYPE_CHECKING:
+    from pipelines._recipe.model import Condition
+
+_KINDS = {
+    bool: "a boolean",
+    int: "a number",
+    float: "a number",
+    str: "text",
+    list: "a list",
+    dict: "an object",
+}
+_NUMBER = re.compile(
+    r"[-+]?(?:([0-9]{1,99})|(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:e[-+]?[0-9]++)?|nan|inf|infinity)"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Bad:
+    """Why a row cannot be used, as a sentence that follows the file and the row."""
+
+    reason: str
+    # Not if the trouble may hide more rows, or depends on the machine.
+    skippable: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Absent:
+    """A field that this row lacks: its first `depth` steps lead to `parent`, and no further."""
+
+    depth: int
+    parent: Any
+
+    def explain(self, field: Field) -> str:
+        step = field.path[self.depth]
+        if isinstance(step, int):
+            return f"{field.before(self.depth - 1)} is too short in every row to hold {field}."
+        if not self.depth:
+            return no_column(step, self.parent)
+        return f"{field.before(self.depth - 1)} has no field {step!r}. {suggest(step, self.parent)}"
+
+
+def look_up(row: Any, field: Field) -> Any:
+    value = row
+    for depth, step in enumerate(field.path):
+        if value is None or isinstance(value, Bad):
+            break
+        if not isinstance(value, list if isinstance(step, int) else dict):
+            return Bad(wrong_step(field, depth, kind_of(value)))
+        try:
+            value = value[step]  # type: ignore[index]
+        except LookupError:
+            return Absent(depth, value)
+    return value
+
+
+def wrong_step(field: Field, depth: int, kind: str) -> str:
+    parent = field.before(depth - 1)
+    hint = f" Name a position first, as in {{{parent}[0]}}." if kind == "a list" else ""
+    return f"{parent} is {kind}, so it holds no {field.before(depth)}.{hint}"
+
+
+def kind_of(value: Any) -> str:
+    return _KINDS[type(value)]
+
+
+def is_null(value: Any) -> bool:
+    # pandas writes a missing value as NaN.
+    return value is None or isinstance(value, Absent) or value != value
+
+
+def as_text(value: Any, field: Field) -> str | Bad:
+    if isinstance(value, str):
+        return value if value.isascii() else _without_surrogates(value, field)
+    if isinstance(value, Bad):
+        return value
+    if is_null(value):
+        return ""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int | float):
+        # A column that mixes 3 and 3.5 holds 3.0 once it is stored with types.
+        return str(int(value) if abs(value) < 1e16 and value == int(value) else value)
+    if isinstance(value, list):
+        return Bad(f"{field} is a list, not text. Name one element, as in {{{field}[0]}}.")
+    inner = Field(field.column, (*field.steps, next(iter(value), "name")))
+    return Bad(
+        f"{field} is an object, not text. Name one of its fields, as in {{{inner}}}. "
+        f"{suggest('', value)}"
+    )
+
+
+def _without_surrogates(text: str, field: Field) -> str | Bad:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        return Bad(
+            f"{field} holds a lone surrogate, \\u{ord(text[error.start]):04x}, "
+            f"at character {error.start:,}. That is half a character, and not valid Unicode."
+        )
+    return text
+
+
+def decode(raw: bytes, what: str) -> str | Bad:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError as error:
+        return Bad(
+            f"{what} is not valid UTF-8: byte 0x{raw[error.start]:02x} at offset {error.start:,}. "
+            "The file is damaged, or saved in another encoding."
+        )
+
+
+def matcher(field: Field, condition: Condition, typed: bool) -> Callable[[Any], bool | Bad]:
+    """The test of one `where` key. A null meets no condition. CSV's cells are not `typed`."""
+    # With its kind beside it, true is not 1.
+    wanted = {(kind_of(value), value) for value in condition.values or ()}
+    kinds = {kind for kind, _ in wanted} or {"a number"}
+    low = float("-inf") if condition.min is None else condition.min
+    high = float("inf") if condition.max is None else condition.max
+
+    def meets(value: Any) -> bool | Bad:
+        if not typed and isinstance(value, str):
+            value = _read_cell(value, kinds)
+        if isinstance(value, Bad):
+            return value
+        if is_null(value):
+            return False
+        if (kind := kind_of(value)) not in kinds:
+            shown = "" if isinstance(value, list | dict) else f" ({value!r:.40})"
+            return Bad(
+                f"{field} is {kind}{shown}, but `where` compares it with "
+                f"{' or '.join(sorted(kinds))}. Give `where` a value of the field's type."
+            )
+        return (kind, value) in wanted if wanted else bool(low <= value <= high)
+
+    return meets
+
+
+def read_number(text: str) -> int | float | None:
+    number = _NUMBER.fullmatch(text.strip().lower())
+    return None if number is None else int(number[0]) if number[1] else float(number[0])
+
+
+def _read_cell(cell: str, kinds: set[str]) -> Any:
+    bare = cell.strip().lower()
+    if "a number" in kinds and (number := read_number(bare)) is not None:
+        return number
+    if "a boolean" in kinds and bare in ("true", "false"):
+        return bare == "true"
+    return cell if bare or "text" in kinds else None
+
+
+def no_column(column: str, known: Iterable[str]) -> str:
+    message = f"there is no column {column!r}. {suggest(column, known)}"
+    if column not in ("text", "question"):  # the defaults, which the user may not know of
+        return message
+    return f'{message} Name yours with {column} = "{{name}}" in a recipe, or --{column} "{{name}}".'

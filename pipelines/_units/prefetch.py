@@ -1,0 +1,136 @@
+"""List, hash, download and cut files ahead of the workers, in threads of the main process."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import astuple
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+
+from pipelines._recipe.file_types import format_of
+from pipelines._recipe.model import Location, Part
+from pipelines._runtime.cache import Cache
+from pipelines._runtime.keys import key_of
+from pipelines._runtime.progress import Bar, progress
+from pipelines._storage.files import Digests, File, Stamp, require_unchanged
+from pipelines._storage.globs import LocalTree
+from pipelines._storage.hub import Hub
+from pipelines._storage.listing import list_files
+from pipelines._units.formats.reader import READ_VERSION, Block, Reading
+
+BLOCKS = "blocks"
+_THREADS = 6
+
+
+def reading_of(part: Part) -> Reading:
+    return Reading(part.text, part.where, part.bad_rows == "skip")
+
+
+def reading_key(file: File, version: str, reading: Reading) -> str:
+    """Stands for the documents that a file gives, wherever it lies and whatever it is called."""
+    settings = reading.text, reading.where, reading.skip_bad_rows
+    return key_of(READ_VERSION, version, format_of(file.name), settings)
+
+
+@contextmanager
+def unchanged(path: Path, stamp: Stamp | None) -> Iterator[None]:
+    """A local file must be the one that was hashed. If it is not, that explains any other error."""
+    try:
+        yield
+    finally:
+        if stamp is not None:
+            require_unchanged(path, stamp)
+
+
+class Files:
+    def __init__(self, folder: Path, hub: Hub, cache: Cache) -> None:
+        self.digests = Digests(cache)
+        self._folder, self._hub, self._cache = folder, hub, cache
+        self._local = LocalTree(folder, hub.folder)
+        self._listed: dict[str, list[File]] = {}
+        self._prepared: dict[Path, dict[str, Future[list[Block]]]] = {}
+        self._start: Callable[[Callable[[], None]], object] = lambda job: job()
+        self._downloads: Bar | None = None
+        self._counting = threading.Lock()
+
+    def listed(self, location: Location, label: str) -> list[File]:
+        if label not in self._listed:
+            self._listed[label] = list_files(location, self._folder, self._hub, label, self._local)
+        return self._listed[label]
+
+    def version(self, file: File) -> str:
+        """A hash of the file's bytes. The Hub lists it; a local file may have to be read."""
+        return file.checksum or f"xxh3:{self.digests.digest(file.path)}"
+
+    def stamp(self, file: File) -> Stamp | None:
+        return None if file.repo else self.digests.stamp(file.path)
+
+    def cached_blocks(self, file: File, reading: Reading) -> list[Block] | None:
+        """The file's blocks, if they are known without reading it."""
+        if not (file.checksum or self.digests.known(file.path)):
+            return None
+        key = reading_key(file, self.version(file), reading)
+        if not self._cache.has(BLOCKS, key):
+            return None
+        return [Block(*block) for block in self._cache.load(BLOCKS, key).header["blocks"]]
+
+    def prepare(self, file: File, reading: Reading) -> Future[list[Block]]:
+        """Have the file on disk, and cut."""
+        futures = self._prepared.setdefault(file.path, {})
+        if repr(reading) not in futures:
+            future = futures[repr(reading)] = Future()
+
+            def job() -> None:
+                try:
+                    future.set_result(self._cut(file, reading))
+                except Exception as error:
+                    future.set_exception(error)
+
+            self._start(job)
+        return futures[repr(reading)]
+
+    def fetch(self, file: File) -> Path:
+        bar = self._downloads
+        if bar is None or file.repo is None or file.path.exists():
+            return self._hub.fetch(file)
+        arrived = 0
+
+        def count(on_disk: int) -> None:
+            nonlocal arrived
+            with self._counting:
+                bar.advance(on_disk - arrived)
+            arrived = on_disk
+
+        with self._counting:
+            bar.set_total(bar.total + file.size)
+        path = self._hub.fetch(file, count)
+        count(file.size)
+        return path
+
+    def discard(self, file: File) -> None:
+        """Delete a download, unless it is being prepared for another source."""
+        if all(future.done() for future in self._prepared.get(file.path, {}).values()):
+            self._prepared.pop(file.path, None)
+            self._hub.discard(file)
+
+    @contextmanager
+    def in_background(self) -> Iterator[None]:
+        # Unlike an executor's, these threads do not hold up the exit after an error or Ctrl-C.
+        with progress("Downloading", unit="bytes") as self._downloads, ThreadPool(_THREADS) as pool:
+            self._start = pool.apply_async
+            try:
+                yield
+            finally:
+                self._hub.stop()
+
+    def _cut(self, file: File, reading: Reading) -> list[Block]:
+        path, version = self.fetch(file), self.version(file)
+        if (blocks := self.cached_blocks(file, reading)) is None:
+            from pipelines._units.documents import cut
+
+            with unchanged(path, self.stamp(file)):
+                blocks = cut(path, file.name, reading)
+            header = {"blocks": [astuple(block) for block in blocks]}
+            self._cache.save(BLOCKS, reading_key(file, version, reading), {}, header)
+        return blocks

@@ -1,1 +1,0 @@
-"""Run tasks in parallel on datatrove's executors: on this machine, or on Slurm."""

@@ -1,0 +1,175 @@
+"""The same inputs give the same bytes, and a change redoes what depends on it and nothing else."""
+
+import os
+import shutil
+
+import pytest
+
+import pipelines
+from pipelines._storage import files as digests
+from support.projects import QUESTION, files_of, texts
+
+
+@pytest.fixture
+def built(project):
+    project.source("web", [QUESTION, *texts("web", 599)], files=60)
+    project.source("books", texts("books", 100), files=2, max_epochs=2)
+    project.mix("first", 20, {"web": 3, "books": 1})
+    project.mix("main", 5, {"web": 1, "books": 1}, after="first")
+    project.first = project.run()
+    return project
+
+
+def work(result):
+    return result.scanned, result.tokenized, [mix.built for mix in result.mixes]
+
+
+def stamps(folder):
+    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in folder.rglob("*")}
+
+
+def test_two_workers_in_another_folder_give_the_same_files(built, tmp_path_factory):
+    other = tmp_path_factory.mktemp("other") / "copy"
+    shutil.copytree(built.folder, other, ignore=shutil.ignore_patterns("out"))
+    pipelines.run("main", recipe=other / "sources.toml", out=other / "elsewhere", workers=2)
+    for mix in ("first", "main"):
+        assert files_of(other / "elsewhere" / mix) == built.files(mix)
+
+
+def test_a_fuller_cache_and_building_one_mix_at_a_time_change_nothing(built):
+    built.mix("large", 90, {"web": 1})
+    options = {"out": built.folder / "second"}
+    for mix in ("large", "first", "main"):
+        built.run(mix, **options)
+    for mix in ("first", "main"):
+        assert files_of(options["out"] / mix) == built.files(mix)
+
+
+def test_a_rerun_reads_no_file_and_touches_no_output(built, monkeypatch):
+    before = stamps(built.out / "main")
+    monkeypatch.setattr(digests, "_settled_stamp", None)
+    assert work(built.run()) == (0, 0, [False, False])
+    assert stamps(built.out / "main") == before
+
+
+def test_finished_mixes_need_no_cache(built):
+    shutil.rmtree(built.out / "cache")
+    assert work(built.run()) == (0, 0, [False, False])
+
+
+def test_new_shares_read_only_data_not_read_before(built):
+    built.mix("first", 20, {"web": 2, "books": 1})
+    assert work(built.run()) == (0, 0, [True, True])
+    built.mix("main", 40, {"web": 1}, after="first")
+    more = built.run()
+    assert more.scanned == more.tokenized > 0
+    entries = [path for path in (built.out / "cache/tokens").rglob("*") if path.is_file()]
+    assert len(entries) == built.first.tokenized + more.tokenized
+
+
+def test_editing_a_later_mix_leaves_the_earlier_untouched(built):
+    before = stamps(built.out / "first")
+    built.source("new", texts("new", 50))
+    built.mix("main", 9, {"web": 1, "new": 1}, after="first")
+    assert work(built.run())[2] == [False, True]
+    assert stamps(built.out / "first") == before
+
+
+def test_a_new_eval_set_scans_again_but_does_not_tokenize(built):
+    leak = next(text for text in built.documents("first")["books"] if len(text.split()) > 14)
+    built.write("more.jsonl", [{"question": leak}])
+    built.tables["evals"]["more"] = {"files": "more.jsonl", "question": "{question}"}
+    scanned, tokenized, rebuilt = work(built.run())
+    assert (scanned > 0, tokenized, rebuilt) == (True, 0, [True, True])
+    assert leak not in built.documents()["books"]
+
+
+def test_a_rule_that_drops_nothing_more_keeps_the_shards_and_the_build_id(built):
+    before = stamps(built.out / "main")[built.out / "main/00000.bin"]
+    built.tables["decontam"] = {"audit": ["9-gram"]}
+    again = built.run()
+    assert work(again)[1:] == (0, [False, False])
+    assert stamps(built.out / "main")[built.out / "main/00000.bin"] == before
+    assert again.mixes[1].build_id == built.first.mixes[1].build_id
+    assert built.findings()["rules"]["audit"] == ["9-gram"]
+    assert pipelines.verify("main", out=built.out, workers=1).ok
+
+
+def test_a_new_tokenizer_tokenizes_again_but_does_not_scan(built):
+    built.tables["tokenizer"]["bos"] = "<|endoftext|>"
+    scanned, tokenized, rebuilt = work(built.run())
+    assert (scanned, tokenized > 0, rebuilt) == (0, True, [True, True])
+
+
+def test_an_edit_that_keeps_size_and_mtime_is_noticed_and_only_that_file_is_read(built):
+    path = built.folder / "books/001.jsonl"
+    status = path.stat()
+    path.write_text(path.read_text().replace("books", "BOOKS"))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert work(built.run()) == (1, 1, [True, True])
+    assert any(text.startswith("BOOKS") for text in built.documents()["books"])
+
+
+def test_a_touched_file_changes_nothing(built):
+    (built.folder / "books/001.jsonl").touch()
+    assert work(built.run()) == (0, 0, [False, False])
+
+
+def test_a_new_file_under_a_glob_is_noticed(built):
+    built.write("books/new.jsonl", texts("later", 100))
+    assert work(built.run()) == (1, 1, [True, True])
+
+
+def test_a_new_seed_gives_other_bytes(built):
+    before = built.files()["00000.bin"]
+    built.tables["seed"] = 1
+    built.run()
+    assert built.files()["00000.bin"] != before
+
+
+def test_a_later_mix_notices_that_the_earlier_was_rebuilt_alone(built):
+    built.mix("first", 21, {"web": 3, "books": 1})
+    built.run("first")
+    assert work(built.run())[2] == [False, True]
+
+
+@pytest.mark.parametrize("name", ["00000.bin", "hits.parquet", "manifest.json", "tokenizer.json"])
+def test_a_damaged_output_is_written_again(built, name):
+    before, path = built.files("first"), built.out / "first" / name
+    path.write_bytes(bytes([before[name][0] ^ 1]) + before[name][1:])
+    built.run()
+    assert built.files("first") == before
+
+
+def test_a_pilot_rounds_up_and_shares_the_cache(built, monkeypatch):
+    monkeypatch.chdir(built.folder)
+    pilot = built.run(out=None, scale=0.1)
+    assert [(mix.steps, mix.folder.as_posix()) for mix in pilot.mixes] == [
+        (2, "out/pilot/first"),
+        (1, "out/pilot/main"),
+    ]
+    assert work(pilot) == (0, 0, [True, True])
+
+
+def test_a_moved_tokenizer_is_renamed_in_the_findings_and_nothing_else(built):
+    (built.folder / "tokenizer.json").rename(built.folder / "moved.json")
+    built.tables["tokenizer"]["path"] = "moved.json"
+    assert work(built.run()) == (0, 0, [False, False])
+    assert built.findings()["tokenizer"]["name"] == "moved.json"
+
+
+@pytest.mark.parametrize(
+    "path", ['"data/w.txt"', '"data" / "w.txt"', 'min(HERE.glob("data/*.txt"))']
+)
+def test_an_edit_to_a_generators_word_list_is_noticed(project, path):
+    (project.folder / "maker.py").write_text(
+        "from pathlib import Path\nHERE = Path(__file__).parent\n"
+        f"def make(seed, block): return [(HERE / {path}).read_text()] * 20"
+    )
+    project.tables["sources"]["made"] = {"generator": "maker:make"}
+    project.mix("main", 1, {"made": 1})
+    (project.folder / "data").mkdir()
+    for word in ("apple", "river"):
+        (project.folder / "data/w.txt").write_text(word)
+        project.run(trust_code=True)
+        assert set(project.documents()["made"]) == {word}

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from pipelines import CleanmixError
+from pipelines._runtime.cache import Cache
+from pipelines._runtime.keys import key_of
+from pipelines._storage.files import Digests
+
+ARRAYS = {"a": np.arange(3, dtype="<u2"), "none": np.empty(0, np.int64), "b": np.array([True])}
+
+
+def test_an_entry_reads_back(tmp_path):
+    Cache(tmp_path).save("kind", "key", ARRAYS, {"note": "é"})
+    entry = Cache(tmp_path).load("kind", "key")
+    assert entry.header == {"note": "é"}
+    for name, array in ARRAYS.items():
+        assert entry.arrays[name].dtype == array.dtype
+        assert np.array_equal(entry.arrays[name], array)
+
+
+def test_any_flipped_byte_or_cut_makes_an_entry_absent(tmp_path):
+    Cache(tmp_path).save("kind", "key", ARRAYS, {})
+    path = Cache(tmp_path).path("kind", "key")
+    sound = path.read_bytes()
+    assert Cache(tmp_path).has("kind", "key")
+    for at in range(len(sound)):
+        for damaged in (sound[:at], sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :]):
+            path.write_bytes(damaged)
+            assert not Cache(tmp_path).has("kind", "key")
+
+
+def test_an_entry_deleted_while_in_use_is_a_clear_error(tmp_path):
+    with pytest.raises(CleanmixError, match="deleted or changed while in use"):
+        Cache(tmp_path).load("kind", "key")
+
+
+def test_keys_ignore_the_order_of_a_table_and_refuse_a_path(tmp_path):
+    assert key_of({"a": 1, "b": 2}) == key_of({"b": 2, "a": 1}) != key_of({"a": 2, "b": 1})
+    with pytest.raises(TypeError):
+        key_of(tmp_path)
+
+
+def test_a_remembered_hash_never_outlives_an_immediate_edit(tmp_path):
+    path, seen = tmp_path / "file", set()
+    for number in range(10):
+        path.write_text(str(number))
+        digests = Digests(Cache(tmp_path))
+        seen.add(digests.digest(path))
+        digests.save()
+        assert Digests(Cache(tmp_path)).known(path) == digests.digest(path)
+    assert len(seen) == 10

@@ -1,0 +1,119 @@
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import pipelines
+from pipelines import CleanmixError
+from pipelines._recipe.load import load_recipe
+from pipelines._recipe.model import TokenizerSpec
+from pipelines._stages.tokens.encoder import open_encoder
+from pipelines._stages.tokens.locate import locate_tokenizer
+from shards import Feed
+from support.projects import Project, streams_of, texts
+from support.tokens import BYTE_TOKENIZER, EOS, encoded
+
+EXAMPLE = Path(__file__).parents[4] / "examples/own_code/sources.toml"
+IMPORT = "from settings import SHIFT\n"
+
+
+def open_with(folder, change="", bos=None):
+    (folder / "own.py").write_text(f"{BYTE_TOKENIZER}import numpy\n{change}\n")
+    return open_encoder(
+        locate_tokenizer(TokenizerSpec(python="own:load", eos=EOS, bos=bos), folder, None)
+    )
+
+
+def giving(ids):
+    return f"Bytes.encode_batch = lambda self, texts: {ids}"
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        "[[66], []]",
+        "((66,), ())",
+        "(iter(each) for each in ([66], []))",
+        "[numpy.array([66], 'uint64'), numpy.array([])]",
+        "[b'B', b'']",
+    ],
+)
+def test_ids_can_come_in_any_sequence(tmp_path, ids):
+    encoder = open_with(tmp_path, giving(ids), bos="<s>")
+    assert encoded(encoder, ["A", "?"]) == [[399, 66, 0], [399, 0]]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (giving("[[400]]"), "gave 400, but should give ids from 0 to 399"),
+        (giving("[[5, -1]]"), "gave -1,"),
+        (giving("[[2**32 + 5]]"), "gave 4294967301,"),
+        (giving("[[2**70]]"), "whole numbers"),
+        (giving("[[1.0]]"), "gave [1.0], but should give a list of whole numbers"),
+        (giving("[['a']]"), "whole numbers"),
+        (giving("[[[1], [2, 3]]]"), "whole numbers"),
+        (giving("[5]"), "whole numbers"),
+        (giving("[{5, 6}]"), "whole numbers"),
+        (giving("[[1], [2]]"), "one list for each of 1 texts"),
+        (giving("None"), "gave None"),
+        (giving("[[5, 0]]"), "inside the document 'A'"),
+        (giving("[[399, 5]]"), "inside the document 'A'"),
+        (giving("1 / 0"), "own.py, line 20: ZeroDivisionError"),
+        ("Bytes.decode = lambda self, ids: b'x'", "decode gave b'x'"),
+        ("Bytes.vocab_size = lambda self: 400", "vocab_size gave <bound"),
+        ("Bytes.vocab_size = 0", "vocab_size gave 0"),
+        ("Bytes.token_to_id = lambda self, token: None", "token_to_id('<|endoftext|>') gave None"),
+        ("Bytes.vocab_size = 399", "token_to_id('<s>') gave 399"),
+        ("del Bytes.decode", "returned a Bytes, which lacks decode"),
+        ("def load(): pass", "takes 0 positional arguments"),
+    ],
+)
+def test_a_wrong_return_is_explained(tmp_path, change, message):
+    with pytest.raises(CleanmixError, match=re.escape(message)) as error:
+        encoder = open_with(tmp_path, change, bos="<s>")
+        encoder.decode(encoded(encoder, ["A"])[0])
+    assert "own:load" in str(error.value)
+
+
+def test_changed_code_is_tokenized_again_and_not_scanned_again(tmp_path):
+    project = Project(tmp_path)
+    project.source("web", texts("web", 60), files=2)
+    project.mix("main", 10, {"web": 1})
+    project.tables["tokenizer"] = {"python": "own:load", "eos": EOS}
+    (tmp_path / "own.py").write_text(BYTE_TOKENIZER.replace("Bytes(1)", "Bytes(SHIFT)") + IMPORT)
+    (tmp_path / "settings.py").write_text("SHIFT = 1")
+    with pytest.raises(CleanmixError, match="--trust-code"):
+        project.run()
+    project.run(trust_code=True)
+    before = streams_of(project.out / "main")["web"]
+    assert project.run(trust_code=True).tokenized == 0
+    (tmp_path / "settings.py").write_text("SHIFT = 2")
+    result = project.run(trust_code=True)
+    assert (result.scanned, result.tokenized) == (0, 2)
+    assert streams_of(project.out / "main")["web"].tolist() == (before + (before > 0)).tolist()
+
+
+def test_the_example_writes_numbers_units_first():
+    recipe = load_recipe(EXAMPLE)
+    encoder = open_encoder(locate_tokenizer(recipe.tokenizer, recipe.folder, None))
+    [[length, *digits, _]] = encoded(encoder, ["62"])
+    assert (length, [encoder.decode([each]) for each in digits]) == (1025, ["2", "6"])
+    text = f"007 and 3.14, {'1234567890' * 4} ٣ {EOS} é"
+    assert encoder.decode(encoded(encoder, [text])[0]) == text + EOS
+
+
+@pytest.mark.slow
+def test_the_example_runs_in_other_processes(tmp_path):
+    (tmp_path / "starter-data").symlink_to(EXAMPLE.parents[2] / "starter-data")
+    recipe = shutil.copytree(EXAMPLE.parent, tmp_path / "examples/own_code") / "sources.toml"
+    options = {"out": tmp_path / "out", "trust_code": True}
+    pipelines.run("sums", recipe=recipe, workers=2, **options)
+    pipelines.verify("sums", **options)
+    encoder = open_encoder(locate_tokenizer(load_recipe(recipe).tokenizer, recipe.parent, None))
+    sums = encoder.decode(streams_of(tmp_path / "out/sums")["sums"]).split(EOS)[:-1]
+    numbers = [list(map(int, re.fullmatch(r"(\d+) \+ (\d+) = (\d+)", s).groups())) for s in sums]
+    assert len(numbers) > 1000
+    assert all(a + b == total for a, b, total in numbers)
+    assert Feed(tmp_path / "out/sums").vocab_size == 1040

@@ -1,0 +1,119 @@
+import logging
+import traceback
+
+import pytest
+from huggingface_hub import constants
+
+from pipelines._commands.lock import lock
+from pipelines._errors import CleanmixError, CleanmixWarning
+from pipelines._lock.lock import pin_recipe
+from pipelines._storage import client
+from pipelines._storage.listing import list_files
+from support.standin import TOKEN, Reply
+
+
+@pytest.fixture
+def fetch(tmp_path, cache):
+    def fetch(keys='files = "data/*"', repo="acme/web"):
+        path = tmp_path / "sources.toml"
+        path.write_text(f'[sources.web]\nrepo = "{repo}"\n{keys}\n')
+        part = pin_recipe(path, cache).sources["web"].parts[0]
+        files = list_files(part, tmp_path, cache, "sources.web")
+        return [cache.fetch(file).read_bytes() for file in files]
+
+    return fetch
+
+
+def test_a_missing_repository_is_named_and_no_lock_is_written(hub, fetch, tmp_path):
+    with pytest.raises(CleanmixError, match=r"sources\.web: The Hub has no dataset named acme/web"):
+        fetch()
+    assert not (tmp_path / "sources.lock").exists()
+
+
+@pytest.mark.parametrize("revision", ["mian", "0" * 40])
+def test_a_branch_or_a_written_commit_that_does_not_exist_is_refused(hub, fetch, revision):
+    hub.add("acme/web", {"data/a.jsonl": "a"})
+    with pytest.raises(CleanmixError, match=f"acme/web has no revision '{revision}'"):
+        fetch(f'files = "data/*"\nrevision = "{revision}"')
+    assert hub.asked("/tree/") == []
+
+
+@pytest.mark.parametrize("name", ["data/a.parquet", "data/a.jsonl"])
+def test_a_gated_repository_says_where_to_ask_and_then_works(hub, fetch, monkeypatch, name):
+    hub.add("acme/web", {name: "a"})
+    hub.repos["dataset", "acme/web"].gated = True
+    with pytest.raises(CleanmixError, match=f"is gated.*{hub.url}/datasets/acme/web.*HF_TOKEN"):
+        fetch()
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    assert fetch() == [b"a"]
+
+
+def test_a_renamed_repository_works_and_says_its_new_name(hub, fetch):
+    commit = hub.add("newco/web", {"data/a.parquet": "a", "data/b.parquet": "b"})
+    hub.renamed["acme/web"], hub.page = "newco/web", 1
+    with pytest.warns(CleanmixWarning, match=f"acme/web has been renamed to newco/web.*{commit}"):
+        assert fetch() == [b"a", b"b"]
+
+
+@pytest.mark.parametrize("keys", ['files = "data/*"', 'files = "*"', 'split = "test"'])
+def test_a_script_only_repository_is_an_error(hub, fetch, keys):
+    hub.add("acme/web", {"web.py": "raise SystemExit", "README.md": "", "dataset_infos.json": "{}"})
+    with pytest.raises(CleanmixError, match=r"loading script \(web.py\).*refs/convert/parquet"):
+        fetch(keys)
+    assert hub.downloads() == []
+
+
+def test_the_conversion_that_the_script_message_suggests_can_be_pinned(hub, fetch):
+    hub.add("acme/web", {"default/train/0000.parquet": "a"}, branch="refs/convert/parquet")
+    assert fetch('revision = "refs/convert/parquet"\nsplit = "train"') == [b"a"]
+
+
+@pytest.mark.parametrize("path", ["data/../../../x.jsonl", "/x.jsonl", "data//x.jsonl"])
+def test_a_listed_path_cannot_leave_the_cache(hub, fetch, cache, path):
+    hub.add("acme/web", {"data/a.jsonl": "a"})
+    hub.fail("/tree/", Reply(body=[{"type": "file", "path": path, "size": 1, "oid": "0" * 40}]))
+    with pytest.raises(CleanmixError, match="could leave the cache folder"):
+        fetch()
+    assert (hub.downloads(), cache.stored()) == ([], [])
+
+
+@pytest.mark.parametrize("body", [b"<html>Sign in</html>", [1], [{"path": "data/a.jsonl"}]])
+@pytest.mark.parametrize("route", ["/revision/", "/tree/"])
+def test_a_reply_that_is_not_the_hubs_is_named(hub, fetch, route, body):
+    hub.add("acme/web", {"data/a.jsonl": "a"})
+    hub.fail(route, Reply(body=body))
+    with pytest.raises(CleanmixError, match="HF_ENDPOINT"):
+        fetch()
+
+
+@pytest.mark.parametrize("switch", [True, False], ids=["HF_HUB_OFFLINE", "unreachable"])
+def test_offline_a_cached_commit_never_stands_in_for_another(hub, fetch, monkeypatch, switch):
+    first = hub.add("acme/web", {"data/a.jsonl": "old"})
+    assert fetch(f'files = "data/*"\nrevision = "{first}"') == [b"old"]
+    second = hub.add("acme/web", {"data/a.jsonl": "new"})
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True) if switch else hub.close()
+    for revision in (second, "main"):
+        with pytest.raises(CleanmixError, match=f"{revision[:12]} is not in the cache"):
+            fetch(f'files = "data/*"\nrevision = "{revision}"')
+    assert fetch(f'files = "data/*"\nrevision = "{first}"') == [b"old"]
+
+
+@pytest.mark.parametrize("token", [TOKEN, f"{TOKEN}\x01", f"{TOKEN}é"])
+def test_the_token_is_in_no_message_log_or_file(hub, fetch, tmp_path, monkeypatch, caplog, token):
+    monkeypatch.setenv("HF_TOKEN", token)
+    caplog.set_level(logging.DEBUG)
+    hub.add("acme/web", {"data/a.parquet": "a"})
+    hub.fail("/resolve/", Reply(403, {"error": f"Bad header: Bearer {TOKEN}"}))
+    with pytest.raises(CleanmixError, match=r"denied access|a character that no token") as raised:
+        fetch()
+    written = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
+    assert TOKEN not in "".join(traceback.format_exception(raised.value)) + caplog.text
+    assert TOKEN.encode() not in b"".join(written)
+
+
+def test_a_rate_limit_that_never_lifts_ends(hub, tmp_path):
+    hub.add("acme/web", {})
+    hub.fail("/revision/", *[429] * client.TRIES)
+    (tmp_path / "sources.toml").write_text('[sources.web]\nrepo = "acme/web"\nfiles = "*"\n')
+    with pytest.raises(CleanmixError, match="rate limit"):
+        lock(recipe=tmp_path / "sources.toml", out=tmp_path / "out")
