@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from decontam import DecontamError
 from decontam._for_pipelines import load_findings
@@ -28,6 +27,7 @@ from pipelines._built.rescan import (
     Scanning,
     describe,
     judge_all,
+    rows_in,
     stretches_of,
 )
 from pipelines._errors import CleanmixError
@@ -93,13 +93,6 @@ def share_breaches(chain: Sequence[OpenMix]) -> Iterator[str]:
                 )
             cursors[source.name] += rows * manifest.seq_len
         first += mix.steps
-
-
-def rows_in(shards: Sequence[NDArray[np.uint16]], sources: int) -> NDArray[np.int64]:
-    totals = np.zeros(sources, np.int64)
-    for labels in shards:
-        totals += np.bincount(labels.ravel(), minlength=sources)[:sources]
-    return totals
 
 
 def _recount(mix: OpenMix, first: int) -> Iterator[str]:

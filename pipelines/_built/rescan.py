@@ -23,7 +23,6 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from pipelines._built.checks import rows_in
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.progress import progress
 from pipelines._runtime.tasks import Workers
@@ -220,6 +219,13 @@ class Stretch:
 
 
 STRETCH_TOKENS = 2**23
+
+
+def rows_in(shards: Sequence[NDArray[np.uint16]], sources: int) -> NDArray[np.int64]:
+    totals = np.zeros(sources, np.int64)
+    for labels in shards:
+        totals += np.bincount(labels.ravel(), minlength=sources)[:sources]
+    return totals
 
 
 def stretches_of(

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipelines._built.checks import HashTask, rows_in
+from pipelines._built.checks import HashTask
 from pipelines._built.origin import TOKENIZER_FILE, open_origin
+from pipelines._built.rescan import rows_in
 from pipelines._errors import CleanmixError, suggest
 from pipelines._mix.trace import Piece, trace, trace_name
 from pipelines._stages.tokens.encoder import open_json
