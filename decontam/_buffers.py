@@ -14,11 +14,17 @@ Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 
-def from_bytes(texts: Sequence[bytes]) -> pa.LargeStringArray:
-    """The texts as one array. They are not checked to be UTF-8."""
+def packed(texts: Sequence[bytes]) -> tuple[NDArray[np.uint8], Ints]:
+    """The texts end to end, and the offsets that part them."""
     offsets = np.zeros(len(texts) + 1, np.int64)
     np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)), out=offsets[1:])
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(texts))]
+    return np.frombuffer(b"".join(texts), np.uint8), offsets
+
+
+def from_bytes(texts: Sequence[bytes]) -> pa.LargeStringArray:
+    """The texts as one array. They are not checked to be UTF-8."""
+    data, offsets = packed(texts)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
 
 
@@ -50,7 +56,18 @@ def from_numbers(values: NDArray[Any]) -> pa.Array:
 
 
 def to_numbers(column: pa.ChunkedArray) -> NDArray[Any]:
-    return np.from_dlpack(column.combine_chunks())
+    """A column of numbers or booleans that has no nulls."""
+    if column.type == pa.bool_():
+        return to_numbers(column.cast(pa.uint8())).view(np.bool_)
+    return np.from_dlpack(_one_chunk(column))
+
+
+def to_picks(column: pa.ChunkedArray, names: Sequence[str]) -> Ints:
+    """The place in `names` of each text in the column."""
+    encoded = _one_chunk(column).dictionary_encode()
+    place = {name: at for at, name in enumerate(names)}
+    places = np.array([place[name] for name in encoded.dictionary.to_pylist()], np.int64)
+    return places[np.from_dlpack(encoded.indices).astype(np.int64)]
 
 
 def from_ints(values: Ints, valid: Mask) -> pa.Int64Array:
@@ -66,6 +83,11 @@ def to_ints(array: Any) -> Ints:
     if array.null_count:
         values = values * np.unpackbits(np.frombuffer(validity, "u1"), count=end, bitorder="little")
     return values[array.offset :]
+
+
+def _one_chunk(column: pa.ChunkedArray) -> pa.Array:
+    # With no chunks at all, `combine_chunks` would import pandas.
+    return column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type)
 
 
 def _bits(mask: Mask) -> pa.Buffer:

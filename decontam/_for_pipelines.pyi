@@ -17,18 +17,17 @@ from ._report.evidence import (
     phrase_text as phrase_text,
     read_excerpts as read_excerpts,
 )
-from ._report.files import write_whole as write_whole
 from ._report.findings import (
     FINDINGS_FILE as FINDINGS_FILE,
     HITS as HITS,
     HITS_FILE as HITS_FILE,
     EvalFindings as EvalFindings,
     Findings as Findings,
-    Pin as Pin,
+    PinnedInput as PinnedInput,
     SourceFindings as SourceFindings,
     findings_checksum as findings_checksum,
+    findings_files as findings_files,
     load_findings as load_findings,
-    save_findings as save_findings,
 )
 from ._report.hits import Hits as Hits, distinct as distinct, open_hits as open_hits
 from ._report.matches import (
@@ -45,10 +44,14 @@ from ._report.write import (
     OTHER_FILES as OTHER_FILES,
     REPORT_FILE as REPORT_FILE,
     read_report as read_report,
-    write_report as write_report,
+    report_files as report_files,
 )
 from ._rules import SCAN_VERSION as SCAN_VERSION
-from ._scan.index import compile_kernels as compile_kernels
+from ._scan.index import (
+    compile_kernels as compile_kernels,
+    index_arrays as index_arrays,
+    index_from_arrays as index_from_arrays,
+)
 from ._similar.compare import Probes as Probes, compare as compare
 from ._similar.findings import (
     BANDS as BANDS,

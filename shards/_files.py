@@ -16,8 +16,13 @@ from numpy.typing import NDArray
 
 @contextlib.contextmanager
 def whole(path: Path) -> Iterator[BinaryIO]:
+    """A file to write, which takes the place of `path` only if the block ends without an error.
+
+    A killed process leaves a hidden `.*.tmp` beside `path`, for the folder's owner to sweep.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    # The name is cut so that the longest one that a file system allows still fits.
+    temporary = path.with_name(f".{path.name[:40]}.{os.urandom(4).hex()}.tmp")
     try:
         with temporary.open("wb") as file:
             yield file
@@ -26,6 +31,11 @@ def whole(path: Path) -> Iterator[BinaryIO]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: bytes | memoryview) -> None:
+    with whole(path) as file:
+        file.write(content)
 
 
 def map_file(path: Path) -> NDArray[np.uint8]:

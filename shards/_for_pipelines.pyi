@@ -1,5 +1,6 @@
 from ._export.export import Export as Export, export_chain as export_chain
 from ._export.trainers import TRAINERS as TRAINERS
+from ._files import whole as whole, write_whole as write_whole
 from ._manifest import (
     DTYPES as DTYPES,
     MANIFEST_FILE as MANIFEST_FILE,
@@ -10,6 +11,7 @@ from ._manifest import (
     Shard as Shard,
     Share as Share,
     Stored as Stored,
+    build_id_of as build_id_of,
     read_chain as read_chain,
     read_manifest as read_manifest,
     served_steps as served_steps,

@@ -4,6 +4,7 @@ It is written last, so a folder that has one is whole. Reading checks that it ag
 and touches no other file.
 """
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -12,9 +13,10 @@ from typing import Annotated, Any
 
 import msgspec
 import numpy as np
+import xxhash
 
 from shards._errors import ShardError
-from shards._files import whole
+from shards._files import write_whole
 
 FORMAT = 1
 MANIFEST_FILE = "manifest.json"
@@ -97,10 +99,33 @@ class _Header:
     format: int
 
 
+# The fields that a build id is a hash of. Adding one would change every id, and trainers' saved
+# states would be refused.
+_IN_BUILD_ID: dict[type, str] = {
+    Manifest: "name parent steps rows seq_len dtype vocab_size eos bos ramp_steps sources shards "
+    "validation",
+    Parent: "name build_id steps",
+    Share: "name share ramp_from rows cursor",
+    Shard: "tokens sources steps",
+    Validation: "source tokens documents rows",
+    Stored: "name size checksum",
+}
+
+
+def build_id_of(manifest: Manifest) -> str:
+    """A hash of what a trainer is served, so a saved state outlives any other change."""
+
+    def declared(record: object) -> dict[str, object]:
+        return {name: getattr(record, name) for name in _IN_BUILD_ID[type(record)].split()}
+
+    # The first release hashed these three too, always empty.
+    content = declared(manifest) | {"build_id": "", "files": [], "details": {}}
+    spelled = json.dumps([content], sort_keys=True, default=declared)
+    return xxhash.xxh3_128_hexdigest(spelled.encode())[:16]
+
+
 def stored(path: Path, folder: Path | None = None) -> Stored:
     """Reads the whole file. Its name is relative to `folder`, by default the one it is in."""
-    import xxhash
-
     digest, size = xxhash.xxh3_128(), 0
     with path.open("rb", buffering=0) as file:
         while chunk := file.read(2**20):
@@ -111,8 +136,7 @@ def stored(path: Path, folder: Path | None = None) -> Stored:
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:
     content = msgspec.json.encode({"format": FORMAT, **msgspec.to_builtins(manifest)})
-    with whole(folder / MANIFEST_FILE) as file:
-        file.write(msgspec.json.format(content, indent=1) + b"\n")
+    write_whole(folder / MANIFEST_FILE, msgspec.json.format(content, indent=1) + b"\n")
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -12,7 +12,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from decontam._report.hits import Hits, Ints, changes, distinct, stretches
+from decontam._buffers import Ints
+from decontam._report.hits import Hits, changes, distinct, stretches
 from decontam._report.records import Comparison, Verdict
 
 CONFIDENCE = 0.95

@@ -7,8 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
+from decontam._buffers import Ints
 from decontam._items import Item
-from decontam._report.hits import Hits, Ints, changes
+from decontam._report.hits import Hits, changes
 from decontam._report.records import Overlap, Phrase, Place, Report
 
 CONTEXT = 200

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from decontam._buffers import Ints
 from decontam._errors import DecontamError
 from decontam._report.control import CONFIDENCE, compare
 from decontam._report.findings import Findings
-from decontam._report.hits import Hits, Ints, changes, distinct
+from decontam._report.hits import Hits, changes, distinct
 from decontam._report.phrases import top_phrases
 from decontam._report.records import (
     FORMAT,

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from decontam._errors import DecontamError
-from decontam._report.files import parquet_bytes, write_whole
+from decontam._report.files import parquet_bytes
 from decontam._rules import Rules
 from decontam._similar.findings import SimilarFindings
 
@@ -44,7 +44,7 @@ HITS = pa.schema(
 
 
 @dataclass(frozen=True)
-class Pin:
+class PinnedInput:
     """A repository and its commit, a local file and its hash, or a generator and its code hash."""
 
     name: str
@@ -55,12 +55,15 @@ class Pin:
 class EvalFindings:
     items: int
     unchecked: tuple[int, ...]
-    pins: tuple[Pin, ...]
+    pins: tuple[PinnedInput, ...]
 
 
 @dataclass(frozen=True)
 class SourceFindings:
-    """rows = documents + filtered + empty + skipped; documents = kept + dropped + held_out."""
+    """rows = documents + filtered + empty + skipped; documents = kept + dropped + held_out.
+
+    `filtered_by` has the part of `filtered` that each named gate or step removed.
+    """
 
     rows: int
     documents: int
@@ -74,7 +77,8 @@ class SourceFindings:
     complete: bool
     audit_only: bool
     license: str | None
-    pins: tuple[Pin, ...]
+    pins: tuple[PinnedInput, ...]
+    filtered_by: dict[str, int] = field(default_factory=dict, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ class _Summary:
     rules: Rules
     control: str | None
     unicode_version: str
-    tokenizer: Pin | None
+    tokenizer: PinnedInput | None
     evals: dict[str, EvalFindings]
     sources: dict[str, SourceFindings]
     similar: SimilarFindings | None = field(default=None, kw_only=True)
@@ -103,12 +107,12 @@ class _Header:
     hits_checksum: str = ""
 
 
-def save_findings(findings: Findings, folder: Path) -> None:
+def findings_files(findings: Findings) -> dict[str, bytes]:
+    """The two files by name, in the order to write them."""
     hits = parquet_bytes(findings.hits.select(HITS.names).cast(HITS))
     header = {"format": FORMAT, "hits_checksum": xxhash.xxh3_128_hexdigest(hits)}
     summary = msgspec.json.encode(header | _summary_fields(findings))
-    write_whole(folder / HITS_FILE, hits)
-    write_whole(folder / FINDINGS_FILE, summary + b"\n")
+    return {HITS_FILE: hits, FINDINGS_FILE: summary + b"\n"}
 
 
 def load_findings(folder: Path) -> Findings:

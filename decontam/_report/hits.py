@@ -1,7 +1,4 @@
-"""The hits as numpy columns, with names as numbers. One sort, and no object for each hit.
-
-Arrow's own ways to and from numpy import pandas, which takes longer than a whole report.
-"""
+"""The hits as numpy columns, with names as numbers. One sort, and no object for each hit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from decontam._buffers import Ints, to_numbers, to_picks
 from decontam._report.findings import Findings
 from decontam._report.records import Place
-
-Ints = NDArray[np.int64]
 
 _ORDER = ("source", "part", "file", "row", "eval", "item", "rule")
 
@@ -66,7 +62,7 @@ def open_hits(findings: Findings) -> Hits:
         "rule": findings.rules.names,
     }
     columns: dict[str, Any] = {
-        name: _numbered(table[name], names[name]) if name in names else _numbers(table[name])
+        name: to_picks(table[name], names[name]) if name in names else to_numbers(table[name])
         for name in table.column_names
     }
     document = np.cumsum(changes(*(columns[name] for name in _ORDER[:4]))) - 1
@@ -93,17 +89,3 @@ def stretches(start: Ints, end: Ints) -> Ints:
     numbers = np.zeros(len(order), np.int64)
     numbers[order[1:]] = np.cumsum(opens)
     return numbers
-
-
-def _numbers(column: pa.ChunkedArray) -> NDArray[Any]:
-    if column.type == pa.bool_():
-        return _numbers(column.cast(pa.uint8())).view(np.bool_)
-    # With no chunks at all, `combine_chunks` would import pandas.
-    return np.from_dlpack(pa.concat_arrays([pa.nulls(0, column.type), *column.chunks]))
-
-
-def _numbered(column: pa.ChunkedArray, names: Sequence[str]) -> Ints:
-    encoded = pa.concat_arrays([pa.nulls(0, column.type), *column.chunks]).dictionary_encode()
-    number = {name: at for at, name in enumerate(names)}
-    numbers = np.array([number[name] for name in encoded.dictionary.to_pylist()], np.int64)
-    return numbers[np.from_dlpack(encoded.indices).astype(np.int64)]

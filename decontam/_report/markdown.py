@@ -15,6 +15,7 @@ def render_markdown(report: Report) -> str:
     for section in (
         wording.method(report),
         sections.removed(report),
+        sections.filtered(report),
         sections.touched(report),
         verdicts.compared(report),
         sections.clean(report),

@@ -8,10 +8,11 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from decontam._buffers import Ints
 from decontam._items import Item
 from decontam._report.blocks import percent
 from decontam._report.evidence import Excerpt, Texts, item_lines, read_excerpts
-from decontam._report.hits import Hits, Ints, changes
+from decontam._report.hits import Hits, changes
 from decontam._report.records import Place
 from decontam._report.text import one_line, plain
 

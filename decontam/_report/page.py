@@ -14,10 +14,11 @@ import jinja2
 import msgspec
 import numpy as np
 
+from decontam._buffers import Ints
 from decontam._items import Item
 from decontam._report import blocks, charts, sections, similar_sections, verdicts, wording
 from decontam._report.evidence import Excerpt, fair_choice, item_lines
-from decontam._report.hits import Hits, Ints
+from decontam._report.hits import Hits
 from decontam._report.records import ANY_RULE, Report, exact_rules
 from decontam._report.text import one_line, plain
 

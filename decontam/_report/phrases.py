@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from decontam._report.hits import Hits, Ints, changes, distinct
+from decontam._buffers import Ints
+from decontam._report.hits import Hits, changes, distinct
 from decontam._report.records import Phrase
 
 # Of a text that recurs, the runs that match one item or another differ by a word or two. This

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from decontam._report.findings import Pin, SourceFindings
+from decontam._report.findings import PinnedInput, SourceFindings
 from decontam._report.similar_records import SimilarReport
 from decontam._rules import Rules
 
@@ -102,7 +102,7 @@ class EvalReport:
     unchecked: int
     touched: int
     clean: int
-    pins: tuple[Pin, ...]
+    pins: tuple[PinnedInput, ...]
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class Report:
     seed: int
     rules: Rules
     unicode_version: str
-    tokenizer: Pin | None
+    tokenizer: PinnedInput | None
     control: Control | None
     hits: int
     evals: dict[str, EvalReport]

@@ -11,7 +11,7 @@ from decontam._report.blocks import (
     rate,
     rounded,
 )
-from decontam._report.findings import Pin
+from decontam._report.findings import PinnedInput
 from decontam._report.records import Phrase, Report
 
 _MOST_PINS = 4
@@ -31,6 +31,17 @@ def removed(report: Report) -> Section:
     ]
     head = ("Source", "Read", "Documents", "Words", "Dropped", "Per million")
     return Section("Documents dropped", [Grid(head, "llrrrr", rows)])
+
+
+def filtered(report: Report) -> Section | None:
+    rows: list[tuple[Line, ...]] = [
+        (Name(name), Name(step), f"{documents:,}")
+        for name, source in report.sources.items()
+        for step, documents in source.filtered_by.items()
+        if documents
+    ]
+    grid = Grid(("Source", "Step", "Documents"), "llr", rows)
+    return Section("Documents filtered out", [grid]) if rows else None
 
 
 def touched(report: Report) -> Section:
@@ -101,7 +112,7 @@ def _phrase(phrase: Phrase) -> Name:
 
 
 def _pin_rows(
-    label: Line, pins: tuple[Pin, ...], license: str | None = None
+    label: Line, pins: tuple[PinnedInput, ...], license: str | None = None
 ) -> list[tuple[Line, ...]]:
     shown = pins if len(pins) <= _MOST_PINS else pins[: _MOST_PINS - 1]
     cells: list[tuple[Line, Line]] = [(Name(pin.name), Name(pin.version)) for pin in shown]

@@ -32,6 +32,7 @@ def render_report(
     yield from (Text(flat(line)) for line in (wording.summary(report), *headline(report)))
     for section in (
         sections.removed(report),
+        sections.filtered(report),
         sections.touched(report) if report.evals else None,
         verdicts.compared(report),
         sections.clean(report),

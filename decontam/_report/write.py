@@ -20,7 +20,7 @@ from decontam._report.evidence import (
     with_phrase_texts,
 )
 from decontam._report.figures import clean_items, count_overlap
-from decontam._report.files import parquet_bytes, write_whole
+from decontam._report.files import parquet_bytes
 from decontam._report.findings import HITS, Findings
 from decontam._report.hits import Hits, open_hits
 from decontam._report.markdown import render_markdown
@@ -36,7 +36,7 @@ _COLUMNS = _FIRST + [name for name in HITS.names if name not in _FIRST]
 
 
 @dataclass(frozen=True)
-class Written:
+class StoredReport:
     files: dict[str, bytes]
     evidence: bool
     mix: str | None
@@ -52,16 +52,16 @@ class _Header:
     checksums: dict[str, str] = field(default_factory=dict)
 
 
-def write_report(
+def report_files(
     findings: Findings,
-    folder: Path,
     *,
     words: int | None = None,
     texts: Texts | None = None,
     made_from: str | None = None,
-) -> Report:
-    """With `texts` the files quote items and documents. Without, they hold no text of either.
+) -> tuple[Report, dict[str, bytes]]:
+    """The report, and its files by name in the order to write them.
 
+    With `texts` the files quote items and documents. Without, they hold no text of either.
     `made_from` is the checksum of the stored findings, by which a stale report is known.
     """
     hits = open_hits(findings)
@@ -75,7 +75,7 @@ def write_report(
         quotes = Quotes(items, {hit: excerpts[place] for hit, place in places.items()})
     table = with_similar_hits(hits.table.select(_COLUMNS), findings)
     table = table.replace_schema_metadata({"format": str(FORMAT)})
-    files: dict[str, bytes | memoryview] = {
+    files = {
         "report.md": render_markdown(report).encode(),
         "report.html": render_page(report, hits, quotes).encode(),
         "hits.parquet": parquet_bytes(table),
@@ -86,13 +86,10 @@ def write_report(
     # ASCII, so that no name can act on a terminal that prints the file.
     summary = json.dumps(fields | {"made_from": made_from, "checksums": checksums})
     files[REPORT_FILE] = msgspec.json.format(summary.encode(), indent=1) + b"\n"
-    (folder / REPORT_FILE).unlink(missing_ok=True)
-    for name, content in files.items():
-        write_whole(folder / name, content)
-    return report
+    return report, files
 
 
-def read_report(folder: Path) -> Written:
+def read_report(folder: Path) -> StoredReport:
     path, remedy = folder / REPORT_FILE, "Run `decontam report`."
     try:
         content = path.read_bytes()
@@ -110,7 +107,9 @@ def read_report(folder: Path) -> Written:
     for name, other in files.items():
         if xxhash.xxh3_128_hexdigest(other) != header.checksums.get(name):
             raise DecontamError(f"{folder / name} has changed since {path} was written. {remedy}")
-    return Written({REPORT_FILE: content, **files}, header.evidence, header.mix, header.made_from)
+    return StoredReport(
+        {REPORT_FILE: content, **files}, header.evidence, header.mix, header.made_from
+    )
 
 
 def _clean_subsets(findings: Findings, hits: Hits) -> bytes:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from decontam._buffers import packed
 from decontam._errors import DecontamError
 from decontam._items import Item
 from decontam._scan import limits
-from decontam._scan.batches import joined
 from decontam._scan.vocabulary import Vocabulary, build_vocabulary
 from decontam._words.fold import Folding, fold, padded
 from decontam._words.native import Array, frozen
@@ -49,7 +49,7 @@ def lay_out(evals: Mapping[str, Sequence[Item]], folding: Folding) -> Layout:
     except UnicodeEncodeError as error:
         raise _surrogate_error(evals, error.object) from None
     limits.check_index_size(sum(map(len, encoded)), limits.MAX_ITEM_BYTES, "bytes")
-    words = split(fold(folding, padded(*joined(encoded))))
+    words = split(fold(folding, padded(*packed(encoded))))
     limits.check_index_size(int(words.bounds[-1]), limits.MAX_ITEM_WORDS, "words")
     vocabulary, ids = build_vocabulary(words.text, words.ends)
 

@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from decontam._buffers import packed
 from decontam._errors import DecontamError
 from decontam._scan import limits
 from decontam._words.fold import Documents, padded
@@ -37,12 +38,6 @@ def batches(texts: Texts) -> Iterator[Documents]:
             yield documents
             first = last
         done += len(sizes)
-
-
-def joined(encoded: Sequence[bytes]) -> tuple[Array, Array]:
-    bounds = np.zeros(len(encoded) + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, encoded), np.int64, len(encoded)), out=bounds[1:])
-    return np.frombuffer(b"".join(encoded), np.uint8), bounds
 
 
 def _buffers(texts: Texts) -> Iterator[tuple[Array, Array]]:
@@ -93,6 +88,6 @@ def _string_buffers(texts: Iterable[object]) -> Iterator[tuple[Array, Array]]:
             ) from None
         size += len(encoded[-1])
         if size >= BATCH_BYTES:
-            yield joined(encoded)
+            yield packed(encoded)
             encoded, size = [], 0
-    yield joined(encoded)
+    yield packed(encoded)

@@ -131,6 +131,16 @@ class Index:
         return self
 
 
+def index_arrays(index: Index) -> dict[str, Array]:
+    """The whole index as flat arrays, to store."""
+    return index._arrays()
+
+
+def index_from_arrays(arrays: Mapping[str, Array]) -> Index:
+    """The index that `index_arrays` gave these. It copies none, so they may be mapped files."""
+    return Index._from_arrays(arrays)
+
+
 def compile_kernels(words: str = "unicode") -> None:
     """Fill Numba's cache, so that workers that start later only load from it."""
     text = "every kernel runs once when these eight words match"

@@ -1,7 +1,4 @@
-"""What a scan returns, and how matches in words become hits in code points.
-
-Arrow arrays are made from buffers, because `pyarrow.array` would import pandas.
-"""
+"""What a scan returns, and how matches in words become hits in code points."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from decontam._buffers import from_mask, from_numbers, from_texts
 from decontam._rules import Rules
-from decontam._scan.batches import joined
 from decontam._scan.matches import MATCH
 from decontam._scan.vocabulary import word_hash
 from decontam._words.fold import Documents, Folded, Folding
@@ -79,25 +76,20 @@ def gather(counts: list[Array], found: list[Array], sizes: dict[str, int], rules
         "item": _numbers(column["item"] - firsts[which]),
         "rule": _names(rules.names, column["rule"]),
         **{name: _numbers(column.pop(name)) for name in ("start", "end", "coverage")},
-        "dropped": _from_buffers(pa.bool_(), len(drops), np.packbits(drops, bitorder="little")),
+        "dropped": from_mask(drops),
         **{name: _numbers(column.pop(name)) for name in ("word", "length", "phrase")},
     }
     return Scan(words, dropped, pa.Table.from_arrays(list(table.values()), list(table)))
 
 
-def _from_buffers(kind: pa.DataType, size: int, *buffers: Array) -> pa.Array:
-    return pa.Array.from_buffers(kind, size, [None, *map(pa.py_buffer, buffers)])
-
-
 def _numbers(values: Array) -> pa.Array:
-    values = values.astype(np.int64) if values.dtype == np.int32 else values
-    return _from_buffers(pa.from_numpy_dtype(values.dtype), len(values), values)
+    return from_numbers(values.astype(np.int64) if values.dtype == np.int32 else values)
 
 
 def _names(names: Sequence[str], which: Array) -> pa.Array:
-    data, bounds = joined([name.encode() for name in names])
-    listed = _from_buffers(pa.string(), len(names), bounds.astype(np.int32), data)
-    return listed.take(_numbers(which)) if len(which) else listed[:0]
+    if not len(which):
+        return pa.nulls(0, pa.string())  # `cast` and `take` would load Arrow's compute module
+    return from_texts(names).cast(pa.string()).take(_numbers(which))
 
 
 @kernel

@@ -18,7 +18,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from decontam import Item
-from decontam._for_pipelines import Findings, Pin, load_findings, write_whole
+from decontam._for_pipelines import Findings, PinnedInput, load_findings
 from pipelines._built.find import findings_folder, latest_file, origin_file
 from pipelines._errors import CleanmixError
 from pipelines._recipe.model import Recipe, TokenizerSpec
@@ -28,7 +28,7 @@ from pipelines._stages.tokens.locate import locate_tokenizer, tokenizer_identity
 from pipelines._units.prefetch import reading_of
 from pipelines._units.unit import FileBlock, GeneratedBlock
 from pipelines._workspace import Workspace, workspace_of
-from shards._for_pipelines import read_manifest
+from shards._for_pipelines import read_manifest, write_whole
 
 if TYPE_CHECKING:
     from decontam import Index
@@ -87,9 +87,11 @@ def open_origin(
     return Origin(folder, workspace, load_findings(folder))
 
 
-def tokenizer_pin(spec: TokenizerSpec, identity: object) -> Pin:
+def tokenizer_pin(spec: TokenizerSpec, identity: object) -> PinnedInput:
     name = " + ".join(each for each in (spec.repo, spec.path, spec.python) if each)
-    return Pin(name, spec.revision if spec.revision and not spec.python else key_of(identity))
+    return PinnedInput(
+        name, spec.revision if spec.revision and not spec.python else key_of(identity)
+    )
 
 
 @dataclass(frozen=True)
@@ -160,7 +162,7 @@ class Origin:
         ):
             raise CleanmixError(f"{name} of {spec.repo} is not in the cache.")
         file = next((f for f in self.workspace.part_files(source, part) if f.name == name), None)
-        if file is None or not (file.repo or Pin(name, files.version(file)) in pins):
+        if file is None or not (file.repo or PinnedInput(name, files.version(file)) in pins):
             raise self._changed(f"{name} of the source {source}")
         reading, wanted = reading_of(spec), np.asarray(rows)
         return [

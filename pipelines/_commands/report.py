@@ -25,9 +25,10 @@ from decontam._for_pipelines import (
     read_excerpts,
     render_report,
     repeated_phrases,
-    write_report,
+    report_files,
 )
 from pipelines._built.find import find_findings
+from pipelines._built.reports import save_report
 from pipelines._errors import CleanmixError, suggest
 
 if TYPE_CHECKING:
@@ -111,7 +112,8 @@ def report_on(
         return open_origin(folder, cache, trust_code, recipe)
 
     texts = origin() if evidence else None
-    written = write_report(findings, to, words=words, texts=texts, made_from=made_from)
+    written, files = report_files(findings, words=words, texts=texts, made_from=made_from)
+    save_report(files, to)
     named = _texts_at_hand(repeated_phrases(written), origin)
     return ReportResult(**vars(written), folder=to, phrase_texts=named)
 

@@ -6,7 +6,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from decontam._for_pipelines import save_findings
+from decontam._for_pipelines import findings_files
 from pipelines._built.find import SCAN, findings_folder
 from pipelines._built.origin import save_origin
 from pipelines._commands.report import ReportResult, report_on
@@ -24,6 +24,7 @@ from pipelines._select.similar import check_similar
 from pipelines._select.waves import Waves
 from pipelines._stages.scan import build_index
 from pipelines._workspace import cache_folder, open_hub, working, workspace_of
+from shards._for_pipelines import write_whole
 
 Names = str | Path | Sequence[str | Path]
 
@@ -92,7 +93,8 @@ def scan(
         )
         if copies:
             write_copies(waves, copies, reads)
-        save_findings(findings, folder)
+        for name, content in findings_files(findings).items():
+            write_whole(folder / name, content)
         save_origin(workspace, out, [SCAN])
         return report_on(
             folder, out=out, cache=cache, words=words, evidence=evidence, trust_code=trust_code

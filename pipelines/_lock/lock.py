@@ -96,7 +96,7 @@ def read_lock(path: Path) -> dict[str, Locked]:
 def write_lock(path: Path, recipes: dict[str, Locked]) -> None:
     import tomli_w
 
-    from decontam._for_pipelines import write_whole
+    from shards._for_pipelines import write_whole
 
     tables = msgspec.to_builtins(_Lock(FORMAT, dict(sorted(recipes.items()))))
     try:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from decontam._for_pipelines import FINDINGS_FILE, HITS_FILE, save_findings, write_whole
+from decontam._for_pipelines import FINDINGS_FILE, HITS_FILE, findings_files
 from pipelines._built.origin import TOKENIZER_FILE, tokenizer_pin
 from pipelines._errors import warn
 from pipelines._mix.demand import demands_of, needs_of
@@ -26,7 +26,16 @@ from pipelines._select.validation import HeldOut, hold_out_validation
 from pipelines._select.waves import Waves
 from pipelines._stages.scan import build_index
 from pipelines._storage.files import require_unchanged
-from shards._for_pipelines import Manifest, Parent, Share, stored, write_manifest, write_validation
+from shards._for_pipelines import (
+    Manifest,
+    Parent,
+    Share,
+    build_id_of,
+    stored,
+    write_manifest,
+    write_validation,
+    write_whole,
+)
 
 _FINDINGS = (FINDINGS_FILE, HITS_FILE)
 
@@ -130,9 +139,7 @@ class Builder:
         if tokenizer := self.waves.tokenizer.json:
             write_whole(folder / TOKENIZER_FILE, tokenizer.read_bytes())
             files.append(stored(folder / TOKENIZER_FILE))
-        # The id stands for what a trainer is served, so a trainer's saved state outlives any
-        # change that leaves the bytes alone.
-        return replace(manifest, build_id=key_of(manifest)[:16], files=tuple(files))
+        return replace(manifest, build_id=build_id_of(manifest), files=tuple(files))
 
     def _finish(
         self,
@@ -155,7 +162,8 @@ class Builder:
         local = {source: local_files(read) for source, read in layout.reads.items()}
         for file in (file for own in local.values() for file in own):
             require_unchanged(file.path, workspace.files.digests.stamp(file.path))
-        save_findings(findings, folder)
+        for name, content in findings_files(findings).items():
+            write_whole(folder / name, content)
         details = manifest.details | {
             "inputs": status.inputs,
             "after": parent_key(parent),

@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from decontam._for_pipelines import from_names, from_numbers, write_whole
+from decontam._for_pipelines import from_names, from_numbers
 from pipelines._errors import CleanmixError
+from shards._for_pipelines import write_whole
 
 if TYPE_CHECKING:
     from pipelines._mix.gather import Run

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from decontam._for_pipelines import (
     HITS as HITS_SCHEMA,
     Findings,
-    Pin,
+    PinnedInput,
     SourceFindings,
     from_mask,
     from_names,
@@ -36,7 +36,7 @@ def gather_findings(
     scope: Literal["run", "scan"],
     mix: str | None,
     build_id: str,
-    tokenizer: Pin | None,
+    tokenizer: PinnedInput | None,
 ) -> Findings:
     workspace, recipe = waves.workspace, waves.workspace.recipe
     tables = [t for name in sorted(reads) if (t := _hits(reads[name], recipe.seed)) is not None]
@@ -69,9 +69,11 @@ def _source(workspace: Workspace, read: Read) -> SourceFindings:
         read.tally,
         read.supply.units.generated,
     )
-    pins = [Pin(part.repo, part.revision) for part in spec.parts if part.repo and part.revision]
-    pins += [Pin(file.name, workspace.files.version(file)) for file in local_files(read)]
-    pins += [Pin(spec.generator, generated.digest)] if spec.generator and generated else []
+    pins = [
+        PinnedInput(part.repo, part.revision) for part in spec.parts if part.repo and part.revision
+    ]
+    pins += [PinnedInput(file.name, workspace.files.version(file)) for file in local_files(read)]
+    pins += [PinnedInput(spec.generator, generated.digest)] if spec.generator and generated else []
     counts = {name: count for name, count in tally._asdict().items() if name != "tokens"}
     return SourceFindings(
         rows=tally.rows,

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from decontam import Item, Rules
-from decontam._for_pipelines import SCAN_VERSION, EvalFindings, Pin
+from decontam._for_pipelines import SCAN_VERSION, EvalFindings, PinnedInput
 from pipelines._recipe.file_types import format_of
 from pipelines._recipe.model import Location
 from pipelines._runtime.cache import Cache
@@ -63,22 +63,22 @@ def build_index(workspace: Workspace) -> str | None:
     key = index_key(workspace)
     if key and not workspace.cache.has(INDEX, key):
         from decontam import Index
-        from decontam._for_pipelines import compile_kernels
+        from decontam._for_pipelines import compile_kernels, index_arrays
 
         with progress("Indexing eval sets", len(workspace.recipe.evals)) as bar:
             evals, rules = read_evals(workspace), exact_rules(workspace)
             compile_kernels(rules.words)
             index = Index(evals, rules)
             header = {name: (len(items), index.unchecked[name]) for name, items in evals.items()}
-            workspace.cache.save(INDEX, key, index._arrays(), header)
+            workspace.cache.save(INDEX, key, index_arrays(index), header)
             bar.advance(len(evals))
     return key
 
 
 def open_index(cache: Cache, key: str) -> Index:
-    from decontam import Index
+    from decontam._for_pipelines import index_from_arrays
 
-    return Index._from_arrays(cache.load(INDEX, key).arrays)
+    return index_from_arrays(cache.load(INDEX, key).arrays)
 
 
 def eval_findings(workspace: Workspace) -> dict[str, EvalFindings]:
@@ -90,8 +90,10 @@ def eval_findings(workspace: Workspace) -> dict[str, EvalFindings]:
     }
 
 
-def eval_pins(workspace: Workspace, name: str) -> tuple[Pin, ...]:
+def eval_pins(workspace: Workspace, name: str) -> tuple[PinnedInput, ...]:
     spec = workspace.recipe.evals[name]
     if spec.repo and spec.revision:
-        return (Pin(spec.repo, spec.revision),)
-    return tuple(Pin(f.name, workspace.files.version(f)) for f in workspace.eval_files(name))
+        return (PinnedInput(spec.repo, spec.revision),)
+    return tuple(
+        PinnedInput(f.name, workspace.files.version(f)) for f in workspace.eval_files(name)
+    )

@@ -12,8 +12,6 @@ Cut a file into blocks, the same way on every machine and whatever `where` says.
 Copy a file without some of its rows, in the same format and with all its columns.
 """
 
-import os
-import secrets
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -42,6 +40,7 @@ from pipelines._units.formats.reader import (
     values_of,
 )
 from pipelines._units.formats.values import Absent, Bad, as_text, is_null, matcher
+from shards._for_pipelines import whole
 
 _MOST_NAMES = 100
 
@@ -243,19 +242,11 @@ def copy_without(path: Path, name: str, reading: Reading, dropped_rows: Ints, to
     if to.exists() and to.samefile(path):
         raise CleanmixError(f"The clean copy of {name} would replace it. Choose another folder.")
     without = np.unique(np.concatenate([dropped_rows, *_unscanned(path, name, reading)]))
-    to.parent.mkdir(parents=True, exist_ok=True)
-    temporary = to.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        with (
-            open_file(path, name, reading.fields, lenient=reading.skip_bad_rows) as reader,
-            temporary.open("wb") as out,
-        ):
-            reader.copy(without.astype(np.int64), out)
-            out.flush()
-            os.fsync(out.fileno())
-        temporary.replace(to)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with (
+        open_file(path, name, reading.fields, lenient=reading.skip_bad_rows) as reader,
+        whole(to) as out,
+    ):
+        reader.copy(without.astype(np.int64), out)
 
 
 def _unscanned(path: Path, name: str, reading: Reading) -> list[Ints]:

@@ -173,7 +173,7 @@ print(sum(len(each.inputs) for each in batches), len(pickled), *packages)
 """
     rows, pickled, *packages = python(code, folder).split()
     assert int(rows) == 2000 * 8 and int(pickled) < 500
-    assert set(packages) <= {"shards", "numpy", "msgspec", "typing_extensions"}
+    assert set(packages) <= {"shards", "numpy", "msgspec", "xxhash", "typing_extensions"}
 
 
 def test_the_last_batch_of_a_trillion_tokens_in_bounded_memory(tmp_path):

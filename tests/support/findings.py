@@ -5,7 +5,17 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from decontam import Item, Rules
-from decontam._report.findings import HITS, EvalFindings, Findings, Pin, SourceFindings
+from decontam._report.findings import (
+    HITS,
+    EvalFindings,
+    Findings,
+    PinnedInput,
+    SourceFindings,
+    findings_files,
+)
+from decontam._report.write import report_files
+from pipelines._built.reports import save_report
+from shards._files import write_whole
 
 WORDS_A_DOCUMENT = 100
 HOSTILE = (
@@ -33,12 +43,12 @@ def findings_of(hits, *, sources=None, evals=None, audit_only=(), **given):
         own = [each for each in hits if each["source"] == name and each["dropped"]]
         dropped = len({(each["part"], each["file"], each["row"]) for each in own})
         counts = (documents, documents, documents - dropped, dropped, 0, 0, 0, 0)
-        words, pins = documents * WORDS_A_DOCUMENT, (Pin("a.jsonl", "1f" * 16),)
+        words, pins = documents * WORDS_A_DOCUMENT, (PinnedInput("a.jsonl", "1f" * 16),)
         return SourceFindings(*counts, words, True, name in audit_only, "MIT", pins)
 
     sources = {"web": 1000, "wiki": 1000} if sources is None else sources
     evals = {"quiz": 100} if evals is None else evals
-    pins = (Pin("someone/evals", "ab" * 20),)
+    pins = (PinnedInput("someone/evals", "ab" * 20),)
     return Findings(
         **{
             **{"scope": "run", "mix": "stable_mix", "build_id": "c0ffee", "seed": 0},
@@ -69,3 +79,14 @@ class MadeTexts:
 
     def documents(self, source, part, file, rows):
         return [f"{self.text} {row}" for row in rows]
+
+
+def save_findings(findings, folder):
+    for name, content in findings_files(findings).items():
+        write_whole(folder / name, content)
+
+
+def write_report(findings, folder, **options):
+    report, files = report_files(findings, **options)
+    save_report(files, folder)
+    return report

@@ -2,15 +2,17 @@ import json
 import random
 import subprocess
 import sys
+from dataclasses import replace
 
 import pyarrow.parquet as pq
 import pytest
 
 from decontam import DecontamError, Rules
 from decontam._report import write
-from decontam._report.findings import load_findings, save_findings
-from decontam._report.write import read_report, write_report
-from support.findings import MadeTexts, findings_of, hit
+from decontam._report.findings import load_findings
+from decontam._report.terminal import render_report
+from decontam._report.write import read_report
+from support.findings import MadeTexts, findings_of, hit, save_findings, write_report
 
 HITS = [hit(row=row, item=row % 3, phrase=2**63 + 5) for row in range(6)]
 HITS += [hit("wiki", 9, 50, rule="10-gram", coverage=0.25)]
@@ -86,9 +88,9 @@ def test_a_write_cut_short_leaves_whole_files_and_nothing_to_publish(
     write_report(FINDINGS, tmp_path / "new", texts=MadeTexts(FINDINGS))
     write_report(FINDINGS, tmp_path / "cut")
     whole = {*contents(tmp_path / "new").items(), *contents(tmp_path / "cut").items()}
-    synced = iter(range(written))
-    monkeypatch.setattr("os.fsync", lambda _: next(synced))
-    with pytest.raises(StopIteration):
+    syncs_left = [None] * written
+    monkeypatch.setattr("os.fsync", lambda _: syncs_left.pop())
+    with pytest.raises(IndexError):
         write_report(FINDINGS, tmp_path / "cut", texts=MadeTexts(FINDINGS))
     assert contents(tmp_path / "cut").items() <= whole
     with pytest.raises(DecontamError, match=r"report\.json is missing"):
@@ -165,7 +167,22 @@ def test_writing_a_report_imports_nothing_slow(tmp_path, hits):
     save_findings(findings_of(hits, control="wiki"), tmp_path / "scan")
     code = (
         "import sys, pathlib; from decontam._report import findings, write; "
-        "write.write_report(findings.load_findings(pathlib.Path('scan')), pathlib.Path()); "
+        "write.report_files(findings.load_findings(pathlib.Path('scan'))); "
         "print(sorted({'pandas', 'numba', 'pyarrow.dataset'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "[]\n"
+
+
+def test_what_each_step_filtered_is_shown_as_text_and_only_if_there_is_any(tmp_path):
+    steps = {"<b>length</b>\x1b": 1234, "idle": 0}
+    web = replace(FINDINGS.sources["web"], rows=2234, filtered=1234, filtered_by=steps)
+    save_findings(replace(FINDINGS, sources=FINDINGS.sources | {"web": web}), tmp_path)
+    for findings, shown in ((FINDINGS, False), (load_findings(tmp_path), True)):
+        report = write_report(findings, tmp_path / "report")
+        files = {name: text.decode("latin-1") for name, text in contents(tmp_path / "report").items()}
+        terminal = "\n".join(map(str, render_report(report, {}, 100)))
+        for text in (terminal, files["report.md"], files["report.html"]):
+            assert ("Documents filtered out" in text) == ("1,234" in text) == shown
+            assert "\x1b" not in text and "idle" not in text
+    assert "`<b>length</b>\\x1b`" in files["report.md"] and "<b>length" not in files["report.html"]
+    assert json.loads(files["report.json"])["sources"]["web"]["filtered_by"] == steps

@@ -4,8 +4,7 @@ import pytest
 
 from decontam._report import page as page_module
 from decontam._report.text import one_line, plain
-from decontam._report.write import write_report
-from support.findings import HOSTILE, MadeTexts, findings_of, hit
+from support.findings import HOSTILE, MadeTexts, findings_of, hit, write_report
 from support.needs import needs
 
 pytestmark = pytest.mark.slow

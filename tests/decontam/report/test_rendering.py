@@ -14,8 +14,7 @@ from decontam._report.hits import open_hits
 from decontam._report.markdown import render_markdown
 from decontam._report.terminal import render_report
 from decontam._report.text import one_line, plain
-from decontam._report.write import write_report
-from support.findings import HOSTILE, MadeTexts, findings_of, hit
+from support.findings import HOSTILE, MadeTexts, findings_of, hit, write_report
 
 
 def findings_named(source, eval_set, **given):

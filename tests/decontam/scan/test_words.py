@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from decontam._scan.batches import joined
+from decontam._buffers import packed
 from decontam._words.fold import build_folding, fold, padded
 from decontam._words.locate import locate
 from decontam._words.split import split
@@ -18,7 +18,7 @@ MODES = pytest.mark.parametrize("mode", ["unicode", "simple"])
 
 
 def words_and_spans(texts, mode):
-    folding, documents = build_folding(mode), padded(*joined([text.encode() for text in texts]))
+    folding, documents = build_folding(mode), padded(*packed([text.encode() for text in texts]))
     folded = fold(folding, documents)
     words, spelled = split(folded), folded.text.tobytes()
     edges = [(spelled.rindex(b"\0", 0, end) + 1, end) for end in words.ends.tolist()]
@@ -64,7 +64,7 @@ def test_each_assigned_character_folds_as_in_python(mode):
     everything = map(chr, range(sys.maxunicode + 1))
     assigned = [c for c in everything if unicodedata.category(c) not in ("Cn", "Co", "Cs")]
     texts = [f"a{c}Σ {c}" for c in assigned]
-    folded = fold(build_folding(mode), padded(*joined([text.encode() for text in texts])))
+    folded = fold(build_folding(mode), padded(*packed([text.encode() for text in texts])))
     found = folded.text.tobytes()[folded.bounds[0] :].decode().replace("\0", " ").split()
     assert found == reference.words(" ".join(texts), mode)
 

@@ -7,12 +7,11 @@ import pytest
 from huggingface_hub import DatasetCard
 
 from decontam._errors import DecontamError
-from decontam._report.write import write_report
 from pipelines._commands.publish import publish
 from pipelines._errors import CleanmixError
 from pipelines._storage import client
 from pipelines._storage.card import END, card_with
-from support.findings import MadeTexts, findings_of, hit
+from support.findings import MadeTexts, findings_of, hit, write_report
 from support.standin import TOKEN, Reply
 
 REPORT = {"report.json", "report.md", "report.html", "hits.parquet", "clean.json"}
