@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from decontam._for_pipelines import one_line
-from pipelines._lock.lock import LOCK_FILE, Locking, Pin, lock_recipe
+from pipelines._lock.lock import LOCK_FILE, LockedPin, Locking, lock_recipe
 from pipelines._storage.files import is_commit
 from pipelines._storage.hub import Hub
 
@@ -72,7 +72,7 @@ def _describe(pin: PinChange) -> str:
     return f"{pin.change.capitalize()} {pin.name}: {repo} {commits}"
 
 
-def _changes(before: Sequence[Pin], after: Sequence[Pin]) -> tuple[PinChange, ...]:
+def _changes(before: Sequence[LockedPin], after: Sequence[LockedPin]) -> tuple[PinChange, ...]:
     # The parts of a source may take several splits of one commit, which is one line here.
     old, new = ({(p.name, p.repo, p.revision): p.commit for p in pins} for pins in (before, after))
     gone = {key: commit for key, commit in old.items() if key not in new}

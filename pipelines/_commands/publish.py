@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from decontam._for_pipelines import findings_checksum, one_line, read_report
 from pipelines._built.find import SCAN, findings_folder
 from pipelines._errors import CleanmixError
-from pipelines._storage.card import CARD, card_with
+from pipelines._storage.upload import CARD, card_with, upload
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -76,8 +76,6 @@ def publish(
         return PublishResult(
             repo, report.mix, _sizes(files), report.evidence, dry_run, private=private
         )
-    from pipelines._storage.upload import upload
-
     sent = upload(repo, report.files, private=private)
     sizes = _sizes(sent.files)
     return PublishResult(

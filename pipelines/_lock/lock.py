@@ -1,12 +1,8 @@
-"""Keep a recipe and its lock in step. With nothing new to pin, this reads two small files.
+"""Keep a recipe and `sources.lock` in step, and give the recipe with its commits filled in.
 
-`sources.lock` on disk: sorted TOML, with a table for each recipe in the folder.
-
-It names commits and never a source's files, so its size does not depend on the data's.
-
-What a recipe needs pinned, the commit for each, and the recipe with those commits in it.
-
-A new pin costs one request for each repository and revision. A known one costs none.
+The lock is sorted TOML, with a table for each recipe in the folder. It names commits and never a
+source's files, so its size does not depend on the data's. A new pin costs one request for each
+repository and revision. With nothing new to pin, this reads two small files.
 """
 
 import fcntl
@@ -25,15 +21,18 @@ from pipelines._recipe.load import MAX_RECIPE_BYTES, parse_recipe, read_toml
 from pipelines._recipe.model import ALGORITHM, Location, Recipe, Similar, TokenizerSpec
 from pipelines._recipe.presets import PRESETS
 from pipelines._runtime.progress import note
-from pipelines._storage.files import Repo, is_commit
+from pipelines._storage.files import Repo, is_commit, require_utf8
 from pipelines._storage.hub import Hub
 
 FORMAT = 1
 LOCK_FILE = "sources.lock"
 _HEADING = "# Written by `datatrove lock`. Commit it beside the recipe, and do not edit it.\n"
+_MODELS = ("tokenizer", "decontam.similar")
+
+Table = TypeVar("Table", bound=Location | TokenizerSpec | Similar)
 
 
-class Pin(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class LockedPin(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     name: str  # the recipe's table: "sources.web", "evals.piqa", "tokenizer", "decontam.similar"
     repo: str
     revision: str
@@ -52,10 +51,10 @@ class Pin(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields
 
 
 class Locked(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """All that one recipe leaves open."""
+    """One recipe's table in the lock: everything that the recipe itself does not fix."""
 
     algorithm: Annotated[int, msgspec.Meta(ge=1)]
-    pins: tuple[Pin, ...] = ()
+    pins: tuple[LockedPin, ...] = ()
     presets: dict[str, dict[str, Any]] = {}
 
     def __post_init__(self) -> None:
@@ -64,12 +63,114 @@ class Locked(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
                 raise ValueError(f"the preset {name} has no `repo`")
 
 
+@dataclass(frozen=True)
+class Locking:
+    recipe: Recipe  # pinned
+    before: Locked | None
+    after: Locked
+    written: bool
+
+
+def pin_recipe(path: Path, hub: Hub, *, locked: bool = False) -> Recipe:
+    """The recipe with a commit for every revision, and globs for every Hub split."""
+    locking = lock_recipe(path, hub, locked=locked)
+    if locking.written:
+        note(f"Wrote {path.with_name(LOCK_FILE)}. Commit it beside the recipe.")
+    return locking.recipe
+
+
+def pin_unlocked(recipe: Recipe, hub: Hub) -> Recipe:
+    return _with_pins(recipe, _resolve(_all_wanted(recipe), (), hub))
+
+
+def lock_recipe(
+    path: Path, hub: Hub, *, locked: bool = False, update: bool | Collection[str] = False
+) -> Locking:
+    """`update` moves everything, or the named tables, to what their revisions name today."""
+    require_utf8(path.name)
+    given, lock = read_toml(path), path.with_name(LOCK_FILE)
+    with _holding(path.parent):
+        recipes = _read_lock(lock)
+        before = recipes.get(path.name)
+        # This recipe's own table takes precedence over those of the other recipes in the folder.
+        tables = sorted(recipes.values(), key=lambda table: table is not before)
+        presets = {name: each for table in tables[::-1] for name, each in table.presets.items()}
+        recipe = parse_recipe(given, path, presets)
+        anew = _names_to_update(recipe, update)
+        if stale := {name for name in presets if f"evals.{name}" in anew and name in PRESETS}:
+            recipe = parse_recipe(given, path, {n: presets[n] for n in presets.keys() - stale})
+        algorithm = _algorithm(tables, lock) if update is not True else ALGORITHM
+        if locked:
+            _require_current(recipe, before, lock)
+        writable = _is_writable(path.parent)
+        if not writable:
+            _require_fixed(recipe, before, anew)
+        pins = _resolve(_all_wanted(recipe), [pin for t in tables for pin in t.pins], hub, anew)
+        after = Locked(algorithm, pins, dict(sorted(recipe.presets.items())))
+        if written := writable and not locked and after != before:
+            _write_lock(lock, recipes | {path.name: after})
+    pinned = _with_pins(recipe, pins).model_copy(update={"algorithm": algorithm})
+    return Locking(pinned, before, after, written)
+
+
+def _algorithm(tables: list[Locked], lock: Path) -> int:
+    algorithm = tables[0].algorithm if tables else ALGORITHM
+    if algorithm > ALGORITHM:
+        raise CleanmixError(
+            f"{lock} needs algorithm {algorithm}, and this cleanmix has up to {ALGORITHM}. "
+            "Upgrade cleanmix."
+        )
+    return algorithm
+
+
+def _names_to_update(recipe: Recipe, update: bool | Collection[str]) -> set[str]:
+    """A table may be named in full ("sources.web"), in short ("web") or by its repository."""
+    owners = [(wanted.name, wanted.repo.name) for wanted in _all_wanted(recipe)]
+    owners += [(f"evals.{name}", name) for name in recipe.presets]
+    if isinstance(update, bool):
+        return {name for name, _ in owners if update}
+    names = set()
+    for asked in update:
+        found = {name for name, repo in owners if asked in (name, _short(name), repo)}
+        if not found:
+            hint = suggest(asked, dict.fromkeys(_short(name) for name, _ in owners))
+            raise CleanmixError(f"{recipe.path} pins nothing named {asked!r}. {hint}")
+        names |= found
+    return names
+
+
+def _short(name: str) -> str:
+    return name.partition(".")[2] or name
+
+
+def _require_current(recipe: Recipe, before: Locked | None, lock: Path) -> None:
+    remedy = "--locked forbids changing it. Run `datatrove lock`, and commit the lock."
+    if before is None:
+        what = f"has nothing for {recipe.path.name}" if lock.exists() else "is missing"
+        raise CleanmixError(f"{lock} {what}, and {remedy}")
+    names = {wanted.name for wanted in set(_all_wanted(recipe)) ^ set(map(_wanted_by, before.pins))}
+    names |= {f"evals.{name}" for name in recipe.presets.keys() ^ before.presets.keys()}
+    if names:
+        raise CleanmixError(f"{lock} is out of date for {', '.join(sorted(names))}, and {remedy}")
+
+
+def _require_fixed(recipe: Recipe, before: Locked | None, anew: set[str]) -> None:
+    """Refuse a branch that cannot be locked, since a later run could find it at another commit."""
+    held = {_wanted_by(pin) for pin in (before.pins if before else ()) if pin.name not in anew}
+    for wanted in _all_wanted(recipe):
+        if wanted not in held and not is_commit(wanted.repo.revision):
+            raise CleanmixError(
+                f"{wanted.name}: {wanted.repo} needs pinning, but {recipe.folder} is read-only, so "
+                f"{LOCK_FILE} cannot be written. Copy the recipe, or give a commit as `revision`."
+            )
+
+
 class _Lock(msgspec.Struct, forbid_unknown_fields=True):
     format: Annotated[int, msgspec.Meta(ge=1)]
     recipes: dict[str, Locked]
 
 
-def read_lock(path: Path) -> dict[str, Locked]:
+def _read_lock(path: Path) -> dict[str, Locked]:
     """By the file name of each recipe. Empty if there is no lock."""
     remedy = "Restore it from version control, or delete it to pin everything anew."
     try:
@@ -93,7 +194,7 @@ def read_lock(path: Path) -> dict[str, Locked]:
         raise CleanmixError(f"{path} is damaged: {error}. {remedy}") from None
 
 
-def write_lock(path: Path, recipes: dict[str, Locked]) -> None:
+def _write_lock(path: Path, recipes: dict[str, Locked]) -> None:
     import tomli_w
 
     from shards._for_pipelines import write_whole
@@ -105,13 +206,13 @@ def write_lock(path: Path, recipes: dict[str, Locked]) -> None:
         raise CleanmixError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def is_writable(folder: Path) -> bool:
+def _is_writable(folder: Path) -> bool:
     """Root may write anywhere, but a folder with no write bits is meant to stay as it is."""
     return bool(folder.stat().st_mode & 0o222) and os.access(folder, os.W_OK)
 
 
 @contextmanager
-def alone_in(folder: Path) -> Iterator[None]:
+def _holding(folder: Path) -> Iterator[None]:
     """Keep two recipes that are locked at once from writing over each other's table."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -122,29 +223,28 @@ def alone_in(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-_MODELS = ("tokenizer", "decontam.similar")
-
-Table = TypeVar("Table", bound=Location | TokenizerSpec | Similar)
-
-
 @dataclass(frozen=True)
-class Need:
+class _Wanted:
+    """A table of the recipe that names a repository, and so needs a pin."""
+
     name: str
     repo: Repo
     config: str | None
     split: str | None
 
 
-def need_of(pin: Pin) -> Need:
-    return _need(pin.name, pin.repo, pin.revision, pin.config, pin.split)
+def _wanted_by(pin: LockedPin) -> _Wanted:
+    return _wanted(pin.name, pin.repo, pin.revision, pin.config, pin.split)
 
 
-def needs_of(recipe: Recipe) -> list[Need]:
-    needs = {need for name, table in tables_of(recipe) if (need := _need_in(name, table))}
-    return sorted(needs, key=lambda n: (n.name, str(n.repo), n.config or "", n.split or ""))
+def _all_wanted(recipe: Recipe) -> list[_Wanted]:
+    all_wanted = {
+        wanted for name, table in _tables_of(recipe) if (wanted := _wanted_in(name, table))
+    }
+    return sorted(all_wanted, key=lambda w: (w.name, str(w.repo), w.config or "", w.split or ""))
 
 
-def tables_of(recipe: Recipe) -> Iterator[tuple[str, Location | TokenizerSpec | Similar]]:
+def _tables_of(recipe: Recipe) -> Iterator[tuple[str, Location | TokenizerSpec | Similar]]:
     for name, source in recipe.sources.items():
         yield from ((f"sources.{name}", part) for part in source.parts)
     yield from ((f"evals.{name}", spec) for name, spec in recipe.evals.items())
@@ -154,42 +254,44 @@ def tables_of(recipe: Recipe) -> Iterator[tuple[str, Location | TokenizerSpec | 
         yield "decontam.similar", recipe.decontam.similar
 
 
-def resolve(
-    needs: Iterable[Need], known: Sequence[Pin], hub: Hub, anew: Collection[str] = ()
-) -> tuple[Pin, ...]:
-    """Pin each need from the nearest known pin, or else, and if it is named in `anew`, the Hub."""
+def _resolve(
+    all_wanted: Iterable[_Wanted], known: Sequence[LockedPin], hub: Hub, anew: Collection[str] = ()
+) -> tuple[LockedPin, ...]:
+    """Take each commit from a known pin. Ask the Hub if there is none, or `anew` has the name."""
     asked: dict[Repo, str] = {}
     pins = []
-    for need in needs:
+    for wanted in all_wanted:
         try:
-            near = None if need.name in anew else nearest(need, known)
-            if near is None and need.repo not in asked:
-                asked[need.repo] = _ask(need, hub)
-            commit = near.commit if near else asked[need.repo]
-            files = _globs(need, commit, known, hub)
+            near = None if wanted.name in anew else _nearest(wanted, known)
+            if near is None and wanted.repo not in asked:
+                asked[wanted.repo] = _ask(wanted, hub)
+            commit = near.commit if near else asked[wanted.repo]
+            files = _globs(wanted, commit, known, hub)
         except CleanmixError as error:
-            raise CleanmixError(f"{need.name}: {error}") from None
-        repo = need.repo
+            raise CleanmixError(f"{wanted.name}: {error}") from None
+        repo = wanted.repo
         pins.append(
-            Pin(need.name, repo.name, repo.revision, commit, need.config, need.split, files)
+            LockedPin(
+                wanted.name, repo.name, repo.revision, commit, wanted.config, wanted.split, files
+            )
         )
     return tuple(pins)
 
 
-def nearest(need: Need, known: Sequence[Pin]) -> Pin | None:
-    """Renaming a source or copying a recipe must not move it to other data."""
-    same = [pin for pin in known if need_of(pin).repo == need.repo]
-    return next((pin for pin in same if pin.name == need.name), same[0] if same else None)
+def _nearest(wanted: _Wanted, known: Sequence[LockedPin]) -> LockedPin | None:
+    """A pin of the same revision under any name, so that renaming a source keeps its data."""
+    same = [pin for pin in known if _wanted_by(pin).repo == wanted.repo]
+    return next((pin for pin in same if pin.name == wanted.name), same[0] if same else None)
 
 
-def with_pins(recipe: Recipe, pins: Iterable[Pin]) -> Recipe:
-    by_need = {need_of(pin): pin for pin in pins}
+def _with_pins(recipe: Recipe, pins: Iterable[LockedPin]) -> Recipe:
+    by_wanted = {_wanted_by(pin): pin for pin in pins}
 
     def pinned(name: str, table: Table) -> Table:
-        need = _need_in(name, table)
-        if need not in by_need:
+        wanted = _wanted_in(name, table)
+        if wanted not in by_wanted:
             return table
-        pin = by_need[need]
+        pin = by_wanted[wanted]
         globs = {"files": pin.files, "config": None, "split": None} if pin.files else {}
         return table.model_copy(update={"revision": pin.commit, **globs})  # type: ignore[return-value]
 
@@ -210,137 +312,36 @@ def with_pins(recipe: Recipe, pins: Iterable[Pin]) -> Recipe:
     )
 
 
-def _need_in(name: str, table: Location | TokenizerSpec | Similar) -> Need | None:
+def _wanted_in(name: str, table: Location | TokenizerSpec | Similar) -> _Wanted | None:
     if table.repo is None:
         return None
     choice = (table.config, table.split) if isinstance(table, Location) else (None, None)
-    return _need(name, table.repo, table.revision or "main", *choice)
+    return _wanted(name, table.repo, table.revision or "main", *choice)
 
 
-def _need(name: str, repo: str, revision: str, config: str | None, split: str | None) -> Need:
+def _wanted(name: str, repo: str, revision: str, config: str | None, split: str | None) -> _Wanted:
     kind = "model" if name in _MODELS else "dataset"
-    return Need(name, Repo(kind, repo, revision), config, split)  # type: ignore[arg-type]
+    return _Wanted(name, Repo(kind, repo, revision), config, split)  # type: ignore[arg-type]
 
 
-def _ask(need: Need, hub: Hub) -> str:
-    commit, present_name = hub.find_commit(need.repo)
-    if present_name.casefold() != need.repo.name.casefold():
+def _ask(wanted: _Wanted, hub: Hub) -> str:
+    commit, present_name = hub.find_commit(wanted.repo)
+    if present_name.casefold() != wanted.repo.name.casefold():
         warn(
-            f"{need.name}: {need.repo.name} has been renamed to {present_name}. The old name works "
-            f'only while the Hub redirects it. For the same data, write repo = "{present_name}" '
-            f'and revision = "{commit}".'
+            f"{wanted.name}: {wanted.repo.name} has been renamed to {present_name}. The old name "
+            "works only while the Hub redirects it. For the same data, "
+            f'write repo = "{present_name}" and revision = "{commit}".'
         )
     return commit
 
 
-def _globs(need: Need, commit: str, known: Sequence[Pin], hub: Hub) -> tuple[str, ...]:
-    if need.split is None:
+def _globs(wanted: _Wanted, commit: str, known: Sequence[LockedPin], hub: Hub) -> tuple[str, ...]:
+    if wanted.split is None:
         return ()
     for pin in known:
-        same_data = (pin.repo, pin.commit) == (need.repo.name, commit)
-        if same_data and (pin.config, pin.split) == (need.config, need.split):
+        same_data = (pin.repo, pin.commit) == (wanted.repo.name, commit)
+        if same_data and (pin.config, pin.split) == (wanted.config, wanted.split):
             return pin.files
     from pipelines._lock.splits import split_globs
 
-    return split_globs(Repo("dataset", need.repo.name, commit), need.config, need.split, hub)
-
-
-@dataclass(frozen=True)
-class Locking:
-    recipe: Recipe  # pinned
-    before: Locked | None
-    after: Locked
-    written: bool
-
-
-def pin_recipe(path: Path, hub: Hub, *, locked: bool = False) -> Recipe:
-    """The recipe with a commit for every revision, and globs for every Hub split."""
-    locking = lock_recipe(path, hub, locked=locked)
-    if locking.written:
-        note(f"Wrote {path.with_name(LOCK_FILE)}. Commit it beside the recipe.")
-    return locking.recipe
-
-
-def pin_unlocked(recipe: Recipe, hub: Hub) -> Recipe:
-    return with_pins(recipe, resolve(needs_of(recipe), (), hub))
-
-
-def lock_recipe(
-    path: Path, hub: Hub, *, locked: bool = False, update: bool | Collection[str] = False
-) -> Locking:
-    """`update` moves everything, or the named tables, to what their revisions name today."""
-    given, lock = read_toml(path), path.with_name(LOCK_FILE)
-    with alone_in(path.parent):
-        recipes = read_lock(lock)
-        before = recipes.get(path.name)
-        # This recipe's own table has the first word, then those of its neighbours.
-        tables = sorted(recipes.values(), key=lambda table: table is not before)
-        presets = {name: each for table in tables[::-1] for name, each in table.presets.items()}
-        recipe = parse_recipe(given, path, presets)
-        anew = _names_to_update(recipe, update)
-        if stale := {name for name in presets if f"evals.{name}" in anew and name in PRESETS}:
-            recipe = parse_recipe(given, path, {n: presets[n] for n in presets.keys() - stale})
-        algorithm = _algorithm(tables, lock) if update is not True else ALGORITHM
-        if locked:
-            _require_current(recipe, before, lock)
-        writable = is_writable(path.parent)
-        if not writable:
-            _require_fixed(recipe, before, anew)
-        pins = resolve(needs_of(recipe), [pin for t in tables for pin in t.pins], hub, anew)
-        after = Locked(algorithm, pins, dict(sorted(recipe.presets.items())))
-        if written := writable and not locked and after != before:
-            write_lock(lock, recipes | {path.name: after})
-    pinned = with_pins(recipe, pins).model_copy(update={"algorithm": algorithm})
-    return Locking(pinned, before, after, written)
-
-
-def _algorithm(tables: list[Locked], lock: Path) -> int:
-    algorithm = tables[0].algorithm if tables else ALGORITHM
-    if algorithm > ALGORITHM:
-        raise CleanmixError(
-            f"{lock} needs algorithm {algorithm}, and this cleanmix has up to {ALGORITHM}. "
-            "Upgrade cleanmix."
-        )
-    return algorithm
-
-
-def _names_to_update(recipe: Recipe, update: bool | Collection[str]) -> set[str]:
-    """A table answers to its full name, to its own name and to its repository's."""
-    owners = [(need.name, need.repo.name) for need in needs_of(recipe)]
-    owners += [(f"evals.{name}", name) for name in recipe.presets]
-    if isinstance(update, bool):
-        return {name for name, _ in owners if update}
-    names = set()
-    for asked in update:
-        found = {name for name, repo in owners if asked in (name, _short(name), repo)}
-        if not found:
-            hint = suggest(asked, dict.fromkeys(_short(name) for name, _ in owners))
-            raise CleanmixError(f"{recipe.path} pins nothing named {asked!r}. {hint}")
-        names |= found
-    return names
-
-
-def _short(name: str) -> str:
-    return name.partition(".")[2] or name
-
-
-def _require_current(recipe: Recipe, before: Locked | None, lock: Path) -> None:
-    remedy = "--locked forbids changing it. Run `datatrove lock`, and commit the lock."
-    if before is None:
-        what = f"has nothing for {recipe.path.name}" if lock.exists() else "is missing"
-        raise CleanmixError(f"{lock} {what}, and {remedy}")
-    names = {need.name for need in set(needs_of(recipe)) ^ set(map(need_of, before.pins))}
-    names |= {f"evals.{name}" for name in recipe.presets.keys() ^ before.presets.keys()}
-    if names:
-        raise CleanmixError(f"{lock} is out of date for {', '.join(sorted(names))}, and {remedy}")
-
-
-def _require_fixed(recipe: Recipe, before: Locked | None, anew: set[str]) -> None:
-    """Where no lock can be written, nothing may be left that a later run would pin otherwise."""
-    held = {need_of(pin) for pin in (before.pins if before else ()) if pin.name not in anew}
-    for need in needs_of(recipe):
-        if need not in held and not is_commit(need.repo.revision):
-            raise CleanmixError(
-                f"{need.name}: {need.repo} needs pinning, but {recipe.folder} is read-only, so "
-                f"{LOCK_FILE} cannot be written. Copy the recipe, or give a commit as `revision`."
-            )
+    return split_globs(Repo("dataset", wanted.repo.name, commit), wanted.config, wanted.split, hub)

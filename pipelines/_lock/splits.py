@@ -74,7 +74,8 @@ def _covering(steps: tuple[str, ...]) -> str:
 def _configs(tree: Tree, repo: Repo, hub: Hub) -> list[dict[str, Any]]:
     """The `configs` of the card, or of the file that overrides the card."""
     import yaml
-    from huggingface_hub.repocard import REGEX_YAML_BLOCK
+
+    from pipelines._storage.client import card_header
 
     names = [name for name in ("README.md", ".huggingface.yaml") if name in tree.children("")]
     paths = [hub.fetch(tree.file(name)) for name in names]
@@ -82,9 +83,7 @@ def _configs(tree: Tree, repo: Repo, hub: Hub) -> list[dict[str, Any]]:
     try:
         for path in paths:
             text = path.read_text(encoding="utf-8-sig")
-            if path.name == "README.md":
-                text = block[2] if (block := REGEX_YAML_BLOCK.search(text)) else ""
-            header |= yaml.safe_load(text) or {}
+            header |= card_header(text) if path.name == "README.md" else yaml.safe_load(text) or {}
         configs = header.get("configs") or []
         return [each | {"config_name": str(each["config_name"])} for each in configs]
     except (yaml.YAMLError, ValueError, TypeError, KeyError):
@@ -102,7 +101,7 @@ def _choose(configs: list[dict[str, Any]], config: str | None, repo: Repo) -> di
     if ignored := sorted(chosen.keys() - {*_FINDING, *_HARMLESS}):
         warn(f"{repo}: only files are taken from its card, not {', '.join(ignored)}.")
     finding = {key: chosen[key] for key in _FINDING if key in chosen}
-    # `datasets` would follow an address or leave the skeleton for whoever wrote the card.
+    # A stranger wrote the card, and `datasets` would follow any address or path in it.
     if re.search(r"""://|::|["'](/|~|data:)|["'/]\.\.["'/]""", repr(finding)):
         raise CleanmixError(f"the card of {repo} names files outside the repository. {_USE_FILES}")
     return finding
@@ -117,7 +116,7 @@ def _ask_datasets(names: list[str], config: dict[str, Any], repo: Repo) -> dict[
         for folder in {"", *(name.rpartition("/")[0] for name in names)}:
             (root / folder).mkdir(parents=True, exist_ok=True)
         for name in names:
-            # It opens these whatever the card says, and an empty one is not valid.
+            # `datasets` opens these whatever the card says, and would refuse an empty one.
             if not name.endswith((".py", "dataset_infos.json")):
                 (root / name).touch()
         header = yaml.safe_dump({"configs": [config]} if config else {})

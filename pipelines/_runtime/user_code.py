@@ -5,7 +5,6 @@ they name in a string. Installed libraries are left out. Finding costs one parse
 """
 
 import ast
-import hashlib
 import importlib
 import importlib.util
 import re
@@ -23,6 +22,7 @@ from typing import Any
 import xxhash
 
 from pipelines._errors import CleanmixError, suggest
+from pipelines._runtime.keys import hash_file
 
 _MOST_JOINS = 4
 _OURS = ("pipelines", "decontam", "shards")
@@ -109,14 +109,6 @@ def blamed(code: Code, doing: str) -> Iterator[None]:
         raise CleanmixError(
             f"{doing} failed{''.join(places[-1:])}: {type(error).__name__}: {error!s:.500}"
         ) from error
-
-
-def hash_file(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
-    except OSError as error:
-        raise CleanmixError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def _source(root: Path, module: str) -> Path | None:

@@ -1,21 +1,26 @@
-"""What a pinned repository and a listed file are. Plain data, safe to hand to a worker.
+"""What a file is, here or on the Hub, and how to tell that a local one has not changed.
 
-Hashes of local files, remembered by size and change time so that a rerun reads none of them.
+The records are plain data, safe to hand to a worker. A local file's hash is remembered with its
+stamp, so a rerun reads none of them.
 """
 
-import hashlib
+import errno
+import os
 import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
-
-import xxhash
+from typing import Literal, NamedTuple
 
 from pipelines._errors import CleanmixError
 from pipelines._runtime.cache import Cache
+from pipelines._runtime.keys import hash_file
 
 Kind = Literal["dataset", "model"]
+Stamp = tuple[int, int, int]  # size, and the times of the last write and the last change, in ns
+
+_KIND, _KEY = "digests", "v1"
+_SECOND = 10**9
 
 
 def is_commit(revision: str | None) -> bool:
@@ -43,19 +48,34 @@ class File:
     repo: Repo | None = None
 
 
-Stamp = tuple[int, int, int]
+class Listed(NamedTuple):
+    """A file or folder in a listing of the Hub."""
 
-_KIND, _KEY = "digests", "v1"
-_SECOND = 10**9
+    name: str
+    size: int
+    checksum: str  # empty for a folder
 
 
-def stamp_of(path: Path) -> Stamp:
-    status = path.stat()
+def require_utf8(path: str | Path) -> None:
+    """Refuse a path that JSON, TOML and Parquet could not hold, before work is spent on it."""
+    try:
+        str(path).encode()
+    except UnicodeEncodeError:
+        shown = os.fsencode(path).decode(errors="backslashreplace")
+        raise CleanmixError(f"the path {shown} is not UTF-8. Rename it.") from None
+
+
+def stamp_of(path: Path) -> Stamp | None:
+    """None if the file is gone. The inode is left out, as machines that share a disk may differ."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def require_unchanged(path: Path, stamp: Stamp) -> None:
-    if not path.exists() or stamp_of(path) != stamp:
+    if stamp_of(path) != stamp:
         raise CleanmixError(
             f"{path} changed during the run, so what was read of it may not fit together. "
             "Run again once nothing is writing to it."
@@ -76,7 +96,7 @@ class Digests:
         if path not in self._seen:
             stamp = stamp_of(path)
             stored_stamp, digest = self._stored.get(str(path), (None, ""))
-            if stamp != stored_stamp:
+            if stamp is None or stamp != stored_stamp:
                 return None
             self._seen[path] = stamp, digest
         return self._seen[path][1]
@@ -84,8 +104,7 @@ class Digests:
     def digest(self, path: Path) -> str:
         if self.known(path) is None:
             stamp = _settled_stamp(path)
-            with path.open("rb") as file:
-                digest = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+            digest = hash_file(path)
             require_unchanged(path, stamp)
             self._seen.setdefault(path, (stamp, digest))
         return self._seen[path][1]
@@ -96,7 +115,8 @@ class Digests:
 
     def remember(self, path: Path, digest: str) -> None:
         """Note the hash of a file that this command has just written."""
-        self._seen[path] = stamp_of(path), digest
+        if stamp := stamp_of(path):
+            self._seen[path] = stamp, digest
 
     def save(self) -> None:
         seen = {str(path): known for path, known in list(self._seen.items())}
@@ -108,8 +128,10 @@ class Digests:
 
 def _settled_stamp(path: Path) -> Stamp:
     """Wait out the file system's clock tick, within which a second write would leave no mark."""
-    stamp = stamp_of(path)
+    if (stamp := stamp_of(path)) is None:
+        raise FileNotFoundError(errno.ENOENT, "No such file or directory", str(path))
     changed = stamp[2]
+    # A time in whole seconds suggests a file system that keeps no finer ones.
     tick = _SECOND // 50 if changed % _SECOND else 2 * _SECOND
     if 0 <= (age := time.time_ns() - changed) < tick:
         time.sleep((tick - age) / _SECOND)

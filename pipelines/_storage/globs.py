@@ -1,9 +1,8 @@
-"""Match a glob against a tree, looking only into the folders that it can reach.
+"""Globs that mean the same in a local folder and in a Hub repository.
 
 `*`, `?` and `[a-z]` stay within one name, `**` is any number of folders, and none of them
-matches a leading dot. A name that exists as written wins over reading it as a pattern.
-
-A local folder and a Hub repository behind one interface, so that a glob means one thing.
+matches a leading dot. A name that exists as written wins over reading it as a pattern. Only the
+folders that a glob can reach are listed.
 """
 
 import fnmatch
@@ -15,15 +14,16 @@ from pathlib import Path
 from typing import Protocol
 
 from pipelines._errors import CleanmixError, suggest
-from pipelines._storage.files import File, Repo
-from pipelines._storage.hub import Entry, Hub
+from pipelines._storage.files import File, Listed, Repo
+from pipelines._storage.hub import Hub
 
 
 class Tree(Protocol):
     def children(self, folder: str, *, deep: bool = False) -> Mapping[str, bool]:
         """Each name in a folder, and whether it is a folder. A missing folder has none.
 
-        `folder` is empty or ends with a slash. `deep` says that the folders in it come next.
+        `folder` is empty or ends with a slash. `deep` is a hint that the folders in it will be
+        asked for too.
         """
 
     def file(self, name: str) -> File: ...
@@ -77,22 +77,15 @@ class LocalTree:
         return path != self._downloads and not _is_output(path)
 
 
-def _is_output(folder: Path) -> bool:
-    def has(name: str) -> bool:
-        return os.path.lexists(folder / name)
-
-    return has("hits.parquet") and (has("findings.json") or has("report.json"))
-
-
 class HubTree:
-    """Lists a folder only when asked, and all below it in one go when that is coming."""
+    """Lists a folder only when asked. With `deep`, one listing covers the folders in it too."""
 
     def __init__(self, repo: Repo, hub: Hub) -> None:
         self._repo = repo
         self._hub = hub
         self._children: dict[str, dict[str, bool]] = {}
         self._deep: set[str] = set()
-        self._files: dict[str, Entry] = {}
+        self._files: dict[str, Listed] = {}
 
     def __str__(self) -> str:
         return str(self._repo)
@@ -100,12 +93,11 @@ class HubTree:
     def children(self, folder: str, *, deep: bool = False) -> Mapping[str, bool]:
         if folder not in (self._deep if deep else self._children):
             found: dict[str, dict[str, bool]] = {folder: {}}
-            for entry in self._hub.entries(self._repo, folder.rstrip("/"), deep=deep):
-                name, _, checksum = entry
-                parent, slash, last = name.rpartition("/")
+            for listed in self._hub.entries(self._repo, folder.rstrip("/"), deep=deep):
+                parent, slash, last = listed.name.rpartition("/")
                 if deep or parent + slash == folder:
-                    found.setdefault(parent + slash, {})[last] = not checksum
-                    self._files[name] = entry
+                    found.setdefault(parent + slash, {})[last] = not listed.checksum
+                    self._files[listed.name] = listed
             self._children.update(found)
             self._deep.update(found if deep else ())
         return self._children[folder]
@@ -159,6 +151,13 @@ def what_is_there(tree: Tree, pattern: str) -> str:
     return f"In {where}: {suggest(names[0] if names else '', shown)}"
 
 
+def _is_output(folder: Path) -> bool:
+    def has(name: str) -> bool:
+        return os.path.lexists(folder / name)
+
+    return has("hits.parquet") and (has("findings.json") or has("report.json"))
+
+
 def _names(pattern: str) -> list[str]:
     return [name for name in pattern.split("/") if name not in ("", ".")]
 
@@ -210,6 +209,7 @@ def _select(names: Collection[str], pattern: str) -> list[str]:
     if pattern in names:
         return [pattern]
     visible = [name for name in names if pattern.startswith(".") or not name.startswith(".")]
+    # Brackets are first taken as part of the name, and only then as a range.
     for reading in dict.fromkeys((pattern.replace("[", "[[]"), pattern)):
         matches = re.compile(fnmatch.translate(_composed(reading))).match
         if found := [name for name in visible if matches(_composed(name))]:

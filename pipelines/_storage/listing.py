@@ -1,10 +1,6 @@
 """The files that a recipe's globs name, here or at a commit on the Hub.
 
 A Hub folder costs one request for each 1,000 entries the first time, and none after that.
-
-The Arrow files of a folder that `save_to_disk` wrote. Reads two small JSON files.
-
-The folder's own list is followed, because `map` leaves other Arrow files beside the data.
 """
 
 import re
@@ -18,81 +14,14 @@ from pipelines._errors import CleanmixError, suggest, warn
 from pipelines._recipe.file_types import check_name, find_format
 from pipelines._recipe.model import Location, Part
 from pipelines._storage import globs
-from pipelines._storage.files import File, Repo
+from pipelines._storage.files import File, Repo, require_utf8
 from pipelines._storage.globs import HubTree, LocalTree, Tree
 from pipelines._storage.hub import Hub
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class _Splits:
-    splits: list[str]
-
-
-@dataclass(frozen=True)
-class _Listed:
-    filename: str
-
-
-@dataclass(frozen=True)
-class _State:
-    _data_files: list[_Listed]
-    _indices_data_files: list[_Listed] | None = None
-
-
-def saved_files(tree: Tree, folder: str, split: str | None, hub: Hub) -> list[str] | None:
-    """None for any other folder, and for one that has no splits when `split` asks for one."""
-    folder = folder.removeprefix("./")
-    if "dataset_dict.json" in tree.children(folder):
-        splits = _read(tree, f"{folder}dataset_dict.json", _Splits, hub).splits
-        if split is None and len(splits) != 1:
-            raise CleanmixError(
-                f'{folder} has several splits. Choose one, as in split = "train". '
-                f"{suggest('', splits)}"
-            )
-        if split is not None and split not in splits:
-            raise CleanmixError(f"{folder} has no split {split!r}. {suggest(split, splits)}")
-        return _listed(tree, f"{folder}{split or splits[0]}/", hub)
-    return _listed(tree, folder, hub) if split is None and _is_saved(tree, folder) else None
-
-
-def is_aside(tree: Tree, name: str) -> bool:
-    """Whether a glob has reached into a saved dataset, and found something other than its rows."""
-    folder, slash, last = name.rpartition("/")
-    return (last == "state.json" or last.startswith("cache-")) and _is_saved(tree, folder + slash)
-
-
-def _is_saved(tree: Tree, folder: str) -> bool:
-    return {"state.json", "dataset_info.json"} <= tree.children(folder).keys()
-
-
-def _listed(tree: Tree, folder: str, hub: Hub) -> list[str]:
-    state = _read(tree, f"{folder}state.json", _State, hub)
-    if state._indices_data_files:
-        raise CleanmixError(
-            f"{folder} picks its rows through an index, as old versions of datasets saved them. "
-            "Load it and call save_to_disk again."
-        )
-    return [_present(tree, folder + each.filename) for each in state._data_files]
-
-
-def _present(tree: Tree, name: str) -> str:
-    folder, slash, last = name.rpartition("/")
-    if last not in tree.children(folder + slash):
-        raise CleanmixError(f"{name} is missing from a saved dataset. Copy or save it again.")
-    return name
-
-
-def _read(tree: Tree, name: str, shape: type[T], hub: Hub) -> T:
-    path = hub.fetch(tree.file(_present(tree, name)))
-    try:
-        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=shape)
-    except (msgspec.DecodeError, UnicodeDecodeError, OSError) as error:
-        raise CleanmixError(f"{name} is not as save_to_disk writes it: {error}.") from None
-
-
-# Files that lie among data and describe it. Only their full name takes them in.
+# Files that lie among data and describe it. Wildcards pass over them.
 _NOT_DATA = re.compile(
     r"readme(\.\w+)?|licen[cs]e(\.\w+)?|dataset_(infos?|dict)\.json|_success|_(common_)?metadata"
     r"|thumbs\.db|desktop\.ini",
@@ -116,8 +45,8 @@ def list_files(
 
 def model_files(repo: str, revision: str, hub: Hub) -> list[File]:
     model = Repo("model", repo, revision)
-    entries = hub.entries(model, "", deep=True)
-    return [hub.file(model, entry) for entry in sorted(entries) if entry[2]]
+    listing = sorted(hub.entries(model, "", deep=True))
+    return [hub.file(model, listed) for listed in listing if listed.checksum]
 
 
 def refuse_script(tree: Tree, repo: Repo) -> None:
@@ -142,6 +71,7 @@ def _list(location: Location, local: Tree, hub: Hub, label: str) -> list[File]:
         if isinstance(location, Part):
             _warn_of_held_out(found, pattern, repo, label)
         for name in found:
+            require_utf8(name)
             check_name(name)
             names.setdefault(tree.identity(name), name)
     return [tree.file(name) for name in names.values()]
@@ -155,7 +85,7 @@ def _expand(tree: Tree, pattern: str, split: str | None, repo: Repo | None, hub:
         )
     names = []
     for name in globs.match(tree, pattern):
-        saved = saved_files(tree, name, split, hub) if name.endswith("/") else None
+        saved = _saved_files(tree, name, split, hub) if name.endswith("/") else None
         if saved is not None:
             names += saved
         elif split:
@@ -178,12 +108,12 @@ def _expand(tree: Tree, pattern: str, split: str | None, repo: Repo | None, hub:
 
 def _data(tree: Tree, names: list[str]) -> list[str]:
     return [
-        n for n in names if not (_NOT_DATA.fullmatch(n.rpartition("/")[2]) or is_aside(tree, n))
+        n for n in names if not (_NOT_DATA.fullmatch(n.rpartition("/")[2]) or _is_aside(tree, n))
     ]
 
 
 def _warn_of_held_out(names: list[str], pattern: str, repo: Repo | None, label: str) -> None:
-    # What a user spells out of a local path says nothing: any folder may be called "dev".
+    # The part of a local path that the user typed is exempt, since any folder may be called "dev".
     held = [n for n in names if _HELD_OUT.search(n if repo else globs.unspelled(n, pattern))]
     if held:
         more = f" and {len(held) - 1:,} more" if len(held) > 1 else ""
@@ -191,3 +121,74 @@ def _warn_of_held_out(names: list[str], pattern: str, repo: Repo | None, label: 
             f"{label}: {pattern!r} takes in what looks like a test or validation split: "
             f"{held[0]}{more}. Narrow `files`, unless you mean to train on it."
         )
+
+
+@dataclass(frozen=True)
+class _Splits:
+    splits: list[str]
+
+
+@dataclass(frozen=True)
+class _DataFile:
+    filename: str
+
+
+@dataclass(frozen=True)
+class _State:
+    _data_files: list[_DataFile]
+    _indices_data_files: list[_DataFile] | None = None
+
+
+def _saved_files(tree: Tree, folder: str, split: str | None, hub: Hub) -> list[str] | None:
+    """The Arrow files of a folder that `save_to_disk` wrote, or None for any other folder.
+
+    The folder's own list is followed, because `map` leaves other Arrow files beside the data.
+    A single saved dataset has no splits, so it too gives None if `split` is set.
+    """
+    folder = folder.removeprefix("./")
+    if "dataset_dict.json" in tree.children(folder):
+        splits = _read(tree, f"{folder}dataset_dict.json", _Splits, hub).splits
+        if split is None and len(splits) != 1:
+            raise CleanmixError(
+                f'{folder} has several splits. Choose one, as in split = "train". '
+                f"{suggest('', splits)}"
+            )
+        if split is not None and split not in splits:
+            raise CleanmixError(f"{folder} has no split {split!r}. {suggest(split, splits)}")
+        return _data_files(tree, f"{folder}{split or splits[0]}/", hub)
+    return _data_files(tree, folder, hub) if split is None and _is_saved(tree, folder) else None
+
+
+def _is_aside(tree: Tree, name: str) -> bool:
+    """Whether a glob has reached into a saved dataset, and found something other than its rows."""
+    folder, slash, last = name.rpartition("/")
+    return (last == "state.json" or last.startswith("cache-")) and _is_saved(tree, folder + slash)
+
+
+def _is_saved(tree: Tree, folder: str) -> bool:
+    return {"state.json", "dataset_info.json"} <= tree.children(folder).keys()
+
+
+def _data_files(tree: Tree, folder: str, hub: Hub) -> list[str]:
+    state = _read(tree, f"{folder}state.json", _State, hub)
+    if state._indices_data_files:
+        raise CleanmixError(
+            f"{folder} picks its rows through an index, as old versions of datasets saved them. "
+            "Load it and call save_to_disk again."
+        )
+    return [_present(tree, folder + each.filename) for each in state._data_files]
+
+
+def _present(tree: Tree, name: str) -> str:
+    folder, slash, last = name.rpartition("/")
+    if last not in tree.children(folder + slash):
+        raise CleanmixError(f"{name} is missing from a saved dataset. Copy or save it again.")
+    return name
+
+
+def _read(tree: Tree, name: str, shape: type[T], hub: Hub) -> T:
+    path = hub.fetch(tree.file(_present(tree, name)))
+    try:
+        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError, OSError) as error:
+        raise CleanmixError(f"{name} is not as save_to_disk writes it: {error}.") from None

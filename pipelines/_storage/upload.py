@@ -1,18 +1,44 @@
-"""One commit of a report to a dataset repository. Sending the same report again makes none."""
+"""One commit of a report and its card to a dataset repository. The same report makes no second.
 
+On the card, the text between two marks is ours, and the rest is the user's. huggingface_hub is
+imported only to send, so that a dry run stays light.
+"""
+
+import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-
-from huggingface_hub import CommitOperationAdd, HfApi, constants, errors, get_session, get_token
+from pathlib import Path
 
 from pipelines._errors import CleanmixError
-from pipelines._storage import client
-from pipelines._storage.card import CARD, START, card_with
-from pipelines._storage.client import explain_upload
 from pipelines._storage.files import Repo
+
+CARD = "README.md"
+START = b"<!-- cleanmix: `decontam publish` rewrites the text from here -->"
+END = b"<!-- cleanmix: to here -->"
+
+# Without `configs`, the Hub's viewer would take the JSON files for data too.
+_HEADER = b"""\
+---
+pretty_name: Benchmark overlap report
+tags:
+- decontamination
+- cleanmix
+configs:
+- config_name: hits
+  data_files: hits.parquet
+---
+"""
+_FILES = b"""\
+## Files
+
+| File | Holds |
+|---|---|
+| `report.html` | This report as a page with charts and a list of hits. Download it to open it. |
+| `report.md`, `report.json` | This report as text and as data. |
+| `hits.parquet` | A row for each document, eval item and rule that matched. |
+| `clean.json` | For each eval set, the items that no source touches. |
+"""
 
 
 @dataclass(frozen=True)
@@ -24,26 +50,48 @@ class Uploaded:
     url: str
 
 
+def card_with(report: bytes, card: bytes | None = None) -> bytes:
+    """`card`, or a new one, with this report in place of the earlier one or else at the end."""
+    before, _, rest = (card or _HEADER).partition(START)
+    _, closed, after = rest.rpartition(END)
+    section = b"\n\n".join((START, report.strip(), _FILES.strip(), END))
+    # Where the closing mark was deleted, nothing says which of the text is ours to replace.
+    return before.rstrip() + b"\n\n" + section + (after if closed else b"\n" + after)
+
+
 def upload(name: str, report: dict[str, bytes], *, private: bool) -> Uploaded:
+    from huggingface_hub import get_session, get_token
+    from huggingface_hub.utils import disable_progress_bars
+
+    from pipelines._storage import client
+
     if not get_token():
         raise CleanmixError(
             f"Publishing needs a token that may write to {name}. "
             "Run `hf auth login`, or set HF_TOKEN."
         )
-    client.check_token()
-    repo = Repo("dataset", name, "main")
-    attempt = partial(_commit, name, report, private)
+    explain = partial(client.explain_upload, repo=Repo("dataset", name, "main"))
+    # The client sends large files from threads of its own, where `persist` sets no timeout.
+    session = get_session()
+    usual, session.timeout = session.timeout, client.SILENCE_SECONDS
     try:
-        with _patience_limited():
-            return client.persist(attempt, repo, threading.Event(), explain=explain_upload)
+        with disable_progress_bars():
+            commit = partial(_commit, name, report, private)
+            return client.persist(commit, threading.Event(), explain)
     except CleanmixError:
         raise
     except (ValueError, RuntimeError, OSError) as error:  # a refused card, or a failed transfer
-        raise CleanmixError(explain_upload(error, repo)) from None
+        raise CleanmixError(explain(error)) from None
+    finally:
+        session.timeout = usual
 
 
 def _commit(name: str, report: dict[str, bytes], private: bool) -> Uploaded:
-    api = HfApi(endpoint=constants.ENDPOINT, library_name="cleanmix")
+    from huggingface_hub import CommitOperationAdd, errors
+
+    from pipelines._storage import client
+
+    api = client.api()
     try:
         info = api.dataset_info(name)
     except errors.RepositoryNotFoundError:
@@ -73,16 +121,7 @@ def _commit(name: str, report: dict[str, bytes], private: bool) -> Uploaded:
 
 
 def _read_card(repo: Repo) -> bytes:
-    with client.open_file(repo, CARD, 0) as (_, chunks):
-        return b"".join(chunks)
+    from pipelines._storage import client
 
-
-@contextmanager
-def _patience_limited() -> Iterator[None]:
-    """The client's upload calls take no timeout, and its session has none."""
-    session = get_session()
-    usual, session.timeout = session.timeout, client.SILENCE_SECONDS
-    try:
-        yield
-    finally:
-        session.timeout = usual
+    with tempfile.TemporaryDirectory() as scratch:
+        return client.download(repo, CARD, Path(scratch), threading.Event()).read_bytes()

@@ -8,8 +8,9 @@ import hashlib
 import json
 import re
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 import pytest
@@ -56,6 +57,8 @@ class StandIn:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.hub = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
+        # The client treats a redirect to another host name as one to the store of large files.
+        self.cdn = self.url.replace("127.0.0.1", "localhost")
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def add(self, name, files, *, kind="dataset", branch="main", commit=None):
@@ -81,7 +84,8 @@ class StandIn:
 
     def downloads(self, name=""):
         """The path in its repository of each file asked for."""
-        return [re.sub(r".*/resolve/\w+/", "", path) for path in self.asked(f"{name}/resolve/")]
+        started = [path for method, path, _ in self.requests if method == "HEAD"]
+        return [re.sub(r".*/resolve/\w+/", "", p) for p in started if f"{name}/resolve/" in p]
 
     def close(self):
         if not self.closed.is_set():
@@ -129,7 +133,9 @@ class StandIn:
         if verb == "tree":
             return self._tree(files, inner, path, query, barred)
         if verb == "resolve":
-            return refusal(401, "GatedRepo") if barred else self._file(files, inner, headers)
+            reply = refusal(401, "GatedRepo") if barred else self._file(files, inner, headers)
+            reply.headers["X-Repo-Commit"] = commit
+            return reply
         if verb == "preupload":
             return self._preupload(files, json.loads(body))
         return self._commit(name, files, commit, body)
@@ -141,7 +147,7 @@ class StandIn:
             return refusal(404, "EntryNotFound")
         start = int(query.get("cursor", [0])[0])
         page = [
-            _record(name, files[name], barred) if is_file else {"type": "directory", "path": name}
+            _record(name, files[name], barred) if is_file else _folder(name)
             for name, is_file in entries[start : start + self.page]
         ]
         following = f"{path}?recursive={query['recursive'][0]}&cursor={start + self.page}"
@@ -151,11 +157,12 @@ class StandIn:
     def _file(self, files, name, headers):
         if name not in files:
             return refusal(404, "EntryNotFound")
-        if not name.endswith(_IN_LFS):
-            return _ranged(files[name], headers)
         oid = checksum(name, files[name])
+        if not name.endswith(_IN_LFS):
+            return replace(_ranged(files[name], headers), headers={"ETag": f'"{oid}"'})
         self.blobs[oid] = files[name]
-        return Reply(302, headers={"Location": f"{self.url}/cdn/{oid}/{quote(name)}"})
+        linked = {"X-Linked-Etag": f'"{oid}"', "X-Linked-Size": len(files[name])}
+        return Reply(302, headers={"Location": f"{self.cdn}/cdn/{oid}/{quote(name)}", **linked})
 
     def _blob(self, method, oid, headers, body):
         if method == "PUT":
@@ -217,6 +224,10 @@ def _entries(files, folder, deep):
     return list(entries.items())
 
 
+def _folder(name):
+    return {"type": "directory", "path": name, "size": 0, "oid": checksum("", name.encode())}
+
+
 def _record(name, content, barred):
     record = {"type": "file", "path": name, "size": len(content), "oid": checksum("", content)}
     if name.endswith(_IN_LFS):
@@ -256,13 +267,15 @@ class _Handler(BaseHTTPRequestHandler):
         }.items():
             self.send_header(key, value)
         self.end_headers()
+        if self.command == "HEAD":
+            return
         if fault == "flip":
             body = body[:-1] + bytes([body[-1] ^ 1])
         self.wfile.write(body[: len(body) // 2] if fault in ("cut", "trickle") else body)
         if fault == "trickle":
             hub.closed.wait()
 
-    do_GET = do_POST = do_PUT = handle_any
+    do_GET = do_HEAD = do_POST = do_PUT = handle_any
 
     def log_message(self, *_):
         pass
@@ -270,7 +283,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path_factory):
-    from huggingface_hub import constants
+    from huggingface_hub import constants, file_download
 
     standin, home = StandIn(), tmp_path_factory.mktemp("hf_home")
     for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_OFFLINE"):
@@ -286,6 +299,10 @@ def hub(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr("pipelines._storage.client.FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(home / "hub"))
+    # The client keeps only whole chunks of a cut reply, and sleeps for a second before it goes on.
+    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 1000)
+    monkeypatch.setattr(file_download, "time", SimpleNamespace(sleep=lambda _: None))
     standin.home = home
     yield standin
     standin.close()

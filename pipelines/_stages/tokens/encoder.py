@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 
 from decontam._for_pipelines import from_texts
 from pipelines._errors import CleanmixError
-from pipelines._runtime.user_code import hash_file
+from pipelines._runtime.keys import hash_file
 from pipelines._stages.tokens.engine import Engine, Ids, read_layout
 from pipelines._stages.tokens.giga import GigaEngine, fastest_engine
 from pipelines._stages.tokens.locate import TokenizerFiles

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pipelines._errors import CleanmixError, suggest
-from pipelines._runtime.user_code import Code, find_code, has_code, hash_file
+from pipelines._runtime.keys import hash_file
+from pipelines._runtime.user_code import Code, find_code, has_code
 
 if TYPE_CHECKING:
     from pipelines._recipe.model import TokenizerSpec

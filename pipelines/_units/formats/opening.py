@@ -15,6 +15,7 @@ from pathlib import Path
 from pipelines._errors import CleanmixError
 from pipelines._recipe.file_types import format_of
 from pipelines._recipe.templates import Field
+from pipelines._storage.files import Stamp, stamp_of
 from pipelines._units.formats.reader import Block, Reader, Reading, UnreadableError, changed
 
 HEAD_BYTES = 64
@@ -59,9 +60,8 @@ def _contradiction(head: bytes, expected: str) -> str | None:
 
 _MOST_KEPT = 4
 
-Stamp = tuple[int, ...]
 
-_kept: dict[tuple[Path, Stamp, str, tuple[Field, ...]], Reader] = {}
+_kept: dict[tuple[Path, Stamp | None, str, tuple[Field, ...]], Reader] = {}
 _lock = threading.Lock()
 # A forked child would share each file's position with its parent.
 os.register_at_fork(after_in_child=_kept.clear)
@@ -93,7 +93,7 @@ def resume_file(path: Path, name: str, reading: Reading, block: Block) -> Iterat
             raise
         with _lock:
             # An open file holds its disk space, also after it is deleted.
-            for other in [each for each in _kept if _stamp(each[0]) != each[1]]:
+            for other in [each for each in _kept if stamp_of(each[0]) != each[1]]:
                 _kept.pop(other).close()
             if _kept.setdefault(key, reader) is not reader:
                 reader.close()
@@ -122,24 +122,16 @@ def _open(path: Path, name: str, fields: Sequence[Field], lenient: bool, by_line
 
 
 @contextmanager
-def _watching(path: Path, name: str, place: str) -> Iterator[Stamp]:
+def _watching(path: Path, name: str, place: str) -> Iterator[Stamp | None]:
     """Name the file in errors. If it changes meanwhile, that is the error to give."""
-    stamp = _stamp(path)
+    stamp = stamp_of(path)
     try:
         yield stamp
     except (UnreadableError, CleanmixError) as error:
-        if _stamp(path) != stamp:
+        if stamp_of(path) != stamp:
             raise changed(name) from None
         if isinstance(error, CleanmixError):
             raise
         raise CleanmixError(f"{place}: {error}") from None
-    if _stamp(path) != stamp:
+    if stamp_of(path) != stamp:
         raise changed(name)
-
-
-def _stamp(path: Path) -> Stamp:
-    try:
-        status = path.stat()
-    except OSError:
-        return ()
-    return (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)

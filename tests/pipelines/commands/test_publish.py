@@ -10,7 +10,7 @@ from decontam._errors import DecontamError
 from pipelines._commands.publish import publish
 from pipelines._errors import CleanmixError
 from pipelines._storage import client
-from pipelines._storage.card import END, card_with
+from pipelines._storage.upload import END, card_with
 from support.findings import MadeTexts, findings_of, hit, write_report
 from support.standin import TOKEN, Reply
 

@@ -1,3 +1,4 @@
+import logging
 import random
 import shutil
 import threading
@@ -5,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
+from huggingface_hub import get_session
 
 from pipelines._errors import CleanmixError, CleanmixWarning
 from pipelines._storage import client
@@ -53,8 +55,9 @@ def test_rate_limits_an_outage_and_a_cut_give_the_right_bytes(hub, cache, listed
 
 
 def test_a_transfer_that_gains_ground_outlives_the_limit_on_tries(hub, cache, listed):
-    hub.fail("/cdn/", *["cut"] * (client.TRIES + 3))
+    hub.fail("/cdn/", *["cut"] * (client.TRIES + 1))
     assert cache.fetch(listed()).read_bytes() == CONTENT
+    assert ranges(hub).count(None) == 1
 
 
 def test_a_server_that_ignores_the_range_gives_the_right_bytes(hub, cache, listed):
@@ -63,20 +66,21 @@ def test_a_server_that_ignores_the_range_gives_the_right_bytes(hub, cache, liste
     assert len(ranges(hub)) == 2
 
 
-def test_the_next_run_goes_on_from_a_broken_download(hub, cache, listed):
+def test_a_download_that_failed_leaves_nothing_and_starts_again(hub, cache, listed):
     file = listed()
     hub.fail("/cdn/", "cut", *[503] * client.TRIES)
     with pytest.raises(CleanmixError, match="status 503"):
         cache.fetch(file)
-    assert not file.path.exists()
+    assert list(cache.folder.glob("partial/*")) == cache.stored() == []
     assert Hub(cache.folder).fetch(file).read_bytes() == CONTENT
-    assert ranges(hub)[-1] == "bytes=150000-"
+    assert ranges(hub)[-1] is None
 
 
 @pytest.mark.parametrize(("name", "route"), [("a.parquet", "/cdn/"), ("a.jsonl", "/resolve/")])
 def test_a_flipped_byte_is_refused_and_left_in_no_cache(hub, cache, listed, name, route):
     file = listed(name)
-    hub.fail(route, "flip", "flip", "flip")
+    flip = ["flip"] if route == "/cdn/" else [None, "flip"]  # a HEAD comes first
+    hub.fail(route, *flip * 3)
     with pytest.raises(CleanmixError, match=f"{name} of acme/web@.* arrived damaged"):
         cache.fetch(file)
     kept = [path for top in (cache.folder, hub.home) for path in top.rglob("*") if path.is_file()]
@@ -113,7 +117,7 @@ def test_the_pause_that_the_hub_asks_for_is_kept(hub, headers):
             Repo("dataset", "acme/web", "main"), SimpleNamespace(wait=pauses.append)
         )
     assert found == (commit, "acme/web")
-    assert [int(pause) for pause in pauses] == [42]
+    assert [int(pause) for pause in pauses if pause] == [42]
 
 
 def test_stop_ends_a_long_pause(hub, cache, listed):
@@ -122,6 +126,86 @@ def test_stop_ends_a_long_pause(hub, cache, listed):
     threading.Timer(0.1, cache.stop).start()
     with pytest.raises(CleanmixError, match="stopped"):
         cache.fetch(file)
+
+
+def test_stop_ends_a_transfer_and_leaves_nothing(cache, listed):
+    file, seen = listed(), []
+    with pytest.raises(CleanmixError, match="stopped"):
+        cache.fetch(file, lambda on_disk: (seen.append(on_disk), cache.stop()))
+    assert (seen, cache.stored()) == ([1000], [])
+
+
+def test_progress_counts_the_bytes_on_disk_across_a_cut(hub, cache, listed):
+    seen = []
+    hub.fail("/cdn/", "cut")
+    cache.fetch(listed(), seen.append)
+    assert seen == list(range(1000, len(CONTENT) + 1, 1000))
+
+
+def test_an_outage_after_a_cut_does_not_start_the_file_again(hub, cache, listed):
+    hub.fail("/cdn/", "cut", 503)
+    assert cache.fetch(listed()).read_bytes() == CONTENT
+    assert ranges(hub) == [None, "bytes=150000-", "bytes=150000-"]
+
+
+def test_xet_is_used_where_the_hub_offers_it_and_tried_again(hub, cache, listed, monkeypatch):
+    from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
+
+    failures, seen = [RuntimeError("CAS service error")], []
+
+    def xet_get(*, incomplete_path, tqdm_class, **_):
+        if failures:
+            raise failures.pop()
+        report = SimpleNamespace(
+            total_bytes=len(CONTENT),
+            total_bytes_completed=len(CONTENT),
+            total_transfer_bytes_completed=5,
+            total_bytes_completion_rate=1,
+            total_transfer_bytes_completion_rate=1,
+        )
+        with XetDownloadProgressReporter(
+            reconstruction_desc="", log_level=logging.WARNING, tqdm_class=tqdm_class
+        ) as bars:
+            bars.update_progress(report)
+        incomplete_path.write_bytes(CONTENT)
+
+    monkeypatch.setattr("huggingface_hub.file_download.xet_get", xet_get)
+    monkeypatch.setattr("huggingface_hub.file_download.is_xet_available", lambda: True)
+    file = listed()
+    offer = {"X-Xet-Hash": "0" * 64, "X-Xet-Refresh-Route": f"{hub.url}/token", "ETag": "a"}
+    hub.fail("/resolve/", *[Reply(200, headers=offer | {"X-Repo-Commit": file.repo.revision})] * 2)
+    assert cache.fetch(file, seen.append).read_bytes() == CONTENT
+    assert (seen, ranges(hub)) == ([len(CONTENT)], [])
+
+
+def test_the_client_shows_nothing_and_is_left_as_it_was(hub, cache, listed, caplog, capfd):
+    logger = logging.getLogger("huggingface_hub.file_download")
+    before = dict(vars(get_session())), list(logger.filters)
+    hub.fail("/cdn/", "cut", 429)
+    cache.fetch(listed())
+    assert (caplog.text, *capfd.readouterr()) == ("", "", "")
+    assert vars(get_session()).keys() == before[0].keys()
+    assert logger.filters == before[1]
+    assert list(hub.home.iterdir()) == list(cache.folder.glob("partial/*")) == []
+
+
+@pytest.mark.parametrize("left", ["0" * 32, "0" * 32 + "/.cache/huggingface/download/a.incomplete"])
+@pytest.mark.parametrize("action", [Hub.fetch, Hub.discard])
+def test_what_a_killed_run_left_is_listed_and_swept(cache, listed, left, action):
+    file, path = listed(), cache.folder / "partial" / left
+    path.parent.mkdir(parents=True)
+    path.write_bytes(CONTENT)
+    assert cache.stored() == [path]
+    action(cache, file)
+    assert list(cache.folder.glob("partial/*")) == []
+
+
+def test_the_next_page_is_asked_of_the_same_host(hub, cache):
+    repo = Repo("dataset", "acme/web", hub.add("acme/web", {"a": "", "b": ""}))
+    link = f'<{hub.cdn}/elsewhere?recursive=true&cursor=1>; rel="next"'
+    hub.fail("/tree/", Reply(body=[], headers={"Link": link}))
+    assert [each.name for each in cache.entries(repo, "", deep=True)] == ["b"]
+    assert hub.asked("elsewhere") == []
 
 
 def test_readers_of_one_cache_share_one_download(hub, cache, listed):
