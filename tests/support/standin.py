@@ -289,6 +289,7 @@ def hub(monkeypatch, tmp_path_factory):
     for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_OFFLINE"):
         monkeypatch.delenv(name, raising=False)
     environment = {"HF_ENDPOINT": standin.url, "HF_HOME": str(home), "HF_HUB_DISABLE_XET": "1"}
+    environment["HF_HUB_DISABLE_TELEMETRY"] = "1"  # it makes a request of its own, once a process
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     # The client has read the environment already.
@@ -297,6 +298,7 @@ def hub(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(home / "token"))
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr("pipelines._storage.client.FIRST_WAIT_SECONDS", 0.001)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(home / "hub"))
