@@ -1,8 +1,10 @@
 """The one error and the one warning that a user's input can cause."""
 
 import difflib
+import os
 import warnings
 from collections.abc import Iterable
+from pathlib import Path
 
 _MOST_NAMES = 20
 
@@ -17,6 +19,15 @@ class CleanmixWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, CleanmixWarning, stacklevel=2)
+
+
+def require_utf8(path: str | Path) -> None:
+    """Refuse a path that locks, manifests and reports cannot hold, before work is spent on it."""
+    try:
+        str(path).encode()
+    except UnicodeEncodeError:
+        shown = os.fsencode(path).decode(errors="backslashreplace")
+        raise CleanmixError(f"the path {shown} is not UTF-8. Rename it.") from None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -16,12 +16,12 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from pipelines._errors import CleanmixError, suggest, warn
+from pipelines._errors import CleanmixError, require_utf8, suggest, warn
 from pipelines._recipe.load import MAX_RECIPE_BYTES, parse_recipe, read_toml
 from pipelines._recipe.model import ALGORITHM, Location, Recipe, Similar, TokenizerSpec
 from pipelines._recipe.presets import PRESETS
 from pipelines._runtime.progress import note
-from pipelines._storage.files import Repo, is_commit, require_utf8
+from pipelines._storage.files import Repo, is_commit
 from pipelines._storage.hub import Hub
 
 FORMAT = 1
@@ -87,7 +87,7 @@ def lock_recipe(
     path: Path, hub: Hub, *, locked: bool = False, update: bool | Collection[str] = False
 ) -> Locking:
     """`update` moves everything, or the named tables, to what their revisions name today."""
-    require_utf8(path.name)
+    require_utf8(path.parent.resolve() / path.name)
     given, lock = read_toml(path), path.with_name(LOCK_FILE)
     with _holding(path.parent):
         recipes = _read_lock(lock)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, require_utf8, suggest
 from pipelines._recipe.file_types import find_format
 from pipelines._recipe.load import parse_recipe, read_toml
 from pipelines._recipe.model import Recipe
@@ -33,8 +33,11 @@ class Asked:
 
 def scan_recipe(asked: Asked, path: Path, pin: Callable[[Path], Recipe]) -> Recipe:
     """`pin` loads the recipe on disk, which is read only if the options lean on it."""
+    for named in (*asked.files, *asked.evals):
+        require_utf8(named)
     base = pin(path) if _needs_recipe(asked, path) else None
     folder = base.folder if base else Path()
+    require_utf8(folder.resolve())
     tables = (
         base.model_dump(exclude_unset=True, exclude={"path", "presets", "algorithm"})
         if base

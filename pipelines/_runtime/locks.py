@@ -6,6 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from pipelines._errors import require_utf8
 from pipelines._runtime.progress import note
 
 
@@ -14,6 +15,7 @@ def alone_in(*folders: Path) -> Iterator[None]:
     with ExitStack() as held:
         # Always in the same order, or two runs could each wait for the other.
         for folder in sorted({folder.resolve() for folder in folders}):
+            require_utf8(folder)
             folder.mkdir(parents=True, exist_ok=True)
             lock = FileLock(folder / ".lock")
             try:

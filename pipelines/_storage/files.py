@@ -5,7 +5,6 @@ stamp, so a rerun reads none of them.
 """
 
 import errno
-import os
 import re
 import time
 from dataclasses import dataclass
@@ -54,15 +53,6 @@ class Listed(NamedTuple):
     name: str
     size: int
     checksum: str  # empty for a folder
-
-
-def require_utf8(path: str | Path) -> None:
-    """Refuse a path that JSON, TOML and Parquet could not hold, before work is spent on it."""
-    try:
-        str(path).encode()
-    except UnicodeEncodeError:
-        shown = os.fsencode(path).decode(errors="backslashreplace")
-        raise CleanmixError(f"the path {shown} is not UTF-8. Rename it.") from None
 
 
 def stamp_of(path: Path) -> Stamp | None:

@@ -17,7 +17,7 @@ from typing import Any
 
 import xxhash
 
-from pipelines._errors import CleanmixError
+from pipelines._errors import CleanmixError, require_utf8
 from pipelines._runtime.keys import hash_file
 from pipelines._storage.files import File, Listed, Repo, Stamp, is_commit, stamp_of
 
@@ -33,6 +33,7 @@ class Hub:
 
     def __init__(self, folder: Path) -> None:
         self.folder = Path(folder).absolute()
+        require_utf8(self.folder.resolve().parent)
         self._stopped = threading.Event()
         self._checked: dict[Path, Stamp | None] = {}
         self._scratches: set[Path] = set()  # of the downloads under way

@@ -10,11 +10,11 @@ from typing import TypeVar
 
 import msgspec
 
-from pipelines._errors import CleanmixError, suggest, warn
+from pipelines._errors import CleanmixError, require_utf8, suggest, warn
 from pipelines._recipe.file_types import check_name, find_format
 from pipelines._recipe.model import Location, Part
 from pipelines._storage import globs
-from pipelines._storage.files import File, Repo, require_utf8
+from pipelines._storage.files import File, Repo
 from pipelines._storage.globs import HubTree, LocalTree, Tree
 from pipelines._storage.hub import Hub
 
