@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from benchmarks.harness import Bench, Row
 from decontam import Index, Item, Rules, Scan
-from decontam._report.control import interval
-from decontam._report.figures import count_overlap
+from decontam._report.figures import count_overlap, interval
 from decontam._report.findings import HITS, EvalFindings, Findings, SourceFindings
 from decontam._report.hits import open_hits
 

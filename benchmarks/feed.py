@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.harness import Bench, Row, best_seconds
 from shards import Feed
-from shards._files import whole
+from shards._disk import whole
 from shards._manifest import Manifest, Share, write_manifest
 from shards._schedule import Schedule
 from shards._write import shard_steps, write_shard

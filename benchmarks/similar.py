@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 import pipelines
 from benchmarks.harness import Bench, Row
-from decontam._similar.model import Model, cosines
+from decontam._similar import Model, cosines
 from pipelines._recipe.model import Similar
 from pipelines._select.similar import similar_files
 from pipelines._workspace import open_workspace

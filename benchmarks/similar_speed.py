@@ -13,9 +13,7 @@ from numpy.typing import NDArray
 
 from benchmarks.harness import Bench, Row, best_seconds
 from benchmarks.similar import GSM8K, REPHRASED, WIKIPEDIA, model_paths, read_column, write_recipe
-from decontam._similar.compare import Probes, compare
-from decontam._similar.model import Model, _open_tokenizer
-from decontam._similar.passages import Lexicon
+from decontam._similar import Lexicon, Model, Probes, _open_tokenizer, compare
 from pipelines._select.similar import SIMILAR
 
 _CORES = 2

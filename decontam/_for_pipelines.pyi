@@ -11,57 +11,60 @@ from ._buffers import (
     to_ints as to_ints,
     to_numbers as to_numbers,
 )
-from ._report.blocks import counted as counted
+from ._items import LONGEST_PROBE as LONGEST_PROBE, probe_of as probe_of
+from ._report.bundle import (
+    OTHER_FILES as OTHER_FILES,
+    REPORT_FILE as REPORT_FILE,
+    read_report as read_report,
+    report_files as report_files,
+)
 from ._report.evidence import (
     CONTEXT as CONTEXT,
+    Match as Match,
     phrase_text as phrase_text,
+    ranked as ranked,
+    ranked_similar as ranked_similar,
     read_excerpts as read_excerpts,
+    read_matches as read_matches,
+    read_similar as read_similar,
 )
 from ._report.findings import (
+    BANDS as BANDS,
     FINDINGS_FILE as FINDINGS_FILE,
     HITS as HITS,
     HITS_FILE as HITS_FILE,
     EvalFindings as EvalFindings,
+    Examined as Examined,
     Findings as Findings,
     PinnedInput as PinnedInput,
+    Reached as Reached,
+    Settings as Settings,
+    SimilarFindings as SimilarFindings,
+    SimilarHit as SimilarHit,
     SourceFindings as SourceFindings,
     findings_checksum as findings_checksum,
     findings_files as findings_files,
     load_findings as load_findings,
 )
 from ._report.hits import Hits as Hits, distinct as distinct, open_hits as open_hits
-from ._report.matches import (
-    Match as Match,
-    ranked as ranked,
-    read_matches as read_matches,
+from ._report.schema import Phrase as Phrase, Report as Report
+from ._report.terminal import (
     render_match as render_match,
+    render_report as render_report,
+    repeated_phrases as repeated_phrases,
 )
-from ._report.records import Phrase as Phrase, Report as Report
-from ._report.similar_matches import ranked_similar as ranked_similar, read_similar as read_similar
-from ._report.terminal import render_report as render_report, repeated_phrases as repeated_phrases
-from ._report.text import one_line as one_line, plain as plain
-from ._report.write import (
-    OTHER_FILES as OTHER_FILES,
-    REPORT_FILE as REPORT_FILE,
-    read_report as read_report,
-    report_files as report_files,
-)
+from ._report.text import counted as counted, one_line as one_line, plain as plain
 from ._rules import SCAN_VERSION as SCAN_VERSION
 from ._scan.index import (
     compile_kernels as compile_kernels,
     index_arrays as index_arrays,
     index_from_arrays as index_from_arrays,
 )
-from ._similar.compare import Probes as Probes, compare as compare
-from ._similar.findings import (
-    BANDS as BANDS,
-    Examined as Examined,
-    Reached as Reached,
-    Settings as Settings,
-    SimilarFindings as SimilarFindings,
-    SimilarHit as SimilarHit,
+from ._similar import (
+    Lexicon as Lexicon,
+    Model as Model,
+    Probes as Probes,
+    compare as compare,
+    require_runtime as require_runtime,
 )
-from ._similar.model import Model as Model, require_runtime as require_runtime
-from ._similar.passages import Lexicon as Lexicon
-from ._similar.probes import LONGEST_PROBE as LONGEST_PROBE, probe_of as probe_of
 from ._words.native import kernel as kernel

@@ -6,6 +6,9 @@ from numbers import Integral
 
 from decontam._errors import DecontamError
 
+LONGEST_PROBE = 1200  # code points: about what an embedding model reads
+_TELLING_WORDS = 13
+
 
 @dataclass(frozen=True)
 class Item:
@@ -39,6 +42,17 @@ class Item:
     def strings(self) -> tuple[str, ...]:
         """The question, a space and an ending, for each ending."""
         return tuple(f"{self.question} {end}" if end else self.question for end in self.endings)
+
+
+def probe_of(item: Item) -> str:
+    """What the `similar` rule compares: the question, with the answer if the question is short.
+
+    Answers are left off the rest because a copy often has another solution, or none.
+    """
+    parts = [item.question]
+    if len(item.question.split()) < _TELLING_WORDS:
+        parts += [item.choices[item.answer]] if isinstance(item.answer, int) else item.endings
+    return " ".join(" ".join(parts).split())[:LONGEST_PROBE]
 
 
 def _checked_answer(answer: object, choices: int) -> int | str | None:

@@ -7,8 +7,7 @@
 `shards.torch` has the same as tensors, for a DataLoader.
 """
 
-from shards._batch import Batch
 from shards._errors import ShardError
-from shards._feed import Feed, Mix
+from shards._feed import Batch, Feed, Mix
 
 __all__ = ["Batch", "Feed", "Mix", "ShardError"]

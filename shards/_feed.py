@@ -4,19 +4,75 @@ import bisect
 import operator
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from shards._batch import Batch
-from shards._errors import ShardError
+from shards._errors import ShardError, refuse_newer
 from shards._open import open_chain
+from shards._rows import cut_rows, follows_end, whole_rows
 
 _STATE_FORMAT = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """`tokens` is a read-only view of the shard, [rows, seq_len + 1]. `sources` has, for each row,
+    an index into `Feed.sources`."""
+
+    tokens: NDArray[np.uint16] | NDArray[np.uint32]
+    sources: NDArray[np.int64]
+    step: int
+    mix: str
+    eos: int
+    bos: int | None
+
+    @property
+    def inputs(self) -> NDArray[np.int64]:
+        """[rows, seq_len], a fresh array."""
+        return self.tokens[:, :-1].astype(np.int64)
+
+    @property
+    def targets(self) -> NDArray[np.int64]:
+        """The token after each input: [rows, seq_len], a fresh array."""
+        return self.tokens[:, 1:].astype(np.int64)
+
+    @property
+    def position_ids(self) -> NDArray[np.int64]:
+        """[rows, seq_len]: 0 at the start of each row and of each document."""
+        starts = self._starts()
+        positions = np.arange(starts.shape[1])
+        return positions - np.maximum.accumulate(starts * positions, axis=1)
+
+    @property
+    def cu_seqlens(self) -> NDArray[np.int32]:
+        """Where each row and document starts in `inputs.ravel()`, and then its length."""
+        starts = self._starts()
+        return np.append(np.flatnonzero(starts), starts.size).astype(np.int32)
+
+    @property
+    def max_seqlen(self) -> int:
+        """The longest stretch between two of `cu_seqlens`."""
+        return int(np.diff(self.cu_seqlens).max(initial=0))
+
+    def micro_batches(self, rows: int) -> list["Batch"]:
+        """Consecutive slices of `rows` rows each. They are equal, so their losses average."""
+        if rows < 1 or len(self.tokens) % rows:
+            raise ShardError(
+                f"{len(self.tokens)} rows do not split into micro-batches of {rows}. "
+                f"Choose a size that divides {len(self.tokens)}."
+            )
+        parts = (slice(first, first + rows) for first in range(0, len(self.tokens), rows))
+        return [replace(self, tokens=self.tokens[p], sources=self.sources[p]) for p in parts]
+
+    def _starts(self) -> NDArray[np.bool_]:
+        inputs = self.tokens[:, :-1]
+        starts = np.ones(inputs.shape, np.bool_)
+        starts[:, 1:] = follows_end(inputs, self.eos, self.bos)
+        return starts
 
 
 @dataclass(frozen=True)
@@ -111,13 +167,13 @@ class Feed:
             raise ShardError(f"seq_len should be at least 1, not {seq_len}.")
         batches = {}
         for name, stream in self._validation.items():
-            if len(stream) <= seq_len:
+            if not whole_rows(len(stream), seq_len):
                 raise ShardError(
                     f"The validation documents of {name!r} have {len(stream):,} tokens, too few "
                     f"for a row of {seq_len:,} + 1. Pass a smaller seq_len, or raise the "
                     "source's validation_documents."
                 )
-            rows = sliding_window_view(stream, seq_len + 1)[::seq_len]
+            rows = cut_rows(stream, seq_len)
             sources = np.full(len(rows), self.sources.index(name))
             batches[name] = Batch(rows, sources, -1, last.name, self.eos, self.bos)
         return batches
@@ -130,8 +186,8 @@ class Feed:
         """Go on from a state of this build, or of an earlier mix in its chain."""
         kinds = {"format": int, "build_id": str, "step": int}
         known = isinstance(state, Mapping) and isinstance(state.get("format"), int)
-        if known and state["format"] > _STATE_FORMAT:
-            raise ShardError("This state was saved by a newer cleanmix. Upgrade cleanmix.")
+        if known:
+            refuse_newer("This state", state["format"], _STATE_FORMAT)
         if not known or not all(isinstance(state.get(key), kind) for key, kind in kinds.items()):
             raise ShardError(f"This is not what Feed.state_dict() returns: {state!r:.200}")
         step = state["step"]

@@ -12,16 +12,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-import numpy as np
 import xxhash
 
-from shards._errors import ShardError
-from shards._files import write_whole
+from shards._disk import write_whole
+from shards._errors import ShardError, refuse_newer
+from shards._rows import DTYPES, SOURCE_DTYPE, row_bytes
 
 FORMAT = 1
 MANIFEST_FILE = "manifest.json"
-DTYPES: dict[str, np.dtype[Any]] = {"uint16": np.dtype("<u2"), "uint32": np.dtype("<u4")}
-SOURCE_DTYPE = np.dtype("<u2")
 REMEDY = "Copy the folder again, or build it again with `datatrove run`."
 
 _Positive = Annotated[int, msgspec.Meta(gt=0)]
@@ -66,7 +64,7 @@ class Share:
 class Parent:
     name: str  # a folder beside this one
     build_id: str
-    steps: _Positive  # of its steps, those that come first
+    steps: _Positive  # how many of the parent's steps are served before this mix
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +95,7 @@ class Manifest:
 @dataclass(frozen=True)
 class _Header:
     format: int
+    checksum: str | None = None  # the first release wrote none
 
 
 # The fields that a build id is a hash of. Adding one would change every id, and trainers' saved
@@ -135,7 +134,8 @@ def stored(path: Path, folder: Path | None = None) -> Stored:
 
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:
-    content = msgspec.json.encode({"format": FORMAT, **msgspec.to_builtins(manifest)})
+    fields = {"format": FORMAT, **msgspec.to_builtins(manifest)}
+    content = msgspec.json.encode(fields | {"checksum": _checksum(msgspec.json.encode(fields))})
     write_whole(folder / MANIFEST_FILE, msgspec.json.format(content, indent=1) + b"\n")
 
 
@@ -143,19 +143,20 @@ def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST_FILE
     try:
         content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-        if (version := msgspec.json.decode(content, type=_Header).format) > FORMAT:
-            raise ShardError(
-                f"{path} has format {version}, and this cleanmix reads up to {FORMAT}. "
-                "Upgrade cleanmix."
-            )
+        header = msgspec.json.decode(content, type=_Header)
+        refuse_newer(path, header.format, FORMAT)
         manifest = msgspec.json.decode(content, type=Manifest)
+        if header.checksum is None:
+            unchanged = build_id_of(manifest) == manifest.build_id
+        else:
+            unchanged = _checksum(content) == header.checksum
     except (FileNotFoundError, NotADirectoryError):
         raise ShardError(_not_a_mix(folder)) from None
     except OSError as error:
         raise ShardError(f"{path} cannot be read: {error.strerror}.") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise ShardError(f"{path} is damaged: {error}. {REMEDY}") from None
-    for fault in _faults(manifest):
+    if fault := next(_faults(manifest), None if unchanged else "it changed after it was written"):
         raise ShardError(f"{path} is damaged: {fault}. {REMEDY}")
     return manifest
 
@@ -193,6 +194,17 @@ def served_steps(chain: list[tuple[Path, Manifest]]) -> list[int]:
     return [each.parent.steps for _, each in chain if each.parent] + [chain[-1][1].steps]
 
 
+def _checksum(content: bytes) -> str:
+    """A hash of the other keys' values, whatever their layout or order, and with 1.0 taken as 1."""
+
+    def number(text: str) -> float:
+        return int(value) if (value := float(text)).is_integer() else value
+
+    fields = msgspec.json.Decoder(float_hook=number).decode(content)
+    fields.pop("checksum", None)
+    return xxhash.xxh3_128_hexdigest(msgspec.json.encode(fields, order="sorted"))
+
+
 def _beside(folder: Path, name: str) -> Path:
     """Beside the path as given, or else beside what it leads to, if it is a link or "."."""
     near = folder.parent / name
@@ -223,7 +235,7 @@ def _faults(manifest: Manifest) -> Iterator[str]:
         yield f"its shards do not add up to {manifest.steps:,} steps"
     for shard in manifest.shards:
         rows = shard.steps * manifest.rows
-        sizes = rows * (manifest.seq_len + 1) * width, rows * SOURCE_DTYPE.itemsize
+        sizes = rows * row_bytes(manifest.seq_len, manifest.dtype), rows * SOURCE_DTYPE.itemsize
         if (shard.tokens.size, shard.sources.size) != sizes:
             yield f"the size of {shard.tokens.name!r} is not that of {shard.steps:,} steps"
     if any(each.tokens.size % width for each in manifest.validation):

@@ -12,23 +12,22 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from shards._disk import map_file
 from shards._errors import ShardError
-from shards._files import map_file
 from shards._manifest import (
-    DTYPES,
     REMEDY,
-    SOURCE_DTYPE,
     Manifest,
     Stored,
     read_chain,
     served_steps,
 )
+from shards._rows import DTYPES, SOURCE_DTYPE, row_width
 
 
 @dataclass(frozen=True)
 class OpenMix:
     manifest: Manifest
-    steps: int  # of the manifest's, those that are in the chain
+    steps: int  # fewer than the manifest's if the next mix branches off
     tokens: list[NDArray[Any]]  # for each shard, [steps, rows, seq_len + 1]
     sources: list[NDArray[np.uint16]]  # for each shard, [steps, rows]
     validation: dict[str, NDArray[Any]]
@@ -55,7 +54,7 @@ def open_chain(folder: Path) -> list[OpenMix]:
 
 
 def _open_mix(folder: Path, manifest: Manifest, steps: int) -> OpenMix:
-    dtype, rows, width = DTYPES[manifest.dtype], manifest.rows, manifest.seq_len + 1
+    dtype, rows, width = DTYPES[manifest.dtype], manifest.rows, row_width(manifest.seq_len)
     shards = manifest.shards
     return OpenMix(
         manifest,

@@ -1,1 +1,5 @@
-"""From findings to report files. Imports nothing, so that `text` stays cheap to import."""
+"""From findings to a report. Writes no file, and imports nothing here so that `text` stays cheap.
+
+`findings` are opened as `hits`, counted by `figures` into the `schema`, worded by `sections`, and
+rendered by `terminal`, `markdown` and `page`. `bundle` makes the files.
+"""

@@ -1,4 +1,7 @@
-"""The text behind hits. Reads only the documents named, one file at a time, and keeps excerpts."""
+"""The text behind hits, for a report with evidence and for `decontam show`.
+
+Reads only the documents named, one file at a time, and keeps excerpts.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,8 +12,9 @@ import numpy as np
 
 from decontam._buffers import Ints
 from decontam._items import Item
+from decontam._report.findings import SimilarFindings, SimilarHit
 from decontam._report.hits import Hits, changes
-from decontam._report.records import Overlap, Phrase, Place, Report
+from decontam._report.schema import Overlap, Phrase, Place, Report
 
 CONTEXT = 200
 LONGEST_MATCH = 2000
@@ -20,7 +24,7 @@ _ROWS_AT_ONCE = 2000
 ReadDocuments = Callable[[str, int, str, Sequence[int]], Sequence[str]]
 
 
-class Texts(Protocol):
+class TextFinder(Protocol):
     """Where a report finds the eval items and the documents that its hits point to."""
 
     def items(self) -> Mapping[str, Sequence[Item]]: ...
@@ -115,3 +119,89 @@ def item_lines(item: Item) -> list[str]:
         return [item.question, *([f"✓ {item.answer}"] if item.answer else [])]
     marks = ("✓" if number == item.answer else "·" for number in range(len(item.choices)))
     return [item.question, *map("{} {}".format, marks, item.choices)]
+
+
+@dataclass(frozen=True)
+class Match:
+    """A document and an item, at the hit that covers most of the item.
+
+    `rules` are all that they hit under, and `dropped` says whether one of those hits drops it.
+    """
+
+    place: Place
+    eval: str
+    item: int
+    rules: tuple[str, ...]
+    coverage: float
+    dropped: bool
+    eval_item: Item
+    excerpt: Excerpt
+    score: float | None = None  # under the `similar` rule, which has no coverage
+
+
+def ranked(hits: Hits, chosen: Ints) -> Ints:
+    """The best of the hits `chosen` for each document and item, highest coverage first."""
+    pair = _pairs(hits)
+    best = chosen[np.lexsort((-hits.length[chosen], -hits.coverage[chosen], pair[chosen]))]
+    best = best[changes(pair[best])]
+    return best[np.lexsort((-hits.length[best], -hits.coverage[best]))]
+
+
+def read_matches(hits: Hits, shown: Ints, texts: TextFinder, context: int) -> tuple[Match, ...]:
+    items, pair = texts.items(), _pairs(hits)
+    excerpts = read_excerpts(map(hits.place, shown), texts.documents, context)
+
+    def match(hit: int) -> Match:
+        same = np.arange(*np.searchsorted(pair, [pair[hit], pair[hit] + 1]))
+        place, eval_set, item = hits.place(hit), hits.evals[hits.eval[hit]], int(hits.item[hit])
+        return Match(
+            place=place,
+            eval=eval_set,
+            item=item,
+            rules=tuple(hits.rules[rule] for rule in np.sort(hits.rule[same])),
+            coverage=float(hits.coverage[hit]),
+            dropped=bool(hits.dropped[same].any()),
+            eval_item=items[eval_set][item],
+            excerpt=excerpts[place],
+        )
+
+    return tuple(map(match, shown))
+
+
+def _pairs(hits: Hits) -> Ints:
+    return np.cumsum(changes(hits.document, hits.eval, hits.item))
+
+
+def ranked_similar(
+    similar: SimilarFindings, source: str | None, wanted: Mapping[str, object]
+) -> list[tuple[str, SimilarHit]]:
+    """The hits with the `wanted` fields (None is any). Kept documents first, then by score."""
+    hits = [
+        (name, hit)
+        for name, examined in similar.sources.items()
+        if source in (None, name)
+        for hit in examined.hits
+        if all(value in (None, getattr(hit, field)) for field, value in wanted.items())
+    ]
+    return sorted(hits, key=lambda each: (each[1].gone, -each[1].score))
+
+
+def read_similar(
+    shown: Sequence[tuple[str, SimilarHit]], texts: TextFinder, context: int
+) -> tuple[Match, ...]:
+    places = [Place(source, h.part, h.file, h.row, h.start, h.end) for source, h in shown]
+    items, excerpts = texts.items(), read_excerpts(places, texts.documents, context)
+    return tuple(
+        Match(
+            place=place,
+            eval=hit.eval,
+            item=hit.item,
+            rules=("similar",),
+            coverage=0.0,
+            dropped=False,
+            eval_item=items[hit.eval][hit.item],
+            excerpt=excerpts[place],
+            score=hit.score,
+        )
+        for place, (_, hit) in zip(places, shown, strict=True)
+    )

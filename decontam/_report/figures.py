@@ -1,20 +1,24 @@
-"""Count the hits for each source, eval set and rule. Reads no text; the cost is a few sorts."""
+"""Count the hits for each source, eval set and rule, and compare each source with the control.
 
+Reads no text; the cost is a few sorts of the hits.
+"""
+
+import math
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
 from decontam._buffers import Ints
 from decontam._errors import DecontamError
-from decontam._report.control import CONFIDENCE, compare
 from decontam._report.findings import Findings
-from decontam._report.hits import Hits, changes, distinct
-from decontam._report.phrases import top_phrases
-from decontam._report.records import (
+from decontam._report.hits import Hits, changes, distinct, stretches, top_phrases
+from decontam._report.schema import (
     FORMAT,
     Comparison,
     Control,
+    ControlVerdict,
     Coverage,
     EvalReport,
     Overlap,
@@ -24,6 +28,8 @@ from decontam._report.records import (
 )
 
 PHRASES, PHRASES_OF_EACH = 10, 3
+
+CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
@@ -149,7 +155,7 @@ def _comparison(tally: _Tally, source: str, eval_set: str, rule: str | None) -> 
     words = min(findings.sources[source].words, findings.sources[control.source].words)
     if not words:
         return None
-    return compare(
+    return compare_with_control(
         tally.hits,
         tally.chosen(source, eval_set, rule),
         tally.chosen(control.source, eval_set, rule),
@@ -161,3 +167,53 @@ def _comparison(tally: _Tally, source: str, eval_set: str, rule: str | None) -> 
 
 def _per_million(count: int, documents: int) -> float:
     return count * 1_000_000 / documents if documents else 0.0
+
+
+def compare_with_control(
+    hits: Hits, own: Ints, control: Ints, *, words: int, items: int, eval_sets: int
+) -> Comparison:
+    """`own` and `control` are hits on one eval set of `items` items.
+
+    The interval is widened so that a source's intervals on all `eval_sets` hold together. It is
+    Bonett and Price's for paired shares, with one change. One quotation can touch hundreds of
+    items, and taking those as independent would find differences between two halves of one source.
+    So the items that one stretch of text touches count as one observation, weighted by their
+    number.
+    """
+    own, control = own[hits.drawn[own] <= words], control[hits.drawn[control] <= words]
+    touched, control_touched = distinct(hits.item[own]), distinct(hits.item[control])
+    only_own = own[~np.isin(hits.item[own], control_touched, kind="table")]
+    only_control = control[~np.isin(hits.item[control], touched, kind="table")]
+    sizes = np.concatenate([_stretch_sizes(hits, only_own), _stretch_sizes(hits, only_control)])
+    gap = len(touched) - len(control_touched)
+    low, high = interval(gap, int(sizes @ sizes), items, eval_sets)
+    verdict: ControlVerdict = "more" if low > 0 else "less" if high < 0 else "no difference"
+    return Comparison(
+        words=words,
+        items=len(touched),
+        share=len(touched) / items,
+        control_items=len(control_touched),
+        control_share=len(control_touched) / items,
+        difference=gap / items,
+        low=low,
+        high=high,
+        verdict=verdict,
+    )
+
+
+def interval(gap: int, squares: int, items: int, eval_sets: int) -> tuple[float, float]:
+    """`gap` is a difference of counts; `squares` sums the squared sizes of its observations."""
+    z = NormalDist().inv_cdf(1 - (1 - CONFIDENCE) / 2 / eval_sets)
+    # One imagined item on each side keeps the interval from collapsing at small counts.
+    size = items + 2
+    margin = z * math.sqrt(squares + 2 - gap * gap / size)
+    # Rounded because the last bits of z may differ between platforms.
+    return round(max(-1.0, (gap - margin) / size), 9), round(min(1.0, (gap + margin) / size), 9)
+
+
+def _stretch_sizes(hits: Hits, chosen: Ints) -> Ints:
+    """Give each item to its longest run, join runs that overlap, and count each one's items."""
+    best = chosen[np.lexsort((hits.drawn[chosen], -hits.length[chosen], hits.item[chosen]))]
+    best = best[changes(hits.item[best])]
+    # `drawn` counts words through the whole source, so runs of two documents never overlap.
+    return np.bincount(stretches(hits.drawn[best] - hits.length[best], hits.drawn[best]))

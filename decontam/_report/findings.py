@@ -3,9 +3,13 @@
 Two files: `findings.json` for the counts and pins, and `hits.parquet`, which is read whole.
 """
 
+from codecs import BOM_UTF8
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import pyarrow as pa
@@ -13,9 +17,10 @@ import pyarrow.parquet as pq
 import xxhash
 
 from decontam._errors import DecontamError
-from decontam._report.files import parquet_bytes
 from decontam._rules import Rules
-from decontam._similar.findings import SimilarFindings
+
+# The `similar` rule counts the items' best scores in the bands between these edges.
+BANDS = (0.6, 0.7, 0.8, 0.9)
 
 FORMAT = 1
 FINDINGS_FILE = "findings.json"
@@ -41,6 +46,57 @@ HITS = pa.schema(
         ("drawn", pa.int64()),
     ]
 )
+
+
+class SimilarHit(msgspec.Struct, frozen=True, array_like=True):
+    """A document's closest passage to an item. `gone` says that an exact rule dropped it."""
+
+    part: int
+    file: str
+    row: int
+    eval: str
+    item: int
+    start: int
+    end: int
+    score: float
+    gone: bool
+
+
+@dataclass(frozen=True)
+class Reached:
+    """How many words into the sample each item first has a passage of a given score.
+
+    Each list rises, so the count of items at any smaller budget can be looked up.
+    """
+
+    threshold: tuple[int, ...]
+    bands: tuple[tuple[int, ...], ...]  # a list for each of BANDS
+
+
+@dataclass(frozen=True)
+class Examined:
+    """A source's sample for `similar`. `passages` were embedded; `hits` come closest first."""
+
+    documents: int
+    words: int
+    passages: int
+    reached: dict[str, Reached]
+    hits: tuple[SimilarHit, ...]
+
+
+@dataclass(frozen=True)
+class Settings:
+    repo: str
+    commit: str
+    file: str
+    threshold: float
+    words: int
+
+
+@dataclass(frozen=True)
+class SimilarFindings:
+    settings: Settings
+    sources: dict[str, Examined]
 
 
 @dataclass(frozen=True)
@@ -104,6 +160,7 @@ class Findings(_Summary):
 @dataclass(frozen=True)
 class _Header:
     format: int
+    checksum: str | None = None  # the first release wrote none
     hits_checksum: str = ""
 
 
@@ -111,37 +168,95 @@ def findings_files(findings: Findings) -> dict[str, bytes]:
     """The two files by name, in the order to write them."""
     hits = parquet_bytes(findings.hits.select(HITS.names).cast(HITS))
     header = {"format": FORMAT, "hits_checksum": xxhash.xxh3_128_hexdigest(hits)}
-    summary = msgspec.json.encode(header | _summary_fields(findings))
+    summary = msgspec.json.encode(with_checksum(header | _summary_fields(findings)))
     return {HITS_FILE: hits, FINDINGS_FILE: summary + b"\n"}
 
 
 def load_findings(folder: Path) -> Findings:
-    path = folder / FINDINGS_FILE
-    remedy = "Run `datatrove run` or `decontam scan` again."
-    try:
-        content = path.read_bytes()
+    path, remedy = folder / FINDINGS_FILE, "Run `datatrove run` or `decontam scan` again."
+    with reading(path, FORMAT, remedy) as content:
         header = msgspec.json.decode(content, type=_Header)
-        if header.format > FORMAT:
-            raise DecontamError(
-                f"{path} has format {header.format}, and this cleanmix reads up to {FORMAT}. "
-                "Upgrade cleanmix."
-            )
         summary = msgspec.json.decode(content, type=_Summary)
         hits = (folder / HITS_FILE).read_bytes()
-    except FileNotFoundError as error:
-        raise DecontamError(f"{error.filename} is missing. {remedy}") from None
-    except msgspec.DecodeError as error:
-        raise DecontamError(f"{path} is damaged: {error}. {remedy}") from None
     if xxhash.xxh3_128_hexdigest(hits) != header.hits_checksum:
         raise DecontamError(f"{folder / HITS_FILE} is not the file that {path} names. {remedy}")
     table = pq.ParquetFile(pa.BufferReader(hits)).read()
-    return Findings(**_summary_fields(summary), hits=table)  # type: ignore[arg-type]
+    findings = Findings(**_summary_fields(summary), hits=table)  # type: ignore[arg-type]
+    if header.checksum is None and not _adds_up(findings):
+        raise DecontamError(f"{path} is damaged: its counts and hits do not agree. {remedy}")
+    return findings
 
 
-def findings_checksum(folder: Path) -> str | None:
-    """Stands for both files. A build id does not: equal shards can come with other hits."""
-    path = folder / FINDINGS_FILE
-    return xxhash.xxh3_128_hexdigest(path.read_bytes()) if path.exists() else None
+def findings_checksum(folder: Path) -> str:
+    """The hash of `findings.json` as it was written, even if it has been laid out anew since.
+
+    It covers the hits too, which a build id does not: equal shards can come with other hits.
+    """
+    content = (folder / FINDINGS_FILE).read_bytes().removeprefix(BOM_UTF8)
+    return xxhash.xxh3_128_hexdigest(msgspec.json.encode(msgspec.json.decode(content)) + b"\n")
+
+
+def parquet_bytes(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    # Page edges follow chunk edges, which follow how the work was divided.
+    pq.write_table(table.combine_chunks(), sink, compression="zstd")
+    return bytes(sink.getvalue())
+
+
+def with_checksum(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {"checksum": _checksum(msgspec.json.encode(fields))}
+
+
+@contextmanager
+def reading(path: Path, newest: int, remedy: str) -> Iterator[bytes]:
+    """A stored JSON file's bytes, once its format and its checksum have been checked.
+
+    A missing file or a decoding error inside the block becomes an error that ends with `remedy`.
+    """
+    try:
+        content = path.read_bytes().removeprefix(BOM_UTF8)
+        header = msgspec.json.decode(content, type=_Header)
+        if header.format > newest:
+            raise DecontamError(
+                f"{path} has format {header.format}, and this cleanmix reads up to {newest}. "
+                "Upgrade cleanmix."
+            )
+        if header.checksum not in (None, _checksum(content)):
+            raise DecontamError(f"{path} is damaged: it changed after it was written. {remedy}")
+        yield content
+    except FileNotFoundError as error:
+        raise DecontamError(f"{error.filename} is missing. {remedy}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DecontamError(f"{path} is damaged: {error}. {remedy}") from None
+
+
+def _checksum(content: bytes) -> str:
+    """A hash of the other keys' values, whatever their layout or order, and with 1.0 taken as 1."""
+
+    def number(text: str) -> float:
+        return int(value) if (value := float(text)).is_integer() else value
+
+    values = msgspec.json.Decoder(float_hook=number).decode(content)
+    values.pop("checksum", None)
+    return xxhash.xxh3_128_hexdigest(msgspec.json.encode(values, order="sorted"))
+
+
+def _adds_up(findings: Findings) -> bool:
+    """What can be checked in findings of the first release, which have no checksum."""
+    hits = findings.hits
+    named: dict[str, Collection[str]] = {
+        "source": findings.sources,
+        "eval": findings.evals,
+        "rule": findings.rules.names,
+    }
+    dropping = hits.filter(hits["dropped"]).select(["source", "part", "file", "row"])
+    dropped = Counter(place[0] for place in set(zip(*dropping.to_pydict().values(), strict=True)))
+    return all(set(hits[key].unique().to_pylist()) <= {*named[key]} for key in named) and all(
+        each.rows == each.documents + each.filtered + each.empty + each.skipped
+        and each.documents == each.kept + each.dropped + each.held_out
+        and (findings.scope == "run" or each.dropped == dropped[name])
+        for name, each in findings.sources.items()
+    )
 
 
 def _summary_fields(summary: _Summary) -> dict[str, object]:

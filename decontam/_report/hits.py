@@ -1,4 +1,4 @@
-"""The hits as numpy columns, with names as numbers. One sort, and no object for each hit."""
+"""The hits as numpy columns, and their most frequent phrases. Makes no object for each hit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,9 +10,13 @@ from numpy.typing import NDArray
 
 from decontam._buffers import Ints, to_numbers, to_picks
 from decontam._report.findings import Findings
-from decontam._report.records import Place
+from decontam._report.schema import Phrase, Place
 
 _ORDER = ("source", "part", "file", "row", "eval", "item", "rule")
+
+# Of a text that recurs, the runs that match one item or another differ by a word or two. This
+# many candidates are tried for each place, so that such variants do not fill the list.
+_TRIES = 20
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Hits:
     phrase: NDArray[np.uint64]
     drawn: Ints
     document: Ints  # numbers the documents that have a hit, from 0
-    stretch: Ints  # the same for runs that overlap in a document
+    stretch: Ints  # numbers the groups of runs that overlap within a document
 
     def __len__(self) -> int:
         return len(self.row)
@@ -89,3 +93,37 @@ def stretches(start: Ints, end: Ints) -> Ints:
     numbers = np.zeros(len(order), np.int64)
     numbers[order[1:]] = np.cumsum(opens)
     return numbers
+
+
+def top_phrases(hits: Hits, chosen: Ints, most: int) -> tuple[Phrase, ...]:
+    """The phrases in the most documents, then the most items. `chosen` must be sorted."""
+    if not len(chosen):
+        return ()
+    chosen = chosen[np.argsort(hits.phrase[chosen], kind="stable")]
+    opens = changes(hits.phrase[chosen])
+    group, edges = np.cumsum(opens) - 1, np.append(np.flatnonzero(opens), len(chosen))
+    documents = _distinct_in(group, hits.document[chosen])
+    items = _distinct_in(group, hits.item[chosen] * len(hits.evals) + hits.eval[chosen])
+    phrases, named = list[Phrase](), np.zeros(len(hits), np.bool_)
+    for at in np.lexsort((chosen[opens], -items, -documents))[: most * _TRIES]:
+        own = chosen[edges[at] : edges[at + 1]]
+        if len(phrases) < most and named[hits.stretch[own]].mean() <= 0.5:
+            named[hits.stretch[own]] = True
+            phrases.append(_phrase(hits, own, int(documents[at]), int(items[at])))
+    return tuple(phrases)
+
+
+def _phrase(hits: Hits, own: Ints, documents: int, items: int) -> Phrase:
+    return Phrase(
+        id=f"{hits.phrase[own[0]]:016x}",
+        words=int(hits.length[own[0]]),
+        documents=documents,
+        items=items,
+        evals=tuple(hits.evals[each] for each in distinct(hits.eval[own])),
+        example=hits.place(own[0]),
+    )
+
+
+def _distinct_in(group: Ints, values: Ints) -> Ints:
+    span = int(values.max()) + 1
+    return np.bincount(distinct(group * span + values) // span)

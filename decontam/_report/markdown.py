@@ -2,27 +2,27 @@
 
 import re
 
-from decontam._report import sections, verdicts, wording
-from decontam._report.blocks import Block, Bullets, Line, Name, Paragraph, pieces
-from decontam._report.records import Report
-from decontam._report.similar_sections import headline, pairs_section, similar_sections
+from decontam._report import sections
+from decontam._report.schema import Report
+from decontam._report.similar import headline, pairs_section, similar_sections
+from decontam._report.text import Block, Bullets, Line, Name, Paragraph, pieces
 
 
 def render_markdown(report: Report) -> str:
     parts = ["## Benchmark overlap"]
-    parts += [f"> **Not decontaminated.** {_line(line)}" for line in wording.notices(report)]
-    parts += map(_line, (wording.summary(report), *headline(report)))
+    parts += [f"> **Not decontaminated.** {_line(line)}" for line in sections.notices(report)]
+    parts += map(_line, (sections.summary(report), *headline(report)))
     for section in (
-        wording.method(report),
+        sections.method(report),
         sections.removed(report),
         sections.filtered(report),
         sections.touched(report),
-        verdicts.compared(report),
+        sections.compared(report),
         sections.clean(report),
         sections.frequent(report),
         *similar_sections(report),
         pairs_section(report, 3),
-        wording.limits(report),
+        sections.limits(report),
         sections.pins(report),
     ):
         if section:

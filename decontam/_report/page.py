@@ -6,6 +6,7 @@ which the script draws one screenful at a time, so their number costs only the p
 
 import base64
 import hashlib
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,17 +17,57 @@ import numpy as np
 
 from decontam._buffers import Ints
 from decontam._items import Item
-from decontam._report import blocks, charts, sections, similar_sections, verdicts, wording
+from decontam._report import sections, similar, text
 from decontam._report.evidence import Excerpt, fair_choice, item_lines
 from decontam._report.hits import Hits
-from decontam._report.records import ANY_RULE, Report, exact_rules
+from decontam._report.schema import ANY_RULE, Comparison, Report, exact_rules
 from decontam._report.text import one_line, plain
+
+# Shares run from one item in ten thousand to all of them, so the shades are about logarithmic.
+HEAT_EDGES = (0.001, 0.01, 0.05, 0.25)
+HEAT_LABELS = ("none", "under 0.1%", "to 1%", "to 5%", "to 25%", "25% or more")
+
+_REACHES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 
 LISTED_HITS = 250_000
 QUOTED_HITS = 10_000
 
 _FOLDER = Path(__file__).with_name("page_files")
 _COLUMNS = ("source", "file", "row", "eval", "item", "rule", "start", "end", "length")
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One eval set's comparisons, on an axis of its own that always shows zero."""
+
+    eval_set: str
+    rows: dict[str, Comparison]
+    low: float
+    high: float
+
+    def x(self, difference: float) -> str:
+        return f"{3 + 94 * (difference - self.low) / (self.high - self.low):.2f}%"
+
+
+def heat(share: float) -> int:
+    return 1 + bisect_right(HEAT_EDGES, share) if share else 0
+
+
+def panels(report: Report, rule: str) -> list[Panel]:
+    """One for each eval set of which either side of a comparison touches an item."""
+    found = []
+    for eval_set in report.evals:
+        overlaps = {name: each.under(eval_set, rule) for name, each in report.sources.items()}
+        rows = {name: each.control for name, each in overlaps.items() if each.control}
+        if any(row.items or row.control_items for row in rows.values()):
+            below = _reach(max(-row.low for row in rows.values()))
+            above = _reach(max(row.high for row in rows.values()))
+            found.append(Panel(eval_set, rows, -max(below, above / 5), max(above, below / 5)))
+    return found
+
+
+def _reach(extent: float) -> float:
+    return next(reach for reach in _REACHES if reach >= extent)
 
 
 @dataclass(frozen=True)
@@ -59,12 +100,12 @@ def render_page(report: Report, hits: Hits, quotes: Quotes | None) -> str:
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         data=_data(hits, listed, quotes),
-        blocks=blocks,
-        charts=charts,
+        text=text,
+        heat=heat,
+        heat_labels=HEAT_LABELS,
+        panels_of=panels,
         sections=sections,
-        similar=similar_sections,
-        verdicts=verdicts,
-        wording=wording,
+        similar=similar,
     )
 
 

@@ -1,24 +1,130 @@
-"""The tables of a report, each with the sentences that explain it."""
+"""The sentences and tables of a report, for the terminal, Markdown and the page alike."""
 
-from decontam._report.blocks import (
+from collections.abc import Iterator
+
+from decontam._report.findings import PinnedInput
+from decontam._report.schema import Comparison, Phrase, Report, SourceReport, exact_rules
+from decontam._report.text import (
+    Block,
+    Bullets,
+    Cells,
     Grid,
     Line,
     Name,
     Paragraph,
     Section,
+    counted,
     listed,
     percent,
+    pieces,
+    points,
     rate,
     rounded,
 )
-from decontam._report.findings import PinnedInput
-from decontam._report.records import Phrase, Report
+from decontam._rules import SHORT_ALONE, SHORT_REACH, SHORT_TOGETHER, Rules, parse_gram
+
+_WORDS = {
+    "unicode": "Case, punctuation, layout and Unicode variants of a character make no difference",
+    "simple": "Text is lower-cased, stripped of punctuation and split on white space",
+}
 
 _MOST_PINS = 4
 
 
+def notices(report: Report) -> list[Line]:
+    """What a reader must know before any figure."""
+    lines: list[Line] = [
+        (
+            Name(name),
+            " is audit_only, so nothing was removed from it. The drop rules would have removed "
+            f"{report.sources[name].flagged:,} of its "
+            f"{counted(report.sources[name].documents, 'document')}.",
+        )
+        for name in report.audit_only
+    ]
+    if not report.evals:
+        lines.append("No eval set was given, so nothing was checked or removed.")
+    elif not exact_rules(report.rules):
+        lines.append("No rule looks for shared words, so nothing was matched or removed.")
+    elif not report.rules.drop:
+        lines.append("No rule drops documents, so nothing was removed.")
+    return lines
+
+
+def summary(report: Report) -> Line:
+    sources = report.sources.values()
+    read = (
+        f"{counted(sum(source.documents for source in sources), 'document')} from "
+        f"{counted(len(sources), 'source')} against {counted(len(report.evals), 'eval set')}"
+    )
+    dropped = sum(source.dropped for source in sources)
+    if report.mix is None:
+        return f"This scan checked {read}, and found {dropped:,} to drop."
+    return "The build of ", Name(report.mix), f" checked {read}, and dropped {dropped:,}."
+
+
+def method(report: Report) -> Section:
+    rules = report.rules
+    read = "that the build read" if report.scope == "run" else "of each source"
+    blocks: list[Block] = [
+        Paragraph(
+            f"cleanmix compared every document {read} with every eval item, taken as its question "
+            "followed by each choice or by its answer. A source touches an item when one of its "
+            "documents hits it under a rule below. Matching is exact, word for word. "
+            f"{_WORDS[rules.words]} (Unicode {report.unicode_version}). Coverage is the share of "
+            "an item's words that one document holds."
+        )
+    ]
+    if rules.names:
+        rows: list[Cells] = [
+            (rule, _meaning(rule, rules), _effect(rule, rules)) for rule in rules.names
+        ]
+        blocks.append(Grid(("Rule", "A document hits an item when", "Effect"), "lll", rows))
+    return Section("Method", blocks)
+
+
+def limits(report: Report) -> Section:
+    lines: list[Line] = [
+        "A reworded, translated or summarised item shares no long run of words, so the exact "
+        "rules miss it."
+    ]
+    if not any(rule.endswith("-masked") for rule in exact_rules(report.rules)):
+        lines.append("An item with changed numbers is found only by a long run between them.")
+    if unchecked := sum(each.unchecked for each in report.evals.values()):
+        lines.append(f"No drop rule could match {counted(unchecked, 'item')}, shown as unchecked.")
+    if partial := listed(name for name, each in report.sources.items() if not each.complete):
+        lines.append(("Read only in part, so the rest is not covered: ", *partial, "."))
+    if skipped := sum(source.skipped for source in report.sources.values()):
+        lines.append(f"Skipped on request and never checked: {counted(skipped, 'damaged row')}.")
+    lines += [
+        "Only the eval sets listed here were checked, and each document was checked alone.",
+        "A hit shows shared text. It does not show that a model learned the answer.",
+    ]
+    return Section("What this check cannot see", [Bullets(lines)])
+
+
+def _meaning(rule: str, rules: Rules) -> str:
+    if gram := parse_gram(rule):
+        masked = ", with all numbers counted as one word" if gram.masked else ""
+        return f"they share {gram.n} words in a row{masked}"
+    if rule == "similar":
+        return "an embedding model finds a passage close to it (an estimate, counted apart)"
+    return (
+        f"it holds all of a question of under {rules.short_below} words; under {SHORT_ALONE} "
+        f"words, the answer must start within {SHORT_REACH} words and bring the two to "
+        f"{SHORT_TOGETHER} or more"
+    )
+
+
+def _effect(rule: str, rules: Rules) -> str:
+    if rule not in rules.drop:
+        return "reported only"
+    floor = f" at {rules.min_coverage * 100:g}% coverage or more" if rules.min_coverage else ""
+    return f"drops the document{floor}"
+
+
 def removed(report: Report) -> Section:
-    rows: list[tuple[Line, ...]] = [
+    rows: list[Cells] = [
         (
             Name(name),
             "all" if source.complete else "part",
@@ -34,7 +140,7 @@ def removed(report: Report) -> Section:
 
 
 def filtered(report: Report) -> Section | None:
-    rows: list[tuple[Line, ...]] = [
+    rows: list[Cells] = [
         (Name(name), Name(step), f"{documents:,}")
         for name, source in report.sources.items()
         for step, documents in source.filtered_by.items()
@@ -45,7 +151,7 @@ def filtered(report: Report) -> Section | None:
 
 
 def touched(report: Report) -> Section:
-    rows: list[tuple[Line, ...]] = [
+    rows: list[Cells] = [
         (
             *(Name(source), Name(eval_set), rule, f"{each.documents:,}", f"{each.items:,}"),
             *(percent(each.item_share), percent(each.coverage.median), f"{each.items_left:,}"),
@@ -66,7 +172,7 @@ def touched(report: Report) -> Section:
 
 
 def clean(report: Report) -> Section | None:
-    rows: list[tuple[Line, ...]] = [
+    rows: list[Cells] = [
         (Name(name), *(f"{n:,}" for n in (each.items, each.unchecked, each.touched, each.clean)))
         for name, each in report.evals.items()
     ]
@@ -79,7 +185,7 @@ def clean(report: Report) -> Section | None:
 
 
 def frequent(report: Report) -> Section | None:
-    rows: list[tuple[Line, ...]] = [
+    rows: list[Cells] = [
         (_phrase(p), f"{p.words:,}", f"{p.documents:,}", f"{p.items:,}", listed(p.evals))
         for p in report.phrases
     ]
@@ -113,10 +219,90 @@ def _phrase(phrase: Phrase) -> Name:
 
 def _pin_rows(
     label: Line, pins: tuple[PinnedInput, ...], license: str | None = None
-) -> list[tuple[Line, ...]]:
+) -> list[Cells]:
     shown = pins if len(pins) <= _MOST_PINS else pins[: _MOST_PINS - 1]
     cells: list[tuple[Line, Line]] = [(Name(pin.name), Name(pin.version)) for pin in shown]
     if len(pins) > len(shown):
         cells.append((f"{len(pins) - len(shown):,} more, in report.json", ""))
     first = (label, *(cells[0] if cells else ("", "")), Name(license) if license else "")
     return [first, *(("", *rest, "") for rest in cells[1:])]
+
+
+def compared(report: Report) -> Section | None:
+    if report.control is None or not report.evals:
+        return None
+    rows: list[Cells] = [
+        (
+            (Name(name), f", {rounded(each.words)} words"),
+            against,
+            percent(each.share),
+            percent(each.control_share),
+            f"{points(each.difference)} ({interval_text(each)})",
+            each.verdict,
+        )
+        for name, source in report.sources.items()
+        for against, each in _comparisons(source)
+        if each.items or each.control_items
+    ]
+    blocks: list[Block] = [Bullets(control_summary(report))]
+    if rows:
+        head = ("Source", "Eval set", "Share", "Control", "Difference", "Verdict")
+        blocks.append(Grid(head, "llrrrl", rows))
+    left_out = (
+        "A row counts all rules together, unless it names one that differs alone. Where neither "
+        "side touches an item, the row is left out."
+    )
+    return Section(
+        "Against the control", [*blocks, Paragraph(f"{control_method(report)} {left_out}")]
+    )
+
+
+def control_summary(report: Report) -> list[Line]:
+    assert report.control is not None
+    control, lines = Name(report.control.source), list[Line]()
+    others = {
+        name: list(_comparisons(source))
+        for name, source in report.sources.items()
+        if name != control.given
+    }
+    for name, comparisons in others.items():
+        evals = [against for against, each in comparisons if each.verdict == "more"]
+        if more := [piece for against in evals for piece in (", ", *pieces(against))][1:]:
+            lines.append((Name(name), " touches more of ", *more, " than ", control, " does."))
+    if len(lines) < sum(map(bool, others.values())):
+        other = "other " if lines else ""
+        lines.append((f"No {other}source touches clearly more than ", control, " does."))
+    if unread := listed(name for name, comparisons in others.items() if not comparisons):
+        lines.append(("Not compared, as one side has no words: ", *unread, "."))
+    return lines or [("There is no other source to compare with ", control, ".")]
+
+
+def control_method(report: Report) -> str:
+    assert report.control is not None
+    budget = f", up to {report.control.words:,}" if report.control.words else ""
+    return (
+        "A source touches more items the more of it is read. So each source and the control are "
+        f"cut to the same number of words, in the seeded order: all that the smaller has{budget}. "
+        "The difference is in percentage points of the eval set. A source's intervals hold "
+        f"together at {report.control.confidence:.0%} confidence, and items touched by one stretch "
+        "of text count as one observation. “No difference” means that the interval includes zero, "
+        "not that the source is clean."
+    )
+
+
+def interval_text(comparison: Comparison) -> str:
+    return f"{points(comparison.low)} to {points(comparison.high)}"
+
+
+def _comparisons(source: SourceReport) -> Iterator[tuple[Line, Comparison]]:
+    """For each eval set, all rules together, then any rule that alone finds a difference."""
+    for eval_set, together in source.any_rule.items():
+        if together.control is None:
+            continue
+        yield Name(eval_set), together.control
+        for rule, alone in source.overlap[eval_set].items():
+            if alone.control and alone.control.verdict not in (
+                together.control.verdict,
+                "no difference",
+            ):
+                yield (Name(eval_set), f" ({rule})"), alone.control

@@ -1,17 +1,28 @@
-"""The report on a terminal. A table too wide for it gets its names as headings, and cuts none."""
+"""A report, and `decontam show`'s matches, on a terminal."""
 
 from collections.abc import Iterator, Mapping
 
 from rich.cells import cell_len
 from rich.console import RenderableType
+from rich.table import Table
 from rich.text import Text
 
-from decontam._report import sections, verdicts, wording
-from decontam._report.blocks import Bullets, Grid, Paragraph, Section, counted, flat, listed
-from decontam._report.records import Phrase, Report
-from decontam._report.similar_sections import headline, similar_sections
-from decontam._report.similar_terminal import render_pairs
-from decontam._report.text import one_line
+from decontam._report import sections
+from decontam._report.evidence import Match, item_lines
+from decontam._report.schema import Phrase, Report
+from decontam._report.similar import PAIRS_TITLE, headline, quoted_pairs, similar_sections
+from decontam._report.text import (
+    Bullets,
+    Grid,
+    Paragraph,
+    Section,
+    counted,
+    flat,
+    listed,
+    one_line,
+    percent,
+    plain,
+)
 
 _MOST_PHRASES = 3
 _FEWEST_DOCUMENTS = 3
@@ -27,20 +38,20 @@ def repeated_phrases(report: Report) -> list[Phrase]:
 def render_report(
     report: Report, phrase_texts: Mapping[str, str], width: int
 ) -> Iterator[RenderableType]:
-    for line in wording.notices(report):
+    for line in sections.notices(report):
         yield Text(f"Not decontaminated. {flat(line)}", style="bold yellow")
-    yield from (Text(flat(line)) for line in (wording.summary(report), *headline(report)))
+    yield from (Text(flat(line)) for line in (sections.summary(report), *headline(report)))
     for section in (
         sections.removed(report),
         sections.filtered(report),
         sections.touched(report) if report.evals else None,
-        verdicts.compared(report),
+        sections.compared(report),
         sections.clean(report),
         *similar_sections(report),
     ):
         if section:
             yield from _section(section, width)
-    yield from render_pairs(report)
+    yield from _closest_pairs(report)
     if phrases := repeated_phrases(report):
         yield Text("\nMost frequent phrases", style="bold")
     for phrase in phrases:
@@ -63,19 +74,59 @@ def _section(section: Section, width: int) -> Iterator[Text]:
 
 
 def _table(grid: Grid, width: int) -> Iterator[Text]:
+    """If the table is too wide, its first columns become headings, so that no name is cut."""
     rows = [[flat(cell) for cell in row] for row in (grid.head, *grid.rows)]
     widths = [max(map(cell_len, column)) + _GAP for column in zip(*rows, strict=True)]
-    lifted, names = 0, grid.align.find("r")
-    while lifted < names and _GAP * (lifted - 1) + sum(widths[lifted:]) > width:
-        lifted += 1
+    headings, names = 0, grid.align.find("r")
+    while headings < names and _GAP * (headings - 1) + sum(widths[headings:]) > width:
+        headings += 1
     for before, row in zip([[], *rows], rows, strict=False):
-        for depth in range(lifted if before else 0):
+        for depth in range(headings if before else 0):
             if before is rows[0] or before[: depth + 1] != row[: depth + 1]:
                 yield Text(" " * _GAP * depth + row[depth])
-        line = Text(" " * _GAP * lifted, style="" if before else "dim")
-        for cell, room, side in list(zip(row, widths, grid.align, strict=True))[lifted:]:
+        line = Text(" " * _GAP * headings, style="" if before else "dim")
+        for cell, room, side in list(zip(row, widths, grid.align, strict=True))[headings:]:
             spare = " " * (room - _GAP - cell_len(cell))
             line.append(cell + spare if side == "l" else spare + cell, _STYLES.get(cell))
             line.append(" " * _GAP)
         line.rstrip()
         yield line
+
+
+def _closest_pairs(report: Report) -> Iterator[RenderableType]:
+    if pairs := quoted_pairs(report, 1):
+        yield Text(f"\n{PAIRS_TITLE}", style="bold")
+    for caption, item, passage in pairs:
+        yield Text(flat(caption))
+        yield _side_by_side(Item=Text(str(item)), Passage=Text(str(passage)))
+
+
+def render_match(match: Match, beside: bool) -> Iterator[RenderableType]:
+    place, excerpt = match.place, match.excerpt
+    effect = "drops the document" if match.dropped else "reported only"
+    where = f"{place.source}: {place.file}, row {place.row}, offsets {place.start} to {place.end}"
+    yield Text(one_line(f"{match.eval} item {match.item} in {where}"), style="bold")
+    measure = f"coverage {percent(match.coverage)}"
+    if match.score is not None:
+        measure, effect = f"score {match.score:.3f}", "a lead to read, not proof"
+    yield Text(f"{', '.join(match.rules)}; {measure}; {effect}")
+    item = Text(_text("\n".join(item_lines(match.eval_item))))
+    # The brackets keep the mark where there is no colour.
+    marked = (f"⟦{_text(excerpt.match)}⟧", "black on bright_yellow")
+    document = Text.assemble(_text(excerpt.before), marked, _text(excerpt.after))
+    if beside:
+        yield _side_by_side(Item=item, Document=document)
+    else:
+        yield from (Text("Item:"), item, Text("Document:"), document)
+
+
+def _text(text: str) -> str:
+    return plain(text.replace("\r\n", "\n"))
+
+
+def _side_by_side(**columns: Text) -> Table:
+    table = Table(box=None, expand=True, pad_edge=False, padding=(0, 2), header_style="dim")
+    for title in columns:
+        table.add_column(title, ratio=1, overflow="fold")
+    table.add_row(*columns.values())
+    return table

@@ -1,4 +1,4 @@
-"""The index and the scan. Hashes propose; only word ids, which are exact, confirm.
+"""The index and the scan. Hashes find candidates, and exact word ids confirm each one.
 
 `bank` turns items into ids. `grams` and `short` each look for one kind of rule, with tables from
 their `_build` modules. `index` runs them over batches of documents.

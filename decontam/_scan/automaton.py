@@ -12,8 +12,8 @@ from decontam._scan.lookup import bucket
 from decontam._words.native import Array, Bits, i64, inlined, u64
 
 ROOT, NONE = 0, -1
-# A state stands for runs that end at the same places: the longest one's length, the state of the
-# next shorter runs, and the word of the batch after the first place.
+# A state is a set of runs that end at the same places. Its columns are the longest run's length,
+# the state of the next shorter runs, and where in the batch the first occurrence ends.
 LENGTH, LINK, END = range(3)
 _STATE, _ID, _TARGET, _NEXT = range(4)
 _STATES, _EDGES, _SLOTS = range(3)
@@ -22,9 +22,9 @@ _STATES, _EDGES, _SLOTS = range(3)
 class Automaton(NamedTuple):
     multiplier: Bits
     states: Array
-    # Edge s is the first of state s, and most have no other. The others follow all of those.
+    # Most states have one edge, so row s is state s's first edge. Further edges come after those.
     edges: Array
-    slots: Array  # the others, with open addressing
+    slots: Array  # a hash table of the further edges, with open addressing
     used: Array
 
 

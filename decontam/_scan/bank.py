@@ -28,7 +28,7 @@ class Bank(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class ItemStrings:
     """What building the rules' tables needs to know. It is not kept in the index."""
 
     bank: Bank
@@ -42,7 +42,7 @@ class Layout:
     right: Array
 
 
-def lay_out(evals: Mapping[str, Sequence[Item]], folding: Folding) -> Layout:
+def build_strings(evals: Mapping[str, Sequence[Item]], folding: Folding) -> ItemStrings:
     items = [item for each in evals.values() for item in each]
     try:
         encoded = [piece.encode() for item in items for piece in (item.question, *item.endings)]
@@ -63,7 +63,7 @@ def lay_out(evals: Mapping[str, Sequence[Item]], folding: Folding) -> Layout:
     owner = np.repeat(np.arange(len(items)), endings)
     ending = spread_out(questions[:-1] + 1, endings)
     right = (answers[owner] < 0) | (answers[owner] == ending - questions[owner] - 1)
-    return Layout(bank, words, classes, owner, questions[owner], ending, right)
+    return ItemStrings(bank, words, classes, owner, questions[owner], ending, right)
 
 
 def spread_out(starts: Array, sizes: Array) -> Array:

@@ -23,7 +23,7 @@ from decontam._scan.automaton import (
 from decontam._scan.bank import Bank
 from decontam._scan.grams_build import GramSearch
 from decontam._scan.lookup import VALUE, Filter, look_up, may_hold, sift
-from decontam._scan.matches import NO_MATCHES, collect, record
+from decontam._scan.result import NO_MATCHES, collect, record
 from decontam._scan.vocabulary import NUMBER_ID, UNKNOWN, word_id
 from decontam._words.bits import prefetch
 from decontam._words.native import Array, i64, inlined, kernel

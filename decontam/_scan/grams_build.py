@@ -9,7 +9,7 @@ import numpy as np
 
 from decontam._rules import Rules, parse_gram
 from decontam._scan import limits
-from decontam._scan.bank import Layout, spread_out
+from decontam._scan.bank import ItemStrings, spread_out
 from decontam._scan.lookup import Filter, Postings, build_filter, build_postings
 from decontam._words.fold import ZERO_END
 from decontam._words.native import Array, frozen
@@ -40,23 +40,23 @@ def group_rules(rules: Rules) -> list[tuple[bool, dict[int, int]]]:
 
 
 def build_grams(
-    layout: Layout, masked: bool, places: dict[int, int]
+    strings: ItemStrings, masked: bool, places: dict[int, int]
 ) -> tuple[GramSearch, dict[int, Array]]:
     """The search, and for each rule's place the items that it could match."""
     n = min(places)
     anchor = min(_LONGEST_ANCHOR, (n + 3) // 2)
-    chosen, owners, left = _strings(layout, n)
-    ends, counts = layout.words.ends[chosen], left >= n
+    chosen, owners, left = _long_strings(strings, n)
+    ends, counts = strings.words.ends[chosen], left >= n
     if masked:
-        numbers = layout.classes[chosen] == NUMBER
+        numbers = strings.classes[chosen] == NUMBER
         ends[numbers] = ZERO_END
         before = np.r_[0, np.cumsum(numbers)]
         counts[: 1 - n] &= 2 * (before[n:] - before[:-n]) <= n
-    sums = summed(layout.words.text, ends, layout.words.bounds).sums
+    sums = summed(strings.words.text, ends, strings.words.bounds).sums
     windows = run_hashes(sums, np.flatnonzero(counts), n)
 
-    sizes = np.diff(layout.bank.pieces)
-    lengths = sizes[layout.question] + sizes[layout.ending]
+    sizes = np.diff(strings.bank.pieces)
+    lengths = sizes[strings.question] + sizes[strings.ending]
     search = GramSearch(
         masked=int(masked),
         sizes=frozen(np.array([*places])),
@@ -69,26 +69,26 @@ def build_grams(
         holders=build_postings(windows, owners[counts]),
     )
     return search, {
-        place: owners[counts] if masked else layout.item[lengths >= size]
+        place: owners[counts] if masked else strings.item[lengths >= size]
         for size, place in places.items()
     }
 
 
-def _strings(layout: Layout, n: int) -> tuple[Array, Array, Array]:
+def _long_strings(strings: ItemStrings, n: int) -> tuple[Array, Array, Array]:
     """The strings of n words or more, end to end. Of an item's later strings, only the end of the
     question is taken, since the first string has the rest.
 
     For each word: its place in the bank, its item, and the words from it to its string's end.
     """
-    pieces, sizes = layout.bank.pieces, np.diff(layout.bank.pieces)
-    asked = sizes[layout.question]
-    asked = np.where(layout.ending == layout.question + 1, asked, np.minimum(asked, n - 1))
-    lengths = asked + sizes[layout.ending]
+    pieces, sizes = strings.bank.pieces, np.diff(strings.bank.pieces)
+    asked = sizes[strings.question]
+    asked = np.where(strings.ending == strings.question + 1, asked, np.minimum(asked, n - 1))
+    lengths = asked + sizes[strings.ending]
     kept = lengths >= n
-    starts = np.c_[pieces[layout.question + 1] - asked, pieces[layout.ending]][kept]
-    spans, lengths = np.c_[asked, sizes[layout.ending]][kept], lengths[kept]
+    starts = np.c_[pieces[strings.question + 1] - asked, pieces[strings.ending]][kept]
+    spans, lengths = np.c_[asked, sizes[strings.ending]][kept], lengths[kept]
     limits.check_index_size(int(lengths.sum()), limits.MAX_ITEM_WORDS, "words")
-    owners = np.repeat(layout.item[kept].astype(np.int32), lengths)
+    owners = np.repeat(strings.item[kept].astype(np.int32), lengths)
     left = np.repeat(np.cumsum(lengths, dtype=np.int32), lengths)
     left -= np.arange(len(left), dtype=np.int32)
     return spread_out(starts.ravel(), spans.ravel()), owners, left

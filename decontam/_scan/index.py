@@ -6,28 +6,29 @@ memory for one batch of documents, and for the hits.
 
 import dataclasses
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+import typing
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from decontam._errors import DecontamError
 from decontam._items import Item
 from decontam._rules import SCAN_VERSION, Rules
-from decontam._scan.bank import Bank, lay_out
+from decontam._scan.bank import Bank, build_strings
 from decontam._scan.batches import Texts, batches
 from decontam._scan.grams import match_grams
 from decontam._scan.grams_build import GramSearch, build_grams, group_rules
-from decontam._scan.matches import NO_MATCHES
-from decontam._scan.result import Scan, gather, place_matches
+from decontam._scan.result import NO_MATCHES, Scan, gather, place_matches
 from decontam._scan.short import match_short
 from decontam._scan.short_build import ShortSearch, build_short
-from decontam._scan.stored import flatten, restore
 from decontam._words.fold import Folding, build_folding, fold
-from decontam._words.native import Array
+from decontam._words.native import Array, frozen
 from decontam._words.split import Words, mask_numbers, split
 
 _DEFAULT_RULES = Rules()
+
+_Record = TypeVar("_Record")
 
 
 class Index:
@@ -46,16 +47,16 @@ class Index:
         self.rules = rules
         self._sizes = {name: len(items) for name, items in ordered.items()}
         self._folding = build_folding(rules.words)
-        layout = lay_out(ordered, self._folding)
-        self._bank = layout.bank
+        strings = build_strings(ordered, self._folding)
+        self._bank = strings.bank
 
         self._grams: list[GramSearch] = []
         matchable: dict[int, Array] = {}
         for masked, places in group_rules(rules):
-            search, items = build_grams(layout, masked, places)
+            search, items = build_grams(strings, masked, places)
             self._grams.append(search)
             matchable |= items
-        self._short = build_short(layout, rules) if "short" in rules.names else None
+        self._short = build_short(strings, rules) if "short" in rules.names else None
         if self._short:
             matchable[self._short.rule] = self._short.items
 
@@ -79,7 +80,7 @@ class Index:
                 found.append(place_matches(matches, self._folding, documents, folded, words, done))
             counts.append(words.bounds[1:] - words.bounds[:-1])
             done, hits = done + len(counts[-1]), hits + len(matches)
-            del folded, words, matches  # so that the next batch gets their memory, still cached
+            del folded, words, matches  # the next batch reuses their memory, which is still cached
         return gather(counts, found, self._sizes, self.rules)
 
     def _match(self, words: Words, earlier: int) -> Array:
@@ -111,7 +112,7 @@ class Index:
         records |= {f"grams{number}": search for number, search in enumerate(self._grams)}
         arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
         for name, record in records.items():
-            arrays.update(flatten(name, record) if record else ())
+            arrays.update(_flatten(name, record) if record else ())
         return arrays
 
     @classmethod
@@ -123,11 +124,13 @@ class Index:
         rules, self._sizes, unchecked = header
         self.rules = Rules(**rules)
         self.unchecked = {name: tuple(items) for name, items in unchecked.items()}
-        self._folding = restore("folding", Folding, arrays)
-        self._bank = restore("bank", Bank, arrays)
+        self._folding = _restore("folding", Folding, arrays)
+        self._bank = _restore("bank", Bank, arrays)
         searches = range(len(group_rules(self.rules)))
-        self._grams = [restore(f"grams{number}", GramSearch, arrays) for number in searches]
-        self._short = restore("short", ShortSearch, arrays) if "short" in self.rules.names else None
+        self._grams = [_restore(f"grams{number}", GramSearch, arrays) for number in searches]
+        self._short = (
+            _restore("short", ShortSearch, arrays) if "short" in self.rules.names else None
+        )
         return self
 
 
@@ -162,3 +165,23 @@ def _checked(evals: Mapping[str, Sequence[Item]]) -> dict[str, list[Item]]:
             raise DecontamError(f"The eval set {name!r} must be a list of decontam.Item.")
         ordered[name] = items
     return ordered
+
+
+def _flatten(name: str, record: Any) -> Iterator[tuple[str, Array]]:
+    """Nested records of arrays under dotted names, without a copy. `_restore` undoes it."""
+    for field, value in zip(record._fields, record, strict=True):
+        if isinstance(value, tuple):
+            yield from _flatten(f"{name}.{field}", value)
+        else:
+            yield f"{name}.{field}", np.atleast_1d(value)
+
+
+def _restore(name: str, kind: type[_Record], arrays: Mapping[str, Array]) -> _Record:
+    values = []
+    for field, hint in typing.get_type_hints(kind).items():
+        key = f"{name}.{field}"
+        if hasattr(hint, "_fields"):
+            values.append(_restore(key, hint, arrays))
+        else:
+            values.append(frozen(arrays[key]) if hint == Array else arrays[key][0])
+    return kind(*values)

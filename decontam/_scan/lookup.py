@@ -1,7 +1,8 @@
 """Bloom filters, and postings: a map from a hash to numbers.
 
-Either may answer yes wrongly, never no. A filter takes 1 or 2 bytes a key, postings 9 more. With
-a million keys they outgrow the processor's caches, so their loops keep many loads in flight.
+Either may find a key that is absent, but neither misses one that is there.
+A filter takes 1 or 2 bytes a key, postings 9 more. With a million keys they outgrow the
+processor's caches, so their loops keep many loads in flight.
 """
 
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from decontam._words.bits import BLOCK, lowest_bit, prefetch
 from decontam._words.native import Array, Bits, bisect, frozen, i64, inlined, kernel, u64
 from decontam._words.split import run_hash
 
-# Spreads a hash before each use. With its low 56 bits zero, only 8 bits of a hash are left.
+# Spreads a hash before each use. Tests force collisions by zeroing its low 56 bits.
 MULTIPLIER = np.uint64(0xD6E8FEB86659FD93)
 
 VALUE = 0xFFFFFFFF  # the bits of an entry that are not its hash

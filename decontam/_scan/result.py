@@ -1,6 +1,6 @@
-"""What a scan returns, and how matches in words become hits in code points."""
+"""The rules' matches, in words, and how they become a scan's hits, in code points."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,14 +8,43 @@ import pyarrow as pa
 
 from decontam._buffers import from_mask, from_numbers, from_texts
 from decontam._rules import Rules
-from decontam._scan.matches import MATCH
+from decontam._scan import limits
 from decontam._scan.vocabulary import word_hash
-from decontam._words.fold import Documents, Folded, Folding
-from decontam._words.locate import locate
-from decontam._words.native import Array, i64, kernel, u64
+from decontam._words.fold import Documents, Folded, Folding, locate
+from decontam._words.native import Array, i64, inlined, kernel, u64
 from decontam._words.split import ODD, Words, word_start
 
+# `item` counts through all eval sets, `rule` is a place in `Rules.names`, and `word` counts
+# through the batch.
+MATCH = np.dtype(
+    [("document", np.int64), ("coverage", np.float64)]
+    + [(name, np.int32) for name in ("item", "rule", "word", "length")]
+)
+NO_MATCHES = np.empty(0, MATCH)
+_USUAL = 1 << 16
+
 _HIT = np.dtype([*MATCH.descr, ("start", np.int32), ("end", np.int32), ("phrase", np.uint64)])
+
+
+@inlined
+def record(
+    matches: Array, at: int, where: tuple[int, int, int], word: int, length: int, coverage: float
+) -> None:
+    """Past the end nothing is written: the caller sees the count, and comes back with more room."""
+    if at < len(matches):
+        match = matches[at]
+        match["document"], match["item"], match["rule"] = where
+        match["word"], match["length"], match["coverage"] = word, length, coverage
+
+
+def collect(match: Callable[[Array, int], int], earlier: int) -> Array:
+    """Run a kernel that takes an array to fill and a count to give up at, and returns its count."""
+    matches, count = NO_MATCHES, _USUAL
+    while count > len(matches):
+        matches = np.empty(count, MATCH)
+        count = match(matches, limits.MAX_HITS - earlier)
+        limits.check_hit_count(earlier + count)
+    return matches[:count]
 
 
 @dataclass(frozen=True, eq=False)

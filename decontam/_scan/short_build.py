@@ -9,21 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from decontam._rules import SHORT_ALONE, SHORT_CHARACTER, SHORT_REACH, SHORT_TOGETHER, Rules
-from decontam._scan.bank import Layout, spread_out
+from decontam._scan.bank import ItemStrings, spread_out
 from decontam._scan.lookup import Filter, Postings, build_filter, build_postings
 from decontam._words.native import Array, frozen
 from decontam._words.split import CHARACTER, ODD, run_hashes
 
-# Of a question and an answer that are long enough together, one has this many words.
+# If a question and its answer are long enough together, one of them has at least this many words.
 TRIGGER = (SHORT_TOGETHER + 1) // 2
 LONGEST_CUE = 6
 _SPARSE = 64  # bits a key, in the filters that every word meets
-_CUE_PLACES = 6  # that are tried, from the start of a question or an answer
+_CUE_PLACES = 6  # a cue is chosen among this many first places of a question or an answer
 
 
 class ShortSearch(NamedTuple):
     rule: int  # its place in `Rules.names`
-    # A pattern's cue is a rare run of its words, and its trigger is how that starts.
+    # A pattern's cue is a rare run of its words, and its trigger is the cue's first words.
     triggers: Filter
     cues: Filter
     reach: int  # how far before its cue a question may start
@@ -39,9 +39,9 @@ class ShortSearch(NamedTuple):
     items: Array
 
 
-def build_short(layout: Layout, rules: Rules) -> ShortSearch:
-    spans, owners = _spans(layout, rules.short_below)
-    ids = layout.bank.ids
+def build_short(strings: ItemStrings, rules: Rules) -> ShortSearch:
+    spans, owners = _spans(strings, rules.short_below)
+    ids = strings.bank.ids
     numbers: dict[tuple[bytes, bytes], int] = {}
     pattern = np.array(
         [
@@ -54,7 +54,7 @@ def build_short(layout: Layout, rules: Rules) -> ShortSearch:
     item_bounds = np.searchsorted(pattern[order], np.arange(len(numbers) + 1))
     question, question_size, answer, answer_size = map(frozen, spans[order[item_bounds[:-1]]].T)
 
-    sums = layout.words.sums
+    sums = strings.words.sums
     asked = run_hashes(sums, question, question_size)
     opening_sizes = spread_out(np.ones_like(question), question_size)
     longer = answer_size > question_size
@@ -77,18 +77,18 @@ def build_short(layout: Layout, rules: Rules) -> ShortSearch:
     )
 
 
-def _spans(layout: Layout, below: int) -> tuple[Array, Array]:
+def _spans(strings: ItemStrings, below: int) -> tuple[Array, Array]:
     """A row of places and sizes for each string that the rule applies to, and their items."""
-    pieces, question, ending = layout.bank.pieces, layout.question, layout.ending
+    pieces, question, ending = strings.bank.pieces, strings.question, strings.ending
     sizes = np.diff(pieces)
-    characters = np.diff(np.searchsorted(np.flatnonzero(layout.classes == CHARACTER), pieces))
+    characters = np.diff(np.searchsorted(np.flatnonzero(strings.classes == CHARACTER), pieces))
     weights = sizes - (1 - SHORT_CHARACTER) * characters
     alone = weights[question] >= SHORT_ALONE
     together = (sizes[ending] > 0) & (weights[question] + weights[ending] >= SHORT_TOGETHER)
     applies = (sizes[question] > 0) & (sizes[question] < below)
-    applies &= np.where(alone, ending == question + 1, together & layout.right)
+    applies &= np.where(alone, ending == question + 1, together & strings.right)
     spans = np.c_[pieces[question], sizes[question], pieces[ending], sizes[ending] * ~alone]
-    return spans[applies], layout.item[applies]
+    return spans[applies], strings.item[applies]
 
 
 def _cues(ids: Array, start: Array, size: Array) -> tuple[Array, Array]:

@@ -41,7 +41,7 @@ def _numbered(text: Array, ends: Array) -> tuple[Vocabulary, Array]:
 
 @inlined
 def word_hash(text: Array, end: int) -> Bits:
-    """Of all the word's bytes. `phrase` is made of these, so it must not change."""
+    """A hash of the whole word. Stored `phrase` ids are made from it, so it must not change."""
     total = u64(0)
     while True:
         piece = last_bytes(text, end)

@@ -1,1 +1,2 @@
-"""From UTF-8 to words: `tables` drive `fold`, `split` cuts its output, `locate` leads back."""
+"""From UTF-8 to words: `tables` say what each character becomes, `fold` normalises a text
+with them, and `split` cuts the result into words."""

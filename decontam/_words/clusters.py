@@ -25,8 +25,8 @@ from decontam._words.tables import (
 from decontam._words.utf8 import decode, encode, step_back
 
 NO_ROOM = -1
-_MOST_POINTS = 18  # that one character decomposes to
-_MOST_BYTES = 32  # that writing one normalised character touches
+_MOST_POINTS = 18  # the most code points that one character decomposes to
+_MOST_BYTES = 32  # the most bytes that writing one normalised character touches
 _PAST_CLASSES = 256
 
 

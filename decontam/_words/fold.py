@@ -1,4 +1,4 @@
-"""Fold documents into a text of normalised words with zero bytes between them.
+"""Fold documents into a text of normalised words with zero bytes between them, and lead back.
 
 Plain ASCII goes 64 bytes at a time, other characters through a table, and what the table cannot
 hold (marks that combine, Σ, long expansions, the higher planes) cluster by cluster.
@@ -25,7 +25,8 @@ from decontam._words.utf8 import LAST_BASIC, basic_point, decode, step_back
 # A folded text starts with zeros, and among them the word "0", which masked numbers point to.
 MARGIN, ZERO_END = 16, 8
 PADDING = 2 * BLOCK
-# An entry of `Folding.quick` holds up to 7 folded bytes, and above them their number or HARD.
+# An entry of `Folding.quick` holds up to 7 folded bytes and, in its top byte, how many. That byte
+# is HARD for a character that the table cannot fold.
 _SIZE_SHIFT = 56
 HARD = 0xFF
 _BLOCK_ROOM = 8 * BLOCK
@@ -131,8 +132,8 @@ def _fold(
                     store_word(text, out, entry)
                     at, out = decode(data, at)[1], out + width_of(entry)
             if hard:
-                # A mark takes back the character before it, which was not hard, or it would have
-                # taken the mark along.
+                # A mark is folded together with the character before it, so undo that one. It came
+                # from the table: a hard character would have been folded with this mark already.
                 if at > start and tables.traits[decode(data, at)[0]] & ATTACHES:
                     at = step_back(data, at)
                     out -= width_of(quick[basic_point(data, at)])
@@ -168,3 +169,51 @@ def _fold_block(
 @inlined
 def width_of(entry: Bits) -> int:
     return i64(entry >> u64(_SIZE_SHIFT))
+
+
+def locate(folding: Folding, documents: Documents, folded: Folded, places: Array) -> Array:
+    """For each of the rising `places`, the start and end of the cluster that was folded to it.
+
+    Folding keeps no offsets, since few documents have a hit. Those that do are walked again here.
+    """
+    spans = np.empty((len(places), 2), np.int64)
+    spare = np.empty_like(folded.text)
+    _locate(folding, documents, folded, places.astype(np.int64), spare, spans)
+    return spans
+
+
+@kernel
+def _locate(
+    folding: Folding,
+    documents: Documents,
+    folded: Folded,
+    places: Array,
+    spare: Array,
+    spans: Array,
+) -> None:
+    tables, quick = folding
+    data, bounds = documents
+    done, points = 0, folded.points
+    for document in range(len(bounds) - 1):
+        start = at = bounds[document]
+        end, out, offset = bounds[document + 1], folded.bounds[document], 0
+        while done < len(places) and places[done] < folded.bounds[document + 1]:
+            # Skip plain bytes but for the last, because a mark may attach to it.
+            plain = min(lowest_bit(unplain_bytes(tables.simple, data, at)) - 1, places[done] - out)
+            if plain > 0:
+                at, out, offset = at + plain, out + plain, offset + plain
+                if plain == BLOCK - 1:
+                    continue
+            first = offset
+            width = width_of(quick[basic_point(data, at)])
+            following = decode(data, at)[1]
+            if width == HARD or tables.traits[decode(data, following)[0]] & ATTACHES:
+                following, out = fold_cluster(tables, data, start, at, end, points, spare, out)
+            else:
+                out += width
+            while at < following:
+                offset += data[at] & 0xC0 != 0x80
+                at += 1
+            while done < len(places) and places[done] < out:
+                spans[done, 0], spans[done, 1] = first, offset
+                done += 1

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 # An unsigned 64-bit value in a kernel. Numba makes a float of one that meets a signed integer.
 Bits = Any
-# Also wraps the indices of hot loops, which spares Numba's test for a negative one.
+# Hot loops also wrap indices in this, so that Numba does not test whether they are negative.
 u64: Callable[[Any], Bits] = np.uint64
 i64 = cast(Callable[[Any], int], np.int64)
 

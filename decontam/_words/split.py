@@ -1,6 +1,6 @@
 """Cut a folded text into words, and sum their hashes so that any run's hash takes one step.
 
-A word is known by its end and is read backwards, 8 bytes at a time, up to the zero before it.
+Only a word's end is stored. It is read backwards, 8 bytes at a time, up to the zero before it.
 That costs 12 bytes of memory for a word, and no branch that depends on it.
 """
 
@@ -38,7 +38,7 @@ class Words(NamedTuple):
 
 
 def split(folded: Folded) -> Words:
-    # Pages that are never written cost nothing.
+    # Room for the most words possible. Memory that is never written to costs nothing.
     ends = np.empty(len(folded.text) // 2, np.uint32)
     bounds = np.empty_like(folded.bounds)
     _find_ends(folded.text, folded.bounds, ends, bounds)

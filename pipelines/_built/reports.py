@@ -1,16 +1,28 @@
-"""Put a report's files in place, and sweep up after one that was killed.
-
-Heavy imports wait inside the functions, because a run with nothing to do calls `sweep_report`.
-"""
+"""Open the findings behind a report, put its files in place, and sweep up after a killed one."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from filelock import FileLock
 
-from shards._for_pipelines import write_whole
+from decontam import DecontamError
+from decontam._for_pipelines import FINDINGS_FILE, Findings, findings_checksum, load_findings
+from shards._for_pipelines import MANIFEST_FILE, read_manifest, write_whole
 
 _UNFINISHED = ".*.tmp"
+
+
+def open_findings(folder: Path) -> Findings:
+    """A mix's findings must be those that its manifest names. A scan has no manifest."""
+    findings = load_findings(folder)
+    if (folder / MANIFEST_FILE).exists():
+        named = {each.name: each.checksum for each in read_manifest(folder).files}
+        if named.get(FINDINGS_FILE) != findings_checksum(folder):
+            raise DecontamError(
+                f"{folder / FINDINGS_FILE} is not the file that {folder / MANIFEST_FILE} names. "
+                "Run `datatrove run` again."
+            )
+    return findings
 
 
 def save_report(files: Mapping[str, bytes], folder: Path) -> None:

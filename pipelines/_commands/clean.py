@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rich.console import RenderableType
 
+from pipelines._built.reports import sweep_report
 from pipelines._commands.tables import cell, new_table, size
 from pipelines._mix.folder import BUILDING
 from pipelines._runtime.keys import key_of
@@ -60,6 +61,9 @@ def clean(
     workspace = open_workspace(recipe, out, cache, trust_code)
     kinds = []
     with alone_in(Path(out), workspace.cache.folder), working(workspace):
+        if not dry_run:
+            sweep_report(Path(out))
+            sweep_report(Path(out) / "pilot")
         live = {*_live_entries(workspace), *_live_downloads(workspace)}
         for kind, paths in _stored(workspace, Path(out)).items():
             sizes = {path: path.stat().st_size for path in paths}

@@ -10,12 +10,12 @@ from pipelines._built.find import mix_folder
 from pipelines._errors import CleanmixError, suggest
 from pipelines._runtime.progress import progress
 from shards._for_pipelines import (
-    DTYPES,
     TRAINERS,
     Export,
     Manifest,
     export_chain,
     read_chain,
+    row_bytes,
     served_steps,
 )
 
@@ -55,7 +55,7 @@ def export(
     folder = mix_folder(mix, out)
     chain = read_chain(folder)
     size = sum(
-        steps * each.rows * (each.seq_len + 1) * DTYPES[each.dtype].itemsize
+        steps * each.rows * row_bytes(each.seq_len, each.dtype)
         for (_, each), steps in zip(chain, served_steps(chain), strict=True)
     )
     with progress("Exporting", size, "bytes") as bar:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from decontam._for_pipelines import findings_checksum, one_line, read_report
+from decontam._for_pipelines import FINDINGS_FILE, findings_checksum, one_line, read_report
 from pipelines._built.find import SCAN, findings_folder
+from pipelines._built.reports import open_findings
 from pipelines._errors import CleanmixError
 from pipelines._storage.upload import CARD, card_with, upload
 
@@ -61,10 +62,13 @@ def publish(
     folder = Path(out) / "report"
     report = read_report(folder)
     built = findings_folder(Path(out), report.mix or SCAN)
-    if findings_checksum(built) not in (None, report.made_from):
-        raise CleanmixError(
-            f"The report in {folder} is of an earlier build than {built}. Run `decontam report`."
-        )
+    if (built / FINDINGS_FILE).exists():
+        open_findings(built)  # refuses damaged findings, which the report would repeat
+        if findings_checksum(built) != report.made_from:
+            raise CleanmixError(
+                f"The report in {folder} is of an earlier build than {built}. "
+                "Run `decontam report`."
+            )
     if report.evidence and not allow_evidence:
         raise CleanmixError(
             f"The report in {folder} was made with --evidence, so it quotes benchmark and corpus "

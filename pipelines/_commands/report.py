@@ -19,7 +19,6 @@ from decontam._for_pipelines import (
     Phrase,
     Report,
     findings_checksum,
-    load_findings,
     one_line,
     phrase_text,
     read_excerpts,
@@ -28,7 +27,7 @@ from decontam._for_pipelines import (
     report_files,
 )
 from pipelines._built.find import find_findings
-from pipelines._built.reports import save_report
+from pipelines._built.reports import open_findings, save_report
 from pipelines._errors import CleanmixError, suggest
 
 if TYPE_CHECKING:
@@ -68,7 +67,7 @@ def report(
     `recipe` says where the recipe is now, if it has moved.
     """
     folder = find_findings(Path(out), mix)
-    if words is not None and control is None and (found := load_findings(folder)).control is None:
+    if words is not None and control is None and (found := open_findings(folder)).control is None:
         raise CleanmixError(
             "--words is the budget for comparing sources with a control, and the recipe names "
             f"none. Add --control with one of: {', '.join(found.sources)}."
@@ -96,8 +95,8 @@ def report_on(
     evidence: bool = False,
     trust_code: bool = False,
 ) -> ReportResult:
+    findings, to = open_findings(folder), Path(out) / "report"
     made_from = findings_checksum(folder)
-    findings, to = load_findings(folder), Path(out) / "report"
     if control is not None:
         if control not in findings.sources:
             raise CleanmixError(

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from pipelines._built.find import latest_file
 from pipelines._built.origin import save_origin
+from pipelines._built.reports import sweep_report
 from pipelines._commands.tables import cell, new_table, percent
 from pipelines._errors import CleanmixError
 from pipelines._mix.folder import discard_staging, require_ours, sweep_temporary
@@ -116,6 +117,7 @@ def run(
         open_workers(workers, workspace.cache.folder / "logs", slurm) as pool,
     ):
         workspace.cache.sweep()
+        sweep_report(folder)
         sweep_temporary(latest_file(folder).parent)
         found = statuses(workspace, chain, folder)
         tokenizer_key = key_of(found[0].inputs["tokenizer"])

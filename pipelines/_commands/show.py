@@ -15,7 +15,6 @@ from decontam._for_pipelines import (
     Match,
     counted,
     distinct,
-    load_findings,
     open_hits,
     ranked,
     ranked_similar,
@@ -25,6 +24,7 @@ from decontam._for_pipelines import (
 )
 from pipelines._built.find import find_findings
 from pipelines._built.origin import open_origin
+from pipelines._built.reports import open_findings
 from pipelines._errors import CleanmixError, suggest
 
 
@@ -71,7 +71,7 @@ def show(
     if limit < 1 or context < 0:
         raise CleanmixError("--limit must be 1 or more, and --context 0 or more.")
     folder = find_findings(Path(out), mix)
-    findings = load_findings(folder)
+    findings = open_findings(folder)
     hits = open_hits(findings)
     similar = findings.similar if rule == "similar" and phrase is None else None
     files = {hit.file for each in similar.sources.values() for hit in each.hits} if similar else ()

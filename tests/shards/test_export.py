@@ -6,9 +6,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from shards import Feed, ShardError, _streams
-from shards._export.export import export_chain
-from shards._export.trainers import TRAINERS
+from shards import Feed, ShardError, _rows
+from shards._export import TRAINERS, export_chain
 from support.mixes import EOS, make_chain, make_mix, stream
 from support.needs import needs
 
@@ -18,7 +17,7 @@ VALIDATION = [5, 6, EOS, 7, EOS, 8, 9, EOS]
 
 @pytest.fixture(autouse=True)
 def blocks_of_three_rows(monkeypatch):
-    monkeypatch.setattr(_streams, "_BLOCK_BYTES", 110)
+    monkeypatch.setattr(_rows, "_BLOCK_BYTES", 110)
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +87,7 @@ def test_datatroves_dataset_reads_the_feeds_rows_and_positions(tmp_path, vocab_s
 
 
 def test_megatron_has_each_mixs_documents_whole(decay, tmp_path, monkeypatch):
-    monkeypatch.setattr("shards._export.layouts._INDEX_BLOCK", 7)
+    monkeypatch.setattr("shards._export._INDEX_BLOCK", 7)
     done = export_chain(decay, "megatron", tmp_path)
     assert not done.keeps_batch_shares and not done.keeps_mix_order
     for mix in ("stable", "decay"):
@@ -204,7 +203,7 @@ def test_a_flipped_byte_or_an_interruption_leaves_no_export(tmp_path):
 
 @pytest.mark.parametrize("name", TRAINERS)
 def test_memory_does_not_grow_with_the_shard(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(_streams, "_BLOCK_BYTES", 2**16)
+    monkeypatch.setattr(_rows, "_BLOCK_BYTES", 2**16)
     streams = {"a": np.arange(2**21 + 1) % 1000}
     mix = make_mix(tmp_path / "mix", {"a": 1}, 256, seq_len=1024, shard_steps=256, streams=streams)
     tracemalloc.start()

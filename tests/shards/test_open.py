@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from shards import Feed, ShardError, _open
-from shards._manifest import Shard, Stored, read_manifest, write_manifest
+from shards._manifest import Parent, Shard, Stored, read_manifest, write_manifest
 from support.mixes import make_chain, make_mix, stream
 
 
@@ -83,9 +83,8 @@ def test_a_parent_that_is_missing_or_rebuilt_is_refused(decay):
         ({"seq_len": 15}, "size of '00000.bin'"),
         ({"rows": 0}, "is damaged"),
         ({"dtype": "int8"}, "dtype is 'int8'"),
-        ({"eos": 5}, "does not fit its parent"),
-        ({"parent": {"name": "stable", "build_id": "stable-1", "steps": 11}}, "does not fit"),
-        ({"parent": {"name": "decay", "build_id": "decay-1", "steps": 1}}, "does not fit"),
+        ({"eos": 5}, "changed after it was written"),
+        ({"details": {"pilot": True}}, "changed after it was written"),
         ({"parent": {"name": "../out/stable", "build_id": "", "steps": 1}}, "not a folder's name"),
         ({"files": [{"name": "../x", "size": 0, "checksum": ""}]}, "outside the folder"),
     ],
@@ -94,6 +93,20 @@ def test_a_manifest_that_does_not_add_up_is_refused(decay, change, message):
     path = decay / "manifest.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(ShardError, match=message):
+        Feed(decay)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"eos": 5},
+        {"parent": Parent("stable", "stable-1", 11)},
+        {"parent": Parent("decay", "decay-1", 1)},
+    ],
+)
+def test_a_manifest_that_does_not_fit_its_parent_is_refused(decay, change):
+    write_manifest(replace(read_manifest(decay), **change), decay)
+    with pytest.raises(ShardError, match="does not fit its parent"):
         Feed(decay)
 
 

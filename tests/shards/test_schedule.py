@@ -7,7 +7,7 @@ import pytest
 import xxhash
 from hypothesis import given, settings, strategies as st
 
-from shards import ShardError, _sweep
+from shards import ShardError, _schedule
 from shards._schedule import MAX_SOURCES, MAX_STEPS, Schedule, arrange
 
 
@@ -168,7 +168,7 @@ def test_the_compiled_sweep_gives_the_same_counts(monkeypatch):
         (s, rows, 200, b, ramp) for s, rows, _, b, ramp in (handover(chance) for _ in range(50))
     ]
     plain = [Schedule(*case).counts(0, 200) for case in cases]
-    monkeypatch.setattr(_sweep, "_COMPILE_ABOVE", -1)
+    monkeypatch.setattr(_schedule, "_COMPILE_ABOVE", -1)
     for case, counts in zip(cases, plain, strict=True):
         assert np.array_equal(Schedule(*case).counts(0, 200), counts)
 

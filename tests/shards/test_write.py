@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from shards import _write
+from shards import _rows
 from shards._manifest import stored
 from shards._write import shard_steps, write_shard, write_validation
 
@@ -16,7 +16,7 @@ def counting(source, start, stop):
 
 @pytest.mark.parametrize("buffer", [1, 36, 2**20])
 def test_a_sources_rows_overlap_by_one_token_whatever_the_buffer(tmp_path, monkeypatch, buffer):
-    monkeypatch.setattr(_write, "_BUFFER_BYTES", buffer)
+    monkeypatch.setattr(_rows, "_BLOCK_BYTES", buffer)
     cursors = [0, 1000, 2000]
     shard = write_shard(tmp_path, 7, COUNTS, cursors, 5, "uint16", counting)
     assert (shard.tokens, shard.sources) == tuple(map(stored, sorted(tmp_path.iterdir())))
@@ -56,7 +56,7 @@ def test_a_short_or_too_wide_stream_leaves_no_file(tmp_path, read, error):
 
 
 def test_memory_does_not_grow_with_the_shard(tmp_path, monkeypatch):
-    monkeypatch.setattr(_write, "_BUFFER_BYTES", 2**18)
+    monkeypatch.setattr(_rows, "_BLOCK_BYTES", 2**18)
     tracemalloc.start()
     shard = write_shard(
         tmp_path,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from decontam import Item, Rules
+from decontam._report.bundle import report_files
 from decontam._report.findings import (
     HITS,
     EvalFindings,
@@ -13,9 +14,8 @@ from decontam._report.findings import (
     SourceFindings,
     findings_files,
 )
-from decontam._report.write import report_files
 from pipelines._built.reports import save_report
-from shards._files import write_whole
+from shards._disk import write_whole
 
 WORDS_A_DOCUMENT = 100
 HOSTILE = (

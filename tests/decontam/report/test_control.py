@@ -4,10 +4,10 @@ import random
 import pytest
 
 from decontam import DecontamError
-from decontam._report import verdicts
-from decontam._report.blocks import flat
+from decontam._report import sections
 from decontam._report.figures import count_overlap
 from decontam._report.hits import open_hits
+from decontam._report.text import flat
 from support.findings import findings_of, hit
 
 
@@ -107,7 +107,7 @@ def test_more_eval_sets_widen_each_interval():
 def test_a_source_without_words_is_not_called_equal():
     report = report_of([], sources={"web": 0, "wiki": 10})
     assert report.sources["web"].any_rule["quiz"].control is None
-    assert list(map(flat, verdicts.summary(report))) == [
+    assert list(map(flat, sections.control_summary(report))) == [
         "Not compared, as one side has no words: web."
     ]
 
@@ -115,5 +115,5 @@ def test_a_source_without_words_is_not_called_equal():
 def test_a_difference_under_one_rule_alone_is_named():
     loose = [hit(source, n, n, rule="10-gram") for source in ("web", "wiki") for n in range(50)]
     report = report_of(loose + one_each("web", range(50)))
-    (line,) = map(flat, verdicts.summary(report))
+    (line,) = map(flat, sections.control_summary(report))
     assert line == "web touches more of quiz (13-gram) than wiki does."

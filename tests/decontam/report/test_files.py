@@ -8,10 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from decontam import DecontamError, Rules
-from decontam._report import write
+from decontam._report import bundle
+from decontam._report.bundle import read_report
 from decontam._report.findings import load_findings
 from decontam._report.terminal import render_report
-from decontam._report.write import read_report
 from support.findings import MadeTexts, findings_of, hit, save_findings, write_report
 
 HITS = [hit(row=row, item=row % 3, phrase=2**63 + 5) for row in range(6)]
@@ -139,7 +139,7 @@ def test_findings_read_back_unless_their_hits_were_swapped(tmp_path):
 
 
 def test_evidence_past_the_limit_is_shared_between_sources(tmp_path, monkeypatch):
-    monkeypatch.setattr(write, "QUOTED_HITS", 2)
+    monkeypatch.setattr(bundle, "QUOTED_HITS", 2)
     write_report(FINDINGS, tmp_path, texts=MadeTexts(FINDINGS))
     page = (tmp_path / "report.html").read_text()
     assert "Text is included for 2 hits" in page
@@ -166,8 +166,8 @@ def test_a_report_of_nothing_says_why(tmp_path, given, said):
 def test_writing_a_report_imports_nothing_slow(tmp_path, hits):
     save_findings(findings_of(hits, control="wiki"), tmp_path / "scan")
     code = (
-        "import sys, pathlib; from decontam._report import findings, write; "
-        "write.report_files(findings.load_findings(pathlib.Path('scan'))); "
+        "import sys, pathlib; from decontam._report import findings, bundle; "
+        "bundle.report_files(findings.load_findings(pathlib.Path('scan'))); "
         "print(sorted({'pandas', 'numba', 'pyarrow.dataset'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "[]\n"
@@ -179,7 +179,9 @@ def test_what_each_step_filtered_is_shown_as_text_and_only_if_there_is_any(tmp_p
     save_findings(replace(FINDINGS, sources=FINDINGS.sources | {"web": web}), tmp_path)
     for findings, shown in ((FINDINGS, False), (load_findings(tmp_path), True)):
         report = write_report(findings, tmp_path / "report")
-        files = {name: text.decode("latin-1") for name, text in contents(tmp_path / "report").items()}
+        files = {
+            name: text.decode("latin-1") for name, text in contents(tmp_path / "report").items()
+        }
         terminal = "\n".join(map(str, render_report(report, {}, 100)))
         for text in (terminal, files["report.md"], files["report.html"]):
             assert ("Documents filtered out" in text) == ("1,234" in text) == shown

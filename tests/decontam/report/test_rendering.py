@@ -8,12 +8,11 @@ from markdown_it import MarkdownIt
 from rich.cells import cell_len
 from rich.console import Console
 
-from decontam._report.blocks import percent
 from decontam._report.figures import count_overlap
 from decontam._report.hits import open_hits
 from decontam._report.markdown import render_markdown
 from decontam._report.terminal import render_report
-from decontam._report.text import one_line, plain
+from decontam._report.text import one_line, percent, plain
 from support.findings import HOSTILE, MadeTexts, findings_of, hit, write_report
 
 

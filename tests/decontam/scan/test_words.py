@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from decontam._buffers import packed
-from decontam._words.fold import build_folding, fold, padded
-from decontam._words.locate import locate
+from decontam._words.fold import build_folding, fold, locate, padded
 from decontam._words.split import split
 from support import reference
 from support.hard_text import odd_text

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 from decontam import DecontamError
-from decontam._similar.compare import Probes, compare
-from decontam._similar.model import MAX_TOKENS, SCALE, Model, cosines
-from decontam._similar.passages import Lexicon
+from decontam._similar import MAX_TOKENS, SCALE, Lexicon, Model, Probes, compare, cosines
 from support.embedding import TABLE, WORDS, model_files, prose, reworded
 from support.needs import needs
 

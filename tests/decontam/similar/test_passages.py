@@ -8,9 +8,8 @@ import pytest
 from hypothesis import given, strategies as st
 
 from decontam import Item
-from decontam._similar.passages import Lexicon
-from decontam._similar.probes import probe_of
-from decontam._similar.sentences import split_sentences, terms_of
+from decontam._items import probe_of
+from decontam._similar import Lexicon, split_sentences, terms_of
 from support.embedding import WORDS, prose
 
 ITEM = (

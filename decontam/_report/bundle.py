@@ -1,6 +1,6 @@
-"""Write the report files, and read them back as one set. The same findings give the same bytes.
+"""A report's five files: their bytes, and reading them back as one set.
 
-`report.json` is removed first and written last, with the others' checksums. So what it says of
+The same findings give the same bytes. `report.json` has the others' checksums, so what it says of
 evidence is true of every file that `read_report` returns, after a crash too.
 """
 
@@ -13,20 +13,19 @@ import xxhash
 
 from decontam._errors import DecontamError
 from decontam._report.evidence import (
-    Texts,
+    TextFinder,
     fair_choice,
     phrase_places,
     read_excerpts,
     with_phrase_texts,
 )
 from decontam._report.figures import clean_items, count_overlap
-from decontam._report.files import parquet_bytes
-from decontam._report.findings import HITS, Findings
+from decontam._report.findings import HITS, Findings, parquet_bytes, reading, with_checksum
 from decontam._report.hits import Hits, open_hits
 from decontam._report.markdown import render_markdown
 from decontam._report.page import QUOTED_HITS, Quotes, render_page
-from decontam._report.records import FORMAT, Report
-from decontam._report.similar_figures import count_similar, with_similar_counts, with_similar_hits
+from decontam._report.schema import FORMAT, Report
+from decontam._report.similar import count_similar, with_similar_counts, with_similar_hits
 
 REPORT_FILE = "report.json"
 OTHER_FILES = ("report.md", "report.html", "hits.parquet", "clean.json")
@@ -45,7 +44,6 @@ class StoredReport:
 
 @dataclass(frozen=True)
 class _Header:
-    format: int
     evidence: bool = True
     mix: str | None = None
     made_from: str | None = None
@@ -56,7 +54,7 @@ def report_files(
     findings: Findings,
     *,
     words: int | None = None,
-    texts: Texts | None = None,
+    texts: TextFinder | None = None,
     made_from: str | None = None,
 ) -> tuple[Report, dict[str, bytes]]:
     """The report, and its files by name in the order to write them.
@@ -84,26 +82,16 @@ def report_files(
     checksums = {name: xxhash.xxh3_128_hexdigest(content) for name, content in files.items()}
     fields = with_similar_counts(msgspec.to_builtins(report))
     # ASCII, so that no name can act on a terminal that prints the file.
-    summary = json.dumps(fields | {"made_from": made_from, "checksums": checksums})
+    summary = json.dumps(with_checksum(fields | {"made_from": made_from, "checksums": checksums}))
     files[REPORT_FILE] = msgspec.json.format(summary.encode(), indent=1) + b"\n"
     return report, files
 
 
 def read_report(folder: Path) -> StoredReport:
     path, remedy = folder / REPORT_FILE, "Run `decontam report`."
-    try:
-        content = path.read_bytes()
+    with reading(path, FORMAT, remedy) as content:
         header = msgspec.json.decode(content, type=_Header)
-        if header.format > FORMAT:
-            raise DecontamError(
-                f"{path} has format {header.format}, and this cleanmix reads up to {FORMAT}. "
-                "Upgrade cleanmix."
-            )
         files = {name: (folder / name).read_bytes() for name in OTHER_FILES}
-    except FileNotFoundError as error:
-        raise DecontamError(f"{error.filename} is missing. {remedy}") from None
-    except msgspec.DecodeError as error:
-        raise DecontamError(f"{path} is damaged: {error}. {remedy}") from None
     for name, other in files.items():
         if xxhash.xxh3_128_hexdigest(other) != header.checksums.get(name):
             raise DecontamError(f"{folder / name} has changed since {path} was written. {remedy}")

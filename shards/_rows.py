@@ -1,12 +1,41 @@
-"""Read shards back, a few MB at a time: as rows, or as one source's rows joined up again."""
+"""How a source's stream is cut into rows, and joined up again.
+
+A row has seq_len + 1 tokens, and begins on the last token of the source's row before it.
+"""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+DTYPES: dict[str, np.dtype[Any]] = {"uint16": np.dtype("<u2"), "uint32": np.dtype("<u4")}
+SOURCE_DTYPE = np.dtype("<u2")
 _BLOCK_BYTES = 2**23
+
+
+def row_width(seq_len: int) -> int:
+    """A row has one token more than the model's input, for the last target."""
+    return seq_len + 1
+
+
+def row_bytes(seq_len: int, dtype: str) -> int:
+    return row_width(seq_len) * DTYPES[dtype].itemsize
+
+
+def span_length(rows: int, seq_len: int) -> int:
+    """The tokens of a stream that this many consecutive rows cover."""
+    return rows * seq_len + 1
+
+
+def whole_rows(tokens: int, seq_len: int) -> int:
+    return max(tokens - 1, 0) // seq_len
+
+
+def cut_rows(span: NDArray[Any], seq_len: int) -> NDArray[Any]:
+    """A view of shape [rows, seq_len + 1]. Tokens that fill no last row are left out."""
+    return sliding_window_view(span, row_width(seq_len))[::seq_len]
 
 
 def follows_end(tokens: NDArray[Any], eos: int, bos: int | None) -> NDArray[np.bool_]:
@@ -21,7 +50,7 @@ def follows_end(tokens: NDArray[Any], eos: int, bos: int | None) -> NDArray[np.b
 def row_blocks(tokens: NDArray[Any]) -> Iterator[NDArray[Any]]:
     """A shard's rows in order, as views of shape [rows, seq_len + 1]."""
     rows = tokens.reshape(-1, tokens.shape[-1])
-    most = _block_rows(rows)
+    most = block_rows(rows[0].nbytes)
     return (rows[first : first + most] for first in range(0, len(rows), most))
 
 
@@ -30,7 +59,7 @@ def source_rows(
 ) -> Iterator[NDArray[Any]]:
     """One source's rows of a shard in order, as copies of shape [rows, seq_len + 1]."""
     rows, places = tokens.reshape(-1, tokens.shape[-1]), np.flatnonzero(sources == source)
-    most = _block_rows(rows)
+    most = block_rows(rows[0].nbytes)
     return (rows[places[first : first + most]] for first in range(0, len(places), most))
 
 
@@ -39,5 +68,6 @@ def joined(rows: NDArray[Any]) -> NDArray[Any]:
     return np.append(rows[:, :-1], rows[-1, -1])
 
 
-def _block_rows(rows: NDArray[Any]) -> int:
-    return max(1, _BLOCK_BYTES // int(rows[0].nbytes))
+def block_rows(bytes_a_row: int) -> int:
+    """How many rows to handle at once, so that memory stays at a few MB."""
+    return max(1, _BLOCK_BYTES // bytes_a_row)

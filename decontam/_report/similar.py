@@ -1,0 +1,273 @@
+"""The `similar` rule's part of a report: its figures, then its tables and sentences."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import pyarrow as pa
+
+from decontam._items import probe_of
+from decontam._report.evidence import TextFinder, read_excerpts
+from decontam._report.findings import BANDS, Examined, Findings, SimilarHit
+from decontam._report.schema import (
+    Beside,
+    Pair,
+    Place,
+    Report,
+    Resemblance,
+    Sample,
+    SimilarReport,
+    Spread,
+)
+from decontam._report.text import (
+    Bullets,
+    Cells,
+    Grid,
+    Line,
+    Name,
+    Paragraph,
+    Section,
+    counted,
+    percent,
+    rounded,
+)
+
+CLOSEST = 10
+NOTE = (
+    "Resemblance is a lead to read, not proof: two texts on one subject can score as high as a "
+    "reworded copy. Nothing was dropped for it."
+)
+
+
+PAIRS_TITLE = "Closest pairs"
+PAIRS_NOTE = "Read both texts before you act. Documents that the exact rules kept come first."
+
+
+def count_similar(
+    findings: Findings, words: int | None, texts: TextFinder | None
+) -> SimilarReport | None:
+    """`words` is the most that a comparison with the control may cover."""
+    if findings.similar is None:
+        return None
+    sources = {}
+    for name, examined in findings.similar.sources.items():
+        read = findings.sources[name]
+        control = findings.similar.sources.get(findings.control or "")
+        other = control if name != findings.control else None
+        sources[name] = Sample(
+            documents=examined.documents,
+            words=examined.words,
+            share=examined.words / read.words if read.words else 1.0,
+            complete=read.complete and examined.words == read.words,
+            passages=examined.passages,
+            evals={
+                eval_set: _resemblance(examined, other, eval_set, found.items, words)
+                for eval_set, found in findings.evals.items()
+            },
+        )
+    report = SimilarReport(NOTE, findings.similar.settings, BANDS, sources)
+    return report if texts is None else _quoted(report, texts)
+
+
+def _quoted(report: SimilarReport, texts: TextFinder) -> SimilarReport:
+    def place(source: str, pair: Pair) -> Place:
+        return Place(source, pair.part, pair.file, pair.row, pair.start, pair.end)
+
+    def quoted(source: str, eval_set: str, each: Resemblance) -> Resemblance:
+        pairs = (
+            replace(
+                pair,
+                item_text=probe_of(items[eval_set][pair.item]),
+                passage_text=" ".join(excerpts[place(source, pair)].match.split()),
+            )
+            for pair in each.closest
+        )
+        return replace(each, closest=tuple(pairs))
+
+    places = [
+        place(source, pair)
+        for source, sample in report.sources.items()
+        for each in sample.evals.values()
+        for pair in each.closest
+    ]
+    items, excerpts = texts.items(), read_excerpts(places, texts.documents, context=0)
+    sources = {
+        source: replace(sample, evals={k: quoted(source, k, v) for k, v in sample.evals.items()})
+        for source, sample in report.sources.items()
+    }
+    return replace(report, sources=sources)
+
+
+def with_similar_hits(table: pa.Table, findings: Findings) -> pa.Table:
+    """Add the rule's hits, which have a `score` and none of the columns about runs of words."""
+    if findings.similar is None:
+        return table
+    rows = [
+        {"source": source, "rule": "similar", "dropped": False}
+        | {name: getattr(hit, name) for name in hit.__struct_fields__}
+        for source, examined in findings.similar.sources.items()
+        for hit in examined.hits
+    ]
+    added = pa.Table.from_pylist(rows, table.schema.append(pa.field("score", pa.float64())))
+    return pa.concat_tables([table, added], promote_options="default")
+
+
+def with_similar_counts(summary: dict[str, Any]) -> dict[str, Any]:
+    """List the rule beside the others in `report.json`, where programs look for every rule."""
+    for source, sample in summary["similar"]["sources"].items() if summary["similar"] else ():
+        for eval_set, each in sample["evals"].items():
+            counts = {name: each[name] for name in ("documents", "items")}
+            summary["sources"][source]["overlap"][eval_set]["similar"] = counts
+    return summary
+
+
+def _resemblance(
+    examined: Examined, control: Examined | None, eval_set: str, items: int, most: int | None
+) -> Resemblance:
+    def spread(of: Examined, words: int) -> Spread:
+        reached = of.reached[eval_set]
+        above = [items, *(bisect_right(drawn, words) for drawn in reached.bands), 0]
+        return Spread(
+            bisect_right(reached.threshold, words), tuple(a - b for a, b in pairwise(above))
+        )
+
+    hits, whole = [h for h in examined.hits if h.eval == eval_set], spread(examined, examined.words)
+    beside = None
+    if control and (words := min(examined.words, control.words, most or examined.words)):
+        beside = Beside(words, spread(examined, words), spread(control, words))
+    return Resemblance(
+        documents=len({(hit.part, hit.file, hit.row) for hit in hits}),
+        items=whole.items,
+        item_share=whole.items / items,
+        items_left=len({hit.item for hit in hits if not hit.gone}),
+        bands=whole.bands,
+        control=beside,
+        closest=_closest(hits),
+    )
+
+
+def _closest(hits: list[SimilarHit]) -> tuple[Pair, ...]:
+    """One for an item, and kept documents first: the exact rules already show the others."""
+    pairs: dict[int, Pair] = {}
+    for h in sorted(hits, key=lambda hit: hit.gone):
+        pairs.setdefault(
+            h.item, Pair(h.item, h.score, h.part, h.file, h.row, h.start, h.end, h.gone)
+        )
+        if len(pairs) == CLOSEST:
+            break
+    return tuple(pairs.values())
+
+
+def headline(report: Report) -> list[Line]:
+    """The largest find in kept documents, for the top: the exact figures alone could mislead."""
+    found = [(each.items_left / report.evals[e].items, s, e, each) for s, e, each in _each(report)]
+    share, source, eval_set, each = max(found, key=lambda one: one[0], default=(0, "", "", None))
+    if not (share and each):
+        return []
+    items = f" has passages similar to {counted(each.items_left, 'item')} of "
+    rest = f" ({percent(share)}) that no rule drops. That is a lead to read, not proof."
+    return [(Name(source), items, Name(eval_set), rest)]
+
+
+def similar_sections(report: Report) -> list[Section]:
+    if report.similar is None:
+        return []
+    sections = (_examined(report.similar), _found(report), _spread(report.similar, report))
+    return [section for section in sections if section]
+
+
+def quoted_pairs(report: Report, most: int | None = None) -> list[tuple[Line, Name, Name]]:
+    """A caption, the item and the passage: `most` for each source and eval set, with evidence."""
+    return [
+        (_caption(source, eval_set, pair), Name(pair.item_text or ""), Name(pair.passage_text))
+        for source, eval_set, each in _each(report)
+        for pair in each.closest[:most]
+        if pair.passage_text is not None
+    ]
+
+
+def pairs_section(report: Report, most: int) -> Section | None:
+    rows: list[Cells] = [*quoted_pairs(report, most)]
+    grid = Grid(("Pair", "Item", "Passage"), "lll", rows)
+    return Section(PAIRS_TITLE, [grid, Paragraph(PAIRS_NOTE)]) if rows else None
+
+
+def _each(report: Report) -> Iterator[tuple[str, str, Resemblance]]:
+    for source, sample in report.similar.sources.items() if report.similar else ():
+        yield from ((source, eval_set, each) for eval_set, each in sample.evals.items())
+
+
+def _examined(similar: SimilarReport) -> Section:
+    settings = similar.settings
+    rows: list[Cells] = [
+        (Name(name), f"{each.documents:,}", rounded(each.words), percent(each.share))
+        for name, each in similar.sources.items()
+    ]
+    method = (
+        f"A seeded sample of up to {settings.words:,} words of each source was examined. A "
+        f"passage is similar to an item at a cosine of {settings.threshold:g} or more under ",
+        *(Name(settings.repo), " (", Name(settings.file), " at ", Name(settings.commit[:12])),
+        "). Only passages that share some words with an item are scored, so translations are "
+        "missed.",
+    )
+    grid = Grid(("Source", "Documents", "Words", "Of words read"), "lrrr", rows)
+    return Section("Examined for reworded copies", [grid, Paragraph(method)])
+
+
+def _found(report: Report) -> Section:
+    assert report.similar is not None
+    title = "Items with a similar passage"
+    rows: list[Cells] = [
+        (
+            *(Name(source), Name(eval_set), f"{each.documents:,}", f"{each.items:,}"),
+            *(percent(each.item_share), f"{each.items_left:,}"),
+        )
+        for source, eval_set, each in _each(report)
+        if each.items
+    ]
+    if not rows:
+        return Section(title, [Paragraph("None in the text examined, which is not proof of none.")])
+    grid = Grid(("Source", "Eval set", "Documents", "Items", "Share", "Left"), "llrrrr", rows)
+    advice = Bullets([report.similar.note, "decontam show --rule similar prints the pairs."])
+    note = (
+        "What is not listed is zero. Left counts the items that are similar to a document which "
+        "no exact rule dropped."
+    )
+    return Section(title, [grid, advice, Paragraph(note)])
+
+
+def _spread(similar: SimilarReport, report: Report) -> Section | None:
+    def figures(spread: Spread) -> Cells:
+        return tuple(f"{count:,}" for count in (*spread.bands[1:], spread.items))
+
+    control, rows = report.control and report.control.source, list[Cells]()
+    for source, eval_set, each in _each(report):
+        names, beside = (Name(source), Name(eval_set)), each.control
+        if beside and any(beside.source.bands[1:] + beside.control.bands[1:]):
+            rows.append((*names, rounded(beside.words), *figures(beside.source)))
+            rows.append((*names, "control", *figures(beside.control)))
+        elif not beside and source != control and any(each.bands[1:]):
+            words = rounded(similar.sources[source].words)
+            rows.append((*names, words, *figures(Spread(each.items, each.bands))))
+    bands = [f"{low:g}–{high:g}" for low, high in pairwise((*similar.band_edges, 1))]
+    note: tuple[str | Name, ...] = (
+        "Each item is counted by the score of its closest passage. Items below "
+        f"{similar.band_edges[0]:g} are left out, and so are rows of zeros. ",
+    )
+    if control:
+        note += ("The source and the control, ", Name(control), ", are cut to the same words. ")
+        note += ("A source on an eval set's subject scores higher without holding a copy.",)
+    else:
+        note += ("Name a control to see what other text scores in as many words.",)
+    grid = Grid(("Source", "Eval set", "Words", *bands, "Similar"), "llrr" + "r" * len(bands), rows)
+    return Section("Items by their best score", [grid, Paragraph(note)]) if rows else None
+
+
+def _caption(source: str, eval_set: str, pair: Pair) -> Line:
+    return (
+        *(f"{pair.score:.3f}: ", Name(eval_set), f" item {pair.item} and ", Name(source), ", "),
+        *(Name(pair.file), f" row {pair.row}, offsets {pair.start} to {pair.end}"),
+        ", dropped by an exact rule" if pair.dropped else "",
+    )

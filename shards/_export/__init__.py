@@ -1,1 +1,0 @@
-"""Write a chain of mixes in another trainer's format."""
