@@ -1,16 +1,22 @@
-"""The process pool behind local workers.
+"""The processes behind local workers: the pool, and what happens inside each of them.
 
-It is loky's. The pool of datatrove's own executor waits for ever when a worker is killed, and
-starts afresh for each launch. loky also needs no `__main__` guard in the user's script.
+The pool is loky's, which notices a killed process and needs no `__main__` guard in the user's
+script. It does not say which task the process had, so each leaves a note while it works.
 """
 
+import gc
+import importlib
 import multiprocessing.resource_tracker
 import os
 import re
+import shutil
 import signal
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,36 +25,37 @@ import psutil
 from loky.process_executor import TerminatedWorkerError
 
 from pipelines._errors import CleanmixError
-from pipelines._runtime import worker
-from pipelines._runtime.tasks import ONE_THREAD, Warm
+from pipelines._runtime.tasks import ONE_THREAD, Task, Warm, environment, new_launch_folder
 
-# The current folder may hold a stranger's recipe, and Python files beside it.
+# Keeps the current folder off `sys.path`: it may hold a stranger's recipe and Python files.
 _SAFE_PATH = {"PYTHONSAFEPATH": "1"}
 _WORKER_ENVIRONMENT = {
     **ONE_THREAD,
     **_SAFE_PATH,
-    "PYTHONUNBUFFERED": "1",  # workers end by being killed
+    "PYTHONUNBUFFERED": "1",  # workers end by being killed, which would lose buffered output
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",  # loky would take mapped files for a leak, and restart
 }
+_WATCH_SECONDS = 0.05
 
 
 class Processes:
-    def __init__(self, most: int, modules: Sequence[str], warm: Warm) -> None:
-        # Two small helpers free the pool's semaphores, even after SIGKILL. They need not say so.
-        with _environment({**_SAFE_PATH, "PYTHONWARNINGS": "ignore"}):
+    def __init__(self, most: int, logs: Path, modules: Sequence[str], warm: Warm | None) -> None:
+        self._notes = new_launch_folder(logs)
+        # This starts two small processes that free the pool's semaphores, even after SIGKILL.
+        # They would print a warning when they do.
+        with environment({**_SAFE_PATH, "PYTHONWARNINGS": "ignore"}):
             multiprocessing.resource_tracker.ensure_running()
             self._pool = loky.ProcessPoolExecutor(
                 most,
-                initializer=worker.prepare,
+                initializer=_prepare,
                 initargs=(os.getpid(), tuple(modules), warm),
                 env=_WORKER_ENVIRONMENT,
             )
         self.size = 0
-        self._folders: set[Path] = set()
         self._death: CleanmixError | None = None
 
     def grow(self, size: int) -> None:
-        """loky starts all of its processes at once, which a large machine feels on a small job."""
+        """Left alone, loky starts every process at once, which slows a small job on many cores."""
         if size <= self.size:
             return
         self.size = self._pool._max_workers = size
@@ -56,12 +63,12 @@ class Processes:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
             with suppress(TerminatedWorkerError):  # `submit` reports it
-                self._pool.submit(int)
+                self._pool.submit(os.getpid)  # any call makes loky start the missing processes
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    def submit(self, rank: worker.Rank, ended: Callable[[Callable[[], Any], bool], None]) -> None:
-        """`ended` is called in any thread, with what gives the result and whether that raises."""
+    def submit(self, task: Task, ended: Callable[[Callable[[], Any], bool], None]) -> None:
+        """Any thread may call `ended(result, failed)`. `result()` raises if the task failed."""
 
         def finished(future: Future[Any]) -> None:
             error = future.exception()
@@ -69,21 +76,20 @@ class Processes:
                 future = _failed(self._explained(error))
             ended(future.result, error is not None)
 
-        self._folders.add(rank.folder)
         try:
-            future = self._pool.submit(worker.run_in_worker, rank)
+            future = self._pool.submit(_run, task, self._notes)
         except loky.BrokenProcessPool as error:
             future = _failed(error)
         future.add_done_callback(finished)
 
     def kill(self) -> None:
         self._pool.shutdown(kill_workers=True)
+        shutil.rmtree(self._notes, ignore_errors=True)
 
     def _explained(self, error: Exception) -> CleanmixError:
         """loky fails its futures before it kills the other workers, so only the culprit is gone."""
         if self._death is None:
-            running = [each for folder in list(self._folders) for each in worker.running(folder)]
-            lost = [label for pid, label in running if not psutil.pid_exists(pid)]
+            lost = _tasks_of_dead_processes(self._notes)
             cause = re.search(r"\{(\w+)\(", str(error))
             self._death = CleanmixError(
                 f"A worker died{f' ({cause[1]})' if cause else ''}"
@@ -99,13 +105,45 @@ def _failed(error: Exception) -> Future[Any]:
     return future
 
 
-@contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
+def _tasks_of_dead_processes(notes: Path) -> list[str]:
+    labels = []
+    for note in notes.glob("*.running"):
+        with suppress(FileNotFoundError):
+            if not psutil.pid_exists(int(note.stem)):
+                labels.append(os.fsdecode(note.read_bytes()))
+    return labels
+
+
+# The functions below run in the worker processes.
+
+
+def _prepare(parent: int, modules: Sequence[str], warm: Warm | None) -> None:
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    # Imports make many objects and no garbage, so collections would only walk them again and again.
+    gc.disable()
+    with suppress(Exception):  # the task that needs what failed will fail with a better message
+        for name in modules:
+            importlib.import_module(name)
+        if warm:
+            warm()
+    gc.freeze()
+    gc.enable()
+
+
+def _end_with(parent: int) -> None:
+    """A parent that gets SIGKILL cannot stop its workers, so each watches for that itself."""
+    while os.getppid() == parent:
+        time.sleep(_WATCH_SECONDS)
+    os._exit(1)
+
+
+def _run(task: Task, notes: Path) -> Any:
+    note = notes / f"{os.getpid()}.running"
+    note.write_bytes(os.fsencode(task.label))
+    modules = len(sys.modules)
     try:
-        yield
+        return task.run()
     finally:
-        for name in values:
-            del os.environ[name]
-        os.environ.update(before)
+        note.unlink(missing_ok=True)
+        if len(sys.modules) > modules:  # spare later collections the task's own imports too
+            gc.freeze()

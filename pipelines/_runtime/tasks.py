@@ -1,8 +1,10 @@
 """What a task is, and what every kind of workers offers. Imports nothing heavy."""
 
+import os
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -36,8 +38,8 @@ class Workers(Protocol):
     def count(self) -> int:
         """How many tasks can run at once."""
 
-    def start(self, modules: Sequence[str], warm: Warm = bool) -> None:
-        """A hint that tasks are coming, and need these modules and what `warm` loads."""
+    def start(self, modules: Sequence[str], warm: Warm | None = None) -> None:
+        """A hint that tasks are coming. A new process imports `modules`, then calls `warm`."""
 
     def submit(self, tasks: Sequence[T], done: Callable[[T, Any], None]) -> None:
         """Launch the tasks, roughly in order. Does not block."""
@@ -49,7 +51,20 @@ class Workers(Protocol):
         """Stop whatever still runs."""
 
 
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set these environment variables, and afterwards put back what was there."""
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
 def new_launch_folder(logs: Path) -> Path:
-    """datatrove skips any task with a marker in its logging folder, so none is used twice."""
+    """A folder for the files through which a run and its workers talk. None is used twice."""
     logs.mkdir(parents=True, exist_ok=True)
     return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=logs)).resolve()

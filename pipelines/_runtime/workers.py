@@ -1,18 +1,35 @@
-"""Choose where tasks run. Opening starts no process and imports nothing heavy."""
+"""Choose where tasks run, and run them on this machine. Opening starts and loads nothing heavy.
 
+Local processes last until `close`, so each pays once for its imports, its tokenizer and its map of
+the index. That takes over a second, which the calling process has already spent. So where the
+workers are few, the caller is one of them: it runs tasks inside `wait`.
+"""
+
+import functools
+import queue
 import signal
 import threading
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from types import FrameType
+from typing import TYPE_CHECKING, Any
 
 from pipelines._errors import CleanmixError
-from pipelines._runtime.local import LocalWorkers
-from pipelines._runtime.slurm import Slurm
-from pipelines._runtime.slurm.arrays import SlurmWorkers
-from pipelines._runtime.slurm.commands import cancel_abandoned
-from pipelines._runtime.tasks import Workers
+from pipelines._runtime.slurm import Slurm, SlurmWorkers, cancel_abandoned
+from pipelines._runtime.tasks import Done, T, Task, Warm, Workers
+
+if TYPE_CHECKING:
+    from pipelines._runtime.processes import Processes
+
+# With more workers than this, the caller is of more use handing out tasks than running them.
+_FEW = 4
+# `start` starts at most so many, as it cannot know how much work will come. The rest start later.
+_EARLY_PROCESSES = 8
+
+# A task, who wants its result, and a function that returns that result or raises.
+_Ready = tuple[Task, Done, Callable[[], Any]]
 
 
 @contextmanager
@@ -43,3 +60,111 @@ def _signals_as_exit() -> Iterator[None]:
     finally:
         for each in taken:
             signal.signal(each, signal.SIG_DFL)
+
+
+class LocalWorkers:
+    def __init__(self, count: int | None, logs: Path) -> None:
+        self._count = count
+        self._logs = logs
+        self._processes: Processes | None = None
+        self._modules: Sequence[str] = ()
+        self._warm: Warm | None = None
+        self._unfinished = 0
+        self._ready: queue.SimpleQueue[_Ready] = queue.SimpleQueue()
+        # Guards the two below, since the pool's own thread hands out the next task as one ends.
+        self._lock = threading.RLock()
+        self._waiting: deque[tuple[Task, Done]] = deque()
+        self._handed_out = 0
+
+    @property
+    def count(self) -> int:
+        if self._count is None:
+            from loky import cpu_count  # knows of affinity and of cgroup quotas
+
+            self._count = int(cpu_count())
+        return self._count
+
+    def start(self, modules: Sequence[str], warm: Warm | None = None) -> None:
+        self._modules, self._warm = modules, warm
+        self._grow(_EARLY_PROCESSES)
+
+    def submit(self, tasks: Sequence[T], done: Callable[[T, Any], None]) -> None:
+        if not tasks:
+            return
+        self._unfinished += len(tasks)
+        self._grow(self._unfinished)
+        with self._lock:
+            self._waiting += ((task, done) for task in tasks)
+            self._hand_out()
+
+    def wait(self) -> None:
+        try:
+            while self._unfinished:
+                task, done, result = self._take_for_caller() or self._ready.get()
+                self._unfinished -= 1
+                done(task, result())
+        except BaseException:
+            # Stop the other tasks now, before the caller removes the folders that they write to.
+            self.close()
+            raise
+
+    def close(self) -> None:
+        with self._lock:
+            self._waiting.clear()
+        if self._processes:
+            self._processes.kill()
+        self._processes = None
+        self._unfinished = self._handed_out = 0
+        self._ready = queue.SimpleQueue()
+
+    @property
+    def _caller_works(self) -> bool:
+        return self.count <= _FEW
+
+    def _grow(self, wanted: int) -> None:
+        most = self.count - 1 if self._caller_works else self.count
+        if not most:
+            return
+        if self._processes is None:
+            from pipelines._runtime.processes import Processes
+
+            self._processes = Processes(most, self._logs, self._modules, self._warm)
+        self._processes.grow(min(wanted, most))
+
+    def _hand_out(self) -> None:
+        while self._processes and self._waiting:
+            # A second task in the queue saves each process the wait for its next one. Near the end
+            # none is queued, because the caller might have been free to run it sooner.
+            per_process = 2 if len(self._waiting) > 2 * self.count else 1
+            if self._handed_out >= per_process * self._processes.size:
+                return
+            task, done = self._waiting.popleft()
+            self._handed_out += 1
+            self._processes.submit(task, functools.partial(self._ended, task, done))
+
+    def _ended(self, task: Task, done: Done, result: Callable[[], Any], failed: bool) -> None:
+        with self._lock:
+            self._handed_out -= 1
+            self._ready.put((task, done, result))
+            if failed:
+                self._waiting.clear()
+            self._hand_out()
+
+    def _take_for_caller(self) -> _Ready | None:
+        """The next task, to run in this process, unless a result is waiting to be handled."""
+        with self._lock:
+            if not self._caller_works or not self._waiting or not self._ready.empty():
+                return None
+            task, done = self._waiting.popleft()
+        return task, done, functools.partial(_run_on_one_thread, task)
+
+
+def _run_on_one_thread(task: Task) -> Any:
+    import pyarrow as pa
+
+    threads = pa.cpu_count()
+    pa.set_cpu_count(1)
+    try:
+        return task.run()
+    finally:
+        pa.set_cpu_count(threads)

@@ -41,7 +41,7 @@ def test_every_launch_runs_whole_on_the_same_quiet_single_threads(count, tmp_pat
     assert len(pids) <= count
     assert (os.getpid() in pids, pids != {os.getpid()}) == (count < MANY, count > 1)
     assert capfd.readouterr() == ("", "")
-    assert list(tmp_path.rglob("*")) == [logs]
+    assert set(tmp_path.rglob("*")) <= {logs}
 
 
 @pytest.mark.parametrize("count", [1, 2])

@@ -3,8 +3,8 @@ import pickle
 import pytest
 
 from pipelines._errors import CleanmixError
-from pipelines._runtime.slurm import Slurm
-from pipelines._runtime.slurm.job import Outcome, ShareStep, read_outcomes, results_file
+from pipelines._runtime.slurm import Outcome, Slurm, read_outcomes, results_file
+from pipelines._runtime.slurm_job import ShareStep
 from pipelines._runtime.workers import open_workers
 from support.tasks import Square
 
