@@ -26,7 +26,8 @@ settings.load_profile("seeded")
 def shared_data():
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"
     if not folder.is_dir():
-        absent("needs the real corpora and eval sets")
+        # Not `absent`: no clone has this data, and CI cannot install it.
+        pytest.skip("needs the real corpora and eval sets")
     return folder
 
 

@@ -2,15 +2,22 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
+from importlib.metadata import distribution
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from packaging.requirements import Requirement
 
 from support.needs import needs
+from support.projects import QUESTION, Project, texts
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("pipelines", "decontam", "shards")
@@ -61,3 +68,54 @@ def test_the_starter_runs_in_an_empty_folder(tmp_path, package):
     assert "forum" in call(venv / "bin/decontam", "report", cwd=empty)
     report = json.loads((empty / "out/report/report.json").read_text())
     assert report["sources"]["forum"]["dropped"] == 3
+
+
+def required(lines, extra="", seen=None):
+    """The distributions that pip would install for these requirements, by name and extra."""
+    seen = {} if seen is None else seen
+    for wanted in map(Requirement, lines):
+        if wanted.marker is None or wanted.marker.evaluate({"extra": extra}):
+            found = distribution(wanted.name)
+            for each in ("", *wanted.extras):
+                if (found.name, each) not in seen:
+                    seen[found.name, each] = found
+                    required(found.requires or (), each, seen)
+    return seen
+
+
+def python_without_extras(venv):
+    call(sys.executable, "-m", "venv", "--without-pip", venv, cwd=venv.parent)
+    [site] = venv.glob("lib/python*/site-packages")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    links = {name: ROOT / name for name in PACKAGES}
+    for found in required(project["dependencies"]).values():
+        links |= {file.parts[0]: found.locate_file(file.parts[0]) for file in found.files}
+    for folder in Path(sysconfig.get_path("purelib")).glob("cleanmix-*.dist-info"):
+        links[folder.name] = folder
+    for name in links.keys() - {"..", "__pycache__"}:
+        (site / name).symlink_to(links[name])
+    return venv / "bin/python"
+
+
+@pytest.mark.slow
+def test_every_public_name_and_the_manuals_python_work_with_no_extra(tmp_path):
+    python = python_without_extras(tmp_path / "venv")
+    project = Project(tmp_path)
+    project.source("web", texts("web", 300), validation_documents=20)
+    project.tables["evals"]["piqa"] = project.tables["evals"]["quiz"] | {"choices": []}
+    project.mix("stable_mix", 2, {"web": 1})
+    project.mix("decay_mix", 2, {"web": 1}, after="stable_mix")
+    (tmp_path / "data").mkdir()
+    pq.write_table(pa.table({"text": [QUESTION, "kept"]}), tmp_path / "data/a.parquet")
+
+    script = [
+        "import importlib.util; assert not importlib.util.find_spec('pytest')",
+        *(f"from {name} import *" for name in PACKAGES),
+        f"run('decay_mix', recipe={str(project.recipe)!r}, workers=1); report()",
+    ]
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+        blocks = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+        # PyTorch is an extra, and the filter's preset would be fetched from the Hub.
+        script += [each.replace('["piqa", ', "[") for each in blocks if "torch" not in each]
+    call(python, "-c", "\n".join(script), cwd=tmp_path)
+    assert pq.read_table(tmp_path / "clean")["text"].to_pylist() == ["kept"]
