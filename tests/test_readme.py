@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from pipelines._recipe.chain import chain_of
-from pipelines._recipe.load import load_recipe
+from support.projects import load_recipe
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -40,7 +40,7 @@ PilotOutOption = Annotated[
 ScaleOption = Annotated[float | None, Option(help="Multiply every mix's steps, for a pilot.")]
 
 
-class Format(StrEnum):
+class ExportFormat(StrEnum):
     nanotron = "nanotron"
     megatron = "megatron"
     llmc = "llmc"
@@ -189,7 +189,7 @@ def verify(
 @app.command()
 def export(
     mix: MixArgument,
-    format: Annotated[Format, Option(case_sensitive=False, help="The trainer's format.")],
+    format: Annotated[ExportFormat, Option(case_sensitive=False, help="The trainer's format.")],
     to: Annotated[Path, Option(help="A new folder to write to.")],
     out: OutOption = _OUT,
     as_json: JsonOption = False,

@@ -1,17 +1,14 @@
-"""The `decontam` command line. Each command imports its function when run, so help is instant.
+"""The `decontam` command: scan for benchmark items, and report what overlaps."""
 
-What `decontam report`, `scan` and `show` share: options, and printing a report.
-
-The options of `decontam scan`, and its exit status for CI.
-"""
-
+import json
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pipelines._cli import shell, shell as cluster
+import pipelines
+from pipelines._cli import shell
 from pipelines._cli.shell import (
     CacheOption,
     JsonOption,
@@ -26,6 +23,14 @@ from pipelines._runtime.progress import note
 
 if TYPE_CHECKING:
     from pipelines._commands.report import ReportResult
+
+
+app = shell.new_app("Find benchmark items in training text, and report what overlaps.")
+
+# Errors leave with 1 and wrong usage with 2, so that CI can tell an overlap from either.
+OVERLAP_FOUND = 3
+
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\"}
 
 
 def option(metavar: str, help: str, *names: str, **more: Any) -> Any:
@@ -46,32 +51,35 @@ EvidenceOption = Annotated[
 ]
 
 
-def count_of(words: str | None) -> int | None:
-    if words is None:
-        return None
+@app.command()
+def report(
+    mix: MixArgument = None,
+    control: ControlOption = None,
+    words: Annotated[
+        Text, option("N", "Compare with the control on at most N words, such as 50M.")
+    ] = None,
+    evidence: EvidenceOption = False,
+    recipe: MovedRecipeOption = None,
+    out: OutOption = Path("out"),
+    cache: CacheOption = None,
+    trust_code: TrustOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Print the overlap of a run or a scan, and write the report files."""
+    result = pipelines.report(
+        mix,
+        out=out,
+        cache=cache,
+        recipe=recipe,
+        control=control,
+        words=_count_of(words),
+        evidence=evidence,
+        trust_code=trust_code,
+    )
+    _show_report(result, as_json)
 
-    from pipelines._recipe.model import parse_count
 
-    try:
-        return parse_count(words)
-    except ValueError as error:
-        raise CleanmixError(f"--words: {error}.") from None
-
-
-def show_report(result: "ReportResult", as_json: bool) -> None:
-    import json
-
-    # The file itself, as the result also quotes phrases, which must not be published by accident.
-    shown = json.loads((result.folder / "report.json").read_bytes()) if as_json else result
-    shell.show(shown, as_json)
-
-
-# Errors leave with 1 and wrong usage with 2, so that CI can tell an overlap from either.
-OVERLAP_FOUND = 3
-
-_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\"}
-
-
+@app.command()
 def scan(
     files: Annotated[Texts, typer.Argument(help="Default: the recipe's sources.")] = None,
     evals: Annotated[
@@ -124,19 +132,17 @@ def scan(
     out: OutOption = Path("out"),
     cache: CacheOption = None,
     workers: WorkersOption = None,
-    executor: cluster.ExecutorOption = cluster.Executor.local,
-    partition: cluster.PartitionOption = None,
-    time: cluster.TimeOption = None,
-    memory: cluster.MemoryOption = None,
-    account: cluster.AccountOption = None,
-    qos: cluster.QosOption = None,
-    sbatch: cluster.SbatchOption = None,
+    executor: shell.ExecutorOption = shell.Executor.local,
+    partition: shell.PartitionOption = None,
+    time: shell.TimeOption = None,
+    memory: shell.MemoryOption = None,
+    account: shell.AccountOption = None,
+    qos: shell.QosOption = None,
+    sbatch: shell.SbatchOption = None,
     trust_code: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Scan whole sources, or the files named, and write the report files."""
-    import pipelines
-
     result = pipelines.scan(
         files or (),
         evals=evals or (),
@@ -151,7 +157,7 @@ def scan(
         word_mode=word_mode,
         min_coverage=min_coverage,
         control=control,
-        words=count_of(words),
+        words=_count_of(words),
         keep=keep,
         skip_bad_rows=skip_bad_rows,
         evidence=evidence,
@@ -159,7 +165,7 @@ def scan(
         out=out,
         cache=cache,
         workers=workers,
-        slurm=cluster.slurm_of(
+        slurm=shell.slurm_of(
             executor,
             sbatch,
             partition=partition,
@@ -170,13 +176,91 @@ def scan(
         ),
         trust_code=trust_code,
     )
-    show_report(result, as_json)
+    _show_report(result, as_json)
     if keep:
         note(f"The copies without the dropped documents are in {keep}.")
     if not choices and answer is None:
         _warn_of_bare_questions(result, evals or [])
     if fail_on_overlap:
         _fail_on_overlap(result)
+
+
+@app.command()
+def show(
+    mix: MixArgument = None,
+    source: Annotated[Text, option("NAME", "Only this source.")] = None,
+    file: Annotated[Text, option("NAME", "Only this file, as the report names it.")] = None,
+    row: Annotated[Number, option("N", "Only this row of a file, from 0.", min=0)] = None,
+    eval: Annotated[Text, option("NAME", "Only this eval set.")] = None,
+    item: Annotated[Number, option("N", "Only this item, from 0.", min=0)] = None,
+    rule: Annotated[Text, option("NAME", "Only this rule.")] = None,
+    phrase: Annotated[Text, option("ID", "Only this phrase of the report.")] = None,
+    limit: Annotated[int, option("N", "How many to print.", min=1)] = 5,
+    context: Annotated[int, option("N", "Characters on each side of a match.", min=0)] = 200,
+    recipe: MovedRecipeOption = None,
+    out: OutOption = Path("out"),
+    cache: CacheOption = None,
+    trust_code: TrustOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Print items beside the documents that hit them, with the match marked."""
+    result = pipelines.show(
+        mix,
+        source=source,
+        file=file,
+        row=row,
+        eval=eval,
+        item=item,
+        rule=rule,
+        phrase=phrase,
+        limit=limit,
+        context=context,
+        out=out,
+        cache=cache,
+        recipe=recipe,
+        trust_code=trust_code,
+    )
+    shell.show(result, as_json)
+
+
+@app.command()
+def publish(
+    repo: Annotated[str, typer.Argument(help="A Hub dataset repository, as owner/name.")],
+    dry_run: Annotated[bool, flag("--dry-run", "List what would go, and send nothing.")] = False,
+    private: Annotated[bool, flag("--private", "Make a new repository private.")] = False,
+    allow_evidence: Annotated[
+        bool, flag("--allow-evidence", "Upload a report that quotes benchmark and corpus text.")
+    ] = False,
+    out: OutOption = Path("out"),
+    as_json: JsonOption = False,
+) -> None:
+    """Upload the report to a Hub dataset repository, in one commit."""
+    result = pipelines.publish(
+        repo, out=out, dry_run=dry_run, private=private, allow_evidence=allow_evidence
+    )
+    shell.show(result, as_json)
+
+
+def main() -> None:
+    shell.main(app)
+
+
+def _count_of(words: str | None) -> int | None:
+    if words is None:
+        return None
+
+    from pipelines._recipe.model import parse_count
+
+    try:
+        return parse_count(words)
+    except ValueError as error:
+        raise CleanmixError(f"--words: {error}.") from None
+
+
+def _show_report(result: "ReportResult", as_json: bool) -> None:
+    # Print report.json and not the result, whose quoted phrases must not be published by accident.
+    shown = json.loads((result.folder / "report.json").read_bytes()) if as_json else result
+    shell.show(shown, as_json)
 
 
 def _unescaped(template: str) -> str:
@@ -212,101 +296,3 @@ def _fail_on_overlap(result: "ReportResult") -> None:
         raise typer.Exit(OVERLAP_FOUND)
     if not all(source.complete for source in result.sources.values()):
         warn("No overlap was found, but some sources were read only in part.")
-
-
-app = shell.new_app("Find benchmark items in training text, and report what overlaps.")
-
-
-@app.command()
-def report(
-    mix: MixArgument = None,
-    control: ControlOption = None,
-    words: Annotated[
-        Text, option("N", "Compare with the control on at most N words, such as 50M.")
-    ] = None,
-    evidence: EvidenceOption = False,
-    recipe: MovedRecipeOption = None,
-    out: OutOption = Path("out"),
-    cache: CacheOption = None,
-    trust_code: TrustOption = False,
-    as_json: JsonOption = False,
-) -> None:
-    """Print the overlap of a run or a scan, and write the report files."""
-    from pipelines._commands.report import report
-
-    result = report(
-        mix,
-        out=out,
-        cache=cache,
-        recipe=recipe,
-        control=control,
-        words=count_of(words),
-        evidence=evidence,
-        trust_code=trust_code,
-    )
-    show_report(result, as_json)
-
-
-app.command()(scan)
-
-
-@app.command()
-def show(
-    mix: MixArgument = None,
-    source: Annotated[Text, option("NAME", "Only this source.")] = None,
-    file: Annotated[Text, option("NAME", "Only this file, as the report names it.")] = None,
-    row: Annotated[Number, option("N", "Only this row of a file, from 0.", min=0)] = None,
-    eval: Annotated[Text, option("NAME", "Only this eval set.")] = None,
-    item: Annotated[Number, option("N", "Only this item, from 0.", min=0)] = None,
-    rule: Annotated[Text, option("NAME", "Only this rule.")] = None,
-    phrase: Annotated[Text, option("ID", "Only this phrase of the report.")] = None,
-    limit: Annotated[int, option("N", "How many to print.", min=1)] = 5,
-    context: Annotated[int, option("N", "Characters on each side of a match.", min=0)] = 200,
-    recipe: MovedRecipeOption = None,
-    out: OutOption = Path("out"),
-    cache: CacheOption = None,
-    trust_code: TrustOption = False,
-    as_json: JsonOption = False,
-) -> None:
-    """Print items beside the documents that hit them, with the match marked."""
-    from pipelines._commands.show import show
-
-    result = show(
-        mix,
-        source=source,
-        file=file,
-        row=row,
-        eval=eval,
-        item=item,
-        rule=rule,
-        phrase=phrase,
-        limit=limit,
-        context=context,
-        out=out,
-        cache=cache,
-        recipe=recipe,
-        trust_code=trust_code,
-    )
-    shell.show(result, as_json)
-
-
-@app.command()
-def publish(
-    repo: Annotated[str, typer.Argument(help="A Hub dataset repository, as owner/name.")],
-    dry_run: Annotated[bool, flag("--dry-run", "List what would go, and send nothing.")] = False,
-    private: Annotated[bool, flag("--private", "Make a new repository private.")] = False,
-    allow_evidence: Annotated[
-        bool, flag("--allow-evidence", "Upload a report that quotes benchmark and corpus text.")
-    ] = False,
-    out: OutOption = Path("out"),
-    as_json: JsonOption = False,
-) -> None:
-    """Upload the report to a Hub dataset repository, in one commit."""
-    from pipelines._commands.publish import publish
-
-    result = publish(repo, out=out, dry_run=dry_run, private=private, allow_evidence=allow_evidence)
-    shell.show(result, as_json)
-
-
-def main() -> None:
-    shell.main(app)

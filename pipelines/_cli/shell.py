@@ -1,7 +1,4 @@
-"""What both command lines share: options, printing a result, and turning errors into messages.
-
-The options that choose where the work runs.
-"""
+"""What both command lines share: options, printing a result, and turning errors into messages."""
 
 import atexit
 import errno
@@ -24,21 +21,42 @@ from pipelines._errors import CleanmixError, CleanmixWarning
 from pipelines._runtime.progress import end_bars, showing_progress
 from pipelines._runtime.slurm import Slurm
 
-RecipeOption = Annotated[Path, typer.Option("--recipe", help="The recipe file.")]
+RecipeOption = Annotated[Path, Option("--recipe", help="The recipe file.")]
 MovedRecipeOption = Annotated[
     Path | None,
-    typer.Option("--recipe", help="Where the recipe is now.", show_default="where it was"),
+    Option("--recipe", help="Where the recipe is now.", show_default="where it was"),
 ]
-OutOption = Annotated[Path, typer.Option("--out", help="The output folder.")]
+OutOption = Annotated[Path, Option("--out", help="The output folder.")]
 CacheOption = Annotated[
-    Path | None, typer.Option("--cache", help="The cache folder.", show_default="OUT/cache")
+    Path | None, Option("--cache", help="The cache folder.", show_default="OUT/cache")
 ]
 WorkersOption = Annotated[
-    int | None, typer.Option("--workers", min=1, help="Processes to use.", show_default="all cores")
+    int | None, Option("--workers", min=1, help="Processes to use.", show_default="all cores")
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+JsonOption = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 TrustOption = Annotated[
-    bool, typer.Option("--trust-code", help="Allow the Python code that the recipe names.")
+    bool, Option("--trust-code", help="Allow the Python code that the recipe names.")
+]
+
+
+class Executor(StrEnum):
+    local = "local"
+    slurm = "slurm"
+
+
+ExecutorOption = Annotated[Executor, Option(case_sensitive=False, help="Where the work runs.")]
+PartitionOption = Annotated[str | None, Option(help="Slurm: the partition.")]
+TimeOption = Annotated[
+    str | None, Option(help="Slurm: time for each job.", show_default=Slurm.time)
+]
+MemoryOption = Annotated[
+    str | None, Option(help="Slurm: memory for each job.", show_default=Slurm.memory)
+]
+AccountOption = Annotated[str | None, Option(help="Slurm: the account to charge.")]
+QosOption = Annotated[str | None, Option(help="Slurm: the quality of service.")]
+SbatchOption = Annotated[
+    list[str] | None,
+    Option(help="Slurm: any other option, as in --sbatch=--constraint=avx2. Repeatable."),
 ]
 
 _PIPED_WIDTH = 200
@@ -57,12 +75,21 @@ def new_app(help: str) -> typer.Typer:
     @app.callback()
     def _options(
         version: Annotated[
-            bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+            bool, Option("--version", callback=_print_version, help="Show the version.")
         ] = False,
     ) -> None:
         pass
 
     return app
+
+
+def slurm_of(executor: Executor, sbatch: list[str] | None, **options: str | None) -> Slurm | None:
+    given = {name: value for name, value in options.items() if value is not None}
+    if executor is Executor.slurm:
+        return Slurm(**given, options=tuple(sbatch or ()))
+    if given or sbatch:
+        raise BadParameter(f"--{next(iter(given), 'sbatch')} needs --executor slurm.")
+    return None
 
 
 def show(result: object, as_json: bool) -> None:
@@ -139,33 +166,3 @@ def _print_version(asked: bool) -> None:
 
         print(f"cleanmix {version('cleanmix')}")
         raise typer.Exit
-
-
-class Executor(StrEnum):
-    local = "local"
-    slurm = "slurm"
-
-
-ExecutorOption = Annotated[Executor, Option(case_sensitive=False, help="Where the work runs.")]
-PartitionOption = Annotated[str | None, Option(help="Slurm: the partition.")]
-TimeOption = Annotated[
-    str | None, Option(help="Slurm: time for each job.", show_default=Slurm.time)
-]
-MemoryOption = Annotated[
-    str | None, Option(help="Slurm: memory for each job.", show_default=Slurm.memory)
-]
-AccountOption = Annotated[str | None, Option(help="Slurm: the account to charge.")]
-QosOption = Annotated[str | None, Option(help="Slurm: the quality of service.")]
-SbatchOption = Annotated[
-    list[str] | None,
-    Option(help="Slurm: any other option, as in --sbatch=--constraint=avx2. Repeatable."),
-]
-
-
-def slurm_of(executor: Executor, sbatch: list[str] | None, **options: str | None) -> Slurm | None:
-    given = {name: value for name, value in options.items() if value is not None}
-    if executor is Executor.slurm:
-        return Slurm(**given, options=tuple(sbatch or ()))
-    if given or sbatch:
-        raise BadParameter(f"--{next(iter(given), 'sbatch')} needs --executor slurm.")
-    return None

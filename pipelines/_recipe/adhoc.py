@@ -1,4 +1,4 @@
-"""The recipe of a scan: the one on disk, or none, under what the command's options say."""
+"""The recipe of a scan: the command's options, laid over the recipe on disk if there is one."""
 
 import os
 import re
@@ -14,14 +14,14 @@ from pipelines._recipe.load import parse_recipe, read_toml
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.presets import PRESETS
 
-# Stands for the recipe's path where there is none. Files are found from its folder, which is ".".
+# The path given to a recipe made of options alone. Its files are then relative to ".".
 _OPTIONS = Path("options")
 _FLAGS = {"words": "word-mode", "min_coverage": "min-coverage"}
 
 
 @dataclass(frozen=True)
 class Asked:
-    """The keys hold only what the user gave."""
+    """The options of a scan. Each `_keys` holds recipe keys, and only those the user gave."""
 
     files: Sequence[str]
     sources: Sequence[str]
@@ -32,7 +32,7 @@ class Asked:
 
 
 def scan_recipe(asked: Asked, path: Path, pin: Callable[[Path], Recipe]) -> Recipe:
-    """`pin` loads the recipe on disk, which is read only if the options lean on it."""
+    """`pin` loads the recipe on disk, which is read only if the options need it."""
     for named in (*asked.files, *asked.evals):
         require_utf8(named)
     base = pin(path) if _needs_recipe(asked, path) else None
@@ -136,7 +136,7 @@ def _evals(asked: Asked, declared: dict[str, Any], folder: Path) -> dict[str, An
 
 
 def _names(files: Sequence[str]) -> list[str]:
-    """Short names, unless that would make two alike or a name of a pattern."""
+    """Each file's stem, or its whole path if the stem is shared or holds a wildcard."""
     stems = [Path(file).name.partition(".")[0] for file in files]
     uses = Counter(stems)
     return [

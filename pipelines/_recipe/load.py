@@ -1,8 +1,7 @@
 """From `sources.toml` to a `Recipe`, or to one error that lists every mistake in it.
 
-Pydantic's findings, reworded in terms of the TOML that the user wrote.
-
-The checks that need more than one of a recipe's tables.
+Pydantic checks each table, and its findings are reworded in terms of the TOML that the user wrote.
+Then come the checks that need more than one table.
 """
 
 import re
@@ -22,6 +21,13 @@ from pipelines._recipe.model import Part, Recipe, Tables
 from pipelines._recipe.presets import PRESETS, with_overrides
 from shards._for_pipelines import MAX_ROWS, MAX_SOURCES, MAX_STEPS
 
+MAX_BATCH_TOKENS = 2**27
+_RESERVED = ("cache", "pilot", "report")
+MAX_RECIPE_BYTES = 16 * 2**20
+_MOST_PROBLEMS = 10
+_PART_KEYS = Part.model_fields.keys() - {"license"}
+
+Presets = Mapping[str, dict[str, Any]]
 _Place = tuple[int | str, ...]
 
 _KEYS = {
@@ -43,13 +49,101 @@ _EXPECTED = {
 }
 
 
-def explain(error: ValidationError, given: dict[str, Any]) -> list[str]:
+def parse_recipe(given: dict[str, Any], path: Path, presets: Presets | None = None) -> Recipe:
+    """Check a recipe's tables. Local files are relative to the folder of `path`.
+
+    `presets` are the lock's copies, which win over the built-in ones.
+    """
+    known = {**PRESETS, **(presets or {})}
+    used = {name: known[name] for name in _subtables(given, "evals") if name in known}
+    tables = dict(given)
+    if sources := _subtables(given, "sources"):
+        tables["sources"] = given["sources"] | {k: _with_parts(v) for k, v in sources.items()}
+    for name, preset in used.items():
+        tables["evals"] = {**tables["evals"], name: with_overrides(preset, given["evals"][name])}
+    try:
+        checked = Tables.model_validate(tables)
+    except ValidationError as error:
+        raise _mistakes(path, _explain(error, given)) from None
+    recipe = Recipe.model_construct(**dict(checked), path=path, presets=used)
+    if problems := _cross_check(recipe):
+        raise _mistakes(path, problems)
+    return recipe
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise CleanmixError(
+            f"There is no recipe at {path}. Name one with --recipe, "
+            "or run `datatrove init` to write a starter."
+        )
+    if path.stat().st_size > MAX_RECIPE_BYTES:
+        raise CleanmixError(f"{path} is over {MAX_RECIPE_BYTES >> 20} MiB, the limit for a recipe.")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"), parse_float=Decimal)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise CleanmixError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        # Spelled out, because the fault may be invisible, such as a pasted no-break space.
+        number = re.search(r"at line (\d+)", str(error))
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+        shown = f": {lines[int(number[1]) - 1]!r:.120}" if number else ""
+        raise CleanmixError(f"{path} is not valid TOML: {error}{shown}") from None
+
+
+def require_evals(recipe: Recipe) -> None:
+    if not recipe.evals and recipe.decontam.drop:
+        raise CleanmixError(
+            f"{recipe.path} names no eval set, so nothing would be removed. Add one, such as "
+            "[evals.piqa], or say that you mean it with `drop = []` under [decontam]."
+        )
+
+
+def _subtables(given: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
+    tables = given.get(key)
+    if not isinstance(tables, dict):
+        return {}
+    return {name: table for name, table in tables.items() if isinstance(table, dict)}
+
+
+def _with_parts(source: dict[str, Any]) -> dict[str, Any]:
+    """Move a source's file keys into its parts, as their defaults or as its only part."""
+    shared = {key: value for key, value in source.items() if key in _PART_KEYS}
+    rest = {key: value for key, value in source.items() if key not in _PART_KEYS}
+    parts = rest.get("parts", [{}])
+    if not shared or "generator" in source or not isinstance(parts, list):
+        return source
+    if "parts" in source and "files" in source:
+        return source
+    return {**rest, "parts": [_inherit(shared, part) for part in parts]}
+
+
+def _inherit(shared: dict[str, Any], part: Any) -> Any:
+    if not isinstance(part, dict):
+        return part
+    if "repo" in part:
+        shared = {key: value for key, value in shared.items() if key != "revision"}
+    if isinstance(shared.get("where"), dict) and isinstance(part.get("where"), dict):
+        part = {**part, "where": shared["where"] | part["where"]}
+    return shared | part
+
+
+def _mistakes(path: Path, problems: list[str]) -> CleanmixError:
+    lines = [f"{path}: {problem}" for problem in problems[:_MOST_PROBLEMS]]
+    if len(problems) > _MOST_PROBLEMS:
+        lines.append(f"... and {len(problems) - _MOST_PROBLEMS} more.")
+    return CleanmixError("\n".join(lines))
+
+
+def _explain(error: ValidationError, given: dict[str, Any]) -> list[str]:
     """One line for each mistake. Misspelt keys come first, since they cause the others."""
     details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
     misspelt_in = {d["loc"][:2] for d in details if d["type"] == "extra_forbidden"}
     lines: dict[str, str] = {}
     for detail in details:
         place = _written_place(detail["loc"], given)
+        # A table's own check is not reported if a mistake already listed may be its cause.
         follows = detail["loc"][:2] in misspelt_in or detail["loc"][:1] == ("tokenizer",)
         if detail["type"] == "value_error" and follows and lines and len(place) <= 2:
             continue
@@ -109,11 +203,7 @@ def _known_keys(table: _Place) -> list[str]:
     return _KEYS[str(table[0])]
 
 
-MAX_BATCH_TOKENS = 2**27
-_RESERVED = ("cache", "pilot", "report")
-
-
-def cross_check(recipe: Recipe) -> list[str]:
+def _cross_check(recipe: Recipe) -> list[str]:
     problems = [*_unknown_names(recipe), *_mix_names(recipe), *_missing_tables(recipe)]
     if not problems:
         problems = [*_loops(recipe)]
@@ -137,14 +227,6 @@ def size_problems(mix: SizedMix) -> Iterator[str]:
         yield (
             f"mixes.{mix.name}.ramp_steps: {mix.ramp_steps:,} is more than "
             f"the mix's {mix.steps:,} steps."
-        )
-
-
-def require_evals(recipe: Recipe) -> None:
-    if not recipe.evals and recipe.decontam.drop:
-        raise CleanmixError(
-            f"{recipe.path} names no eval set, so nothing would be removed. Add one, such as "
-            "[evals.piqa], or say that you mean it with `drop = []` under [decontam]."
         )
 
 
@@ -215,91 +297,3 @@ def _warn_of_near_sums(recipe: Recipe) -> None:
                     f"{recipe.path}: mixes.{name}.shares add up to {total}, not {whole}. "
                     f"Each is divided by {total}."
                 )
-
-
-MAX_RECIPE_BYTES = 16 * 2**20
-_MOST_PROBLEMS = 10
-_PART_KEYS = Part.model_fields.keys() - {"license"}
-
-Presets = Mapping[str, dict[str, Any]]
-
-
-def load_recipe(path: Path, presets: Presets | None = None) -> Recipe:
-    """Read and check a recipe. `presets` are the lock's copies, which win over the built-in."""
-    return parse_recipe(read_toml(path), path, presets)
-
-
-def parse_recipe(given: dict[str, Any], path: Path, presets: Presets | None = None) -> Recipe:
-    """Check a recipe's tables. Local files are relative to the folder of `path`."""
-    known = {**PRESETS, **(presets or {})}
-    used = {name: known[name] for name in _subtables(given, "evals") if name in known}
-    tables = dict(given)
-    if sources := _subtables(given, "sources"):
-        tables["sources"] = given["sources"] | {k: _with_parts(v) for k, v in sources.items()}
-    for name, preset in used.items():
-        tables["evals"] = {**tables["evals"], name: with_overrides(preset, given["evals"][name])}
-    try:
-        checked = Tables.model_validate(tables)
-    except ValidationError as error:
-        raise _mistakes(path, explain(error, given)) from None
-    recipe = Recipe.model_construct(**dict(checked), path=path, presets=used)
-    if problems := cross_check(recipe):
-        raise _mistakes(path, problems)
-    return recipe
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    if not path.is_file():
-        raise CleanmixError(
-            f"There is no recipe at {path}. Name one with --recipe, "
-            "or run `datatrove init` to write a starter."
-        )
-    if path.stat().st_size > MAX_RECIPE_BYTES:
-        raise CleanmixError(f"{path} is over {MAX_RECIPE_BYTES >> 20} MiB, the limit for a recipe.")
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"), parse_float=Decimal)
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise CleanmixError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        # Spelled out, because the fault may be invisible, such as a pasted no-break space.
-        number = re.search(r"at line (\d+)", str(error))
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
-        shown = f": {lines[int(number[1]) - 1]!r:.120}" if number else ""
-        raise CleanmixError(f"{path} is not valid TOML: {error}{shown}") from None
-
-
-def _subtables(given: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
-    tables = given.get(key)
-    if not isinstance(tables, dict):
-        return {}
-    return {name: table for name, table in tables.items() if isinstance(table, dict)}
-
-
-def _with_parts(source: dict[str, Any]) -> dict[str, Any]:
-    """Move a source's file keys into its parts, as their defaults or as its only part."""
-    shared = {key: value for key, value in source.items() if key in _PART_KEYS}
-    rest = {key: value for key, value in source.items() if key not in _PART_KEYS}
-    parts = rest.get("parts", [{}])
-    if not shared or "generator" in source or not isinstance(parts, list):
-        return source
-    if "parts" in source and "files" in source:
-        return source
-    return {**rest, "parts": [_inherit(shared, part) for part in parts]}
-
-
-def _inherit(shared: dict[str, Any], part: Any) -> Any:
-    if not isinstance(part, dict):
-        return part
-    if "repo" in part:
-        shared = {key: value for key, value in shared.items() if key != "revision"}
-    if isinstance(shared.get("where"), dict) and isinstance(part.get("where"), dict):
-        part = {**part, "where": shared["where"] | part["where"]}
-    return shared | part
-
-
-def _mistakes(path: Path, problems: list[str]) -> CleanmixError:
-    lines = [f"{path}: {problem}" for problem in problems[:_MOST_PROBLEMS]]
-    if len(problems) > _MOST_PROBLEMS:
-        lines.append(f"... and {len(problems) - _MOST_PROBLEMS} more.")
-    return CleanmixError("\n".join(lines))

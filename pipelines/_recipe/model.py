@@ -1,6 +1,6 @@
-"""The kinds of value that a recipe's keys take. None is coerced: "5" and true are not numbers.
+"""The keys of a recipe, as frozen records. No value is coerced: "5" and true are not numbers.
 
-The keys of a recipe as frozen records. Each table checks itself; `checks` looks across them.
+Each table checks itself, and `load` checks them against each other.
 """
 
 import re

@@ -79,7 +79,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def with_overrides(preset: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """The preset under the user's keys, less the preset's keys that those make meaningless."""
+    """The preset with the user's keys on top, and without the keys that those make void."""
     void = set()
     if "repo" in given and given["repo"] != preset.get("repo"):
         void |= {"revision"}

@@ -1,15 +1,8 @@
-"""Turn a block's rows into documents: apply `where`, fill in the template, and count the rest.
+"""From a file to documents: cut it into blocks, read a block, or copy the file without some rows.
 
-With a template of one field, text that came in Arrow buffers is handed on in the same buffers.
-
-Make sure that a file has the fields asked of it, before any work is spent on it.
-
-A row may lack a field, and bad rows may be skipped. Neither may hide a field that is wrong in
-every row. The first rows usually settle it; only a mistake costs a pass over the whole file.
-
-Cut a file into blocks, the same way on every machine and whatever `where` says.
-
-Copy a file without some of its rows, in the same format and with all its columns.
+Blocks are the same on every machine, whatever `where` says. Reading one applies `where`, fills in
+the template and counts the other rows. With a template of one field, text that came in Arrow
+buffers is handed on in the same buffers.
 """
 
 import unicodedata
@@ -32,7 +25,7 @@ from pipelines._units.formats.reader import (
     SKIP_HINT,
     Block,
     Column,
-    Reader,
+    FileReader,
     Reading,
     Rows,
     check_block_size,
@@ -45,51 +38,23 @@ from shards._for_pipelines import whole
 _MOST_NAMES = 100
 
 
-@dataclass
-class Probe:
-    """A field, the use that is made of its values, and what has been seen of it so far."""
-
-    field: Field
-    use: Callable[[Any], object]
-    absent: Absent | None = None
-    bad: tuple[int, Bad] | None = None
-
-    def finds(self, values: list[Any], first_row: int) -> bool:
-        """Whether one of the values is fit for its use."""
-        for row, value in enumerate(values, first_row):
-            if isinstance(value, Absent):
-                self._note(value)
-            elif not is_null(value):
-                if not isinstance(outcome := self.use(value), Bad):
-                    return True
-                self.bad = self.bad or (row, outcome)
-        return False
-
-    def _note(self, absent: Absent) -> None:
-        names = [] if isinstance(self.field.path[absent.depth], int) else list(absent.parent)
-        if self.absent is None or absent.depth > self.absent.depth:
-            self.absent = Absent(absent.depth, dict.fromkeys(names))
-        elif absent.depth == self.absent.depth and len(self.absent.parent) < _MOST_NAMES:
-            self.absent.parent.update(dict.fromkeys(names))
+@dataclass(frozen=True)
+class Documents:
+    text: pa.LargeStringArray  # valid UTF-8, with no null and no empty text
+    rows: Ints  # each document's row in the file
+    filtered: int
+    empty: int
+    skipped: int
 
 
-def check_fields(reader: Reader, probes: Sequence[Probe], *, past_bad_rows: bool = False) -> None:
-    if not probes:
-        return
-    row = 0
-    for rows in reader.preview():
-        probes = [
-            each for each in probes if not each.finds(values_of(rows.column(each.field)), row)
-        ]
-        row += rows.count
-        if not probes or (not past_bad_rows and any(each.bad for each in probes)):
-            break
-    for each in probes:
-        if each.bad and not (each.absent and past_bad_rows):
-            raise CleanmixError(f"{reader.place(each.bad[0])}: {each.bad[1].reason}")
-    for each in probes:
-        if each.absent:
-            raise CleanmixError(f"{reader.name}: {each.absent.explain(each.field)}")
+@dataclass(frozen=True)
+class _RowFates:
+    """What becomes of each row of a block. A row in none of the three was filtered out."""
+
+    text: pa.LargeStringArray
+    kept: Mask
+    empty: Mask
+    skipped: int
 
 
 def cut(path: Path, name: str, reading: Reading) -> list[Block]:
@@ -104,7 +69,7 @@ def cut(path: Path, name: str, reading: Reading) -> list[Block]:
         return reader.cut(reading.text_fields)
 
 
-def _warn_of_near_values(reader: Reader, reading: Reading) -> None:
+def _warn_of_near_values(reader: FileReader, reading: Reading) -> None:
     """`where` is exact, so "EN" for "en" would lose rows unseen. Only the first rows are tried."""
     if not reading.where or not (rows := next(reader.preview(), None)):
         return
@@ -124,36 +89,17 @@ def _loosely(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().strip(" \t\r\n.")
 
 
-@dataclass(frozen=True)
-class Documents:
-    text: pa.LargeStringArray  # valid UTF-8, with no null and no empty text
-    rows: Ints  # each document's row in the file
-    filtered: int
-    empty: int
-    skipped: int
-
-
-@dataclass(frozen=True)
-class SortedRows:
-    """What becomes of each row of a block. A row in none of the three was filtered out."""
-
-    text: pa.LargeStringArray
-    kept: Mask
-    empty: Mask
-    skipped: int
-
-
 def read_block(path: Path, name: str, block: Block, reading: Reading) -> Documents:
-    found = sort_rows(path, name, block, reading)
+    found = _read_rows(path, name, block, reading)
     empty = int(found.empty.sum())
     filtered = block.rows - len(found.text) - empty - found.skipped
     rows = np.flatnonzero(found.kept) + block.first_row
     return Documents(found.text, rows, filtered, empty, found.skipped)
 
 
-def sort_rows(path: Path, name: str, block: Block, reading: Reading) -> SortedRows:
+def _read_rows(path: Path, name: str, block: Block, reading: Reading) -> _RowFates:
     if block.is_lost:
-        return SortedRows(from_bytes([]), np.zeros(1, bool), np.zeros(1, bool), 1)
+        return _RowFates(from_bytes([]), np.zeros(1, bool), np.zeros(1, bool), 1)
     with resume_file(path, name, reading, block) as reader:
         rows = reader.read(block)
         bad: dict[int, Bad] = {}
@@ -175,7 +121,7 @@ def sort_rows(path: Path, name: str, block: Block, reading: Reading) -> SortedRo
         wanted[list(bad)] = False
         kept = wanted & filled
         check_block_size(int(sizes[kept].sum()))
-        return SortedRows(_render(pieces, texts, kept), kept, wanted & ~filled, len(bad))
+        return _RowFates(_render(pieces, texts, kept), kept, wanted & ~filled, len(bad))
 
 
 def _apply_where(rows: Rows, reading: Reading, typed: bool, bad: dict[int, Bad]) -> Mask:
@@ -254,6 +200,60 @@ def _unscanned(path: Path, name: str, reading: Reading) -> list[Ints]:
         return []
     rows = []
     for block in cut(path, name, reading):
-        found = sort_rows(path, name, block, reading)
+        found = _read_rows(path, name, block, reading)
         rows.append(np.flatnonzero(~(found.kept | found.empty)) + block.first_row)
     return rows
+
+
+@dataclass
+class Probe:
+    """A field, the use that is made of its values, and what has been seen of it so far."""
+
+    field: Field
+    use: Callable[[Any], object]
+    absent: Absent | None = None
+    bad: tuple[int, Bad] | None = None
+
+    def finds(self, values: list[Any], first_row: int) -> bool:
+        """Whether one of the values is fit for its use."""
+        for row, value in enumerate(values, first_row):
+            if isinstance(value, Absent):
+                self._note(value)
+            elif not is_null(value):
+                if not isinstance(outcome := self.use(value), Bad):
+                    return True
+                self.bad = self.bad or (row, outcome)
+        return False
+
+    def _note(self, absent: Absent) -> None:
+        names = [] if isinstance(self.field.path[absent.depth], int) else list(absent.parent)
+        if self.absent is None or absent.depth > self.absent.depth:
+            self.absent = Absent(absent.depth, dict.fromkeys(names))
+        elif absent.depth == self.absent.depth and len(self.absent.parent) < _MOST_NAMES:
+            self.absent.parent.update(dict.fromkeys(names))
+
+
+def check_fields(
+    reader: FileReader, probes: Sequence[Probe], *, past_bad_rows: bool = False
+) -> None:
+    """Refuse a file that lacks a field, before any work is spent on it.
+
+    A row may lack a field, and bad rows may be skipped, but neither may hide a field that is wrong
+    in every row. The first rows usually settle it; only a mistake costs a pass over the whole file.
+    """
+    if not probes:
+        return
+    row = 0
+    for rows in reader.preview():
+        probes = [
+            each for each in probes if not each.finds(values_of(rows.column(each.field)), row)
+        ]
+        row += rows.count
+        if not probes or (not past_bad_rows and any(each.bad for each in probes)):
+            break
+    for each in probes:
+        if each.bad and not (each.absent and past_bad_rows):
+            raise CleanmixError(f"{reader.place(each.bad[0])}: {each.bad[1].reason}")
+    for each in probes:
+        if each.absent:
+            raise CleanmixError(f"{reader.name}: {each.absent.explain(each.field)}")

@@ -50,13 +50,16 @@ def _check_templates(spec: EvalSet) -> None:
     if spec.answer:
         needs_field(spec.answer)
     for key, given in (("choices", spec.choices), ("labels", spec.labels)):
-        if isinstance(given, str) and [type(each) for each in parse_template(given).pieces] != [
-            Field
-        ]:
+        if isinstance(given, str) and not _is_one_field(given):
             raise CleanmixError(
                 f'`{key}` is {given!r}. Give one field that holds a list, as in "{{{key}}}", '
                 'or a list of templates, as in ["{a}", "{b}"].'
             )
+
+
+def _is_one_field(template: str) -> bool:
+    parsed = parse_template(template)
+    return len(parsed.pieces) == len(parsed.fields) == 1
 
 
 def _read_file(path: Path, name: str, spec: EvalSet) -> Iterator[Item]:

@@ -8,6 +8,7 @@ import numpy as np
 import tomli_w
 
 import pipelines
+from pipelines._recipe.load import parse_recipe, read_toml
 from pipelines._stages.tokens.encoder import open_json
 from shards import Feed
 
@@ -23,6 +24,10 @@ def texts(name, count, words=(3, 20)):
     return [
         f"{name} {n} " + " ".join(rng.choices(_WORDS, k=rng.randint(*words))) for n in range(count)
     ]
+
+
+def load_recipe(path):
+    return parse_recipe(read_toml(path), path)
 
 
 def count_tokens(documents):

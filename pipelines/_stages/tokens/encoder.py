@@ -1,12 +1,7 @@
 """Turns documents into one array of ids, with each marker once and nothing cut or padded.
 
-Works on one thread, a megabyte at a time, so it holds little beyond its result.
-
-Encodes a long document in pieces, since a library can take 100 times a text's size to do so.
-
-A cut falls where a word ends and the tokenizer is seen to end a token. The next piece is encoded
-behind a little context whose ids are then dropped, so no space is added in front of it. The ids
-are those of the whole document, unless a piece holds no such place and must be cut blindly.
+Works on one thread, a megabyte at a time, so it holds little beyond its result. A long document
+is encoded in pieces, since a library can take 100 times a text's size to encode it.
 """
 
 import functools
@@ -25,48 +20,22 @@ from numpy.typing import NDArray
 from decontam._for_pipelines import from_texts
 from pipelines._errors import CleanmixError
 from pipelines._runtime.keys import hash_file
-from pipelines._stages.tokens.engine import Engine, Ids, read_layout
+from pipelines._stages.tokens.engine import Engine, Ids, PythonEngine, read_sealed
 from pipelines._stages.tokens.giga import GigaEngine, fastest_engine
 from pipelines._stages.tokens.locate import TokenizerFiles
-from pipelines._stages.tokens.python import PythonEngine
 
+_BATCH_BYTES = 2**20
 PIECE = 2**18  # characters; part of what decides the ids
 _CONTEXT = 256
 _TRIES = 32
-# In order of preference. The second is for Chinese and Japanese, the third for numbers and symbols.
+# Where a piece may end, in order of preference: after a word, after a Chinese or Japanese
+# clause, after a number or a symbol.
 _ENDS = tuple(
     re.compile(pattern, re.ASCII)
     for pattern in (r"(?<=\w)(?= )", r"(?<=[\u3041-\u9fa5])(?=[，。、])", r"(?<=\S)(?=[\s,])")
 )
 
 Encode = Callable[[str], Ids]
-
-
-def encode_in_pieces(text: str, encode: Encode) -> Iterator[Ids]:
-    start = context = 0
-    while start < len(text):
-        stop, next_context = _cut(text, start, encode)
-        known = len(encode(text[start - context : start])) if context else 0
-        yield encode(text[start - context : stop])[known:]
-        start, context = stop, next_context
-
-
-def _cut(text: str, start: int, encode: Encode) -> tuple[int, int]:
-    """Where the piece ends, and how much context the next one takes."""
-    limit = start + PIECE
-    if limit >= len(text):
-        return len(text), 0
-    for pattern in _ENDS:
-        for end in itertools.islice(pattern.finditer(text, limit - PIECE // 2, limit), _TRIES):
-            at = end.start()
-            before = encode(text[at - _CONTEXT : at])
-            across = encode(text[at - _CONTEXT : at + _CONTEXT])
-            if np.array_equal(before, across[: len(before)]):
-                return at, _CONTEXT
-    return limit, 0
-
-
-_BATCH_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -138,8 +107,8 @@ def open_encoder(files: TokenizerFiles) -> Encoder:
 
 
 def open_json(path: Path, eos: int | str, bos: int | str | None) -> Encoder:
-    layout = read_layout(path, eos, bos)
-    return Encoder(str(path), fastest_engine(layout), layout.vocab_size, layout.eos, layout.bos)
+    sealed = read_sealed(path, eos, bos)
+    return Encoder(str(path), fastest_engine(sealed), sealed.vocab_size, sealed.eos, sealed.bos)
 
 
 def _batches(text: pa.LargeStringArray) -> Iterator[tuple[pa.LargeStringArray, bool]]:
@@ -159,3 +128,32 @@ def _batches(text: pa.LargeStringArray) -> Iterator[tuple[pa.LargeStringArray, b
         if long < len(text):
             yield text[long : long + 1], True
         start = long + 1
+
+
+def encode_in_pieces(text: str, encode: Encode) -> Iterator[Ids]:
+    """The ids of the whole text, unless a piece has no good place and must be cut blindly.
+
+    A good place is where a word ends and the tokenizer is seen to end a token. The next piece is
+    encoded behind a little context whose ids are then dropped, so no space is added in front of it.
+    """
+    start = context = 0
+    while start < len(text):
+        stop, next_context = _cut(text, start, encode)
+        known = len(encode(text[start - context : start])) if context else 0
+        yield encode(text[start - context : stop])[known:]
+        start, context = stop, next_context
+
+
+def _cut(text: str, start: int, encode: Encode) -> tuple[int, int]:
+    """Where the piece ends, and how much context the next one takes."""
+    limit = start + PIECE
+    if limit >= len(text):
+        return len(text), 0
+    for pattern in _ENDS:
+        for end in itertools.islice(pattern.finditer(text, limit - PIECE // 2, limit), _TRIES):
+            at = end.start()
+            before = encode(text[at - _CONTEXT : at])
+            across = encode(text[at - _CONTEXT : at + _CONTEXT])
+            if np.array_equal(before, across[: len(before)]):
+                return at, _CONTEXT
+    return limit, 0

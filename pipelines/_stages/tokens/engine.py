@@ -1,21 +1,20 @@
-"""What turns a batch of texts into ids, and the one that uses the tokenizers library.
+"""Engines turn a batch of texts into ids: one for a tokenizer.json, one for a user's Python.
 
-Version 1 of the library hands over arrays. Version 0.2x makes a Python int for each token and is
-many times slower.
-
-Reads a tokenizer.json and edits it so that it only turns text into ids. Costs one parse.
-
-Libraries differ in how they keep special tokens out of text, and a Unigram or word-level model
-finds them in its own vocabulary whatever it is told. So each is renamed to a string that no
-document holds. Every id stays as it was.
+A tokenizer.json is first sealed, that is, edited so that it only turns text into ids. Libraries
+differ in how they keep special tokens out of text, and a Unigram or word-level model finds them in
+its own vocabulary whatever it is told. So each is renamed to a string that no document holds.
+Every id stays as it was.
 """
 
 import functools
 import itertools
-import os
 import re
-from collections.abc import Iterable, Sequence
+import reprlib
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -26,25 +25,203 @@ import xxhash
 from numpy.typing import NDArray
 
 from pipelines._errors import CleanmixError, suggest
+from pipelines._protocols import Tokenizer
+from pipelines._runtime.tasks import environment
+from pipelines._runtime.user_code import Code, blamed, load_code
 
 MAX_JSON_BYTES = 2**28
-HIDDEN = "\x01"  # starts each new name
+HIDDEN = "\x01"  # starts the new name of each special token
 FLAGS = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
+_MEMBERS = ("vocab_size", "token_to_id", "encode_batch", "decode")
+_THREAD_SETTING = threading.Lock()
+
+
+Ids = NDArray[np.integer[Any]]
+
+
+class Engine(Protocol):
+    def encode(self, text: pa.LargeStringArray) -> Ids:
+        """The ids of each text, each followed by the id of `eos`."""
+
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+
+def join_with_eos(each: Iterable[Ids], eos: int) -> Ids:
+    """Join the ids of texts, with `eos` after each."""
+    end = np.array([eos])
+    parts = [part for ids in each for part in (ids, end)]
+    return np.concatenate(parts, dtype=np.uint32, casting="unsafe")
 
 
 @dataclass(frozen=True)
-class Layout:
+class SealedJson:
+    """A tokenizer.json as it was read and as it was sealed."""
+
     path: Path
     original: str
-    sealed: dict[str, Any]
+    tables: dict[str, Any]  # the sealed JSON
     vocab_size: int
     eos: int
     bos: int | None
     eos_text: str  # as renamed
 
 
-def read_layout(path: Path, eos: str | int, bos: str | int | None) -> Layout:
+class Library:
+    """One tokenizer in either line of the tokenizers library, on the calling thread.
+
+    Version 1 hands over arrays. Version 0.2x makes a Python int for each token and is many times
+    slower.
+    """
+
+    def __init__(self, tables: dict[str, Any]) -> None:
+        import tokenizers
+
+        json = msgspec.json.encode(tables).decode()
+        self._tokenizer: Any = cast(Any, tokenizers.Tokenizer.from_str(json))
+        self._compiled = hasattr(self._tokenizer, "compile")
+        if self._compiled:
+            self._tokenizer = self._tokenizer.compile()
+        else:
+            self._tokenizer.encode_special_tokens = True
+
+    def encode(self, texts: list[str]) -> list[Ids]:
+        with _one_thread():
+            if not self._compiled:
+                batch = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+                return [np.array(each.ids, np.uint32) for each in batch]
+            batch = self._tokenizer.encode_batch(
+                texts, add_special_tokens=False, encode_special_tokens=True
+            )
+        return [cast(Ids, np.from_dlpack(each.ids_dlpack)) for each in batch]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
+
+    def token_to_id(self, token: str) -> int | None:
+        return self._tokenizer.token_to_id(token)  # type: ignore[no-any-return]
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Both lines have one setting for the whole process, which may be a user's, so put it back."""
+    import tokenizers
+
+    with _THREAD_SETTING:
+        if not hasattr(tokenizers, "set_max_threads"):
+            with environment({"TOKENIZERS_PARALLELISM": "false"}):
+                yield
+            return
+        threads = tokenizers.get_max_threads()
+        tokenizers.set_max_threads(1)
+        try:
+            yield
+        finally:
+            tokenizers.set_max_threads(threads)
+
+
+class JsonEngine:
+    def __init__(self, sealed: SealedJson) -> None:
+        self._path, self._original, self._eos = sealed.path, sealed.original, sealed.eos
+        self._encoder = self._open(sealed.tables)
+        for token in sealed.tables["added_tokens"]:
+            # The library renumbers added tokens that leave a gap, so either id could be meant.
+            if (found := self._encoder.token_to_id(token["content"])) != token["id"]:
+                raise _unusable(self._path, f"the added token {token['id']} would load as {found}")
+
+    def encode(self, text: pa.LargeStringArray) -> Ids:
+        try:
+            return join_with_eos(self._encoder.encode(text.to_pylist()), self._eos)
+        except MemoryError:
+            raise
+        except Exception as error:  # 0.2x raises nothing narrower
+            raise CleanmixError(f"{self._path} cannot encode a document: {error!s:.300}") from None
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._decoder.decode(ids)
+
+    @functools.cached_property
+    def _decoder(self) -> Library:
+        return self._open(_bare(self._original))
+
+    def _open(self, tables: dict[str, Any]) -> Library:
+        try:
+            return Library(tables)
+        except (ImportError, MemoryError):
+            raise
+        except Exception as error:
+            raise _unusable(self._path, error) from None
+
+
+class PythonEngine:
+    """Checks all that the user's tokenizer returns, at the cost of a pass over the ids."""
+
+    def __init__(self, code: Code, folder: Path, eos: str, bos: str | None) -> None:
+        self._code, self.name = code, f"The tokenizer {code.reference}"
+        function = load_code(code)
+        with blamed(code, self.name):
+            self._tokenizer: Tokenizer = function(folder)
+            missing = [each for each in _MEMBERS if not hasattr(self._tokenizer, each)]
+            size = None if missing else self._tokenizer.vocab_size
+        if missing:
+            raise CleanmixError(
+                f"{self.name} returned a {type(self._tokenizer).__name__}, which lacks "
+                f"{', '.join(missing)}. See pipelines.Tokenizer."
+            )
+        if not isinstance(size, Integral) or not 0 < int(size) <= 2**32:
+            raise self._wrong("vocab_size", size, "a whole number from 1 to 2**32")
+        self.vocab_size = int(size)
+        self.eos = self._marker(eos)
+        self.bos = None if bos is None else self._marker(bos)
+
+    def encode(self, text: pa.LargeStringArray) -> Ids:
+        with blamed(self._code, self.name):
+            batch: Any = self._tokenizer.encode_batch(text.to_pylist())
+            rows = [_listed(each) for each in batch] if isinstance(batch, Iterable) else None
+        if rows is None or len(rows) != len(text):
+            raise self._wrong("encode_batch", batch, f"one list for each of {len(text):,} texts")
+        return join_with_eos(map(self._checked, rows), self.eos)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        with blamed(self._code, self.name):
+            text: object = self._tokenizer.decode(ids)
+        if not isinstance(text, str):
+            raise self._wrong("decode", text, "a string")
+        return text
+
+    def _marker(self, token: str) -> int:
+        with blamed(self._code, self.name):
+            found = self._tokenizer.token_to_id(token)
+        if not isinstance(found, Integral) or not 0 <= int(found) < self.vocab_size:
+            raise self._wrong(f"token_to_id({token!r})", found, f"an id below {self.vocab_size:,}")
+        return int(found)
+
+    def _checked(self, row: object) -> Ids:
+        try:
+            ids = np.asarray(row)
+        except ValueError:  # ragged
+            ids = np.asarray(None)
+        if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+            raise self._wrong("encode_batch", row, "a list of whole numbers for each text")
+        if ids.size and not 0 <= ids.min() <= ids.max() < self.vocab_size:
+            wrong = int(ids.min() if ids.min() < 0 else ids.max())
+            raise self._wrong("encode_batch", wrong, f"ids from 0 to {self.vocab_size - 1:,}")
+        return ids
+
+    def _wrong(self, member: str, value: object, wanted: str) -> CleanmixError:
+        return CleanmixError(
+            f"{self.name}: {member} gave {reprlib.repr(value)}, but should give {wanted}."
+        )
+
+
+def _listed(ids: object) -> object:
+    is_lazy = isinstance(ids, Iterable) and not isinstance(
+        ids, np.ndarray | list | str | Set | Mapping
+    )
+    return list(ids) if is_lazy else ids  # type: ignore[call-overload]
+
+
+def read_sealed(path: Path, eos: str | int, bos: str | int | None) -> SealedJson:
     """Markers are given by name or by id."""
     try:
         if path.stat().st_size > MAX_JSON_BYTES:
@@ -58,28 +235,28 @@ def read_layout(path: Path, eos: str | int, bos: str | int | None) -> Layout:
     except OSError as error:
         raise CleanmixError(f"Cannot read {path}: {error.strerror}.") from None
     except KeyError as error:
-        raise unusable(path, f"it has no {error} key") from None
+        raise _unusable(path, f"it has no {error} key") from None
     except (ValueError, TypeError, AttributeError, RecursionError, msgspec.DecodeError) as error:
-        raise unusable(path, error) from None
+        raise _unusable(path, error) from None
 
 
-def unusable(path: Path, cause: object) -> CleanmixError:
+def _unusable(path: Path, cause: object) -> CleanmixError:
     return CleanmixError(
         f"{path} is not a usable tokenizer.json: {cause!s:.300}. "
         "Give the file that the tokenizers library saves, in UTF-8."
     )
 
 
-def bare(original: str) -> dict[str, Any]:
-    """The file's tables, without what cuts, pads, adds markers or draws on chance."""
+def _bare(original: str) -> dict[str, Any]:
+    """The file's tables, without truncation, padding, added markers or dropout."""
     tables: dict[str, Any] = msgspec.json.decode(original)
     if tables["model"].get("dropout"):
         tables["model"]["dropout"] = None
     return tables | {"truncation": None, "padding": None, "post_processor": None}
 
 
-def _seal(path: Path, original: str, eos: str | int, bos: str | int | None) -> Layout:
-    tables = bare(original)
+def _seal(path: Path, original: str, eos: str | int, bos: str | int | None) -> SealedJson:
+    tables = _bare(original)
     model, added = tables["model"], tables.get("added_tokens") or []
     ids = _ids(model["vocab"], added)
     listed = [token["content"] for token in added]
@@ -104,7 +281,7 @@ def _seal(path: Path, original: str, eos: str | int, bos: str | int | None) -> L
     tables["added_tokens"] = sorted(added, key=lambda token: token["id"])
     bos_id = None if bos is None else ids[markers[1]]
     size = max(ids.values()) + 1
-    return Layout(path, original, tables, size, ids[markers[0]], bos_id, names[markers[0]])
+    return SealedJson(path, original, tables, size, ids[markers[0]], bos_id, names[markers[0]])
 
 
 def _ids(vocab: dict[str, int] | list[list[Any]], added: list[dict[str, Any]]) -> dict[str, int]:
@@ -145,85 +322,3 @@ def _rename(model: dict[str, Any], names: dict[str, str]) -> None:
         vocab |= {new: vocab.pop(old) for old, new in names.items() if old in vocab}
     if model.get("unk_token") in names:
         model["unk_token"] = names[model["unk_token"]]
-
-
-Ids = NDArray[np.integer[Any]]
-
-
-class Engine(Protocol):
-    def encode(self, text: pa.LargeStringArray) -> Ids:
-        """The ids of each text, each followed by the id of `eos`."""
-
-    def decode(self, ids: Sequence[int]) -> str: ...
-
-
-def closed(each: Iterable[Ids], eos: int) -> Ids:
-    """Join the ids of texts, with `eos` after each."""
-    end = np.array([eos])
-    parts = [part for ids in each for part in (ids, end)]
-    return np.concatenate(parts, dtype=np.uint32, casting="unsafe")
-
-
-class Library:
-    """One tokenizer in either line of the library, on the calling thread."""
-
-    def __init__(self, tables: dict[str, Any]) -> None:
-        import tokenizers
-
-        json = msgspec.json.encode(tables).decode()
-        self._tokenizer: Any = cast(Any, tokenizers.Tokenizer.from_str(json))
-        self._compiled = hasattr(self._tokenizer, "compile")
-        if self._compiled:
-            tokenizers.set_max_threads(1)
-            self._tokenizer = self._tokenizer.compile()
-        else:
-            os.environ["TOKENIZERS_PARALLELISM"] = "false"
-            self._tokenizer.encode_special_tokens = True
-
-    def encode(self, texts: list[str]) -> list[Ids]:
-        if not self._compiled:
-            batch = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
-            return [np.array(each.ids, np.uint32) for each in batch]
-        batch = self._tokenizer.encode_batch(
-            texts, add_special_tokens=False, encode_special_tokens=True
-        )
-        return [cast(Ids, np.from_dlpack(each.ids_dlpack)) for each in batch]
-
-    def decode(self, ids: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
-
-    def token_to_id(self, token: str) -> int | None:
-        return self._tokenizer.token_to_id(token)  # type: ignore[no-any-return]
-
-
-class JsonEngine:
-    def __init__(self, layout: Layout) -> None:
-        self._path, self._original, self._eos = layout.path, layout.original, layout.eos
-        self._encoder = self._open(layout.sealed)
-        for token in layout.sealed["added_tokens"]:
-            # The library renumbers added tokens that leave a gap, so either id could be meant.
-            if (found := self._encoder.token_to_id(token["content"])) != token["id"]:
-                raise unusable(self._path, f"the added token {token['id']} would load as {found}")
-
-    def encode(self, text: pa.LargeStringArray) -> Ids:
-        try:
-            return closed(self._encoder.encode(text.to_pylist()), self._eos)
-        except MemoryError:
-            raise
-        except Exception as error:  # 0.2x raises nothing narrower
-            raise CleanmixError(f"{self._path} cannot encode a document: {error!s:.300}") from None
-
-    def decode(self, ids: Sequence[int]) -> str:
-        return self._decoder.decode(ids)
-
-    @functools.cached_property
-    def _decoder(self) -> Library:
-        return self._open(bare(self._original))
-
-    def _open(self, tables: dict[str, Any]) -> Library:
-        try:
-            return Library(tables)
-        except (ImportError, MemoryError):
-            raise
-        except Exception as error:
-            raise unusable(self._path, error) from None

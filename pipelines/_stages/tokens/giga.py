@@ -1,12 +1,10 @@
 """Encodes with gigatoken, about twice as fast, wherever its ids are those of tokenizers.
 
-The two libraries follow different versions of Unicode, so each character is tried on both when it
-first appears, and a document that holds a disputed one goes to tokenizers. Costs a second copy of
-the vocabulary and a cache of words, which is emptied when it has grown by 128 MiB.
+That has been shown for the shapes of byte-level BPE in `for_gigatoken`, and any other is left to
+tokenizers. The two libraries also follow different versions of Unicode, so each character is tried
+on both when it first appears, and a document that holds a disputed one goes to tokenizers.
 
-The shapes of tokenizer.json on which gigatoken has been shown to give the ids of tokenizers.
-
-All are byte-level BPE. Anything that is not listed here is left to tokenizers.
+Costs a second copy of the vocabulary, and a cache of words that is emptied every 128 MiB.
 """
 
 import functools
@@ -27,9 +25,17 @@ import pyarrow as pa
 
 from decontam._for_pipelines import from_texts
 from pipelines._errors import CleanmixError
-from pipelines._stages.tokens.engine import FLAGS, HIDDEN, Engine, Ids, JsonEngine, Layout, Library
+from pipelines._stages.tokens.engine import (
+    FLAGS,
+    HIDDEN,
+    Engine,
+    Ids,
+    JsonEngine,
+    Library,
+    SealedJson,
+)
 
-Tables = dict[str, Any]
+Json = dict[str, Any]
 
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
 _REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -46,113 +52,37 @@ _OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
 ALPHABET = [chr(byte if byte in _PRINTABLE else 256 + _OTHERS.index(byte)) for byte in range(256)]
 
 
-def split_on(pattern: str) -> Tables:
-    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-
-
-def for_gigatoken(tables: Tables, vocab_size: int) -> Tables | None:
-    """A sealed tokenizer in the form to give to gigatoken, or None if it is not to have it.
-
-    It needs a token for every byte, so those that are missing get ids from `vocab_size` up.
-    """
-    model, added = tables["model"], tables["added_tokens"]
-    steps = _steps(tables.get("pre_tokenizer") or {})
-    live = [token for token in added if not (token["special"] and token["content"][0] == HIDDEN)]
-    if (
-        not _is_plain_bpe(model)
-        or tables.get("normalizer") not in (None, {"type": "NFC"})
-        or not all(map(_is_plain_token, live))
-        or len({token["normalized"] for token in live}) > 1
-    ):
-        return None
-    missing = [each for each in ALPHABET if each not in model["vocab"]]
-    vocab = model["vocab"] | {each: vocab_size + number for number, each in enumerate(missing)}
-    tables = tables | {"model": model | {"vocab": vocab}}
-    if steps == [_GPT_2]:
-        return tables | {"pre_tokenizer": _GPT_2}
-    if steps in ([split_on(LLAMA_3), _BYTES], [split_on(QWEN_2), _BYTES]):
-        return tables | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
-    if steps == [_DIGITS, _GPT_2] and not live:
-        # It has no Digits step, but added tokens part the text in the same way.
-        digits = [{"id": model["vocab"][each], "content": each} | FLAGS for each in string.digits]
-        return tables | {"pre_tokenizer": _GPT_2, "added_tokens": added + digits}
-    return None
-
-
-def probe_tokenizer(tables: Tables) -> Tables:
-    """A tiny tokenizer that splits as this one does, and whose ids show where it has split."""
-    merges = [(ALPHABET[first], ALPHABET[lead]) for first in b"a.1 " for lead in range(0xC2, 0xF5)]
-    merges += [(ALPHABET[last], "a") for last in range(0x80, 0xC0)]
-    vocab = {token: number for number, token in enumerate(ALPHABET + [a + b for a, b in merges])}
-    return {
-        "version": "1.0",
-        "added_tokens": [],
-        "normalizer": tables.get("normalizer"),
-        "pre_tokenizer": tables["pre_tokenizer"],
-        "model": {"type": "BPE", "vocab": vocab, "merges": merges},
-    }
-
-
-def probe_text(characters: str) -> str:
-    return "".join("a?\n.?\n1?\n'?a\n??a\n..?a ?\n".replace("?", each) for each in characters)
-
-
-def _steps(step: Tables) -> list[Tables]:
-    """What a pre-tokenizer does, with defaults filled in and without what only moves offsets."""
-    if step.get("type") == "Sequence":
-        return [inner for each in step["pretokenizers"] for inner in _steps(each)]
-    if step.get("type") == "ByteLevel":
-        return [{key: step.get(key, True) for key in _BYTES}]
-    return [step]
-
-
-def _is_plain_bpe(model: Tables) -> bool:
-    return (
-        "merges" in model
-        # Of two equal merges, one library takes the first and the other the last.
-        and len(set(model["merges"])) == len(model["merges"])
-        and not any(map(model.get, _OTHER_MODELS))
-        and all(character in model["vocab"] for character in string.digits)
-    )
-
-
-def _is_plain_token(token: Tables) -> bool:
-    flags = ("single_word", "lstrip", "rstrip", "special")
-    text = token["content"]
-    return text.isascii() and HIDDEN not in text and not any(map(token.get, flags))
-
-
 _WORTH_LOADING = 2**20  # bytes of text
 _MOST_GROWTH = 2**27
 _MEMORY = Path("/proc/self/statm")
 _UNTRIED, _DISPUTED, _AGREED = range(3)
 
 
-def fastest_engine(layout: Layout) -> Engine:
+def fastest_engine(sealed: SealedJson) -> Engine:
     choice = os.environ.get("CLEANMIX_ENCODER") or "auto"
     if choice not in ("auto", "tokenizers"):
         raise CleanmixError(f"CLEANMIX_ENCODER is {choice!r}. Available: auto, tokenizers.")
-    reference = JsonEngine(layout)
-    # It has other code for other processors, and that has not been compared.
+    reference = JsonEngine(sealed)
+    # gigatoken has other code for other processors, which has not been compared.
     is_tried = (sys.platform, platform.machine()) == ("linux", "x86_64") and _MEMORY.exists()
     is_wanted = choice == "auto" and is_tried and _is_installed()
-    tables = for_gigatoken(layout.sealed, layout.vocab_size) if is_wanted else None
-    return GigaEngine(layout, tables, reference) if tables else reference
+    tables = for_gigatoken(sealed.tables, sealed.vocab_size) if is_wanted else None
+    return GigaEngine(sealed, tables, reference) if tables else reference
 
 
 def _is_installed() -> bool:
-    """In the version that was compared, whatever else the environment asked for."""
+    """Whether gigatoken is there in the one version that was compared with tokenizers."""
     spec = importlib.util.find_spec("gigatoken")
     folder = spec and spec.origin and Path(spec.origin).parents[1]
     return bool(folder and (folder / "gigatoken-0.10.0.dist-info").is_dir())
 
 
 class GigaEngine:
-    def __init__(self, layout: Layout, tables: dict[str, Any], reference: JsonEngine) -> None:
+    def __init__(self, sealed: SealedJson, tables: dict[str, Any], reference: JsonEngine) -> None:
         self._reference, self._json = reference, msgspec.json.encode(tables)
-        self._characters = Characters(layout.sealed)
-        self._eos_text, self._vocab_size = layout.eos_text.encode(), layout.vocab_size
-        self._eos = layout.eos
+        self._characters = Characters(sealed.tables)
+        self._eos_text, self._vocab_size = sealed.eos_text.encode(), sealed.vocab_size
+        self._eos = sealed.eos
         self._tokenizer: Any = None
         self._bytes = self._growth = 0
 
@@ -161,7 +91,7 @@ class GigaEngine:
         if self._bytes < _WORTH_LOADING:
             return self._reference.encode(text)
         documents = text.view(pa.large_binary()).to_pylist()
-        # With the marker between them, documents take one call and come back already closed.
+        # With the marker between them, documents take one call and each comes back with its `eos`.
         joined = self._eos_text.join([*documents, b""])
         disputed: set[int] = set()
         if len(places := self._characters.find_disputed(joined)):
@@ -249,3 +179,79 @@ def _load(json: bytes) -> Any:
 
 def _resident_bytes() -> int:
     return int(_MEMORY.read_bytes().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def split_on(pattern: str) -> Json:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+
+
+def for_gigatoken(tables: Json, vocab_size: int) -> Json | None:
+    """A sealed tokenizer in the form to give to gigatoken, or None for a shape not compared.
+
+    It needs a token for every byte, so those that are missing get ids from `vocab_size` up.
+    """
+    model, added = tables["model"], tables["added_tokens"]
+    steps = _steps(tables.get("pre_tokenizer") or {})
+    live = [token for token in added if not (token["special"] and token["content"][0] == HIDDEN)]
+    if (
+        not _is_plain_bpe(model)
+        or tables.get("normalizer") not in (None, {"type": "NFC"})
+        or not all(map(_is_plain_token, live))
+        or len({token["normalized"] for token in live}) > 1
+    ):
+        return None
+    missing = [each for each in ALPHABET if each not in model["vocab"]]
+    vocab = model["vocab"] | {each: vocab_size + number for number, each in enumerate(missing)}
+    tables = tables | {"model": model | {"vocab": vocab}}
+    if steps == [_GPT_2]:
+        return tables | {"pre_tokenizer": _GPT_2}
+    if steps in ([split_on(LLAMA_3), _BYTES], [split_on(QWEN_2), _BYTES]):
+        return tables | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
+    if steps == [_DIGITS, _GPT_2] and not live:
+        # It has no Digits step, but added tokens part the text in the same way.
+        digits = [{"id": model["vocab"][each], "content": each} | FLAGS for each in string.digits]
+        return tables | {"pre_tokenizer": _GPT_2, "added_tokens": added + digits}
+    return None
+
+
+def probe_tokenizer(tables: Json) -> Json:
+    """A tiny tokenizer that splits as this one does, and whose ids show where it has split."""
+    merges = [(ALPHABET[first], ALPHABET[lead]) for first in b"a.1 " for lead in range(0xC2, 0xF5)]
+    merges += [(ALPHABET[last], "a") for last in range(0x80, 0xC0)]
+    vocab = {token: number for number, token in enumerate(ALPHABET + [a + b for a, b in merges])}
+    return {
+        "version": "1.0",
+        "added_tokens": [],
+        "normalizer": tables.get("normalizer"),
+        "pre_tokenizer": tables["pre_tokenizer"],
+        "model": {"type": "BPE", "vocab": vocab, "merges": merges},
+    }
+
+
+def probe_text(characters: str) -> str:
+    return "".join("a?\n.?\n1?\n'?a\n??a\n..?a ?\n".replace("?", each) for each in characters)
+
+
+def _steps(step: Json) -> list[Json]:
+    """What a pre-tokenizer does, with defaults filled in and without what only moves offsets."""
+    if step.get("type") == "Sequence":
+        return [inner for each in step["pretokenizers"] for inner in _steps(each)]
+    if step.get("type") == "ByteLevel":
+        return [{key: step.get(key, True) for key in _BYTES}]
+    return [step]
+
+
+def _is_plain_bpe(model: Json) -> bool:
+    return (
+        "merges" in model
+        # Of two equal merges, one library takes the first and the other the last.
+        and len(set(model["merges"])) == len(model["merges"])
+        and not any(map(model.get, _OTHER_MODELS))
+        and all(character in model["vocab"] for character in string.digits)
+    )
+
+
+def _is_plain_token(token: Json) -> bool:
+    flags = ("single_word", "lstrip", "rstrip", "special")
+    text = token["content"]
+    return text.isascii() and HIDDEN not in text and not any(map(token.get, flags))

@@ -25,7 +25,7 @@ from pipelines._units.formats.columns import (
     lengths,
     reach,
 )
-from pipelines._units.formats.reader import Block, UnreadableError, gather
+from pipelines._units.formats.reader import Block, UnreadableError, blocks_of
 from pipelines._units.formats.values import Absent
 
 _SLICE_ROWS = 1024
@@ -55,7 +55,7 @@ class ArrowFile:
 
     def cut(self, weighed: Sequence[Field]) -> list[Block]:
         sizes = (size for batch in self._slices() for size in self._sizes(batch, weighed))
-        return gather((size, row) for row, size in enumerate(sizes, 1))
+        return blocks_of((size, row) for row, size in enumerate(sizes, 1))
 
     def read(self, block: Block) -> Batches:
         if not self._cursor or self._cursor.row > block.start:
@@ -75,7 +75,7 @@ class ArrowFile:
         return f"{self.name}, row {row}"
 
     def close(self) -> None:
-        # Documents may still lie in the map, which goes when the last of them does.
+        # Documents may still point into the map. It is unmapped when the last of them is freed.
         self._cursor = None
 
     def _open(self, columns: list[int]) -> Any:

@@ -1,8 +1,6 @@
-"""Follow a field through nested Arrow arrays. Text is not copied unless it must be gathered.
+"""What Parquet and Arrow files share: find a field in a schema, then in batches of rows.
 
-Check a field against an Arrow schema, and find the Parquet columns that hold it.
-
-What Parquet and Arrow share: a cursor over record batches, and errors with a place.
+Text is not copied unless it must be gathered.
 """
 
 import itertools
@@ -105,56 +103,9 @@ def _called(kind: Any) -> str:
     return "text" if is_text(kind) else f"of the type {kind}"
 
 
-class Cursor:
-    """Rows of a run of batches that can only be decoded in order."""
-
-    def __init__(self, batches: Iterator[pa.RecordBatch], row: int) -> None:
-        self.row = row
-        self._batches = batches
-        self._rest: pa.RecordBatch | None = None
-
-    def take(self, start: int, stop: int, *, decoded: bool = False) -> list[pa.RecordBatch]:
-        """The rows from `start` to `stop`. Those before are passed over, and not kept."""
-        taken, size = [], 0
-        while self.row < stop:
-            batch = self._rest or next(self._batches, None)
-            if batch is None:
-                raise UnreadableError("these rows are gone. The file changed, or is damaged.")
-            used = min(len(batch), stop - self.row)
-            if self.row + used > start and used:
-                skipped = max(start - self.row, 0)
-                taken.append(batch.slice(skipped, used - skipped))
-                size += taken[-1].nbytes if decoded else 0
-                check_block_size(size)
-            self._rest = batch.slice(used)
-            self.row += used
-        return taken
-
-
-def kept_runs(batch: pa.RecordBatch, first_row: int, without: Ints) -> list[pa.RecordBatch]:
-    """The batch less the sorted rows `without`, as slices, which every column type allows."""
-    low, high = np.searchsorted(without, [first_row, first_row + len(batch)])
-    edges = [-1, *(without[low:high] - first_row).tolist(), len(batch)]
-    return [batch[before + 1 : stop] for before, stop in pairwise(edges) if stop > before + 1]
-
-
-@contextmanager
-def decoding(kind: str) -> Iterator[None]:
-    """Turn pyarrow's complaints about the data into ours."""
-    try:
-        yield
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        if isinstance(error, MemoryError) or getattr(error, "errno", None):
-            raise
-        cause = " ".join(str(error).split())[:200].rstrip(".")
-        raise UnreadableError(
-            f"this is not {kind}, or it is damaged or cut short ({cause}). Fetch the file again."
-        ) from None
-
-
 @dataclass
 class Batches:
-    """Rows whose schema `schemas.follow` has accepted for each field asked of them."""
+    """Rows whose schema `follow` has accepted for each field asked of them."""
 
     batches: Sequence[pa.RecordBatch]
     count: int = field(init=False)
@@ -279,3 +230,50 @@ def _plain_number(decimal: Any) -> int | float | None:
     if decimal is None:
         return None
     return int(decimal) if decimal == int(decimal) else float(decimal)
+
+
+class Cursor:
+    """Rows of a run of batches that can only be decoded in order."""
+
+    def __init__(self, batches: Iterator[pa.RecordBatch], row: int) -> None:
+        self.row = row
+        self._batches = batches
+        self._rest: pa.RecordBatch | None = None
+
+    def take(self, start: int, stop: int, *, decoded: bool = False) -> list[pa.RecordBatch]:
+        """The rows from `start` to `stop`. `decoded` rows take memory, so they are limited."""
+        taken, size = [], 0
+        while self.row < stop:
+            batch = self._rest or next(self._batches, None)
+            if batch is None:
+                raise UnreadableError("these rows are gone. The file changed, or is damaged.")
+            used = min(len(batch), stop - self.row)
+            if self.row + used > start and used:
+                skipped = max(start - self.row, 0)
+                taken.append(batch.slice(skipped, used - skipped))
+                size += taken[-1].nbytes if decoded else 0
+                check_block_size(size)
+            self._rest = batch.slice(used)
+            self.row += used
+        return taken
+
+
+def kept_runs(batch: pa.RecordBatch, first_row: int, without: Ints) -> list[pa.RecordBatch]:
+    """The batch less the sorted rows `without`, as slices, which every column type allows."""
+    low, high = np.searchsorted(without, [first_row, first_row + len(batch)])
+    edges = [-1, *(without[low:high] - first_row).tolist(), len(batch)]
+    return [batch[before + 1 : stop] for before, stop in pairwise(edges) if stop > before + 1]
+
+
+@contextmanager
+def decoding(kind: str) -> Iterator[None]:
+    """Turn pyarrow's complaints about the data into ours."""
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
+        cause = " ".join(str(error).split())[:200].rstrip(".")
+        raise UnreadableError(
+            f"this is not {kind}, or it is damaged or cut short ({cause}). Fetch the file again."
+        ) from None

@@ -1,7 +1,9 @@
 """A file's bytes, decompressed as they are read, in bounded memory.
 
-The libraries' own file classes are not used, because some take a cut stream or a damaged second
-frame for the end of the file. Here a file must be whole frames and nothing else.
+A file must be whole frames and nothing else, and every byte before a cut must be delivered. The
+libraries' file classes fall short of that: those of bz2 and xz can take a damaged second frame for
+the end of the file, and isal's loses what it has decoded in the read that meets a cut. So one loop
+drives the decompressor of each.
 """
 
 import importlib
@@ -29,7 +31,7 @@ class Stream:
         self._position = 0
 
     def read(self, size: int) -> bytes:
-        """`size` bytes; fewer just before a cut or the end; none at the end."""
+        """Up to `size` bytes. A cut is raised only once the bytes before it have been returned."""
         pieces: list[bytes] = []
         try:
             while size > 0 and (piece := self._read_some(size)):
@@ -60,8 +62,8 @@ class Stream:
 
     def _decompress(self, size: int) -> bytes:
         while self._frame is not None or self._open_frame():
-            hungry = self._frame.needs_input
-            given = (self._input or self._file.read(_INPUT)) if hungry else b""
+            needs_input = self._frame.needs_input
+            given = (self._input or self._file.read(_INPUT)) if needs_input else b""
             self._input = b""
             try:
                 data: bytes = self._frame.decompress(given, size)
@@ -74,7 +76,7 @@ class Stream:
                 ) from None
             if self._frame.eof:
                 self._input, self._frame = self._frame.unused_data or b"", None
-            elif hungry and not given and not data:
+            elif needs_input and not given and not data:
                 raise self._cut_short()
             if data:
                 return data

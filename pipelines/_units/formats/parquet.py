@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from decontam._for_pipelines import Ints
 from pipelines._recipe.templates import Field
-from pipelines._units.formats import reader as blocks
+from pipelines._units.formats import reader
 from pipelines._units.formats.columns import (
     Batches,
     Cursor,
@@ -67,13 +67,13 @@ class ParquetFile:
         start = size = 0
         for group, (first, stop) in enumerate(pairwise(self._edges)):
             weight = self._size(group, leaves)
-            pieces = max(weight // blocks.BLOCK_BYTES, (stop - first) // blocks.BLOCK_ROWS)
+            pieces = max(weight // reader.BLOCK_BYTES, (stop - first) // reader.BLOCK_ROWS)
             if pieces > 1:
                 found += _divide(start, first, size, 1) + _divide(first, stop, weight, pieces)
                 start, size = stop, 0
                 continue
             size += weight
-            if size >= blocks.BLOCK_BYTES or stop - start >= blocks.BLOCK_ROWS:
+            if size >= reader.BLOCK_BYTES or stop - start >= reader.BLOCK_ROWS:
                 found += _divide(start, stop, size, 1)
                 start, size = stop, 0
         return found + _divide(start, self._edges[-1], size, 1)
@@ -87,7 +87,8 @@ class ParquetFile:
             batches = self._decode(groups, self._leaves, block.rows)
             self._cursor = groups, Cursor(batches, edges[groups.start])
         cursor = self._cursor[1]
-        # The limit holds for the blocks passed over too, or a refusal could take hours to come.
+        # Earlier blocks are skipped one at a time, so that the size limit applies to each. Without
+        # that, a file of enormous repeats could be decoded for hours before it is refused.
         while cursor.row < block.start:
             cursor.take(cursor.row, min(cursor.row + block.rows, block.start), decoded=True)
         taken = cursor.take(block.start, block.stop, decoded=True)
@@ -127,7 +128,7 @@ class ParquetFile:
         # Any row may repeat a dictionary's longest value, so a batch is kept short enough for that.
         chunks = [self._groups[group].column(leaf) for group in groups for leaf in leaves]
         longest = min(max(map(_dictionary_bytes, chunks)), MAX_DOCUMENT_BYTES)
-        rows = min(rows, blocks.BLOCK_ROWS, _BATCH_BYTES // longest)
+        rows = min(rows, reader.BLOCK_ROWS, _BATCH_BYTES // longest)
         with decoding("Parquet"):
             # By number, since the dotted names that `iter_batches` takes can be ambiguous.
             yield from self._file.reader.iter_batches(

@@ -1,8 +1,6 @@
-"""What every format offers, and the errors that all of them raise.
+"""What all formats share: how a file is to be read, its blocks, the limits and the errors.
 
-The sizes past which a file is refused, so that no input can take memory without bound.
-
-How a file is to be read, and the blocks it is cut into. Plain records; no heavy import.
+Imports nothing heavy.
 """
 
 from __future__ import annotations
@@ -18,6 +16,15 @@ from pipelines._recipe.templates import Field, parse_field, parse_template
 if TYPE_CHECKING:
     from pipelines._recipe.model import Condition
 
+# Part of every cache key. Where blocks end decides the shard bytes, so a change to that also
+# needs a new `algorithm` number.
+READ_VERSION = 1
+
+BLOCK_BYTES = 16 << 20
+# Each row costs some memory however short it is, so the rows of a block are limited too.
+BLOCK_ROWS = 1 << 18
+
+# Past these sizes a file is refused, so that no input can take memory without bound.
 MAX_DOCUMENT_BYTES = 64 << 20
 # One stored row with all its fields. JSON's \u escapes can triple a document.
 MAX_ROW_BYTES = 256 << 20
@@ -27,22 +34,13 @@ MAX_BLOCK_BYTES = 512 << 20
 MAX_EVAL_BYTES = 256 << 20
 MAX_EVAL_ITEMS = 2_000_000
 
-
-def mib(size: int) -> str:
-    return f"{size / (1 << 20):,.0f} MiB"
-
-
-# Part of every cache key. Where blocks end decides the shard bytes, so a change to that also
-# needs a new `algorithm` number.
-READ_VERSION = 1
-
-BLOCK_BYTES = 16 << 20
-# Very short rows cost memory by the row, not by the byte.
-BLOCK_ROWS = 1 << 18
+SKIP_HINT = 'To skip such rows and count them, set bad_rows = "skip" or pass --skip-bad-rows.'
 
 
 @dataclass(frozen=True)
 class Reading:
+    """Which rows of a file become documents, and with what text."""
+
     text: str = "{text}"
     where: Mapping[str, Condition] = field(default_factory=dict)
     skip_bad_rows: bool = False
@@ -70,11 +68,11 @@ class Block:
 
     @property
     def is_lost(self) -> bool:
-        """Whether this stands for the missing end of a cut file, which counts as one bad row."""
+        """Whether this block marks the missing end of a cut file, which counts as one bad row."""
         return self.start == self.stop
 
 
-def gather(rows: Iterable[tuple[int, int]], start: int = 0) -> list[Block]:
+def blocks_of(rows: Iterable[tuple[int, int]], start: int = 0) -> list[Block]:
     """Blocks from each row's size and the place where it stops."""
     blocks: list[Block] = []
     first = count = size = stop = 0
@@ -91,8 +89,6 @@ def gather(rows: Iterable[tuple[int, int]], start: int = 0) -> list[Block]:
 # hold nulls. Anything else is a list of the values that `values` describes.
 Column = Any
 
-SKIP_HINT = 'To skip such rows and count them, set bad_rows = "skip" or pass --skip-bad-rows.'
-
 
 class Rows(Protocol):
     count: int
@@ -100,11 +96,11 @@ class Rows(Protocol):
     def column(self, field: Field) -> Column: ...
 
 
-class Reader(Protocol):
+class FileReader(Protocol):
     """One open file, read for a fixed set of fields."""
 
     name: str
-    typed: bool
+    typed: bool  # False where every value is text, as in CSV
 
     def vouches_for(self, field: Field) -> bool:
         """Whether the file's schema alone shows that the field is there and is text."""
@@ -112,7 +108,8 @@ class Reader(Protocol):
     def preview(self) -> Iterator[Rows]:
         """All rows, a few at a time, so that looking at the first ones costs little."""
 
-    def cut(self, weighed: Sequence[Field]) -> list[Block]: ...
+    def cut(self, weighed: Sequence[Field]) -> list[Block]:
+        """All blocks. A format with columns sizes them by the `weighed` fields alone."""
 
     def read(self, block: Block) -> Rows: ...
 
@@ -142,3 +139,7 @@ def check_block_size(size: int) -> None:
             f"rows here or just before expand to more than {mib(MAX_BLOCK_BYTES)}, the limit. "
             "Long text is repeated in them, by the file or by the template. Remove the repeats."
         )
+
+
+def mib(size: int) -> str:
+    return f"{size / (1 << 20):,.0f} MiB"

@@ -2,143 +2,35 @@
 
 Cutting takes one pass that finds the rows without parsing them. A block's size counts its rows'
 bytes alone, so line ends, blank lines and compression do not move its edges.
-
-How each text format begins, splits into rows, parses and ends.
 """
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from decontam._for_pipelines import Ints
 from pipelines._errors import CleanmixError, warn
-from pipelines._recipe.file_types import Format
+from pipelines._recipe.file_types import HEAD_BYTES, Format, check_head
 from pipelines._recipe.templates import Field
-from pipelines._units.formats import text_rows as records, text_rows as spans
 from pipelines._units.formats.compression import CutShortError, Stream, compressing
-from pipelines._units.formats.opening import HEAD_BYTES, check_head
 from pipelines._units.formats.reader import (
     MAX_DOCUMENT_BYTES,
     MAX_ROW_BYTES,
     Block,
     UnreadableError,
+    blocks_of,
     changed,
-    gather,
-    mib,
 )
 from pipelines._units.formats.text_rows import (
-    BOM,
     Record,
     Records,
     Spans,
-    Splitter,
+    find_dialect,
     not_an_object,
     split_whole,
 )
-from pipelines._units.formats.values import Bad, no_column
-
-_ARRAY = re.compile(rb"\s*+\[")
-_SPREAD_OBJECT = re.compile(rb"\s*+\{[ \t]*+[\r\n]")
-
-
-@dataclass(frozen=True)
-class Dialect:
-    start: int  # the offset of the rows, past a byte-order mark, a header or a bracket
-    split: Splitter
-    parse: Callable[[bytes, Spans], list[Record]]
-    too_long: str
-    closing: bytes = b""
-
-
-def find_dialect(layout: str, head: bytes, columns: tuple[str, ...], by_line: bool) -> Dialect:
-    """`head` is the start of the file. With `by_line`, plain text is never one row."""
-    start = len(BOM) if head.startswith(BOM) else 0
-    if layout == "json":
-        return _json(head, start, columns)
-    if layout == "text":
-        return _text(start, columns, by_line)
-    return _table(head, start, columns, "\t" if layout == "tsv" else ",")
-
-
-def _json(head: bytes, start: int, columns: tuple[str, ...]) -> Dialect:
-    array = _ARRAY.match(head, start)
-    by_line = not array and not _SPREAD_OBJECT.match(head, start)
-    parse = partial(records.parse_json, columns=columns, by_line=by_line)
-    too_long = _too_long("Write one JSON object for each document, each on a line of its own.")
-    if array:
-        return Dialect(array.end(), spans.split_objects, parse, too_long, closing=b"]")
-    return Dialect(start, spans.split_lines if by_line else spans.split_objects, parse, too_long)
-
-
-def _text(start: int, columns: tuple[str, ...], by_line: bool) -> Dialect:
-    if columns not in (("text",), ("line",)):
-        raise UnreadableError(
-            f"a plain text file has no column {' and '.join(map(repr, columns))}. "
-            "Use either {text} for the whole file, or {line} for each line."
-        )
-
-    def parse(data: bytes, found: Spans) -> list[Record]:
-        return [records.parse_text(raw, columns[0]) for raw in _rows(data, found)]
-
-    if by_line or columns == ("line",):
-        return Dialect(start, spans.split_lines, parse, _too_long("Split the line."))
-    too_long = (
-        f"the file is one document, and is over the limit of {mib(MAX_DOCUMENT_BYTES)}. "
-        'Split it, or make each line a document with the template "{line}".'
-    )
-    return Dialect(start, spans.split_whole, parse, too_long)
-
-
-def _table(head: bytes, start: int, columns: tuple[str, ...], delimiter: str) -> Dialect:
-    first = spans.cell_splitter(delimiter)(head[start:], True)
-    header: list[str] = []
-    if first.starts:
-        raw = next(_rows(head[start:], first))
-        delimiter = _delimiter(raw.decode(errors="replace"), columns, delimiter)
-        header = _header(raw, columns, delimiter)
-        start += first.stops[0]
-
-    def parse(data: bytes, found: Spans) -> list[Record]:
-        cells = (records.parse_cells(raw, delimiter) for raw in _rows(data, found))
-        return [records.name_cells(each, header) for each in cells]
-
-    too_long = _too_long('Look for a " that is never closed.')
-    return Dialect(start, spans.cell_splitter(delimiter), parse, too_long)
-
-
-def _delimiter(header: str, columns: Sequence[str], usual: str) -> str:
-    """What parts the header's names. Spreadsheets in many countries save ";" under ".csv"."""
-    if header.strip('" ') in columns:
-        return usual
-    mark = next((each for each in (usual, "\t", ";", ",") if each in header), usual)
-    return f"{mark} " if header.count(f"{mark} ") == header.count(mark) > 0 else mark
-
-
-def _header(raw: bytes, columns: Sequence[str], delimiter: str) -> list[str]:
-    cells = records.parse_cells(raw, delimiter)
-    if isinstance(cells, Bad):
-        raise UnreadableError(f"in the header, {cells.reason}")
-    header = [cell.strip() for cell in cells]
-    for column in columns:
-        if header.count(column) > 1:
-            raise UnreadableError(f"the header names {column!r} twice. Rename one of them.")
-        if column not in header:
-            missing = no_column(column, (name[:40] for name in header if name))
-            raise UnreadableError(f"{missing} The first row must name the columns.")
-    return header
-
-
-def _rows(data: bytes, found: Spans) -> Iterator[bytes]:
-    return (data[start:stop] for start, stop in zip(found.starts, found.stops, strict=True))
-
-
-def _too_long(remedy: str) -> str:
-    return f"the row is longer than {mib(MAX_ROW_BYTES)}, the limit. {remedy}"
-
 
 _CHUNK = 1 << 20
 _PREVIEW_ROWS = 64
@@ -159,11 +51,11 @@ class TextFile:
         found: Format,
         fields: Sequence[Field],
         *,
-        forgive_cut: bool,
+        lenient: bool,
         by_line: bool,
     ) -> None:
         self.name, self.typed = name, found.layout == "json"
-        self._path, self._compression, self._forgive_cut = path, found.compression, forgive_cut
+        self._path, self._compression, self._lenient = path, found.compression, lenient
         self._was_cut = False
         columns = tuple(dict.fromkeys(field.column for field in fields))
         self._dialect = find_dialect(found.layout, self._head(found.layout), columns, by_line)
@@ -187,7 +79,7 @@ class TextFile:
             for chunk in self._all_chunks()
             for start, stop in zip(chunk.spans.starts, chunk.spans.stops, strict=True)
         )
-        blocks = gather(rows, self._dialect.start)
+        blocks = blocks_of(rows, self._dialect.start)
         if not self._was_cut:
             return blocks
         count = sum(block.rows for block in blocks)
@@ -205,7 +97,7 @@ class TextFile:
     def copy(self, without: Ints, to: BinaryIO) -> None:
         """Rows keep their bytes, and so does what stands before, between and after them."""
         gone, row = set(without.tolist()), 0
-        lead: bytes | None = None  # what stood before the first row, until a row is written
+        lead: bytes | None = None  # what preceded row 0; it goes before the first row that is kept
         gap = rest = b""
         with compressing(to, self._compression) as out:
             self._stream.seek(0)
@@ -260,7 +152,7 @@ class TextFile:
                     yield chunk
                     row += len(chunk.spans.starts)
         except CutShortError as error:
-            if not (self._forgive_cut and row):
+            if not (self._lenient and row):
                 raise CleanmixError(f"{self.name}, row {row}: {error}") from None
             self._was_cut = True
         except UnreadableError as error:

@@ -1,7 +1,7 @@
 """One value of a row: how it reads as text, and whether it meets a condition of `where`.
 
 Every format hands its numbers and booleans to these functions, so they mean the same in all.
-Trouble is itself a value, `Bad`, so that one row's trouble leaves the other rows readable.
+A fault is returned as a `Bad` and not raised, so that the other rows can still be read.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ class Bad:
     """Why a row cannot be used, as a sentence that follows the file and the row."""
 
     reason: str
-    # Not if the trouble may hide more rows, or depends on the machine.
+    # False if the fault may have swallowed other rows, or might not occur on another machine.
     skippable: bool = True
 
 
@@ -128,7 +128,7 @@ def decode(raw: bytes, what: str) -> str | Bad:
 
 def matcher(field: Field, condition: Condition, typed: bool) -> Callable[[Any], bool | Bad]:
     """The test of one `where` key. A null meets no condition. CSV's cells are not `typed`."""
-    # With its kind beside it, true is not 1.
+    # Each value is paired with its kind, because Python takes True and 1 to be equal.
     wanted = {(kind_of(value), value) for value in condition.values or ()}
     kinds = {kind for kind, _ in wanted} or {"a number"}
     low = float("-inf") if condition.min is None else condition.min

@@ -13,7 +13,7 @@ from decontam._for_pipelines import from_texts
 from pipelines._errors import CleanmixError, suggest
 from pipelines._runtime.user_code import Code, blamed, find_code, load_code
 
-# Each has a module of its name. Its text is part of `algorithm`, and tests hold it fixed.
+# Each is a module of this package. A change to the text it gives needs a new `algorithm`.
 BUILT_IN = ("arithmetic", "brackets")
 MAX_BLOCK_CHARACTERS = 2**28
 MAX_BLOCK_TEXTS = 2**22

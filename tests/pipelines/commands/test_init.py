@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from pipelines import CleanmixError, init
-from pipelines._recipe.load import load_recipe, parse_recipe
-from support.projects import files_of
+from pipelines._recipe.load import parse_recipe
+from support.projects import files_of, load_recipe
 
 ROOT = Path(__file__).parents[3]
 

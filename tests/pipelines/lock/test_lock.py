@@ -12,8 +12,8 @@ from pipelines._commands.lock import lock
 from pipelines._errors import CleanmixError
 from pipelines._lock import lock as lockfile
 from pipelines._lock.lock import pin_recipe, pin_unlocked
-from pipelines._recipe.load import load_recipe
 from pipelines._recipe.presets import PRESETS
+from support.projects import load_recipe
 
 TABLES = [
     '[tokenizer]\nrepo = "acme/model"\neos = "</s>"\n',

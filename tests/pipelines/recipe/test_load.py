@@ -4,7 +4,7 @@ import pytest
 
 from pipelines import CleanmixError, CleanmixWarning
 from pipelines._recipe.chain import chain_of
-from pipelines._recipe.load import load_recipe
+from support.projects import load_recipe
 
 BASE = """
 [batch]

@@ -9,9 +9,9 @@ import pytest
 
 import pipelines
 from pipelines._recipe.chain import chain_of
-from pipelines._recipe.load import load_recipe
 from pipelines._recipe.presets import PRESETS
 from shards import Feed
+from support.projects import load_recipe
 from support.published import LEAKED, question, saved, serve_presets, serve_published, text_of
 
 # For each source: its percentage of the stable and of the decay mix, and the tags of its files.

@@ -9,7 +9,6 @@ import xxhash
 
 from decontam._buffers import from_texts
 from pipelines import CleanmixError
-from pipelines._stages.tokens import encoder as module, encoder as pieces
 from pipelines._stages.tokens.encoder import open_json
 from support.projects import TOKENIZER
 from support.tokens import (
@@ -30,9 +29,8 @@ from support.tokens import (
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE", 2000)
-    monkeypatch.setattr(module, "PIECE", 2000)
-    monkeypatch.setattr(module, "_BATCH_BYTES", 500)
+    monkeypatch.setattr("pipelines._stages.tokens.encoder.PIECE", 2000)
+    monkeypatch.setattr("pipelines._stages.tokens.encoder._BATCH_BYTES", 500)
 
 
 def test_ids_are_the_same_in_both_lines_of_the_library():

@@ -6,12 +6,11 @@ import pytest
 
 import pipelines
 from pipelines import CleanmixError
-from pipelines._recipe.load import load_recipe
 from pipelines._recipe.model import TokenizerSpec
 from pipelines._stages.tokens.encoder import open_encoder
 from pipelines._stages.tokens.locate import locate_tokenizer
 from shards import Feed
-from support.projects import Project, streams_of, texts
+from support.projects import Project, load_recipe, streams_of, texts
 from support.tokens import BYTE_TOKENIZER, EOS, encoded
 
 EXAMPLE = Path(__file__).parents[4] / "examples/own_code/sources.toml"

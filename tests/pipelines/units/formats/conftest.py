@@ -1,11 +1,11 @@
 import pytest
 
-from pipelines._units.formats import reader as blocks, text as textfile, text_rows as spans
+from pipelines._units.formats import reader, text, text_rows
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Put block edges and buffer edges everywhere in a small file."""
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 200)
-    monkeypatch.setattr(textfile, "_CHUNK", 37)
-    monkeypatch.setattr(spans, "_WINDOW", 29)
+    monkeypatch.setattr(reader, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(text, "_CHUNK", 37)
+    monkeypatch.setattr(text_rows, "_WINDOW", 29)

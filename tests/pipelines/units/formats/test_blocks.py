@@ -9,7 +9,7 @@ import pytest
 
 from pipelines._errors import CleanmixError
 from pipelines._units.documents import cut, read_block
-from pipelines._units.formats import compression as streams, parquet, reader as blocks
+from pipelines._units.formats import compression, parquet, reader
 from pipelines._units.formats.reader import Block
 from support.saved import EVERY, read, reading, save
 
@@ -39,8 +39,8 @@ def test_where_does_not_move_a_block(tmp_path, small_blocks, name):
 
 
 def test_block_edges_are_part_of_the_algorithm(tmp_path, monkeypatch):
-    assert (blocks.BLOCK_BYTES, blocks.BLOCK_ROWS) == (2**24, 2**18)
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 30)
+    assert (reader.BLOCK_BYTES, reader.BLOCK_ROWS) == (2**24, 2**18)
+    monkeypatch.setattr(reader, "BLOCK_BYTES", 30)
     path = save(tmp_path / "a.jsonl", [{"text": "abc"}] * 5)
     assert cut(path, "a.jsonl", reading()) == [
         Block(0, 2, 0, 31, 30),
@@ -52,7 +52,7 @@ def test_block_edges_are_part_of_the_algorithm(tmp_path, monkeypatch):
 
 
 def test_small_row_groups_are_joined_and_large_ones_divided(tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_ROWS", 20)
+    monkeypatch.setattr(reader, "BLOCK_ROWS", 20)
     table, start = pa.Table.from_pylist(RECORDS), 0
     with pq.ParquetWriter(tmp_path / "a.parquet", table.schema) as writer:
         for rows in (8, 8, 8, 5, 0, 100, 39, 32):
@@ -65,7 +65,7 @@ def test_small_row_groups_are_joined_and_large_ones_divided(tmp_path, monkeypatc
 
 @pytest.mark.parametrize(
     ("name", "owner", "start"),
-    [("a.jsonl.zst", streams, "_decompressor"), ("a.parquet", parquet.ParquetFile, "_decode")],
+    [("a.jsonl.zst", compression, "_decompressor"), ("a.parquet", parquet.ParquetFile, "_decode")],
 )
 def test_a_worker_decodes_a_file_once(tmp_path, small_blocks, monkeypatch, name, owner, start):
     path = save(tmp_path / name, RECORDS)
@@ -98,19 +98,19 @@ def test_a_file_that_shrank_since_it_was_cut_is_refused(tmp_path, small_blocks, 
 def test_a_file_that_changes_under_the_reader_is_refused(tmp_path, monkeypatch):
     path = save(tmp_path / "a.jsonl", RECORDS)
     (block,) = cut(path, path.name, reading())
-    seek = streams.Stream.seek
+    seek = compression.Stream.seek
 
     def append_first(stream, position):
         path.write_bytes(path.read_bytes() + b"\n")
         seek(stream, position)
 
-    monkeypatch.setattr(streams.Stream, "seek", append_first)
+    monkeypatch.setattr(compression.Stream, "seek", append_first)
     with pytest.raises(CleanmixError, match=r"a\.jsonl changed"):
         texts_of(path, block)
 
 
 def test_a_block_of_a_huge_row_group_holds_little_of_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 20)
+    monkeypatch.setattr(reader, "BLOCK_BYTES", 1 << 20)
     table = pa.table({"text": [f"{n:1000}" for n in range(40_000)]})
     path = save(tmp_path / "a.parquet", table, compression="none")
     assert pq.read_metadata(path).num_row_groups == 1
@@ -153,12 +153,11 @@ def test_reading_does_not_import_pandas(tmp_path):
     paths = [save(tmp_path / name, [row]) for name in ("a.parquet", "a.arrow", "a.jsonl")]
     script = """
 import sys, pathlib
-from pipelines._units.formats import reader as blocks
-from pipelines._units import documents as cut
+from pipelines._units.formats import reader
 from pipelines._units import documents
-how = blocks.Reading("{text} {turns[0].text} {turns[1].text} {n}")
+how = reader.Reading("{text} {turns[0].text} {turns[1].text} {n}")
 for path in map(pathlib.Path, sys.argv[1:]):
-    documents.read_block(path, path.name, cut.cut(path, path.name, how)[0], how)
+    documents.read_block(path, path.name, documents.cut(path, path.name, how)[0], how)
 assert "pandas" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script, *paths], check=True)

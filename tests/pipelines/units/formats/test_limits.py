@@ -11,7 +11,7 @@ from pipelines._errors import CleanmixError
 from pipelines._recipe.model import EvalSet
 from pipelines._units import documents, items
 from pipelines._units.documents import cut
-from pipelines._units.formats import reader, reader as blocks
+from pipelines._units.formats import reader
 from support.projects import QUESTION
 from support.saved import EVERY, PACKERS, Read, read, reading, save
 
@@ -37,7 +37,7 @@ def test_a_template_cannot_multiply_a_block_past_the_limit(tmp_path, monkeypatch
 
 
 def test_rows_passed_over_in_a_row_group_are_held_to_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_ROWS", 100)
+    monkeypatch.setattr(reader, "BLOCK_ROWS", 100)
     monkeypatch.setattr(reader, "MAX_BLOCK_BYTES", 10_000)
     path = save(tmp_path / "a.parquet", [{"text": "a" * 1000}] * 100 + [{"text": "b"}] * 100)
     _, second = cut(path, path.name, reading())

@@ -7,7 +7,7 @@ import pytest
 
 import pipelines
 from pipelines._errors import CleanmixError, CleanmixWarning
-from pipelines._units.formats import reader as blocks
+from pipelines._units.formats import reader
 from support.projects import QUESTION, Project, texts
 from support.saved import EVERY, json_lines, read, save
 
@@ -95,7 +95,7 @@ def test_keep_writes_the_same_format_without_the_leak(tmp_path, small_blocks, na
 
 @pytest.mark.slow
 def test_two_workers_share_one_row_group(tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_ROWS", 5)
+    monkeypatch.setattr(reader, "BLOCK_ROWS", 5)
     save(tmp_path / "a.parquet", LEAKY)
     project = project_of(tmp_path, "a.parquet")
     project.mix("main", 6, {"web": 1})

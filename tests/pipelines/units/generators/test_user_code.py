@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from pipelines import CleanmixError
-from pipelines._units import generators as find
+from pipelines._units import generators
 from pipelines._units.generators import find_generator
 from support.projects import QUESTION, Project
 
@@ -124,7 +124,7 @@ def test_a_byte_order_mark_and_crlf_are_fine(tmp_path):
     ],
 )
 def test_a_fault_in_the_code_is_explained(tmp_path, monkeypatch, body, message):
-    monkeypatch.setattr(find, "MAX_BLOCK_TEXTS", 1000)
+    monkeypatch.setattr(generators, "MAX_BLOCK_TEXTS", 1000)
     write(tmp_path, {"own.py": f"def make(seed, block):\n    {body}\n"})
     with pytest.raises(CleanmixError, match=re.escape(message)):
         find_generator("own:make", tmp_path).block(1, 2)
