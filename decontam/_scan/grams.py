@@ -20,11 +20,10 @@ from decontam._scan.automaton import (
     follow,
     new_automaton,
 )
-from decontam._scan.bank import Bank
+from decontam._scan.bank import NUMBER_ID, UNKNOWN, Bank, word_id
 from decontam._scan.grams_build import GramSearch
 from decontam._scan.lookup import VALUE, Filter, look_up, may_hold, sift
 from decontam._scan.result import NO_MATCHES, collect, record
-from decontam._scan.vocabulary import NUMBER_ID, UNKNOWN, word_id
 from decontam._words.bits import prefetch
 from decontam._words.native import Array, i64, inlined, kernel
 from decontam._words.split import Words, run_hash

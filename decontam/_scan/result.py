@@ -9,7 +9,7 @@ import pyarrow as pa
 from decontam._buffers import from_mask, from_numbers, from_texts
 from decontam._rules import Rules
 from decontam._scan import limits
-from decontam._scan.vocabulary import word_hash
+from decontam._scan.bank import word_hash
 from decontam._words.fold import Documents, Folded, Folding, locate
 from decontam._words.native import Array, i64, inlined, kernel, u64
 from decontam._words.split import ODD, Words, word_start

@@ -8,11 +8,10 @@ import numpy as np
 
 from decontam._rules import SHORT_REACH
 from decontam._scan import limits
-from decontam._scan.bank import Bank, spread_out
+from decontam._scan.bank import Bank, spread_out, word_id
 from decontam._scan.lookup import VALUE, Filter, entries_of, may_hold, sift
 from decontam._scan.result import NO_MATCHES, collect, record
 from decontam._scan.short_build import LONGEST_CUE, TRIGGER, ShortSearch
-from decontam._scan.vocabulary import word_id
 from decontam._words.native import Array, i64, inlined, kernel
 from decontam._words.split import ODD, Words, run_hash
 
