@@ -20,7 +20,6 @@ import pipelines
 from benchmarks.harness import Bench, Row
 from decontam._similar import Model, cosines
 from pipelines._recipe.model import Similar
-from pipelines._select.similar import similar_files
 from pipelines._workspace import open_workspace
 
 REPHRASED = "corpora/math_gsm8k_rephrased.jsonl.zst"
@@ -61,7 +60,7 @@ def write_recipe(
 def model_paths(recipe: Path) -> tuple[Path, Path]:
     """The graph and the tokenizer that the recipe names, downloaded."""
     workspace = open_workspace(recipe, recipe.parent / "out", None)
-    graph, tokenizer, *_ = map(workspace.files.fetch, similar_files(workspace))
+    graph, tokenizer, *_ = map(workspace.files.fetch, workspace.similar.model_files())
     return graph, tokenizer
 
 

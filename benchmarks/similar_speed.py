@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from benchmarks.harness import Bench, Row, best_seconds
 from benchmarks.similar import GSM8K, REPHRASED, WIKIPEDIA, model_paths, read_column, write_recipe
 from decontam._similar import Lexicon, Model, Probes, _open_tokenizer, compare
-from pipelines._select.similar import SIMILAR
+from pipelines._stages.similar import SIMILAR
 
 _CORES = 2
 _PROBLEMS = 150

@@ -38,3 +38,11 @@ def suggest(name: str, known: Iterable[str]) -> str:
     guess = f"Did you mean {by_case[nearest[0]]!r}? " if nearest else ""
     more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
     return f"{guess}Available: {', '.join(names[:_MOST_NAMES]) or 'none'}{more}."
+
+
+def require_readable(what: object, version: int, newest: int, kind: str = "format") -> None:
+    if version > newest:
+        raise CleanmixError(
+            f"{what} has {kind} {version}, and this cleanmix reads up to {newest}. "
+            "Upgrade cleanmix."
+        )

@@ -21,8 +21,7 @@ from pipelines._lock.lock import pin_unlocked
 from pipelines._recipe.file_types import find_format
 from pipelines._recipe.load import parse_recipe
 from pipelines._recipe.presets import PRESETS
-from pipelines._stages.scan import read_evals
-from pipelines._workspace import open_hub, workspace_of
+from pipelines._workspace import Workspace, open_hub
 
 # A preset, a file, the keys of a recipe's [evals.NAME] table, or the items themselves.
 EvalSet = str | Path | Mapping[str, Any] | Sequence[Item]
@@ -120,7 +119,7 @@ def read_eval_sets(
     recipe = parse_recipe({"sources": unread, "evals": tables}, Path("DecontamFilter"), presets)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(cache or scratch)
-        return items | read_evals(workspace_of(pin_unlocked(recipe, open_hub(folder)), folder))
+        return items | Workspace(pin_unlocked(recipe, open_hub(folder)), folder).evals.read()
 
 
 def _table(given: str | Path) -> dict[str, Any]:

@@ -1,27 +1,40 @@
-"""A pinned recipe with the cache and the Hub that serve it. Every command starts by opening one."""
+"""A pinned recipe with the cache and the Hub that serve it. Every command starts by opening one.
+
+It turns the recipe's tables into the things that the layers below work with, such as a source's
+catalog or its supply. Those layers are given these things, and never the workspace itself.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+from pipelines._built.find import cache_folder
 from pipelines._errors import CleanmixError, suggest
 from pipelines._lock.lock import pin_recipe
 from pipelines._recipe.model import Recipe, Source, TokenizerSpec
 from pipelines._runtime.cache import Cache
-from pipelines._storage.files import File
+from pipelines._runtime.keys import key_of
+from pipelines._select.fates import Sieve
+from pipelines._select.similar import SimilarAudit
+from pipelines._select.waves import Supply
+from pipelines._stages.scan import Evals, OverlapGate
+from pipelines._stages.stage import Stage, Steps, steps_of
+from pipelines._stages.tokens import TokensStage
+from pipelines._stages.tokens.locate import locate_tokenizer, tokenizer_identity
 from pipelines._storage.hub import Hub
-from pipelines._units.generators import Generated, find_generator
+from pipelines._units.generators import find_generator
 from pipelines._units.prefetch import Files
+from pipelines._units.unit import Catalog
 
 
-@dataclass(frozen=True)
 class Workspace:
-    recipe: Recipe
-    cache: Cache
-    hub: Hub
-    files: Files
-    trust_code: bool
+    def __init__(self, pinned: Recipe, cache: Path, trust_code: bool = False) -> None:
+        self.recipe, self.cache, self.hub = pinned, Cache(cache), open_hub(cache)
+        self.files = Files(pinned.folder, self.hub, self.cache)
+        self._trust_code = trust_code
+        self._steps: dict[str, tuple[Steps, ...]] = {}
 
     def source(self, name: str) -> Source:
         if name not in self.recipe.sources:
@@ -29,55 +42,75 @@ class Workspace:
             raise CleanmixError(f"{self.recipe.path} has no source {name!r}. {hint}")
         return self.recipe.sources[name]
 
-    def part_files(self, source: str, part: int) -> list[File]:
-        parts = self.source(source).parts
-        label = f"sources.{source}" + (f".parts[{part}]" if len(parts) > 1 else "")
-        return self.files.listed(parts[part], label)
+    def steps(self, source: str) -> tuple[Steps, ...]:
+        """For each part. A generator counts as one."""
+        if source not in self._steps:
+            parts = self.source(source).parts or (None,)
+            own = (steps_of(self.recipe, source, part, self._trust_code) for part in parts)
+            self._steps[source] = tuple(own)
+        return self._steps[source]
 
-    def eval_files(self, name: str) -> list[File]:
-        listed = self.files.listed(self.recipe.evals[name], f"evals.{name}")
-        return sorted(listed, key=lambda file: file.name)
+    def catalog(self, source: str) -> Catalog:
+        spec, generated = self.source(source), None
+        if spec.generator:
+            if ":" in spec.generator:
+                self.recipe.require_trust(spec.generator, self._trust_code)
+            generated = find_generator(spec.generator, self.recipe.folder)
+        edits = tuple(own.edits for own in self.steps(source))
+        return Catalog(source, spec, self.recipe.seed, self.files, generated, edits)
 
-    def generator(self, source: str) -> Generated | None:
-        name = self.source(source).generator
-        if name and ":" in name:
-            self._require_trust(name)
-        return find_generator(name, self.recipe.folder) if name else None
+    def sieve(self, source: str, *stages: Stage) -> Sieve:
+        """With the scan and the source's own steps. `stages` are run besides."""
+        gates = () if self.source(source).audit_only else (OverlapGate(),)
+        return Sieve(self.cache, (self.evals.stage, *stages), gates, self.steps(source))
 
+    def supply(self, source: str, *stages: Stage) -> Supply:
+        return Supply(self.catalog(source), self.sieve(source, *stages))
+
+    @cached_property
+    def evals(self) -> Evals:
+        return Evals.of(self.recipe.evals, self.recipe.decontam.rules, self.files, self.cache)
+
+    @property
+    def similar(self) -> SimilarAudit | None:
+        """None if the rule is off or has nothing to look for."""
+        is_on = "similar" in self.recipe.decontam.audit and self.recipe.evals
+        return SimilarAudit(self.recipe.decontam.similar, self.evals, self.hub) if is_on else None
+
+    @property
     def tokenizer(self) -> TokenizerSpec:
-        spec = self.recipe.tokenizer
-        if spec is None:
+        if (spec := self.recipe.tokenizer) is None:
             raise CleanmixError(
                 f"{self.recipe.path} needs a [tokenizer] table, such as "
                 'repo = "openai-community/gpt2" and eos = "<|endoftext|>".'
             )
         if spec.python:
-            self._require_trust(spec.python)
+            self.recipe.require_trust(spec.python, self._trust_code)
         return spec
 
-    def _require_trust(self, code: str) -> None:
-        if not self.trust_code:
-            raise CleanmixError(
-                f"{self.recipe.path} runs the Python code {code}. Read it, then pass --trust-code."
-            )
+    @cached_property
+    def tokenizer_identity(self) -> dict[str, Any]:
+        return tokenizer_identity(self.tokenizer, self.recipe.folder)
 
+    @cached_property
+    def tokens(self) -> TokensStage:
+        """Downloads the tokenizer, if it is on the Hub."""
+        key = key_of(self.tokenizer_identity)
+        return TokensStage(key, locate_tokenizer(self.tokenizer, self.recipe.folder, self.hub))
 
-def cache_folder(out: str | Path, cache: str | Path | None) -> Path:
-    if cache is not None:
-        return Path(cache)
-    shared = Path(out).parent / "cache"
-    is_pilot = Path(out).name == "pilot" and (shared / ".lock").exists()
-    return shared if is_pilot else Path(out) / "cache"
+    @contextmanager
+    def working(self) -> Iterator["Workspace"]:
+        """Allow downloads in the background, and end them however the block ends."""
+        try:
+            with self.files.in_background():
+                yield self
+        finally:
+            with suppress(OSError):  # the hashes only save time, and an earlier error matters more
+                self.files.digests.save()
 
 
 def open_hub(cache: Path) -> Hub:
     return Hub(cache / "hub")
-
-
-def workspace_of(recipe: Recipe, cache: Path, trust_code: bool = False) -> Workspace:
-    """For a recipe that is already pinned."""
-    store, hub = Cache(cache), open_hub(cache)
-    return Workspace(recipe, store, hub, Files(recipe.folder, hub, store), trust_code)
 
 
 def open_workspace(
@@ -88,16 +121,4 @@ def open_workspace(
     locked: bool = False,
 ) -> Workspace:
     folder = cache_folder(out, cache)
-    pinned = pin_recipe(Path(recipe), open_hub(folder), locked=locked)
-    return workspace_of(pinned, folder, trust_code)
-
-
-@contextmanager
-def working(workspace: Workspace) -> Iterator[Workspace]:
-    """Allow downloads in the background, and end them however the block ends."""
-    try:
-        with workspace.files.in_background():
-            yield workspace
-    finally:
-        with suppress(OSError):  # the hashes only save time, and an earlier error matters more
-            workspace.files.digests.save()
+    return Workspace(pin_recipe(Path(recipe), open_hub(folder), locked=locked), folder, trust_code)

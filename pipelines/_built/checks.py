@@ -19,7 +19,8 @@ import numpy as np
 
 from decontam import DecontamError
 from decontam._for_pipelines import load_findings
-from pipelines._built.origin import TOKENIZER_FILE, Origin
+from pipelines._built.find import TOKENIZER_FILE
+from pipelines._built.origin import Origin
 from pipelines._built.rescan import (
     MOST_SHOWN,
     Case,
@@ -31,8 +32,7 @@ from pipelines._built.rescan import (
     stretches_of,
 )
 from pipelines._errors import CleanmixError
-from pipelines._runtime.progress import progress
-from pipelines._runtime.tasks import Workers
+from pipelines._runtime.tasks import Workers, run_tasks
 from pipelines._stages.tokens.locate import TokenizerFiles, locate_tokenizer
 from shards import ShardError
 from shards._for_pipelines import Manifest, OpenMix, Stored, Targets, arrange, open_chain, stored
@@ -61,16 +61,8 @@ class HashTask:
 
 def file_breaches(chain: Sequence[tuple[Path, Manifest]], workers: Workers) -> list[str]:
     tasks = [HashTask(folder.absolute(), file) for folder, each in chain for file in each.stored]
-    found: dict[HashTask, str | None] = {}
-    with progress("Checking files", sum(task.file.size for task in tasks), "bytes") as bar:
-
-        def done(task: HashTask, breach: str | None) -> None:
-            found[task] = breach
-            bar.advance(task.file.size)
-
-        workers.submit(tasks, done)
-        workers.wait()
-    return [breach for task in tasks if (breach := found[task])]
+    found = run_tasks(workers, tasks, "Checking files", lambda task: task.file.size, "bytes")
+    return list(filter(None, found))
 
 
 _BLOCK_CELLS = 2**18
@@ -218,7 +210,7 @@ def _scanning(folder: Path, find_origin: Callable[[], Origin | None]) -> Scannin
 
 
 def _scanning_from(origin: Origin) -> Scanning:
-    workspace, spec = origin.workspace, origin.workspace.tokenizer()
+    workspace, spec = origin.workspace, origin.workspace.tokenizer
     if origin.recipe.decontam.rules != origin.findings.rules:
         raise CleanmixError(f"{origin.recipe.path} has other [decontam] rules than the mix had.")
     origin.encoder()  # refuses a tokenizer that has changed

@@ -1,12 +1,37 @@
-"""Where a build's findings are, and which build was the latest. Imports nothing heavy."""
+"""Where things lie in the output folder, and which build is the latest. Imports nothing heavy."""
 
+import re
 from pathlib import Path
 
 from pipelines._errors import CleanmixError, suggest
 
-# No mix may have this name, so it can stand for the scan wherever a mix's name would.
+# No mix may have this name, so it can name the scan wherever a mix's name is expected.
 SCAN = "report"
+TOKENIZER_FILE = "tokenizer.json"
 _FINDINGS = "findings.json"
+
+
+def local_folder(path: str | Path, flag: str) -> Path:
+    """Refuses an address, which would otherwise become a local folder named "s3:"."""
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:(/|$)", str(path)):
+        raise CleanmixError(
+            f"{flag} {path} looks like an address, and cleanmix uses only local or mounted "
+            "folders. Name one of those, and copy it afterwards."
+        )
+    return Path(path)
+
+
+def out_folder(out: str | Path | None, scale: float | None) -> Path:
+    return Path(out or ("out" if scale is None else "out/pilot"))
+
+
+def cache_folder(out: str | Path, cache: str | Path | None) -> Path:
+    """A pilot's folder shares the cache of the output folder that it lies in."""
+    out = local_folder(out, "--out")
+    if cache is not None:
+        return local_folder(cache, "--cache")
+    shared = out.parent / "cache"
+    return shared if out.name == "pilot" and (shared / ".lock").exists() else out / "cache"
 
 
 def findings_folder(out: Path, name: str) -> Path:
@@ -27,7 +52,7 @@ def latest_file(out: Path) -> Path:
 
 def mix_folder(mix: str | Path, out: str | Path, marker: str = "manifest.json") -> Path:
     """`mix` is a name under `out`, or else the path of a mix's folder."""
-    for folder in (Path(out) / mix, Path(mix)):
+    for folder in (local_folder(out, "--out") / mix, Path(mix)):
         if (folder / marker).exists():
             return folder
     built = sorted(path.parent.name for path in Path(out).glob(f"[!.]*/{marker}"))
@@ -41,6 +66,7 @@ def find_findings(out: Path, mix: str | None = None) -> Path:
     """The folder of a mix, or of the latest run or scan under `out`."""
     if mix is not None:
         return mix_folder(mix, out, _FINDINGS)
+    local_folder(out, "--out")
     found = {path.parent.name: path.parent for path in sorted(out.glob(f"[!.]*/{_FINDINGS}"))}
     if (findings_folder(out, SCAN) / _FINDINGS).exists():
         found[SCAN] = findings_folder(out, SCAN)
@@ -49,7 +75,7 @@ def find_findings(out: Path, mix: str | None = None) -> Path:
             f"{out} has no results yet. Run `datatrove run MIX` or `decontam scan` first."
             + _pilot_hint(out)
         )
-    latest = latest_file(out).read_text(encoding="utf-8") if latest_file(out).exists() else ""
+    latest = latest_file(out).read_text("utf-8", "replace") if latest_file(out).exists() else ""
     if latest not in found and len(found) > 1:
         mixes = ", ".join(sorted(found.keys() - {SCAN}))
         raise CleanmixError(f"{out} has several results. Name a mix: {mixes}.")

@@ -19,23 +19,18 @@ from pydantic import ValidationError
 
 from decontam import Item
 from decontam._for_pipelines import Findings, PinnedInput, load_findings
-from pipelines._built.find import findings_folder, latest_file, origin_file
-from pipelines._errors import CleanmixError
+from pipelines._built.find import TOKENIZER_FILE, findings_folder, latest_file, origin_file
+from pipelines._errors import CleanmixError, require_readable
 from pipelines._recipe.model import Recipe, TokenizerSpec
 from pipelines._runtime.keys import key_of
-from pipelines._stages import scan as evals
-from pipelines._stages.tokens.locate import locate_tokenizer, tokenizer_identity
-from pipelines._units.prefetch import reading_of
-from pipelines._units.unit import FileBlock, GeneratedBlock
-from pipelines._workspace import Workspace, workspace_of
+from pipelines._units.unit import Unit
+from pipelines._workspace import Workspace
 from shards._for_pipelines import read_manifest, write_whole
 
 if TYPE_CHECKING:
-    from decontam import Index
     from pipelines._stages.tokens.encoder import Encoder
 
 FORMAT = 1
-TOKENIZER_FILE = "tokenizer.json"
 
 
 @dataclass(frozen=True)
@@ -47,16 +42,15 @@ class _Stored:
     tables: msgspec.Raw
 
 
-def save_origin(workspace: Workspace, out: Path, names: Sequence[str]) -> None:
-    """Note what these builds came from, and that the last of them is the latest."""
-    recipe = workspace.recipe
+def save_origin(recipe: Recipe, cache: Path, out: Path, name: str) -> None:
+    """Note what this build came from, and that it is the latest."""
     tables = recipe.model_dump(exclude={"path", "presets", "mixes"})
     encoded = msgspec.Raw(msgspec.json.Encoder(decimal_format="number").encode(tables))
-    paths = recipe.folder.resolve() / recipe.path.name, workspace.cache.folder.resolve()
+    paths = recipe.folder.resolve() / recipe.path.name, cache.resolve()
     recipe_at, cache_at = ((os.path.relpath(path, out.resolve()), str(path)) for path in paths)
     content = msgspec.json.encode(_Stored(FORMAT, recipe_at, cache_at, encoded))
-    files = {origin_file(findings_folder(out, name)): content for name in names}
-    for path, wanted in (files | {latest_file(out): names[-1].encode()}).items():
+    files = {origin_file(findings_folder(out, name)): content, latest_file(out): name.encode()}
+    for path, wanted in files.items():
         if not path.exists() or path.read_bytes() != wanted:
             write_whole(path, wanted)
 
@@ -68,23 +62,30 @@ def open_origin(
     recipe: str | Path | None = None,
 ) -> Origin:
     """`recipe` says where the recipe has moved to, and so where its local files are."""
+    pinned, kept = _read(folder, recipe)
+    return Origin(folder, Workspace(pinned, Path(cache or kept), trust_code), load_findings(folder))
+
+
+def stored_recipe(folder: Path) -> Recipe:
+    return _read(folder, None)[0]
+
+
+def _read(folder: Path, recipe: str | Path | None) -> tuple[Recipe, Path]:
+    """The pinned recipe, and where its cache is."""
     path = origin_file(folder)
+    out = path.parents[1]
     try:
         stored = msgspec.json.decode(path.read_bytes(), type=_Stored)
-        if stored.format > FORMAT:
-            raise CleanmixError(f"{path} has format {stored.format}. Upgrade cleanmix to read it.")
+        require_readable(path, stored.format, FORMAT)
         tables: dict[str, Any] = msgspec.json.Decoder(float_hook=Decimal).decode(stored.tables)
-        tables["path"] = recipe or _found(path.parents[1], *stored.recipe)
-        pinned = Recipe.model_validate(tables)
-    except (FileNotFoundError, msgspec.DecodeError, ValidationError):
+        pinned = Recipe.model_validate(tables | {"path": recipe or _found(out, *stored.recipe)})
+    except (FileNotFoundError, UnicodeDecodeError, msgspec.DecodeError, ValidationError):
         raise CleanmixError(
             f"The texts behind {folder} cannot be found, because {path} is missing or damaged. "
             "Run `datatrove run` or `decontam scan` again where the recipe is."
         ) from None
     near, far = stored.cache
-    kept = path.parents[1] / near if near == "cache" else _found(path.parents[1], near, far)
-    workspace = workspace_of(pinned, Path(cache or kept), trust_code)
-    return Origin(folder, workspace, load_findings(folder))
+    return pinned, out / near if near == "cache" else _found(out, near, far)
 
 
 def tokenizer_pin(spec: TokenizerSpec, identity: object) -> PinnedInput:
@@ -106,74 +107,65 @@ class Origin:
 
     def items(self) -> dict[str, list[Item]]:
         self._check_evals()
-        return evals.read_evals(self.workspace)
-
-    def index(self) -> Index:
-        return evals.open_index(self.workspace.cache, self.index_key())
+        return self.workspace.evals.read()
 
     def index_key(self) -> str:
         """The key of the build's index, which is in the workspace's cache after this."""
         self._check_evals()
-        key = evals.build_index(self.workspace)
+        key = self.workspace.evals.build_index()
         if key is None:
             raise CleanmixError(f"{self.folder} was built with no eval set.")
         return key
 
     def encoder(self) -> Encoder:
-        from pipelines._stages.tokens.encoder import open_encoder, open_json
+        from pipelines._stages.tokens.encoder import open_json
 
-        spec = self.workspace.tokenizer()
+        spec = self.workspace.tokenizer
         if not spec.python:
             manifest = read_manifest(self.folder)
             return open_json(self.folder / TOKENIZER_FILE, manifest.eos, manifest.bos)
-        if (
-            tokenizer_pin(spec, tokenizer_identity(spec, self.recipe.folder))
-            != self.findings.tokenizer
-        ):
+        if tokenizer_pin(spec, self.workspace.tokenizer_identity) != self.findings.tokenizer:
             raise self._changed("The tokenizer")
-        return open_encoder(locate_tokenizer(spec, self.recipe.folder, self.workspace.hub))
+        return self.workspace.tokens.encoder
 
     def documents(
         self, source: str, part: int, file: str, rows: Sequence[int], download: bool = True
     ) -> list[str]:
-        """The texts of these rows, as the template renders them."""
+        """The texts of these rows, as the scan saw them."""
         texts: dict[int, str] = {}
-        for block in self._blocks(source, part, file, rows, download):
-            documents = block.read()
+        for unit in self._units(source, part, file, rows, download):
+            documents = unit.read()
             for place in np.flatnonzero(np.isin(documents.rows, rows)).tolist():
                 texts[int(documents.rows[place])] = documents.text[place].as_py()
         if not texts.keys() >= set(rows):
             raise self._changed(f"{file} of the source {source}")
         return [texts[row] for row in rows]
 
-    def _blocks(
+    def _units(
         self, source: str, part: int, name: str, rows: Sequence[int], download: bool
-    ) -> Sequence[FileBlock | GeneratedBlock]:
-        files, pins = self.workspace.files, self.findings.sources[source].pins
-        if generated := self.workspace.generator(source):
-            if generated.digest != pins[-1].version:
+    ) -> list[Unit]:
+        catalog, pins = self.workspace.catalog(source), self.findings.sources[source].pins
+        if catalog.generated:
+            if catalog.generated.digest != pins[-1].version:
                 raise self._changed(f"The generator of {source}")
-            return [GeneratedBlock(generated, self.recipe.seed, int(name.rpartition("/")[2]))]
-        spec = self.workspace.source(source).parts[part]
-        if (
-            spec.repo
-            and not download
-            and not any(p.match(name) for p in self.workspace.hub.stored())
-        ):
-            raise CleanmixError(f"{name} of {spec.repo} is not in the cache.")
-        file = next((f for f in self.workspace.part_files(source, part) if f.name == name), None)
+            return [catalog.generated_unit(int(name.rpartition("/")[2]))]
+        files, repo = catalog.files, catalog.spec.parts[part].repo
+        if repo and not download and not any(p.match(name) for p in self.workspace.hub.stored()):
+            raise CleanmixError(f"{name} of {repo} is not in the cache.")
+        listed = {file.name: (number, file) for number, file in enumerate(catalog.listed(part))}
+        number, file = listed.get(name, (0, None))
         if file is None or not (file.repo or PinnedInput(name, files.version(file)) in pins):
             raise self._changed(f"{name} of the source {source}")
-        reading, wanted = reading_of(spec), np.asarray(rows)
+        wanted = np.asarray(rows)
         return [
-            FileBlock(file, files.stamp(file), block, reading)
-            for block in files.prepare(file, reading).result()
+            catalog.file_unit(part, number, file, block)
+            for block in files.prepare(file, catalog.reading(part)).result()
             if ((wanted >= block.first_row) & (wanted < block.first_row + block.rows)).any()
         ]
 
     def _check_evals(self) -> None:
         for name, found in self.findings.evals.items():
-            if name not in self.recipe.evals or evals.eval_pins(self.workspace, name) != found.pins:
+            if name not in self.recipe.evals or self.workspace.evals.pins(name) != found.pins:
                 raise self._changed(f"The eval set {name}")
 
     def _changed(self, what: str) -> CleanmixError:

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipelines._built.checks import HashTask
-from pipelines._built.origin import TOKENIZER_FILE, open_origin
+from pipelines._built.find import TOKENIZER_FILE
+from pipelines._built.origin import open_origin
 from pipelines._built.rescan import rows_in
 from pipelines._errors import CleanmixError, suggest
 from pipelines._mix.trace import Piece, trace, trace_name

@@ -1,8 +1,8 @@
 """`datatrove clean`: free the cache that the recipe no longer uses. Built mixes are left alone."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import count
 from pathlib import Path
 
 from rich.console import RenderableType
@@ -12,28 +12,30 @@ from pipelines._commands.tables import cell, new_table, size
 from pipelines._mix.folder import BUILDING
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.locks import alone_in
-from pipelines._select.estimate import SAMPLES
-from pipelines._select.similar import SIMILAR, live_similar
-from pipelines._stages.scan import INDEX, index_key
-from pipelines._stages.stage import HITS, TOKENS, Stages
-from pipelines._stages.tokens.locate import tokenizer_identity
+from pipelines._select.estimate import SampleStage
+from pipelines._stages.stage import FAMILY_DIGITS, Stage
+from pipelines._stages.tokens import TokensStage
 from pipelines._storage.listing import model_files
-from pipelines._units.order import Units, block_key
-from pipelines._units.prefetch import BLOCKS, reading_key, reading_of
-from pipelines._workspace import Workspace, open_workspace, working
+from pipelines._units.prefetch import BLOCKS
+from pipelines._units.unit import Unit
+from pipelines._workspace import Workspace, open_workspace
 
 _GENERATED_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
 class Usage:
+    """The bytes of one kind of file in the cache."""
+
     kind: str
-    kept: int  # bytes
+    kept: int
     freed: int
 
 
 @dataclass(frozen=True)
 class CleanResult:
+    """What `clean` returns."""
+
     cache: Path
     dry_run: bool
     kinds: tuple[Usage, ...]
@@ -60,12 +62,18 @@ def clean(
     """Delete what `recipe` cannot use from the cache, even if another recipe could."""
     workspace = open_workspace(recipe, out, cache, trust_code)
     kinds = []
-    with alone_in(Path(out), workspace.cache.folder), working(workspace):
+    with alone_in(Path(out), workspace.cache.folder), workspace.working():
         if not dry_run:
             sweep_report(Path(out))
             sweep_report(Path(out) / "pilot")
-        live = {*_live_entries(workspace), *_live_downloads(workspace)}
-        for kind, paths in _stored(workspace, Path(out)).items():
+        wanted = {(kind, key[:FAMILY_DIGITS]) for kind, key in _wanted_entries(workspace)}
+        entries = workspace.cache.entries(known={kind for kind, _ in wanted})
+        live = set(_wanted_downloads(workspace))
+        for kind, paths in entries.items():
+            live |= {path for path in paths if (kind, path.name[:FAMILY_DIGITS]) in wanted}
+        unfinished = workspace.cache.unfinished() + _abandoned(Path(out), workspace.recipe.mixes)
+        stored = {"downloads": workspace.hub.stored(), **entries, "unfinished": unfinished}
+        for kind, paths in stored.items():
             sizes = {path: path.stat().st_size for path in paths}
             unused = sizes.keys() - live
             freed = sum(sizes[path] for path in unused)
@@ -75,52 +83,47 @@ def clean(
     return CleanResult(workspace.cache.folder, dry_run, tuple(kinds), sum(k.freed for k in kinds))
 
 
-def _stored(workspace: Workspace, out: Path) -> dict[str, list[Path]]:
-    cache = workspace.cache
+def _abandoned(out: Path, mixes: Container[str]) -> list[Path]:
+    """The staged files of mixes that the recipe no longer has."""
     staged = [*out.glob(f"{BUILDING}/*"), *out.glob(f"pilot/{BUILDING}/*")]
-    abandoned = [each for each in staged if each.name not in workspace.recipe.mixes]
-    return {
-        "downloads": workspace.hub.stored(),
-        **{kind: cache.entries(kind) for kind in (TOKENS, HITS, INDEX, BLOCKS, SAMPLES, SIMILAR)},
-        "unfinished": cache.unfinished()
-        + [path for each in abandoned for path in each.rglob("*") if path.is_file()],
-    }
+    files = (path for each in staged if each.name not in mixes for path in each.rglob("*"))
+    return [path for path in files if path.is_file()]
 
 
-def _live_entries(workspace: Workspace) -> Iterator[Path]:
-    recipe, cache, files = workspace.recipe, workspace.cache, workspace.files
-    identity = recipe.tokenizer and tokenizer_identity(workspace.tokenizer(), recipe.folder)
-    stages = Stages(cache, index_key(workspace), key_of(identity))
-    similar = live_similar(workspace)
-
-    def results(unit_key: str) -> list[Path]:
-        return similar(unit_key) + [
-            cache.path(kind, stages.key_for(kind, unit_key)) for kind in (HITS, TOKENS, SAMPLES)
-        ]
-
-    if stages.index_key:
-        yield cache.path(INDEX, stages.index_key)
-    for name, source in recipe.sources.items():
-        for number, part in enumerate(source.parts):
-            for file in workspace.part_files(name, number):
-                key = reading_key(file, files.version(file), reading_of(part))
-                yield cache.path(BLOCKS, key)
-                for block in files.cached_blocks(file, reading_of(part)) or ():
-                    yield from results(block_key(key, block))
-        generated = iter(Units(workspace, name) if source.generator else ())
-        while found := [
-            p for u in islice(generated, _GENERATED_AT_ONCE) for p in results(u.key) if p.exists()
-        ]:
-            yield from found
+def _wanted_entries(workspace: Workspace) -> Iterator[tuple[str, str]]:
+    """The kind and key of each entry that the recipe could use, whether it is there or not."""
+    shared: list[Stage] = [workspace.similar.stage] if workspace.similar else []
+    if workspace.recipe.tokenizer:
+        tokens = TokensStage(key_of(workspace.tokenizer_identity))
+        shared += [tokens, SampleStage(tokens)]
+    for name in workspace.recipe.sources:
+        catalog, stages = workspace.catalog(name), workspace.sieve(name, *shared).all_stages
+        yield from (entry for stage in stages for entry in stage.shared_entries())
+        for part, listing in enumerate(catalog.listings()):
+            for number, file in enumerate(listing):
+                yield BLOCKS, workspace.files.blocks_key(file, catalog.reading(part))
+                for block in workspace.files.cached_blocks(file, catalog.reading(part)) or ():
+                    yield from _entries_of([catalog.file_unit(part, number, file, block)], stages)
+        # A generator has no end, so its blocks are tried until many in a row are not cached.
+        for first in count(0, _GENERATED_AT_ONCE) if catalog.generated else ():
+            units = map(catalog.generated_unit, range(first, first + _GENERATED_AT_ONCE))
+            entries = _entries_of(units, stages)
+            if not any(workspace.cache.path(*entry).exists() for entry in entries):
+                break
+            yield from entries
 
 
-def _live_downloads(workspace: Workspace) -> Iterator[Path]:
+def _entries_of(units: Iterable[Unit], stages: Sequence[Stage]) -> list[tuple[str, str]]:
+    return [(stage.name, stage.entry_key(unit.key)) for unit in units for stage in stages]
+
+
+def _wanted_downloads(workspace: Workspace) -> Iterator[Path]:
     recipe = workspace.recipe
-    for name, source in recipe.sources.items():
-        for number in range(len(source.parts)):
-            yield from (file.path for file in workspace.part_files(name, number))
-    for name in recipe.evals:
-        yield from (file.path for file in workspace.eval_files(name))
+    listings = [
+        listing for name in recipe.sources for listing in workspace.catalog(name).listings()
+    ]
+    listings += map(workspace.evals.listed, recipe.evals)
+    yield from (file.path for listing in listings for file in listing)
     for model in (
         recipe.tokenizer,
         recipe.decontam.similar if "similar" in recipe.decontam.audit else None,

@@ -12,7 +12,8 @@ from pipelines._built.step import Row, read_step
 from pipelines._errors import CleanmixError
 from pipelines._recipe.chain import chain_of
 from pipelines._units.order import Units
-from pipelines._workspace import Workspace, open_workspace, working
+from pipelines._units.unit import Catalog
+from pipelines._workspace import open_workspace
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -111,19 +112,19 @@ def inspect(
         raise CleanmixError(
             "Give a mix and --step N to see a batch, or --source NAME to preview a source."
         )
-    with working(open_workspace(recipe, out, cache, trust_code)) as workspace:
+    with open_workspace(recipe, out, cache, trust_code).working() as workspace:
         if mix is not None:
             chain_of(workspace.recipe, str(mix))
-        return _preview(workspace, source, limit or 5, full)
+        return _preview(workspace.catalog(source), limit or 5, full)
 
 
-def _preview(workspace: Workspace, source: str, limit: int, full: bool) -> SourceResult:
+def _preview(catalog: Catalog, limit: int, full: bool) -> SourceResult:
     """Reads a unit of every part, since each has its own template, and takes from them in turn."""
-    parts = len(workspace.source(source).parts)
-    units, read, filtered, empty, skipped = Units(workspace, source), 0, 0, 0, 0
+    parts = len(catalog.spec.parts)
+    units, read, filtered, empty, skipped = Units(catalog), 0, 0, 0, 0
     by_part: dict[int, list[Document]] = {}
     for number, unit in enumerate(islice(units, _MOST_UNITS + parts), 1):
-        units.fetch(unit)
+        catalog.fetch(unit)
         got = unit.read()
         filtered, empty, skipped = filtered + got.filtered, empty + got.empty, skipped + got.skipped
         read += len(got.text) + got.filtered + got.empty + got.skipped
@@ -133,7 +134,7 @@ def _preview(workspace: Workspace, source: str, limit: int, full: bool) -> Sourc
             break
     turns = sorted((n, part) for part, own in by_part.items() for n in range(len(own)))
     documents = tuple(by_part[part][n] for n, part in turns[:limit])
-    return SourceResult(source, documents, read, filtered, empty, skipped, full)
+    return SourceResult(catalog.name, documents, read, filtered, empty, skipped, full)
 
 
 def _short(text: str, most: int | None) -> str:

@@ -1,7 +1,4 @@
-"""`datatrove plan`: what a run would need and do, from listings and one file of each source.
-
-What `plan` returns, and how it is shown. Sizes are in bytes.
-"""
+"""`datatrove plan`: what a run would need and do, from listings and one file of each source."""
 
 import re
 import shutil
@@ -13,28 +10,27 @@ import numpy as np
 from rich.console import RenderableType
 from rich.text import Text
 
-from pipelines._commands.run import out_folder
+from pipelines._built.find import out_folder
 from pipelines._commands.tables import cell, new_table, percent, short, size
 from pipelines._mix.demand import Demand, demands_of, needs_of
-from pipelines._mix.freshness import Status, statuses
-from pipelines._recipe.chain import chain_of
+from pipelines._mix.freshness import MixState, check_mixes
+from pipelines._recipe.chain import chain_of, sources_read
 from pipelines._recipe.load import require_evals
 from pipelines._recipe.model import Recipe
-from pipelines._runtime.keys import key_of
 from pipelines._runtime.progress import progress
 from pipelines._select.estimate import Estimate, estimate
 from pipelines._select.sharing import shared_rows
-from pipelines._stages.scan import index_key, read_evals
-from pipelines._stages.stage import Stages
-from pipelines._stages.tokens.encoder import open_encoder
-from pipelines._stages.tokens.locate import locate_tokenizer
-from pipelines._workspace import open_workspace, working
+from pipelines._stages.scan import ScanStage
+from pipelines._stages.tokens import TokensStage
+from pipelines._workspace import open_workspace
 
 _MOST_REASONS = 6
 
 
 @dataclass(frozen=True)
 class SourcePlan:
+    """One source of a plan. Sizes are in bytes."""
+
     name: str
     tokens: int  # needed by the whole chain
     supply: int | None  # None for a generator
@@ -47,10 +43,14 @@ class SourcePlan:
     download: int
     cache_size: int
     license: str | None
+    cached: dict[str, float]  # that share for every stage, by what its work is called
+    filtered_by: dict[str, float]  # the share of a sample that each of its own steps removed
 
 
 @dataclass(frozen=True)
 class MixPlan:
+    """One mix of a plan. `size` is its shards' bytes."""
+
     name: str
     steps: int
     tokens: dict[str, int]
@@ -61,6 +61,8 @@ class MixPlan:
 
 @dataclass(frozen=True)
 class PlanResult:
+    """What `plan` returns."""
+
     mixes: tuple[MixPlan, ...]
     sources: tuple[SourcePlan, ...]
     evals: dict[str, int]  # items in each
@@ -71,6 +73,9 @@ class PlanResult:
         yield _table(self.sources)
         if any(each.supply is not None and not each.exact for each in self.sources):
             yield Text("~ Estimated.", "dim")
+        for each in self.sources:
+            if shares := [f"{percent(n)} by {step}" for step, n in each.filtered_by.items()]:
+                yield cell(f"Removed from a sample of {each.name}: {', '.join(shares)}.")
         yield Text()
         for mix in self.mixes:
             shape = (
@@ -118,7 +123,7 @@ def _table(sources: tuple[SourcePlan, ...]) -> RenderableType:
 
 
 def _work(source: SourcePlan) -> str:
-    left = {"scan": 1 - source.scanned, "tokenize": 1 - source.tokenized}
+    left = {verb: 1 - share for verb, share in source.cached.items()}
     steps = [
         verb if share == 1 else f"{verb} {max(share, 0.01):.0%}"
         for verb, share in left.items()
@@ -151,23 +156,19 @@ def plan(
     require_evals(pinned)
     demands = demands_of(chain)
     needs = needs_of(demands)
-    also = [
-        n
-        for n, s in pinned.sources.items()
-        if s.validation_documents or n == pinned.decontam.control
-    ]
-    with working(workspace):
-        found = statuses(workspace, chain, out_folder(out, scale))
-        encoder = open_encoder(
-            locate_tokenizer(workspace.tokenizer(), pinned.folder, workspace.hub)
-        )
-        items = {name: len(own) for name, own in read_evals(workspace).items()}
-        stages = Stages(workspace.cache, index_key(workspace), key_of(found[0].inputs["tokenizer"]))
-        width, sources = np.dtype(encoder.dtype).itemsize, []
-        with progress("Sampling sources", len({*needs, *also})) as bar:
-            for name in sorted({*needs, *also}):
-                guess = estimate(workspace, stages, encoder, name, needs.get(name, 0))
-                sources.append(_source_plan(pinned, name, needs.get(name, 0), guess, width))
+    validating = any(each.validation_documents for each in pinned.sources.values())
+    with workspace.working():
+        found = check_mixes(workspace, chain, out_folder(out, scale))
+        tokens, names, sources = workspace.tokens, sorted(sources_read(pinned, chain)), []
+        width = np.dtype(tokens.encoder.dtype).itemsize
+        items = {name: len(own) for name, own in workspace.evals.read().items()}
+        with progress("Sampling sources", len(names)) as bar:
+            for name in names:
+                need = needs.get(name, 0)
+                guess = estimate(
+                    workspace.supply(name, tokens), tokens, need, validating=validating
+                )
+                sources.append(_source_plan(pinned, name, need, guess, width))
                 bar.advance()
     mixes = [
         _mix_plan(pinned, demand, status, width)
@@ -177,7 +178,7 @@ def plan(
     warnings = [
         *_supply_warnings(sources),
         *_share_warnings(demands),
-        *dict.fromkeys(shared_rows(workspace, needs)),
+        *dict.fromkeys(shared_rows([workspace.catalog(name) for name in needs])),
         *_license_warnings(mixes),
     ]
     if (free := shutil.disk_usage(workspace.cache.folder).free) < disk:
@@ -195,15 +196,17 @@ def _source_plan(recipe: Recipe, name: str, need: int, guess: Estimate, width: i
         exact=guess.exact,
         epochs=need / guess.supply if guess.supply else None,
         max_epochs=float(recipe.sources[name].max_epochs),
-        scanned=guess.scanned,
-        tokenized=guess.tokenized,
+        scanned=guess.cached[ScanStage.verb],
+        tokenized=guess.cached[TokensStage.verb],
         download=guess.download,
         cache_size=guess.new_tokens * width,
         license=", ".join(recipe.sources[name].licenses) or None,
+        cached=guess.cached,
+        filtered_by=guess.filtered_by,
     )
 
 
-def _mix_plan(recipe: Recipe, demand: Demand, status: Status, width: int) -> MixPlan:
+def _mix_plan(recipe: Recipe, demand: Demand, status: MixState, width: int) -> MixPlan:
     mix, licenses = demand.mix, dict[str, list[str]]()
     for source in mix.shares:
         for license in recipe.sources[source].licenses or (UNSTATED,):

@@ -1,39 +1,48 @@
 """`datatrove run`: build a mix and the mixes before it, doing only what is not done yet.
 
-What `run` returns, and the closing table that shows it.
+`run` and `_build` are the whole flow, from a recipe to the folders that a trainer opens.
 """
 
 import shlex
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import msgspec
 from rich.console import RenderableType
 from rich.text import Text
 
-from pipelines._built.find import latest_file
-from pipelines._built.origin import save_origin
+from decontam._for_pipelines import load_findings
+from pipelines._built.find import latest_file, out_folder
+from pipelines._built.origin import save_origin, tokenizer_pin
 from pipelines._built.reports import sweep_report
 from pipelines._commands.tables import cell, new_table, percent
-from pipelines._errors import CleanmixError
+from pipelines._errors import CleanmixError, warn
+from pipelines._mix.build import Builder, Draft
+from pipelines._mix.demand import demands_of, needs_of
+from pipelines._mix.details import SourceSummary, details_of, summarize
 from pipelines._mix.folder import discard_staging, require_ours, sweep_temporary
-from pipelines._mix.freshness import Status, statuses
-from pipelines._mix.summary import SourceSummary
-from pipelines._recipe.chain import SizedMix, chain_of
+from pipelines._mix.freshness import MixState, check_mixes, mixes_that_open
+from pipelines._mix.stream import IN_TOKENS, lay_out, tokens_wanted
+from pipelines._recipe.chain import SizedMix, chain_of, sources_read
 from pipelines._recipe.load import require_evals
-from pipelines._runtime.keys import key_of
 from pipelines._runtime.locks import alone_in
 from pipelines._runtime.slurm import Slurm
+from pipelines._runtime.tasks import Workers
 from pipelines._runtime.workers import open_workers
-from pipelines._select.waves import Waves
-from pipelines._stages.stage import HITS, TOKENS
-from pipelines._workspace import Workspace, open_workspace, working
+from pipelines._select.findings import gather_findings, license_of
+from pipelines._select.sharing import shared_rows
+from pipelines._select.validation import hold_out_validation
+from pipelines._select.waves import Intake, Waves
+from pipelines._stages.scan import HITS
+from pipelines._stages.tokens import TOKENS
+from pipelines._workspace import Workspace, open_workspace
 from shards._for_pipelines import Manifest
 
 
 @dataclass(frozen=True)
 class MixResult:
+    """One mix of a run."""
+
     name: str
     folder: Path
     build_id: str
@@ -46,10 +55,13 @@ class MixResult:
 
 @dataclass(frozen=True)
 class RunResult:
+    """What `run` returns. Printed with rich, it is the closing table."""
+
     mixes: tuple[MixResult, ...]
     # Units worked on in this run. The others came from the cache.
     scanned: int
     tokenized: int
+    stale: tuple[str, ...] = ()  # later mixes that no longer open, because this run rebuilt theirs
 
     def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
         for mix in self.mixes:
@@ -57,36 +69,13 @@ class RunResult:
             shape = f"{mix.steps:,} steps of {mix.rows:,} × {mix.seq_len:,} = {tokens:,} tokens"
             state = "built in" if mix.built else "up to date in"
             yield Text.assemble((mix.name, "bold"), f": {shape}, {state} ", cell(mix.folder))
-            yield _table(mix)
+            yield from _closing_table(mix.sources)
             yield Text()
         if any(s.epochs is not None and not s.complete for m in self.mixes for s in m.sources):
             yield Text("~ Estimated: only as much of the source was read as the mix needs.", "dim")
         out = self.mixes[-1].folder.parent
         flag = "" if out == Path("out") else f" --out {shlex.quote(str(out))}"
         yield cell(f"Next: decontam report{flag}")
-
-
-def mix_result(manifest: Manifest, folder: Path, *, built: bool) -> MixResult:
-    sources = msgspec.convert(manifest.details["summary"], tuple[SourceSummary, ...])
-    shape = manifest.steps, manifest.rows, manifest.seq_len
-    return MixResult(manifest.name, folder, manifest.build_id, built, *shape, sources)
-
-
-def _table(mix: MixResult) -> RenderableType:
-    table = new_table("source", "read", "dropped", "tokens", "asked", "got", "epochs", "left over")
-    for source in mix.sources:
-        about = "" if source.complete else "~"
-        table.add_row(
-            cell(source.name),
-            *(f"{count:,}" for count in (source.documents, source.dropped, source.tokens)),
-            percent(source.share_asked),
-            percent(source.share_got),
-            "-" if source.epochs is None else f"{about}{source.epochs:,.2f}",
-            f"{source.remainder:,}",
-        )
-        for number, part in enumerate(source.parts if len(source.parts) > 1 else ()):
-            table.add_row(f"  part {number}", "", "", f"{part.tokens:,}", style="dim")
-    return table
 
 
 def run(
@@ -110,66 +99,157 @@ def run(
     workspace = open_workspace(recipe, out or "out", cache, trust_code, locked)
     chain = chain_of(workspace.recipe, mix, scale)
     require_evals(workspace.recipe)
-    folder = out_folder(out, scale)
+    folder, pilot = out_folder(out, scale), scale not in (None, 1)
     with (
         alone_in(folder, workspace.cache.folder),
-        working(workspace),
+        workspace.working(),
         open_workers(workers, workspace.cache.folder / "logs", slurm) as pool,
     ):
         workspace.cache.sweep()
-        sweep_report(folder)
         sweep_temporary(latest_file(folder).parent)
-        found = statuses(workspace, chain, folder)
-        tokenizer_key = key_of(found[0].inputs["tokenizer"])
-        waves = Waves(
-            workspace,
-            pool,
-            tokenizer_key,
-            whole_waves=bool(slurm),
-            delete_downloads=delete_downloads,
-        )
-        results = _build(waves, chain, found, folder, pilot=scale not in (None, 1))
-    if delete_downloads:
-        _delete_downloads(workspace, found[-1])
-    return RunResult(tuple(results), waves.done[HITS], waves.done[TOKENS])
-
-
-def out_folder(out: str | Path | None, scale: float | None) -> Path:
-    return Path(out or ("out" if scale is None else "out/pilot"))
+        sweep_report(folder)
+        states, opened = check_mixes(workspace, chain, folder), mixes_that_open(folder)
+        for state in (each for each in states if each.reasons):
+            _require_replaceable(state, pilot)
+        waves = Waves(pool, whole_waves=bool(slurm), delete_downloads=delete_downloads)
+        results = []
+        for manifest, built in _build(workspace, pool, waves, chain, states, pilot):
+            save_origin(workspace.recipe, workspace.cache.folder, folder, manifest.name)
+            results.append(_mix_result(manifest, folder / manifest.name, built))
+        if delete_downloads:
+            _delete_downloads(workspace, chain)
+        stale = sorted(opened - mixes_that_open(folder))
+    for name in stale:
+        warn(f"{name} no longer opens, because a mix before it was rebuilt. Run it again too.")
+    return RunResult(tuple(results), waves.done[HITS], waves.done[TOKENS], tuple(stale))
 
 
 def _build(
-    waves: Waves, chain: Sequence[SizedMix], found: Sequence[Status], out: Path, pilot: bool
-) -> list[MixResult]:
-    results = []
-    for status in found:
-        if status.manifest and not status.reasons:
-            discard_staging(status.folder)
-            results.append(mix_result(status.manifest, status.folder, built=False))
-    if results:
-        save_origin(waves.workspace, out, [result.name for result in results])
-    if stale := found[len(results) :]:
-        from pipelines._mix.build import prepare
+    workspace: Workspace,
+    workers: Workers,
+    waves: Waves,
+    chain: Sequence[SizedMix],
+    states: Sequence[MixState],
+    pilot: bool,
+) -> Iterator[tuple[Manifest, bool]]:
+    """Each mix's manifest once its folder is in place, and whether its shards are new."""
+    recipe, digests, similar = workspace.recipe, workspace.files.digests, workspace.similar
+    tokenizer = tokenizer_pin(workspace.tokenizer, workspace.tokenizer_identity)
 
-        for status in stale:
-            require_ours(status.folder)
-            if pilot and status.manifest and not status.manifest.details.get("pilot"):
-                raise CleanmixError(
-                    f"{status.folder} holds a full build, which this pilot would replace. "
-                    f"Pass --out {out / 'pilot'}, which shares the cache."
-                )
-            sweep_temporary(status.folder)
-        builder, layouts = prepare(waves, chain, pilot)
-        parent = found[len(results) - 1].manifest if results else None
-        for status, layout in zip(stale, layouts[len(results) :], strict=True):
-            parent, built = builder.build(layout, status, parent)
-            save_origin(waves.workspace, out, [parent.name])
-            results.append(mix_result(parent, status.folder, built=built))
-    return results
+    # The mixes at the chain's start may need nothing from the sources.
+    parent, done = None, [state for state in states if not state.needs_sources]
+    for state in done:
+        parent = _relabel(workspace, state) if state.reasons else state.manifest
+        assert parent is not None
+        discard_staging(state.folder)
+        yield parent, False
+    if len(done) == len(states):
+        return
+
+    # What each mix takes from each source. All that can be found wrong without reading comes first.
+    demands = demands_of(chain)
+    if similar:
+        similar.check()
+    for warning in shared_rows([workspace.catalog(name) for name in needs_of(demands)]):
+        warn(warning)
+    supplies = {
+        name: workspace.supply(name, workspace.tokens) for name in sources_read(recipe, chain)
+    }
+    waves.start(supplies.values())
+    workspace.tokens.check()
+    evals = workspace.evals.findings()
+
+    # Read, scan and tokenize until every source covers the chain. This is where the hours go.
+    validation = hold_out_validation(waves, supplies.values())
+    control = recipe.decontam.control
+    waves.cover(tokens_wanted(demands, supplies, control), IN_TOKENS)
+
+    # Lay out each source's stream, and write each mix from its stretch of them.
+    besides = [each.intake for each in validation.values()]
+    besides += [supplies[control].intake(0, IN_TOKENS)] if control else []
+    layouts = lay_out(demands, supplies, besides)
+    builder = Builder(workers, workspace.cache, digests, workspace.tokens, validation)
+    for state, layout in zip(states[len(done) :], layouts[len(done) :], strict=True):
+        draft = builder.draft(layout, state, parent)
+        findings = gather_findings(
+            recipe,
+            layout.intakes,
+            evals,
+            similar and similar.run(workers, layout.intakes),
+            build_id=draft.manifest.build_id,
+            mix=draft.manifest.name,
+            tokenizer=tokenizer,
+        )
+        details = details_of(draft.manifest)
+        details = replace(
+            details,
+            inputs=state.inputs,
+            pilot=pilot,
+            local_files=_unchanged_local_files(layout.intakes),
+            summary=summarize(layout, details.part_tokens),
+        )
+        parent = draft.finish(findings, details)
+        yield parent, draft.has_new_shards
 
 
-def _delete_downloads(workspace: Workspace, status: Status) -> None:
-    for name, source in workspace.recipe.sources.items():
-        for part in range(len(source.parts)) if f"sources.{name}" in status.inputs else ():
-            for file in workspace.part_files(name, part):
+def _relabel(workspace: Workspace, state: MixState) -> Manifest:
+    """Put the recipe's present licences and the tokenizer's name into a mix's findings."""
+    found = load_findings(state.folder)
+    sources = {
+        name: replace(each, license=license_of(workspace.source(name)))
+        for name, each in found.sources.items()
+    }
+    tokenizer = tokenizer_pin(workspace.tokenizer, workspace.tokenizer_identity)
+    draft = Draft.relinked(state, workspace.files.digests)
+    details = replace(details_of(draft.manifest), inputs=state.inputs)
+    return draft.finish(replace(found, sources=sources, tokenizer=tokenizer), details)
+
+
+def _require_replaceable(state: MixState, pilot: bool) -> None:
+    require_ours(state.folder)
+    if pilot and state.manifest and not details_of(state.manifest).pilot:
+        raise CleanmixError(
+            f"{state.folder} holds a full build, which this pilot would replace. "
+            f"Pass --out {state.folder.with_name('pilot')}, which shares the cache."
+        )
+
+
+def _unchanged_local_files(intakes: Mapping[str, Intake]) -> dict[str, dict[str, str]]:
+    """The hash of each, by source and name. Raises if one was edited during the run."""
+    return {
+        source: {f.name: each.supply.catalog.files.confirmed_version(f) for f in each.local_files}
+        for source, each in intakes.items()
+    }
+
+
+def _delete_downloads(workspace: Workspace, chain: Sequence[SizedMix]) -> None:
+    for name in sources_read(workspace.recipe, chain):
+        for listing in workspace.catalog(name).listings():
+            for file in listing:
                 workspace.hub.discard(file)
+
+
+def _mix_result(manifest: Manifest, folder: Path, built: bool) -> MixResult:
+    shape = manifest.steps, manifest.rows, manifest.seq_len
+    sources = details_of(manifest).summary
+    return MixResult(manifest.name, folder, manifest.build_id, built, *shape, sources)
+
+
+def _closing_table(sources: Sequence[SourceSummary]) -> Iterator[RenderableType]:
+    table = new_table("source", "read", "dropped", "tokens", "asked", "got", "epochs", "left over")
+    for source in sources:
+        about = "" if source.complete else "~"
+        table.add_row(
+            cell(source.name),
+            *(f"{count:,}" for count in (source.documents, source.dropped, source.tokens)),
+            percent(source.share_asked),
+            percent(source.share_got),
+            "-" if source.epochs is None else f"{about}{source.epochs:,.2f}",
+            f"{source.remainder:,}",
+        )
+        for number, part in enumerate(source.parts if len(source.parts) > 1 else ()):
+            table.add_row(f"  part {number}", "", "", f"{part.tokens:,}", style="dim")
+    yield table
+    for source in sources:
+        if removed := [f"{count:,} by {step}" for step, count in source.removed.items() if count]:
+            yield cell(f"Also removed from {source.name}: {', '.join(removed)}.")

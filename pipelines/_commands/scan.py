@@ -1,13 +1,13 @@
 """`decontam scan`: look for eval items in whole sources or files. Needs no tokenizer or mix."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from decontam._for_pipelines import findings_files
-from pipelines._built.find import SCAN, findings_folder
+from pipelines._built.find import SCAN, cache_folder, findings_folder, local_folder
 from pipelines._built.origin import save_origin
 from pipelines._commands.report import ReportResult, report_on
 from pipelines._errors import CleanmixError
@@ -17,13 +17,10 @@ from pipelines._runtime.keys import key_of
 from pipelines._runtime.locks import alone_in
 from pipelines._runtime.slurm import Slurm
 from pipelines._runtime.workers import open_workers
-from pipelines._select.fates import Read
 from pipelines._select.findings import gather_findings
 from pipelines._select.keeping import plan_copies, write_copies
-from pipelines._select.similar import check_similar
-from pipelines._select.waves import Waves
-from pipelines._stages.scan import build_index
-from pipelines._workspace import cache_folder, open_hub, working, workspace_of
+from pipelines._select.waves import Intake, Waves
+from pipelines._workspace import Workspace, open_hub
 from shards._for_pipelines import write_whole
 
 Names = str | Path | Sequence[str | Path]
@@ -77,47 +74,49 @@ def scan(
     out, cache = Path(out), cache_folder(out, cache)
     hub = open_hub(cache)
     pinned = pin_unlocked(scan_recipe(asked, Path(recipe), lambda path: pin_recipe(path, hub)), hub)
-    workspace, folder = workspace_of(pinned, cache, trust_code), findings_folder(out, SCAN)
-    copies = plan_copies(workspace, Path(keep), by_source=not asked.files) if keep else {}
+    workspace, folder = Workspace(pinned, cache, trust_code), findings_folder(out, SCAN)
+    copies = {}
+    if keep:
+        catalogs = map(workspace.catalog, pinned.sources)
+        copies = plan_copies(catalogs, local_folder(keep, "--keep"), by_source=not asked.files)
     with (
         alone_in(out, cache),
-        working(workspace),
+        workspace.working(),
         open_workers(workers, cache / "logs", slurm) as pool,
     ):
         workspace.cache.sweep()
-        waves = Waves(workspace, pool, None, whole_waves=bool(slurm))
-        reads = _read(waves, None if keep else words)
-        build_id = _scan_id(waves, reads)
+        if similar := workspace.similar:
+            similar.check()
+        intakes = _read(workspace, Waves(pool, whole_waves=bool(slurm)), None if keep else words)
+        units = {name: [unit.key for unit in each.units] for name, each in intakes.items()}
         findings = gather_findings(
-            waves, reads, scope="scan", mix=None, build_id=build_id, tokenizer=None
+            pinned,
+            intakes,
+            workspace.evals.findings(),
+            similar and similar.run(pool, intakes),
+            build_id=key_of(workspace.evals.stage.key, pinned.seed, units)[:16],
         )
         if copies:
-            write_copies(waves, copies, reads)
+            write_copies(pool, copies, intakes)
         for name, content in findings_files(findings).items():
             write_whole(folder / name, content)
-        save_origin(workspace, out, [SCAN])
+        save_origin(pinned, cache, out, SCAN)
         return report_on(
             folder, out=out, cache=cache, words=words, evidence=evidence, trust_code=trust_code
         )
 
 
-def _read(waves: Waves, words: int | None) -> dict[str, Read]:
-    check_similar(waves.workspace)
-    supplies = [waves.supply(name) for name in waves.workspace.recipe.sources]
-    waves.start(waves.workspace.recipe.sources)
-    build_index(waves.workspace)
+def _read(workspace: Workspace, waves: Waves, words: int | None) -> dict[str, Intake]:
+    supplies = [workspace.supply(name) for name in workspace.recipe.sources]
+    waves.start(supplies)
+    workspace.evals.build_index()
     # A generator has no end, so without a budget it gives the smallest fair sample.
-    needs = {each.name: words or (0 if each.units.generated else math.inf) for each in supplies}
-    reads = waves.cover(needs, attrgetter("words"))
-    for name, read in reads.items():
-        if not read.tally.documents:
-            raise CleanmixError(f"{name} gave no document to scan. {read.tally.fates()}")
-    return reads
-
-
-def _scan_id(waves: Waves, reads: Mapping[str, Read]) -> str:
-    units = {name: [unit.key for unit in read.units] for name, read in reads.items()}
-    return key_of(waves.stages.index_key, waves.workspace.recipe.seed, units)[:16]
+    needs = {each: words or (0 if each.catalog.generated else math.inf) for each in supplies}
+    intakes = waves.cover(needs, attrgetter("words"))
+    for name, intake in intakes.items():
+        if not intake.tally.documents:
+            raise CleanmixError(f"{name} gave no document to scan. {intake.tally.explain()}")
+    return intakes
 
 
 def _listed(names: Names) -> list[str]:

@@ -1,31 +1,25 @@
-"""Turn one laid-out mix into its folder: shards, validation, findings, and the manifest last.
+"""Turn one laid-out mix into the files of its folder: shards, validation, findings, the manifest.
 
-When the layout is that of the folder already there, its shards stay and only the rest is written.
+When the layout is that of the folder already there, its shards are linked instead of written.
 """
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from decontam._for_pipelines import FINDINGS_FILE, HITS_FILE, findings_files
-from pipelines._built.origin import TOKENIZER_FILE, tokenizer_pin
-from pipelines._errors import warn
-from pipelines._mix.demand import demands_of, needs_of
-from pipelines._mix.folder import Staging, discard_staging, is_intact
-from pipelines._mix.freshness import Status, parent_key
-from pipelines._mix.stream import Layout, Shuffle, lay_out, shuffle_of
-from pipelines._mix.summary import summarize
-from pipelines._mix.writing import Written, write_shards
-from pipelines._recipe.chain import SizedMix
-from pipelines._runtime.keys import as_json, key_of
-from pipelines._select.findings import gather_findings, local_files
-from pipelines._select.sharing import shared_rows
-from pipelines._select.similar import check_similar
-from pipelines._select.validation import HeldOut, hold_out_validation
-from pipelines._select.waves import Waves
-from pipelines._stages.scan import build_index
-from pipelines._storage.files import require_unchanged
+from decontam._for_pipelines import FINDINGS_FILE, HITS_FILE, Findings, findings_files
+from pipelines._built.find import TOKENIZER_FILE
+from pipelines._mix.details import Details, details_of, with_details
+from pipelines._mix.folder import Staging, holds_intact
+from pipelines._mix.freshness import MixState
+from pipelines._mix.stream import MixLayout
+from pipelines._mix.writing import WrittenShard, write_shards
+from pipelines._runtime.cache import Cache
+from pipelines._runtime.keys import key_of
+from pipelines._runtime.tasks import Workers
+from pipelines._select.validation import HeldOut
+from pipelines._stages.tokens import TokensStage
+from pipelines._storage.files import Digests
 from shards._for_pipelines import (
     Manifest,
     Parent,
@@ -41,87 +35,90 @@ _FINDINGS = (FINDINGS_FILE, HITS_FILE)
 
 
 @dataclass(frozen=True)
-class Vocabulary:
-    dtype: str
-    vocab_size: int
-    eos: int
-    bos: int | None
+class Draft:
+    """A staged mix that lacks only its findings and its manifest."""
+
+    staging: Staging
+    manifest: Manifest
+    has_new_shards: bool
+
+    @classmethod
+    def relinked(cls, state: MixState, digests: Digests) -> "Draft":
+        """Of the shards that the mix's folder holds now."""
+        assert state.manifest is not None
+        files = tuple(each for each in state.manifest.files if each.name not in _FINDINGS)
+        manifest = replace(state.manifest, files=files)
+        staging = Staging(state.folder, details_of(manifest).layout, digests)
+        staging.link(manifest.stored)
+        return cls(staging, manifest, has_new_shards=False)
+
+    def finish(self, findings: Findings, details: Details) -> Manifest:
+        """Write the rest, and put the folder in place."""
+        folder = self.staging.folder
+        for name, content in findings_files(findings).items():
+            write_whole(folder / name, content)
+        files = (*self.manifest.files, *(stored(folder / name) for name in _FINDINGS))
+        manifest = with_details(replace(self.manifest, files=files), details)
+        write_manifest(manifest, folder)
+        self.staging.swap_in(manifest.stored)
+        return manifest
 
 
 @dataclass(frozen=True)
 class Builder:
     """What all the mixes of one run share."""
 
-    waves: Waves
-    vocabulary: Vocabulary
+    workers: Workers
+    cache: Cache
+    digests: Digests
+    tokens: TokensStage
     validation: Mapping[str, HeldOut]
-    pilot: bool
 
-    def build(
-        self, layout: Layout, status: Status, parent: Manifest | None
-    ) -> tuple[Manifest, bool]:
-        """The new manifest, and whether shards were written."""
-        demand, workspace = layout.demand, self.waves.workspace
-        shuffles = {source: self._shuffles(layout, source) for source in demand.rows}
+    def draft(self, layout: MixLayout, state: MixState, parent: Manifest | None) -> Draft:
+        demand, old = layout.demand, state.manifest
+        shuffles = {source: layout.shuffles(source) for source in demand.rows}
         key = key_of(
-            status.inputs["algorithm"],
+            state.inputs["algorithm"],
             demand.mix,
             demand.cursors,
             parent and (parent.name, parent.build_id),
-            self.waves.stages.tokenizer_key,
+            self.tokens.key,
             {source: [each.key for each in own] for source, own in shuffles.items()},
             {source: each.hashes.tolist() for source, each in self.validation.items()},
         )
-        old = status.manifest
-        if old and old.details.get("layout") == key:
-            old = replace(
-                old, files=tuple(each for each in old.files if each.name not in _FINDINGS)
-            )
-            if is_intact(status.folder, old.stored, workspace.files.digests):
-                discard_staging(status.folder)
-                return self._finish(old, layout, status, parent, status.folder), False
-        staging = Staging(status.folder, key)
-        written = write_shards(self.waves, demand, shuffles, self.vocabulary.dtype, staging)
-        manifest = self._manifest(layout, parent, written, staging.folder)
-        manifest = replace(manifest, details={"layout": key, "part_tokens": _part_tokens(written)})
-        manifest = self._finish(manifest, layout, status, parent, staging.folder)
-        staging.swap_in()
-        for each in manifest.stored:
-            workspace.files.digests.remember(staging.target / each.name, each.checksum)
-        return manifest, True
-
-    def _shuffles(self, layout: Layout, source: str) -> list[Shuffle]:
-        start, stop = layout.demand.cursors[source], layout.demand.need(source)
-        supply, seed = self.waves.supply(source), self.waves.workspace.recipe.seed
-        used = (w for w in layout.windows[source] if w.start < stop and start < w.stop)
-        return [shuffle_of(supply, window, seed) for window in used]
+        if old and details_of(old).layout == key:
+            files = (each for each in old.stored if each.name not in _FINDINGS)
+            if holds_intact(state.folder, files, self.digests):
+                return Draft.relinked(state, self.digests)
+        staging, dtype = Staging(state.folder, key, self.digests), self.tokens.encoder.dtype
+        written = write_shards(self.workers, self.cache, demand, shuffles, dtype, staging)
+        details = Details(layout=key, part_tokens=_part_tokens(written))
+        manifest = self._manifest(layout, parent, written, staging)
+        return Draft(staging, with_details(manifest, details), has_new_shards=True)
 
     def _manifest(
-        self, layout: Layout, parent: Manifest | None, written: Sequence[Written], folder: Path
+        self,
+        layout: MixLayout,
+        parent: Manifest | None,
+        written: Sequence[WrittenShard],
+        staging: Staging,
     ) -> Manifest:
-        demand, mix, vocabulary = layout.demand, layout.demand.mix, self.vocabulary
+        demand, mix, encoder = layout.demand, layout.demand.mix, self.tokens.encoder
+        folder, shape = staging.folder, (mix.seq_len, encoder.dtype)
         validation = tuple(
-            write_validation(
-                folder,
-                number,
-                source,
-                each.tokens(),
-                len(each.hashes),
-                mix.seq_len,
-                vocabulary.dtype,
-            )
+            write_validation(folder, number, source, each.tokens(), len(each.hashes), *shape)
             for number, (source, each) in enumerate(self.validation.items())
         )
         shares = tuple(
             Share(
-                source,
-                str(share),
-                str(mix.ramp_from[source]),
-                demand.rows[source],
-                demand.cursors[source],
+                name, str(share), str(mix.ramp_from[name]), demand.rows[name], demand.cursors[name]
             )
-            for source, share in mix.shares.items()
+            for name, share in mix.shares.items()
         )
+        files = [each.trace for each in written]
+        if self.tokens.files and self.tokens.files.json:
+            write_whole(folder / TOKENIZER_FILE, self.tokens.files.json.read_bytes())
+            files.append(stored(folder / TOKENIZER_FILE))
         manifest = Manifest(
             name=mix.name,
             build_id="",
@@ -129,57 +126,20 @@ class Builder:
             steps=mix.steps,
             rows=mix.rows,
             seq_len=mix.seq_len,
+            dtype=encoder.dtype,
+            vocab_size=encoder.vocab_size,
+            eos=encoder.eos,
+            bos=encoder.bos,
             ramp_steps=mix.ramp_steps,
             sources=shares,
             shards=tuple(each.shard for each in written),
             validation=validation,
-            **vars(vocabulary),
+            files=tuple(files),
         )
-        files = [each.trace for each in written]
-        if tokenizer := self.waves.tokenizer.json:
-            write_whole(folder / TOKENIZER_FILE, tokenizer.read_bytes())
-            files.append(stored(folder / TOKENIZER_FILE))
-        return replace(manifest, build_id=build_id_of(manifest), files=tuple(files))
-
-    def _finish(
-        self,
-        manifest: Manifest,
-        layout: Layout,
-        status: Status,
-        parent: Manifest | None,
-        folder: Path,
-    ) -> Manifest:
-        workspace = self.waves.workspace
-        tokenizer = tokenizer_pin(workspace.tokenizer(), status.inputs["tokenizer"])
-        findings = gather_findings(
-            self.waves,
-            layout.reads,
-            scope="run",
-            mix=manifest.name,
-            build_id=manifest.build_id,
-            tokenizer=tokenizer,
-        )
-        local = {source: local_files(read) for source, read in layout.reads.items()}
-        for file in (file for own in local.values() for file in own):
-            require_unchanged(file.path, workspace.files.digests.stamp(file.path))
-        for name, content in findings_files(findings).items():
-            write_whole(folder / name, content)
-        details = manifest.details | {
-            "inputs": status.inputs,
-            "after": parent_key(parent),
-            "pilot": self.pilot,
-            "local_files": {
-                s: {f.name: workspace.files.version(f) for f in own} for s, own in local.items()
-            },
-            "summary": summarize(layout, manifest.details["part_tokens"], workspace.recipe),
-        }
-        files = (*manifest.files, *(stored(folder / name) for name in _FINDINGS))
-        manifest = replace(manifest, files=files, details=as_json(details))
-        write_manifest(manifest, folder)
-        return manifest
+        return replace(manifest, build_id=build_id_of(manifest))
 
 
-def _part_tokens(written: Sequence[Written]) -> dict[str, list[int]]:
+def _part_tokens(written: Sequence[WrittenShard]) -> dict[str, list[int]]:
     totals: dict[str, Counter[int]] = {}
     for each in written:
         for source, tokens in each.part_tokens.items():
@@ -188,19 +148,3 @@ def _part_tokens(written: Sequence[Written]) -> dict[str, list[int]]:
         source: [own[part] for part in range(max(own, default=-1) + 1)]
         for source, own in totals.items()
     }
-
-
-def prepare(waves: Waves, chain: Sequence[SizedMix], pilot: bool) -> tuple[Builder, list[Layout]]:
-    """Read all that the chain needs. What can be found wrong without the sources comes first."""
-    from pipelines._stages.tokens.encoder import open_encoder
-
-    demands = demands_of(chain)
-    check_similar(waves.workspace)
-    for shared in shared_rows(waves.workspace, needs_of(demands)):
-        warn(shared)
-    waves.start(needs_of(demands))
-    encoder = open_encoder(waves.tokenizer)
-    vocabulary = Vocabulary(encoder.dtype, encoder.vocab_size, encoder.eos, encoder.bos)
-    build_index(waves.workspace)
-    validation = hold_out_validation(waves)
-    return Builder(waves, vocabulary, validation, pilot), lay_out(waves, demands, validation)

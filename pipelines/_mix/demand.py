@@ -29,7 +29,7 @@ def demands_of(chain: Sequence[SizedMix]) -> list[Demand]:
     demands: list[Demand] = []
     cursors: dict[str, int] = {}
     for mix in chain:
-        for problem in size_problems(mix):
+        if problem := next(size_problems(mix), None):
             raise CleanmixError(problem)
         if demands:
             earlier = demands[-1]

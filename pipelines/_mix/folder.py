@@ -3,6 +3,8 @@
 So a mix's folder is always whole, and a trainer that has the old one open keeps its bytes.
 """
 
+import ctypes
+import os
 import re
 import shutil
 from collections.abc import Iterable
@@ -13,7 +15,7 @@ from pipelines._built.find import origin_file
 from pipelines._errors import CleanmixError
 from pipelines._runtime.cache import Cache
 from pipelines._storage.files import Digests
-from shards._for_pipelines import Stored
+from shards._for_pipelines import MANIFEST_FILE, Stored
 
 BUILDING = ".building"
 _OURS = re.compile(
@@ -23,7 +25,7 @@ _OURS = re.compile(
 )
 
 
-def is_intact(folder: Path, files: Iterable[Stored], digests: Digests) -> bool:
+def holds_intact(folder: Path, files: Iterable[Stored], digests: Digests) -> bool:
     """Reads only the files that were touched since their hashes were last taken."""
     try:
         return all(
@@ -53,8 +55,8 @@ def require_ours(folder: Path) -> None:
 class Staging:
     """Keeps what an interrupted run wrote for the same layout, and deletes any other."""
 
-    def __init__(self, target: Path, layout_key: str) -> None:
-        self.target = target.absolute()
+    def __init__(self, target: Path, layout_key: str, digests: Digests) -> None:
+        self.target, self.digests = target.absolute(), digests
         self._home = self.target.parent / BUILDING / target.name
         self.folder = self._home / layout_key / "mix"
         self.work = Cache(self._home / layout_key / "work")
@@ -63,6 +65,10 @@ class Staging:
                 shutil.rmtree(other, ignore_errors=True)
         self.folder.mkdir(parents=True, exist_ok=True)
         sweep_temporary(self.folder)
+        # A run that was killed just after its swap left the replaced build here.
+        if (self.folder / MANIFEST_FILE).exists():
+            shutil.rmtree(self.folder)
+            self.folder.mkdir()
 
     def require_room(self, size: int) -> None:
         if (free := shutil.disk_usage(self.folder).free) < size:
@@ -72,12 +78,34 @@ class Staging:
                 "again: finished work is kept."
             )
 
-    def swap_in(self) -> None:
+    def link(self, files: Iterable[Stored]) -> None:
+        """Take over files of the folder that is there now, without copying them if possible."""
+        for file in files:
+            old, new = self.target / file.name, self.folder / file.name
+            new.parent.mkdir(exist_ok=True)
+            new.unlink(missing_ok=True)
+            try:
+                new.hardlink_to(old)
+            except OSError:  # some file systems have no hard links
+                self.require_room(file.size)
+                shutil.copyfile(old, new)
+
+    def swap_in(self, files: Iterable[Stored]) -> None:
         require_ours(self.target)
-        if self.target.exists():
-            self.target.rename(self._home / f"replaced-{self.target.stat().st_ino}")
-        self.folder.rename(self.target)
+        if not (self.target.exists() and _exchange(self.folder, self.target)):
+            if self.target.exists():
+                self.target.rename(self._home / f"replaced-{self.target.stat().st_ino}")
+            self.folder.rename(self.target)
         discard_staging(self.target)
+        for file in files:
+            self.digests.remember(self.target / file.name, file.checksum)
+
+
+def _exchange(one: Path, other: Path) -> bool:
+    """Swap two folders in one step. False where the system cannot, as on NFS and macOS."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    here, exchange = -100, 2  # AT_FDCWD and RENAME_EXCHANGE
+    return bool(rename and not rename(here, os.fsencode(one), here, os.fsencode(other), exchange))
 
 
 def sweep_temporary(folder: Path) -> None:

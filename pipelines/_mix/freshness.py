@@ -5,125 +5,151 @@ A manifest lists its inputs by name, so the answer to "why" is the names whose v
 
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipelines._mix.folder import is_intact
+from pipelines._built.origin import stored_recipe
+from pipelines._errors import CleanmixError
+from pipelines._mix.details import details_of
+from pipelines._mix.folder import holds_intact
 from pipelines._recipe.chain import SizedMix
+from pipelines._recipe.model import Source
 from pipelines._runtime.keys import as_json, key_of
-from pipelines._select.similar import SIMILAR_VERSION
-from pipelines._stages.scan import eval_key, eval_pins, index_key
-from pipelines._stages.tokens.locate import tokenizer_identity
+from pipelines._stages.similar import SIMILAR_VERSION
 from pipelines._workspace import Workspace
 from shards import ShardError
-from shards._for_pipelines import MANIFEST_FILE, Manifest, read_manifest
+from shards._for_pipelines import MANIFEST_FILE, Manifest, read_chain, read_manifest
 
 # Raise it when a release corrects what a mix folder holds, so that old folders are built again.
 _VERSION = 1
 
 
 @dataclass(frozen=True)
-class Status:
+class MixState:
     folder: Path
     inputs: dict[str, Any]
     manifest: Manifest | None  # what is there now
     reasons: tuple[str, ...]  # none if it is up to date
+    # False if at most a label changed, such as a licence. The findings are then corrected in place.
+    needs_sources: bool
 
 
-def statuses(workspace: Workspace, chain: Sequence[SizedMix], out: Path) -> list[Status]:
-    found: list[Status] = []
+def check_mixes(workspace: Workspace, chain: Sequence[SizedMix], out: Path) -> list[MixState]:
+    states: list[MixState] = []
     shared = _shared_inputs(workspace)
     for mix in chain:
         shared |= {f"sources.{name}": _source_inputs(workspace, name) for name in mix.shares}
-        inputs, folder = as_json(shared | {f"mixes.{mix.name}": mix}), out / mix.name
-        try:
-            manifest = read_manifest(folder)
-        except ShardError:
-            damaged = (folder / MANIFEST_FILE).exists()
-            found.append(
-                Status(
-                    folder,
-                    inputs,
-                    None,
-                    ("its manifest cannot be read" if damaged else "not built yet",),
-                )
-            )
-            continue
-        reasons = _reasons(workspace, folder, manifest, inputs, found[-1] if found else None)
-        found.append(Status(folder, inputs, manifest, tuple(reasons)))
-    return found
+        inputs = as_json(shared | {f"mixes.{mix.name}": mix})
+        states.append(_state(workspace, out / mix.name, inputs, states[-1] if states else None))
+    return states
+
+
+def mixes_that_open(out: Path) -> set[str]:
+    """The built mixes under `out` whose chains are whole."""
+    names = set()
+    for manifest in out.glob(f"[!.]*/{MANIFEST_FILE}"):
+        with suppress(ShardError):
+            read_chain(manifest.parent)
+            names.add(manifest.parent.name)
+    return names
+
+
+def _state(
+    workspace: Workspace, folder: Path, inputs: dict[str, Any], parent: MixState | None
+) -> MixState:
+    try:
+        manifest = read_manifest(folder)
+    except ShardError:
+        is_there = (folder / MANIFEST_FILE).exists()
+        reason = "its manifest cannot be read" if is_there else "not built yet"
+        return MixState(folder, inputs, None, (reason,), needs_sources=True)
+    then = details_of(manifest).inputs
+    changed = sorted(name for name in inputs | then if inputs.get(name) != then.get(name))
+    # The index is made of the eval sets and the rules, so it is named only for lack of those.
+    edits = [
+        f"{name} {'is new' if name not in then else 'changed' if name in inputs else 'is gone'}"
+        for name in [name for name in changed if name != "index"] or changed
+    ]
+    weighty = [name for name in changed if not _is_label(workspace, folder, name, inputs, then)]
+    others = [*_other_reasons(workspace, folder, manifest, weighty, parent)]
+    return MixState(folder, inputs, manifest, (*edits, *others), bool(weighty or others))
 
 
 def _shared_inputs(workspace: Workspace) -> dict[str, Any]:
-    recipe, decontam = workspace.recipe, workspace.recipe.decontam
-    always = [name for name, source in recipe.sources.items() if source.validation_documents]
+    recipe, decontam, evals = workspace.recipe, workspace.recipe.decontam, workspace.evals
     return {
         "algorithm": [recipe.algorithm, _VERSION],
         "seed": recipe.seed,
         "unicode": unicodedata.unidata_version,
-        "tokenizer": tokenizer_identity(workspace.tokenizer(), recipe.folder),
-        "tokenizer.path": workspace.tokenizer().path,  # the report names it
+        "tokenizer": workspace.tokenizer_identity,
+        "tokenizer.path": workspace.tokenizer.path,  # the report names it
         "decontam": {
             "rules": decontam.rules,
             "control": decontam.control,
             "similar": [decontam.similar, SIMILAR_VERSION] if "similar" in decontam.audit else None,
         },
-        "index": index_key(workspace),
-        **{
-            f"evals.{name}": [eval_key(workspace, name), eval_pins(workspace, name)]
-            for name in recipe.evals
-        },
-        **{
-            f"sources.{name}": _source_inputs(workspace, name)
-            for name in (*always, decontam.control)
-            if name
-        },
+        "index": evals.stage.key,
+        **{f"evals.{name}": [evals.key(name), evals.pins(name)] for name in evals.specs},
+        **{f"sources.{name}": _source_inputs(workspace, name) for name in recipe.always_read},
     }
 
 
 def _source_inputs(workspace: Workspace, name: str) -> dict[str, Any]:
-    spec = workspace.source(name)
-    if generated := workspace.generator(name):
-        return {"settings": key_of(spec), "code": generated.digest}
-    listings = [workspace.part_files(name, part) for part in range(len(spec.parts))]
-    files = [[(file.name, file.size, file.checksum) for file in listing] for listing in listings]
-    return {"settings": key_of(spec), "listing": key_of(files)}
+    catalog = workspace.catalog(name)
+    inputs: dict[str, Any] = {"settings": key_of(catalog.spec)}
+    if catalog.generated:
+        inputs["code"] = catalog.generated.digest
+    else:
+        files = [[(f.name, f.size, f.checksum) for f in listing] for listing in catalog.listings()]
+        inputs["listing"] = key_of(files)
+    steps = [step for own in workspace.steps(name) for step in (*own.edits, *own.stages)]
+    return inputs | ({"steps": [step.key for step in steps]} if steps else {})
 
 
-def _reasons(
+def _is_label(
+    workspace: Workspace, folder: Path, name: str, now: dict[str, Any], then: dict[str, Any]
+) -> bool:
+    """Whether this input changed only in what the report calls something."""
+    table, _, source = name.partition(".")
+    if table != "sources" or name not in now or name not in then:
+        return name == "tokenizer.path"
+    try:
+        earlier = stored_recipe(folder).sources[source]
+    except (CleanmixError, KeyError):
+        return False
+    same_but_license = _unlicensed(earlier) == _unlicensed(workspace.source(source))
+    return same_but_license and bool(then[name] == now[name] | {"settings": key_of(earlier)})
+
+
+def _unlicensed(source: Source) -> str:
+    parts = tuple(part.model_copy(update={"license": None}) for part in source.parts)
+    return key_of(source.model_copy(update={"license": None, "parts": parts}))
+
+
+def _other_reasons(
     workspace: Workspace,
     folder: Path,
     manifest: Manifest,
-    inputs: dict[str, Any],
-    parent: Status | None,
+    changed: Sequence[str],
+    parent: MixState | None,
 ) -> Iterator[str]:
-    then = manifest.details.get("inputs", {})
-    changed = sorted(
-        name for name in inputs.keys() | then.keys() if inputs.get(name) != then.get(name)
-    )
-    # The index stands for the eval sets and rules together, so it is named only for lack of those.
-    for name in [name for name in changed if name != "index"] or changed:
-        verb = "is new" if name not in then else "changed" if name in inputs else "is gone"
-        yield f"{name} {verb}"
-    for source, versions in manifest.details.get("local_files", {}).items():
+    files = workspace.files
+    for source, versions in details_of(manifest).local_files.items():
         if f"sources.{source}" not in changed:
-            parts = range(len(workspace.source(source).parts))
-            files = {file for part in parts for file in workspace.part_files(source, part)}
-            local = sorted(
-                (f for f in files if f.name in versions and not f.repo), key=lambda f: f.name
+            listed = (file for own in workspace.catalog(source).listings() for file in own)
+            local = {file.name: file for file in listed if file.name in versions and not file.repo}
+            edited = (
+                name for name in sorted(local) if files.version(local[name]) != versions[name]
             )
-            yield from (
-                f"{f.name} changed" for f in local if workspace.files.version(f) != versions[f.name]
-            )
-    if parent and (parent.reasons or manifest.details.get("after") != parent_key(parent.manifest)):
+            yield from (f"{name} changed" for name in edited)
+    follows = manifest.parent and manifest.parent.build_id
+    if parent and (
+        parent.needs_sources or follows != (parent.manifest and parent.manifest.build_id)
+    ):
         yield f"{parent.folder.name} comes before it and has changed"
     if not parent and manifest.parent:
         yield f"it no longer comes after {manifest.parent.name}"
-    if not changed and not is_intact(folder, manifest.stored, workspace.files.digests):
+    if not changed and not holds_intact(folder, manifest.stored, files.digests):
         yield "some of its files are missing or damaged"
-
-
-def parent_key(parent: Manifest | None) -> str | None:
-    """Stands for all that a mix takes over from the one before it."""
-    return key_of(parent.build_id, parent.details) if parent else None

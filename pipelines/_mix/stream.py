@@ -1,9 +1,8 @@
-"""Lay out each source's token stream as windows of units, for a whole chain, before any writing.
+"""Each source's token stream: windows of units, each shuffled as one. Shard bytes depend on this.
 
-A mix adds the fewest units that cover its demand, so it never depends on a later mix. Every unit
-is used once before any is used again.
-
-Put a window's kept documents in their seeded order. Stores 28 bytes for each, and no token.
+The streams of a whole chain are laid out before any writing. A mix adds the fewest units that
+cover its demand, so it never depends on a later mix. Every unit is used once before any is used
+again. A window's order takes 28 bytes for each document, and holds no token.
 """
 
 import math
@@ -20,19 +19,20 @@ from pipelines._errors import CleanmixError, warn
 from pipelines._mix.demand import Demand, needs_of
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.keys import key_of, salt_of
-from pipelines._select.fates import Read, Sieve, Supply, joined, read_for, total
-from pipelines._select.validation import HeldOut
-from pipelines._select.waves import Waves
-from pipelines._stages.stage import HITS, TOKENS
-from pipelines._units.unit import Unit, scramble
+from pipelines._select.fates import Tally, total
+from pipelines._select.waves import Intake, Supply
+from pipelines._stages.scan import HITS
+from pipelines._stages.tokens import TOKENS
+from pipelines._units.unit import scramble
 
-# What is shuffled as one. These bound a worker's memory, and shard bytes depend on them.
+# The most that is shuffled as one. These bound a worker's memory.
 WINDOW_TOKENS = 10**9
 WINDOW_DOCUMENTS = 8 * 10**6
 WINDOW_UNITS = 4096
-MAX_EPOCHS = 10_000
 
-_TOKENS = attrgetter("tokens")
+MAX_EPOCHS = 10_000
+ORDER = "order"
+IN_TOKENS = attrgetter("tokens")
 
 
 @dataclass(frozen=True)
@@ -44,52 +44,135 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Layout:
+class MixLayout:
     """A mix with all that it and the mixes before it have read and laid out."""
 
     demand: Demand
     windows: dict[str, tuple[Window, ...]]
-    reads: dict[str, Read]
+    intakes: dict[str, Intake]
+
+    def shuffles(self, source: str) -> list["Shuffle"]:
+        """Of the windows that this mix takes tokens from."""
+        start, stop = self.demand.cursors[source], self.demand.need(source)
+        used = (each for each in self.windows[source] if each.start < stop and start < each.stop)
+        return [Shuffle.of(self.intakes[source].supply, window) for window in used]
+
+
+@dataclass(frozen=True)
+class Member:
+    """A unit in a window."""
+
+    part: int
+    file: str
+    file_number: int
+    hits_key: str
+    tokens_key: str
+    kept: bytes  # a bit for each document
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    """The task of putting a window's kept documents in their seeded order."""
+
+    source: str
+    seed: int
+    window: Window
+    members: tuple[Member, ...]
+    key: str  # a hash of the window's tokens, in order, and of where each document came from
+
+    @classmethod
+    def of(cls, supply: Supply, window: Window) -> "Shuffle":
+        members, hashed = [], []
+        for unit in supply.finished[window.units.start : window.units.stop]:
+            columns = supply.sieve.columns(unit)
+            kept, place = supply.sieve.fates(columns).kept, (unit.part, unit.file, unit.file_number)
+            keys = columns.key(HITS), columns.key(TOKENS)
+            members.append(Member(*place, *keys, np.packbits(kept).tobytes()))
+            hashed.append((keys[1], *place, xxhash.xxh3_128_hexdigest(kept.tobytes())))
+        seed = supply.catalog.seed
+        key = key_of(seed, supply.name, window.epoch, window.start, hashed)
+        return cls(supply.name, seed, window, tuple(members), key)
+
+
+@dataclass(frozen=True)
+class ShuffleTask:
+    shuffle: Shuffle
+    cache: Cache
+    work: Cache  # where the order goes
+
+    @property
+    def label(self) -> str:
+        return f"shuffling {self.shuffle.source}"
+
+    def run(self) -> None:
+        shuffle, window, columns = self.shuffle, self.shuffle.window, []
+        for number, member in enumerate(shuffle.members):
+            lengths = self.cache.load(TOKENS, member.tokens_key).arrays["lengths"]
+            kept = np.unpackbits(np.frombuffer(member.kept, np.uint8), count=len(lengths)) == 1
+            rows = self.cache.load(HITS, member.hits_key).arrays["rows"][kept]
+            place = shuffle.source, member.part, member.file_number
+            ranks = scramble(rows, salt_of(shuffle.seed, window.epoch, *place))
+            offsets = (np.cumsum(lengths) - lengths)[kept]
+            home = np.full(len(rows), number, np.int32)
+            columns.append((ranks, home, offsets, lengths[kept], rows))
+        ranks, *others = (np.concatenate(column) for column in zip(*columns, strict=True))
+        order = np.argsort(ranks, kind="stable")
+        home, offsets, lengths, rows = (column[order] for column in others)
+        edges = window.start + np.concatenate([[0], np.cumsum(lengths)])
+        header = {
+            "epoch": window.epoch,
+            "tokens": [member.tokens_key for member in shuffle.members],
+            "parts": [member.part for member in shuffle.members],
+            "files": [member.file for member in shuffle.members],
+        }
+        arrays = {"units": home, "offsets": offsets, "edges": edges, "rows": rows}
+        self.work.save(ORDER, shuffle.key, arrays, header)
+
+
+def tokens_wanted(
+    demands: Sequence[Demand], supplies: Mapping[str, Supply], control: str | None
+) -> dict[Supply, float]:
+    """How many clean tokens to look for in each source. The control needs only a fair sample."""
+    wanted: dict[Supply, float] = {supplies[control]: 0} if control else {}
+    for source, need in needs_of(demands).items():
+        # A cap under one epoch holds only if that much more is there to be read.
+        wanted[supplies[source]] = math.ceil(need / min(_epoch_cap(supplies[source]), Fraction(1)))
+    return wanted
 
 
 def lay_out(
-    waves: Waves, demands: Sequence[Demand], validation: Mapping[str, HeldOut]
-) -> list[Layout]:
-    recipe = waves.workspace.recipe
-    needs = needs_of(demands)
-    # A generator has no end, so only its first epoch is ever used.
-    caps = {
-        s: Fraction(1 if recipe.sources[s].generator else recipe.sources[s].max_epochs)
-        for s in needs
-    }
-    control = {recipe.decontam.control: 0} if recipe.decontam.control else {}
-    # A cap under one epoch holds only if that much more is there to be read.
-    wanted = {s: math.ceil(need / min(caps[s], Fraction(1))) for s, need in needs.items()}
-    waves.cover(control | wanted, _TOKENS)
-    if lacks := [lack for s in needs if (lack := _lack(waves.supply(s), demands, caps[s]))]:
+    demands: Sequence[Demand], supplies: Mapping[str, Supply], besides: Sequence[Intake]
+) -> list[MixLayout]:
+    """The supplies must cover `tokens_wanted`. `besides` belongs to every mix's report."""
+    if lacks := [lack for s in needs_of(demands) if (lack := _lack(supplies[s], demands))]:
         raise CleanmixError("\n".join(lacks))
-    reads = {source: each.read for source, each in validation.items()}
-    for source in control:
-        reads[source] = joined(reads.get(source), read_for(waves.supply(source), 0, _TOKENS))
+    intakes: dict[str, Intake] = {}
+    for each in besides:
+        intakes[each.supply.name] = each.joined(intakes.get(each.supply.name))
     windows: dict[str, tuple[Window, ...]] = {}
     layouts = []
     for demand in demands:
         for source, rows in demand.rows.items():
-            supply, need = waves.supply(source), demand.need(source)
-            reads[source] = joined(reads.get(source), read_for(supply, need, _TOKENS))
+            supply, need = supplies[source], demand.need(source)
+            intakes[source] = supply.intake(need, IN_TOKENS).joined(intakes.get(source))
             windows[source] = _extended(windows.get(source, ()), supply, need if rows else 0)
             if not rows and demand.mix.shares[source]:
                 warn(f"{demand.mix.name} is too short to give {source} even one row.")
-        layouts.append(Layout(demand, dict(windows), dict(reads)))
+        layouts.append(MixLayout(demand, dict(windows), dict(intakes)))
     return layouts
 
 
-def _lack(supply: Supply, demands: Sequence[Demand], max_epochs: Fraction) -> str | None:
+def _epoch_cap(supply: Supply) -> Fraction:
+    """A generator has no end, so only its first epoch is ever used."""
+    return Fraction(1 if supply.catalog.generated else supply.catalog.spec.max_epochs)
+
+
+def _lack(supply: Supply, demands: Sequence[Demand]) -> str | None:
     """Why the source cannot serve the whole chain, if it cannot."""
-    name, have = supply.name, total(supply.tallies)
+    name, have, max_epochs = supply.name, total(supply.tallies), _epoch_cap(supply)
     need, mix = max((each.need(name), each.mix.name) for each in demands if name in each.rows)
     if not have.tokens:
-        return f"sources.{name} has a share in {mix}, but no document to train on. {have.fates()}"
+        return f"sources.{name} has a share in {mix}, but no document to train on. {have.explain()}"
     if need <= min(max_epochs, Fraction(MAX_EPOCHS)) * have.tokens:
         return None
     epochs = math.ceil(Fraction(100 * need, have.tokens)) / 100
@@ -110,9 +193,9 @@ def _extended(earlier: tuple[Window, ...], supply: Supply, need: int) -> tuple[W
         (earlier[-1].epoch, earlier[-1].units.stop, earlier[-1].stop) if earlier else (0, 0, 0)
     )
     while length < need:
-        this_epoch = sum(map(_TOKENS, supply.tallies[:taken]))
-        stop = supply.prefix(need - length + this_epoch, _TOKENS)
-        for units in _balanced(supply, range(taken, stop)):
+        this_epoch = sum(map(IN_TOKENS, supply.tallies[:taken]))
+        stop = supply.intake(need - length + this_epoch, IN_TOKENS).count
+        for units in _balanced(supply.tallies, range(taken, stop)):
             tokens = sum(supply.tallies[number].tokens for number in units)
             windows.append(Window(epoch, units, length, length + tokens))
             length += tokens
@@ -120,15 +203,15 @@ def _extended(earlier: tuple[Window, ...], supply: Supply, need: int) -> tuple[W
     return tuple(windows)
 
 
-def _balanced(supply: Supply, units: range) -> Iterator[range]:
+def _balanced(tallies: Sequence[Tally], units: range) -> Iterator[range]:
     """Windows of about equal weight, so that the last is not a poorly shuffled scrap."""
     weights = [
         max(
-            Fraction(t.tokens, WINDOW_TOKENS),
-            Fraction(t.kept, WINDOW_DOCUMENTS),
+            Fraction(tally.tokens, WINDOW_TOKENS),
+            Fraction(tally.kept, WINDOW_DOCUMENTS),
             Fraction(1, WINDOW_UNITS),
         )
-        for t in supply.tallies[units.start : units.stop]
+        for tally in tallies[units.start : units.stop]
     ]
     *before, whole = accumulate(weights, initial=Fraction(0))
     homes = (weight * math.ceil(whole) // whole for weight in before)
@@ -137,66 +220,3 @@ def _balanced(supply: Supply, units: range) -> Iterator[range]:
         stop = start + len(list(members))
         yield range(start, stop)
         start = stop
-
-
-ORDER = "order"
-
-
-@dataclass(frozen=True)
-class Shuffle:
-    source: str
-    window: Window
-    units: tuple[Unit, ...]
-    sieve: Sieve
-    seed: int
-    key: str  # stands for the window's tokens, in order, and for where each document came from
-
-
-@dataclass(frozen=True)
-class ShuffleTask:
-    shuffle: Shuffle
-    work: Cache
-
-    @property
-    def label(self) -> str:
-        return f"shuffling {self.shuffle.source}"
-
-    def run(self) -> None:
-        shuffle, stages = self.shuffle, self.shuffle.sieve.stages
-        columns = []
-        for number, unit in enumerate(shuffle.units):
-            kept = shuffle.sieve.masks(unit)[0]
-            lengths = stages.load(TOKENS, unit).arrays["lengths"]
-            rows = stages.load(HITS, unit).arrays["rows"][kept]
-            salt = salt_of(
-                shuffle.seed, shuffle.window.epoch, shuffle.source, unit.part, unit.file_number
-            )
-            offsets = (np.cumsum(lengths) - lengths)[kept]
-            home = np.full(len(rows), number, np.int32)
-            columns.append((scramble(rows, salt), home, offsets, lengths[kept], rows))
-        ranks, *others = (np.concatenate(column) for column in zip(*columns, strict=True))
-        order = np.argsort(ranks, kind="stable")
-        home, offsets, lengths, rows = (column[order] for column in others)
-        edges = shuffle.window.start + np.concatenate([[0], np.cumsum(lengths)])
-        header = {
-            "epoch": shuffle.window.epoch,
-            "tokens": [stages.key(TOKENS, unit) for unit in shuffle.units],
-            "parts": [unit.part for unit in shuffle.units],
-            "files": [unit.file for unit in shuffle.units],
-        }
-        arrays = {"units": home, "offsets": offsets, "edges": edges, "rows": rows}
-        self.work.save(ORDER, shuffle.key, arrays, header)
-
-
-def shuffle_of(supply: Supply, window: Window, seed: int) -> Shuffle:
-    sieve, units = supply.sieve, tuple(supply.finished[window.units.start : window.units.stop])
-    members = [
-        (sieve.stages.key(TOKENS, unit), unit.part, unit.file, unit.file_number, _mask(sieve, unit))
-        for unit in units
-    ]
-    key = key_of(seed, supply.name, window.epoch, window.start, members)
-    return Shuffle(supply.name, window, units, sieve, seed, key)
-
-
-def _mask(sieve: Sieve, unit: Unit) -> str:
-    return xxhash.xxh3_128_hexdigest(sieve.masks(unit)[0].tobytes())

@@ -11,12 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipelines._mix.demand import Demand
-from pipelines._mix.folder import Staging, is_intact
+from pipelines._mix.folder import Staging, holds_intact
 from pipelines._mix.stream import ORDER, Shuffle, ShuffleTask
 from pipelines._mix.trace import trace_name, write_trace
 from pipelines._runtime.cache import Cache
-from pipelines._runtime.progress import progress
-from pipelines._select.waves import Waves
+from pipelines._runtime.tasks import Workers, run_tasks
 from pipelines._storage.files import Digests
 from shards._for_pipelines import Shard, Stored, shard_steps, stored, write_shard
 
@@ -24,7 +23,7 @@ _DONE = "done"
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenShard:
     shard: Shard
     trace: Stored
     part_tokens: dict[str, dict[int, int]]  # by source, then by part
@@ -52,20 +51,27 @@ class ShardTask:
     work: Cache
     cache: Cache
 
-    def run(self) -> Written:
-        from pipelines._mix.gather import runs, stream_reader
+    def run(self) -> WrittenShard:
+        from pipelines._mix.gather import Stream, token_maps
 
-        orders = [[self.work.load(ORDER, key) for key in span.windows] for span in self.spans]
-        read = stream_reader(self.cache, orders, self.dtype)
-        cursors = [span.start for span in self.spans]
-        counts = self.counts.astype(np.int64)
+        tokens_of = token_maps(self.cache)
+        streams = [
+            Stream([self.work.load(ORDER, key) for key in span.windows], tokens_of, self.dtype)
+            for span in self.spans
+        ]
         shard = write_shard(
-            self.folder, self.number, counts, cursors, self.seq_len, self.dtype, read
+            self.folder,
+            self.number,
+            self.counts.astype(np.int64),
+            [span.start for span in self.spans],
+            self.seq_len,
+            self.dtype,
+            lambda source, start, stop: streams[source].read(start, stop),
         )
         held = [
             (span, run)
-            for span, own in zip(self.spans, orders, strict=True)
-            for run in runs(own, span.start, span.stop + 1)
+            for span, stream in zip(self.spans, streams, strict=True)
+            for run in stream.runs(span.start, span.stop + 1)
         ]
         trace = self.folder / trace_name(self.number)
         write_trace(trace, ((span.source, run) for span, run in held))
@@ -75,42 +81,33 @@ class ShardTask:
             parts = np.array(run.order.header["parts"])[run.column("units")]
             tokens = np.bincount(parts, weights=lengths).astype(np.int64).tolist()
             part_tokens[span.source].update(dict(enumerate(tokens)))
-        written = Written(shard, stored(trace), {k: dict(v) for k, v in part_tokens.items()})
+        written = WrittenShard(shard, stored(trace), {k: dict(v) for k, v in part_tokens.items()})
         self.work.save(_DONE, f"{self.number:05d}", {}, msgspec.to_builtins(written, str_keys=True))
         return written
 
 
 def write_shards(
-    waves: Waves,
+    workers: Workers,
+    cache: Cache,
     demand: Demand,
     shuffles: Mapping[str, Sequence[Shuffle]],
     dtype: str,
     staging: Staging,
-) -> list[Written]:
-    mix, workers, work = demand.mix, waves.workers, staging.work
-    tasks = list(_tasks(demand, shuffles, dtype, staging, waves.workspace.cache))
-    digests = waves.workspace.files.digests
-    written = {t.number: old for t in tasks if (old := _finished(t, digests))}
+) -> list[WrittenShard]:
+    tasks, work = list(_tasks(demand, shuffles, dtype, staging, cache)), staging.work
+    written = {task.number: old for task in tasks if (old := _finished(task, staging.digests))}
     left = [task for task in tasks if task.number not in written]
     needed = {key for task in left for span in task.spans for key in span.windows}
     unordered = [
-        s
+        ShuffleTask(each, cache, work)
         for own in shuffles.values()
-        for s in own
-        if s.key in needed and not work.has(ORDER, s.key)
+        for each in own
+        if each.key in needed and not work.has(ORDER, each.key)
     ]
     staging.require_room(sum(map(_size, left)))
-    with progress(f"Shuffling {mix.name}", len(unordered)) as bar:
-        workers.submit([ShuffleTask(each, work) for each in unordered], lambda *_: bar.advance())
-        workers.wait()
-    with progress(f"Writing {mix.name}", sum(map(_size, left)), "bytes") as bar:
-
-        def done(task: ShardTask, result: Written) -> None:
-            written[task.number] = result
-            bar.advance(_size(task))
-
-        workers.submit(left, done)
-        workers.wait()
+    run_tasks(workers, unordered, f"Shuffling {demand.mix.name}")
+    new = run_tasks(workers, left, f"Writing {demand.mix.name}", _size, "bytes")
+    written |= {task.number: result for task, result in zip(left, new, strict=True)}
     return [written[task.number] for task in tasks]
 
 
@@ -150,12 +147,12 @@ def _tasks(
         )
 
 
-def _finished(task: ShardTask, digests: Digests) -> Written | None:
+def _finished(task: ShardTask, digests: Digests) -> WrittenShard | None:
     if not task.work.has(_DONE, key := f"{task.number:05d}"):
         return None
-    done = msgspec.convert(task.work.load(_DONE, key).header, Written, str_keys=True)
+    done = msgspec.convert(task.work.load(_DONE, key).header, WrittenShard, str_keys=True)
     files = done.shard.tokens, done.shard.sources, done.trace
-    return done if is_intact(task.folder, files, digests) else None
+    return done if holds_intact(task.folder, files, digests) else None
 
 
 def _size(task: ShardTask) -> int:

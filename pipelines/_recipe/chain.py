@@ -1,14 +1,17 @@
 """A mix and the mixes before it, with every default filled in and every share made exact."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 
 from pipelines._errors import CleanmixError, suggest
 from pipelines._recipe.model import Mix, Recipe
+from pipelines._runtime.keys import keyed
 
 
+@keyed("name steps rows seq_len after_step ramp_steps shares ramp_from")
 @dataclass(frozen=True)
 class SizedMix:
     name: str
@@ -34,6 +37,12 @@ def chain_of(recipe: Recipe, name: str, scale: float | None = None) -> list[Size
     while after := recipe.mixes[names[0]].after:
         names.insert(0, after)
     return [sized(recipe, each, factor) for each in names]
+
+
+def sources_read(recipe: Recipe, chain: Sequence[SizedMix]) -> list[str]:
+    return list(
+        dict.fromkeys([*(name for mix in chain for name in mix.shares), *recipe.always_read])
+    )
 
 
 def sized(recipe: Recipe, name: str, factor: Fraction = Fraction(1)) -> SizedMix:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pipelines._errors import CleanmixError
+from pipelines._runtime.keys import keyed
 
 FileLayout = Literal["parquet", "arrow", "json", "csv", "tsv", "text"]
 
@@ -53,10 +54,9 @@ _KINDS = {
 }
 
 
+@keyed("layout compression")
 @dataclass(frozen=True)
 class Format:
-    """Cache keys hash this record, with the names of its fields."""
-
     layout: FileLayout
     compression: str | None
 

@@ -4,6 +4,7 @@ Each table checks itself, and `load` checks them against each other.
 """
 
 import re
+from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -21,7 +22,9 @@ from pydantic import (
 )
 
 from decontam import Rules
+from pipelines._errors import CleanmixError
 from pipelines._recipe.templates import needs_field, parse_field, parse_template
+from pipelines._runtime.keys import keyed
 
 _MOST_DIGITS = 18
 _MULTIPLES = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
@@ -120,10 +123,18 @@ CodeReference = Annotated[Text, AfterValidator(_code)]
 ALGORITHM = 1
 
 
+@dataclass(frozen=True)
+class Adds:
+    """Marks a key of a source or a part as one that adds steps. See `_stages/stage.py`."""
+
+    module: str
+
+
 class Table(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
+@keyed("values min max")
 class Condition(Table):
     """What `where` asks of one field: to be one of `values`, or to lie within inclusive bounds."""
 
@@ -169,6 +180,7 @@ class Location(Table):
         return self
 
 
+@keyed("repo revision files config split license text where order bad_rows")
 class Part(Location):
     text: FieldTemplate = "{text}"
     where: dict[FieldName, Condition] = Field(default_factory=dict)
@@ -176,6 +188,7 @@ class Part(Location):
     bad_rows: Literal["stop", "skip"] = "stop"
 
 
+@keyed("parts generator license max_epochs validation_documents audit_only")
 class Source(Table):
     """Parts or a generator. `load` turns a source's own `files` into its only part."""
 
@@ -198,6 +211,7 @@ class Source(Table):
         return tuple(dict.fromkeys(each for each in stated if each))
 
 
+@keyed("question choices answer labels remove")
 class EvalSet(Location):
     question: FieldTemplate
     choices: TemplateText | tuple[TemplateText, ...] = ()  # one template names a list column
@@ -234,6 +248,7 @@ class Batch(Table):
     seq_len: Positive
 
 
+@keyed("repo revision file threshold words")
 class Similar(Table):
     """Settings of the `similar` audit rule."""
 
@@ -315,3 +330,15 @@ class Recipe(Tables):
     @property
     def folder(self) -> Path:
         return self.path.parent
+
+    @property
+    def always_read(self) -> list[str]:
+        """The sources that every mix reads, share or not: for validation, or as the control."""
+        sources, control = self.sources.items(), self.decontam.control
+        return [name for name, each in sources if each.validation_documents or name == control]
+
+    def require_trust(self, code: str, trust_code: bool) -> None:
+        if not trust_code:
+            raise CleanmixError(
+                f"{self.path} runs the Python code {code}. Read it, then pass --trust-code."
+            )

@@ -6,7 +6,7 @@ checksum counts as absent, which is also why none needs an fsync.
 
 import json
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -94,8 +94,13 @@ class Cache:
     def unfinished(self) -> list[Path]:
         return [*self.folder.glob(f"partial/{_HEX * 16}")]
 
-    def entries(self, kind: str) -> list[Path]:
-        return [*self.folder.glob(f"{kind}/{_HEX * 2}/{_HEX * 32}")]
+    def entries(self, known: Container[str]) -> dict[str, list[Path]]:
+        """By kind. A file of any other kind than the `known` must pass its checksum to count."""
+        found: dict[str, list[Path]] = {}
+        for path in sorted(self.folder.glob(f"*/{_HEX * 2}/{_HEX * 32}")):
+            if (kind := path.parts[-3]) in known or _is_sound(path):
+                found.setdefault(kind, []).append(path)
+        return found
 
 
 def _pieces(arrays: Arrays, header: dict[str, Any]) -> Iterator[bytes | memoryview]:

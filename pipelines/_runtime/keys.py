@@ -1,18 +1,51 @@
-"""Hashes of plain data, the same on every machine. Never give one a path, a time or a share."""
+"""Hashes of plain data, the same on every machine. Never give one a path, a time or a share.
+
+Stored builds and caches are found by these hashes, so a new release must not change them by
+accident. A record is therefore hashed only as `keyed` has declared.
+"""
 
 import hashlib
+import hashlib
 import json
+from pathlib import Path
+from pipelines._errors import CleanmixError
 from collections.abc import Callable
-from dataclasses import asdict, is_dataclass
+from dataclasses import MISSING, fields
 from decimal import Decimal
 from fractions import Fraction
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import xxhash
 from pydantic import BaseModel
 
-from pipelines._errors import CleanmixError
+Record = TypeVar("Record")
+
+_ALWAYS_HASHED: dict[type, list[str]] = {}
+
+
+def keyed(names: str) -> Callable[[type[Record]], type[Record]]:
+    """Let a dataclass or a recipe's table be part of a key, with these fields always in it.
+
+    Any other field counts only when it is not at its default. So do not add to `names`: give the
+    new field a default that means "as before", and no existing key changes.
+    """
+
+    def declare(record: type[Record]) -> type[Record]:
+        _ALWAYS_HASHED[record] = names.split()
+        return record
+
+    return declare
+
+
+def hashed_fields(record: Any) -> dict[str, Any]:
+    if type(record) not in _ALWAYS_HASHED:
+        raise TypeError(f"A {type(record).__name__} cannot be part of a key.")
+    always = _ALWAYS_HASHED[type(record)]
+    return {
+        name: getattr(record, name)
+        for name, default in _defaults(type(record)).items()
+        if name in always or getattr(record, name) != default
+    }
 
 
 def key_of(*parts: object) -> str:
@@ -42,10 +75,14 @@ def _spell(value: object) -> bytes:
 
 
 def _plain(value: object) -> object:
-    if isinstance(value, BaseModel):
-        return dict(value)
-    if is_dataclass(value) and not isinstance(value, type):
-        return asdict(value)
-    if isinstance(value, Decimal | Fraction):
-        return str(Fraction(value))
-    raise TypeError(f"A {type(value).__name__} cannot be part of a key.")
+    return str(Fraction(value)) if isinstance(value, Decimal | Fraction) else hashed_fields(value)
+
+
+def _defaults(record: Any) -> dict[str, Any]:
+    if issubclass(record, BaseModel):
+        declared = record.model_fields.items()
+        return {name: each.get_default(call_default_factory=True) for name, each in declared}
+    return {
+        each.name: each.default if each.default_factory is MISSING else each.default_factory()
+        for each in fields(record)
+    }

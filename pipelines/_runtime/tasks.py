@@ -6,7 +6,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
+
+from pipelines._runtime.progress import progress
 
 # Tasks are the parallelism. A library's own threads would only take cores from other workers.
 ONE_THREAD = {
@@ -49,6 +51,26 @@ class Workers(Protocol):
 
     def close(self) -> None:
         """Stop whatever still runs."""
+
+
+def run_tasks(
+    workers: Workers,
+    tasks: Sequence[T],
+    label: str,
+    size: Callable[[T], int] = lambda _: 1,
+    unit: Literal["bytes", "count"] = "count",
+) -> list[Any]:
+    """Each task's result, in the tasks' order. A bar shows the `size` of those that have ended."""
+    results = {}
+    with progress(label, sum(map(size, tasks)), unit) as bar:
+
+        def done(task: T, result: Any) -> None:
+            results[id(task)] = result
+            bar.advance(size(task))
+
+        workers.submit(tasks, done)
+        workers.wait()
+    return [results[id(task)] for task in tasks]
 
 
 @contextmanager

@@ -3,21 +3,29 @@
 Where a run has left tokens in the cache, those are the sample and no file is read.
 """
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+import xxhash
 
-from decontam._for_pipelines import from_numbers
-from pipelines._select.fates import Sieve
-from pipelines._stages.stage import HITS, TOKENS, Stages
-from pipelines._stages.tokens.encoder import Encoder
+from decontam._for_pipelines import Mask, from_mask, from_numbers
+from pipelines._runtime.cache import Entry
+from pipelines._select.fates import Sieve, counts_of, sift
+from pipelines._select.waves import Supply
+from pipelines._stages.stage import Stage, UnitColumns, UnitTask, variant_key
+from pipelines._stages.tokens import TOKENS, TokensStage
 from pipelines._units.order import Units
-from pipelines._units.unit import in_source
-from pipelines._workspace import Workspace
+from pipelines._units.unit import Catalog
 
-SAMPLES = "samples"
+if TYPE_CHECKING:
+    from pipelines._stages.tokens.encoder import Encoder
+    from pipelines._units.documents import Documents
+
 _SAMPLE_DOCUMENTS = 128
 _SAMPLE_CHARACTERS = 2000
 
@@ -25,91 +33,127 @@ _SAMPLE_CHARACTERS = 2000
 @dataclass(frozen=True)
 class Estimate:
     supply: int | None  # tokens; None for a generator, which has no end
-    exact: bool  # the whole source is scanned and tokenized already
-    tokenized: float  # the share of what the run will read that is in the cache
-    scanned: float
+    exact: bool  # every stage has run on the whole source
+    cached: dict[str, float]  # by each stage's verb, the share of the run's work that is done
+    filtered_by: dict[str, float]  # the share of the sample that each of its own steps removed
     new_tokens: int
     download: int  # bytes
 
 
 @dataclass
-class _Cached:
+class _Sample:
+    """What some of a source's units gave."""
+
     units: int = 0
-    reach: int = 0
-    tokens: int = 0
-    documents: int = 0
-    scanned: int = 0  # in the same measure as `reach`
+    size: int = 0  # stored bytes
+    documents: int = 0  # kept
+    tokens: float = 0
+    unfiltered: int = 0
+    filtered_by: Counter[str] = field(default_factory=Counter)
+    cached: Counter[str] = field(default_factory=Counter)  # stored bytes, by each stage's verb
 
 
-def estimate(
-    workspace: Workspace, stages: Stages, encoder: Encoder, source: str, need: int
-) -> Estimate:
-    units = Units(workspace, source)
-    cached = _cached(
-        units, Sieve(stages, workspace.source(source).audit_only, np.empty(0, np.uint64))
-    )
-    if cached.units >= units.least or (cached.units and units.is_whole(cached.units)):
-        rate, unit_size = cached.tokens / max(cached.reach, 1), cached.reach / cached.units
-        document_tokens = cached.tokens / max(cached.documents, 1)
-    else:
-        rate, unit_size, document_tokens = _sample(workspace, stages, encoder, source)
-    reach = max(need / rate if rate else 0, units.least * unit_size, 1)
+@dataclass(frozen=True)
+class SampleStage(Stage):
+    """Guesses a unit's tokens from a little of its text."""
+
+    name, verb, takes_any_slice = "samples", "sample", False
+
+    tokens: TokensStage
+    only: Mask | None = None  # the documents that pass the source's own gates, if it has any
+
+    @property
+    def key(self) -> str:
+        return self.tokens.key
+
+    def entry_key(self, unit_key: str) -> str:
+        key = super().entry_key(unit_key)
+        if self.only is None:
+            return key
+        return variant_key(key, xxhash.xxh3_128_hexdigest(self.only.tobytes()))
+
+    def run(self, documents: Documents) -> Entry:
+        text = documents.text if self.only is None else documents.text.filter(from_mask(self.only))
+        return Entry({}, {"tokens": _tokens_in(text, self.tokens.encoder), "documents": len(text)})
+
+
+def estimate(supply: Supply, tokens: TokensStage, need: int, *, validating: bool) -> Estimate:
+    """`validating` says that some source has validation documents, which this one may repeat."""
+    units, sieve = supply.units, supply.sieve
+    cached = sample = _cached(units, sieve)
+    if cached.units < units.least and not (cached.units and units.is_whole(cached.units)):
+        sample = _first_unit(supply.catalog, sieve, tokens)
+    rate = sample.tokens / max(sample.size, 1)
+    reach = max(need / rate if rate else 0, units.least * sample.size / max(sample.units, 1), 1)
     reach = min(reach, units.size or reach)
-    files = {file for file, _ in units.upcoming(reach)} if cached.reach < reach else set()
-    if cached.scanned < min(cached.reach, reach):
+    done = {stage.verb: cached.cached[stage.verb] for stage in sieve.all_stages}
+    files = {file for file, _ in units.upcoming(reach)} if cached.size < reach else set()
+    if min(done.values()) < min(cached.size, reach):
         files |= set(units.opened())
-    held_out = workspace.source(source).validation_documents * document_tokens
-    validating = any(each.validation_documents for each in workspace.recipe.sources.values())
+    held_out = supply.catalog.spec.validation_documents * sample.tokens / max(sample.documents, 1)
+    seen = sample.unfiltered + sample.filtered_by.total()
     return Estimate(
         supply=None if units.size is None else max(round(rate * units.size - held_out), 0),
-        exact=units.is_whole(cached.units) and cached.scanned == cached.reach and not validating,
-        tokenized=min(cached.reach / reach, 1),
-        scanned=min(cached.scanned / reach, 1),
-        new_tokens=round(max(reach - cached.reach, 0) * rate),
+        exact=units.is_whole(cached.units) and min(done.values()) == cached.size and not validating,
+        cached={verb: min(size / reach, 1) for verb, size in done.items()},
+        filtered_by={fate: count / seen for fate, count in (+sample.filtered_by).items()},
+        new_tokens=round(max(reach - cached.size, 0) * rate),
         download=sum(file.size for file in files if file.repo and not file.path.exists()),
     )
 
 
-def _cached(units: Units, sieve: Sieve) -> _Cached:
-    cached = _Cached()
-    while units.is_known(cached.units) and (unit := units.get(cached.units)):
-        missing = sieve.stages.missing(unit)
-        if TOKENS in missing:
+def _cached(units: Units, sieve: Sieve) -> _Sample:
+    """The units at the source's start whose tokens are cached."""
+    found = _Sample()
+    verbs = {stage.verb for stage in sieve.all_stages}
+    while units.is_known(found.units) and (unit := units.get(found.units)):
+        columns = sieve.columns(unit)
+        missing = columns.missing()
+        if any(stage.name == TOKENS for stage in missing):
             break
-        cached.units, cached.reach = cached.units + 1, unit.reach
-        lengths = sieve.stages.load(TOKENS, unit).arrays["lengths"]
-        if HITS not in missing:
-            lengths = lengths[sieve.masks(unit)[0]]
-            cached.scanned += unit.size
-        cached.tokens += int(lengths.sum())
-        cached.documents += len(lengths)
-    return cached
+        found.units, found.size = found.units + 1, unit.reach
+        found.cached.update(dict.fromkeys(verbs - {stage.verb for stage in missing}, unit.size))
+        lengths = columns[TOKENS]["lengths"]
+        if missing:
+            found.unfiltered += len(lengths)
+        else:
+            fates = sieve.fates(columns)
+            lengths = lengths[fates.kept]
+            found.unfiltered += int(fates.unfiltered.sum())
+            found.filtered_by += counts_of(fates.filtered_by)
+        found.tokens += int(lengths.sum())
+        found.documents += len(lengths)
+    return found
 
 
-def _sample(
-    workspace: Workspace, stages: Stages, encoder: Encoder, source: str
-) -> tuple[float, float, float]:
-    """In the largest part's first unit: tokens a stored byte, its size, tokens a document."""
-    parts = range(len(workspace.source(source).parts))
-    sizes = [sum(file.size for file in workspace.part_files(source, part)) for part in parts]
-    units = Units(workspace, source, only_part=sizes.index(max(sizes)) if sizes else None)
-    unit = units.get(0)
+def _first_unit(catalog: Catalog, sieve: Sieve, tokens: TokensStage) -> _Sample:
+    """Of the largest part."""
+    sizes = [sum(file.size for file in listing) for listing in catalog.listings()]
+    unit = Units(catalog, only_part=sizes.index(max(sizes)) if sizes else None).get(0)
     if unit is None:
-        return 0, 0, 0
-    key = stages.key(SAMPLES, unit)
-    if not workspace.cache.has(SAMPLES, key):
-        units.fetch(unit)
-        with in_source(source):
-            text = unit.read().text
-        counts = {"tokens": _tokens_in(text, encoder), "documents": len(text)}
-        workspace.cache.save(SAMPLES, key, {}, counts)
-    counts = workspace.cache.load(SAMPLES, key).header
-    tokens = counts["tokens"]
-    return tokens / max(unit.size, 1), unit.size, tokens / max(counts["documents"], 1)
+        return _Sample()
+
+    def computed(stages: tuple[Stage, ...]) -> UnitColumns:
+        columns = UnitColumns(unit, stages, sieve.cache)
+        if missing := columns.missing():
+            catalog.fetch(unit)
+            if failure := UnitTask(unit, missing, sieve.cache).run():
+                raise failure
+        return columns
+
+    own, filtered_by, passed = sieve.own[unit.part], Counter[str](), None
+    if own.gates:
+        masks, passed = sift(computed(own.stages), own.gates, np.ones(1, np.bool_))
+        filtered_by = counts_of(masks)
+    counts = computed((SampleStage(tokens, passed),)).entry(SampleStage.name).header
+    documents = counts["documents"]
+    return _Sample(1, unit.size, documents, counts["tokens"], documents, filtered_by)
 
 
 def _tokens_in(text: pa.LargeStringArray, encoder: Encoder) -> float:
     """Encodes a little from documents spread over the unit's bytes, and scales that up."""
+    import pyarrow.compute as pc
+
     if not len(text):
         return 0
     ends = np.cumsum(np.from_dlpack(pc.binary_length(text)))

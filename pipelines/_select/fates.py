@@ -1,146 +1,121 @@
-"""What a source has supplied so far: for each finished unit, in order, where its rows went."""
+"""What becomes of each document: the first gate that rejects it names its fate, or it is kept.
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
+A source's own gates come first. What they reject counts as filtered, like a row that fails
+`where`, and is no part of the report. The gates that all sources share come after them.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pipelines._stages.stage import HITS, TOKENS, Stages
-from pipelines._units.order import Units
+from decontam._for_pipelines import Mask
+from pipelines._runtime.cache import Cache
+from pipelines._stages.scan import DROPPED, HITS
+from pipelines._stages.stage import Gate, Stage, Steps, UnitColumns
+from pipelines._stages.tokens import TOKENS
 from pipelines._units.unit import Unit
 
+HELD_OUT = "held_out"
 
-class Tally(NamedTuple):
+_SAID = {
+    "filtered": "fail `where`",
+    "empty": "are empty",
+    "skipped": "are damaged and skipped",
+    DROPPED: "overlap an eval set",
+    HELD_OUT: "are held out for validation",
+}
+
+
+@dataclass(frozen=True)
+class Fates:
+    """Masks over a unit's documents. Each of the `unfiltered` is removed by one fate, or kept."""
+
+    filtered_by: dict[str, Mask]
+    unfiltered: Mask
+    removed: dict[str, Mask]
+    kept: Mask
+
+    def of(self, fate: str) -> Mask:
+        return self.removed.get(fate, np.zeros_like(self.kept))
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Where the rows of some units went."""
+
     kept: int = 0
-    dropped: int = 0
-    held_out: int = 0
-    filtered: int = 0
-    empty: int = 0
-    skipped: int = 0
-    words: int = 0
+    removed: Counter[str] = field(default_factory=Counter)  # documents, by fate
+    filtered_by: Counter[str] = field(default_factory=Counter)  # by the source's own steps
+    lost: Counter[str] = field(default_factory=Counter)  # in reading: filtered, empty or skipped
+    words: int = 0  # of the documents
     tokens: int = 0  # of the kept documents
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(**{name: own + getattr(other, name) for name, own in vars(self).items()})
 
     @property
     def documents(self) -> int:
-        return self.kept + self.dropped + self.held_out
+        return self.kept + self.removed.total()
 
     @property
     def rows(self) -> int:
-        return self.documents + self.filtered + self.empty + self.skipped
+        return self.documents + self.filtered_by.total() + self.lost.total()
 
-    def fates(self) -> str:
-        """Where the rows went, for a message about a source that kept none."""
-        fates = {
-            "fail `where`": self.filtered,
-            "are empty": self.empty,
-            "are damaged and skipped": self.skipped,
-            "overlap an eval set": self.dropped,
-            "are held out for validation": self.held_out,
-        }
-        told = ", ".join(f"{count:,} {fate}" for fate, count in fates.items() if count)
-        return f"Of its {self.rows:,} rows, {told}." if told else "It has no rows."
-
-
-Measure = Callable[[Tally], int]
+    def explain(self) -> str:
+        """For a message about a source that kept no document."""
+        counts = self.lost + self.filtered_by + self.removed
+        said = (f"{n:,} {_SAID.get(fate, f'are removed as {fate}')}" for fate, n in counts.items())
+        return f"Of its {self.rows:,} rows, {', '.join(said)}." if counts else "It has no rows."
 
 
 def total(tallies: Iterable[Tally]) -> Tally:
-    return Tally(*map(sum, zip(*tallies, strict=True)))
+    return sum(tallies, Tally())
 
 
 @dataclass(frozen=True)
 class Sieve:
-    """Which of a unit's documents a source keeps."""
+    """The stages and gates of one source."""
 
-    stages: Stages
-    audit_only: bool
-    held: NDArray[np.uint64]  # the sorted hashes of all validation documents
-
-    def masks(self, unit: Unit) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """The documents that are kept, and those that are dropped. The rest are held out."""
-        dropped = self.stages.load(HITS, unit).arrays["dropped"] & (not self.audit_only)
-        if not len(self.held):
-            return ~dropped, dropped
-        hashes = self.stages.load(TOKENS, unit).arrays["hashes"]
-        nearest = self.held.take(np.searchsorted(self.held, hashes), mode="clip")
-        return ~dropped & (nearest != hashes), dropped
-
-    def tally(self, unit: Unit) -> Tally:
-        kept, dropped = self.masks(unit)
-        scanned = self.stages.load(HITS, unit)
-        tokens = 0
-        if self.stages.tokenizer_key:
-            tokens = int(self.stages.load(TOKENS, unit).arrays["lengths"][kept].sum())
-        counts = int(kept.sum()), int(dropped.sum()), int((~kept & ~dropped).sum())
-        words = int(scanned.arrays["words"].sum())
-        return Tally(*counts, **scanned.header, words=words, tokens=tokens)
-
-
-class Supply:
-    """The longest prefix of a source's units that is both finished and wanted."""
-
-    def __init__(self, units: Units, sieve: Sieve) -> None:
-        self.name, self.units, self.sieve = units.source, units, sieve
-        self.finished: list[Unit] = []
-        self.tallies: list[Tally] = []
-
-    def use(self, sieve: Sieve) -> None:
-        self.sieve = sieve
-        self.tallies = [sieve.tally(unit) for unit in self.finished]
-
-    def advance(self, need: float, measure: Measure) -> bool:
-        """Take in units from the cache until they cover `need`. False if work comes first."""
-        have = sum(map(measure, self.tallies))
-        while have < need or len(self.finished) < self.units.least:
-            if not self.units.is_known(len(self.finished)):
-                return False
-            unit = self.units.get(len(self.finished))
-            if unit is None:
-                break
-            if self.sieve.stages.missing(unit):
-                return False
-            self.finished.append(unit)
-            self.tallies.append(self.sieve.tally(unit))
-            have += measure(self.tallies[-1])
-        return True
-
-    def prefix(self, need: float, measure: Measure) -> int:
-        """The fewest units that cover `need` and make a fair sample, or else all there are.
-
-        It does not depend on how much more happens to be finished.
-        """
-        have = 0
-        for count, tally in enumerate(self.tallies, 1):
-            have += measure(tally)
-            if have >= need and count >= self.units.least:
-                return count
-        return len(self.tallies)
-
-
-@dataclass(frozen=True)
-class Read:
-    """The prefix of a source that a mix or a scan rests on. Later units are no part of it."""
-
-    supply: Supply
-    count: int
-    complete: bool
+    cache: Cache
+    stages: tuple[Stage, ...]
+    gates: tuple[Gate, ...]
+    own: tuple[Steps, ...]  # for each part
 
     @property
-    def units(self) -> list[Unit]:
-        return self.supply.finished[: self.count]
+    def all_stages(self) -> tuple[Stage, ...]:
+        return (*self.stages, *(stage for own in self.own for stage in own.stages))
 
-    @property
-    def tally(self) -> Tally:
-        return total(self.supply.tallies[: self.count])
+    def columns(self, unit: Unit) -> UnitColumns:
+        return UnitColumns(unit, self.stages + self.own[unit.part].stages, self.cache)
 
-
-def read_for(supply: Supply, need: float, measure: Measure) -> Read:
-    count = supply.prefix(need, measure)
-    ran_out = count < supply.units.least or sum(map(measure, supply.tallies[:count])) < need
-    return Read(supply, count, ran_out or supply.units.is_whole(count))
+    def fates(self, columns: UnitColumns) -> Fates:
+        left = np.ones(len(columns[HITS]["rows"]), np.bool_)
+        filtered_by, left = sift(columns, self.own[columns.unit.part].gates, left)
+        return Fates(filtered_by, left, *sift(columns, self.gates, left))
 
 
-def joined(first: Read | None, second: Read) -> Read:
-    return max(first or second, second, key=lambda read: (read.count, read.complete))
+def sift(columns: UnitColumns, gates: Sequence[Gate], left: Mask) -> tuple[dict[str, Mask], Mask]:
+    """Of the documents in `left`: those that each fate takes, and those that pass every gate."""
+    taken: dict[str, Mask] = {}
+    for gate in gates:
+        rejected = left & gate.rejects(columns)
+        taken[gate.fate] = rejected | taken.get(gate.fate, False)
+        left = left & ~rejected
+    return taken, left
+
+
+def tally_of(columns: UnitColumns, fates: Fates) -> Tally:
+    return Tally(
+        kept=int(fates.kept.sum()),
+        removed=counts_of(fates.removed),
+        filtered_by=counts_of(fates.filtered_by),
+        lost=Counter(columns.entry(HITS).header),
+        words=int(columns[HITS]["words"][fates.unfiltered].sum()),
+        tokens=int(columns[TOKENS]["lengths"][fates.kept].sum()) if TOKENS in columns else 0,
+    )
+
+
+def counts_of(masks: dict[str, Mask]) -> Counter[str]:
+    return Counter({fate: int(mask.sum()) for fate, mask in masks.items()})

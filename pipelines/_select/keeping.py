@@ -1,7 +1,7 @@
 """Clean copies of scanned files: the same format and columns, without the dropped rows."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipelines._errors import CleanmixError, warn
-from pipelines._runtime.progress import progress
-from pipelines._select.fates import Read
-from pipelines._select.waves import Waves
-from pipelines._stages.stage import HITS
+from pipelines._runtime.tasks import Workers, run_tasks
+from pipelines._select.waves import Intake
+from pipelines._stages.scan import HITS
 from pipelines._storage.files import File, Stamp
 from pipelines._units.formats.reader import Reading
 from pipelines._units.prefetch import reading_of, unchanged
-from pipelines._workspace import Workspace
+from pipelines._units.unit import Catalog
 
 Place = tuple[str, int, str]  # source, part and file
 
@@ -42,18 +41,19 @@ class Copy:
             copy_without(self.file.path, self.file.name, self.reading, rows, self.to)
 
 
-def plan_copies(workspace: Workspace, to: Path, *, by_source: bool) -> dict[Place, Copy]:
+def plan_copies(catalogs: Iterable[Catalog], to: Path, *, by_source: bool) -> dict[Place, Copy]:
     """Where each copy will go. Files keep their places below the folder that they share."""
     if to.exists() and not to.is_dir():
         raise CleanmixError(f"--keep needs a folder, and {to} is a file.")
     groups: dict[Path, list[tuple[Place, File, Reading]]] = {}
-    for name, source in workspace.recipe.sources.items():
+    for catalog in catalogs:
+        name, source = catalog.name, catalog.spec
         if source.generator:
             warn(f"{name} is generated, so it has no file to copy.")
         for number, part in enumerate(source.parts):
             home = to / name.replace("/", "_").lstrip(".") if by_source else to
             home /= f"part-{number}" if len(source.parts) > 1 else ""
-            for file in workspace.part_files(name, number):
+            for file in catalog.listed(number):
                 groups.setdefault(home, []).append(
                     ((name, number, file.name), file, reading_of(part))
                 )
@@ -74,19 +74,20 @@ def plan_copies(workspace: Workspace, to: Path, *, by_source: bool) -> dict[Plac
     return copies
 
 
-def write_copies(waves: Waves, copies: Mapping[Place, Copy], reads: Mapping[str, Read]) -> None:
-    files = waves.workspace.files
+def write_copies(
+    workers: Workers, copies: Mapping[Place, Copy], intakes: Mapping[str, Intake]
+) -> None:
     dropped: dict[Place, list[NDArray[np.int64]]] = {}
-    for source, read in reads.items():
-        for unit in read.units:
-            rows = waves.stages.load(HITS, unit).arrays["rows"][read.supply.sieve.masks(unit)[1]]
+    for source, intake in intakes.items():
+        sieve = intake.supply.sieve
+        for unit in intake.units:
+            columns = sieve.columns(unit)
+            rows = columns[HITS]["rows"][~sieve.fates(columns).kept]
             dropped.setdefault((source, unit.part, unit.file), []).append(rows)
     tasks = []
     for place, copy in copies.items():
+        files = intakes[place[0]].supply.catalog.files
         files.fetch(copy.file)
-        tasks.append(
-            replace(copy, stamp=files.stamp(copy.file), dropped=tuple(dropped.get(place, ())))
-        )
-    with progress("Writing clean copies", len(tasks)) as bar:
-        waves.workers.submit(tasks, lambda *_: bar.advance())
-        waves.workers.wait()
+        stamp = files.stamp(copy.file)
+        tasks.append(replace(copy, stamp=stamp, dropped=tuple(dropped.get(place, ()))))
+    run_tasks(workers, tasks, "Writing clean copies")

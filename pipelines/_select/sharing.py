@@ -2,26 +2,22 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from pipelines._recipe.model import Condition, Part
-from pipelines._workspace import Workspace
+from pipelines._units.unit import Catalog
 
 
-def shared_rows(workspace: Workspace, sources: Iterable[str]) -> Iterator[str]:
-    specs = {name: workspace.source(name) for name in sources}
+def shared_rows(catalogs: Sequence[Catalog]) -> Iterator[str]:
+    specs = {each.name: each.spec for each in catalogs}
     for (first, one), (second, other) in combinations(specs.items(), 2):
         if one.generator and one.generator == other.generator:
             yield f"{first} and {second} use one generator, and so hold the same texts."
     parts = [
-        (
-            name,
-            part,
-            {f.checksum or os.path.realpath(f.path) for f in workspace.part_files(name, number)},
-        )
-        for name, spec in specs.items()
-        for number, part in enumerate(spec.parts)
+        (each.name, part, {file.checksum or os.path.realpath(file.path) for file in listing})
+        for each in catalogs
+        for part, listing in zip(each.spec.parts, each.listings(), strict=True)
     ]
     for (first, one_part, files), (second, other_part, others) in combinations(parts, 2):
         if (common := files & others) and _can_meet(one_part, other_part):

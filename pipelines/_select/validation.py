@@ -1,9 +1,10 @@
-"""Choose each source's validation documents, from the declared sources alone.
+"""Choose each source's validation documents, and keep every copy of them out of training.
 
 They are the distinct clean documents with the smallest hashes in the shortest prefix that has
-enough. Every copy of one is then held out of training, under any source.
+enough. Only the declared sources decide the choice, so it is the same for every mix.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -11,11 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from decontam._for_pipelines import Ints, Mask
 from pipelines._errors import CleanmixError
 from pipelines._runtime.keys import salt_of
-from pipelines._select.fates import Read
-from pipelines._select.waves import Waves
-from pipelines._stages.stage import TOKENS
+from pipelines._select.fates import HELD_OUT
+from pipelines._select.waves import Intake, Supply, Waves
+from pipelines._stages.stage import UnitColumns
+from pipelines._stages.tokens import TOKENS
 from pipelines._units.unit import scramble
 
 _KEPT = attrgetter("kept")
@@ -24,55 +27,72 @@ _MOST_GENERATED_COPIES = 1000
 
 @dataclass(frozen=True)
 class HeldOut:
-    read: Read
+    """Some documents of one source."""
+
+    intake: Intake
     hashes: NDArray[np.uint64]
-    places: NDArray[np.int64]  # for each document, its unit's number and its own in that unit
+    places: Ints  # for each document, its unit's number and its own in that unit
 
     def tokens(self) -> NDArray[Any]:
-        pieces = {}
+        documents = {}
         for number in np.unique(self.places[:, 0]).tolist():
-            arrays = self.read.supply.sieve.stages.load(TOKENS, self.read.units[number]).arrays
-            ends = np.cumsum(arrays["lengths"])
+            columns = self.intake.supply.sieve.columns(self.intake.units[number])[TOKENS]
+            edges = np.concatenate([[0], np.cumsum(columns["lengths"])])
             for rank in np.flatnonzero(self.places[:, 0] == number).tolist():
-                document = self.places[rank, 1]
-                start = ends[document] - arrays["lengths"][document]
-                pieces[rank] = arrays["tokens"][start : ends[document]].copy()
-        return np.concatenate([pieces[rank] for rank in range(len(pieces))])
+                start, stop = edges[self.places[rank, 1] :][:2]
+                documents[rank] = columns["tokens"][start:stop].copy()
+        return np.concatenate([documents[rank] for rank in range(len(documents))])
 
 
-def hold_out_validation(waves: Waves) -> dict[str, HeldOut]:
-    sources = sorted(waves.workspace.recipe.sources.items())
+@dataclass(frozen=True)
+class ValidationGate:
+    fate = HELD_OUT
+
+    hashes: NDArray[np.uint64]  # sorted
+
+    def rejects(self, unit: UnitColumns) -> Mask:
+        own = unit[TOKENS]["hashes"]
+        is_held: Mask = self.hashes.take(np.searchsorted(self.hashes, own), mode="clip") == own
+        return is_held
+
+
+def hold_out_validation(waves: Waves, supplies: Collection[Supply]) -> dict[str, HeldOut]:
+    """The documents of those sources that ask for some. All of `supplies` get the gate."""
     wanted = {
-        name: each.validation_documents for name, each in sources if each.validation_documents
+        supply: count
+        for supply in sorted(supplies, key=attrgetter("name"))
+        if (count := supply.catalog.spec.validation_documents)
     }
-    reads = waves.cover(wanted, _KEPT)
-    chosen = {name: _choose(waves, reads[name], count) for name, count in wanted.items()}
+    intakes = waves.cover(wanted, _KEPT)
+    chosen = {s.name: _choose(waves, intakes[s.name], count) for s, count in wanted.items()}
     if chosen:
-        waves.hold_out(np.concatenate([each.hashes for each in chosen.values()]))
+        gate = ValidationGate(np.unique(np.concatenate([each.hashes for each in chosen.values()])))
+        for supply in supplies:
+            supply.add_gate(gate)
     return chosen
 
 
-def _choose(waves: Waves, read: Read, count: int) -> HeldOut:
-    name = read.supply.name
-    while len((distinct := _distinct(read)).hashes) < count:
-        stuck = read.supply.units.generated and read.tally.kept > _MOST_GENERATED_COPIES * count
-        if read.complete or stuck:
+def _choose(waves: Waves, intake: Intake, count: int) -> HeldOut:
+    supply = intake.supply
+    while len((distinct := _distinct(intake)).hashes) < count:
+        stuck = supply.catalog.generated and intake.tally.kept > _MOST_GENERATED_COPIES * count
+        if intake.complete or stuck:
             raise CleanmixError(
-                f"sources.{name}.validation_documents is {count:,}, but the source has only "
+                f"sources.{supply.name}.validation_documents is {count:,}, but the source has only "
                 f"{len(distinct.hashes):,} different clean documents. Ask for fewer."
             )
-        read = waves.cover({name: 2 * read.tally.kept}, _KEPT)[name]
-    salt = salt_of("validation", waves.workspace.recipe.seed)
+        intake = waves.cover({supply: 2 * intake.tally.kept}, _KEPT)[supply.name]
+    salt = salt_of("validation", supply.catalog.seed)
     picks = np.argsort(scramble(distinct.hashes, salt))[:count]
-    return HeldOut(read, distinct.hashes[picks], distinct.places[picks])
+    return HeldOut(intake, distinct.hashes[picks], distinct.places[picks])
 
 
-def _distinct(read: Read) -> HeldOut:
-    sieve = read.supply.sieve
+def _distinct(intake: Intake) -> HeldOut:
+    sieve = intake.supply.sieve
     hashes, places = [np.empty(0, np.uint64)], [np.empty((0, 2), np.int64)]
-    for number, unit in enumerate(read.units):
-        kept = np.flatnonzero(sieve.masks(unit)[0])
-        hashes.append(sieve.stages.load(TOKENS, unit).arrays["hashes"][kept])
+    for number, columns in enumerate(map(sieve.columns, intake.units)):
+        kept = np.flatnonzero(sieve.fates(columns).kept)
+        hashes.append(columns[TOKENS]["hashes"][kept])
         places.append(np.column_stack([np.full(len(kept), number), kept]))
     unique, first = np.unique(np.concatenate(hashes), return_index=True)
-    return HeldOut(read, unique, np.concatenate(places)[first])
+    return HeldOut(intake, unique, np.concatenate(places)[first])

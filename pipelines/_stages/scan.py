@@ -1,78 +1,163 @@
-"""The eval sets as items, and as an index that is built once, cached, and mapped by each worker."""
+"""The scan as a stage and a gate, and the eval sets that it looks for.
+
+Their index is built once, cached, and mapped by each worker. Every unit is scanned, so this
+stage's entry also holds what is known of a unit from reading it: its rows, and those it lost.
+"""
 
 from __future__ import annotations
 
+import functools
 import unicodedata
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from decontam import Item, Rules
-from decontam._for_pipelines import SCAN_VERSION, EvalFindings, PinnedInput
+from decontam._for_pipelines import SCAN_VERSION, EvalFindings, Mask, PinnedInput
 from pipelines._recipe.file_types import format_of
-from pipelines._recipe.model import Location
-from pipelines._runtime.cache import Cache
-from pipelines._runtime.keys import key_of
+from pipelines._recipe.model import EvalSet
+from pipelines._runtime.cache import Arrays, Cache, Entry
+from pipelines._runtime.keys import hashed_fields, key_of, keyed
 from pipelines._runtime.progress import progress
+from pipelines._stages.stage import Stage, UnitColumns
+from pipelines._storage.files import File
 from pipelines._units.formats.reader import READ_VERSION
-from pipelines._units.prefetch import unchanged
-from pipelines._workspace import Workspace
+from pipelines._units.prefetch import Files, unchanged
 
 if TYPE_CHECKING:
     from decontam import Index
+    from pipelines._units.documents import Documents
 
-INDEX = "index"
+HITS, INDEX = "hits", "index"
+DROPPED = "dropped"
 
+# These keys say where an eval set's files are. The files' own hashes count instead.
+_WHEREABOUTS = ("repo", "revision", "files", "config", "split", "license")
 
-def eval_key(workspace: Workspace, name: str) -> str:
-    """Stands for the set's items. Needs no download."""
-    spec = dict(workspace.recipe.evals[name])
-    templates = {key: value for key, value in spec.items() if key not in Location.model_fields}
-    files = [(workspace.files.version(f), format_of(f.name)) for f in workspace.eval_files(name)]
-    return key_of(READ_VERSION, templates, files)
-
-
-def exact_rules(workspace: Workspace) -> Rules:
-    rules = workspace.recipe.decontam.rules
-    return replace(rules, audit=tuple(rule for rule in rules.audit if rule != "similar"))
+keyed("drop audit words min_coverage")(Rules)
+keyed("name version")(PinnedInput)
 
 
-def index_key(workspace: Workspace) -> str | None:
-    """None when there is nothing to look for."""
-    evals = {name: eval_key(workspace, name) for name in workspace.recipe.evals}
-    versions = SCAN_VERSION, unicodedata.unidata_version
-    return key_of(versions, exact_rules(workspace), evals) if evals else None
+@dataclass(frozen=True)
+class ScanStage(Stage):
+    """Columns: `rows`, `words` and `dropped`. `hits_table` gives the hits themselves."""
+
+    name, verb = HITS, "scan"
+
+    index_key: str | None  # None when there is nothing to look for
+    cache: Cache
+
+    @property
+    def key(self) -> str | None:
+        return self.index_key
+
+    def run(self, documents: Documents) -> Entry:
+        count = len(documents.rows)
+        arrays: dict[str, NDArray[Any]] = {
+            "rows": documents.rows,
+            "words": np.zeros(count, np.int64),
+            "dropped": np.zeros(count, np.bool_),
+        }
+        if self.index_key:
+            scan = _last_index(self.cache, self.index_key).scan(documents.text)
+            arrays |= {"words": scan.words, "dropped": scan.dropped}
+            if scan.hits.num_rows:
+                arrays["hits"] = _table_bytes(scan.hits)
+        lost = {name: getattr(documents, name) for name in ("filtered", "empty", "skipped")}
+        return Entry(arrays, lost)
+
+    def shared_entries(self) -> Iterable[tuple[str, str]]:
+        return [(INDEX, self.index_key)] if self.index_key else []
+
+    def warm_up(self) -> None:
+        from numba.core.registry import cpu_target
+
+        cpu_target.target_context.refresh()
 
 
-def read_evals(workspace: Workspace) -> dict[str, list[Item]]:
-    from pipelines._units.items import read_items
+class OverlapGate:
+    fate = DROPPED
 
-    evals = {}
-    for name, spec in sorted(workspace.recipe.evals.items()):
-        files = workspace.eval_files(name)
-        with ExitStack() as watched:
-            for file in files:
-                watched.enter_context(unchanged(file.path, workspace.files.stamp(file)))
-            paths = [(workspace.files.fetch(file), file.name) for file in files]
-            evals[name] = read_items(name, paths, spec)
-    return evals
+    def rejects(self, unit: UnitColumns) -> Mask:
+        return unit[HITS]["dropped"]
 
 
-def build_index(workspace: Workspace) -> str | None:
-    """See that the index is in the cache, and give its key."""
-    key = index_key(workspace)
-    if key and not workspace.cache.has(INDEX, key):
-        from decontam import Index
-        from decontam._for_pipelines import compile_kernels, index_arrays
+@dataclass(frozen=True)
+class Evals:
+    """A recipe's eval sets. Only `read`, and building the index, download anything."""
 
-        with progress("Indexing eval sets", len(workspace.recipe.evals)) as bar:
-            evals, rules = read_evals(workspace), exact_rules(workspace)
-            compile_kernels(rules.words)
-            index = Index(evals, rules)
-            header = {name: (len(items), index.unchecked[name]) for name, items in evals.items()}
-            workspace.cache.save(INDEX, key, index_arrays(index), header)
-            bar.advance(len(evals))
-    return key
+    specs: Mapping[str, EvalSet]
+    rules: Rules  # without "similar", which has no use for the index
+    files: Files
+    cache: Cache
+
+    @classmethod
+    def of(cls, specs: Mapping[str, EvalSet], rules: Rules, files: Files, cache: Cache) -> Evals:
+        exact = replace(rules, audit=tuple(rule for rule in rules.audit if rule != "similar"))
+        return cls(dict(sorted(specs.items())), exact, files, cache)
+
+    def listed(self, name: str) -> list[File]:
+        return sorted(self.files.listed(self.specs[name], f"evals.{name}"), key=lambda f: f.name)
+
+    def key(self, name: str) -> str:
+        """A hash of all that decides the set's items."""
+        keys = hashed_fields(self.specs[name])
+        templates = {key: value for key, value in keys.items() if key not in _WHEREABOUTS}
+        files = [(self.files.version(file), format_of(file.name)) for file in self.listed(name)]
+        return key_of(READ_VERSION, templates, files)
+
+    def pins(self, name: str) -> tuple[PinnedInput, ...]:
+        spec = self.specs[name]
+        if spec.repo and spec.revision:
+            return (PinnedInput(spec.repo, spec.revision),)
+        return tuple(PinnedInput(file.name, self.files.version(file)) for file in self.listed(name))
+
+    @functools.cached_property
+    def stage(self) -> ScanStage:
+        keys = {name: self.key(name) for name in self.specs}
+        versions = SCAN_VERSION, unicodedata.unidata_version
+        return ScanStage(key_of(versions, self.rules, keys) if keys else None, self.cache)
+
+    def read(self) -> dict[str, list[Item]]:
+        from pipelines._units.items import read_items
+
+        items = {}
+        for name, spec in self.specs.items():
+            with ExitStack() as watched:
+                for file in self.listed(name):
+                    watched.enter_context(unchanged(file.path, self.files.stamp(file)))
+                paths = [(self.files.fetch(file), file.name) for file in self.listed(name)]
+                items[name] = read_items(name, paths, spec)
+        return items
+
+    def build_index(self) -> str | None:
+        """See that the index is in the cache, and give its key."""
+        key = self.stage.index_key
+        if key and not self.cache.has(INDEX, key):
+            from decontam import Index
+            from decontam._for_pipelines import compile_kernels, index_arrays
+
+            with progress("Indexing eval sets", len(self.specs)) as bar:
+                evals = self.read()
+                compile_kernels(self.rules.words)
+                index = Index(evals, self.rules)
+                header = {name: (len(own), index.unchecked[name]) for name, own in evals.items()}
+                self.cache.save(INDEX, key, index_arrays(index), header)
+                bar.advance(len(evals))
+        return key
+
+    def findings(self) -> dict[str, EvalFindings]:
+        key = self.build_index()
+        header = self.cache.load(INDEX, key).header if key else {}
+        return {
+            name: EvalFindings(items, tuple(unchecked), self.pins(name))
+            for name, (items, unchecked) in header.items()
+        }
 
 
 def open_index(cache: Cache, key: str) -> Index:
@@ -81,19 +166,17 @@ def open_index(cache: Cache, key: str) -> Index:
     return index_from_arrays(cache.load(INDEX, key).arrays)
 
 
-def eval_findings(workspace: Workspace) -> dict[str, EvalFindings]:
-    key = build_index(workspace)
-    header = workspace.cache.load(INDEX, key).header if key else {}
-    return {
-        name: EvalFindings(items, tuple(unchecked), eval_pins(workspace, name))
-        for name, (items, unchecked) in header.items()
-    }
+_last_index = functools.lru_cache(maxsize=1)(open_index)
 
 
-def eval_pins(workspace: Workspace, name: str) -> tuple[PinnedInput, ...]:
-    spec = workspace.recipe.evals[name]
-    if spec.repo and spec.revision:
-        return (PinnedInput(spec.repo, spec.revision),)
-    return tuple(
-        PinnedInput(f.name, workspace.files.version(f)) for f in workspace.eval_files(name)
-    )
+def hits_table(columns: Arrays) -> pa.Table | None:
+    stored = columns.get("hits")
+    # A copy, so that the table does not keep the entry mapped.
+    return None if stored is None else pa.ipc.open_stream(stored.tobytes()).read_all()
+
+
+def _table_bytes(table: pa.Table) -> NDArray[np.uint8]:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return np.frombuffer(sink.getvalue(), np.uint8)

@@ -1,25 +1,72 @@
-"""What workers do for the `similar` rule: embed items, and compare a portion of text with them.
+"""The `similar` rule as a stage: compare some stretches of a unit's text with the eval items.
 
-Each process opens the model once, and keeps the last unit that it read.
+Each process opens the model once. The items' vectors are computed first, by tasks of their own.
 """
 
+from __future__ import annotations
+
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from decontam._for_pipelines import LONGEST_PROBE, Lexicon, Model, Probes, compare
-from pipelines._runtime.cache import Cache
-from pipelines._select.similar import SIMILAR
-from pipelines._units.unit import Unit
+from pipelines._runtime.cache import Cache, Entry
+from pipelines._runtime.keys import key_of
+from pipelines._stages.stage import Stage, variant_key
 
-# A stretch runs on into the next, so that a passage across the cut is whole in one of them.
-_OVERLAP = 2 * LONGEST_PROBE
+if TYPE_CHECKING:
+    from decontam._for_pipelines import Model, Probes
+    from pipelines._units.documents import Documents
 
-_open_model = functools.lru_cache(maxsize=1)(Model)
-_last_read: dict[str, Any] = {}
+SIMILAR = "similar"
+SIMILAR_VERSION = 1  # raise it when passages, probes or scores change
+
+
+@dataclass(frozen=True)
+class SimilarStage(Stage):
+    """Gives a row for each close pair of a passage and an item, not for each document."""
+
+    name, verb, takes_any_slice = SIMILAR, "embed", False
+
+    eval_keys: tuple[str, ...]  # for each eval set, a hash of its items and the model
+    least: int  # the lowest score to keep, in thousandths
+    cache: Cache
+    model: tuple[Path, ...] = ()  # the graph and the tokenizer
+    item_entries: tuple[tuple[str, ...], ...] = ()  # for each eval set, the keys of its vectors
+    # For each stretch: its document, its number among that document's stretches, and their count.
+    stretches: tuple[tuple[int, int, int], ...] = ()
+
+    @property
+    def key(self) -> str:
+        return key_of(self.eval_keys, self.least)
+
+    def entry_key(self, unit_key: str) -> str:
+        return variant_key(key_of(self.key, unit_key), self.stretches)
+
+    def shared_entries(self) -> Iterable[tuple[str, str]]:
+        return [(SIMILAR, key) for key in self.eval_keys]
+
+    def run(self, documents: Documents) -> Entry:
+        from decontam._for_pipelines import LONGEST_PROBE, compare
+
+        texts, starts, lengths = [], [], []
+        whole = functools.cache(lambda number: documents.text[number].as_py())
+        for document, number, count in self.stretches:
+            text = whole(document)
+            start, end = len(text) * number // count, len(text) * (number + 1) // count
+            # Each runs on into the next, so that a passage across the cut is whole in one of them.
+            texts.append(text[start : end + 2 * LONGEST_PROBE])
+            starts.append(start)
+            lengths.append(end - start)
+        probes = _open_probes(self.cache.folder, self.item_entries)
+        pairs, passages = compare(texts, probes, _open_model(*self.model), self.least, lengths)
+        for edge in ("start", "end"):
+            pairs[edge] += np.array(starts)[pairs["text"]]
+        arrays = {name: np.ascontiguousarray(pairs[name]) for name in pairs.dtype.names or ()}
+        return Entry(arrays, {"passages": passages})
 
 
 @dataclass(frozen=True)
@@ -27,7 +74,7 @@ class ItemsTask:
     label: str
     key: str
     cache: Cache
-    model: tuple[Path, Path]
+    model: tuple[Path, ...]
     probes: list[str]
 
     def run(self) -> None:
@@ -35,45 +82,19 @@ class ItemsTask:
         self.cache.save(SIMILAR, self.key, {"vectors": vectors.ravel()}, {"probes": self.probes})
 
 
-@dataclass(frozen=True)
-class PortionTask:
-    label: str
-    key: str
-    cache: Cache
-    model: tuple[Path, Path]
-    evals: tuple[tuple[str, ...], ...]  # for each eval set, the keys of its ItemsTasks
-    unit: Unit
-    places: list[tuple[int, int, int]]
-    least: int
+@functools.lru_cache(maxsize=1)
+def _open_model(graph: Path, tokenizer: Path) -> Model:
+    from decontam._for_pipelines import Model
 
-    def run(self) -> None:
-        documents, texts, starts, lengths = _texts(self.unit), [], [], []
-        whole = functools.cache(lambda number: documents[number].as_py())
-        for number, piece, pieces in self.places:
-            text = whole(number)
-            start, end = len(text) * piece // pieces, len(text) * (piece + 1) // pieces
-            texts.append(text[start : end + _OVERLAP])
-            starts.append(start)
-            lengths.append(end - start)
-        evals = _open_probes(self.cache.folder, self.evals)
-        pairs, passages = compare(texts, evals, _open_model(*self.model), self.least, lengths)
-        for edge in ("start", "end"):
-            pairs[edge] += np.array(starts)[pairs["text"]]
-        arrays = {name: np.ascontiguousarray(pairs[name]) for name in pairs.dtype.names or ()}
-        self.cache.save(SIMILAR, self.key, arrays, {"passages": passages})
-
-
-def _texts(unit: Unit) -> Any:
-    if unit.key not in _last_read:
-        _last_read.clear()
-        _last_read[unit.key] = unit.read().text
-    return _last_read[unit.key]
+    return Model(graph, tokenizer)
 
 
 @functools.lru_cache(maxsize=1)
-def _open_probes(cache: Path, evals: tuple[tuple[str, ...], ...]) -> list[Probes]:
+def _open_probes(cache: Path, item_entries: tuple[tuple[str, ...], ...]) -> list[Probes]:
+    from decontam._for_pipelines import Lexicon, Probes
+
     opened = []
-    for keys in evals:
+    for keys in item_entries:
         entries = [Cache(cache).load(SIMILAR, key) for key in keys]
         probes = [probe for entry in entries for probe in entry.header["probes"]]
         vectors = np.concatenate([entry.arrays["vectors"] for entry in entries])

@@ -1,141 +1,208 @@
-"""What a worker does with a unit: read it once, then cache its hits and its tokens apart.
+"""The seam for work on documents: a unit is a table, and a stage adds columns to it.
 
-Dropping is not applied here. It is a mask over the tokens, so a new eval set leaves them valid.
+A worker reads a unit once, applies its edits, and runs the stages whose columns are not cached.
+Gates then decide from the columns alone, so a new threshold or eval set tokenizes nothing again.
 """
 
 from __future__ import annotations
 
-import functools
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
-import numpy as np
-import xxhash
-from numpy.typing import NDArray
-
+from decontam import DecontamError
+from decontam._for_pipelines import Mask
 from pipelines._errors import CleanmixError
-from pipelines._runtime.cache import Cache, Entry
+from pipelines._recipe.model import Adds, Part, Recipe
+from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import key_of
-from pipelines._stages.scan import open_index
-from pipelines._units.unit import Unit, in_source
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from pipelines._stages.tokens.locate import TokenizerFiles
     from pipelines._units.documents import Documents
+    from pipelines._units.unit import Unit
 
-HITS, TOKENS = "hits", "tokens"
+# The variants of one result share this many leading digits of their keys. `clean` keeps them all,
+# and so need not work out which variants a run would ask for.
+FAMILY_DIGITS = 16
+
 _VERSION = 1
 
-_open_index = functools.lru_cache(maxsize=1)(open_index)
+
+class Edit(Protocol):
+    """Changes a unit's text before anything looks at it. Goes to the workers by pickle."""
+
+    @property
+    def key(self) -> str:
+        """A hash of all that the edit's result depends on, besides the documents."""
+
+    def apply(self, documents: Documents) -> Documents: ...
+
+
+class Stage(ABC):
+    """Computes columns, with a value for each document. Goes to the workers by pickle."""
+
+    name: ClassVar[str]  # the folder of its results in the cache
+    verb: ClassVar[str]  # what `plan` calls its work
+    # Whether it can run on any slice of a unit, which is how a failure is traced to a row.
+    takes_any_slice: ClassVar[bool] = True
+
+    @property
+    @abstractmethod
+    def key(self) -> str | None:
+        """Changes whenever the same documents would get other columns."""
+
+    @abstractmethod
+    def run(self, documents: Documents) -> Entry: ...
+
+    def entry_key(self, unit_key: str) -> str:
+        return key_of(_VERSION, unit_key, self.key)
+
+    def shared_entries(self) -> Iterable[tuple[str, str]]:
+        """The kind and key of each cache entry that it uses for all units, such as an index."""
+        return ()
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Load in an idle worker what the first unit would otherwise wait for."""
+
+
+class Gate(Protocol):
+    """Removes documents, judging by columns alone."""
+
+    @property
+    def fate(self) -> str:
+        """The name under which the documents that it removes are counted."""
+
+    def rejects(self, unit: UnitColumns) -> Mask: ...
 
 
 @dataclass(frozen=True)
-class Stages:
-    """Where the two results of any unit are kept, for one index and one tokenizer."""
+class Steps:
+    """What a source's own keys add. Its gates come before the scan's, and count as filters."""
 
-    cache: Cache
-    index_key: str | None
-    tokenizer_key: str | None  # None for a scan
+    edits: tuple[Edit, ...] = ()
+    stages: tuple[Stage, ...] = ()
+    gates: tuple[Gate, ...] = ()
 
-    def key(self, kind: str, unit: Unit) -> str:
-        return self.key_for(kind, unit.key)
 
-    def key_for(self, kind: str, unit_key: str) -> str:
-        return key_of(_VERSION, unit_key, self.index_key if kind == HITS else self.tokenizer_key)
+@dataclass(frozen=True)
+class Setting:
+    """A recipe key that is marked with `Adds`, as its module's `steps` function is given it."""
 
-    @property
-    def kinds(self) -> tuple[str, ...]:
-        return (HITS, TOKENS) if self.tokenizer_key else (HITS,)
+    value: Any
+    recipe: Recipe
+    source: str
+    part: Part | None  # None for a generator
+    trust_code: bool
 
-    def missing(self, unit: Unit) -> tuple[str, ...]:
-        return tuple(kind for kind in self.kinds if not self.cache.has(kind, self.key(kind, unit)))
 
-    def load(self, kind: str, unit: Unit) -> Entry:
-        return self.cache.load(kind, self.key(kind, unit))
+def steps_of(recipe: Recipe, source: str, part: Part | None, trust_code: bool) -> Steps:
+    """Ask the module of each marked key that is set, the part's keys first."""
+    found: list[Steps] = []
+    for table in filter(None, (part, recipe.sources[source])):
+        for key, declared in type(table).model_fields.items():
+            if value := getattr(table, key):
+                setting = Setting(value, recipe, source, part, trust_code)
+                modules = (mark.module for mark in declared.metadata if isinstance(mark, Adds))
+                found += (importlib.import_module(name).steps(setting) for name in modules)
+    return Steps(
+        edits=tuple(edit for each in found for edit in each.edits),
+        stages=tuple(stage for each in found for stage in each.stages),
+        gates=tuple(gate for each in found for gate in each.gates),
+    )
+
+
+def variant_key(family: str, variant: object) -> str:
+    return family[:FAMILY_DIGITS] + key_of(family, variant)[FAMILY_DIGITS:]
+
+
+class UnitColumns:
+    """A unit's cached columns: `columns["tokens"]["lengths"]` names a stage, then its column."""
+
+    def __init__(self, unit: Unit, stages: Sequence[Stage], cache: Cache) -> None:
+        self.unit, self._cache = unit, cache
+        self._stages = {stage.name: stage for stage in stages}
+        self._loaded: dict[str, Entry] = {}
+
+    def __contains__(self, stage: str) -> bool:
+        return stage in self._stages
+
+    def __getitem__(self, stage: str) -> Arrays:
+        return self.entry(stage).arrays
+
+    def key(self, stage: str) -> str:
+        return self._stages[stage].entry_key(self.unit.key)
+
+    def entry(self, stage: str) -> Entry:
+        if stage not in self._loaded:
+            self._loaded[stage] = self._cache.load(stage, self.key(stage))
+        return self._loaded[stage]
+
+    def missing(self) -> tuple[Stage, ...]:
+        stages = self._stages.items()
+        return tuple(stage for name, stage in stages if not self._cache.has(name, self.key(name)))
 
 
 @dataclass(frozen=True)
 class UnitTask:
-    source: str
     unit: Unit
-    kinds: tuple[str, ...]
-    stages: Stages
-    tokenizer: TokenizerFiles | None
+    stages: tuple[Stage, ...]
+    cache: Cache
+    # Keep the text in this worker, because the next task is likely to be of the same unit.
+    keeps_text: bool = False
 
     @property
     def label(self) -> str:
-        return f"{self.source}: {self.unit.file} from row {self.unit.first_row:,}"
+        return f"{self.unit.source}: {self.unit.file} from row {self.unit.first_row:,}"
+
+    @property
+    def entries(self) -> tuple[tuple[str, str], ...]:
+        return tuple((stage.name, stage.entry_key(self.unit.key)) for stage in self.stages)
 
     def run(self) -> CleanmixError | None:
-        """Gives what is wrong with the unit, if it cannot be read."""
+        """Returns a failure instead of raising it, as the unit may turn out not to be needed."""
         try:
-            with in_source(self.source):
-                documents = self.unit.read()
-        except CleanmixError as damage:
-            return damage
-        for kind in self.kinds:
-            entry = self._scan(documents) if kind == HITS else self._tokenize(documents)
-            self.stages.cache.save(
-                kind, self.stages.key(kind, self.unit), entry.arrays, entry.header
-            )
+            documents = _last_read.pop(self.unit.key, None) or self.unit.read()
+            _last_read.clear()
+            if self.keeps_text:
+                _last_read[self.unit.key] = documents
+            for stage, (kind, key) in zip(self.stages, self.entries, strict=True):
+                entry = self._run(stage, documents)
+                self.cache.save(kind, key, entry.arrays, entry.header)
+        except CleanmixError as failure:
+            return failure
         return None
 
-    def _scan(self, documents: Documents) -> Entry:
-        count = len(documents.rows)
-        arrays: dict[str, NDArray[Any]] = {
-            "rows": documents.rows,
-            "words": np.zeros(count, np.int64),
-            "dropped": np.zeros(count, np.bool_),
-        }
-        if self.stages.index_key:
-            scan = _open_index(self.stages.cache, self.stages.index_key).scan(documents.text)
-            arrays |= {"words": scan.words, "dropped": scan.dropped}
-            if scan.hits.num_rows:
-                arrays["hits"] = _table_bytes(scan.hits)
-        others = {name: getattr(documents, name) for name in ("filtered", "empty", "skipped")}
-        return Entry(arrays, others)
-
-    def _tokenize(self, documents: Documents) -> Entry:
-        from pipelines._stages.tokens.encoder import open_encoder
-
-        assert self.tokenizer is not None
-        tokens, lengths = open_encoder(self.tokenizer).encode(documents.text)
-        return Entry({"tokens": tokens, "lengths": lengths, "hashes": _hashes(tokens, lengths)}, {})
+    def _run(self, stage: Stage, documents: Documents) -> Entry:
+        try:
+            return stage.run(documents)
+        except (CleanmixError, DecontamError) as error:
+            if stage.takes_any_slice and _failure(stage, documents[:0]):
+                raise CleanmixError(str(error)) from None  # no document is to blame
+            *_, (culprits, cause) = _narrowed(stage, documents, error)
+            place = f"sources.{self.unit.source}: {self.unit.place(culprits)}"
+            raise CleanmixError(f"{place}: {cause}") from None
 
 
-def warm_up(tokenizer: TokenizerFiles | None) -> None:
-    """What a new worker can load while the main process is still building the index."""
-    from numba.core.registry import cpu_target
-
-    cpu_target.target_context.refresh()
-    if tokenizer:
-        from pipelines._stages.tokens.encoder import open_encoder
-
-        open_encoder(tokenizer).warm_up()
+_last_read: dict[str, Documents] = {}
 
 
-def hits_table(entry: Entry) -> pa.Table | None:
-    import pyarrow as pa
-
-    stored = entry.arrays.get("hits")
-    # A copy, so that the table does not keep the entry mapped.
-    return None if stored is None else pa.ipc.open_stream(stored.tobytes()).read_all()
-
-
-def _table_bytes(table: pa.Table) -> NDArray[np.uint8]:
-    import pyarrow as pa
-
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return np.frombuffer(sink.getvalue(), np.uint8)
+def _narrowed(
+    stage: Stage, documents: Documents, error: Exception
+) -> Iterator[tuple[Documents, Exception]]:
+    """Ever smaller runs of documents on which the stage fails, each with its error."""
+    yield documents, error
+    if stage.takes_any_slice and (middle := len(documents.rows) // 2):
+        for half in (documents[:middle], documents[middle:]):
+            if cause := _failure(stage, half):
+                yield from _narrowed(stage, half, cause)
+                return
 
 
-def _hashes(tokens: NDArray[Any], lengths: NDArray[np.int64]) -> NDArray[np.uint64]:
-    """One for each document, by which a validation text is known under any source."""
-    view, spans = tokens.data, pairwise([0, *np.cumsum(lengths).tolist()])
-    digest = xxhash.xxh3_64_intdigest
-    return np.fromiter((digest(view[a:b]) for a, b in spans), np.uint64, len(lengths))
+def _failure(stage: Stage, documents: Documents) -> Exception | None:
+    try:
+        stage.run(documents)
+    except (CleanmixError, DecontamError) as error:
+        return error
+    return None

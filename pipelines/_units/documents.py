@@ -7,7 +7,7 @@ buffers is handed on in the same buffers.
 
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dataclasses import replace
 from decontam._for_pipelines import Ints, Mask, from_bytes, from_mask, to_ints
 from pipelines._errors import CleanmixError, warn
 from pipelines._recipe.templates import Field, parse_field, parse_template
@@ -45,6 +46,9 @@ class Documents:
     filtered: int
     empty: int
     skipped: int
+
+    def __getitem__(self, some: slice) -> "Documents":
+        return replace(self, text=self.text[some], rows=self.rows[some])
 
 
 @dataclass(frozen=True)

@@ -6,31 +6,26 @@ part of which the smallest share has been taken, so parts interleave in proporti
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
 from itertools import accumulate, pairwise
 
-from pipelines._runtime.keys import key_of, salt_of
+from pipelines._runtime.keys import salt_of
 from pipelines._storage.files import File
 from pipelines._units.formats.reader import Block, Reading
-from pipelines._units.prefetch import reading_key, reading_of
-from pipelines._units.unit import FileBlock, GeneratedBlock, Unit, in_source
-from pipelines._workspace import Workspace
+from pipelines._units.unit import Catalog, FileBlock, Unit, in_source
 
 MIN_UNITS = 8
-
-
-def block_key(reading_key: str, block: Block) -> str:
-    return key_of(reading_key, block)
 
 
 class _Part:
     """How far one part has been taken."""
 
-    def __init__(self, workspace: Workspace, source: str, number: int) -> None:
-        spec = workspace.source(source).parts[number]
-        self.number, self.reading = number, reading_of(spec)
-        self._salt = None if spec.order == "listed" else (workspace.recipe.seed, source, number)
-        files = list(enumerate(workspace.part_files(source, number)))
+    def __init__(self, catalog: Catalog, number: int) -> None:
+        self.number, self.reading = number, catalog.reading(number)
+        is_listed = catalog.spec.parts[number].order == "listed"
+        self._salt = None if is_listed else (catalog.seed, catalog.name, number)
+        files = list(enumerate(catalog.listed(number)))
         if self._salt:
             files.sort(key=lambda each: salt_of(self._salt, each[1].name))
         self.files = deque(files)  # not opened yet
@@ -56,17 +51,14 @@ class _Part:
 
 
 class Units:
-    def __init__(self, workspace: Workspace, source: str, only_part: int | None = None) -> None:
-        self.source = source
-        self._files, self._seed = workspace.files, workspace.recipe.seed
-        spec = workspace.source(source)
-        self._generator, self.generated = spec.generator, workspace.generator(source)
+    def __init__(self, catalog: Catalog, only_part: int | None = None) -> None:
+        self.catalog, self._files, spec = catalog, catalog.files, catalog.spec
         parts = range(len(spec.parts)) if only_part is None else [only_part]
-        self._parts = [_Part(workspace, source, number) for number in parts]
+        self._parts = [_Part(catalog, number) for number in parts]
         self._units: list[Unit] = []
         self._opened: list[tuple[int, File]] = []  # each with the number of units before it
         self._last: int | None = None
-        self.size = None if self.generated else sum(part.size for part in self._parts)
+        self.size = None if catalog.generated else sum(part.size for part in self._parts)
         self.smallest_file = min((f.size for p in self._parts for _, f in p.files), default=0)
         self.is_local = not any(part.repo for part in spec.parts)
         self.least = max(MIN_UNITS, len(self._parts))  # the fewest units that make a fair sample
@@ -110,18 +102,6 @@ class Units:
                 yield file, part.reading
                 covered += file.size
 
-    def is_fetched(self, unit: Unit) -> bool:
-        """Whether `fetch` would return at once. If not, it is under way."""
-        block = unit.content
-        if isinstance(block, GeneratedBlock) or block.file.repo is None:
-            return True
-        return self._files.prepare(block.file, block.reading).done()
-
-    def fetch(self, unit: Unit) -> None:
-        if isinstance(unit.content, FileBlock):
-            with in_source(self.source):
-                self._files.prepare(unit.content.file, unit.content.reading).result()
-
     def needed_after(self, count: int) -> set[File]:
         """The opened files that have units beyond the first `count`."""
         later = (unit.content for unit in self._units[count:])
@@ -130,8 +110,8 @@ class Units:
 
     def _extend(self, number: int, wait: bool) -> bool:
         while number >= len(self._units):
-            if self.generated:
-                self._units.append(self._generate(len(self._units)))
+            if self.catalog.generated:
+                self._append(self.catalog.generated_unit(len(self._units)), 1)
                 continue
             left = [part for part in self._parts if part.blocks or part.files]
             if not left:
@@ -149,7 +129,7 @@ class Units:
         if blocks is None and not wait:
             return False
         if blocks is None:
-            with in_source(self.source):
+            with in_source(self.catalog.name):
                 blocks = self._files.prepare(file, part.reading).result()
         self._opened.append((len(self._units), part.open_next(blocks)))
         return True
@@ -158,15 +138,10 @@ class Units:
         number, file, block, size = part.blocks.popleft()
         part.taken += size
         part.units += 1
-        key = block_key(reading_key(file, self._files.version(file), part.reading), block)
-        reach = size + (self._units[-1].reach if self._units else 0)
-        content = FileBlock(file, self._files.stamp(file), block, part.reading)
-        self._units.append(Unit(key, part.number, file.name, number, size, reach, content))
+        self._append(self.catalog.file_unit(part.number, number, file, block), size)
         if not any(p.blocks or any(f.size for _, f in p.files) for p in self._parts):
             self._last = len(self._units)
 
-    def _generate(self, number: int) -> Unit:
-        assert self.generated is not None
-        key = key_of(self.generated.digest, self._seed, number)
-        content = GeneratedBlock(self.generated, self._seed, number)
-        return Unit(key, 0, f"{self._generator}/{number}", number, 1, number + 1, content)
+    def _append(self, unit: Unit, size: int) -> None:
+        reach = size + (self._units[-1].reach if self._units else 0)
+        self._units.append(replace(unit, size=size, reach=reach))

@@ -11,7 +11,7 @@ from pathlib import Path
 from pipelines._recipe.file_types import format_of
 from pipelines._recipe.model import Location, Part
 from pipelines._runtime.cache import Cache
-from pipelines._runtime.keys import key_of
+from pipelines._runtime.keys import hashed_fields, key_of
 from pipelines._runtime.progress import Bar, progress
 from pipelines._storage.files import Digests, File, Stamp, require_unchanged
 from pipelines._storage.globs import LocalTree
@@ -25,12 +25,6 @@ _THREADS = 6
 
 def reading_of(part: Part) -> Reading:
     return Reading(part.text, part.where, part.bad_rows == "skip")
-
-
-def reading_key(file: File, version: str, reading: Reading) -> str:
-    """Stands for the documents that a file gives, wherever it lies and whatever it is called."""
-    settings = reading.text, reading.where, reading.skip_bad_rows
-    return key_of(READ_VERSION, version, format_of(file.name), settings)
 
 
 @contextmanager
@@ -63,14 +57,26 @@ class Files:
         """A hash of the file's bytes. The Hub lists it; a local file may have to be read."""
         return file.checksum or f"xxh3:{self.digests.digest(file.path)}"
 
+    def confirmed_version(self, file: File) -> str:
+        """As `version`, and raises if a local file has changed since it was hashed."""
+        with unchanged(file.path, self.stamp(file)):
+            return self.version(file)
+
     def stamp(self, file: File) -> Stamp | None:
         return None if file.repo else self.digests.stamp(file.path)
+
+    def blocks_key(self, file: File, reading: Reading) -> str:
+        """A hash of all that decides a file's documents, wherever it lies and whatever its name."""
+        others = hashed_fields(reading)
+        settings = [others.pop(name) for name in ("text", "where", "skip_bad_rows")]
+        settings += [others] if others else []
+        return key_of(READ_VERSION, self.version(file), format_of(file.name), settings)
 
     def cached_blocks(self, file: File, reading: Reading) -> list[Block] | None:
         """The file's blocks, if they are known without reading it."""
         if not (file.checksum or self.digests.known(file.path)):
             return None
-        key = reading_key(file, self.version(file), reading)
+        key = self.blocks_key(file, reading)
         if not self._cache.has(BLOCKS, key):
             return None
         return [Block(*block) for block in self._cache.load(BLOCKS, key).header["blocks"]]
@@ -125,12 +131,13 @@ class Files:
                 self._hub.stop()
 
     def _cut(self, file: File, reading: Reading) -> list[Block]:
-        path, version = self.fetch(file), self.version(file)
+        path = self.fetch(file)
+        self.version(file)  # hashes a local file, by which its cached blocks are found
         if (blocks := self.cached_blocks(file, reading)) is None:
             from pipelines._units.documents import cut
 
             with unchanged(path, self.stamp(file)):
                 blocks = cut(path, file.name, reading)
             header = {"blocks": [astuple(block) for block in blocks]}
-            self._cache.save(BLOCKS, reading_key(file, version, reading), {}, header)
+            self._cache.save(BLOCKS, self.blocks_key(file, reading), {}, header)
         return blocks

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 from decontam._for_pipelines import Ints
 from pipelines._errors import CleanmixError
 from pipelines._recipe.templates import Field, parse_field, parse_template
+from pipelines._runtime.keys import keyed
 
 if TYPE_CHECKING:
     from pipelines._recipe.model import Condition
@@ -37,6 +38,7 @@ MAX_EVAL_ITEMS = 2_000_000
 SKIP_HINT = 'To skip such rows and count them, set bad_rows = "skip" or pass --skip-bad-rows.'
 
 
+@keyed("text where skip_bad_rows")
 @dataclass(frozen=True)
 class Reading:
     """Which rows of a file become documents, and with what text."""
@@ -54,6 +56,7 @@ class Reading:
         return tuple(dict.fromkeys([*self.text_fields, *map(parse_field, self.where)]))
 
 
+@keyed("first_row rows start stop size")
 @dataclass(frozen=True)
 class Block:
     """Consecutive rows of one file, which a worker can read by themselves."""

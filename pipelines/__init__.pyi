@@ -1,0 +1,16 @@
+from ._commands.clean import CleanResult as CleanResult, clean as clean
+from ._commands.export import ExportResult as ExportResult, export as export
+from ._commands.init import InitResult as InitResult, init as init
+from ._commands.inspect import SourceResult as SourceResult, StepResult as StepResult, inspect as inspect
+from ._commands.lock import LockResult as LockResult, lock as lock
+from ._commands.plan import PlanResult as PlanResult, plan as plan
+from ._commands.publish import PublishResult as PublishResult, publish as publish
+from ._commands.report import ReportResult as ReportResult, report as report
+from ._commands.run import MixResult as MixResult, RunResult as RunResult, run as run
+from ._commands.scan import scan as scan
+from ._commands.show import ShowResult as ShowResult, show as show
+from ._commands.verify import VerifyResult as VerifyResult, verify as verify
+from ._errors import CleanmixError as CleanmixError, CleanmixWarning as CleanmixWarning
+from ._filter import DecontamFilter as DecontamFilter
+from ._protocols import Generator as Generator, Tokenizer as Tokenizer
+from ._runtime.slurm import Slurm as Slurm

@@ -1,0 +1,110 @@
+"""What a run notes in a manifest besides the format: its inputs, and the closing table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from itertools import chain, repeat
+from typing import Any
+
+import msgspec
+
+from pipelines._mix.stream import MixLayout
+from pipelines._recipe.chain import SizedMix
+from pipelines._recipe.model import Part
+from pipelines._select.fates import HELD_OUT
+from pipelines._stages.scan import DROPPED
+from shards._for_pipelines import Manifest
+
+
+@dataclass(frozen=True)
+class PartSummary:
+    """The tokens that one part of a source gives to a mix."""
+
+    name: str
+    tokens: int
+
+
+@dataclass(frozen=True)
+class SourceSummary:
+    """Documents, epochs and the remainder count from the start of the chain; the rest, this mix."""
+
+    name: str
+    documents: int
+    dropped: int
+    held_out: int
+    complete: bool  # whether the whole source was read; if not, `epochs` is an estimate
+    tokens: int
+    share_asked: float
+    share_got: float
+    epochs: float | None  # None for a generator
+    served: int  # tokens of the source's stream up to the last target of this mix
+    remainder: int  # tokens shuffled into the stream after those, for a later mix to go on with
+    parts: tuple[PartSummary, ...]
+    # Documents that went by any other fate than the two above, such as a filter of the source's.
+    removed: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Details:
+    layout: str = ""  # a hash of all that decides the shards
+    part_tokens: dict[str, list[int]] = field(default_factory=dict)
+    inputs: dict[str, Any] = field(default_factory=dict)
+    pilot: bool = False
+    local_files: dict[str, dict[str, str]] = field(default_factory=dict)  # hashes, by source
+    summary: tuple[SourceSummary, ...] = ()
+
+
+def details_of(manifest: Manifest) -> Details:
+    """Damaged details count as none, which makes a run build the mix again."""
+    try:
+        return msgspec.convert(manifest.details, Details)
+    except msgspec.ValidationError:
+        return Details()
+
+
+def with_details(manifest: Manifest, details: Details) -> Manifest:
+    plain = msgspec.json.decode(msgspec.json.encode(details, order="sorted"))
+    return replace(manifest, details=plain)
+
+
+def summarize(
+    layout: MixLayout, part_tokens: Mapping[str, Sequence[int]]
+) -> tuple[SourceSummary, ...]:
+    demand, mix = layout.demand, layout.demand.mix
+    summaries = []
+    for source, rows in demand.rows.items():
+        intake, windows = layout.intakes[source], layout.windows[source]
+        tally, size = intake.tally, intake.supply.units.size
+        served = demand.need(source) if windows else 0
+        seen = 1 if intake.complete or not size else intake.units[-1].reach / size
+        tokens = chain(part_tokens[source], repeat(0))
+        parts = zip(intake.supply.catalog.spec.parts, tokens, strict=False)
+        removed = tally.filtered_by + tally.removed
+        summaries.append(
+            SourceSummary(
+                name=source,
+                documents=tally.documents,
+                dropped=removed.pop(DROPPED, 0),
+                held_out=removed.pop(HELD_OUT, 0),
+                complete=intake.complete,
+                tokens=demand.tokens(source),
+                share_asked=float(mean_share(mix, source)),
+                share_got=rows / (mix.steps * mix.rows),
+                epochs=served * seen / max(tally.tokens, 1) if size else None,
+                served=served,
+                remainder=windows[-1].stop - served if windows else 0,
+                parts=tuple(PartSummary(_name(part), tokens) for part, tokens in parts),
+                removed=dict(removed),
+            )
+        )
+    return tuple(summaries)
+
+
+def mean_share(mix: SizedMix, source: str) -> Fraction:
+    """Over the whole mix. Over a ramp, the mean is halfway between its ends."""
+    on_ramp = Fraction(mix.ramp_steps, 2 * mix.steps)
+    return on_ramp * mix.ramp_from[source] + (1 - on_ramp) * mix.shares[source]
+
+
+def _name(part: Part) -> str:
+    return " ".join([*filter(None, [part.repo]), *part.files[:1], *["..."] * (len(part.files) > 1)])
