@@ -1,7 +1,11 @@
 from ._commands.clean import CleanResult as CleanResult, clean as clean
 from ._commands.export import ExportResult as ExportResult, export as export
 from ._commands.init import InitResult as InitResult, init as init
-from ._commands.inspect import SourceResult as SourceResult, StepResult as StepResult, inspect as inspect
+from ._commands.inspect import (
+    SourceResult as SourceResult,
+    StepResult as StepResult,
+    inspect as inspect,
+)
 from ._commands.lock import LockResult as LockResult, lock as lock
 from ._commands.plan import PlanResult as PlanResult, plan as plan
 from ._commands.publish import PublishResult as PublishResult, publish as publish

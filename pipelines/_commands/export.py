@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from decontam._for_pipelines import one_line
-from pipelines._built.find import mix_folder
+from pipelines._built.find import local_folder, mix_folder
 from pipelines._errors import CleanmixError, suggest
+from pipelines._mix.details import details_of
 from pipelines._runtime.progress import progress
 from shards._for_pipelines import (
     TRAINERS,
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ExportResult(Export):
+    """What `export` returns."""
+
     def __rich_console__(self, *_: object) -> Iterator["RenderableType"]:
         from rich.segment import Segment, Segments
         from rich.text import Text
@@ -52,6 +55,7 @@ def export(
     name = format.lower()
     if name not in TRAINERS:
         raise CleanmixError(f"There is no format {format!r}. {suggest(format, TRAINERS)}")
+    to = local_folder(to, "--to")
     folder = mix_folder(mix, out)
     chain = read_chain(folder)
     size = sum(
@@ -60,10 +64,10 @@ def export(
     )
     with progress("Exporting", size, "bytes") as bar:
         tokenizer = _hub_tokenizer(chain[-1][1])
-        done = export_chain(folder, name, Path(to).expanduser(), tokenizer, bar.advance)
+        done = export_chain(folder, name, to.expanduser(), tokenizer, bar.advance)
     return ExportResult(**vars(done))
 
 
 def _hub_tokenizer(manifest: Manifest) -> str | None:
-    identity = manifest.details.get("inputs", {}).get("tokenizer", {})
+    identity = details_of(manifest).inputs.get("tokenizer", {})
     return None if "python" in identity else identity.get("repo")

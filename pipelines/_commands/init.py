@@ -20,6 +20,8 @@ _RECIPE = "sources.toml"
 
 @dataclass(frozen=True)
 class InitResult:
+    """What `init` returns."""
+
     template: str
     files: tuple[Path, ...]
     next: tuple[str, ...]  # commands to try

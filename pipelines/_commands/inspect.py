@@ -26,6 +26,8 @@ _CUT = "Long texts are cut short. Pass --full to see them whole."
 
 @dataclass(frozen=True)
 class StepResult:
+    """What `inspect` returns for a step."""
+
     mix: str  # the one that the step belongs to
     step: int
     rows: tuple[Row, ...]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from decontam._for_pipelines import one_line
+from pipelines._built.find import cache_folder
 from pipelines._lock.lock import LOCK_FILE, LockedPin, Locking, lock_recipe
 from pipelines._storage.files import is_commit
 from pipelines._storage.hub import Hub
@@ -28,6 +29,8 @@ class PinChange:
 
 @dataclass(frozen=True)
 class LockResult:
+    """What `lock` returns."""
+
     path: Path
     written: bool
     pins: tuple[PinChange, ...]
@@ -59,7 +62,7 @@ def lock(
     them all; a name moves those of one source, eval set or repository, or "tokenizer".
     """
     path = Path(recipe)
-    hub = Hub((Path(cache) if cache else Path(out) / "cache") / "hub")
+    hub = Hub(cache_folder(out, cache) / "hub")
     locking = lock_recipe(path, hub, update=[update] if isinstance(update, str) else update)
     changes = _changes(locking.before.pins if locking.before else (), locking.after.pins)
     notes = tuple(_notes(locking))

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class PublishResult:
+    """What `publish` returns."""
+
     repo: str
     mix: str | None  # None if the report is of a scan
     files: dict[str, int]  # name and size

@@ -175,7 +175,7 @@ def _build(
             recipe,
             layout.intakes,
             evals,
-            similar and similar.run(workers, layout.intakes),
+            similar.run(workers, layout.intakes) if similar else None,
             build_id=draft.manifest.build_id,
             mix=draft.manifest.name,
             tokenizer=tokenizer,

@@ -93,7 +93,7 @@ def scan(
             pinned,
             intakes,
             workspace.evals.findings(),
-            similar and similar.run(pool, intakes),
+            similar.run(pool, intakes) if similar else None,
             build_id=key_of(workspace.evals.stage.key, pinned.seed, units)[:16],
         )
         if copies:

@@ -24,6 +24,8 @@ _STYLES = {"passed": "green", "failed": "bold red", "skipped": "yellow"}
 
 @dataclass(frozen=True)
 class VerifyResult:
+    """What `verify` returns."""
+
     mixes: tuple[str, ...]
     build_id: str
     ok: bool  # no check failed

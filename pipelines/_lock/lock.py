@@ -16,7 +16,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from pipelines._errors import CleanmixError, require_utf8, suggest, warn
+from pipelines._errors import CleanmixError, require_readable, require_utf8, suggest, warn
 from pipelines._recipe.load import MAX_RECIPE_BYTES, parse_recipe, read_toml
 from pipelines._recipe.model import ALGORITHM, Location, Recipe, Similar, TokenizerSpec
 from pipelines._recipe.presets import PRESETS
@@ -115,11 +115,7 @@ def lock_recipe(
 
 def _algorithm(tables: list[Locked], lock: Path) -> int:
     algorithm = tables[0].algorithm if tables else ALGORITHM
-    if algorithm > ALGORITHM:
-        raise CleanmixError(
-            f"{lock} needs algorithm {algorithm}, and this cleanmix has up to {ALGORITHM}. "
-            "Upgrade cleanmix."
-        )
+    require_readable(lock, algorithm, ALGORITHM, "algorithm")
     return algorithm
 
 
@@ -180,11 +176,8 @@ def _read_lock(path: Path) -> dict[str, Locked]:
         if "\n<<<<<<< " in f"\n{text}":
             raise CleanmixError(f"{path} has a merge conflict. Keep one side of it.")
         tables = tomllib.loads(text)
-        if isinstance(tables.get("format"), int) and tables["format"] > FORMAT:
-            raise CleanmixError(
-                f"{path} has format {tables['format']}, and this cleanmix reads up to {FORMAT}. "
-                "Upgrade cleanmix."
-            )
+        if isinstance(tables.get("format"), int):
+            require_readable(path, tables["format"], FORMAT)
         return msgspec.convert(tables, _Lock).recipes
     except FileNotFoundError:
         return {}

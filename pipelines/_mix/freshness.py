@@ -104,8 +104,8 @@ def _source_inputs(workspace: Workspace, name: str) -> dict[str, Any]:
     else:
         files = [[(f.name, f.size, f.checksum) for f in listing] for listing in catalog.listings()]
         inputs["listing"] = key_of(files)
-    steps = [step for own in workspace.steps(name) for step in (*own.edits, *own.stages)]
-    return inputs | ({"steps": [step.key for step in steps]} if steps else {})
+    keys = [key for own in workspace.steps(name) for key in own.keys]
+    return inputs | ({"steps": keys} if keys else {})
 
 
 def _is_label(

@@ -5,18 +5,18 @@ accident. A record is therefore hashed only as `keyed` has declared.
 """
 
 import hashlib
-import hashlib
 import json
-from pathlib import Path
-from pipelines._errors import CleanmixError
 from collections.abc import Callable
 from dataclasses import MISSING, fields
 from decimal import Decimal
 from fractions import Fraction
+from pathlib import Path
 from typing import Any, TypeVar
 
 import xxhash
 from pydantic import BaseModel
+
+from pipelines._errors import CleanmixError
 
 Record = TypeVar("Record")
 

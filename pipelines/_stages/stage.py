@@ -85,6 +85,10 @@ class Steps:
     stages: tuple[Stage, ...] = ()
     gates: tuple[Gate, ...] = ()
 
+    @property
+    def keys(self) -> list[str | None]:
+        return [*(edit.key for edit in self.edits), *(stage.key for stage in self.stages)]
+
 
 @dataclass(frozen=True)
 class Setting:

@@ -16,7 +16,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dataclasses import replace
 from decontam._for_pipelines import Ints, Mask, from_bytes, from_mask, to_ints
 from pipelines._errors import CleanmixError, warn
 from pipelines._recipe.templates import Field, parse_field, parse_template

@@ -1,9 +1,11 @@
 """A program written against a release keeps working. `surface.txt` only ever gains lines."""
 
+import inspect
 from pathlib import Path
 
+import pipelines
 from support.needs import needs
-from support.surface import PACKAGES, surface
+from support.surface import PACKAGES, classes_in, surface
 
 RELEASED = set(Path(__file__).with_name("surface.txt").read_text().splitlines())
 
@@ -16,3 +18,12 @@ def test_every_released_name_argument_flag_and_key_is_still_there():
 def test_so_are_those_that_need_torch():
     needs(module="torch")
     assert sorted(RELEASED.difference(surface())) == []
+
+
+def test_the_result_of_every_public_function_can_be_imported():
+    public = [getattr(pipelines, name) for name in pipelines.__all__]
+    hints = (
+        inspect.signature(each).return_annotation for each in filter(inspect.isfunction, public)
+    )
+    results = {result for hint in hints for result in classes_in(hint)}
+    assert len(results) >= 12 and results <= set(public)

@@ -1,6 +1,7 @@
 """A mistake stops the run with a message that names it, and leaves no half-written output."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -151,3 +152,25 @@ def test_damage_stops_the_run_exactly_when_its_unit_is_needed(project, damage):
     for _ in range(2):
         with pytest.raises(CleanmixError, match=r"011\.jsonl"):
             project.run()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        lambda where: pipelines.run("main", out=where),
+        lambda where: pipelines.run("main", cache=where),
+        lambda where: pipelines.plan("main", out=where),
+        lambda where: pipelines.lock(out=where),
+        lambda where: pipelines.clean(out=where),
+        lambda where: pipelines.scan(out=where),
+        lambda where: pipelines.scan(keep=where),
+        lambda where: pipelines.report(out=where),
+        lambda where: pipelines.export("main", format="olmo", to=where),
+    ],
+)
+@pytest.mark.parametrize("where", ["s3://bucket/run", Path("gs://bucket/run")])
+def test_an_address_is_not_taken_for_a_folder(project, monkeypatch, command, where):
+    monkeypatch.chdir(project.recipe.parent)
+    with pytest.raises(CleanmixError, match="looks like an address"):
+        command(where)
+    assert not [*project.folder.glob("??:")]

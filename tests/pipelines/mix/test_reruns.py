@@ -2,10 +2,12 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
 import pipelines
+from pipelines._mix import build, folder
 from pipelines._storage import files as digests
 from support.projects import QUESTION, files_of, texts
 
@@ -173,3 +175,72 @@ def test_an_edit_to_a_generators_word_list_is_noticed(project, path):
         (project.folder / "data/w.txt").write_text(word)
         project.run(trust_code=True)
         assert set(project.documents()["made"]) == {word}
+
+
+def test_the_run_names_the_mixes_that_it_made_stale(built):
+    built.mix("last", 1, {"web": 1}, after="main")
+    assert built.run("last").stale == ()
+    built.mix("first", 21, {"web": 3, "books": 1})
+    with pytest.warns(pipelines.CleanmixWarning, match="no longer opens"):
+        assert built.run("first").stale == ("last", "main")
+
+
+@pytest.mark.parametrize("one_at_a_time", [False, True])
+def test_a_new_licence_or_tokenizer_path_reads_nothing_without_the_cache(built, one_at_a_time):
+    shutil.rmtree(built.out / "cache")
+    built.tables["sources"]["books"]["license"] = "MIT"
+    (built.folder / "tokenizer.json").rename(built.folder / "moved.json")
+    built.tables["tokenizer"]["path"] = "moved.json"
+    if one_at_a_time:
+        assert work(built.run("first")) == (0, 0, [False])
+    assert work(built.run()) == (0, 0, [False, False])
+    assert built.findings()["sources"]["books"]["license"] == "MIT"
+    built.run(out=built.folder / "anew")
+    for mix in ("first", "main"):
+        assert files_of(built.folder / "anew" / mix) == built.files(mix)
+
+
+def test_a_new_licence_does_not_hide_another_change(built):
+    built.tables["sources"]["books"] |= {"license": "MIT", "text": "Book: {text}"}
+    assert work(built.run())[2] == [True, True]
+    built.tables["sources"]["books"]["license"] = "CC0-1.0"
+    path = built.folder / "books/001.jsonl"
+    path.write_text(path.read_text().replace("books", "BOOKS"))
+    assert work(built.run()) == (1, 1, [True, True])
+
+
+def test_an_interrupt_while_only_the_findings_change_leaves_a_whole_build(built, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    before = built.files("first")
+    built.tables["decontam"] = {"audit": ["9-gram"]}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(build, "write_manifest", interrupt)
+        built.run()
+    assert built.files("first") == before
+    assert pipelines.verify("main", out=built.out, workers=1).ok
+    assert work(built.run()) == (0, 0, [False, False])
+    assert built.findings()["rules"]["audit"] == ["9-gram"]
+
+
+def test_without_hard_links_or_an_atomic_swap_the_result_is_the_same(built, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(Path, "hardlink_to", refuse)
+    monkeypatch.setattr(folder, "_exchange", lambda *_: False)
+    built.tables["decontam"] = {"audit": ["9-gram"]}
+    assert work(built.run())[1:] == (0, [False, False])
+    assert pipelines.verify("main", out=built.out, workers=1).ok
+
+
+@pytest.mark.parametrize("name", ["latest", "main.json"])
+def test_a_damaged_note_of_origin_gives_a_clear_message_and_a_run_mends_it(built, name):
+    path = built.out / ".origin" / name
+    content = path.read_bytes()
+    path.write_bytes(content[:-3] + b"\xff" + content[-2:])
+    with pytest.raises(pipelines.CleanmixError, match=r"Name a mix|missing or damaged"):
+        pipelines.report(out=built.out, evidence=True)
+    built.run()
+    assert pipelines.report(out=built.out, evidence=True).mix == "main"

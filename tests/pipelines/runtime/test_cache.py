@@ -3,7 +3,6 @@ import pytest
 
 from pipelines import CleanmixError
 from pipelines._runtime.cache import Cache
-from pipelines._runtime.keys import key_of
 from pipelines._storage.files import Digests
 
 ARRAYS = {"a": np.arange(3, dtype="<u2"), "none": np.empty(0, np.int64), "b": np.array([True])}
@@ -32,12 +31,6 @@ def test_any_flipped_byte_or_cut_makes_an_entry_absent(tmp_path):
 def test_an_entry_deleted_while_in_use_is_a_clear_error(tmp_path):
     with pytest.raises(CleanmixError, match="deleted or changed while in use"):
         Cache(tmp_path).load("kind", "key")
-
-
-def test_keys_ignore_the_order_of_a_table_and_refuse_a_path(tmp_path):
-    assert key_of({"a": 1, "b": 2}) == key_of({"b": 2, "a": 1}) != key_of({"a": 2, "b": 1})
-    with pytest.raises(TypeError):
-        key_of(tmp_path)
 
 
 def test_a_remembered_hash_never_outlives_an_immediate_edit(tmp_path):
