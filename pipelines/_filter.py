@@ -18,6 +18,7 @@ from decontam import DecontamError, Index, Item, Rules, Scan
 from decontam._for_pipelines import compile_kernels
 from pipelines._errors import CleanmixError, suggest
 from pipelines._lock.lock import pin_unlocked
+from pipelines._recipe.adhoc import default_question, short_names
 from pipelines._recipe.file_types import find_format
 from pipelines._recipe.load import parse_recipe
 from pipelines._recipe.presets import PRESETS
@@ -94,11 +95,7 @@ def _by_name(
     listed = [evals] if isinstance(evals, str | Path) else list(evals)
     if not all(isinstance(each, str | Path) for each in listed):
         raise CleanmixError('Items need the name of their eval set, as in {"quiz": items}.')
-    stems = [Path(each).name.partition(".")[0] for each in listed]
-    return {
-        stem if stems.count(stem) == 1 else str(each): each
-        for stem, each in zip(stems, listed, strict=True)
-    }
+    return dict(zip(short_names([*map(str, listed)]), listed, strict=True))
 
 
 def read_eval_sets(
@@ -125,10 +122,8 @@ def read_eval_sets(
 def _table(given: str | Path) -> dict[str, Any]:
     if isinstance(given, str) and given in PRESETS:
         return PRESETS[given]
-    found = find_format(str(given))
-    if not found and not Path(given).suffix:
+    if not find_format(str(given)) and not Path(given).suffix:
         raise CleanmixError(
             f"{given} is no eval file and no preset. {suggest(str(given), PRESETS)}"
         )
-    plain = found and found.layout == "text"
-    return {"files": str(given), "question": "{line}" if plain else "{question}"}
+    return {"files": str(given), "question": default_question(str(given))}

@@ -22,6 +22,8 @@ from ._rows import (
     follows_end as follows_end,
     joined as joined,
     row_bytes as row_bytes,
+    row_width as row_width,
+    span_length as span_length,
 )
 from ._schedule import (
     MAX_ROWS as MAX_ROWS,

@@ -15,7 +15,6 @@ from support.projects import Project, texts
 ROOT = Path(__file__).parents[1]
 HEAVY = {"datasets", "datatrove", "huggingface_hub", "numba", "pandas", "tokenizers", "torch"}
 LOWER = ("decontam", "shards")
-STILL_CIRCULAR = pytest.mark.xfail(reason="pipelines has an import circle left", strict=False)
 
 
 @functools.cache
@@ -68,7 +67,7 @@ def test_pipelines_uses_the_public_names_and_exactly_the_declared_ones(package):
     assert [name for name in declared.__all__ if not hasattr(declared, name)] == []
 
 
-@pytest.mark.parametrize("package", [pytest.param("pipelines", marks=STILL_CIRCULAR), *LOWER])
+@pytest.mark.parametrize("package", ["pipelines", *LOWER])
 def test_no_modules_import_each_other_in_a_circle(package):
     modules = modules_of(package)
 

@@ -36,6 +36,7 @@ from shards._for_pipelines import (
     follows_end,
     joined,
     map_stored,
+    row_width,
 )
 
 if TYPE_CHECKING:
@@ -201,7 +202,9 @@ class Stretch:
     def run(self) -> tuple[Verdict, dict[str, Edges]]:
         case, (rows, seq_len), labels = self.case, self.shape, self.labels()
         tokens = map_stored(self.folder, self.shard.tokens, DTYPES[case.dtype])
-        tokens = tokens.reshape(-1, seq_len + 1)[self.steps.start * rows : self.steps.stop * rows]
+        tokens = tokens.reshape(-1, row_width(seq_len))[
+            self.steps.start * rows : self.steps.stop * rows
+        ]
         judge, edges = Judge(case), {}
         for number, (source, cursor) in enumerate(self.cursors.items()):
             if not len(own := tokens[labels == number]):

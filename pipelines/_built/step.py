@@ -20,7 +20,7 @@ from pipelines._built.rescan import rows_in
 from pipelines._errors import CleanmixError, suggest
 from pipelines._mix.trace import Piece, trace, trace_name
 from pipelines._stages.tokens.encoder import open_json
-from shards._for_pipelines import REMEDY, Manifest, OpenMix, open_chain, read_chain
+from shards._for_pipelines import REMEDY, Manifest, OpenMix, open_chain, read_chain, span_length
 
 if TYPE_CHECKING:
     from pipelines._stages.tokens.encoder import Encoder
@@ -74,7 +74,9 @@ def read_step(
         if not places or source not in (None, share.name):
             continue
         start = share.cursor + int(earlier[label]) * manifest.seq_len
-        pieces = trace(home, shard, share.name, start, start + len(places) * manifest.seq_len + 1)
+        pieces = trace(
+            home, shard, share.name, start, start + span_length(len(places), manifest.seq_len)
+        )
         for rank, place in enumerate(places):
             if not rows or place in rows:
                 tokens = mix.tokens[shard][within, place]

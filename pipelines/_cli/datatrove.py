@@ -9,24 +9,7 @@ from typer import Argument, Option
 
 import pipelines
 from pipelines._cli import shell
-from pipelines._cli.shell import (
-    AccountOption,
-    CacheOption,
-    Executor,
-    ExecutorOption,
-    JsonOption,
-    MemoryOption,
-    OutOption,
-    PartitionOption,
-    QosOption,
-    RecipeOption,
-    SbatchOption,
-    TimeOption,
-    TrustOption,
-    WorkersOption,
-    show,
-    slurm_of,
-)
+from pipelines._cli.shell import CacheOption, JsonOption, OutOption, TrustOption, answer
 
 app = shell.new_app("Build pinned, decontaminated, exactly mixed token shards from sources.toml.")
 
@@ -54,7 +37,7 @@ def init(
     as_json: JsonOption = False,
 ) -> None:
     """Write a recipe here. Overwrites nothing."""
-    show(pipelines.init(template), as_json)
+    answer(pipelines.init, locals())
 
 
 @app.command()
@@ -63,7 +46,7 @@ def lock(
         list[str] | None, Argument(metavar="[NAME]...", help="What to update.")
     ] = None,
     update: Annotated[bool, Option("--update", help="Move pins to their branches' heads.")] = False,
-    recipe: RecipeOption = _RECIPE,
+    recipe: shell.RecipeOption = _RECIPE,
     out: OutOption = _OUT,
     cache: CacheOption = None,
     as_json: JsonOption = False,
@@ -71,32 +54,29 @@ def lock(
     """Pin every Hub source, eval set and tokenizer in sources.lock."""
     if names and not update:
         raise typer.BadParameter("a name needs --update before it.")
-    show(pipelines.lock(recipe=recipe, out=out, cache=cache, update=names or update), as_json)
+    answer(pipelines.lock, locals(), update=names or update)
 
 
 @app.command()
 def plan(
     mix: MixArgument,
     scale: ScaleOption = None,
-    recipe: RecipeOption = _RECIPE,
+    recipe: shell.RecipeOption = _RECIPE,
     out: PilotOutOption = None,
     cache: CacheOption = None,
     trust_code: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Show what a run would need, download and do."""
-    result = pipelines.plan(
-        mix, recipe=recipe, out=out, cache=cache, scale=scale, trust_code=trust_code
-    )
-    show(result, as_json)
+    answer(pipelines.plan, locals())
 
 
 @app.command()
 def run(
     mix: MixArgument,
-    workers: WorkersOption = None,
+    workers: shell.WorkersOption = None,
     scale: ScaleOption = None,
-    recipe: RecipeOption = _RECIPE,
+    recipe: shell.RecipeOption = _RECIPE,
     out: PilotOutOption = None,
     cache: CacheOption = None,
     locked: Annotated[bool, Option("--locked", help="Refuse a missing or outdated lock.")] = False,
@@ -104,85 +84,49 @@ def run(
         bool, Option("--delete-downloads", help="Delete raw files once they are processed.")
     ] = False,
     trust_code: TrustOption = False,
-    executor: ExecutorOption = Executor.local,
-    partition: PartitionOption = None,
-    time: TimeOption = None,
-    memory: MemoryOption = None,
-    account: AccountOption = None,
-    qos: QosOption = None,
-    sbatch: SbatchOption = None,
+    executor: shell.ExecutorOption = shell.Executor.local,
+    partition: shell.PartitionOption = None,
+    time: shell.TimeOption = None,
+    memory: shell.MemoryOption = None,
+    account: shell.AccountOption = None,
+    qos: shell.QosOption = None,
+    sbatch: shell.SbatchOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Build MIX and the mixes before it."""
-    result = pipelines.run(
-        mix,
-        recipe=recipe,
-        out=out,
-        cache=cache,
-        workers=workers,
-        scale=scale,
-        slurm=slurm_of(
-            executor,
-            sbatch,
-            partition=partition,
-            time=time,
-            memory=memory,
-            account=account,
-            qos=qos,
-        ),
-        locked=locked,
-        trust_code=trust_code,
-        delete_downloads=delete_downloads,
-    )
-    show(result, as_json)
+    answer(pipelines.run, locals())
 
 
 @app.command()
 def inspect(
     mix: Annotated[str | None, Argument(metavar="[MIX]", help="A built mix.")] = None,
     step: Annotated[int | None, Option(help="Decode this step's batch.")] = None,
-    row: Annotated[list[int] | None, Option(help="Only this row of the batch. Repeatable.")] = None,
+    rows: Annotated[list[int] | None, Option("--row", help="Only this row. Repeatable.")] = None,
     source: Annotated[str | None, Option(help="Preview this source's documents.")] = None,
     limit: Annotated[int | None, Option(min=1, help="The most rows or documents to show.")] = None,
     full: Annotated[bool, Option("--full", help="Do not shorten the texts.")] = False,
-    recipe: RecipeOption = _RECIPE,
+    recipe: shell.RecipeOption = _RECIPE,
     out: OutOption = _OUT,
     cache: CacheOption = None,
     trust_code: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Trace a batch to its files and rows, or preview a source."""
-    result = pipelines.inspect(
-        mix,
-        step=step,
-        source=source,
-        rows=row,
-        limit=limit,
-        full=full,
-        recipe=recipe,
-        out=out,
-        cache=cache,
-        trust_code=trust_code,
-    )
-    show(result, as_json)
+    answer(pipelines.inspect, locals())
 
 
 @app.command()
 def verify(
     mix: MixArgument,
     recipe: shell.MovedRecipeOption = None,
-    workers: WorkersOption = None,
+    workers: shell.WorkersOption = None,
     out: OutOption = _OUT,
     cache: CacheOption = None,
     trust_code: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Check the checksums, recount the shares and scan the shards again."""
-    result = pipelines.verify(
-        mix, recipe=recipe, out=out, cache=cache, workers=workers, trust_code=trust_code
-    )
-    show(result, as_json)
-    if not result.ok:
+    if not answer(pipelines.verify, locals()).ok:
         raise typer.Exit(1)
 
 
@@ -195,23 +139,20 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write MIX in another trainer's format."""
-    show(pipelines.export(mix, format=format.value, to=to, out=out), as_json)
+    answer(pipelines.export, locals(), format=format.value)
 
 
 @app.command()
 def clean(
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be freed.")] = False,
-    recipe: RecipeOption = _RECIPE,
+    recipe: shell.RecipeOption = _RECIPE,
     out: OutOption = _OUT,
     cache: CacheOption = None,
     trust_code: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Free the cache that the recipe no longer uses."""
-    result = pipelines.clean(
-        recipe=recipe, out=out, cache=cache, dry_run=dry_run, trust_code=trust_code
-    )
-    show(result, as_json)
+    answer(pipelines.clean, locals())
 
 
 def main() -> None:

@@ -3,27 +3,15 @@
 import json
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import pipelines
 from pipelines._cli import shell
-from pipelines._cli.shell import (
-    CacheOption,
-    JsonOption,
-    MovedRecipeOption,
-    OutOption,
-    RecipeOption,
-    TrustOption,
-    WorkersOption,
-)
+from pipelines._cli.shell import CacheOption, JsonOption, OutOption, TrustOption
 from pipelines._errors import CleanmixError, warn
 from pipelines._runtime.progress import note
-
-if TYPE_CHECKING:
-    from pipelines._commands.report import ReportResult
-
 
 app = shell.new_app("Find benchmark items in training text, and report what overlaps.")
 
@@ -59,24 +47,14 @@ def report(
         Text, option("N", "Compare with the control on at most N words, such as 50M.")
     ] = None,
     evidence: EvidenceOption = False,
-    recipe: MovedRecipeOption = None,
+    recipe: shell.MovedRecipeOption = None,
     out: OutOption = Path("out"),
     cache: CacheOption = None,
     trust_code: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Print the overlap of a run or a scan, and write the report files."""
-    result = pipelines.report(
-        mix,
-        out=out,
-        cache=cache,
-        recipe=recipe,
-        control=control,
-        words=_count_of(words),
-        evidence=evidence,
-        trust_code=trust_code,
-    )
-    _show_report(result, as_json)
+    _show_report(shell.call(pipelines.report, locals(), words=_count_of(words)), as_json)
 
 
 @app.command()
@@ -128,10 +106,10 @@ def scan(
         bool, flag("--skip-bad-rows", "Count damaged rows of FILES instead of stopping.")
     ] = False,
     evidence: EvidenceOption = False,
-    recipe: RecipeOption = Path("sources.toml"),
+    recipe: shell.RecipeOption = Path("sources.toml"),
     out: OutOption = Path("out"),
     cache: CacheOption = None,
-    workers: WorkersOption = None,
+    workers: shell.WorkersOption = None,
     executor: shell.ExecutorOption = shell.Executor.local,
     partition: shell.PartitionOption = None,
     time: shell.TimeOption = None,
@@ -143,38 +121,16 @@ def scan(
     as_json: JsonOption = False,
 ) -> None:
     """Scan whole sources, or the files named, and write the report files."""
-    result = pipelines.scan(
-        files or (),
-        evals=evals or (),
-        sources=sources or (),
+    result = shell.call(
+        pipelines.scan,
+        {name: value for name, value in locals().items() if value is not None},
         text=text and _unescaped(text),
         question=question and _unescaped(question),
         choices=[*map(_unescaped, choices or ())],
         answer=answer and _unescaped(answer),
-        labels=labels,
         drop=_rules(drop),
         audit=_rules(audit),
-        word_mode=word_mode,
-        min_coverage=min_coverage,
-        control=control,
         words=_count_of(words),
-        keep=keep,
-        skip_bad_rows=skip_bad_rows,
-        evidence=evidence,
-        recipe=recipe,
-        out=out,
-        cache=cache,
-        workers=workers,
-        slurm=shell.slurm_of(
-            executor,
-            sbatch,
-            partition=partition,
-            time=time,
-            memory=memory,
-            account=account,
-            qos=qos,
-        ),
-        trust_code=trust_code,
     )
     _show_report(result, as_json)
     if keep:
@@ -197,30 +153,14 @@ def show(
     phrase: Annotated[Text, option("ID", "Only this phrase of the report.")] = None,
     limit: Annotated[int, option("N", "How many to print.", min=1)] = 5,
     context: Annotated[int, option("N", "Characters on each side of a match.", min=0)] = 200,
-    recipe: MovedRecipeOption = None,
+    recipe: shell.MovedRecipeOption = None,
     out: OutOption = Path("out"),
     cache: CacheOption = None,
     trust_code: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Print items beside the documents that hit them, with the match marked."""
-    result = pipelines.show(
-        mix,
-        source=source,
-        file=file,
-        row=row,
-        eval=eval,
-        item=item,
-        rule=rule,
-        phrase=phrase,
-        limit=limit,
-        context=context,
-        out=out,
-        cache=cache,
-        recipe=recipe,
-        trust_code=trust_code,
-    )
-    shell.show(result, as_json)
+    shell.answer(pipelines.show, locals())
 
 
 @app.command()
@@ -235,10 +175,7 @@ def publish(
     as_json: JsonOption = False,
 ) -> None:
     """Upload the report to a Hub dataset repository, in one commit."""
-    result = pipelines.publish(
-        repo, out=out, dry_run=dry_run, private=private, allow_evidence=allow_evidence
-    )
-    shell.show(result, as_json)
+    shell.answer(pipelines.publish, locals())
 
 
 def main() -> None:
@@ -257,7 +194,7 @@ def _count_of(words: str | None) -> int | None:
         raise CleanmixError(f"--words: {error}.") from None
 
 
-def _show_report(result: "ReportResult", as_json: bool) -> None:
+def _show_report(result: "pipelines.ReportResult", as_json: bool) -> None:
     # Print report.json and not the result, whose quoted phrases must not be published by accident.
     shown = json.loads((result.folder / "report.json").read_bytes()) if as_json else result
     shell.show(shown, as_json)
@@ -275,7 +212,7 @@ def _rules(given: list[str] | None) -> list[str] | None:
     return [] if rules == ["none"] else rules
 
 
-def _warn_of_bare_questions(result: "ReportResult", evals: list[str]) -> None:
+def _warn_of_bare_questions(result: "pipelines.ReportResult", evals: list[str]) -> None:
     named = {Path(file).name for file in evals if Path(file).is_file()}
     for name, each in result.evals.items():
         if each.unchecked and any(Path(pin.name).name in named for pin in each.pins):
@@ -285,7 +222,7 @@ def _warn_of_bare_questions(result: "ReportResult", evals: list[str]) -> None:
             )
 
 
-def _fail_on_overlap(result: "ReportResult") -> None:
+def _fail_on_overlap(result: "pipelines.ReportResult") -> None:
     if set(result.rules.names) <= {"similar"}:
         raise CleanmixError("--fail-on-overlap needs an N-gram rule or short, or it cannot fail.")
     flagged = sum(source.flagged for source in result.sources.values())

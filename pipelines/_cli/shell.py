@@ -7,10 +7,11 @@ import os
 import signal
 import sys
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn, TypeVar
 
 import typer
 from typer import BadParameter, Option
@@ -59,6 +60,10 @@ SbatchOption = Annotated[
     Option(help="Slurm: any other option, as in --sbatch=--constraint=avx2. Repeatable."),
 ]
 
+T = TypeVar("T")
+
+_SLURM_OPTIONS = ("executor", "partition", "time", "memory", "account", "qos", "sbatch")
+_NOT_ARGUMENTS = ("as_json", "fail_on_overlap", "names")
 _PIPED_WIDTH = 200
 
 
@@ -83,7 +88,21 @@ def new_app(help: str) -> typer.Typer:
     return app
 
 
-def slurm_of(executor: Executor, sbatch: list[str] | None, **options: str | None) -> Slurm | None:
+def call(function: Callable[..., T], options: dict[str, Any], **converted: Any) -> T:
+    """Call a public function with a command's options, which are named as its arguments are."""
+    given = {name: value for name, value in options.items() if name not in _NOT_ARGUMENTS}
+    if "executor" in given:
+        given["slurm"] = _slurm_of(**{name: given.pop(name, None) for name in _SLURM_OPTIONS})
+    return function(**given | converted)
+
+
+def answer(function: Callable[..., T], options: dict[str, Any], **converted: Any) -> T:
+    """As `call`, and print the result."""
+    show(result := call(function, options, **converted), options["as_json"])
+    return result
+
+
+def _slurm_of(executor: Executor, sbatch: list[str] | None, **options: str | None) -> Slurm | None:
     given = {name: value for name, value in options.items() if value is not None}
     if executor is Executor.slurm:
         return Slurm(**given, options=tuple(sbatch or ()))

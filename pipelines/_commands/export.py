@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from rich.console import RenderableType
+from rich.segment import Segment, Segments
+from rich.text import Text
 
 from decontam._for_pipelines import one_line
 from pipelines._built.find import local_folder, mix_folder
@@ -20,18 +23,12 @@ from shards._for_pipelines import (
     served_steps,
 )
 
-if TYPE_CHECKING:
-    from rich.console import RenderableType
-
 
 @dataclass(frozen=True)
 class ExportResult(Export):
     """What `export` returns."""
 
-    def __rich_console__(self, *_: object) -> Iterator["RenderableType"]:
-        from rich.segment import Segment, Segments
-        from rich.text import Text
-
+    def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
         for each in self.datasets:
             shape = f"{each.steps:,} steps of {each.rows:,} rows x {each.seq_len:,} tokens"
             yield Text(one_line(f"{', '.join(each.mixes)}: {shape}, in {each.folder}"), "bold")

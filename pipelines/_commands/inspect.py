@@ -4,7 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.text import Text
 
 from decontam._for_pipelines import one_line, plain
 from pipelines._built.find import mix_folder
@@ -14,9 +17,6 @@ from pipelines._recipe.chain import chain_of
 from pipelines._units.order import Units
 from pipelines._units.unit import Catalog
 from pipelines._workspace import open_workspace
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 _ROW_CHARACTERS = 160
 _PREVIEW_CHARACTERS = 600
@@ -33,10 +33,7 @@ class StepResult:
     rows: tuple[Row, ...]
     full: bool
 
-    def __rich_console__(self, *_: object) -> Iterator["RenderableType"]:
-        from rich.padding import Padding
-        from rich.text import Text
-
+    def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
         yield Text(one_line(f"Step {self.step:,}, in {self.mix}. Rows shown: {len(self.rows):,}."))
         most = None if self.full else _ROW_CHARACTERS
         for row in self.rows:
@@ -70,9 +67,7 @@ class SourceResult:
     skipped: int
     full: bool
 
-    def __rich_console__(self, *_: object) -> Iterator["RenderableType"]:
-        from rich.text import Text
-
+    def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
         most = None if self.full else _PREVIEW_CHARACTERS
         for each in self.documents:
             place = f"{each.file}, row {each.row} ({len(each.text):,} characters)"

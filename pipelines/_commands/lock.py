@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
+
+from rich.console import RenderableType
+from rich.text import Text
 
 from decontam._for_pipelines import one_line
 from pipelines._built.find import cache_folder
 from pipelines._lock.lock import LOCK_FILE, LockedPin, Locking, lock_recipe
 from pipelines._storage.files import is_commit
 from pipelines._storage.hub import Hub
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 Change = Literal["kept", "added", "moved", "removed"]
 
@@ -36,9 +36,7 @@ class LockResult:
     pins: tuple[PinChange, ...]
     notes: tuple[str, ...]  # what moved besides commits
 
-    def __rich_console__(self, *_: object) -> Iterator["RenderableType"]:
-        from rich.text import Text
-
+    def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
         lines = [*(_describe(pin) for pin in self.pins if pin.change != "kept"), *self.notes]
         if kept := sum(pin.change == "kept" for pin in self.pins):
             lines.append(f"Kept {kept} pin{'s' * (kept > 1)}.")

@@ -23,6 +23,7 @@ from pipelines._select.sharing import shared_rows
 from pipelines._stages.scan import ScanStage
 from pipelines._stages.tokens import TokensStage
 from pipelines._workspace import open_workspace
+from shards._for_pipelines import row_width
 
 _MOST_REASONS = 6
 
@@ -212,7 +213,7 @@ def _mix_plan(recipe: Recipe, demand: Demand, status: MixState, width: int) -> M
         for license in recipe.sources[source].licenses or (UNSTATED,):
             licenses.setdefault(license, []).append(source)
     tokens = {source: demand.tokens(source) for source in mix.shares}
-    shards = mix.steps * mix.rows * (mix.seq_len + 1) * width
+    shards = mix.steps * mix.rows * row_width(mix.seq_len) * width
     return MixPlan(mix.name, mix.steps, tokens, shards, status.reasons, licenses)
 
 

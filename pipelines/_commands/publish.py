@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from rich.console import RenderableType
+from rich.filesize import decimal
+from rich.text import Text
 
 from decontam._for_pipelines import FINDINGS_FILE, findings_checksum, one_line, read_report
 from pipelines._built.find import SCAN, findings_folder
 from pipelines._built.reports import open_findings
 from pipelines._errors import CleanmixError
 from pipelines._storage.upload import CARD, card_with, upload
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,7 @@ class PublishResult:
     commit: str | None = None
     url: str | None = None
 
-    def __rich_console__(self, *_: object) -> Iterator["RenderableType"]:
-        from rich.filesize import decimal
-        from rich.text import Text
-
+    def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
         of = f"the build of {self.mix}" if self.mix else "a scan, not of a built mix"
         yield Text(one_line(f"The report of {of}:"))
         for name, size in self.files.items():
@@ -77,25 +74,8 @@ def publish(
             "text, which a crawler could then pick up. Run `decontam report` without that flag, "
             "or pass --allow-evidence."
         )
-    if dry_run:
-        files = {CARD: card_with(report.files["report.md"]), **report.files}
-        return PublishResult(
-            repo, report.mix, _sizes(files), report.evidence, dry_run, private=private
-        )
-    sent = upload(repo, report.files, private=private)
-    sizes = _sizes(sent.files)
-    return PublishResult(
-        repo,
-        report.mix,
-        sizes,
-        report.evidence,
-        dry_run,
-        sent.changed,
-        sent.private,
-        sent.commit,
-        sent.url,
-    )
-
-
-def _sizes(files: dict[str, bytes]) -> dict[str, int]:
-    return {name: len(files[name]) for name in sorted(files)}
+    sent = None if dry_run else upload(repo, report.files, private=private)
+    files = sent.files if sent else {CARD: card_with(report.files["report.md"]), **report.files}
+    sizes = {name: len(files[name]) for name in sorted(files)}
+    outcome = (sent.changed, sent.private, sent.commit, sent.url) if sent else (False, private)
+    return PublishResult(repo, report.mix, sizes, report.evidence, dry_run, *outcome)

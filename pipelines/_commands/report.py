@@ -67,36 +67,12 @@ def report(
     `recipe` says where the recipe is now, if it has moved.
     """
     folder = find_findings(Path(out), mix)
-    if words is not None and control is None and (found := open_findings(folder)).control is None:
+    findings, to = open_findings(folder), Path(out) / "report"
+    if words is not None and (control or findings.control) is None:
         raise CleanmixError(
             "--words is the budget for comparing sources with a control, and the recipe names "
-            f"none. Add --control with one of: {', '.join(found.sources)}."
+            f"none. Add --control with one of: {', '.join(findings.sources)}."
         )
-    return report_on(
-        folder,
-        out=out,
-        cache=cache,
-        recipe=recipe,
-        control=control,
-        words=words,
-        evidence=evidence,
-        trust_code=trust_code,
-    )
-
-
-def report_on(
-    folder: Path,
-    *,
-    out: str | Path,
-    cache: str | Path | None = None,
-    recipe: str | Path | None = None,
-    control: str | None = None,
-    words: int | None = None,
-    evidence: bool = False,
-    trust_code: bool = False,
-) -> ReportResult:
-    findings, to = open_findings(folder), Path(out) / "report"
-    made_from = findings_checksum(folder)
     if control is not None:
         if control not in findings.sources:
             raise CleanmixError(
@@ -111,7 +87,9 @@ def report_on(
         return open_origin(folder, cache, trust_code, recipe)
 
     texts = origin() if evidence else None
-    written, files = report_files(findings, words=words, texts=texts, made_from=made_from)
+    written, files = report_files(
+        findings, words=words, texts=texts, made_from=findings_checksum(folder)
+    )
     save_report(files, to)
     named = _texts_at_hand(repeated_phrases(written), origin)
     return ReportResult(**vars(written), folder=to, phrase_texts=named)

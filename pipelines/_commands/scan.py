@@ -9,7 +9,7 @@ from typing import Any
 from decontam._for_pipelines import findings_files
 from pipelines._built.find import SCAN, cache_folder, findings_folder, local_folder
 from pipelines._built.origin import save_origin
-from pipelines._commands.report import ReportResult, report_on
+from pipelines._commands.report import ReportResult, report
 from pipelines._errors import CleanmixError
 from pipelines._lock.lock import pin_recipe, pin_unlocked
 from pipelines._recipe.adhoc import Asked, scan_recipe
@@ -101,9 +101,8 @@ def scan(
         for name, content in findings_files(findings).items():
             write_whole(folder / name, content)
         save_origin(pinned, cache, out, SCAN)
-        return report_on(
-            folder, out=out, cache=cache, words=words, evidence=evidence, trust_code=trust_code
-        )
+        budget = words if pinned.decontam.control else None
+        return report(out=out, cache=cache, words=budget, evidence=evidence, trust_code=trust_code)
 
 
 def _read(workspace: Workspace, waves: Waves, words: int | None) -> dict[str, Intake]:

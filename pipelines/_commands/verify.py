@@ -4,7 +4,10 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
 
 from decontam._for_pipelines import load_findings, one_line
 from pipelines._built.checks import Check, run_checks
@@ -14,9 +17,6 @@ from pipelines._errors import CleanmixError
 from pipelines._runtime.workers import open_workers
 from pipelines._workspace import open_workspace
 from shards._for_pipelines import read_chain
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 _FEW_TOKENS = 2**23
 _STYLES = {"passed": "green", "failed": "bold red", "skipped": "yellow"}
@@ -32,10 +32,7 @@ class VerifyResult:
     complete: bool  # none was skipped
     checks: tuple[Check, ...]
 
-    def __rich_console__(self, *_: object) -> Iterator["RenderableType"]:
-        from rich.table import Table
-        from rich.text import Text
-
+    def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
         table = Table(box=None, pad_edge=False, show_header=False)
         for _column in range(3):
             table.add_column(overflow="fold")

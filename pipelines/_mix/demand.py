@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pipelines._errors import CleanmixError
 from pipelines._recipe.chain import SizedMix
 from pipelines._recipe.load import size_problems
-from shards._for_pipelines import Schedule
+from shards._for_pipelines import Schedule, span_length
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class Demand:
         return self.rows[source] * self.mix.seq_len
 
     def need(self, source: str) -> int:
-        """How long the stream must be. The last row's last target is one token more."""
-        return self.cursors[source] + self.tokens(source) + 1
+        """How long the stream must be."""
+        return self.cursors[source] + span_length(self.rows[source], self.mix.seq_len)
 
 
 def demands_of(chain: Sequence[SizedMix]) -> list[Demand]:

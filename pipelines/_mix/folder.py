@@ -31,7 +31,7 @@ def holds_intact(folder: Path, files: Iterable[Stored], digests: Digests) -> boo
         return all(
             digests.digest((folder / each.name).absolute()) == each.checksum for each in files
         )
-    except OSError:
+    except (OSError, CleanmixError):
         return False
 
 

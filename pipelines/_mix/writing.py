@@ -17,7 +17,7 @@ from pipelines._mix.trace import trace_name, write_trace
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.tasks import Workers, run_tasks
 from pipelines._storage.files import Digests
-from shards._for_pipelines import Shard, Stored, shard_steps, stored, write_shard
+from shards._for_pipelines import Shard, Stored, row_bytes, shard_steps, stored, write_shard
 
 _DONE = "done"
 
@@ -133,18 +133,9 @@ def _tasks(
             ]
             spans.append(Span(source, start, stop, tuple(keys) if rows else ()))
         small = counts.astype(np.min_scalar_type(mix.rows))
-        label = f"shard {number} of {mix.name}"
-        yield ShardTask(
-            label,
-            number,
-            small,
-            tuple(spans),
-            mix.seq_len,
-            dtype,
-            staging.folder,
-            staging.work,
-            cache,
-        )
+        label, shape = f"shard {number} of {mix.name}", (mix.seq_len, dtype)
+        folders = staging.folder, staging.work, cache
+        yield ShardTask(label, number, small, tuple(spans), *shape, *folders)
 
 
 def _finished(task: ShardTask, digests: Digests) -> WrittenShard | None:
@@ -156,4 +147,4 @@ def _finished(task: ShardTask, digests: Digests) -> WrittenShard | None:
 
 
 def _size(task: ShardTask) -> int:
-    return int(task.counts.sum(dtype=np.int64)) * (task.seq_len + 1) * np.dtype(task.dtype).itemsize
+    return int(task.counts.sum(dtype=np.int64)) * row_bytes(task.seq_len, task.dtype)

@@ -52,7 +52,7 @@ def scan_recipe(asked: Asked, path: Path, pin: Callable[[Path], Recipe]) -> Reci
         decontam["audit"] = [rule for rule in decontam["audit"] if rule not in dropping]
     decontam |= asked.decontam_keys
     if (control := decontam.get("control")) in asked.files:
-        decontam["control"] = _names(asked.files)[asked.files.index(control)]
+        decontam["control"] = short_names(asked.files)[asked.files.index(control)]
     given = {"seed": tables.get("seed", 0), "sources": sources, "decontam": decontam}
     given["evals"] = _evals(asked, tables.get("evals", {}), folder)
     if not given["evals"]:
@@ -106,7 +106,7 @@ def _sources(asked: Asked, declared: dict[str, Any], folder: Path) -> dict[str, 
             raise CleanmixError(f"The recipe has no source {name!r}. {suggest(name, declared)}")
     chosen = [*asked.sources, asked.decontam_keys.get("control")]
     sources = {name: declared[name] for name in chosen if name in declared}
-    for name, file in zip(_names(asked.files), asked.files, strict=True):
+    for name, file in zip(short_names(asked.files), asked.files, strict=True):
         sources[file if name in sources else name] = {
             "files": _from(folder, file),
             **asked.source_keys,
@@ -127,15 +127,21 @@ def _evals(asked: Asked, declared: dict[str, Any], folder: Path) -> dict[str, An
             f"--{next(iter(asked.eval_keys))} applies to an eval file, and none is named."
         )
     evals = {name: declared.get(name, {}) for name in asked.evals if name in known}
-    for name, file in zip(_names(files), files, strict=True):
-        plain = (found := find_format(file)) and found.layout == "text"
-        question = "{line}" if plain else "{question}"
-        table = {"files": _from(folder, file), "question": question, **asked.eval_keys}
+    for name, file in zip(short_names(files), files, strict=True):
+        table = {
+            "files": _from(folder, file),
+            "question": default_question(file),
+            **asked.eval_keys,
+        }
         evals[file if name in evals else name] = table
     return evals or declared
 
 
-def _names(files: Sequence[str]) -> list[str]:
+def default_question(file: str) -> str:
+    return "{line}" if (found := find_format(file)) and found.layout == "text" else "{question}"
+
+
+def short_names(files: Sequence[str]) -> list[str]:
     """Each file's stem, or its whole path if the stem is shared or holds a wildcard."""
     stems = [Path(file).name.partition(".")[0] for file in files]
     uses = Counter(stems)

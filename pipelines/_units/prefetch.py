@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import astuple
-from multiprocessing.pool import ThreadPool
 from pathlib import Path
+from queue import SimpleQueue
 
 from pipelines._recipe.file_types import format_of
 from pipelines._recipe.model import Location, Part
@@ -122,13 +122,25 @@ class Files:
 
     @contextmanager
     def in_background(self) -> Iterator[None]:
+        jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        ended = threading.Event()
+
+        def work() -> None:
+            while (job := jobs.get()) and not ended.is_set():
+                job()
+
         # Unlike an executor's, these threads do not hold up the exit after an error or Ctrl-C.
-        with progress("Downloading", unit="bytes") as self._downloads, ThreadPool(_THREADS) as pool:
-            self._start = pool.apply_async
-            try:
+        for _ in range(_THREADS):
+            threading.Thread(target=work, daemon=True).start()
+        self._start = jobs.put
+        try:
+            with progress("Downloading", unit="bytes") as self._downloads:
                 yield
-            finally:
-                self._hub.stop()
+        finally:
+            ended.set()
+            self._hub.stop()
+            for _ in range(_THREADS):
+                jobs.put(None)
 
     def _cut(self, file: File, reading: Reading) -> list[Block]:
         path = self.fetch(file)

@@ -8,7 +8,7 @@ import json
 
 import pytest
 
-from pipelines._mix import stream as streams
+from pipelines._mix import stream
 from pipelines._stages.tokens import encoder
 from pipelines._units.formats import reader
 from shards import _write
@@ -51,8 +51,8 @@ def built(project, mix):
 
 
 def test_the_limits_that_decide_the_bytes_are_those_of_the_release():
-    assert (streams.WINDOW_TOKENS, streams.WINDOW_DOCUMENTS) == (10**9, 8 * 10**6)
-    assert (streams.WINDOW_UNITS, encoder.PIECE, _write.SHARD_BYTES) == (4096, 2**18, 2**28)
+    assert (stream.WINDOW_TOKENS, stream.WINDOW_DOCUMENTS) == (10**9, 8 * 10**6)
+    assert (stream.WINDOW_UNITS, encoder.PIECE, _write.SHARD_BYTES) == (4096, 2**18, 2**28)
     assert (reader.BLOCK_BYTES, reader.BLOCK_ROWS) == (2**24, 2**18)
 
 
@@ -73,7 +73,7 @@ def test_a_chain_with_a_ramp_and_a_branch(project):
     ],
 )
 def test_several_windows_shards_and_blocks(project, monkeypatch, limit, value, golden):
-    monkeypatch.setattr(streams, limit, value)
+    monkeypatch.setattr(stream, limit, value)
     monkeypatch.setattr(reader, "BLOCK_BYTES", 2000)
     monkeypatch.setattr(_write, "SHARD_BYTES", 9000)
     assert built(project, "decay")["decay"] == golden

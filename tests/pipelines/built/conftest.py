@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from pipelines._built import rescan as documents
+from pipelines._built import rescan
 from shards import _write
 from support.projects import Project, texts
 
@@ -13,7 +13,7 @@ def many_edges():
     """Shards of 3 steps, read 2 steps at a time."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_write, "SHARD_BYTES", 3 * 8 * 17 * 2)
-        patch.setattr(documents, "STRETCH_TOKENS", 2 * 8 * 16)
+        patch.setattr(rescan, "STRETCH_TOKENS", 2 * 8 * 16)
         yield
 
 

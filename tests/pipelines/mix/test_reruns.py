@@ -8,7 +8,7 @@ import pytest
 
 import pipelines
 from pipelines._mix import build, folder
-from pipelines._storage import files as digests
+from pipelines._storage import files
 from support.projects import QUESTION, files_of, texts
 
 
@@ -49,7 +49,7 @@ def test_a_fuller_cache_and_building_one_mix_at_a_time_change_nothing(built):
 
 def test_a_rerun_reads_no_file_and_touches_no_output(built, monkeypatch):
     before = stamps(built.out / "main")
-    monkeypatch.setattr(digests, "_settled_stamp", None)
+    monkeypatch.setattr(files, "_settled_stamp", None)
     assert work(built.run()) == (0, 0, [False, False])
     assert stamps(built.out / "main") == before
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from pipelines import CleanmixError, CleanmixWarning
-from pipelines._mix import stream as streams
+from pipelines._mix import stream
 from pipelines._mix.trace import trace
 from shards import Feed, _write
 from support.projects import count_tokens, streams_of, texts
@@ -33,7 +33,7 @@ def assert_exact_shares(feed, mix, shares):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_chains_keep_shares_and_use_each_document_once_an_epoch(project, monkeypatch, seed):
     rng = random.Random(seed)
-    monkeypatch.setattr(streams, "WINDOW_TOKENS", rng.choice([300, 10**9]))
+    monkeypatch.setattr(stream, "WINDOW_TOKENS", rng.choice([300, 10**9]))
     monkeypatch.setattr(_write, "SHARD_BYTES", rng.choice([2000, 2**28]))
     corpus = {
         name: project.source(

@@ -15,6 +15,8 @@ import pyarrow, tokenizers
 from loguru import logger
 import pipelines
 
+import multiprocessing
+
 def state():
     return {
         **os.environ,
@@ -23,6 +25,7 @@ def state():
         "handlers": [signal.getsignal(each) for each in signal.valid_signals()],
         "blocked": signal.pthread_sigmask(signal.SIG_BLOCK, ()),
         "gc": (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()),
+        "start": multiprocessing.get_start_method(allow_none=True),
         "csv": csv.field_size_limit(),
         "logging": (logging.root.level, list(logging.root.handlers)),
         "folders": (os.getcwd(), list(sys.path)),

@@ -128,6 +128,8 @@ def load(folder): return Bytes()
 def test_a_failing_stage_stops_the_run_exactly_when_its_unit_is_needed(project):
     rows = [*texts("web", 40, words=(1, 1)), *texts("web", 160, words=(300, 300))]
     rows[58] = "poison"
+    # Files of one size, so that the poor yield of the first eight makes a wave overshoot.
+    rows = [{"text": text, "padding": " " * (3000 - len(text))} for text in rows]
     project.source("web", rows, files=40, order="listed")
     (project.folder / "picky.py").write_text(PICKY)
     project.tables["tokenizer"] = {"python": "picky:load", "eos": "end"}
