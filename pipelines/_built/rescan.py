@@ -1,12 +1,8 @@
 """Judge every document that a chain serves, on the workers, whatever rows and shards it spans.
 
-Judge whole documents, given as tokens: decode and scan them, and look for validation copies.
-
-Decoding is most of the cost. Documents are scanned a few MB at a time.
-
-Join each source's rows into documents again, for one stretch of steps of one shard.
-
-The documents that cross a stretch's edges go back to the caller, who has the neighbours.
+A worker joins each source's rows into documents again, for one stretch of steps. It decodes and
+scans them a few MB at a time, and looks for copies of validation documents. The documents that
+cross a stretch's edges go back to the caller, who has the neighbours.
 """
 
 from __future__ import annotations

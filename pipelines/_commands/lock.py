@@ -12,7 +12,7 @@ from decontam._for_pipelines import one_line
 from pipelines._built.find import cache_folder
 from pipelines._lock.lock import LOCK_FILE, LockedPin, Locking, lock_recipe
 from pipelines._storage.files import is_commit
-from pipelines._storage.hub import Hub
+from pipelines._workspace import open_hub
 
 Change = Literal["kept", "added", "moved", "removed"]
 
@@ -60,7 +60,7 @@ def lock(
     them all; a name moves those of one source, eval set or repository, or "tokenizer".
     """
     path = Path(recipe)
-    hub = Hub(cache_folder(out, cache) / "hub")
+    hub = open_hub(cache_folder(out, cache))
     locking = lock_recipe(path, hub, update=[update] if isinstance(update, str) else update)
     changes = _changes(locking.before.pins if locking.before else (), locking.after.pins)
     notes = tuple(_notes(locking))

@@ -133,9 +133,8 @@ def _tasks(
             ]
             spans.append(Span(source, start, stop, tuple(keys) if rows else ()))
         small = counts.astype(np.min_scalar_type(mix.rows))
-        label, shape = f"shard {number} of {mix.name}", (mix.seq_len, dtype)
-        folders = staging.folder, staging.work, cache
-        yield ShardTask(label, number, small, tuple(spans), *shape, *folders)
+        label, folder, work = f"shard {number} of {mix.name}", staging.folder, staging.work
+        yield ShardTask(label, number, small, tuple(spans), mix.seq_len, dtype, folder, work, cache)
 
 
 def _finished(task: ShardTask, digests: Digests) -> WrittenShard | None:
