@@ -3,7 +3,8 @@
 import difflib
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _MOST_NAMES = 20
@@ -19,6 +20,15 @@ class CleanmixWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, CleanmixWarning, stacklevel=2)
+
+
+@contextmanager
+def about(place: str) -> Iterator[None]:
+    """Start the message of any error inside the block with the recipe's table that it concerns."""
+    try:
+        yield
+    except CleanmixError as error:
+        raise CleanmixError(f"{place}: {error}") from None
 
 
 def require_utf8(path: str | Path) -> None:

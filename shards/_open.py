@@ -14,13 +14,7 @@ from numpy.typing import NDArray
 
 from shards._disk import map_file
 from shards._errors import ShardError
-from shards._manifest import (
-    REMEDY,
-    Manifest,
-    Stored,
-    read_chain,
-    served_steps,
-)
+from shards._manifest import REMEDY, Manifest, Stored, read_chain, served_steps
 from shards._rows import DTYPES, SOURCE_DTYPE, row_width
 
 

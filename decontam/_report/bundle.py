@@ -36,18 +36,11 @@ _COLUMNS = _FIRST + [name for name in HITS.names if name not in _FIRST]
 
 @dataclass(frozen=True)
 class StoredReport:
-    files: dict[str, bytes]
-    evidence: bool
-    mix: str | None
-    made_from: str | None
-
-
-@dataclass(frozen=True)
-class _Header:
     evidence: bool = True
     mix: str | None = None
     made_from: str | None = None
     checksums: dict[str, str] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)  # read from beside report.json
 
 
 def report_files(
@@ -90,14 +83,12 @@ def report_files(
 def read_report(folder: Path) -> StoredReport:
     path, remedy = folder / REPORT_FILE, "Run `decontam report`."
     with reading(path, FORMAT, remedy) as content:
-        header = msgspec.json.decode(content, type=_Header)
+        header = msgspec.json.decode(content, type=StoredReport)
         files = {name: (folder / name).read_bytes() for name in OTHER_FILES}
     for name, other in files.items():
         if xxhash.xxh3_128_hexdigest(other) != header.checksums.get(name):
             raise DecontamError(f"{folder / name} has changed since {path} was written. {remedy}")
-    return StoredReport(
-        {REPORT_FILE: content, **files}, header.evidence, header.mix, header.made_from
-    )
+    return replace(header, files={REPORT_FILE: content, **files})
 
 
 def _clean_subsets(findings: Findings, hits: Hits) -> bytes:

@@ -1,10 +1,7 @@
 """The five checks of `verify`, and what each says when it passes, fails or cannot be made.
 
-Hash every file that a chain's manifests name. Remembered hashes are not used.
-
-Recount each batch's rows from the shards, and hold them against the shares, in integers.
-
-Reads two bytes a row. Never asks the schedule, so it also checks the schedule.
+Every file is hashed anew. The shares are recounted in integers from two bytes a row, without
+asking the schedule, so that is checked too.
 """
 
 import secrets

@@ -23,12 +23,7 @@ PilotOutOption = Annotated[
 ScaleOption = Annotated[float | None, Option(help="Multiply every mix's steps, for a pilot.")]
 
 
-class ExportFormat(StrEnum):
-    nanotron = "nanotron"
-    megatron = "megatron"
-    llmc = "llmc"
-    nanogpt = "nanogpt"
-    olmo = "olmo"
+ExportFormat = StrEnum("ExportFormat", "nanotron megatron llmc nanogpt olmo")
 
 
 @app.command()
@@ -42,9 +37,7 @@ def init(
 
 @app.command()
 def lock(
-    names: Annotated[
-        list[str] | None, Argument(metavar="[NAME]...", help="What to update.")
-    ] = None,
+    names: Annotated[list[str] | None, Argument(metavar="[NAME]...", help="Pins to move.")] = None,
     update: Annotated[bool, Option("--update", help="Move pins to their branches' heads.")] = False,
     recipe: shell.RecipeOption = _RECIPE,
     out: OutOption = _OUT,

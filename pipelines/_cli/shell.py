@@ -24,8 +24,7 @@ from pipelines._runtime.slurm import Slurm
 
 RecipeOption = Annotated[Path, Option("--recipe", help="The recipe file.")]
 MovedRecipeOption = Annotated[
-    Path | None,
-    Option("--recipe", help="Where the recipe is now.", show_default="where it was"),
+    Path | None, Option("--recipe", help="Where the recipe is now.", show_default="where it was")
 ]
 OutOption = Annotated[Path, Option("--out", help="The output folder.")]
 CacheOption = Annotated[

@@ -119,16 +119,9 @@ def _entries_of(units: Iterable[Unit], stages: Sequence[Stage]) -> list[tuple[st
 
 def _wanted_downloads(workspace: Workspace) -> Iterator[Path]:
     recipe = workspace.recipe
-    listings = [
-        listing for name in recipe.sources for listing in workspace.catalog(name).listings()
-    ]
+    listings = [own for name in recipe.sources for own in workspace.catalog(name).listings()]
     listings += map(workspace.evals.listed, recipe.evals)
-    yield from (file.path for listing in listings for file in listing)
-    for model in (
-        recipe.tokenizer,
-        recipe.decontam.similar if "similar" in recipe.decontam.audit else None,
-    ):
+    for model in (recipe.tokenizer, workspace.similar and workspace.similar.spec):
         if model and model.repo and model.revision:
-            yield from (
-                file.path for file in model_files(model.repo, model.revision, workspace.hub)
-            )
+            listings.append(model_files(model.repo, model.revision, workspace.hub))
+    return (file.path for listing in listings for file in listing)

@@ -79,20 +79,16 @@ class PlanResult:
                 yield cell(f"Removed from a sample of {each.name}: {', '.join(shares)}.")
         yield Text()
         for mix in self.mixes:
-            shape = (
-                f"{mix.steps:,} steps, {short(sum(mix.tokens.values()))} tokens, {size(mix.size)}"
-            )
+            tokens = short(sum(mix.tokens.values()))
+            shape = f"{mix.steps:,} steps, {tokens} tokens, {size(mix.size)}"
             yield Text.assemble((mix.name, "bold"), f": {shape}")
             yield cell(f"  {_state(mix.reasons)}")
-            yield cell(
-                "  Licences: " + "; ".join(f"{k} ({', '.join(v)})" for k, v in mix.licenses.items())
-            )
+            licenses = (f"{name} ({', '.join(own)})" for name, own in mix.licenses.items())
+            yield cell(f"  Licences: {'; '.join(licenses)}")
         evals = ", ".join(f"{name} ({items:,})" for name, items in self.evals.items())
         yield cell(f"Eval items: {evals or 'none'}")
-        download = sum(each.download for each in self.sources)
-        yield Text(
-            f"To download: {size(download)}. New on disk, with cache and shards: {size(self.disk)}."
-        )
+        download, disk = size(sum(each.download for each in self.sources)), size(self.disk)
+        yield Text(f"To download: {download}. New on disk, with cache and shards: {disk}.")
         for warning in self.warnings:
             yield Text.assemble(("warning: ", "yellow"), cell(warning))
 
@@ -124,12 +120,8 @@ def _table(sources: tuple[SourcePlan, ...]) -> RenderableType:
 
 
 def _work(source: SourcePlan) -> str:
-    left = {verb: 1 - share for verb, share in source.cached.items()}
-    steps = [
-        verb if share == 1 else f"{verb} {max(share, 0.01):.0%}"
-        for verb, share in left.items()
-        if share
-    ]
+    left = {verb: 1 - share for verb, share in source.cached.items() if share < 1}
+    steps = (verb if n == 1 else f"{verb} {max(n, 0.01):.0%}" for verb, n in left.items())
     return ", ".join(steps) or "cached"
 
 
@@ -165,16 +157,11 @@ def plan(
         items = {name: len(own) for name, own in workspace.evals.read().items()}
         with progress("Sampling sources", len(names)) as bar:
             for name in names:
-                need = needs.get(name, 0)
-                guess = estimate(
-                    workspace.supply(name, tokens), tokens, need, validating=validating
-                )
+                supply, need = workspace.supply(name, tokens), needs.get(name, 0)
+                guess = estimate(supply, tokens, need, validating=validating)
                 sources.append(_source_plan(pinned, name, need, guess, width))
                 bar.advance()
-    mixes = [
-        _mix_plan(pinned, demand, status, width)
-        for demand, status in zip(demands, found, strict=True)
-    ]
+    mixes = [_mix_plan(pinned, *each, width) for each in zip(demands, found, strict=True)]
     disk = sum(m.size for m in mixes if m.reasons) + sum(s.download + s.cache_size for s in sources)
     warnings = [
         *_supply_warnings(sources),

@@ -152,9 +152,8 @@ def _build(
         similar.check()
     for warning in shared_rows([workspace.catalog(name) for name in needs_of(demands)]):
         warn(warning)
-    supplies = {
-        name: workspace.supply(name, workspace.tokens) for name in sources_read(recipe, chain)
-    }
+    names = sources_read(recipe, chain)
+    supplies = {name: workspace.supply(name, workspace.tokens) for name in names}
     waves.start(supplies.values())
     workspace.tokens.check()
     evals = workspace.evals.findings()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -86,22 +87,17 @@ def show(
             raise CleanmixError(f"--{option}: no hit has {name!r}. {suggest(name, names)}")
         if name is not None:
             wanted &= column == names.index(name)
+    origin = partial(open_origin, folder, cache, trust_code, recipe)
     if similar:
-        close = ranked_similar(
-            similar, source, {"file": file, "row": row, "eval": eval, "item": item}
-        )
-        return ShowResult(
-            len(close),
-            read_similar(close[:limit], open_origin(folder, cache, trust_code, recipe), context),
-        )
+        filters = {"file": file, "row": row, "eval": eval, "item": item}
+        close = ranked_similar(similar, source, filters)
+        return ShowResult(len(close), read_similar(close[:limit], origin(), context))
     for number, column in ((row, hits.row), (item, hits.item)):
         if number is not None:
             wanted &= column == number
     best = ranked(hits, np.flatnonzero(wanted))
-    if not len(best):
-        return ShowResult(0, ())
-    origin = open_origin(folder, cache, trust_code, recipe)
-    return ShowResult(len(best), read_matches(hits, best[:limit], origin, context))
+    matches = read_matches(hits, best[:limit], origin(), context) if len(best) else ()
+    return ShowResult(len(best), matches)
 
 
 def _of_phrase(hits: Hits, phrase: str) -> NDArray[np.bool_]:

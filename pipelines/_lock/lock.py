@@ -16,7 +16,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from pipelines._errors import CleanmixError, require_readable, require_utf8, suggest, warn
+from pipelines._errors import CleanmixError, about, require_readable, require_utf8, suggest, warn
 from pipelines._recipe.load import MAX_RECIPE_BYTES, parse_recipe, read_toml
 from pipelines._recipe.model import ALGORITHM, Location, Recipe, Similar, TokenizerSpec
 from pipelines._recipe.presets import PRESETS
@@ -231,10 +231,8 @@ def _wanted_by(pin: LockedPin) -> _Wanted:
 
 
 def _all_wanted(recipe: Recipe) -> list[_Wanted]:
-    all_wanted = {
-        wanted for name, table in _tables_of(recipe) if (wanted := _wanted_in(name, table))
-    }
-    return sorted(all_wanted, key=lambda w: (w.name, str(w.repo), w.config or "", w.split or ""))
+    found = {wanted for name, table in _tables_of(recipe) if (wanted := _wanted_in(name, table))}
+    return sorted(found, key=lambda w: (w.name, str(w.repo), w.config or "", w.split or ""))
 
 
 def _tables_of(recipe: Recipe) -> Iterator[tuple[str, Location | TokenizerSpec | Similar]]:
@@ -254,20 +252,14 @@ def _resolve(
     asked: dict[Repo, str] = {}
     pins = []
     for wanted in all_wanted:
-        try:
+        with about(wanted.name):
             near = None if wanted.name in anew else _nearest(wanted, known)
             if near is None and wanted.repo not in asked:
                 asked[wanted.repo] = _ask(wanted, hub)
             commit = near.commit if near else asked[wanted.repo]
             files = _globs(wanted, commit, known, hub)
-        except CleanmixError as error:
-            raise CleanmixError(f"{wanted.name}: {error}") from None
-        repo = wanted.repo
-        pins.append(
-            LockedPin(
-                wanted.name, repo.name, repo.revision, commit, wanted.config, wanted.split, files
-            )
-        )
+        repo, choice = wanted.repo, (wanted.config, wanted.split)
+        pins.append(LockedPin(wanted.name, repo.name, repo.revision, commit, *choice, files))
     return tuple(pins)
 
 

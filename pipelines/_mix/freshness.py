@@ -140,14 +140,11 @@ def _other_reasons(
         if f"sources.{source}" not in changed:
             listed = (file for own in workspace.catalog(source).listings() for file in own)
             local = {file.name: file for file in listed if file.name in versions and not file.repo}
-            edited = (
-                name for name in sorted(local) if files.version(local[name]) != versions[name]
-            )
+            edited = (n for n in sorted(local) if files.version(local[n]) != versions[n])
             yield from (f"{name} changed" for name in edited)
     follows = manifest.parent and manifest.parent.build_id
-    if parent and (
-        parent.needs_sources or follows != (parent.manifest and parent.manifest.build_id)
-    ):
+    parent_id = parent and parent.manifest and parent.manifest.build_id
+    if parent and (parent.needs_sources or follows != parent_id):
         yield f"{parent.folder.name} comes before it and has changed"
     if not parent and manifest.parent:
         yield f"it no longer comes after {manifest.parent.name}"

@@ -38,11 +38,8 @@ def scan_recipe(asked: Asked, path: Path, pin: Callable[[Path], Recipe]) -> Reci
     base = pin(path) if _needs_recipe(asked, path) else None
     folder = base.folder if base else Path()
     require_utf8(folder.resolve())
-    tables = (
-        base.model_dump(exclude_unset=True, exclude={"path", "presets", "algorithm"})
-        if base
-        else {}
-    )
+    unwritten = {"path", "presets", "algorithm"}
+    tables = base.model_dump(exclude_unset=True, exclude=unwritten) if base else {}
     sources = _sources(asked, tables.get("sources", {}), folder)
     decontam = tables.get("decontam", {})
     if decontam.get("control") not in sources:
@@ -70,12 +67,9 @@ def scan_recipe(asked: Asked, path: Path, pin: Callable[[Path], Recipe]) -> Reci
 
 def _in_flags(message: str, path: Path) -> str:
     """The recipe on disk has passed its checks, so a mistake is in an option."""
-    place = (
-        rf"^{re.escape(str(path))}: (?:decontam|(?:sources|evals)\..*?)(?:\.(\w+)(?:\[\d+\])?)?: "
-    )
-    return re.sub(
-        place, lambda at: f"--{_FLAGS.get(at[1], at[1])}: " if at[1] else "", message, flags=re.M
-    )
+    table, key = r"(?:decontam|(?:sources|evals)\..*?)", r"(?:\.(\w+)(?:\[\d+\])?)?"
+    place = re.compile(rf"^{re.escape(str(path))}: {table}{key}: ", re.MULTILINE)
+    return place.sub(lambda at: f"--{_FLAGS.get(at[1], at[1])}: " if at[1] else "", message)
 
 
 def _needs_recipe(asked: Asked, path: Path) -> bool:
@@ -87,11 +81,7 @@ def _needs_recipe(asked: Asked, path: Path) -> bool:
     if not asked.files or not asked.evals or asked.sources:
         return True
     named = [name for name in asked.evals if not Path(name).is_file()]
-    return (
-        bool(named)
-        and path.exists()
-        and any(name in read_toml(path).get("evals", ()) for name in named)
-    )
+    return path.exists() and any(name in read_toml(path).get("evals", ()) for name in named)
 
 
 def _sources(asked: Asked, declared: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -107,10 +97,8 @@ def _sources(asked: Asked, declared: dict[str, Any], folder: Path) -> dict[str, 
     chosen = [*asked.sources, asked.decontam_keys.get("control")]
     sources = {name: declared[name] for name in chosen if name in declared}
     for name, file in zip(short_names(asked.files), asked.files, strict=True):
-        sources[file if name in sources else name] = {
-            "files": _from(folder, file),
-            **asked.source_keys,
-        }
+        table = {"files": _from(folder, file), **asked.source_keys}
+        sources[file if name in sources else name] = table
     return sources
 
 
@@ -128,12 +116,8 @@ def _evals(asked: Asked, declared: dict[str, Any], folder: Path) -> dict[str, An
         )
     evals = {name: declared.get(name, {}) for name in asked.evals if name in known}
     for name, file in zip(short_names(files), files, strict=True):
-        table = {
-            "files": _from(folder, file),
-            "question": default_question(file),
-            **asked.eval_keys,
-        }
-        evals[file if name in evals else name] = table
+        table = {"files": _from(folder, file), "question": default_question(file)}
+        evals[file if name in evals else name] = table | asked.eval_keys
     return evals or declared
 
 

@@ -40,9 +40,8 @@ def chain_of(recipe: Recipe, name: str, scale: float | None = None) -> list[Size
 
 
 def sources_read(recipe: Recipe, chain: Sequence[SizedMix]) -> list[str]:
-    return list(
-        dict.fromkeys([*(name for mix in chain for name in mix.shares), *recipe.always_read])
-    )
+    shared = (name for mix in chain for name in mix.shares)
+    return list(dict.fromkeys([*shared, *recipe.always_read]))
 
 
 def sized(recipe: Recipe, name: str, factor: Fraction = Fraction(1)) -> SizedMix:

@@ -80,10 +80,6 @@ def format_of(name: str) -> Format:
     )
 
 
-def check_name(name: str) -> None:
-    format_of(name)
-
-
 def check_head(name: str, head: bytes, expected: str) -> None:
     """`expected` is the compression or the layout that the name promises."""
     if reason := _contradiction(head, expected):

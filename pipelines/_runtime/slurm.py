@@ -60,10 +60,7 @@ _ENDINGS = {
     "OUT_OF_MEMORY": "ran out of memory",
     "COMPLETED": "ended without a result",
 }
-_REMEDIES = {
-    "TIMEOUT": "Raise --time or --workers. ",
-    "OUT_OF_MEMORY": "Raise --memory. ",
-}
+_REMEDIES = {"TIMEOUT": "Raise --time or --workers. ", "OUT_OF_MEMORY": "Raise --memory. "}
 _ENDED = {
     *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"),
     *("NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "SPECIAL_EXIT", "TIMEOUT"),

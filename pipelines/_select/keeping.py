@@ -53,10 +53,8 @@ def plan_copies(catalogs: Iterable[Catalog], to: Path, *, by_source: bool) -> di
         for number, part in enumerate(source.parts):
             home = to / name.replace("/", "_").lstrip(".") if by_source else to
             home /= f"part-{number}" if len(source.parts) > 1 else ""
-            for file in catalog.listed(number):
-                groups.setdefault(home, []).append(
-                    ((name, number, file.name), file, reading_of(part))
-                )
+            own = (((name, number, f.name), f, reading_of(part)) for f in catalog.listed(number))
+            groups.setdefault(home, []).extend(own)
     copies, taken = {}, set()
     for home, group in groups.items():
         paths = [

@@ -18,7 +18,7 @@ from typing import Any
 import xxhash
 
 from pipelines._errors import CleanmixError, require_utf8
-from pipelines._runtime.keys import hash_file
+from pipelines._runtime.keys import hash_file, key_of
 from pipelines._storage.files import File, Listed, Repo, Stamp, is_commit, stamp_of
 
 Progress = Callable[[int], None]  # called with the bytes of the file that are on disk so far
@@ -63,7 +63,7 @@ class Hub:
         """Ask once about a commit, and keep the answer, which is JSON, for good."""
         if not is_commit(repo.revision):
             raise CleanmixError(f"{repo} is not pinned to a commit. Run `datatrove lock`.")
-        key = _key(_LISTING_VERSION, repo.kind, repo.name, repo.revision, *question)
+        key = key_of(_LISTING_VERSION, repo.kind, repo.name, repo.revision, *question)
         path = self.folder / "listings" / key
         if (body := _read_listing(path)) is None:
             with self._alone(key, f"the listing of {repo}"):
@@ -86,7 +86,7 @@ class Hub:
         """The path of a sound copy. One in the cache is hashed once in each process."""
         if file.repo is None or self._is_sound(file):
             return file.path
-        key = _key(file.path.relative_to(self.folder).as_posix())
+        key = key_of(file.path.relative_to(self.folder).as_posix())
         self._sweep()
         with self._alone(key, f"{file.name} of {file.repo} ({file.size / 1e6:,.0f} MB)"):
             if not self._is_sound(file):
@@ -179,10 +179,6 @@ class Hub:
                 f"Cannot store {what} in {self.folder}: {error.strerror or error}. "
                 "Choose another folder with --cache."
             ) from None
-
-
-def _key(*parts: object) -> str:
-    return xxhash.xxh3_128_hexdigest(json.dumps(parts).encode())
 
 
 def _has_checksum(path: Path, file: File) -> bool:

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import msgspec
 
-from pipelines._errors import CleanmixError, require_utf8, suggest, warn
-from pipelines._recipe.file_types import check_name, find_format
+from pipelines._errors import CleanmixError, about, require_utf8, suggest, warn
+from pipelines._recipe.file_types import find_format, format_of
 from pipelines._recipe.model import Location, Part
 from pipelines._storage import globs
 from pipelines._storage.files import File, Repo
@@ -37,10 +37,20 @@ def list_files(
 
     `local` is a tree of `folder` that remembers what earlier calls listed.
     """
-    try:
-        return _list(location, local or LocalTree(folder, hub.folder), hub, label)
-    except CleanmixError as error:
-        raise CleanmixError(f"{label}: {error}") from None
+    repo = Repo("dataset", location.repo, location.revision or "main") if location.repo else None
+    tree: Tree = HubTree(repo, hub) if repo else local or LocalTree(folder, hub.folder)
+    assert location.files, "pinning turns `config` and `split` into globs"
+    names: dict[object, str] = {}
+    with about(label):
+        for pattern in location.files:
+            found = _expand(tree, pattern, location.split, repo, hub)
+            if isinstance(location, Part):
+                _warn_of_held_out(found, pattern, repo, label)
+            for name in found:
+                require_utf8(name)
+                format_of(name)
+                names.setdefault(tree.identity(name), name)
+        return [tree.file(name) for name in names.values()]
 
 
 def model_files(repo: str, revision: str, hub: Hub) -> list[File]:
@@ -59,22 +69,6 @@ def refuse_script(tree: Tree, repo: Repo) -> None:
             'run. Try revision = "refs/convert/parquet", which is the Hub\'s own conversion, '
             "or name a copy that has data files."
         )
-
-
-def _list(location: Location, local: Tree, hub: Hub, label: str) -> list[File]:
-    repo = Repo("dataset", location.repo, location.revision or "main") if location.repo else None
-    tree: Tree = HubTree(repo, hub) if repo else local
-    assert location.files, "pinning turns `config` and `split` into globs"
-    names: dict[object, str] = {}
-    for pattern in location.files:
-        found = _expand(tree, pattern, location.split, repo, hub)
-        if isinstance(location, Part):
-            _warn_of_held_out(found, pattern, repo, label)
-        for name in found:
-            require_utf8(name)
-            check_name(name)
-            names.setdefault(tree.identity(name), name)
-    return [tree.file(name) for name in names.values()]
 
 
 def _expand(tree: Tree, pattern: str, split: str | None, repo: Repo | None, hub: Hub) -> list[str]:

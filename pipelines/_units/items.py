@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from decontam import Item
-from pipelines._errors import CleanmixError
+from pipelines._errors import CleanmixError, about
 from pipelines._recipe.model import EvalSet
 from pipelines._recipe.templates import Field, needs_field, parse_template
 from pipelines._units.documents import Probe, check_fields
@@ -26,7 +26,7 @@ class _BadRowError(Exception):
 def read_items(eval_name: str, files: Sequence[tuple[Path, str]], spec: EvalSet) -> list[Item]:
     items: list[Item] = []
     size = 0
-    try:
+    with about(f"evals.{eval_name}"):
         _check_templates(spec)
         for path, name in sorted(files, key=lambda file: file[1]):
             for item in _read_file(path, name, spec):
@@ -41,8 +41,6 @@ def read_items(eval_name: str, files: Sequence[tuple[Path, str]], spec: EvalSet)
             raise CleanmixError(
                 f"no row has any text for {spec.question!r}, so nothing could be found."
             )
-    except CleanmixError as error:
-        raise CleanmixError(f"evals.{eval_name}: {error}") from None
     return items
 
 

@@ -10,10 +10,11 @@ from dataclasses import replace
 from fractions import Fraction
 from itertools import accumulate, pairwise
 
+from pipelines._errors import about
 from pipelines._runtime.keys import salt_of
 from pipelines._storage.files import File
 from pipelines._units.formats.reader import Block, Reading
-from pipelines._units.unit import Catalog, FileBlock, Unit, in_source
+from pipelines._units.unit import Catalog, FileBlock, Unit
 
 MIN_UNITS = 8
 
@@ -129,7 +130,7 @@ class Units:
         if blocks is None and not wait:
             return False
         if blocks is None:
-            with in_source(self.catalog.name):
+            with about(f"sources.{self.catalog.name}"):
                 blocks = self._files.prepare(file, part.reading).result()
         self._opened.append((len(self._units), part.open_next(blocks)))
         return True

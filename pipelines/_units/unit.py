@@ -5,15 +5,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pipelines._errors import CleanmixError
+from pipelines._errors import about
 from pipelines._recipe.model import Source
 from pipelines._runtime.keys import key_of
 from pipelines._storage.files import File, Stamp
@@ -77,7 +75,7 @@ class Unit:
         return self.content.block.first_row if isinstance(self.content, FileBlock) else 0
 
     def read(self) -> Documents:
-        with in_source(self.source):
+        with about(f"sources.{self.source}"):
             documents = self.content.read()
             for edit in self.edits:
                 documents = edit.apply(documents)
@@ -125,7 +123,7 @@ class Catalog:
     def fetch(self, unit: Unit) -> None:
         """Have the unit's file on disk, so that a worker can read it."""
         if isinstance(unit.content, FileBlock):
-            with in_source(self.name):
+            with about(f"sources.{self.name}"):
                 self.files.prepare(unit.content.file, unit.content.reading).result()
 
     def is_fetched(self, unit: Unit) -> bool:
@@ -141,15 +139,6 @@ class Catalog:
         if edits := self.edits[part]:
             key = key_of(key, [edit.key for edit in edits])
         return Unit(key, self.name, part, file, number, content, edits)
-
-
-@contextmanager
-def in_source(name: str) -> Iterator[None]:
-    """Say which source a file's error belongs to."""
-    try:
-        yield
-    except CleanmixError as error:
-        raise CleanmixError(f"sources.{name}: {error}") from None
 
 
 def scramble(values: NDArray[np.integer], salt: int) -> NDArray[np.uint64]:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from filelock import FileLock, Timeout
 
 import pipelines
 from pipelines._errors import CleanmixError
@@ -158,3 +159,19 @@ def test_a_private_source_is_built_and_the_token_is_written_nowhere(
     ]
     assert TOKEN.encode() not in b"".join([done.stdout, done.stderr, *written])
     assert len(Feed("out/mix")) == 90
+
+
+def test_downloads_are_deleted_while_no_other_run_can_use_them(hub, project, monkeypatch):
+    hub.add("acme/web", web(40))
+    project(20)
+    discard, was_locked = Hub.discard, []
+
+    def watched(self, file):
+        with pytest.raises(Timeout):
+            FileLock("out/cache/.lock", timeout=0).acquire()
+        was_locked.append(file.name)
+        discard(self, file)
+
+    monkeypatch.setattr(Hub, "discard", watched)
+    built(delete_downloads=True)
+    assert len(set(was_locked)) == 40
