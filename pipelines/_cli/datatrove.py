@@ -37,7 +37,9 @@ def init(
 
 @app.command()
 def lock(
-    names: Annotated[list[str] | None, Argument(metavar="[NAME]...", help="Pins to move.")] = None,
+    names: Annotated[
+        list[str] | None, Argument(metavar="[NAME]...", help="Pins to move, or `algorithm`.")
+    ] = None,
     update: Annotated[bool, Option("--update", help="Move pins to their branches' heads.")] = False,
     recipe: shell.RecipeOption = _RECIPE,
     out: OutOption = _OUT,

@@ -58,6 +58,7 @@ def lock(
 
     A pin stays where it is until `update` moves it to what its revision names today. True moves
     them all; a name moves those of one source, eval set or repository, or "tokenizer".
+    "algorithm" moves to the newest way of sampling and scanning, and moves no pin.
     """
     path = Path(recipe)
     hub = open_hub(cache_folder(out, cache))

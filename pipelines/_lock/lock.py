@@ -17,8 +17,9 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from pipelines._errors import CleanmixError, about, require_readable, require_utf8, suggest, warn
+from pipelines._recipe.algorithm import NEWEST
 from pipelines._recipe.load import MAX_RECIPE_BYTES, parse_recipe, read_toml
-from pipelines._recipe.model import ALGORITHM, Location, Recipe, Similar, TokenizerSpec
+from pipelines._recipe.model import Location, Recipe, Similar, TokenizerSpec
 from pipelines._recipe.presets import PRESETS
 from pipelines._runtime.progress import note
 from pipelines._storage.files import Repo, is_commit
@@ -27,6 +28,7 @@ from pipelines._storage.hub import Hub
 FORMAT = 1
 LOCK_FILE = "sources.lock"
 _HEADING = "# Written by `datatrove lock`. Commit it beside the recipe, and do not edit it.\n"
+_ALGORITHM = "algorithm"  # can be moved by name, like a pin
 _MODELS = ("tokenizer", "decontam.similar")
 
 Table = TypeVar("Table", bound=Location | TokenizerSpec | Similar)
@@ -99,7 +101,7 @@ def lock_recipe(
         anew = _names_to_update(recipe, update)
         if stale := {name for name in presets if f"evals.{name}" in anew and name in PRESETS}:
             recipe = parse_recipe(given, path, {n: presets[n] for n in presets.keys() - stale})
-        algorithm = _algorithm(tables, lock) if update is not True else ALGORITHM
+        algorithm = NEWEST if _ALGORITHM in anew else _algorithm(tables, lock)
         if locked:
             _require_current(recipe, before, lock)
         writable = _is_writable(path.parent)
@@ -114,8 +116,8 @@ def lock_recipe(
 
 
 def _algorithm(tables: list[Locked], lock: Path) -> int:
-    algorithm = tables[0].algorithm if tables else ALGORITHM
-    require_readable(lock, algorithm, ALGORITHM, "algorithm")
+    algorithm = tables[0].algorithm if tables else NEWEST
+    require_readable(lock, algorithm, NEWEST, "algorithm")
     return algorithm
 
 
@@ -123,6 +125,7 @@ def _names_to_update(recipe: Recipe, update: bool | Collection[str]) -> set[str]
     """A table may be named in full ("sources.web"), in short ("web") or by its repository."""
     owners = [(wanted.name, wanted.repo.name) for wanted in _all_wanted(recipe)]
     owners += [(f"evals.{name}", name) for name in recipe.presets]
+    owners.append((_ALGORITHM, _ALGORITHM))
     if isinstance(update, bool):
         return {name for name, _ in owners if update}
     names = set()
@@ -131,7 +134,7 @@ def _names_to_update(recipe: Recipe, update: bool | Collection[str]) -> set[str]
         if not found:
             hint = suggest(asked, dict.fromkeys(_short(name) for name, _ in owners))
             raise CleanmixError(f"{recipe.path} pins nothing named {asked!r}. {hint}")
-        names |= found
+        names |= found - {_ALGORITHM} or found  # a table of that name comes first
     return names
 
 

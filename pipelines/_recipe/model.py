@@ -23,6 +23,7 @@ from pydantic import (
 
 from decontam import Rules
 from pipelines._errors import CleanmixError
+from pipelines._recipe.algorithm import ALGORITHMS, NEWEST, Algorithm
 from pipelines._recipe.templates import needs_field, parse_field, parse_template
 from pipelines._runtime.keys import keyed
 
@@ -116,11 +117,6 @@ FieldTemplate = Annotated[TemplateText, AfterValidator(_template_with_field)]
 FieldName = Annotated[Text, AfterValidator(_field)]
 RepoName = Annotated[Text, AfterValidator(_repo)]
 CodeReference = Annotated[Text, AfterValidator(_code)]
-
-
-# Names the way units are cut, shuffled and generated. The lock records it, and a change to any
-# of those after a release takes a new number while the old ones keep working.
-ALGORITHM = 1
 
 
 @dataclass(frozen=True)
@@ -325,7 +321,11 @@ class Recipe(Tables):
 
     path: Path
     presets: dict[str, dict[str, Any]] = Field(default_factory=dict)  # those used, unmodified
-    algorithm: int = ALGORITHM
+    algorithm: int = NEWEST
+
+    @property
+    def traits(self) -> Algorithm:
+        return ALGORITHMS[self.algorithm]
 
     @property
     def folder(self) -> Path:

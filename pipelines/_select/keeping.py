@@ -33,7 +33,7 @@ class Copy:
         return f"copying {self.file.name}"
 
     def run(self) -> None:
-        from pipelines._units.documents import copy_without
+        from pipelines._units.blocks import copy_without
 
         rows = np.sort(np.concatenate([np.empty(0, np.int64), *self.dropped]))
         self.to.parent.mkdir(parents=True, exist_ok=True)

@@ -119,7 +119,7 @@ class Waves:
     def start(self, supplies: Iterable[Supply]) -> None:
         """Start the workers and hash the first local files, while the index is being built."""
         self._supplies += supplies
-        modules = ["pipelines._units.documents", "decontam._scan.index"]
+        modules = ["pipelines._units.blocks", "decontam._scan.index"]
         self._workers.start(modules, partial(_warm_up, self._supplies[0].sieve.stages))
         for supply in self._supplies:
             if supply.units.is_local:

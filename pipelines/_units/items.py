@@ -11,7 +11,7 @@ from decontam import Item
 from pipelines._errors import CleanmixError, about
 from pipelines._recipe.model import EvalSet
 from pipelines._recipe.templates import Field, needs_field, parse_template
-from pipelines._units.documents import Probe, check_fields
+from pipelines._units.blocks import Probe, check_fields
 from pipelines._units.formats.opening import open_file
 from pipelines._units.formats.reader import MAX_EVAL_BYTES, MAX_EVAL_ITEMS, mib, values_of
 from pipelines._units.formats.values import Absent, Bad, as_text, is_null, kind_of, read_number

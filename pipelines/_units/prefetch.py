@@ -146,7 +146,7 @@ class Files:
         path = self.fetch(file)
         self.version(file)  # hashes a local file, by which its cached blocks are found
         if (blocks := self.cached_blocks(file, reading)) is None:
-            from pipelines._units.documents import cut
+            from pipelines._units.blocks import cut
 
             with unchanged(path, self.stamp(file)):
                 blocks = cut(path, file.name, reading)

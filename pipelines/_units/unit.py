@@ -32,7 +32,7 @@ class FileBlock:
     reading: Reading
 
     def read(self) -> Documents:
-        from pipelines._units.documents import read_block
+        from pipelines._units.blocks import read_block
 
         with unchanged(self.file.path, self.stamp):
             return read_block(self.file.path, self.file.name, self.block, self.reading)

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipelines._recipe.model import Condition
-from pipelines._units.documents import cut, read_block
+from pipelines._units.blocks import cut, read_block
 from pipelines._units.formats.reader import Reading
 
 PACKERS = {

@@ -10,7 +10,6 @@ from rich.console import Console
 
 from pipelines._commands.lock import lock
 from pipelines._errors import CleanmixError
-from pipelines._lock import lock as lockfile
 from pipelines._lock.lock import pin_recipe, pin_unlocked
 from pipelines._recipe.presets import PRESETS
 from support.projects import load_recipe
@@ -68,7 +67,7 @@ def test_the_lock_has_its_version_the_algorithm_each_commit_and_the_presets(hub,
         ("tokenizer", "acme/model", "main", "1" * 40),
     ]
     table = {
-        "algorithm": 1,
+        "algorithm": 2,
         "pins": [dict(zip(("name", "repo", "revision", "commit"), p, strict=True)) for p in pins],
         "presets": {"piqa": PRESETS["piqa"]},
     }
@@ -135,12 +134,21 @@ def test_a_preset_that_a_release_changed_waits_for_update(recipe, stored, cache,
     assert pin_recipe(recipe, cache).evals["piqa"].question == "Q: {goal}"
 
 
-def test_a_newer_algorithm_waits_for_a_whole_update(recipe, stored, cache, monkeypatch):
-    monkeypatch.setattr(lockfile, "ALGORITHM", 2)
+@pytest.mark.parametrize("update", [True, "algorithm"])
+def test_a_newer_algorithm_waits_to_be_asked_for(recipe, stored, cache, update):
+    edit(stored, "algorithm = 2", "algorithm = 1")
     relock(recipe, update="web")
     assert pin_recipe(recipe, cache).algorithm == 1
-    assert relock(recipe, update=True).notes == ("The algorithm moved from 1 to 2.",)
+    assert relock(recipe, update=update).notes == ("The algorithm moved from 1 to 2.",)
     assert pin_recipe(recipe, cache).algorithm == 2
+
+
+def test_moving_the_algorithm_moves_no_pin(hub, recipe, stored):
+    newest = stored.read_text()
+    edit(stored, "algorithm = 2", "algorithm = 1")
+    hub.requests.clear()
+    relock(recipe, update="algorithm")
+    assert (stored.read_text(), hub.requests) == (newest, [])
 
 
 def test_locked_refuses_a_missing_lock(hub, recipe, cache):
@@ -180,12 +188,12 @@ def test_a_lock_saved_on_windows_is_used_and_not_rewritten(hub, recipe, stored, 
     ("old", "new", "said"),
     [
         ("format = 1", "format = 2\nnovelty = 1", "format 2.*Upgrade"),
-        ("algorithm = 1", "algorithm = 2", "algorithm 2.*Upgrade"),
+        ("algorithm = 2", "algorithm = 3", "algorithm 3.*Upgrade"),
         ("format = 1", "<<<<<<< HEAD\nformat = 1", "merge conflict"),
         ("format = 1", "", "damaged.*format"),
         ("a" * 40, "main", "damaged.*not a commit"),
         (f'commit = "{PIQA}"', f'commit = "{"f" * 40}"', "damaged.*spells out"),
-        ("algorithm = 1", "algorithm = [", "damaged"),
+        ("algorithm = 2", "algorithm = [", "damaged"),
     ],
 )
 def test_a_damaged_or_newer_lock_is_refused_and_kept(recipe, stored, cache, old, new, said):

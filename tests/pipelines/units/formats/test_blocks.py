@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipelines._errors import CleanmixError
-from pipelines._units.documents import cut, read_block
+from pipelines._units.blocks import cut, read_block
 from pipelines._units.formats import compression, parquet, reader
 from pipelines._units.formats.reader import Block
 from support.saved import EVERY, read, reading, save
@@ -154,10 +154,10 @@ def test_reading_does_not_import_pandas(tmp_path):
     script = """
 import sys, pathlib
 from pipelines._units.formats import reader
-from pipelines._units import documents
+from pipelines._units import blocks
 how = reader.Reading("{text} {turns[0].text} {turns[1].text} {n}")
 for path in map(pathlib.Path, sys.argv[1:]):
-    documents.read_block(path, path.name, documents.cut(path, path.name, how)[0], how)
+    blocks.read_block(path, path.name, blocks.cut(path, path.name, how)[0], how)
 assert "pandas" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script, *paths], check=True)

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipelines._errors import CleanmixError
-from pipelines._units.documents import copy_without
+from pipelines._units.blocks import copy_without
 from support.saved import EVERY, json_lines, read, reading, save
 
 RECORDS = [{"id": str(n), "text": f'document\n"{n}"'} for n in range(20)]

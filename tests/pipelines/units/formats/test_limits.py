@@ -9,8 +9,8 @@ import pytest
 
 from pipelines._errors import CleanmixError
 from pipelines._recipe.model import EvalSet
-from pipelines._units import documents, items
-from pipelines._units.documents import cut
+from pipelines._units import blocks, items
+from pipelines._units.blocks import cut
 from pipelines._units.formats import reader
 from support.projects import QUESTION
 from support.saved import EVERY, PACKERS, Read, read, reading, save
@@ -21,7 +21,7 @@ MEMORY = 3 << 30
 
 @pytest.mark.parametrize("name", EVERY)
 def test_a_document_past_the_limit_is_named_or_counted(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(documents, "MAX_DOCUMENT_BYTES", 10)
+    monkeypatch.setattr(blocks, "MAX_DOCUMENT_BYTES", 10)
     path = save(tmp_path / name, [{"text": "é" * 4}, {"text": "é" * 4 + "!"}])
     with pytest.raises(CleanmixError, match=r"row 1\b.*the document has 11 bytes"):
         read(path, "A:{text}")
@@ -42,7 +42,7 @@ def test_rows_passed_over_in_a_row_group_are_held_to_the_limit(tmp_path, monkeyp
     path = save(tmp_path / "a.parquet", [{"text": "a" * 1000}] * 100 + [{"text": "b"}] * 100)
     _, second = cut(path, path.name, reading())
     with pytest.raises(CleanmixError, match="expand"):
-        documents.read_block(path, path.name, second, reading())
+        blocks.read_block(path, path.name, second, reading())
 
 
 @pytest.mark.parametrize("field", ["text", "unused"])

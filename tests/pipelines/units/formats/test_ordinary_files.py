@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
 from pipelines._errors import CleanmixError
-from pipelines._units.documents import cut
+from pipelines._units.blocks import cut
 from support.saved import EVERY, PACKERS, Read, json_lines, read, reading, save
 
 BOM = b"\xef\xbb\xbf"
