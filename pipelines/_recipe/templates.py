@@ -5,31 +5,48 @@ str.format is not used: it reads attributes and honours widths, and recipes get 
 
 import functools
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from types import EllipsisType
+from typing import Final
 
 from pipelines._errors import CleanmixError
 
 MAX_STEPS = 32
 
+EVERY: Final = ...  # the step `[*]`
+Step = str | int | EllipsisType
+
 _NAME = r"""[^\s.\[\]{}:!"](?:[^.\[\]{}:!"\n]*[^\s.\[\]{}:!"])?"""
-_STEP = re.compile(rf"""\.({_NAME})|\[(-?[0-9]{{1,9}})\]|\["([^"{{}}]*)"\]""")
+_STEP = re.compile(rf"""\.({_NAME})|\[(\*|-?[0-9]{{1,9}})\]|\["([^"{{}}]*)"\]""")
 _PIECE = re.compile(r"\{\{|\}\}|\{[^{}]*\}|[{}]|[^{}]+")
 _SHOWN = 80
 
 
 @dataclass(frozen=True)
 class Field:
-    """The way from a row to one value: a column, then keys and list positions."""
+    """The way from a row to one value: a column, then keys and list positions.
+
+    With `[*]` for a position, it leads to one value for each element of that list.
+    """
 
     column: str
-    steps: tuple[str | int, ...] = ()
+    steps: tuple[Step, ...] = ()
 
     def __str__(self) -> str:
-        return "".join(map(_spell, self.path)).removeprefix(".")
+        return spell(self.path)
 
-    @property
-    def path(self) -> tuple[str | int, ...]:
+    @functools.cached_property
+    def path(self) -> tuple[Step, ...]:
         return (self.column, *self.steps)
+
+    @functools.cached_property
+    def lists(self) -> tuple["Field", ...]:
+        """Those that it runs through with `[*]`, the outermost first."""
+        return tuple(self.before(at) for at, step in enumerate(self.steps) if step is EVERY)
+
+    def then(self, *steps: Step) -> "Field":
+        return Field(self.column, (*self.steps, *steps))
 
     def before(self, step: int) -> "Field":
         return Field(self.column, self.steps[:step])
@@ -42,6 +59,11 @@ class Template:
     @functools.cached_property
     def fields(self) -> tuple[Field, ...]:
         return tuple(dict.fromkeys(piece for piece in self.pieces if isinstance(piece, Field)))
+
+    @functools.cached_property
+    def lists(self) -> tuple[Field, ...]:
+        """Each lies in an element of the one before."""
+        return max((field.lists for field in self.fields), key=len, default=())
 
 
 @functools.lru_cache(maxsize=256)
@@ -56,8 +78,16 @@ def parse_template(text: str) -> Template:
         if piece in ("{{", "}}"):
             pieces.append(piece[0])
         else:
-            pieces.append(parse_field(piece[1:-1]) if piece[0] == "{" else piece)
-    return Template(tuple(pieces))
+            pieces.append(_field(piece[1:-1]) if piece[0] == "{" else piece)
+    template = Template(tuple(pieces))
+    for field in template.fields:
+        for own, other in zip(field.lists, template.lists, strict=False):
+            if own != other:
+                raise CleanmixError(
+                    f"The template {text[:_SHOWN]!r} has [*] on two different lists, {other} and "
+                    f"{own}, whose elements cannot be paired. Keep to one list in a template."
+                )
+    return template
 
 
 def needs_field(text: str) -> None:
@@ -70,26 +100,46 @@ def needs_field(text: str) -> None:
 
 
 def parse_field(text: str) -> Field:
-    """What stands between a template's braces, or a key of `where`."""
+    """A key of `where`: what stands between a template's braces, for one value a row."""
+    field = _field(text)
+    if field.lists:
+        raise CleanmixError(
+            f"{field} has a value for each element of {field.lists[0]}, and `where` compares one "
+            "value a row. To choose among the elements, make them the rows with `records`."
+        )
+    return field
+
+
+def _field(text: str) -> Field:
+    steps = _steps(text)
+    if not steps or not isinstance(steps[0], str):
+        raise CleanmixError(
+            f"{'{' + text[:_SHOWN] + '}'!r} is not a field. A template only looks fields up, as in "
+            '{text}, {turns[*].text} or {["odd.name"]}. Write {{ and }} for braces themselves.'
+        )
+    return Field(steps[0], steps[1:])
+
+
+def _steps(text: str) -> tuple[Step, ...]:
+    """None at all if the text is anything but steps."""
     rest = text.strip()
     rest = rest if rest.startswith("[") else f".{rest}"
-    steps: list[str | int] = []
+    steps: list[Step] = []
     at = 0
     while len(steps) <= MAX_STEPS and (match := _STEP.match(rest, at)):
         name, position, quoted = match.groups()
-        steps.append(int(position) if position else name or quoted)
+        steps.append(EVERY if position == "*" else int(position) if position else name or quoted)
         at = match.end()
     if len(steps) > MAX_STEPS:
         raise CleanmixError(f"The field {text[:_SHOWN]!r} is more than {MAX_STEPS} levels deep.")
-    if at < len(rest) or not isinstance(steps[0], str):
-        raise CleanmixError(
-            f"{'{' + text[:_SHOWN] + '}'!r} is not a field. A template only looks fields up, as in "
-            '{text}, {turns[0].text} or {["odd.name"]}. Write {{ and }} for braces themselves.'
-        )
-    return Field(steps[0], tuple(steps[1:]))
+    return tuple(steps) if at == len(rest) else ()
 
 
-def _spell(step: str | int) -> str:
-    if isinstance(step, int):
-        return f"[{step}]"
+def spell(steps: Iterable[Step]) -> str:
+    return "".join(map(_spell, steps)).removeprefix(".")
+
+
+def _spell(step: Step) -> str:
+    if not isinstance(step, str):
+        return "[*]" if step is EVERY else f"[{step}]"
     return f".{step}" if re.fullmatch(_NAME, step) else f'["{step}"]'

@@ -1,8 +1,7 @@
 """From a file to documents: cut it into blocks, read a block, or copy the file without some rows.
 
 Blocks are the same on every machine, whatever `where` says. Reading one applies `where`, fills in
-the template and counts the other rows. With a template of one field, text that came in Arrow
-buffers is handed on in the same buffers.
+the template and counts the other rows.
 """
 
 import unicodedata
@@ -14,9 +13,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from decontam._for_pipelines import Ints, Mask, from_bytes, from_mask, to_ints
+from decontam._for_pipelines import Ints, Mask, from_bytes
 from pipelines._errors import CleanmixError, warn
 from pipelines._recipe.templates import Field, parse_field, parse_template
 from pipelines._units.documents import Documents
@@ -25,15 +23,16 @@ from pipelines._units.formats.reader import (
     MAX_DOCUMENT_BYTES,
     SKIP_HINT,
     Block,
-    Column,
     FileReader,
     Reading,
     Rows,
     check_block_size,
     mib,
+    owners_of,
     values_of,
 )
-from pipelines._units.formats.values import Absent, Bad, as_text, is_null, matcher
+from pipelines._units.formats.values import Absent, Bad, as_list, as_text, is_null, matcher
+from pipelines._units.render import fill
 from shards._for_pipelines import whole
 
 _MOST_NAMES = 100
@@ -52,7 +51,7 @@ class _RowFates:
 def cut(path: Path, name: str, reading: Reading) -> list[Block]:
     with open_file(path, name, reading.fields, lenient=reading.skip_bad_rows) as reader:
         unsure = [field for field in reading.text_fields if not reader.vouches_for(field)]
-        probes = [Probe(field, partial(as_text, field=field)) for field in unsure]
+        probes = probes_of(unsure, as_text)
         for key, condition in reading.where.items():
             field = parse_field(key)
             probes.append(Probe(field, matcher(field, condition, reader.typed)))
@@ -96,13 +95,9 @@ def _read_rows(path: Path, name: str, block: Block, reading: Reading) -> _RowFat
         rows = reader.read(block)
         bad: dict[int, Bad] = {}
         wanted = _apply_where(rows, reading, reader.typed, bad)
-        texts = {
-            field: _as_texts(rows.column(field), field, wanted, bad)
-            for field in reading.text_fields
-        }
+        filling = fill(parse_template(reading.text), rows, wanted, bad)
         del rows
-        pieces = parse_template(reading.text).pieces
-        filled, sizes = _measure(pieces, texts)
+        filled, sizes = filling.filled, filling.sizes
         for row in np.flatnonzero(wanted & (sizes > MAX_DOCUMENT_BYTES)).tolist():
             bad.setdefault(row, _too_long(int(sizes[row])))
         for row in sorted(bad):
@@ -113,7 +108,7 @@ def _read_rows(path: Path, name: str, block: Block, reading: Reading) -> _RowFat
         wanted[list(bad)] = False
         kept = wanted & filled
         check_block_size(int(sizes[kept].sum()))
-        return _RowFates(_render(pieces, texts, kept), kept, wanted & ~filled, len(bad))
+        return _RowFates(filling.joined(kept), kept, wanted & ~filled, len(bad))
 
 
 def _apply_where(rows: Rows, reading: Reading, typed: bool, bad: dict[int, Bad]) -> Mask:
@@ -126,47 +121,6 @@ def _apply_where(rows: Rows, reading: Reading, typed: bool, bad: dict[int, Bad])
             if isinstance(verdict, Bad):
                 bad.setdefault(row, verdict)
     return wanted
-
-
-def _as_texts(
-    column: Column, field: Field, wanted: Mask, bad: dict[int, Bad]
-) -> pa.LargeStringArray:
-    if not isinstance(column, list):
-        return column
-    try:
-        return from_bytes(list(map(str.encode, column)))
-    except (TypeError, UnicodeEncodeError):
-        pass  # Some value is not sound text, so each needs a look.
-    texts = [b""] * len(column)
-    for row in np.flatnonzero(wanted).tolist():
-        if isinstance(text := as_text(column[row], field), Bad):
-            bad.setdefault(row, text)
-        else:
-            texts[row] = text.encode()
-    return from_bytes(texts)
-
-
-def _measure(
-    pieces: tuple[str | Field, ...], texts: dict[Field, pa.LargeStringArray]
-) -> tuple[Mask, Ints]:
-    """Which rows have text in some field, and the bytes that each would render to."""
-    lengths = {field: to_ints(pc.binary_length(text)) for field, text in texts.items()}
-    filled = np.asarray(sum(lengths[piece] for piece in pieces if isinstance(piece, Field)))
-    return filled > 0, filled + sum(len(each.encode()) for each in pieces if isinstance(each, str))
-
-
-def _render(
-    pieces: tuple[str | Field, ...], texts: dict[Field, pa.LargeStringArray], kept: Mask
-) -> pa.LargeStringArray:
-    if not kept.all():
-        texts = {field: text.filter(from_mask(kept)) for field, text in texts.items()}
-    parts = [
-        texts[piece] if isinstance(piece, Field) else from_bytes([piece.encode()])[0]
-        for piece in pieces
-    ]
-    if len(parts) == 1:
-        return parts[0]
-    return pc.binary_join_element_wise(*parts, from_bytes([b""])[0], null_handling="replace")
 
 
 def _too_long(size: int) -> Bad:
@@ -206,9 +160,10 @@ class Probe:
     absent: Absent | None = None
     bad: tuple[int, Bad] | None = None
 
-    def finds(self, values: list[Any], first_row: int) -> bool:
-        """Whether one of the values is fit for its use."""
-        for row, value in enumerate(values, first_row):
+    def finds(self, rows: Rows, first_row: int) -> bool:
+        """Whether one of the rows has a value that is fit for its use."""
+        numbers = (first_row + owners_of(rows, self.field)).tolist()
+        for row, value in zip(numbers, values_of(rows.column(self.field)), strict=True):
             if isinstance(value, Absent):
                 self._note(value)
             elif not is_null(value):
@@ -225,6 +180,13 @@ class Probe:
             self.absent.parent.update(dict.fromkeys(names))
 
 
+def probes_of(fields: Sequence[Field], use: Callable[[Any, Field], object]) -> list[Probe]:
+    """For the fields, and before them for the lists that they run through."""
+    lists = dict.fromkeys(each for field in fields for each in field.lists)
+    uses = [*((each, as_list) for each in lists), *((field, use) for field in fields)]
+    return [Probe(field, partial(own, field=field)) for field, own in uses]  # type: ignore[call-arg]
+
+
 def check_fields(
     reader: FileReader, probes: Sequence[Probe], *, past_bad_rows: bool = False
 ) -> None:
@@ -237,9 +199,7 @@ def check_fields(
         return
     row = 0
     for rows in reader.preview():
-        probes = [
-            each for each in probes if not each.finds(values_of(rows.column(each.field)), row)
-        ]
+        probes = [each for each in probes if not each.finds(rows, row)]
         row += rows.count
         if not probes or (not past_bad_rows and any(each.bad for each in probes)):
             break

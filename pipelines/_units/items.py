@@ -3,20 +3,32 @@
 The whole set is held in memory, as Python strings.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from decontam import Item
 from pipelines._errors import CleanmixError, about
 from pipelines._recipe.model import EvalSet
-from pipelines._recipe.templates import Field, needs_field, parse_template
-from pipelines._units.blocks import Probe, check_fields
+from pipelines._recipe.templates import EVERY, Field, Template, needs_field, parse_template
+from pipelines._units.blocks import check_fields, probes_of
 from pipelines._units.formats.opening import open_file
-from pipelines._units.formats.reader import MAX_EVAL_BYTES, MAX_EVAL_ITEMS, mib, values_of
-from pipelines._units.formats.values import Absent, Bad, as_text, is_null, kind_of, read_number
+from pipelines._units.formats.reader import (
+    MAX_EVAL_BYTES,
+    MAX_EVAL_ITEMS,
+    Rows,
+    check_block_size,
+    mib,
+    values_of,
+)
+from pipelines._units.formats.values import Absent, Bad, as_list, as_text, is_null, read_number
+from pipelines._units.render import Filling, fill
 
-Row = Mapping[Field, Any]
+_A_LIST = 'Name a field that holds a list, or give a template for each, as in ["{a}", "{b}"].'
 
 
 class _BadRowError(Exception):
@@ -45,37 +57,44 @@ def read_items(eval_name: str, files: Sequence[tuple[Path, str]], spec: EvalSet)
 
 
 def _check_templates(spec: EvalSet) -> None:
-    if spec.answer:
-        needs_field(spec.answer)
+    for template in _listed(spec.answer):
+        needs_field(template)
     for key, given in (("choices", spec.choices), ("labels", spec.labels)):
-        if isinstance(given, str) and not _is_one_field(given):
+        if isinstance(given, str) and not (_whole_field(given) or parse_template(given).lists):
             raise CleanmixError(
-                f'`{key}` is {given!r}. Give one field that holds a list, as in "{{{key}}}", '
-                'or a list of templates, as in ["{a}", "{b}"].'
+                f'`{key}` is {given!r}. Give one field that holds a list, as in "{{{key}}}" or '
+                '"{options[*].text}", or a list of templates, as in ["{a}", "{b}"].'
             )
 
 
-def _is_one_field(template: str) -> bool:
+def _whole_field(template: str) -> Field | None:
+    """The field, if the template is nothing else and has no `[*]`. Its value may be a list."""
     parsed = parse_template(template)
-    return len(parsed.pieces) == len(parsed.fields) == 1
+    is_whole = len(parsed.pieces) == len(parsed.fields) == 1 and not parsed.lists
+    return parsed.fields[0] if is_whole else None
 
 
 def _read_file(path: Path, name: str, spec: EvalSet) -> Iterator[Item]:
-    templates = [spec.question, spec.answer or "", *_listed(spec.choices), *_listed(spec.labels)]
-    fields = list(dict.fromkeys(f for each in templates for f in parse_template(each).fields))
+    keys = (spec.question, spec.answer, spec.choices, spec.labels)
+    templates = [parse_template(each) for given in keys for each in _listed(given)]
+    fields = list(dict.fromkeys(each for template in templates for each in template.fields))
     _check_braces(path, name, spec)
     count = 0
     with open_file(path, name, fields, by_line=True) as reader:
-        check_fields(reader, [Probe(field, lambda value: value) for field in fields])
+        check_fields(reader, probes_of(fields, _as_it_is))
         for rows in reader.preview():
-            for values in zip(*(values_of(rows.column(field)) for field in fields), strict=True):
-                try:
-                    yield _item(dict(zip(fields, values, strict=True)), spec)
-                except _BadRowError as error:
-                    raise CleanmixError(f"{reader.place(count)}: {error}") from None
-                count += 1
+            try:
+                for item in _items(_Texts(rows), spec):
+                    yield item
+                    count += 1
+            except _BadRowError as error:
+                raise CleanmixError(f"{reader.place(count)}: {error}") from None
     if not count:
         raise CleanmixError(f"{name} has no rows. An empty eval set would let every leak through.")
+
+
+def _as_it_is(value: Any, field: Field) -> Any:
+    return value
 
 
 def _check_braces(path: Path, name: str, spec: EvalSet) -> None:
@@ -85,7 +104,7 @@ def _check_braces(path: Path, name: str, spec: EvalSet) -> None:
     fields = [Field(choice) for choice in spec.choices]
     try:
         with open_file(path, name, fields) as reader:
-            check_fields(reader, [Probe(field, lambda value: value) for field in fields])
+            check_fields(reader, probes_of(fields, _as_it_is))
             has_rows = next(reader.preview(), None) is not None
     except CleanmixError:
         return
@@ -96,67 +115,109 @@ def _check_braces(path: Path, name: str, spec: EvalSet) -> None:
         )
 
 
-def _listed(given: str | Sequence[str]) -> Sequence[str]:
-    return [given] if isinstance(given, str) else given
+def _listed(given: str | Sequence[str] | None) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given or ()
 
 
-def _item(row: Row, spec: EvalSet) -> Item:
-    asked = parse_template(spec.question).fields
-    if all(isinstance(row[field], Absent) and not row[field].depth for field in asked):
-        raise _BadRowError(row[asked[0]].explain(asked[0]))
-    question = _without(spec.remove, _fill(spec.question, row))
-    choices = _fill_list(spec.choices, row)
-    answer = _fill(spec.answer, row) if spec.answer else ""
-    if not spec.choices:
-        return Item(question, answer=_without(spec.remove, answer) if answer.strip() else None)
-    right = _right_choice(answer.strip(), choices, _fill_list(spec.labels, row), spec)
-    return Item(question, tuple(_without(spec.remove, choice) for choice in choices), right)
+@dataclass
+class _Texts:
+    """What the keys of an eval set give for each of some rows, and the first fault of each row."""
+
+    rows: Rows
+    bad: dict[int, Bad] = field(default_factory=dict)
+
+    def questions(self, template: Template) -> list[str]:
+        outermost = [(*each.lists, each)[0] for each in template.fields]
+        columns = (values_of(self.rows.column(each)) for each in outermost)
+        for row, values in enumerate(zip(*columns, strict=True)):
+            if all(isinstance(value, Absent) and not value.depth for value in values):
+                self.bad[row] = Bad(values[0].explain(outermost[0]))
+        filling = self._fill(template)
+        texts = iter(filling.joined(filling.filled).to_pylist())
+        return [next(texts) if filled else "" for filled in filling.filled.tolist()]
+
+    def choices(self, given: str | Sequence[str]) -> list[list[str]]:
+        if isinstance(given, str) and (whole := _whole_field(given)):
+            return self._elements(whole, values_of(self.rows.column(whole)))
+        return self._in_turn([self._turns(parse_template(each)) for each in _listed(given)])
+
+    def answers(self, given: str | Sequence[str] | None) -> list[list[str]]:
+        """A field may hold one answer in some rows and a list of them in others."""
+        found = []
+        for template in _listed(given):
+            if whole := _whole_field(template):
+                values = values_of(self.rows.column(whole))
+                lists = [each if isinstance(each, list) else [each] for each in values]
+                found.append(self._elements(whole, lists))
+            else:
+                found.append(self._turns(parse_template(template)))
+        return [[each for each in own if each.strip()] for own in self._in_turn(found)]
+
+    def _in_turn(self, found: list[list[list[str]]]) -> list[list[str]]:
+        return [[*chain(*(each[row] for each in found))] for row in range(self.rows.count)]
+
+    def _turns(self, template: Template) -> list[list[str]]:
+        """A turn whose fields are all empty gives an empty text, and so keeps its position."""
+        if not template.fields:
+            return [["".join(map(str, template.pieces))]] * self.rows.count
+        filling = self._fill(template)
+        texts = filling.apart(np.ones(self.rows.count, bool)).to_pylist()
+        turns = (text if held else "" for text, held in zip(texts, filling.held, strict=True))
+        return [list(islice(turns, count)) for count in filling.turns.tolist()]
+
+    def _fill(self, template: Template) -> Filling:
+        filling = fill(template, self.rows, np.ones(self.rows.count, bool), self.bad)
+        check_block_size(int(filling.sizes.sum()))
+        return filling
+
+    def _elements(self, field: Field, values: list[Any]) -> list[list[str]]:
+        found = []
+        for row, value in enumerate(values):
+            elements = as_list(value, field)
+            if isinstance(elements, Bad) and not isinstance(value, Bad):
+                elements = Bad(f"{elements.reason} {_A_LIST}")
+            texts = [elements] if isinstance(elements, Bad) else _as_texts(elements, field)
+            if faults := [each for each in texts if isinstance(each, Bad)]:
+                self.bad.setdefault(row, faults[0])
+            found.append([each for each in texts if isinstance(each, str)])
+        return found
 
 
-def _fill(template: str, row: Row) -> str:
-    """The template's text, or none if all of its fields are empty."""
-    parsed = parse_template(template)
-    if len(parsed.pieces) == 1 and parsed.fields:
-        return _text(row[parsed.fields[0]], parsed.fields[0])
-    texts = {field: _text(row[field], field) for field in parsed.fields}
-    if texts and not any(texts.values()):
-        return ""
-    return "".join(texts[piece] if isinstance(piece, Field) else piece for piece in parsed.pieces)
+def _as_texts(elements: list[Any], field: Field) -> list[str | Bad]:
+    every = field.then(EVERY)
+    return [as_text(each, every) for each in elements]
 
 
-def _fill_list(given: str | Sequence[str], row: Row) -> list[str]:
-    if not isinstance(given, str):
-        return [_fill(template, row) for template in given]
-    (field,) = parse_template(given).fields
-    value = row[field]
-    if isinstance(value, list):
-        if any(isinstance(each, list | dict) for each in value):
-            inner = Field(field.column, (*field.steps, 0))
-            raise _BadRowError(
-                f"{field} is a list of lists or objects, not of texts. "
-                f'Give a template for each, as in ["{{{inner}.text}}", ...].'
-            )
-        return [_text(each, field) for each in value]
-    if isinstance(value, Bad):
-        raise _BadRowError(value.reason)
-    if is_null(value):
-        return []
-    inside = f" Its fields are: {', '.join(value)}." if isinstance(value, dict) else ""
-    raise _BadRowError(
-        f"{field} is {kind_of(value)}, not a list.{inside} Name a field that holds a list, "
-        'or give a template for each element, as in ["{a}", "{b}"].'
+def _items(texts: _Texts, spec: EvalSet) -> Iterator[Item]:
+    columns = (
+        texts.questions(parse_template(spec.question)),
+        texts.choices(spec.choices),
+        texts.choices(spec.labels),
+        texts.answers(spec.answer),
     )
+    for row, (question, choices, labels, answers) in enumerate(zip(*columns, strict=True)):
+        if row in texts.bad:
+            raise _BadRowError(texts.bad[row].reason)
+        yield _item(question, choices, labels, answers, spec)
 
 
-def _text(value: Any, field: Field) -> str:
-    if isinstance(text := as_text(value, field), Bad):
-        raise _BadRowError(text.reason)
-    return text
+def _item(
+    question: str, choices: list[str], labels: list[str], answers: list[str], spec: EvalSet
+) -> Item:
+    """An `Item` marks one right choice. With none marked, the rules take each choice for right.
+
+    So several right answers are its choices, and several right choices are left unmarked.
+    """
+    question = _without(spec.remove, question)
+    if not spec.choices:
+        texts = tuple(dict.fromkeys(_without(spec.remove, answer) for answer in answers))
+        return Item(question, texts) if len(texts) > 1 else Item(question, (), *texts)
+    right = {_right_choice(answer.strip(), choices, labels, spec) for answer in answers} - {None}
+    marked = right.pop() if len(right) == 1 else None
+    return Item(question, tuple(_without(spec.remove, choice) for choice in choices), marked)
 
 
 def _right_choice(answer: str, choices: list[str], labels: list[str], spec: EvalSet) -> int | None:
-    if not answer:
-        return None
     if isinstance(spec.labels, str) and len(labels) != len(choices):
         raise _BadRowError(f"it has {len(choices)} choices but {len(labels)} labels.")
     labels = [label.strip() for label in labels[: len(choices)]]

@@ -25,7 +25,7 @@ from pipelines._units.formats.columns import (
     lengths,
     reach,
 )
-from pipelines._units.formats.reader import Block, UnreadableError, blocks_of
+from pipelines._units.formats.reader import Block, UnreadableError, blocks_of, owners_of
 from pipelines._units.formats.values import Absent
 
 _SLICE_ROWS = 1024
@@ -110,10 +110,11 @@ class ArrowFile:
     def _sizes(self, batch: pa.RecordBatch, fields: Sequence[Field]) -> list[int]:
         sizes = np.zeros(len(batch), np.int64)
         for field in fields:
+            owners = owners_of(Batches([batch]), field)
             if not is_text(follow(self._schema, field)[0]):
-                sizes += _NUMBER_BYTES
+                np.add.at(sizes, owners, _NUMBER_BYTES)
             elif not isinstance(leaf := reach(batch, field), Absent):
-                sizes += lengths(leaf)
+                np.add.at(sizes, owners, lengths(leaf))
         return list(sizes.tolist())
 
 

@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from decontam._for_pipelines import Ints, from_bytes, from_ints, is_utf8, to_ints
-from pipelines._recipe.templates import Field
+from pipelines._recipe.templates import EVERY, Field
 from pipelines._units.formats.reader import Column, UnreadableError, check_block_size
-from pipelines._units.formats.values import Absent, decode, wrong_step
+from pipelines._units.formats.values import Absent, Bad, decode, wrong_step
 
 _TEXTS = (
     pa.string(),
@@ -60,7 +60,7 @@ def follow(schema: pa.Schema, field: Field) -> tuple[Any, range]:
     for depth, step in enumerate(field.path):
         if pa.types.is_null(kind):
             break
-        if isinstance(step, int) and is_list(kind):
+        if not isinstance(step, str) and is_list(kind):
             kind = kind.value_type
         elif isinstance(step, str) and pa.types.is_map(kind) and is_text(kind.key_type):
             whole_map = whole_map or range(first, first + _leaves(kind))
@@ -76,13 +76,14 @@ def follow(schema: pa.Schema, field: Field) -> tuple[Any, range]:
 
 
 def is_plain_text(schema: pa.Schema, field: Field) -> bool:
-    """Whether the field is text that every row has, as opposed to a list's or a map's."""
-    parents = (follow(schema, field.before(depth))[0] for depth in range(len(field.steps)))
+    """Whether the field is text that every row has, as opposed to a position's or a map's."""
+    named = (depth for depth, step in enumerate(field.steps) if step is not EVERY)
+    parents = (follow(schema, field.before(depth))[0] for depth in named)
     return is_text(follow(schema, field)[0]) and all(map(pa.types.is_struct, parents))
 
 
 def _index(names: list[str], field: Field, depth: int) -> int:
-    step = field.path[depth]
+    step = str(field.path[depth])
     if step not in names:
         raise UnreadableError(Absent(depth, names).explain(field))
     if names.count(step) > 1:
@@ -116,9 +117,9 @@ class Batches:
     def column(self, field: Field) -> Column:
         leaves = [reach(batch, field) for batch in self.batches]
         if all(isinstance(leaf, Absent) for leaf in leaves):
-            return leaves[:1] * self.count
+            return leaves[:1] * sum(_count(batch, field) for batch in self.batches)
         arrays = [
-            pa.nulls(len(batch)) if isinstance(leaf, Absent) else leaf
+            pa.nulls(_count(batch, field)) if isinstance(leaf, Absent) else leaf
             for batch, leaf in zip(self.batches, leaves, strict=True)
         ]
         if all(is_text(stored_type(each.type)) for each in arrays):
@@ -129,19 +130,35 @@ class Batches:
                 return whole
         return [value for array in arrays for value in _to_values(array, field)]
 
+    def sizes(self, field: Field) -> tuple[Ints, dict[int, Bad]]:
+        return np.concatenate([_sizes(batch, field) for batch in self.batches]), {}
+
+
+def _count(batch: pa.RecordBatch, field: Field) -> int:
+    return int(_sizes(batch, field.lists[-1]).sum()) if field.lists else len(batch)
+
+
+def _sizes(batch: pa.RecordBatch, field: Field) -> Ints:
+    lists = reach(batch, field)
+    if isinstance(lists, Absent) or pa.types.is_null(lists.type):
+        return np.zeros(_count(batch, field), np.int64)
+    return to_ints(pc.list_value_length(_spelled_out(lists)))
+
 
 def reach(batch: pa.RecordBatch, field: Field) -> Any:
     """The field's array; or `Absent` if a list position or a map's key is in none of the rows."""
     array = _bare(batch.column(field.column))
     for depth, step in enumerate(field.steps, 1):
         if pa.types.is_null(array.type):
-            break
-        if pa.types.is_dictionary(array.type):
-            array = array.dictionary_decode()
+            return pa.nulls(_count(batch, field))
+        array = _spelled_out(array)
+        if step is EVERY:
+            array = _bare(array.flatten())
+            continue
         if pa.types.is_struct(array.type):
             array = _bare(array.flatten()[array.type.get_field_index(step)])
             continue
-        inner = _element(array, step) if isinstance(step, int) else _entry(array, step)
+        inner = _element(array, step) if isinstance(step, int) else _entry(array, str(step))
         if inner is None:
             keys = [] if isinstance(step, int) else array.keys.unique().to_pylist()
             return Absent(depth, keys)
@@ -162,6 +179,10 @@ def _bare(array: Any) -> Any:
     if pa.types.is_run_end_encoded(array.type):
         return pc.run_end_decode(array)
     return array
+
+
+def _spelled_out(array: Any) -> Any:
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
 def _as_bytes(array: Any) -> Any:

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
+import numpy as np
+
 from decontam._for_pipelines import Ints
 from pipelines._errors import CleanmixError
 from pipelines._recipe.templates import Field, parse_field, parse_template
@@ -16,6 +18,7 @@ from pipelines._runtime.keys import keyed
 
 if TYPE_CHECKING:
     from pipelines._recipe.model import Condition
+    from pipelines._units.formats.values import Bad
 
 # Part of every cache key. Where blocks end decides the shard bytes, so a change to that also
 # needs a new `algorithm` number.
@@ -96,7 +99,11 @@ Column = Any
 class Rows(Protocol):
     count: int
 
-    def column(self, field: Field) -> Column: ...
+    def column(self, field: Field) -> Column:
+        """A value for each row; with `[*]`, for each element of the field's innermost list."""
+
+    def sizes(self, field: Field) -> tuple[Ints, Mapping[int, Bad]]:
+        """The length of each list in the field's column, and the values that are no lists."""
 
 
 class FileReader(Protocol):
@@ -130,6 +137,14 @@ class UnreadableError(Exception):
 
 def values_of(column: Column) -> list[Any]:
     return column if isinstance(column, list) else list(column.to_pylist())
+
+
+def owners_of(rows: Rows, field: Field) -> Ints:
+    """The row of each value in the field's column."""
+    owners = np.arange(rows.count)
+    for each in field.lists:
+        owners = np.repeat(owners, rows.sizes(each)[0])
+    return owners
 
 
 def changed(name: str) -> CleanmixError:

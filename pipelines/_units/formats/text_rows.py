@@ -18,10 +18,10 @@ from typing import Any, TypedDict
 import msgspec
 import numpy as np
 
-from decontam._for_pipelines import from_bytes, is_utf8
+from decontam._for_pipelines import Ints, from_bytes, is_utf8
 from pipelines._recipe.templates import Field
 from pipelines._units.formats.reader import MAX_DOCUMENT_BYTES, MAX_ROW_BYTES, UnreadableError, mib
-from pipelines._units.formats.values import Bad, decode, kind_of, look_up, no_column
+from pipelines._units.formats.values import Bad, as_list, decode, kind_of, look_up, no_column
 
 BOM = b"\xef\xbb\xbf"
 
@@ -64,7 +64,12 @@ class Records:
                 return [record[field.column] for record in self.records]  # type: ignore[index]
             except (KeyError, TypeError):
                 pass
-        return [look_up(record, field) for record in self.records]
+        return look_up(self.records, field)
+
+    def sizes(self, field: Field) -> tuple[Ints, dict[int, Bad]]:
+        lists = [as_list(value, field) for value in self.column(field)]
+        sizes = np.array([0 if isinstance(each, Bad) else len(each) for each in lists], np.int64)
+        return sizes, {at: each for at, each in enumerate(lists) if isinstance(each, Bad)}
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from pipelines._errors import suggest
-from pipelines._recipe.templates import Field
+from pipelines._recipe.templates import EVERY, Field
 
 if TYPE_CHECKING:
     from pipelines._recipe.model import Condition
 
+_MOST_ADVISED = 3
 _KINDS = {
     bool: "a boolean",
     int: "a number",
@@ -48,19 +49,28 @@ class Absent:
 
     def explain(self, field: Field) -> str:
         step = field.path[self.depth]
-        if isinstance(step, int):
+        if not isinstance(step, str):
             return f"{field.before(self.depth - 1)} is too short in every row to hold {field}."
         if not self.depth:
             return no_column(step, self.parent)
         return f"{field.before(self.depth - 1)} has no field {step!r}. {suggest(step, self.parent)}"
 
 
-def look_up(row: Any, field: Field) -> Any:
-    value = row
-    for depth, step in enumerate(field.path):
+def look_up(rows: list[Any], field: Field) -> list[Any]:
+    """The field's column, from rows that are Python values."""
+    values, depth = rows, 0
+    for each in field.lists:
+        lists = (_follow(value, each, depth) for value in values)
+        values = [element for own in lists if isinstance(own, list) for element in own]
+        depth = len(each.path) + 1
+    return [_follow(value, field, depth) for value in values]
+
+
+def _follow(value: Any, field: Field, start: int) -> Any:
+    for depth, step in enumerate(field.path[start:], start):
         if value is None or isinstance(value, Bad):
             break
-        if not isinstance(value, list if isinstance(step, int) else dict):
+        if not isinstance(value, dict if isinstance(step, str) else list):
             return Bad(wrong_step(field, depth, kind_of(value)))
         try:
             value = value[step]  # type: ignore[index]
@@ -71,7 +81,8 @@ def look_up(row: Any, field: Field) -> Any:
 
 def wrong_step(field: Field, depth: int, kind: str) -> str:
     parent = field.before(depth - 1)
-    hint = f" Name a position first, as in {{{parent}[0]}}." if kind == "a list" else ""
+    every = parent.then(EVERY, *field.path[depth:])
+    hint = f' To read every element, write "{{{every}}}".' if kind == "a list" else ""
     return f"{parent} is {kind}, so it holds no {field.before(depth)}.{hint}"
 
 
@@ -97,12 +108,28 @@ def as_text(value: Any, field: Field) -> str | Bad:
         # A column that mixes 3 and 3.5 holds 3.0 once it is stored with types.
         return str(int(value) if abs(value) < 1e16 and value == int(value) else value)
     if isinstance(value, list):
-        return Bad(f"{field} is a list, not text. Name one element, as in {{{field}[0]}}.")
-    inner = Field(field.column, (*field.steps, next(iter(value), "name")))
-    return Bad(
-        f"{field} is an object, not text. Name one of its fields, as in {{{inner}}}. "
-        f"{suggest('', value)}"
-    )
+        return Bad(f"{field} is a list, not text. To read every element, {_write(value, field)}")
+    return Bad(f"{field} is an object, not text. To read its fields, {_write(value, field)}")
+
+
+def _write(value: Any, field: Field) -> str:
+    """Advice on a template. It singles out no element and no field, as the rest would be lost."""
+    while isinstance(value, list):
+        field, value = field.then(EVERY), next((each for each in value if each is not None), None)
+    if not isinstance(value, dict):
+        return f'write "{{{field}}}".'
+    names = list(value) if 0 < len(value) <= _MOST_ADVISED else ["NAME"]
+    template = " ".join(f"{{{field.then(name)}}}" for name in names)
+    return f'write "{template}". {suggest("", value)}'
+
+
+def as_list(value: Any, field: Field) -> list[Any] | Bad:
+    if isinstance(value, list | Bad):
+        return value
+    if is_null(value):
+        return []
+    inside = f" Its fields are: {', '.join(value)}." if isinstance(value, dict) else ""
+    return Bad(f"{field} is {kind_of(value)}, not a list.{inside}")
 
 
 def _without_surrogates(text: str, field: Field) -> str | Bad:

@@ -5,7 +5,8 @@ from pipelines._errors import CleanmixError
 from pipelines._recipe.templates import MAX_STEPS, Field, needs_field, parse_field, parse_template
 
 NAMES = st.text(st.characters(exclude_characters='"{}'), max_size=6)
-FIELDS = st.builds(Field, NAMES, st.lists(NAMES | st.integers(-99, 99), max_size=4).map(tuple))
+STEPS = NAMES | st.integers(-99, 99) | st.just(...)
+FIELDS = st.builds(Field, NAMES, st.lists(STEPS, max_size=4).map(tuple))
 
 
 def test_a_template_is_text_and_fields():
@@ -33,6 +34,16 @@ def test_a_column_name_without_braces_is_refused():
         needs_field("body")
 
 
+def test_a_template_runs_through_one_list_or_lists_within_it():
+    lists = parse_template("{a[*].x} {b} {a[*].y[*]}").lists
+    assert [str(each) for each in lists] == ["a", "a[*].y"]
+    for text in ("{a[*]} {b[*]}", "{a[*].x[*]} {a[*].y[*]}", "{a[0][*]} {a[*]}"):
+        with pytest.raises(CleanmixError, match="two different lists"):
+            parse_template(text)
+    with pytest.raises(CleanmixError, match="one value a row"):
+        parse_field("a[*]")
+
+
 def test_depth_is_limited():
     assert len(parse_field(".".join("a" * MAX_STEPS)).path) == MAX_STEPS
     with pytest.raises(CleanmixError, match="levels deep"):
@@ -44,7 +55,7 @@ def test_a_field_as_messages_spell_it_parses_to_itself(field):
     assert parse_template(f"{{{field}}}").pieces == (field,)
 
 
-@given(st.text('{}[]."a0- \n:!é', max_size=24))
+@given(st.text('{}[]."a0*- \n:!é', max_size=24))
 def test_any_text_is_refused_or_survives_being_written_out(text):
     try:
         pieces = parse_template(text).pieces

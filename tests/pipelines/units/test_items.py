@@ -1,6 +1,6 @@
 import pytest
 
-from decontam._items import Item
+from decontam import Index, Item
 from pipelines._errors import CleanmixError
 from pipelines._recipe.model import EvalSet
 from pipelines._recipe.presets import PRESETS
@@ -99,15 +99,55 @@ def test_a_repeated_label_is_an_error_unless_its_choices_are_equal(tmp_path):
         ({"choices": ["q", "c"]}, "without braces"),
         ({"choices": "{q}"}, "q is text, not a list"),
         ({"choices": "{c}"}, "c is an object, not a list. Its fields are: text"),
-        ({"choices": "{turns}"}, "list of lists or objects"),
+        ({"choices": "{turns}"}, r'turns\[\*\] is an object.*write "\{turns\[\*\].text\}"'),
         ({"choices": "{q} {c.text}"}, "Give one field that holds a list"),
-        ({"answer": "{c.text}"}, "c.text is a list, not text"),
+        ({"answer": "It is {c.text}"}, "c.text is a list, not text"),
+        ({"choices": "{turn[*].text}"}, "no column 'turn'"),
     ],
 )
 def test_a_wrong_field_is_named(tmp_path, name, keys, message):
     path = save(tmp_path / name, [{"q": "Q", "c": {"text": ["x"]}, "turns": [{"text": "x"}]}])
     with pytest.raises(CleanmixError, match=f"^evals.quiz: .*{message}"):
         items_of(path, **keys)
+
+
+@pytest.mark.parametrize("name", TYPED)
+def test_choices_and_labels_from_a_list_of_objects(tmp_path, name):
+    def options(**texts):
+        return [{"label": label, "text": text} for label, text in texts.items()]
+
+    rows = [
+        {"q": {"stem": "One?", "options": options(A="x", B=None, C="z")}, "key": "C"},
+        {"q": {"stem": "Two?", "options": None}, "key": None},
+    ]
+    path, labels = save(tmp_path / name, rows), "{q.options[*].label}"
+    found = items_of(
+        path, "{q.stem}", choices="{q.options[*].text}.", labels=labels, answer="{key}"
+    )
+    assert found == [Item("One?", ("x.", "", "z."), 2), Item("Two?")]
+    found = items_of(path, "{q.stem} {q.options[*].text}", choices=["{key}", labels])
+    assert found == [Item("One? x\nOne? \nOne? z", ("C", "A", "B", "C")), Item("", ("",))]
+
+
+@pytest.mark.parametrize("name", TYPED)
+@pytest.mark.parametrize("answer", ["{texts}", "{texts[*]}"])
+def test_each_of_several_right_answers_ends_a_string(tmp_path, name, answer):
+    rows = [{"q": "Who?", "texts": texts} for texts in (["a", "b", "a"], ["a", " "], [], None)]
+    found = items_of(save(tmp_path / name, rows), answer=answer)
+    assert [item.strings for item in found] == [("Who? a", "Who? b"), ("Who? a",), *[("Who?",)] * 2]
+    assert found[1].answer == "a"
+
+
+def test_a_leak_is_found_with_any_of_several_right_choices(tmp_path):
+    row = {"q": "Which lights the sky?", "c": ["the hot sun", "an old boot", "the full moon"]}
+    path = save(tmp_path / "a.jsonl", [row | {"k": k} for k in ("B", ["C"], ["A", "C"])])
+    keys = {"choices": "{c}", "labels": ["A", "B", "C"], "answer": "{k}"}
+    found = items_of(path, **keys)
+    assert [item.answer for item in found] == [1, 2, None]
+    leaks = [f"{row['q']} {choice}" for choice in row["c"][::2]]
+    assert Index({"quiz": found[2:]}).scan(leaks).dropped.all()
+    with pytest.raises(CleanmixError, match="'D' fits none"):
+        items_of(save(path, [row | {"k": ["A", "D"]}]), **keys)
 
 
 def test_choices_may_be_fixed_words(tmp_path):

@@ -1,4 +1,5 @@
 import datetime
+import random
 from decimal import Decimal
 
 import pyarrow as pa
@@ -30,6 +31,8 @@ SCORED = [
         ("{turns[0].text}", Read(["a", "c"], [0, 3], empty=3)),
         ("{turns[1].text}", Read(["b", "d"], [0, 4], empty=3)),
         ("{turns[-1].text}", Read(["b", "c", "d"], [0, 3, 4], empty=2)),
+        ("{turns[*].text}", Read(["a\nb", "c", "\nd"], [0, 3, 4], empty=2)),
+        ("{meta.n}:{turns[*].text}", Read(["1:a\n1:b", "4:c", ":\n:d"], [0, 3, 4], empty=2)),
         ('{meta["a.b"]}', Read(["dot"], [0], empty=4)),
         ("{{{meta.n}}} {turns[0].text}", Read(["{1} a", "{3} ", "{4} c"], [0, 2, 3], empty=2)),
     ],
@@ -52,6 +55,47 @@ def test_nested_fields_read_the_same_from_every_format(tmp_path, name, template,
 def test_every_kind_of_list(tmp_path, name, kind):
     path = save(tmp_path / name, pa.table({"x": pa.array([["a", "b"], ["c", None]] * 5, kind)}))
     assert read(path, "{x[0]}{x[-1]}").texts == ["ab", "c"] * 5
+    assert read(path, "<{x[*]}>").texts == ["<a>\n<b>", "<c>\n<>"] * 5
+
+
+def plainly(row):
+    """What the template of the next test means."""
+    turns = [
+        (row["id"] or "", turn["who"] or "", word or "")
+        for turn in filter(None, row["turns"] or [])
+        for word in turn["words"] or []
+    ]
+    return "\n".join("{}/{}: {}".format(*each) for each in turns) if any(map(any, turns)) else ""
+
+
+@pytest.mark.parametrize("name", TYPED)
+@pytest.mark.parametrize("seed", range(4))
+def test_lists_within_lists_equal_a_plain_loop(tmp_path, small_blocks, name, seed):
+    draw = random.Random(seed)
+
+    def text():
+        return draw.choice([None, "", "", "é", "some words"])
+
+    def some(make):
+        return draw.choice([None, *[[make() for _ in range(draw.randrange(4))]] * 5])
+
+    def turn():
+        return draw.choice([None, *[{"who": text(), "words": some(text)}] * 5])
+
+    rows = [{"id": text(), "n": draw.randrange(4), "turns": some(turn)} for _ in range(80)]
+    options = {"row_group_size": 9} if name == "a.parquet" else {}
+    path = save(tmp_path / name, rows, **options)
+    found = read(path, "{id}/{turns[*].who}: {turns[*].words[*]}", {"n": {"min": 1}})
+    expected = {at: text for at, row in enumerate(rows) if row["n"] and (text := plainly(row))}
+    assert dict(zip(found.rows, found.texts, strict=True)) == expected != {}
+
+
+def test_a_fault_in_one_element_costs_its_row(tmp_path):
+    rows = [{"x": ["a", "b"]}, {"x": ["c", ["d"]]}, {"x": "e"}, {}, {"x": ["f"]}]
+    path = save(tmp_path / "a.jsonl", rows)
+    with pytest.raises(CleanmixError, match=r"row 1 \(line 2\): x\[\*\] is a list"):
+        read(path, "{x[*]}")
+    assert read(path, "{x[*]}", skip=True) == Read(["a\nb", "f"], [0, 4], empty=1, skipped=2)
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.arrow"])
@@ -158,11 +202,14 @@ def test_a_missing_column_is_named_with_those_available(tmp_path, name, skip):
 @pytest.mark.parametrize(
     ("template", "message"),
     [
-        ("{turns}", r"turns is a list, not text.*\{turns\[0\]\}"),
+        ("{turns}", r"turns is a list, not text.*\{turns\[\*\].text\}"),
         ("{meta}", r"meta is an object, not text.*\{meta.n\}.*Available: n, a.b"),
         ("{turns.text}", r"turns is a list, so it holds no turns.text"),
         ("{text[0]}", r"text is text, so it holds no text\[0\]"),
         ("{turns[0].txt}", r"turns\[0\] has no field 'txt'. Did you mean 'text'"),
+        ("{turns[*].txt}", r"turns\[\*\] has no field 'txt'. Did you mean 'text'"),
+        ("{turn[*].text}", r"there is no column 'turn'"),
+        ("{text[*]}", r"text is text, "),
         ("{turns[2].text}", r"turns is too short in every row"),
     ],
 )
