@@ -3,10 +3,10 @@
 import bisect
 import operator
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from shards._open import open_chain
 from shards._rows import cut_rows, follows_end, whole_rows
 
 _STATE_FORMAT = 1
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,19 +96,37 @@ class _Shard:
     renumber: NDArray[np.int64]  # from the mix's own numbers of sources to the feed's
 
 
+class Steps:
+    """The numbers from `start` up to `stop`, without those in `skip`."""
+
+    def __init__(self, start: int, stop: int, skip: Sequence[int]) -> None:
+        self.start, own = start, [step for step in skip if start <= step < stop]
+        self._kept_before = [step - start - number for number, step in enumerate(own)]
+        self._places = range(stop - start - len(own))
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, index: int) -> int:
+        place = self._places[index]
+        return self.start + place + bisect.bisect_right(self._kept_before, place)
+
+
 class Feed:
     """The batches of the mix in `folder`. Step 0 is the first step of the first mix in its chain.
 
-    `batch` depends on its arguments alone. Iteration goes on from `step`, and moves it.
+    `batch` depends on its arguments alone. Iteration goes on from `step`, and moves it. It
+    leaves out the steps in `skip`, which keep their numbers and still count in `len`.
     """
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], *, skip: Iterable[int] = ()) -> None:
         self.folder = Path(folder).expanduser().absolute()
         chain = [each.served() for each in open_chain(Path(folder).expanduser())]
         last = chain[-1].manifest
         self.build_id = last.build_id
         self.vocab_size, self.eos, self.bos = last.vocab_size, last.eos, last.bos
-        self.step = 0
+        self._step = 0
+        self._jumps, self._jumped_to = 0, 0
         self._validation = chain[-1].validation
         self._shards: list[_Shard] = []
         self._starts: list[int] = []
@@ -128,6 +147,18 @@ class Feed:
                 start += len(tokens)
         self.mixes = tuple(mixes)
         self.sources = list(numbers)
+        self._skip = tuple(sorted(set(map(self._skippable, skip))))
+
+    @property
+    def step(self) -> int:
+        """Where iteration goes on. Setting it also moves a loop that is under way."""
+        return self._step
+
+    @step.setter
+    def step(self, step: int) -> None:
+        # Skipping ten batches when only three are left ends the loop.
+        self._step = self._jumped_to = self._position(min(step, len(self)))
+        self._jumps += 1
 
     def __len__(self) -> int:
         return self.mixes[-1].stop
@@ -152,8 +183,12 @@ class Feed:
         """The batches from `start` (by default `step`) to the end."""
         start = self.step if start is None else self._position(start)
         self._check_world(start, rank, world_size)
-        self.step = start
-        return self._walk(start, rank, world_size)
+        self._step = start
+
+        def serve(steps: Steps) -> Iterator[Batch]:
+            return (self.batch(steps[index], rank, world_size) for index in range(len(steps)))
+
+        return self._walk(start, self._jumps, serve)
 
     def __iter__(self) -> Iterator[Batch]:
         return self.batches()
@@ -178,12 +213,26 @@ class Feed:
             batches[name] = Batch(rows, sources, -1, last.name, self.eos, self.bos)
         return batches
 
+    def validation_documents(self) -> dict[str, list[NDArray[Any]]]:
+        """Each source's held-out documents, whole and with their markers, as read-only views."""
+        documents = {}
+        for name, stream in self._validation.items():
+            starts = np.flatnonzero(follows_end(stream, self.eos, self.bos)) + 1
+            documents[name] = np.split(stream, starts) if len(stream) else []
+        return documents
+
     def state_dict(self) -> dict[str, Any]:
         """Where iteration stands, as plain values. It is the same on every rank."""
-        return {"format": _STATE_FORMAT, "build_id": self.build_id, "step": int(self.step)}
+        return {"format": _STATE_FORMAT, "build_id": self.build_id, "step": self.step}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a state of this build, or of an earlier mix in its chain."""
+        self.step = self._step_of(state)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (type(self), self.folder, self.build_id, self.step, self._skip)
+
+    def _step_of(self, state: Mapping[str, Any]) -> int:
         kinds = {"format": int, "build_id": str, "step": int}
         known = isinstance(state, Mapping) and isinstance(state.get("format"), int)
         if known:
@@ -203,10 +252,7 @@ class Feed:
                 f"This state is at step {step:,} of {mix.name!r}, but {self.folder} branches off "
                 f"at step {mix.stop:,}. Load a checkpoint from that step or before."
             )
-        self.step = self._position(step)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (type(self), self.folder, self.build_id, self.step)
+        return self._position(step)
 
     def _find(self, step: int) -> tuple[_Shard, int]:
         if not 0 <= step < self.mixes[-1].stop:
@@ -219,17 +265,47 @@ class Feed:
             raise ShardError(f"Cannot start at step {step:,}: the feed has {len(self):,} steps.")
         return operator.index(step)
 
+    def _skippable(self, step: int) -> int:
+        if not isinstance(step, int | np.integer) or not 0 <= step < len(self):
+            raise ShardError(
+                f"Cannot skip {step!r:.40}. Give `skip` whole numbers from 0 to {len(self) - 1:,}, "
+                "such as [7, *range(20, 30)]."
+            )
+        return int(step)
+
+    def _steps(self, start: int) -> Steps:
+        return Steps(start, len(self), self._skip)
+
     def _check_world(self, start: int, rank: int, world_size: int) -> None:
         """A later mix that does not split must stop the run now, and not days into it."""
         for mix in self.mixes:
             if mix.stop > start:
                 _slice(mix, rank, world_size)
 
-    def _walk(self, start: int, rank: int, world_size: int) -> Iterator[Batch]:
-        for step in range(start, len(self)):
-            batch = self.batch(step, rank, world_size)
-            self.step = step + 1
-            yield batch
+    def _walk(
+        self, start: int, jumps: int, serve: Callable[[Steps], Iterator[_Item]]
+    ) -> Iterator[_Item]:
+        """An item for each step. `serve` is called anew when `step` is set to another place.
+
+        Only setting `step` moves a loop, so that several loops over one feed, such as one for each
+        rank, leave each other alone. `jumps` is how often it had been set when this loop was made.
+        """
+        steps, index = self._steps(start), 0
+        items = serve(steps)
+        while True:
+            if jumps != self._jumps:
+                jumps = self._jumps
+                if self._jumped_to != start:
+                    start = self._jumped_to
+                    steps, index = self._steps(start), 0
+                    items = serve(steps)
+            if index == len(steps):
+                self._step = len(self)
+                return
+            item = next(items)
+            self._step = start = steps[index] + 1
+            index += 1
+            yield item
 
 
 def _slice(mix: Mix, rank: int, world_size: int) -> slice:
@@ -244,12 +320,14 @@ def _slice(mix: Mix, rank: int, world_size: int) -> slice:
     return slice(rank * rows, (rank + 1) * rows)
 
 
-def _reopen(kind: type[Feed], folder: Path, build_id: str, step: int) -> Feed:
+def _reopen(
+    kind: type[Feed], folder: Path, build_id: str, step: int, skip: tuple[int, ...] = ()
+) -> Feed:
     feed = kind(folder)
     if feed.build_id != build_id:
         raise ShardError(
             f"{folder} has been rebuilt: this feed was opened on build {build_id}, and it now "
             f"holds build {feed.build_id}. Build into another --out while a run is training."
         )
-    feed.step = step
+    feed.step, feed._skip = step, skip
     return feed

@@ -8,16 +8,17 @@ An item is one rank's whole batch and depends on its step alone, so workers cann
 """
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shards._errors import ShardError
-from shards._feed import Feed
+from shards._feed import Feed, Steps
 
 try:
     import torch
     from torch import distributed
-    from torch.utils.data import DataLoader, Dataset
+    from torch.utils.data import DataLoader, Dataset, get_worker_info
 except ModuleNotFoundError as error:
     error.add_note("shards.torch needs PyTorch: pip install 'cleanmix[torch]'")
     raise
@@ -26,7 +27,8 @@ __all__ = ["FeedDataset", "FeedLoader"]
 
 
 class FeedDataset(Dataset[dict[str, Any]]):
-    """Item i is this rank's batch of step `start + i`. Load it with `batch_size=None`.
+    """Item i is this rank's batch of the i-th step from `start` that the feed does not skip.
+    Load it with `batch_size=None`. Reading it out of order gives a warning, unless `any_order`.
 
     `start` is by default the feed's `step`. Without `rank` and `world_size`, they are those of this
     process in `group`, or in the whole `torch.distributed` world. `positions` adds `position_ids`,
@@ -42,17 +44,22 @@ class FeedDataset(Dataset[dict[str, Any]]):
         world_size: int | None = None,
         group: "distributed.ProcessGroup | None" = None,
         positions: bool = False,
+        any_order: bool = False,
     ) -> None:
-        self.feed, self.positions = feed, positions
+        self.feed, self.positions, self._any_order = feed, positions, any_order
         self.start = feed.step if start is None else feed._position(start)
         self.rank, self.world_size = _place(rank, world_size, group)
         feed._check_world(self.start, self.rank, self.world_size)
+        self._steps = feed._steps(self.start)
+        self._last_read: dict[int, int] = {}  # by process, as a forked worker inherits this
 
     def __len__(self) -> int:
-        return len(self.feed) - self.start
+        return len(self._steps)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        step = range(self.start, len(self.feed))[index]
+        step = self._steps[index]
+        if not self._any_order:
+            self._watch_order(index % len(self))
         batch = self.feed.batch(step, self.rank, self.world_size)
         item = {
             "inputs": torch.from_numpy(batch.inputs),
@@ -66,6 +73,22 @@ class FeedDataset(Dataset[dict[str, Any]]):
             item["cu_seqlens"] = torch.from_numpy(batch.cu_seqlens)
             item["max_seqlen"] = batch.max_seqlen
         return item
+
+    def _watch_order(self, index: int) -> None:
+        """Of n workers, each reads every n-th item, and begins a new pass among the first n."""
+        worker = get_worker_info()
+        stride = worker.num_workers if worker else 1
+        last = self._last_read.get(os.getpid(), index)
+        self._last_read = {os.getpid(): index}
+        if index >= stride and index - last not in (0, stride):
+            self._any_order = True  # once is enough
+            warnings.warn(
+                f"FeedDataset is being read out of order: step {self._steps[index]:,} after step "
+                f"{self._steps[last]:,}. A sampler that shuffles puts later mixes among earlier "
+                "ones, and one that splits over ranks loses steps. Use FeedLoader, or "
+                "shards.transformers.FeedTrainer, or pass any_order=True if you mean it.",
+                stacklevel=3,
+            )
 
 
 class FeedLoader:
@@ -93,17 +116,22 @@ class FeedLoader:
 
     def __len__(self) -> int:
         """The steps that are left."""
-        return len(self.feed) - self.feed.step
+        return len(self.feed._steps(self.feed.step))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        yield from self.feed._walk(self.feed.step, self.feed._jumps, self._load)
+
+    def _load(self, steps: Steps) -> Iterator[dict[str, Any]]:
         dataset = FeedDataset(
-            self.feed, rank=self.rank, world_size=self.world_size, positions=self._positions
+            self.feed,
+            start=steps.start,
+            rank=self.rank,
+            world_size=self.world_size,
+            positions=self._positions,
         )
         # With no generator of its own, a DataLoader draws from the model's at each resume.
         options = {"generator": torch.Generator(), **self._options}
-        for step, item in enumerate(DataLoader(dataset, batch_size=None, **options), dataset.start):
-            self.feed.step = step + 1
-            yield item
+        yield from DataLoader(dataset, batch_size=None, **options)
 
     def state_dict(self) -> dict[str, Any]:
         return self.feed.state_dict()

@@ -1,10 +1,12 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
+from hypothesis import given, strategies as st
 
 from shards import Feed, Mix, ShardError
-from support.mixes import make_chain, make_mix, stream
+from support.mixes import EOS, make_chain, make_mix, stream
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +99,66 @@ def test_a_loop_that_was_left_goes_on_without_repeating(decay):
     assert [batch.step for batch in feed.batches(13)] == [13, 14]
 
 
+@given(
+    skip=st.lists(st.integers(0, 14)),
+    start=st.integers(0, 15),
+    jumps=st.lists(st.none() | st.integers(0, 20), max_size=8),
+)
+def test_a_loop_leaves_out_skipped_steps_and_follows_the_step_that_is_set(
+    decay, skip, start, jumps
+):
+    wanted, step = [], start
+    while step < 15:
+        jump = None
+        if step not in skip:
+            jump = jumps[len(wanted)] if len(wanted) < len(jumps) else None
+            wanted.append(step)
+        step = step + 1 if jump is None else jump
+
+    feed, seen, left = Feed(decay, skip=skip), [], iter(jumps)
+    for batch in feed.batches(start):
+        seen.append(batch.step)
+        assert feed.step == batch.step + 1
+        if (jump := next(left, None)) is not None:
+            feed.step = jump
+    assert seen == wanted
+    assert feed.step == len(feed) == 15
+
+
+def test_loading_a_state_inside_a_loop_rolls_it_back(decay):
+    feed, seen = Feed(decay), []
+    state = feed.state_dict()
+    for batch in feed.batches(13):
+        seen.append(batch.step)
+        if seen == [13, 14]:
+            feed.load_state_dict(state)
+    assert seen == [13, 14, *range(15)]
+
+
+def test_loops_over_one_feed_leave_each_other_alone(decay):
+    feed = Feed(decay)
+    ranks = [feed.batches(0, rank=rank, world_size=2) for rank in (0, 1)]
+    steps = [(a.step, b.step, next(feed.batches(3)).step) for a, b in zip(*ranks, strict=True)]
+    assert steps == [(step, step, 3) for step in range(15)]
+
+
+def test_a_skipped_step_can_be_looked_at_and_stays_skipped_in_a_copy(decay):
+    feed = Feed(decay, skip=np.arange(1, 14))
+    assert np.array_equal(feed.batch(5).tokens, Feed(decay).batch(5).tokens)
+    assert [batch.step for batch in pickle.loads(pickle.dumps(feed))] == [0, 14]
+
+
+@pytest.mark.parametrize("step", [-1, 15, 2.5, "3", range(2)])
+def test_skipping_what_is_no_step_is_refused(decay, step):
+    with pytest.raises(ShardError, match="whole numbers from 0 to 14"):
+        Feed(decay, skip=[step])
+
+
+def test_a_negative_step_is_refused(decay):
+    with pytest.raises(ShardError, match="Cannot start at step -1"):
+        Feed(decay).step = -1
+
+
 def test_state_from_another_build_is_refused(decay, tmp_path):
     stable = make_mix(tmp_path / "stable", {"a": 1, "c": 2}, 10)
     other = Feed(make_mix(tmp_path / "decay", {"a": 1}, 5, after=stable, build_id="decay-2"))
@@ -139,3 +201,13 @@ def test_validation_is_cut_into_rows_of_any_length(tmp_path):
     assert feed.validation(13)["a"].targets.ravel().tolist() == list(range(2, 41))
     with pytest.raises(ShardError, match="'unmixed' have 17 tokens"):
         feed.validation(17)
+
+
+@pytest.mark.parametrize("bos", [None, 9, EOS])
+def test_validation_documents_are_whole_however_short(tmp_path, bos):
+    opening = [] if bos is None else [bos]
+    documents = [[*opening, *text, EOS] for text in ([5], range(10, 50), [6, 7])]
+    held_out = {"a": np.concatenate(documents), "none": []}
+    feed = Feed(make_mix(tmp_path / "mix", {"a": 1}, 2, bos=bos, validation=held_out))
+    found = {name: [d.tolist() for d in own] for name, own in feed.validation_documents().items()}
+    assert found == {"a": documents, "none": []}

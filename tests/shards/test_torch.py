@@ -10,7 +10,10 @@ from shards import Feed, ShardError
 from support.mixes import make_chain
 from support.needs import needs
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:This DataLoader will create", "error:FeedDataset is being"),
+]
 
 RANK = """
 import json, sys
@@ -70,7 +73,7 @@ def test_an_item_holds_the_batchs_arrays(decay):
 
     feed = Feed(decay)
     feed.step = 11
-    dataset, batch = FeedDataset(feed, positions=True), feed.batch(12)
+    dataset, batch = FeedDataset(feed, positions=True, any_order=True), feed.batch(12)
     assert len(dataset) == len(list(dataset)) == 4 and len(dataset[1]) == 8
     for name, value in dataset[1].items():
         assert np.array_equal(value, getattr(batch, name))
@@ -90,6 +93,40 @@ def test_state_counts_batches_handed_over_and_not_those_prefetched(decay):
         state = loader.state_dict()
     assert seen == inputs_of(decay)
     assert torch.equal(random, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_loader_leaves_out_skipped_steps_and_follows_the_step_that_is_set(decay, workers):
+    from shards.torch import FeedLoader
+
+    feed, seen, inputs = Feed(decay, skip=[0, 4, 9, 14]), [], inputs_of(decay)
+    loader = FeedLoader(feed, num_workers=workers)
+    assert len(loader) == 11
+    for batch in loader:
+        seen.append(batch["step"])
+        assert batch["inputs"].tolist() == inputs[batch["step"]]
+        if batch["step"] == 5:
+            feed.step += 3
+    assert seen == [1, 2, 3, 5, 10, 11, 12, 13]
+    assert (feed.step, len(loader)) == (15, 0)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("order", [[3, 12, 9, 5, 4, 0], range(1, 15, 2)])
+def test_reading_out_of_order_is_said_unless_it_is_asked_for(decay, order, workers):
+    from torch.utils.data import DataLoader
+
+    from shards.torch import FeedDataset
+
+    def read(sampler, **options):
+        dataset = FeedDataset(Feed(decay), **options)
+        loader = DataLoader(dataset, batch_size=None, sampler=sampler, num_workers=workers)
+        return [each["step"] for _ in range(2) for each in loader]
+
+    with pytest.raises(UserWarning, match=r"out of order: step \d+ after step \d+"):
+        read(order)
+    assert read(order, any_order=True) == [*order, *order]
+    assert read(range(15)) == [*range(15)] * 2
 
 
 def test_what_would_reorder_or_repeat_rows_is_refused(decay, monkeypatch):
