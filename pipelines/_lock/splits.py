@@ -14,11 +14,13 @@ from typing import Any
 
 from pipelines._errors import CleanmixError, suggest, warn
 from pipelines._storage import globs
+from pipelines._storage.conversion import converted_splits
 from pipelines._storage.files import Repo
 from pipelines._storage.globs import HubTree, Tree
 from pipelines._storage.hub import Hub
 from pipelines._storage.listing import refuse_script
 
+_VERSION = 2  # of the answers kept in the cache
 _FINDING = ("config_name", "data_files", "data_dir", "default")
 _HARMLESS = ("description", "features", "version")
 _USE_FILES = "Name its data with `files`."
@@ -34,13 +36,17 @@ def split_globs(repo: Repo, config: str | None, split: str, hub: Hub) -> tuple[s
                 f"the splits of {repo} are defined by {script}, and scripts are never run. "
                 f"{_USE_FILES}"
             )
-        chosen = _choose(_configs(tree, repo, hub), config, repo)
-        splits = _ask_datasets(names, chosen, repo)
+        # With no card to go by, `datasets` would merge the configs of the Hub's own conversion.
+        if converted := converted_splits(names):
+            chosen = _choose([{"config_name": name} for name in converted], config, repo)
+            splits = converted[chosen["config_name"]]
+        else:
+            splits = _ask_datasets(names, _choose(_configs(tree, repo, hub), config, repo), repo)
         if split not in splits:
             raise CleanmixError(f"{repo} has no split {split!r}. {suggest(split, splits)}")
         return shorten(tree, list(dict.fromkeys(splits[split])))
 
-    return tuple(hub.remember(repo, ["split", config, split], ask))
+    return tuple(hub.remember(repo, ["split", _VERSION, config, split], ask))
 
 
 def shorten(tree: Tree, names: list[str]) -> list[str]:

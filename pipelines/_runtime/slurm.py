@@ -51,9 +51,12 @@ _LAG_SECONDS = 90  # a shared file system may show the last results this late
 _LOG_LINES = 8
 # The reasons for which Slurm keeps a job in the queue and never starts it.
 _HOPELESS = re.compile(
-    r"Partition(Time|Node)Limit|PartitionConfig|PerJob|BadConstraints|Invalid|NeverSatisfied"
-    r"|launch.failed|NotAllowed"
+    r"Partition(Time|Node)Limit|PartitionConfig|PerJob|PerNode|QOSMin|MaxMemPerLimit"
+    r"|BadConstraints|NeverSatisfied|launch.failed|NotAllowed"
 )
+# From 23.11 on, Slurm also gives the reason InvalidAccount to jobs that it later starts.
+_DOUBTFUL = re.compile("Invalid")
+_DOUBT_SECONDS = 300
 _ENDINGS = {
     "CANCELLED": "was cancelled",
     "TIMEOUT": "ran out of time",
@@ -98,6 +101,13 @@ class Slurm:
                 )
             if match[1] in _OURS:
                 raise CleanmixError(f"cleanmix sets sbatch's --{match[1]} itself. Leave it out.")
+        if (other := _memory_option(self)) and self.memory != Slurm.memory:
+            raise CleanmixError(f"Slurm takes either --memory or {other}. Leave one of them out.")
+
+
+def _memory_option(options: Slurm) -> str | None:
+    """--mem-per-cpu or --mem-per-gpu, either of which sbatch refuses beside --mem."""
+    return next((each for each in options.options if each.startswith("--mem-per-")), None)
 
 
 class SlurmWorkers:
@@ -166,6 +176,7 @@ class _Job:
         self._folder = folder
         self._offset = 0
         self._ended_at: float | None = None
+        self._doubted_at: float | None = None
 
     def collect(self) -> None:
         outcomes, self._offset = read_outcomes(results_file(self._folder, self.rank), self._offset)
@@ -184,10 +195,11 @@ class _Job:
         """Whether it has more to write. Raises if the tasks that are left will never be done."""
         if not self.left:
             return state.name == "RUNNING"
-        if state.name == "PENDING" and _HOPELESS.search(state.reason):
+        if self._is_stuck(state):
             raise CleanmixError(
                 f"{self.name} can never start: {one_line(state.reason)}. "
-                "Change --partition, --time, --memory or --account to suit the cluster."
+                "Change --partition, --time, --memory, --account, --qos or --sbatch to suit the "
+                "cluster."
             )
         self._ended_at = (self._ended_at or time.monotonic()) if state.ended else None
         if self._ended_at is None:
@@ -197,6 +209,14 @@ class _Job:
         if not patient or time.monotonic() - self._ended_at > _LAG_SECONDS:
             raise CleanmixError(self._failure(state.name))
         return True
+
+    def _is_stuck(self, state: _JobState) -> bool:
+        reason, now = state.reason if state.name == "PENDING" else "", time.monotonic()
+        self._doubted_at = (self._doubted_at or now) if _DOUBTFUL.search(reason) else None
+        if self._doubted_at is None or now - self._doubted_at < _DOUBT_SECONDS:
+            return bool(_HOPELESS.search(reason))
+        self._doubted_at = now  # so that Slurm is not asked at every look
+        return reason != "InvalidAccount" or _checks_accounts()
 
     def _failure(self, state: str) -> str:
         task, _ = next(iter(self.left.values()))
@@ -290,7 +310,7 @@ def _write_launch(folder: Path, shares: Sequence[Sequence[Task]]) -> Path:
     return script
 
 
-# sbatch, squeue and scancel.
+# Slurm's commands.
 
 
 def _job_name(folder: Path) -> str:
@@ -322,7 +342,7 @@ def _sbatch(options: Slurm, *arguments: str) -> str:
         "account": options.account,
         "qos": options.qos,
         "time": options.time,
-        "mem": options.memory,
+        "mem": None if _memory_option(options) else options.memory,
     }
     asked = [f"--{name}={value}" for name, value in named.items() if value is not None]
     fixed = ["--nodes=1", "--ntasks=1", "--export=ALL"]
@@ -343,6 +363,12 @@ def _job_states(folder: Path) -> dict[int, _JobState] | None:
         return None
     rows = (line.split("|", 2) for line in done.stdout.splitlines())
     return {int(row[0]): _JobState(*row[1:]) for row in rows if row[0].isdigit()}
+
+
+def _checks_accounts() -> bool:
+    """If it does not, no account is invalid, however long a busy queue keeps that reason."""
+    settings = _call("scontrol", "show", "config").stdout
+    return not re.search(r"^AccountingStorageEnforce *= *none$", settings, re.MULTILINE)
 
 
 def _claim(folder: Path) -> BinaryIO:

@@ -37,6 +37,7 @@ from huggingface_hub.utils import (
 )
 
 from pipelines._errors import CleanmixError, warn
+from pipelines._storage.conversion import CONVERSION
 from pipelines._storage.files import Listed, Repo, is_commit
 
 SILENCE_SECONDS = 60.0  # without a byte, before a reply counts as stalled
@@ -53,6 +54,7 @@ _FAILURES = (
     errors.FileMetadataError,
 )
 _LOG_IN = "run `hf auth login` or set HF_TOKEN"
+_USE_XET = "Run `pip install hf_xet`, and unset HF_HUB_DISABLE_XET."
 
 T = TypeVar("T")
 Explain = Callable[[Exception], str]
@@ -142,6 +144,10 @@ def download(
         except Exception as error:  # Xet's errors, and that of a wrong size, have no common type
             if getattr(error, "errno", None):  # a fault of our disk, which the caller explains
                 raise
+            if "too large" in str(error):
+                raise CleanmixError(
+                    f"{name} of {repo} is over 50 GB, too large for plain HTTP. {_USE_XET}"
+                ) from None
             raise _TransferError(error) from None
 
     return Path(persist(attempt, stopped, partial(_explain, repo=repo, name=name)))
@@ -379,6 +385,11 @@ def _refusal(error: errors.HfHubHTTPError, repo: Repo, what: str) -> str:
             f"The Hub has no {repo.kind} named {repo.name}, or it is private. "
             f"Check the spelling; for a private one, {_LOG_IN}."
         )
+    if isinstance(error, errors.RevisionNotFoundError) and repo.revision == CONVERSION:
+        return (
+            f"The Hub has not converted {repo.name} to Parquet, and no longer converts datasets "
+            "that have a loading script. Name a copy that has data files."
+        )
     if isinstance(error, errors.RevisionNotFoundError):
         remedy = (
             "If its history was rewritten, name another revision or run `datatrove lock --update`."
@@ -388,6 +399,16 @@ def _refusal(error: errors.HfHubHTTPError, repo: Repo, what: str) -> str:
         return f"{repo.name} has no revision {repo.revision!r}. {remedy}"
     if status == 404:
         return f"The Hub does not have {what}{said}. Check the repository and the revision."
+    if status == 400 and error.response.request.url.host != urlsplit(constants.ENDPOINT).hostname:
+        return (
+            f"The Hub's file store refused {what} with status 400, as it does for a very large "
+            f"file over plain HTTP. {_USE_XET}"
+        )
+    if status == 402:
+        return (
+            f"The Hub will not serve {what}, because a quota is used up{said}. Trying again "
+            "does not help: see the billing page of the account, or name another copy."
+        )
     if status in (401, 403):
         return (
             f"The Hub denied access to {what} with status {status}{said}. "

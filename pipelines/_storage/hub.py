@@ -17,8 +17,10 @@ from typing import Any
 
 import xxhash
 
-from pipelines._errors import CleanmixError, require_utf8
+from pipelines._errors import CleanmixError, require_utf8, warn
 from pipelines._runtime.keys import hash_file, key_of
+from pipelines._runtime.locks import holding, holding_if_free
+from pipelines._storage.conversion import CONVERSION
 from pipelines._storage.files import File, Listed, Repo, Stamp, is_commit, stamp_of
 
 Progress = Callable[[int], None]  # called with the bytes of the file that are on disk so far
@@ -47,6 +49,11 @@ class Hub:
             return client.find_commit(repo, self._stopped)
 
         commit, name = self.remember(repo, ["commit"], ask) if is_commit(repo.revision) else ask()
+        if repo.revision == CONVERSION:
+            warn(
+                f"The Hub rewrites the history of {repo}, so the commit that is pinned now can "
+                "vanish. To build the same mix later, keep the cache or name a copy of your own."
+            )
         return commit, name
 
     def entries(self, repo: Repo, folder: str, *, deep: bool) -> list[Listed]:
@@ -154,20 +161,16 @@ class Hub:
 
     def _sweep(self) -> None:
         """Delete what killed runs left half downloaded. A download under way holds its lock."""
-        from filelock import FileLock
-
         for scratch in self.folder.glob(f"partial/{_HEX * 32}"):
-            with suppress(OSError), FileLock(self.folder / "locks" / scratch.name, timeout=0):
-                _remove(scratch)
+            with suppress(OSError), holding_if_free(self.folder / "locks" / scratch.name) as free:
+                if free:
+                    _remove(scratch)
 
     @contextmanager
     def _alone(self, key: str, what: str) -> Iterator[None]:
         """Write to the cache while no other thread or process writes the same thing."""
-        from filelock import FileLock
-
         try:
-            (self.folder / "locks").mkdir(parents=True, exist_ok=True)
-            with FileLock(self.folder / "locks" / key):
+            with holding(self.folder / "locks" / key):
                 yield
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -36,6 +36,7 @@ ReturnToService=2
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=2 RealMemory=16000
 PartitionName=main Nodes=localhost Default=YES State=UP
 PartitionName=brief Nodes=localhost MaxTime=5 State=UP
+PartitionName=lean Nodes=localhost MaxMemPerNode=500 State=UP
 """
 # Slurm listens on the address of the host's name, so the daemons get a host name of their own.
 AS_LOCALHOST = ["unshare", "--uts", "sh", "-c", 'hostname localhost && exec "$@"', "sh"]

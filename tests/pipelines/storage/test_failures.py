@@ -1,4 +1,5 @@
 import logging
+import shutil
 import traceback
 
 import pytest
@@ -9,7 +10,7 @@ from pipelines._errors import CleanmixError, CleanmixWarning
 from pipelines._lock.lock import pin_recipe
 from pipelines._storage import client
 from pipelines._storage.listing import list_files
-from support.standin import TOKEN, Reply
+from support.standin import TOKEN, Reply, refusal
 
 
 @pytest.fixture
@@ -63,9 +64,64 @@ def test_a_script_only_repository_is_an_error(hub, fetch, keys):
     assert hub.downloads() == []
 
 
-def test_the_conversion_that_the_script_message_suggests_can_be_pinned(hub, fetch):
-    hub.add("acme/web", {"default/train/0000.parquet": "a"}, branch="refs/convert/parquet")
-    assert fetch('revision = "refs/convert/parquet"\nsplit = "train"') == [b"a"]
+CONVERTED = 'revision = "refs/convert/parquet"\nsplit = "train"\n'
+
+
+def convert(hub, *folders):
+    files = {f"{folder}/0000.parquet": folder for folder in folders} | {".gitattributes": ""}
+    return hub.add("acme/web", files, branch="refs/convert/parquet")
+
+
+def test_the_conversion_can_be_pinned_with_a_warning_that_comes_true(hub, fetch, cache):
+    commit = convert(hub, "default/train")
+    with pytest.warns(CleanmixWarning, match="can vanish"):
+        assert fetch(CONVERTED) == [b"default/train"]
+    del hub.repos["dataset", "acme/web"].commits[commit]
+    assert fetch(CONVERTED) == [b"default/train"]
+    shutil.rmtree(cache.folder)
+    with pytest.raises(CleanmixError, match=r"history was rewritten.*lock --update"):
+        fetch(CONVERTED)
+
+
+@pytest.mark.filterwarnings("ignore:.*can vanish")
+def test_the_configs_of_a_conversion_are_kept_apart(hub, fetch):
+    parts = [f"fr/train-part{n}" for n in range(11)]
+    convert(hub, "en/train", "en/test", "fr/test", *parts)
+    with pytest.raises(CleanmixError, match=r"give `config`\. Available: en, fr"):
+        fetch(CONVERTED)
+    assert fetch(CONVERTED + 'config = "en"') == [b"en/train"]
+    assert fetch(CONVERTED + 'config = "fr"') == [each.encode() for each in parts]
+
+
+def test_a_dataset_that_was_never_converted_says_so(hub, fetch):
+    hub.add("acme/web", {"web.py": ""})
+    with pytest.raises(CleanmixError, match="has not converted acme/web"):
+        fetch(CONVERTED)
+
+
+@pytest.mark.parametrize(
+    ("route", "reply", "said"),
+    [
+        ("/resolve/", refusal(402, "EgressLimitReached"), "quota.*Trying again does not help"),
+        ("/cdn/", refusal(402, "EgressLimitReached"), "quota.*Trying again does not help"),
+        ("/cdn/", Reply(400, b"<h1>400</h1>"), "very large file.*pip install hf_xet"),
+        ("/resolve/", Reply(403), "denied access.*403"),
+    ],
+)
+def test_a_refusal_that_will_not_pass_is_explained_at_once(hub, fetch, route, reply, said):
+    hub.add("acme/web", {"data/a.parquet": "a"})
+    hub.fail(route, reply)
+    with pytest.raises(CleanmixError, match=said):
+        fetch()
+    assert len(hub.asked(route)) == 1
+
+
+def test_a_file_too_large_for_plain_http_is_refused_at_once(hub, fetch, monkeypatch):
+    monkeypatch.setattr(constants, "MAX_HTTP_DOWNLOAD_SIZE", 3)
+    hub.add("acme/web", {"data/a.parquet": "four"})
+    with pytest.raises(CleanmixError, match=r"a\.parquet .* over 50 GB.*pip install hf_xet"):
+        fetch()
+    assert len(hub.asked("/resolve/")) == 1
 
 
 @pytest.mark.parametrize("path", ["data/../../../x.jsonl", "/x.jsonl", "data//x.jsonl"])

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from pipelines._errors import CleanmixError
-from pipelines._runtime.slurm import Slurm
+from pipelines._runtime.slurm import Slurm, _checks_accounts
 from pipelines._runtime.workers import open_workers
 from support.processes import finish, started, until
 from support.slurm import cluster, live_jobs, slurm
@@ -59,6 +59,16 @@ def test_tasks_run_in_jobs_with_the_options_asked_for_in_any_folder(tmp_path, mo
     assert capfd.readouterr() == ("", "")
 
 
+def test_memory_can_be_asked_for_each_cpu(tmp_path):
+    found = results([Square(3)], tmp_path, options=("--mem-per-cpu=1234M",))
+    assert found[Square(3)][0] == 9
+    assert "1234M" in slurm("squeue", "-h", "-t", "all", "-o", "%m").split()
+
+
+def test_a_cluster_without_accounting_is_known_as_one():
+    assert not _checks_accounts()
+
+
 def test_a_failed_task_gives_its_message_and_its_log_and_ends_the_others(tmp_path):
     message = failure([Fail(), Sleep(tmp_path)], tmp_path)
     assert message.startswith("web.jsonl, row 7: no text\n")
@@ -78,6 +88,7 @@ def test_a_killed_job_is_a_failure_with_the_end_of_its_log(tmp_path):
         ({"partition": "nowhere"}, "(?s)refused.*--partition=nowhere.*invalid partition"),
         ({"memory": "9T"}, "(?s)refused.*configuration is not available"),
         ({"partition": "brief", "time": "1:00:00"}, "can never start: Partition(TimeLimit|Config)"),
+        ({"partition": "lean"}, "(?s)never start: MaxMemPerLimit|refused.*Memory"),
         ({"options": ("--no-such-option",)}, "(?s)refused.*unrecognized option"),
     ],
 )

@@ -33,6 +33,7 @@ def test_slurms_own_spellings_are_taken(options):
         ({"options": ("-p cpu",)}, "--name=value"),
         ({"options": "--requeue"}, "a list"),
         ({"options": ("--output=x",)}, "sets sbatch's --output itself"),
+        ({"memory": "8G", "options": ("--mem-per-cpu=2G",)}, "either --memory or --mem-per-cpu"),
     ],
 )
 def test_other_text_is_refused_by_name(options, message):

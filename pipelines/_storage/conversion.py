@@ -1,0 +1,37 @@
+"""The Hub's own conversion of a dataset to Parquet, on the revision `refs/convert/parquet`.
+
+It has no card, only files named {config}/{split}/0000.parquet. A split of more than 10,000 files
+lies in {split}-part0 and so on, and one that the Hub cut short in partial-{split}.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from pipelines._errors import warn
+
+CONVERSION = "refs/convert/parquet"
+
+_FILE = re.compile(
+    r"(?P<config>[^/]+)/(?P<partial>partial-)?(?P<split>[\w.]+)(-part(?P<part>\d+))?"
+    r"/\d{4}\.parquet"
+)
+
+
+def converted_splits(names: Sequence[str]) -> dict[str, dict[str, list[str]]]:
+    """The files of each config's splits, in order. Empty unless all the names are laid out so."""
+    files = [found for name in names if (found := _FILE.fullmatch(name))]
+    configs: dict[str, dict[str, list[str]]] = {}
+    if len(files) == len(names):
+        for file in sorted(files, key=lambda file: (int(file["part"] or 0), file[0])):
+            configs.setdefault(file["config"], {}).setdefault(file["split"], []).append(file[0])
+    return configs
+
+
+def warn_of_partial(names: Iterable[str], label: str) -> None:
+    files = (_FILE.fullmatch(name) for name in names)
+    if cut := next((file for file in files if file and file["partial"]), None):
+        warn(
+            f"{label}: {cut[0].rpartition('/')[0]} has only the start of the split "
+            f"{cut['split']!r}, because the Hub stops converting at about 5 GB. "
+            "For all of it, name the dataset's own files, or a whole copy."
+        )
