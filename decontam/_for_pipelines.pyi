@@ -54,7 +54,7 @@ from ._report.terminal import (
     repeated_phrases as repeated_phrases,
 )
 from ._report.text import counted as counted, one_line as one_line, plain as plain
-from ._rules import SCAN_VERSION as SCAN_VERSION
+from ._rules import matching_of as matching_of
 from ._scan.index import (
     compile_kernels as compile_kernels,
     index_arrays as index_arrays,

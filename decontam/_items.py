@@ -1,7 +1,7 @@
 """An eval item, and the strings that documents are compared with. Imports nothing heavy."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 
 from decontam._errors import DecontamError
@@ -16,15 +16,21 @@ class Item:
 
     With `choices`, `answer` is the index of the right one, from 0. Without, it is the answer's
     text. `None` means that no answer is marked.
+
+    `blank` marks a gap in the question, such as "_". The question with each choice in its first
+    gap is then looked for too.
     """
 
     question: str
     choices: tuple[str, ...] = ()
     answer: int | str | None = None
+    blank: str | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.question, str):
             raise DecontamError(f"An item's question must be text, not {self.question!r:.80}.")
+        if self.blank is not None and not (isinstance(self.blank, str) and self.blank):
+            raise DecontamError(f'An item\'s blank is {self.blank!r:.80}. Give text, such as "_".')
         given: object = self.choices
         listed = isinstance(given, Iterable) and not isinstance(given, str | bytes | dict)
         choices = tuple(self.choices) if listed else ()

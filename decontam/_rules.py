@@ -6,9 +6,6 @@ from dataclasses import dataclass
 
 from decontam._errors import DecontamError
 
-# Part of every cache key. Raise it when a scan's results or the index's arrays change.
-SCAN_VERSION = 2
-
 MIN_N, MAX_N = 5, 64
 WORD_MODES = ("unicode", "simple")
 
@@ -20,6 +17,29 @@ SHORT_REACH = 30
 SHORT_CHARACTER = 0.5
 
 _GRAM = re.compile(r"(0|[1-9][0-9]{0,8})-gram(-masked)?")
+
+
+@dataclass(frozen=True)
+class Matching:
+    """All that differs in the scan between the algorithms that a lock can name."""
+
+    version: int  # part of every cache key, and stored with an index
+    json_spelling: bool  # an item is also looked for with JSON's escapes
+    listed_choices: bool  # under `short`, all the choices in a row count as the answer
+    whole_question: bool  # a document that holds it has coverage 1.0
+
+
+MATCHINGS = {
+    1: Matching(2, json_spelling=False, listed_choices=False, whole_question=False),
+    2: Matching(3, json_spelling=True, listed_choices=True, whole_question=True),
+}
+NEWEST = max(MATCHINGS)
+
+
+def matching_of(algorithm: int) -> Matching:
+    if type(algorithm) is not int or algorithm not in MATCHINGS:
+        raise DecontamError(f"algorithm is {algorithm!r:.80}. Give a number from 1 to {NEWEST}.")
+    return MATCHINGS[algorithm]
 
 
 @dataclass(frozen=True)

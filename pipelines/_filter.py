@@ -19,6 +19,7 @@ from decontam._for_pipelines import compile_kernels
 from pipelines._errors import CleanmixError, suggest
 from pipelines._lock.lock import pin_unlocked
 from pipelines._recipe.adhoc import default_question, short_names
+from pipelines._recipe.algorithm import NEWEST
 from pipelines._recipe.file_types import find_format
 from pipelines._recipe.load import parse_recipe
 from pipelines._recipe.presets import PRESETS
@@ -36,6 +37,7 @@ class DecontamFilter(BaseFilter):  # type: ignore[misc]
 
     `evals` is a list of presets and files, or a mapping from a name to a preset, a file, the keys
     of a recipe's `[evals.NAME]` table, or a list of `Item`. `cache` keeps downloads between runs.
+    `algorithm=1` gives the first release's hits.
 
     A dropped document gets its hits in `metadata["overlap"]`; a kept one is not changed. The stat
     `overlap/EVAL/RULE` counts the documents with such a hit, under `audit` rules too.
@@ -51,13 +53,14 @@ class DecontamFilter(BaseFilter):  # type: ignore[misc]
         exclusion_writer: DiskWriter | None = None,
         batch_size: int = 500,
         cache: str | Path | None = None,
+        algorithm: int = NEWEST,
     ) -> None:
         if not isinstance(batch_size, int) or batch_size < 1:
             raise CleanmixError(f"batch_size is {batch_size!r:.80}. Give a number from 1.")
         super().__init__(exclusion_writer, batch_size)
         if isinstance(rules, Rules) and "similar" in rules.names:
             raise CleanmixError("DecontamFilter lacks the rule 'similar'. Use `decontam scan`.")
-        self.index = Index(read_eval_sets(_by_name(evals), cache), rules)
+        self.index = Index(read_eval_sets(_by_name(evals), cache), rules, algorithm=algorithm)
         compile_kernels(rules.words)
 
     def filter(self, doc: Document) -> bool | tuple[bool, str]:

@@ -69,7 +69,7 @@ class Workspace:
 
     @cached_property
     def evals(self) -> Evals:
-        return Evals.of(self.recipe.evals, self.recipe.decontam.rules, self.files, self.cache)
+        return Evals.of(self.recipe, self.files, self.cache)
 
     @property
     def similar(self) -> SimilarAudit | None:

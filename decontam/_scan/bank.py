@@ -1,10 +1,11 @@
-"""All items as word ids. An item is a run of pieces: its question, then each of its endings.
+"""All items as word ids. An item's form is a run of pieces: its question, then each of its endings.
 
 A question is held once, however many choices follow it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +13,22 @@ import numpy as np
 from decontam._buffers import packed
 from decontam._errors import DecontamError
 from decontam._items import Item
+from decontam._rules import Matching
 from decontam._scan import limits, lookup
+from decontam._scan.forms import Form, forms_of, listings
 from decontam._scan.lookup import bucket
 from decontam._words.fold import ZERO_END, Folding, fold, padded
 from decontam._words.native import Array, Bits, frozen, i64, inlined, kernel, u64
-from decontam._words.split import NUMBER, ODD, Words, classify, last_bytes, split, word_start
+from decontam._words.split import (
+    NUMBER,
+    ODD,
+    Words,
+    classify,
+    last_bytes,
+    run_hashes,
+    split,
+    word_start,
+)
 
 NUMBER_ID = 0  # of the word "0"
 UNKNOWN = -1
@@ -36,7 +48,9 @@ class Bank(NamedTuple):
     numbers: Array  # for each id, whether its word is a number
     ids: Array
     pieces: Array  # piece p is ids[pieces[p]:pieces[p + 1]]
-    questions: Array  # each item's first piece, then the number of pieces
+    questions: Array  # each form's first piece, then the number of the forms' pieces
+    forms: Array  # each item's first form, then the number of forms
+    asked: Array  # the hash of each form's question
 
 
 @dataclass(frozen=True)
@@ -46,36 +60,77 @@ class ItemStrings:
     bank: Bank
     words: Words
     classes: Array  # of each word
-    # For each string: its item, the pieces that are its question and its ending, and whether that
-    # ending is the right answer or no answer is marked.
+    original: Array  # for each piece of a form, the piece that it spells as JSON, or else itself
+    # For each string: its item, the pieces that are its question and its ending, whether that
+    # ending counts as the answer, and whether the string is one that JSON spells.
     item: Array
     question: Array
     ending: Array
     right: Array
+    in_json: Array
+    # For each listing of a short question's choices: its form and its piece.
+    listed_form: Array
+    listing: Array
 
 
-def build_strings(evals: Mapping[str, Sequence[Item]], folding: Folding) -> ItemStrings:
-    items = [item for each in evals.values() for item in each]
+def build_strings(
+    evals: Mapping[str, Sequence[Item]], folding: Folding, matching: Matching, short_below: int
+) -> ItemStrings:
+    """Questions of fewer words than `short_below` get listings of their choices."""
+    forms = forms_of(chain(*evals.values()), matching.json_spelling)
     try:
-        encoded = [piece.encode() for item in items for piece in (item.question, *item.endings)]
+        listed = _listed(forms, folding, short_below) if matching.listed_choices else []
+        pieces = (piece for form in forms for piece in (form.question, *form.endings))
+        words = _split(chain(pieces, (text for _, text in listed)), folding)
     except UnicodeEncodeError as error:
         raise _surrogate_error(evals, error.object) from None
-    limits.check_index_size(sum(map(len, encoded)), limits.MAX_ITEM_BYTES, "bytes")
-    words = split(fold(folding, padded(*packed(encoded))))
-    limits.check_index_size(int(words.bounds[-1]), limits.MAX_ITEM_WORDS, "words")
     vocabulary, ids = build_vocabulary(words.text, words.ends)
-
-    endings = np.array([len(item.endings) for item in items])
-    answers = np.array([item.answer if isinstance(item.answer, int) else -1 for item in items])
-    questions = np.r_[0, np.cumsum(endings + 1)]
     classes = classify(words, folding.tables.traits)
     numbers = np.zeros(len(vocabulary.ends), np.uint8)
     numbers[ids[classes == NUMBER]] = 1
-    bank = Bank(vocabulary, *map(frozen, (numbers, ids, words.bounds, questions)))
-    owner = np.repeat(np.arange(len(items)), endings)
+
+    items, endings, originals = np.array([(f.item, len(f.endings), f.original) for f in forms]).T
+    questions = np.r_[0, np.cumsum(endings + 1)]
+    firsts = np.searchsorted(items, np.arange(items[-1] + 2))
+    asked = run_hashes(
+        words.sums, words.bounds[questions[:-1]], np.diff(words.bounds)[questions[:-1]]
+    )
+    bank = Bank(vocabulary, *map(frozen, (numbers, ids, words.bounds, questions, firsts, asked)))
+
+    form = np.repeat(np.arange(len(forms)), endings)
     ending = spread_out(questions[:-1] + 1, endings)
-    right = (answers[owner] < 0) | (answers[owner] == ending - questions[owner] - 1)
-    return ItemStrings(bank, words, classes, owner, questions[owner], ending, right)
+    right = np.zeros(questions[-1], np.bool_)
+    right[
+        [at + 1 + n for at, f in zip(questions.tolist(), forms, strict=False) for n in f.right]
+    ] = True
+    return ItemStrings(
+        bank,
+        words,
+        classes,
+        original=spread_out(questions[originals], endings + 1),
+        item=items[form],
+        question=questions[form],
+        ending=ending,
+        right=right[ending],
+        in_json=originals[form] != form,
+        listed_form=np.array([place for place, _ in listed], np.int64),
+        listing=questions[-1] + np.arange(len(listed)),
+    )
+
+
+def _split(texts: Iterable[str], folding: Folding) -> Words:
+    encoded = [text.encode() for text in texts]
+    limits.check_index_size(sum(map(len, encoded)), limits.MAX_ITEM_BYTES, "bytes")
+    words = split(fold(folding, padded(*packed(encoded))))
+    limits.check_index_size(int(words.bounds[-1]), limits.MAX_ITEM_WORDS, "words")
+    return words
+
+
+def _listed(forms: Sequence[Form], folding: Folding, below: int) -> list[tuple[int, str]]:
+    places = [place for place, form in enumerate(forms) if form.has_choices]
+    sizes = np.diff(_split((forms[place].question for place in places), folding).bounds)
+    short = (places[at] for at in np.flatnonzero(sizes < below))
+    return [(place, text) for place in short for text in listings(forms[place].endings)]
 
 
 def spread_out(starts: Array, sizes: Array) -> Array:
@@ -142,6 +197,17 @@ def _slot(known: Vocabulary, text: Array, end: int) -> int:
 @inlined
 def word_id(known: Vocabulary, text: Array, ends: Array, word: int) -> int:
     return i64(known.slots[_slot(known, text, i64(ends[word]))])
+
+
+@inlined
+def same_words(bank: Bank, place: int, words: Words, start: int, size: int) -> bool:
+    """Whether the bank from `place` and the text from `start` agree for `size` words."""
+    word = 0
+    while word < size and bank.ids[place + word] == word_id(
+        bank.vocabulary, words.text, words.ends, start + word
+    ):
+        word += 1
+    return word == size
 
 
 @kernel

@@ -40,8 +40,8 @@ class _Scratch(NamedTuple):
     asked: Array  # for each rule, `_covered` of the question
 
 
-def match_grams(search: GramSearch, bank: Bank, words: Words, earlier: int) -> Array:
-    """`words` are masked if the search is. `earlier` hits count towards the limit."""
+def match_grams(search: GramSearch, bank: Bank, words: Words, room: int) -> Array:
+    """`words` are masked if the search is. More hits than there is `room` for are refused."""
     n = int(search.sizes[0])
     anchors = sift(search.anchors, words.sums, search.anchor, search.stride)
     starts = np.empty(len(anchors) * search.stride, np.int32)
@@ -54,14 +54,14 @@ def match_grams(search: GramSearch, bank: Bank, words: Words, earlier: int) -> A
     most = int(np.minimum(np.diff(windows[:, 0]), n + 1).sum()) + n + 1
     scratch = _Scratch(
         new_automaton(most, bank.vocabulary.multiplier),
-        np.empty(len(bank.questions), np.int32),
-        np.zeros(len(bank.questions), np.bool_),
+        np.empty(len(bank.forms), np.int32),
+        np.zeros(len(bank.forms), np.bool_),
         np.empty(search.longest, np.int64),
         np.zeros(search.longest + 1, np.int64),
         np.empty(len(search.sizes)),
         np.empty((len(search.sizes), 2), np.int64),
     )
-    return collect(lambda *room: _match(search, bank, words, windows, scratch, *room), earlier)
+    return collect(lambda *more: _match(search, bank, words, windows, scratch, *more), room)
 
 
 @kernel
@@ -140,12 +140,25 @@ def _read(search: GramSearch, bank: Bank, words: Words, windows: Array, scratch:
 @inlined
 def _measure(search: GramSearch, bank: Bank, item: int, scratch: _Scratch) -> tuple[int, int]:
     """The first word and length of an item's longest run. Leaves each rule's coverage."""
+    for rule in range(len(search.sizes)):
+        scratch.coverage[rule] = 0.0
+    best_end = best = 0
+    for form in range(bank.forms[item], bank.forms[item + 1]):
+        end, length = _measure_form(search, bank, form, scratch)
+        if length > best or (length == best and end < best_end):
+            best_end, best = end, length
+    return best_end - best, best
+
+
+@inlined
+def _measure_form(search: GramSearch, bank: Bank, form: int, scratch: _Scratch) -> tuple[int, int]:
+    """The end and length of a form's longest run. Raises each rule's coverage to the form's."""
     n, runs, numbers, asked = search.sizes[0], scratch.runs, scratch.numbers, scratch.asked
     for rule in range(len(search.sizes)):
-        scratch.coverage[rule], asked[rule, 0], asked[rule, 1] = 0.0, 0, -1
+        asked[rule, 0], asked[rule, 1] = 0, -1
     best_end = best = 0
     after_question = ROOT, 0, 0
-    for piece in range(bank.questions[item], bank.questions[item + 1]):
+    for piece in range(bank.questions[form], bank.questions[form + 1]):
         state, length, size = after_question
         for at in range(bank.pieces[piece], bank.pieces[piece + 1]):
             word, most = i64(bank.ids[at]), size + 1
@@ -163,13 +176,13 @@ def _measure(search: GramSearch, bank: Bank, item: int, scratch: _Scratch) -> tu
         for rule in range(len(search.sizes)):
             so_far = asked[rule, 0], asked[rule, 1]
             covered, last = _covered(runs, after_question[2], size, search.sizes[rule], so_far)
-            if piece == bank.questions[item]:
+            if piece == bank.questions[form]:
                 asked[rule, 0], asked[rule, 1] = covered, last
             else:
                 scratch.coverage[rule] = max(scratch.coverage[rule], covered / max(size, 1))
-        if piece == bank.questions[item]:
+        if piece == bank.questions[form]:
             after_question = state, length, size
-    return best_end - best, best
+    return best_end, best
 
 
 @inlined

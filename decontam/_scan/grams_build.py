@@ -42,10 +42,11 @@ def group_rules(rules: Rules) -> list[tuple[bool, dict[int, int]]]:
 def build_grams(
     strings: ItemStrings, masked: bool, places: dict[int, int]
 ) -> tuple[GramSearch, dict[int, Array]]:
-    """The search, and for each rule's place the items that it could match."""
+    """The search, and for each rule's place the items that it could match as they are spelled."""
     n = min(places)
     anchor = min(_LONGEST_ANCHOR, (n + 3) // 2)
-    chosen, owners, left = _long_strings(strings, n)
+    chosen, string, left = _long_strings(strings, n)
+    owners, in_json = strings.item.astype(np.int32)[string], strings.in_json[string]
     ends, counts = strings.words.ends[chosen], left >= n
     if masked:
         numbers = strings.classes[chosen] == NUMBER
@@ -54,6 +55,7 @@ def build_grams(
         counts[: 1 - n] &= 2 * (before[n:] - before[:-n]) <= n
     sums = summed(strings.words.text, ends, strings.words.bounds).sums
     windows = run_hashes(sums, np.flatnonzero(counts), n)
+    anchors = run_hashes(sums, np.flatnonzero(left >= anchor), anchor)
 
     sizes = np.diff(strings.bank.pieces)
     lengths = sizes[strings.question] + sizes[strings.ending]
@@ -64,21 +66,32 @@ def build_grams(
         longest=int(lengths.max()),
         anchor=anchor,
         stride=n - anchor + 1,
-        anchors=build_filter(run_hashes(sums, np.flatnonzero(left >= anchor), anchor)),
-        windows=build_filter(windows),
+        anchors=build_filter(_without_repeats(anchors, in_json[left >= anchor])),
+        windows=build_filter(_without_repeats(windows, in_json[counts])),
         holders=build_postings(windows, owners[counts]),
     )
     return search, {
-        place: owners[counts] if masked else strings.item[lengths >= size]
+        place: owners[counts & ~in_json]
+        if masked
+        else strings.item[(lengths >= size) & ~strings.in_json]
         for size, place in places.items()
     }
 
 
+def _without_repeats(hashes: Array, in_json: Array) -> Array:
+    """JSON spells most runs as they are. Counted twice, they would make a larger, slower filter."""
+    if not in_json.any() or in_json.all():
+        return hashes
+    plain, spelled = np.sort(hashes[~in_json]), np.sort(hashes[in_json])
+    known = plain[plain.searchsorted(spelled) % len(plain)] == spelled
+    return np.concatenate([plain, spelled[~known]])
+
+
 def _long_strings(strings: ItemStrings, n: int) -> tuple[Array, Array, Array]:
-    """The strings of n words or more, end to end. Of an item's later strings, only the end of the
+    """The strings of n words or more, end to end. Of a form's later strings, only the end of the
     question is taken, since the first string has the rest.
 
-    For each word: its place in the bank, its item, and the words from it to its string's end.
+    For each word: its place in the bank, its string, and the words from it to its string's end.
     """
     pieces, sizes = strings.bank.pieces, np.diff(strings.bank.pieces)
     asked = sizes[strings.question]
@@ -88,7 +101,7 @@ def _long_strings(strings: ItemStrings, n: int) -> tuple[Array, Array, Array]:
     starts = np.c_[pieces[strings.question + 1] - asked, pieces[strings.ending]][kept]
     spans, lengths = np.c_[asked, sizes[strings.ending]][kept], lengths[kept]
     limits.check_index_size(int(lengths.sum()), limits.MAX_ITEM_WORDS, "words")
-    owners = np.repeat(strings.item[kept].astype(np.int32), lengths)
+    string = np.repeat(np.flatnonzero(kept).astype(np.int32), lengths)
     left = np.repeat(np.cumsum(lengths, dtype=np.int32), lengths)
     left -= np.arange(len(left), dtype=np.int32)
-    return spread_out(starts.ravel(), spans.ravel()), owners, left
+    return spread_out(starts.ravel(), spans.ravel()), string, left

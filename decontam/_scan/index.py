@@ -7,21 +7,23 @@ memory for one batch of documents, and for the hits.
 import dataclasses
 import json
 import typing
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from decontam._errors import DecontamError
 from decontam._items import Item
-from decontam._rules import SCAN_VERSION, Rules
+from decontam._rules import MATCHINGS, NEWEST, Rules, matching_of
+from decontam._scan import limits
 from decontam._scan.bank import Bank, build_strings
 from decontam._scan.batches import Texts, batches
 from decontam._scan.grams import match_grams
 from decontam._scan.grams_build import GramSearch, build_grams, group_rules
-from decontam._scan.result import NO_MATCHES, Scan, gather, place_matches
+from decontam._scan.result import NO_MATCHES, Scan, busiest, gather, place_matches
 from decontam._scan.short import match_short
 from decontam._scan.short_build import ShortSearch, build_short
+from decontam._scan.whole import cover_whole_questions
 from decontam._words.fold import Folding, build_folding, fold
 from decontam._words.native import Array, frozen
 from decontam._words.split import Words, mask_numbers, split
@@ -34,20 +36,32 @@ _Record = TypeVar("_Record")
 class Index:
     """Eval sets by name, ready to be looked for under `rules`. The rule "similar" is left out.
 
-    `unchecked` lists, for each eval set, the items that no `drop` rule could match.
+    `unchecked` lists, for each eval set, the items that no `drop` rule could match. Hits of the
+    eval sets named in `audit_only` drop nothing. `algorithm=1` gives the first release's hits.
     """
 
     rules: Rules
+    algorithm: int
+    audit_only: tuple[str, ...]
     unchecked: dict[str, tuple[int, ...]]
 
-    def __init__(self, evals: Mapping[str, Sequence[Item]], rules: Rules = _DEFAULT_RULES) -> None:
+    def __init__(
+        self,
+        evals: Mapping[str, Sequence[Item]],
+        rules: Rules = _DEFAULT_RULES,
+        *,
+        algorithm: int = NEWEST,
+        audit_only: Collection[str] = (),
+    ) -> None:
         if not isinstance(rules, Rules):
             raise DecontamError(f"rules is {rules!r:.80}. Give a decontam.Rules.")
-        ordered = _checked(evals)
-        self.rules = rules
+        ordered, matching = _checked(evals), matching_of(algorithm)
+        self.rules, self.algorithm = rules, algorithm
+        self.audit_only = _checked_names(audit_only, ordered)
         self._sizes = {name: len(items) for name, items in ordered.items()}
         self._folding = build_folding(rules.words)
-        strings = build_strings(ordered, self._folding)
+        has_short = "short" in rules.names
+        strings = build_strings(ordered, self._folding, matching, has_short * rules.short_below)
         self._bank = strings.bank
 
         self._grams: list[GramSearch] = []
@@ -56,9 +70,9 @@ class Index:
             search, items = build_grams(strings, masked, places)
             self._grams.append(search)
             matchable |= items
-        self._short = build_short(strings, rules) if "short" in rules.names else None
-        if self._short:
-            matchable[self._short.rule] = self._short.items
+        self._short: ShortSearch | None = None
+        if has_short:
+            self._short, matchable[rules.names.index("short")] = build_short(strings, rules)
 
         missed = np.ones(sum(self._sizes.values()), np.bool_)
         for place in range(len(rules.drop)):
@@ -70,28 +84,49 @@ class Index:
 
     def scan(self, texts: Texts) -> Scan:
         """Scan a list of texts or an Arrow column of them. A null is an empty document."""
-        counts, found = [], []
+        try:
+            return self._scan(texts, limits.MAX_HITS)
+        except limits.TooManyHitsError as error:
+            raise DecontamError(
+                f"One call of the scan found more than {limits.MAX_HITS:,} hits, which is the "
+                "limit. Many items probably share a phrase, such as an instruction, with many "
+                f"documents, such as number {error.document:,}. Leave it out of the items, raise "
+                "N, or scan fewer documents in one call."
+            ) from None
+
+    def _scan(self, texts: Texts, most: int) -> Scan:
+        counts: list[Array] = []
+        found: list[Array] = []
         done = hits = 0
         for documents in batches(texts):
             folded = fold(self._folding, documents)
             words = split(folded)
-            matches = self._match(words, hits)
+            try:
+                matches = self._match(words, most - hits)
+            except limits.TooManyHitsError as error:
+                if 2 * hits <= most:
+                    raise limits.TooManyHitsError(done + error.document) from None
+                # This batch only took up the last of the room, and may be an ordinary one.
+                raise limits.TooManyHitsError(busiest(max(found, key=len)["document"])) from None
             if len(matches):
                 found.append(place_matches(matches, self._folding, documents, folded, words, done))
             counts.append(words.bounds[1:] - words.bounds[:-1])
             done, hits = done + len(counts[-1]), hits + len(matches)
             del folded, words, matches  # the next batch reuses their memory, which is still cached
-        return gather(counts, found, self._sizes, self.rules)
+        return gather(counts, found, self._sizes, self.rules, self.audit_only)
 
-    def _match(self, words: Words, earlier: int) -> Array:
+    def _match(self, words: Words, room: int) -> Array:
         found, masked = [], None
         for search in self._grams:
             if search.masked:
                 masked = masked or mask_numbers(words, self._folding.tables.traits)
-            found.append(match_grams(search, self._bank, masked or words, earlier))
-            earlier += len(found[-1])
+            matches = match_grams(search, self._bank, masked or words, room)
+            if len(matches) and MATCHINGS[self.algorithm].whole_question:
+                cover_whole_questions(matches, self._bank, words, bool(search.masked))
+            found.append(matches)
+            room -= len(matches)
         if self._short:
-            found.append(match_short(self._short, self._bank, words, earlier))
+            found.append(match_short(self._short, self._bank, words, room))
         return np.concatenate(found) if any(map(len, found)) else NO_MATCHES
 
     def __repr__(self) -> str:
@@ -103,7 +138,9 @@ class Index:
 
     def _arrays(self) -> dict[str, Array]:
         """The whole index as flat arrays."""
-        header = [SCAN_VERSION, dataclasses.asdict(self.rules), self._sizes, self.unchecked]
+        version = MATCHINGS[self.algorithm].version
+        header = [version, dataclasses.asdict(self.rules), self._sizes, self.unchecked]
+        header += self.audit_only
         records: dict[str, Any] = {
             "folding": self._folding,
             "bank": self._bank,
@@ -118,14 +155,19 @@ class Index:
     @classmethod
     def _from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
         version, *header = json.loads(arrays["header"].tobytes())
-        if version != SCAN_VERSION:
+        algorithms = {each.version: number for number, each in MATCHINGS.items()}
+        if version not in algorithms:
             raise DecontamError("This index is from another version of cleanmix. Build it again.")
         self = cls.__new__(cls)
-        rules, self._sizes, unchecked = header
-        self.rules = Rules(**rules)
+        rules, self._sizes, unchecked, *audit_only = header
+        self.rules, self.algorithm = Rules(**rules), algorithms[version]
+        self.audit_only = tuple(audit_only)
         self.unchecked = {name: tuple(items) for name, items in unchecked.items()}
         self._folding = _restore("folding", Folding, arrays)
-        self._bank = _restore("bank", Bank, arrays)
+        # In an index of the first release, each item has one form, and no hash is asked for.
+        forms = np.arange(len(arrays["bank.questions"]))
+        absent = {"bank.forms": forms, "bank.asked": np.zeros(0, np.uint64)}
+        self._bank = _restore("bank", Bank, {**absent, **arrays})
         searches = range(len(group_rules(self.rules)))
         self._grams = [_restore(f"grams{number}", GramSearch, arrays) for number in searches]
         self._short = (
@@ -144,10 +186,16 @@ def index_from_arrays(arrays: Mapping[str, Array]) -> Index:
     return Index._from_arrays(arrays)
 
 
+def scan_within(index: Index, texts: Texts, most: int) -> Scan:
+    """`Index.scan` with another limit on the hits. Raises `TooManyHitsError` past it."""
+    return index._scan(texts, most)
+
+
 def compile_kernels(words: str = "unicode") -> None:
     """Fill Numba's cache, so that workers that start later only load from it."""
     text = "every kernel runs once when these eight words match"
-    Index({"sample": [Item(text)]}, Rules(("short",), ("5-gram-masked",), words)).scan([text])
+    item = Item(text, answer="and these do not")
+    Index({"sample": [item]}, Rules(("short",), ("5-gram-masked",), words)).scan([text])
 
 
 def _checked(evals: Mapping[str, Sequence[Item]]) -> dict[str, list[Item]]:
@@ -165,6 +213,18 @@ def _checked(evals: Mapping[str, Sequence[Item]]) -> dict[str, list[Item]]:
             raise DecontamError(f"The eval set {name!r} must be a list of decontam.Item.")
         ordered[name] = items
     return ordered
+
+
+def _checked_names(names: Collection[str], evals: Collection[str]) -> tuple[str, ...]:
+    if (
+        isinstance(names, str)
+        or not isinstance(names, Collection)
+        or any(n not in evals for n in names)
+    ):
+        raise DecontamError(
+            f"audit_only is {names!r:.80}. Give a list of names from: {', '.join(evals)}."
+        )
+    return tuple(name for name in evals if name in names)
 
 
 def _flatten(name: str, record: Any) -> Iterator[tuple[str, Array]]:

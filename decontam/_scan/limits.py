@@ -16,10 +16,9 @@ def check_index_size(size: int, limit: int, unit: str) -> None:
         )
 
 
-def check_hit_count(count: int) -> None:
-    if count > MAX_HITS:
-        raise DecontamError(
-            f"One call of the scan found more than {MAX_HITS:,} hits, which is the limit. Many "
-            "items probably share a phrase, such as an instruction, with many documents. Leave it "
-            "out of the items, raise N, or scan fewer documents in one call."
-        )
+class TooManyHitsError(DecontamError):
+    """The scan gave up. `document` is one of those with the most hits."""
+
+    def __init__(self, document: int) -> None:
+        super().__init__(document)
+        self.document = document

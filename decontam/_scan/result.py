@@ -1,6 +1,6 @@
 """The rules' matches, in words, and how they become a scan's hits, in code points."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,14 +37,19 @@ def record(
         match["word"], match["length"], match["coverage"] = word, length, coverage
 
 
-def collect(match: Callable[[Array, int], int], earlier: int) -> Array:
+def collect(match: Callable[[Array, int], int], room: int) -> Array:
     """Run a kernel that takes an array to fill and a count to give up at, and returns its count."""
     matches, count = NO_MATCHES, _USUAL
     while count > len(matches):
         matches = np.empty(count, MATCH)
-        count = match(matches, limits.MAX_HITS - earlier)
-        limits.check_hit_count(earlier + count)
+        count = match(matches, room)
+        if count > room:
+            raise limits.TooManyHitsError(busiest(matches["document"][:count]))
     return matches[:count]
+
+
+def busiest(documents: Array, weights: Array | None = None) -> int:
+    return int(np.bincount(documents, weights).argmax())
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +88,13 @@ def place_matches(
     return hits
 
 
-def gather(counts: list[Array], found: list[Array], sizes: dict[str, int], rules: Rules) -> Scan:
+def gather(
+    counts: list[Array],
+    found: list[Array],
+    sizes: dict[str, int],
+    rules: Rules,
+    audit_only: Collection[str],
+) -> Scan:
     """Join the batches. `sizes` has the number of items in each eval set, sorted by name."""
     words = np.concatenate([np.zeros(0, np.int64), *counts])
     hits = np.concatenate([np.zeros(0, _HIT), *found])
@@ -97,6 +108,7 @@ def gather(counts: list[Array], found: list[Array], sizes: dict[str, int], rules
     firsts = np.cumsum([0, *sizes.values()])
     which = firsts.searchsorted(column["item"], "right") - 1
     drops = (column["rule"] < len(rules.drop)) & (column["coverage"] >= rules.min_coverage)
+    drops &= np.array([name not in audit_only for name in sizes])[which]
     dropped = np.zeros(len(words), np.bool_)
     dropped[column["document"][drops]] = True
     table = {

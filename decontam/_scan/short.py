@@ -8,16 +8,16 @@ import numpy as np
 
 from decontam._rules import SHORT_REACH
 from decontam._scan import limits
-from decontam._scan.bank import Bank, spread_out, word_id
+from decontam._scan.bank import Bank, same_words, spread_out
 from decontam._scan.lookup import VALUE, Filter, entries_of, may_hold, sift
-from decontam._scan.result import NO_MATCHES, collect, record
+from decontam._scan.result import NO_MATCHES, busiest, collect, record
 from decontam._scan.short_build import LONGEST_CUE, TRIGGER, ShortSearch
 from decontam._words.native import Array, i64, inlined, kernel
 from decontam._words.split import ODD, Words, run_hash
 
 
-def match_short(search: ShortSearch, bank: Bank, words: Words, earlier: int) -> Array:
-    """Each item's earliest match in each document. `earlier` hits count towards the limit."""
+def match_short(search: ShortSearch, bank: Bank, words: Words, room: int) -> Array:
+    """Each item's earliest match in each document. More than there is `room` for are refused."""
     triggers = sift(search.triggers, words.sums, TRIGGER, 1)
     cues = triggers[: _keep_cues(search.cues, words.sums, triggers)]
     if not len(cues):
@@ -27,8 +27,8 @@ def match_short(search: ShortSearch, bank: Bank, words: Words, earlier: int) -> 
         found_in = np.full(len(search.question), -1, np.int32)
         return _match(search, bank, words, cues, found_in, matches, most)
 
-    matches = collect(match, earlier)
-    return _credit_items(search, matches, earlier) if len(matches) else NO_MATCHES
+    matches = collect(match, room)
+    return _credit_items(search, matches, room) if len(matches) else NO_MATCHES
 
 
 @kernel
@@ -44,11 +44,12 @@ def _keep_cues(cues: Filter, sums: Array, triggers: Array) -> int:
     return count
 
 
-def _credit_items(search: ShortSearch, matches: Array, earlier: int) -> Array:
-    """From patterns to the items that have them. An item with no marked answer has several."""
+def _credit_items(search: ShortSearch, matches: Array, room: int) -> Array:
+    """From patterns to the items that have them. One item may have several."""
     firsts = search.item_bounds[matches["item"]]
     counts = search.item_bounds[matches["item"] + 1] - firsts
-    limits.check_hit_count(earlier + int(counts.sum()))
+    if counts.sum() > room:
+        raise limits.TooManyHitsError(busiest(matches["document"], counts))
     matches = np.repeat(matches, counts)
     matches["item"] = search.items[spread_out(firsts, counts)]
     pair = matches["document"] << 32 | matches["item"]
@@ -111,21 +112,11 @@ def _match_answers(
                     found_in[pattern] != document
                     and search.question_size[pattern] == size
                     and search.answer_size[pattern] == answer_size
-                    and _same(bank, search.question[pattern], words, start, size)
-                    and _same(bank, search.answer[pattern], words, answer, answer_size)
+                    and same_words(bank, search.question[pattern], words, start, size)
+                    and same_words(bank, search.answer[pattern], words, answer, answer_size)
                 ):
                     found_in[pattern] = document
                     where = document, pattern, search.rule
                     record(matches, count, where, start, answer + answer_size - start, 1.0)
                     count += 1
     return count
-
-
-@inlined
-def _same(bank: Bank, place: int, words: Words, start: int, size: int) -> bool:
-    word = 0
-    while word < size and bank.ids[place + word] == word_id(
-        bank.vocabulary, words.text, words.ends, start + word
-    ):
-        word += 1
-    return word == size

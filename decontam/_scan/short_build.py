@@ -1,7 +1,8 @@
 """The tables of the `short` rule.
 
 A pattern is a question with the answer that must follow it, or with none if it is long enough.
-Items that ask the same thing share a pattern.
+All of a question's choices in a row are one more answer to it. Items that ask the same thing
+share a pattern.
 """
 
 from typing import NamedTuple
@@ -39,8 +40,9 @@ class ShortSearch(NamedTuple):
     items: Array
 
 
-def build_short(strings: ItemStrings, rules: Rules) -> ShortSearch:
-    spans, owners = _spans(strings, rules.short_below)
+def build_short(strings: ItemStrings, rules: Rules) -> tuple[ShortSearch, Array]:
+    """The search, and the items that it could match as they are spelled."""
+    spans, owners, in_json = _spans(strings, rules.short_below)
     ids = strings.bank.ids
     numbers: dict[tuple[bytes, bytes], int] = {}
     pattern = np.array(
@@ -60,7 +62,7 @@ def build_short(strings: ItemStrings, rules: Rules) -> ShortSearch:
     longer = answer_size > question_size
     side = np.where(longer, answer, question), np.where(longer, answer_size, question_size)
     cue, cue_size = _cues(ids, *side)
-    return ShortSearch(
+    search = ShortSearch(
         rules.names.index("short"),
         build_filter(run_hashes(sums, cue, TRIGGER), _SPARSE),
         build_filter(run_hashes(sums, cue, cue_size), _SPARSE),
@@ -75,20 +77,39 @@ def build_short(strings: ItemStrings, rules: Rules) -> ShortSearch:
         frozen(item_bounds),
         frozen(owners[order]),
     )
+    return search, owners[~in_json]
 
 
-def _spans(strings: ItemStrings, below: int) -> tuple[Array, Array]:
-    """A row of places and sizes for each string that the rule applies to, and their items."""
-    pieces, question, ending = strings.bank.pieces, strings.question, strings.ending
-    sizes = np.diff(pieces)
-    characters = np.diff(np.searchsorted(np.flatnonzero(strings.classes == CHARACTER), pieces))
-    weights = sizes - (1 - SHORT_CHARACTER) * characters
+def _spans(strings: ItemStrings, below: int) -> tuple[Array, Array, Array]:
+    """A row of places and sizes for each string and listing that the rule applies to, with its
+    item and whether JSON spells it.
+    """
+    bank, form = strings.bank, strings.listed_form
+    sizes, weights = np.diff(bank.pieces), _weights(strings)
+    question = np.r_[strings.question, bank.questions[form]]
+    ending = np.r_[strings.ending, strings.listing]
+    item = np.r_[strings.item, bank.forms.searchsorted(form, "right") - 1]
+    right = np.r_[strings.right, np.ones(len(form), np.bool_)]
+    # A listing weighs what its choices do, since its labels say nothing of the item.
+    before = np.r_[0, np.cumsum(weights)]
+    listed = before[bank.questions[form + 1]] - before[bank.questions[form] + 1]
+    answered = np.r_[weights[strings.ending], listed]
+
     alone = weights[question] >= SHORT_ALONE
-    together = (sizes[ending] > 0) & (weights[question] + weights[ending] >= SHORT_TOGETHER)
+    together = (answered > 0) & (weights[question] + answered >= SHORT_TOGETHER)
     applies = (sizes[question] > 0) & (sizes[question] < below)
-    applies &= np.where(alone, ending == question + 1, together & strings.right)
-    spans = np.c_[pieces[question], sizes[question], pieces[ending], sizes[ending] * ~alone]
-    return spans[applies], strings.item[applies]
+    applies &= np.where(alone, ending == question + 1, together & right)
+    starts = bank.pieces
+    spans = np.c_[starts[question], sizes[question], starts[ending], sizes[ending] * ~alone]
+    return spans[applies], item[applies], (strings.original[question] != question)[applies]
+
+
+def _weights(strings: ItemStrings) -> Array:
+    """What each piece of a form counts for. JSON's escapes are words, but add nothing to that."""
+    pieces = strings.bank.pieces[: len(strings.original) + 1]
+    characters = np.diff(np.searchsorted(np.flatnonzero(strings.classes == CHARACTER), pieces))
+    weights = np.diff(pieces) - (1 - SHORT_CHARACTER) * characters
+    return np.asarray(np.minimum(weights, weights[strings.original]))
 
 
 def _cues(ids: Array, start: Array, size: Array) -> tuple[Array, Array]:

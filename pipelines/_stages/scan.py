@@ -18,9 +18,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from decontam import Item, Rules
-from decontam._for_pipelines import SCAN_VERSION, EvalFindings, Mask, PinnedInput
+from decontam._for_pipelines import EvalFindings, Mask, PinnedInput, matching_of
 from pipelines._recipe.file_types import format_of
-from pipelines._recipe.model import EvalSet
+from pipelines._recipe.model import EvalSet, Recipe
 from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import hashed_fields, key_of, keyed
 from pipelines._runtime.progress import progress
@@ -93,13 +93,15 @@ class Evals:
 
     specs: Mapping[str, EvalSet]
     rules: Rules  # without "similar", which has no use for the index
+    algorithm: int
     files: Files
     cache: Cache
 
     @classmethod
-    def of(cls, specs: Mapping[str, EvalSet], rules: Rules, files: Files, cache: Cache) -> Evals:
+    def of(cls, recipe: Recipe, files: Files, cache: Cache) -> Evals:
+        rules = recipe.decontam.rules
         exact = replace(rules, audit=tuple(rule for rule in rules.audit if rule != "similar"))
-        return cls(dict(sorted(specs.items())), exact, files, cache)
+        return cls(dict(sorted(recipe.evals.items())), exact, recipe.traits.number, files, cache)
 
     def listed(self, name: str) -> list[File]:
         return sorted(self.files.listed(self.specs[name], f"evals.{name}"), key=lambda f: f.name)
@@ -120,7 +122,7 @@ class Evals:
     @functools.cached_property
     def stage(self) -> ScanStage:
         keys = {name: self.key(name) for name in self.specs}
-        versions = SCAN_VERSION, unicodedata.unidata_version
+        versions = matching_of(self.algorithm).version, unicodedata.unidata_version
         return ScanStage(key_of(versions, self.rules, keys) if keys else None, self.cache)
 
     def read(self) -> dict[str, list[Item]]:
@@ -145,7 +147,7 @@ class Evals:
             with progress("Indexing eval sets", len(self.specs)) as bar:
                 evals = self.read()
                 compile_kernels(self.rules.words)
-                index = Index(evals, self.rules)
+                index = Index(evals, self.rules, algorithm=self.algorithm)
                 header = {name: (len(own), index.unchecked[name]) for name, own in evals.items()}
                 self.cache.save(INDEX, key, index_arrays(index), header)
                 bar.advance(len(evals))

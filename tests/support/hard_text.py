@@ -3,6 +3,7 @@
 Few distinct words make runs repeat and overlap. Spellings and gaps are from the corners of Unicode.
 """
 
+import json
 import random
 import unicodedata
 
@@ -56,19 +57,34 @@ def case(seed):
     def run(*sizes):
         return rng.choices(vocabulary, k=rng.choice(sizes))
 
+    def joined(words):
+        gaps = rng.choice([" ", " ", " ", [" ", " ", "\n", "\n ", " _ "]])
+        return "".join(rng.choice(gaps) + word for word in words)[1:]
+
     def item():
-        question = " ".join(rng.choice(questions))
-        endings = [" ".join(run(0, 1, 1, 2, 3, 5, 9, 20)) for _ in range(rng.randint(1, 4))]
-        answer = rng.choice([None, rng.randrange(len(endings))])
-        return rng.choice([Item(question, endings, answer), Item(question, answer=endings[0])])
+        question = joined(rng.choice(questions))
+        endings = [joined(run(0, 1, 1, 2, 3, 5, 9, 20)) for _ in range(rng.randint(1, 4))]
+        answer, blank = rng.choice([None, rng.randrange(len(endings))]), rng.choice([None, "_"])
+        with_choices = Item(question, endings, answer, blank=blank)
+        return rng.choice([with_choices, Item(question, answer=endings[0], blank=blank)])
+
+    def leak():
+        leaked = rng.choice(rng.choice(list(evals.values())))
+        question, ending = leaked.question, rng.choice(leaked.endings)
+        if rng.random() < 0.3:
+            labels = rng.choice(["ABCD", "1234", "    ", "ABDC"])
+            ending = " ".join(map("{} {}".format, labels, leaked.endings))
+        elif rng.random() < 0.3:
+            question = question.replace("_", ending, 1)
+        if rng.random() < 0.3:
+            only_ascii = rng.random() < 0.5
+            question, ending = (json.dumps(t, ensure_ascii=only_ascii) for t in (question, ending))
+        return question.split() + ["filler"] * rng.choice([0, 0, 0, 1, 28, 29, 30]) + ending.split()
 
     def document():
         words = []
         for _ in range(rng.randrange(5)):
-            leaked = rng.choice(rng.choice(list(evals.values())))
-            filler = ["filler"] * rng.choice([0, 0, 0, 1, 28, 29, 30])
-            whole = leaked.question.split() + filler + rng.choice(leaked.endings).split()
-            words += run(0, 0, 1, 4, 30) + whole[rng.choice([0, 0, 1, 5]) : rng.choice([999, -1])]
+            words += run(0, 0, 1, 4, 30) + leak()[rng.choice([0, 0, 1, 5]) : rng.choice([999, -1])]
         gaps = GAPS if rng.random() < 0.5 else " "
         text = "".join(rng.choice(gaps) + respelled(rng, word) for word in words)
         return text[1:] + odd_text(rng, rng.choice([0, 0, 5]))
@@ -81,9 +97,9 @@ def case(seed):
     return evals, Rules(names[:cut], names[cut:], mode, least), [document() for _ in range(6)]
 
 
-def check_case(evals, rules, texts):
+def check_case(evals, rules, texts, **options):
     """Assert that the scan equals the reference, and return the hits."""
-    index, slow = Index(evals, rules), reference.Reference(evals, rules)
+    index, slow = Index(evals, rules, **options), reference.Reference(evals, rules, **options)
     scan, hits = index.scan(texts), slow.hits(texts)
     assert index.unchecked == slow.unchecked
     assert scan.hits.drop_columns("phrase").to_pylist() == hits

@@ -5,6 +5,8 @@ without `phrase`. `words` and `grams` serve tests that only ask whether a run is
 """
 
 import functools
+import itertools
+import json
 import re
 import sys
 import unicodedata
@@ -12,7 +14,7 @@ from collections import defaultdict
 
 from nltk import ngrams
 
-from decontam import Rules
+from decontam import Item, Rules
 
 INVISIBLE = re.compile("['‘’‛ʼ\u034f\u180b-\u180f\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 UNSPACED = re.compile(
@@ -111,24 +113,62 @@ def weight(run, mode):
     return sum(0.5 if mode == "unicode" and spaced(word[0])[0] == " " else 1 for word in run)
 
 
-def short_patterns(item, rules):
+def forms(item, algorithm):
+    """Each form as (item, the item that it spells as JSON or else itself)."""
+    plain = [item]
+    if item.blank and item.blank in item.question:
+        before, _, after = item.question.partition(item.blank)
+        plain += [Item(before + ending + after) for ending in item.endings if ending]
+    found = [(each, each) for each in plain]
+    for each, only_ascii in itertools.product(plain, [True, False] if algorithm > 1 else []):
+
+        def spell(text, only_ascii=only_ascii):
+            return (
+                json.dumps(text, ensure_ascii=only_ascii)[1:-1] if isinstance(text, str) else text
+            )
+
+        found.append(
+            (Item(spell(each.question), map(spell, each.choices), spell(each.answer)), each)
+        )
+    return found
+
+
+def listed(choices, mode):
+    """The words of all the choices in a row: bare, and with each kind of label."""
+    shown = max((n + 1 for n, choice in enumerate(choices) if choice.strip()), default=1)
+    for labels in ([""] * shown, range(1, shown + 1), "abcdefghijklmnopqrstuvwxyz"):
+        if shown <= len(labels):
+            rest = (f"{labels[n]} {choices[n]}" for n in range(1, shown))
+            yield tuple(words(" ".join([choices[0], *rest]), mode))
+
+
+def short_patterns(form, original, rules, algorithm):
     """The (question, answer) pairs that `short` looks for. The answer is () if none is needed."""
     plain = [int(rule.split("-")[0]) for rule in rules.drop if rule.endswith("-gram")]
-    question = tuple(words(item.question, rules.words))
+    mode = rules.words
+    question = tuple(words(form.question, mode))
     if not 0 < len(question) < min(plain, default=13):
         return []
-    if weight(question, rules.words) >= 8:
+    asked, *weights = (
+        min(weight(words(text, mode), mode) for text in pair)
+        for pair in zip(*((each.question, *each.endings) for each in (form, original)), strict=True)
+    )
+    if asked >= 8:
         return [(question, ())]
-    right = [item.choices[item.answer]] if isinstance(item.answer, int) else item.endings
-    answers = [tuple(words(answer, rules.words)) for answer in right]
-    return [(question, a) for a in answers if a and weight(question + a, rules.words) >= 6]
+    right = [form.answer] if isinstance(form.answer, int) else range(len(weights))
+    answers = [(tuple(words(form.endings[n], mode)), weights[n]) for n in right]
+    if algorithm > 1 and len(form.choices) > 1:
+        answers += [(run, sum(weights)) for run in listed(form.choices, mode)]
+    return [(question, run) for run, size in answers if size and asked + size >= 6]
 
 
 class Reference:
-    def __init__(self, evals, rules=None):
+    def __init__(self, evals, rules=None, *, algorithm=2, audit_only=()):
         self.rules = rules = rules or Rules()
+        self.algorithm, self.audit_only = algorithm, audit_only
         self.gram_rules = [rule for rule in rules.names if "gram" in rule]
-        self.strings = {}
+        self.strings = defaultdict(list)
+        self.asked = defaultdict(set)
         self.holders = {rule: defaultdict(set) for rule in self.gram_rules}
         self.questions = defaultdict(list)
         self.unchecked = {
@@ -137,19 +177,28 @@ class Reference:
         }
 
     def _add(self, key, item):
-        """Whether a drop rule could match the item."""
+        """Whether a drop rule could match the item, JSON's spelling aside."""
         able = set()
-        self.strings[key] = [words(string, self.rules.words) for string in item.strings]
-        for rule in self.gram_rules:
-            for string in self.strings[key]:
-                for gram in filter(None, windows(string, rule)):
-                    self.holders[rule][gram].add(key)
-                    able.add(rule)
-        if "short" in self.rules.names:
-            for question, answer in short_patterns(item, self.rules):
-                self.questions[question].append((key, answer))
-                able.add("short")
+        for form, original in forms(item, self.algorithm):
+            rules = self._add_form(key, form, original)
+            able |= rules if form is original else set()
         return bool(able & set(self.rules.drop))
+
+    def _add_form(self, key, form, original):
+        able = set()
+        strings = [words(string, self.rules.words) for string in form.strings]
+        self.strings[key] += [string for string in strings if string not in self.strings[key]]
+        self.asked[key].add(tuple(words(form.question, self.rules.words)))
+        for rule, string in itertools.product(self.gram_rules, strings):
+            for gram in filter(None, windows(string, rule)):
+                self.holders[rule][gram].add(key)
+                able.add(rule)
+        if "short" in self.rules.names:
+            for question, answer in short_patterns(form, original, self.rules, self.algorithm):
+                if (key, answer) not in self.questions[question]:
+                    self.questions[question].append((key, answer))
+                able.add("short")
+        return able
 
     def _matches(self, run):
         found = {}
@@ -157,7 +206,9 @@ class Reference:
             document = windows(run, rule)
             for key in {key for gram in document for key in self.holders[rule].get(gram, ())}:
                 strings = [windows(string, rule) for string in self.strings[key]]
-                found[*key, rule] = gram_match(document, strings, int(rule.split("-")[0]))
+                *place, coverage = gram_match(document, strings, int(rule.split("-")[0]))
+                whole = any(each in ngrams(run, len(each)) for each in self.asked[key] if each)
+                found[*key, rule] = *place, 1.0 if whole and self.algorithm > 1 else coverage
         for size in {len(question) for question in self.questions}:
             for start, question in enumerate(ngrams(run, size)):
                 for key, answer in self.questions.get(question, ()):
@@ -166,6 +217,10 @@ class Reference:
                             match = (start, at + len(answer) - start, 1.0)
                             found[*key, "short"] = min(match, found.get((*key, "short"), match))
         return found
+
+    def _drops(self, name, rule, coverage):
+        enough = coverage >= self.rules.min_coverage
+        return enough and rule in self.rules.drop and name not in self.audit_only
 
     def hits(self, texts):
         rows = []
@@ -182,7 +237,7 @@ class Reference:
                         "start": places[word][0],
                         "end": places[word + length - 1][1],
                         "coverage": coverage,
-                        "dropped": rule in self.rules.drop and coverage >= self.rules.min_coverage,
+                        "dropped": self._drops(name, rule, coverage),
                         "word": word,
                         "length": length,
                     }

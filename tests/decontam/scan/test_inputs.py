@@ -140,7 +140,7 @@ def test_an_index_can_be_pickled_and_copied(index):
 
 def test_an_index_of_another_version_is_refused(index, monkeypatch):
     stored = pickle.dumps(index)
-    monkeypatch.setattr("decontam._scan.index.SCAN_VERSION", 0)
+    monkeypatch.setattr("decontam._scan.index.MATCHINGS", {})
     with pytest.raises(DecontamError, match="another version"):
         pickle.loads(stored)
 

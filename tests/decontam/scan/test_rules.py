@@ -38,7 +38,7 @@ def test_the_offsets_are_of_the_longest_run_and_the_earliest_of_equals():
 
 def test_coverage_takes_the_best_choice():
     item = Item(run(0, 15), [run(100, 45), run(200, 5)], 0)
-    assert hits(item, run(0, 15), audit=[])[0]["coverage"] == 0.75
+    assert hits(item, run(1, 14), audit=[])[0]["coverage"] == 0.7
 
 
 def test_a_run_does_not_go_from_one_document_into_the_next():

@@ -1,0 +1,67 @@
+"""The forms in which an item is looked for: as given, with its blank filled, and as JSON spells it.
+
+Each form is a question with endings. A match of any form is a hit of the item.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from decontam._items import Item
+
+# For each value of `ensure_ascii`, the characters whose escapes change the words. Those of the
+# quotation mark and the backslash do not.
+_ESCAPED = {False: re.compile(r"[\x00-\x1f]"), True: re.compile(r"[^\x00-\x7e]")}
+_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+
+class Form(NamedTuple):
+    item: int
+    question: str
+    endings: tuple[str, ...]
+    right: tuple[int, ...]  # the places of the endings that count as the answer
+    has_choices: bool
+    original: int  # the place of the form that this one spells as JSON, or else its own
+
+
+def forms_of(items: Iterable[Item], as_json: bool) -> list[Form]:
+    """The forms of each item in turn."""
+    forms: list[Form] = []
+    for number, item in enumerate(items):
+        for each in (item, *_filled(item)):
+            endings = each.endings
+            right = (each.answer,) if isinstance(each.answer, int) else tuple(range(len(endings)))
+            form = Form(number, each.question, endings, right, len(each.choices) > 1, len(forms))
+            forms += (form, *_in_json(form)) if as_json else (form,)
+    return forms
+
+
+def listings(choices: tuple[str, ...]) -> list[str]:
+    """All the choices in a row: bare, numbered and lettered.
+
+    The first label is left out, since anything may stand between a question and its answer. So
+    are empty choices at the end, which only fill a table's columns.
+    """
+    first, *rest = choices
+    while rest and not rest[-1].strip():
+        rest.pop()
+    labels: list[Iterable[object]] = [[""] * len(rest), range(2, len(rest) + 2)]
+    labels += [_LETTERS[1 : len(rest) + 1]] if len(rest) < len(_LETTERS) else []
+    return [first + "".join(map(" {} {}".format, each, rest)) for each in labels]
+
+
+def _filled(item: Item) -> list[Item]:
+    if not item.blank or item.blank not in item.question:
+        return []
+    return [Item(item.question.replace(item.blank, end, 1)) for end in item.endings if end]
+
+
+def _in_json(form: Form) -> list[Form]:
+    text, spelled = form.question + "".join(form.endings), []
+    for ensure_ascii, escaped in _ESCAPED.items():
+        if escaped.search(text):
+            pieces = (form.question, *form.endings)
+            question, *endings = (json.dumps(p, ensure_ascii=ensure_ascii)[1:-1] for p in pieces)
+            spelled.append(form._replace(question=question, endings=tuple(endings)))
+    return spelled
