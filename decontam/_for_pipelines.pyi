@@ -47,13 +47,25 @@ from ._report.findings import (
     load_findings as load_findings,
 )
 from ._report.hits import Hits as Hits, distinct as distinct, open_hits as open_hits
-from ._report.schema import Phrase as Phrase, Report as Report
+from ._report.markdown import markdown_of as markdown_of
+from ._report.schema import Phrase as Phrase, Report as Report, exact_rules as exact_rules
 from ._report.terminal import (
     render_match as render_match,
     render_report as render_report,
     repeated_phrases as repeated_phrases,
 )
-from ._report.text import counted as counted, one_line as one_line, plain as plain
+from ._report.text import (
+    Block as Block,
+    Cells as Cells,
+    Grid as Grid,
+    Line as Line,
+    Name as Name,
+    Paragraph as Paragraph,
+    counted as counted,
+    listed as listed,
+    one_line as one_line,
+    plain as plain,
+)
 from ._rules import matching_of as matching_of
 from ._scan.index import (
     compile_kernels as compile_kernels,

@@ -1,3 +1,4 @@
+from ._commands.card import CardResult as CardResult, card as card
 from ._commands.clean import CleanResult as CleanResult, clean as clean
 from ._commands.export import ExportResult as ExportResult, export as export
 from ._commands.init import InitResult as InitResult, init as init
@@ -9,6 +10,7 @@ from ._commands.inspect import (
 from ._commands.lock import LockResult as LockResult, lock as lock
 from ._commands.plan import PlanResult as PlanResult, plan as plan
 from ._commands.publish import PublishResult as PublishResult, publish as publish
+from ._commands.push import PushResult as PushResult, push as push
 from ._commands.report import ReportResult as ReportResult, report as report
 from ._commands.run import MixResult as MixResult, RunResult as RunResult, run as run
 from ._commands.scan import scan as scan

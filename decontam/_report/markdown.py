@@ -40,6 +40,10 @@ def _block(block: Block) -> str:
     return "\n".join(f"| {' | '.join(map(_cell, row))} |" for row in rows)
 
 
+def markdown_of(blocks: list[Block]) -> str:
+    return "\n\n".join(map(_block, blocks)) + "\n"
+
+
 def _cell(line: Line) -> str:
     # Renderers disagree on whether a backslash before an escaped bar undoes the escape.
     return _line(line).replace("\\|", "\\x5c|").replace("|", "\\|")

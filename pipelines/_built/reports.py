@@ -1,12 +1,12 @@
 """Open the findings behind a report, put its files in place, and sweep up after a killed one."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
-
-from filelock import FileLock
 
 from decontam import DecontamError
 from decontam._for_pipelines import FINDINGS_FILE, Findings, findings_checksum, load_findings
+from pipelines._runtime.locks import holding
 from shards._for_pipelines import MANIFEST_FILE, read_manifest, write_whole
 
 _UNFINISHED = ".*.tmp"
@@ -42,9 +42,9 @@ def sweep_report(out: Path) -> None:
             _delete_unfinished(folder)
 
 
-def _lock(folder: Path) -> FileLock:
+def _lock(folder: Path) -> AbstractContextManager[None]:
     """Not the output folder's lock, which a run may hold for hours."""
-    return FileLock(folder.with_name(f".{folder.name}.lock"))
+    return holding(folder.with_name(f".{folder.name}.lock"))
 
 
 def _delete_unfinished(folder: Path) -> None:

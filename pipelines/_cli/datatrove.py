@@ -138,6 +138,33 @@ def export(
 
 
 @app.command()
+def card(
+    mix: MixArgument,
+    chart: Annotated[
+        Path | None, Option(metavar="FILE.svg", help="Also draw the shares over the steps.")
+    ] = None,
+    out: OutOption = _OUT,
+    as_json: JsonOption = False,
+) -> None:
+    """Print the data section of a model card, in Markdown."""
+    answer(pipelines.card, locals())
+
+
+@app.command()
+def push(
+    mix: MixArgument,
+    repo: Annotated[str, Argument(metavar="REPO", help="A Hub dataset repository: owner/name.")],
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list what would go.")] = False,
+    private: Annotated[bool, Option("--private", help="Make a new repository private.")] = False,
+    recipe: shell.MovedRecipeOption = None,
+    out: OutOption = _OUT,
+    as_json: JsonOption = False,
+) -> None:
+    """Upload MIX and the mixes before it, with the recipe, the lock and a card."""
+    answer(pipelines.push, locals())
+
+
+@app.command()
 def clean(
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be freed.")] = False,
     recipe: shell.RecipeOption = _RECIPE,

@@ -1,6 +1,5 @@
 """`datatrove plan`: what a run would need and do, from listings and one file of each source."""
 
-import re
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from pipelines._mix.freshness import MixState, check_mixes
 from pipelines._recipe.chain import chain_of, sources_read
 from pipelines._recipe.load import require_evals
 from pipelines._recipe.model import Recipe
+from pipelines._recipe.sharing import UNSTATED, terms_of
 from pipelines._runtime.progress import progress
 from pipelines._select.estimate import Estimate, estimate
 from pipelines._select.sharing import shared_rows
@@ -125,15 +125,6 @@ def _work(source: SourcePlan) -> str:
     return ", ".join(steps) or "cached"
 
 
-UNSTATED = "not stated"
-_TERMS = {
-    "non-commercial": re.compile(r"\bNC\b|non.?commercial", re.IGNORECASE),
-    "share-alike": re.compile(
-        r"\bSA\b|share.?alike|\bODbL|\b[AL]?GPL|\bGFDL|CDLA.Sharing", re.IGNORECASE
-    ),
-}
-
-
 def plan(
     mix: str,
     *,
@@ -229,5 +220,5 @@ def _share_warnings(demands: Sequence[Demand]) -> Iterator[str]:
 def _license_warnings(mixes: Sequence[MixPlan]) -> Iterator[str]:
     held = {(name, source) for mix in mixes for name, own in mix.licenses.items() for source in own}
     for license, source in sorted(held):
-        if terms := [term for term, pattern in _TERMS.items() if pattern.search(license)]:
+        if terms := terms_of(license):
             yield f"{source} is under {license}, which is {' and '.join(terms)}."

@@ -1,6 +1,5 @@
 """`decontam publish`: the report's files and a card, in one commit. A dry run is offline."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from decontam._for_pipelines import FINDINGS_FILE, findings_checksum, one_line, 
 from pipelines._built.find import SCAN, findings_folder
 from pipelines._built.reports import open_findings
 from pipelines._errors import CleanmixError
-from pipelines._storage.upload import CARD, card_with, upload
+from pipelines._storage.upload import CARD, card_with, require_name, upload
 
 
 @dataclass(frozen=True)
@@ -56,8 +55,7 @@ def publish(
 
     A report made with evidence quotes the benchmarks, and goes only with `allow_evidence`.
     """
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo, re.ASCII):
-        raise CleanmixError(f"{repo!r} is not a repository's name. Write it as owner/name.")
+    require_name(repo)
     folder = Path(out) / "report"
     report = read_report(folder)
     built = findings_folder(Path(out), report.mix or SCAN)

@@ -54,6 +54,7 @@ _FAILURES = (
     errors.FileMetadataError,
 )
 _LOG_IN = "run `hf auth login` or set HF_TOKEN"
+_AGAIN = "run the same command again"
 _USE_XET = "Run `pip install hf_xet`, and unset HF_HUB_DISABLE_XET."
 
 T = TypeVar("T")
@@ -148,7 +149,7 @@ def download(
                 raise CleanmixError(
                     f"{name} of {repo} is over 50 GB, too large for plain HTTP. {_USE_XET}"
                 ) from None
-            raise _TransferError(error) from None
+            raise TransferError(error) from None
 
     return Path(persist(attempt, stopped, partial(_explain, repo=repo, name=name)))
 
@@ -176,22 +177,23 @@ def persist(attempt: Callable[[], T], stopped: threading.Event, explain: Explain
 
 def explain_upload(error: Exception, repo: Repo) -> str:
     if isinstance(error, errors.OfflineModeIsEnabled):
-        return f"Cannot publish to {repo.name} while HF_HUB_OFFLINE is set."
+        return f"Cannot upload to {repo.name} while HF_HUB_OFFLINE is set."
     if isinstance(error, errors.HfHubHTTPError):
         status = error.response.status_code
         said = f" ({_scrub(error.server_message)})" if error.server_message else ""
-        remedy = f"With a token that may write there, {_LOG_IN}."
-        return (
-            f"The Hub refused the upload to {repo.name} with status {status}{said}. "
-            f"{remedy if status in (401, 403, 404) else 'Publish again.'}"
-        )
+        remedy = {
+            **dict.fromkeys((401, 403, 404), f"With a token that may write there, {_LOG_IN}."),
+            402: "A quota is used up: see the billing page of the account.",
+            412: f"Something else wrote there meanwhile. Once that has ended, {_AGAIN}.",
+        }.get(status, f"To go on, {_AGAIN}.")
+        return f"The Hub refused the upload to {repo.name} with status {status}{said}. {remedy}"
     if isinstance(error, errors.HFValidationError):
         return _explain(error, repo)
-    return f"The upload to {repo.name} at {_host()} failed ({_scrub(error)}). Publish again."
+    return f"The upload to {repo.name} at {_host()} failed ({_scrub(error)}). To go on, {_AGAIN}."
 
 
-class _TransferError(Exception):
-    """A download failed in a way that the client gives no type of its own."""
+class TransferError(Exception):
+    """A transfer failed in a way that the client gives no type of its own."""
 
 
 @dataclass(frozen=True)
@@ -215,7 +217,7 @@ class _Call:
         )
         try:
             return retrying(attempt)
-        except (_TransferError, *_FAILURES) as error:
+        except (TransferError, *_FAILURES) as error:
             # Not chained: the client's own message may quote a header or a signed address.
             raise CleanmixError(self.explain(error)) from None
 
@@ -283,7 +285,7 @@ def _send(send: Callable[..., Any], request: Any, **options: Any) -> Any:
 def _may_pass(error: BaseException) -> bool:
     if isinstance(error, errors.HfHubHTTPError):
         return error.response.status_code in _PASSING_STATUSES
-    return isinstance(error, (_TransferError, *_BROKEN))
+    return isinstance(error, (TransferError, *_BROKEN))
 
 
 def _has_tried_enough(state: tenacity.RetryCallState) -> bool:
@@ -428,4 +430,5 @@ def _host() -> str:
 def _scrub(said: object) -> str:
     token = get_token()
     text = str(said).replace(token, "<token>") if token else str(said)
+    text = re.sub(r"(https?://[^\s?]+)\?\S+", r"\1", text)  # the query of an address may sign it
     return " ".join(text.split())[:200]

@@ -14,6 +14,7 @@ from pipelines._errors import CleanmixError, about, require_utf8, suggest, warn
 from pipelines._recipe.file_types import find_format, format_of
 from pipelines._recipe.model import Location, Part
 from pipelines._storage import globs
+from pipelines._storage.conversion import warn_of_partial
 from pipelines._storage.files import File, Repo
 from pipelines._storage.globs import HubTree, LocalTree, Tree
 from pipelines._storage.hub import Hub
@@ -44,6 +45,8 @@ def list_files(
     with about(label):
         for pattern in location.files:
             found = _expand(tree, pattern, location.split, repo, hub)
+            if repo:
+                warn_of_partial(found, label)
             if isinstance(location, Part):
                 _warn_of_held_out(found, pattern, repo, label)
             for name in found:
@@ -66,8 +69,8 @@ def refuse_script(tree: Tree, repo: Repo) -> None:
     if scripts and not any(map(find_format, _data(tree, globs.match(tree, "**")))):
         raise CleanmixError(
             f"{repo} has a loading script ({scripts[0]}) and no data files, and scripts are never "
-            'run. Try revision = "refs/convert/parquet", which is the Hub\'s own conversion, '
-            "or name a copy that has data files."
+            "run. Name a copy that has data files. If the Hub converted this one while it still "
+            'ran scripts, revision = "refs/convert/parquet" is such a copy.'
         )
 
 

@@ -1,17 +1,25 @@
-"""One commit of a report and its card to a dataset repository. The same report makes no second.
+"""What every upload to a dataset repository does, and the one commit that publishes a report.
 
 On the card, the text between two marks is ours, and the rest is the user's. huggingface_hub is
 imported only to send, so that a dry run stays light.
 """
 
+import re
 import tempfile
 import threading
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 from pipelines._errors import CleanmixError
 from pipelines._storage.files import Repo
+
+if TYPE_CHECKING:
+    from huggingface_hub import DatasetInfo
+
+T = TypeVar("T")
 
 CARD = "README.md"
 START = b"<!-- cleanmix: `decontam publish` rewrites the text from here -->"
@@ -50,16 +58,40 @@ class Uploaded:
     url: str
 
 
+@dataclass(frozen=True)
+class Section:
+    """A command's part of a card. `header` starts a card where there is none."""
+
+    header: bytes
+    start: bytes
+    text: bytes
+    end: bytes
+
+    def put_in(self, card: bytes | None) -> bytes:
+        """In place of the earlier text, or else at the end."""
+        before, _, rest = (card or self.header).partition(self.start)
+        _, closed, after = rest.rpartition(self.end)
+        section = b"\n\n".join((self.start, self.text.strip(), self.end))
+        # Where the closing mark was deleted, nothing says which of the text is ours to replace.
+        return before.rstrip() + b"\n\n" + section + (after if closed else b"\n" + after)
+
+
 def card_with(report: bytes, card: bytes | None = None) -> bytes:
-    """`card`, or a new one, with this report in place of the earlier one or else at the end."""
-    before, _, rest = (card or _HEADER).partition(START)
-    _, closed, after = rest.rpartition(END)
-    section = b"\n\n".join((START, report.strip(), _FILES.strip(), END))
-    # Where the closing mark was deleted, nothing says which of the text is ours to replace.
-    return before.rstrip() + b"\n\n" + section + (after if closed else b"\n" + after)
+    return Section(_HEADER, START, report.strip() + b"\n\n" + _FILES, END).put_in(card)
 
 
 def upload(name: str, report: dict[str, bytes], *, private: bool) -> Uploaded:
+    """The same report makes no second commit."""
+    return sending(name, partial(_commit, name, report, private))
+
+
+def require_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII):
+        raise CleanmixError(f"{name!r} is not a repository's name. Write it as owner/name.")
+
+
+def sending(name: str, attempt: Callable[[], T]) -> T:
+    """Run calls that write to the repository. They must be safe to run again."""
     from huggingface_hub import get_session, get_token
     from huggingface_hub.utils import disable_progress_bars
 
@@ -67,27 +99,34 @@ def upload(name: str, report: dict[str, bytes], *, private: bool) -> Uploaded:
 
     if not get_token():
         raise CleanmixError(
-            f"Publishing needs a token that may write to {name}. "
+            f"Uploading needs a token that may write to {name}. "
             "Run `hf auth login`, or set HF_TOKEN."
         )
+
+    def transfer() -> T:
+        try:
+            return attempt()
+        except RuntimeError as error:  # how the client reports any failure to send a large file
+            raise client.TransferError(error.__cause__ or error) from None
+
     explain = partial(client.explain_upload, repo=Repo("dataset", name, "main"))
     # The client sends large files from threads of its own, where `persist` sets no timeout.
     session = get_session()
     usual, session.timeout = session.timeout, client.SILENCE_SECONDS
     try:
         with disable_progress_bars():
-            commit = partial(_commit, name, report, private)
-            return client.persist(commit, threading.Event(), explain)
+            return client.persist(transfer, threading.Event(), explain)
     except CleanmixError:
         raise
-    except (ValueError, RuntimeError, OSError) as error:  # a refused card, or a failed transfer
+    except (ValueError, OSError) as error:  # a refused card, or a file that cannot be read
         raise CleanmixError(explain(error)) from None
     finally:
         session.timeout = usual
 
 
-def _commit(name: str, report: dict[str, bytes], private: bool) -> Uploaded:
-    from huggingface_hub import CommitOperationAdd, errors
+def open_repository(name: str, private: bool) -> "DatasetInfo":
+    """Makes it if need be."""
+    from huggingface_hub import errors
 
     from pipelines._storage import client
 
@@ -102,15 +141,36 @@ def _commit(name: str, report: dict[str, bytes], private: bool) -> Uploaded:
             f"{name} exists and is public, so nothing was sent. "
             "Make it private in its settings, or name another repository."
         )
-    present = {sibling.rfilename for sibling in info.siblings or ()}
-    card = _read_card(Repo("dataset", name, info.sha or "main")) if CARD in present else b""
-    if START not in card and (taken := sorted(present & report.keys())):
+    return info
+
+
+def refuse_taken(name: str, paths: Iterable[str]) -> None:
+    if taken := sorted(paths):
         raise CleanmixError(
-            f"{name} has a {taken[0]} that its card does not show to be cleanmix's, so nothing "
-            "was sent. Delete that file there, or name another repository."
+            f"{name} has a {taken[0]} that cleanmix did not put there, so nothing was sent. "
+            "Delete that file there, or name another repository."
         )
+
+
+def read_card(repo: Repo) -> bytes:
+    from pipelines._storage import client
+
+    with tempfile.TemporaryDirectory() as scratch:
+        return client.download(repo, CARD, Path(scratch), threading.Event()).read_bytes()
+
+
+def _commit(name: str, report: dict[str, bytes], private: bool) -> Uploaded:
+    from huggingface_hub import CommitOperationAdd
+
+    from pipelines._storage import client
+
+    info = open_repository(name, private)
+    present = {sibling.rfilename for sibling in info.siblings or ()}
+    card = read_card(Repo("dataset", name, info.sha or "main")) if CARD in present else b""
+    if START not in card:
+        refuse_taken(name, present & report.keys())
     files = {CARD: card_with(report["report.md"], card), **report}
-    made = api.create_commit(
+    made = client.api().create_commit(
         name,
         [CommitOperationAdd(path, content) for path, content in files.items()],
         repo_type="dataset",
@@ -118,10 +178,3 @@ def _commit(name: str, report: dict[str, bytes], private: bool) -> Uploaded:
         parent_commit=info.sha,  # so that an edit to the card made meanwhile is not lost
     )
     return Uploaded(files, made.oid != info.sha, bool(info.private), made.oid, made.commit_url)
-
-
-def _read_card(repo: Repo) -> bytes:
-    from pipelines._storage import client
-
-    with tempfile.TemporaryDirectory() as scratch:
-        return client.download(repo, CARD, Path(scratch), threading.Event()).read_bytes()

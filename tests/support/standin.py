@@ -9,6 +9,7 @@ import json
 import re
 import threading
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatch
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import parse_qs, quote, unquote, urlsplit
@@ -16,7 +17,7 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 import pytest
 
 TOKEN = "hf_standInSecretThatMustNotLeak0123456789"
-_IN_LFS = (".parquet", ".arrow", ".zst", ".gz", ".onnx")
+_IN_LFS = (".parquet", ".arrow", ".zst", ".gz", ".onnx", ".bin")
 
 
 @dataclass
@@ -181,11 +182,12 @@ class StandIn:
         return Reply(body=reply)
 
     def _preupload(self, files, asked):
+        ignored = files.get(".gitignore", b"").decode().split()
         modes = [
             {
                 "path": path,
                 "uploadMode": "lfs" if path.endswith(_IN_LFS) else "regular",
-                "shouldIgnore": False,
+                "shouldIgnore": any(fnmatch(path, glob) for glob in ignored),
                 "oid": checksum(path, files[path]) if path in files else None,
             }
             for path in (each["path"] for each in asked["files"])
@@ -194,7 +196,9 @@ class StandIn:
 
     def _lfs_batch(self, asked):
         objects = [
-            each | {"actions": {"upload": {"href": f"{self.url}/cdn/{each['oid']}"}}}
+            each | {"actions": {"upload": {"href": f"{self.url}/cdn/{each['oid']}?signature=1"}}}
+            if each["oid"] not in self.blobs
+            else each
             for each in asked["objects"]
         ]
         return Reply(body={"transfer": "basic", "objects": objects})
@@ -204,11 +208,13 @@ class StandIn:
         if header["value"].get("parentCommit", head) != head:
             return Reply(412, {"error": "A commit has happened since"})
         files = dict(files)
-        for value in (change["value"] for change in changes):
-            content = value.get("content")
-            files[value["path"]] = (
-                base64.b64decode(content) if content else self.blobs[value["oid"]]
-            )
+        for kind, value in ((change["key"], change["value"]) for change in changes):
+            if kind == "lfsFile":
+                files[value["path"]] = self.blobs[value["oid"]]
+            elif kind == "file":
+                files[value["path"]] = base64.b64decode(value["content"])
+            elif files.pop(value["path"], None) is None:
+                return refusal(404, "EntryNotFound")
         commit = self.add(name, files)
         url = f"{self.url}/datasets/{name}/commit/{commit}"
         return Reply(body={"commitOid": commit, "commitUrl": url})

@@ -93,6 +93,15 @@ def test_the_configs_of_a_conversion_are_kept_apart(hub, fetch):
     assert fetch(CONVERTED + 'config = "fr"') == [each.encode() for each in parts]
 
 
+@pytest.mark.filterwarnings("ignore:.*can vanish")
+@pytest.mark.parametrize("keys", [CONVERTED, 'revision = "refs/convert/parquet"\nfiles = "*/*/*"'])
+def test_a_conversion_that_stopped_early_is_not_taken_for_the_whole_split(hub, fetch, keys):
+    convert(hub, "default/partial-train")
+    for _ in ("locking", "locked"):
+        with pytest.warns(CleanmixWarning, match="only the start of the split 'train'"):
+            assert fetch(keys) == [b"default/partial-train"]
+
+
 def test_a_dataset_that_was_never_converted_says_so(hub, fetch):
     hub.add("acme/web", {"web.py": ""})
     with pytest.raises(CleanmixError, match="has not converted acme/web"):

@@ -11,6 +11,7 @@ import pipelines
 from pipelines._recipe.chain import chain_of
 from pipelines._recipe.presets import PRESETS
 from shards import Feed
+from support.cards import tables_in
 from support.projects import load_recipe
 from support.published import LEAKED, question, saved, serve_presets, serve_published, text_of
 
@@ -90,6 +91,17 @@ def test_a_pilot_has_exact_shares_the_right_text_and_no_leak(
     assert set("".join(seen.pop("brackets", ""))) <= set("()[]{}<> \n")
     tags = {source: set(re.findall(r"<(\w+)>", "\n".join(rows))) for source, rows in seen.items()}
     assert tags == {source: set(row[2:] or [source]) for source, row in table.items()}
+
+    head, *rows = tables_in(pipelines.card("decay_mix", out="out/pilot").markdown)[1]
+    assert head[-2:] == ["stable_mix", "decay_mix"]
+    assert {row[0]: row[-2:] for row in rows if row[0] != "brackets"} == {
+        source: [f"{each}%" if each else "–" for each in row[:2]] for source, row in table.items()
+    }
+    with pytest.warns(pipelines.CleanmixWarning):
+        warned = pipelines.push("decay_mix", "me/mix", dry_run=True, out="out/pilot").warnings
+    assert [re.match(r"The source (\w+) .* non-commercial", each)[1] for each in warned] == [
+        "climbmix" if table is MANTIS else "megascience"
+    ]
 
     pipelines.report(out="out/pilot", cache="out/cache")
     report = json.loads(Path("out/pilot/report/report.json").read_text())

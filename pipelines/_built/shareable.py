@@ -1,0 +1,100 @@
+"""Whether a chain may leave this machine, and with which recipe.
+
+A published eval item is soon in the next crawl, and neither that nor a path can be called back.
+"""
+
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+from pathlib import Path
+
+from decontam._for_pipelines import Findings, counted, distinct, exact_rules, open_hits
+from pipelines._built.contents import Chain
+from pipelines._built.origin import stored_recipe
+from pipelines._built.reports import open_findings
+from pipelines._errors import CleanmixError
+from pipelines._lock.lock import pin_recipe
+from pipelines._mix.details import details_of
+from pipelines._recipe.chain import chain_of
+from pipelines._recipe.load import read_toml
+from pipelines._recipe.model import Recipe
+from pipelines._recipe.sharing import absolute_paths
+from pipelines._storage.hub import Hub
+from shards._for_pipelines import Manifest
+
+
+def recipe_of(chain: Chain, moved_to: Path | None, hub: Hub) -> Recipe:
+    """The recipe as it is on disk, which must still be the one that built every mix."""
+    built = [stored_recipe(folder) for folder, _ in chain]
+    recipe, last = pin_recipe(moved_to or built[-1].path, hub, locked=True), chain[-1][1].name
+    for (folder, mix), then in zip(chain, built, strict=True):
+        if changed := next(_changes(mix, then, recipe), None):
+            raise CleanmixError(
+                f"{changed} in {recipe.path} has changed since {folder} was built, so the recipe "
+                f"would not describe the shards. Put it back, or run `datatrove run` on {last}."
+            )
+    return recipe
+
+
+def sources_held(mix: Manifest) -> list[str]:
+    """Those whose text is in the mix's folder."""
+    names = {each.name for each in mix.sources if each.rows}
+    return sorted(names | {each.source for each in mix.validation})
+
+
+def refuse_paths(recipe: Recipe) -> None:
+    """A mix's files name the sources' files as the recipe does."""
+    if path := next(absolute_paths(read_toml(recipe.path)), None):
+        raise CleanmixError(
+            f"{recipe.path} names {path}, and a push would publish that path of this machine. "
+            "Make a link to it beside the recipe, name the link instead, and run again."
+        )
+
+
+def refuse_leaks(chain: Chain) -> None:
+    for folder, mix in chain:
+        findings = open_findings(folder)
+        for source, documents in _leaks(findings).items():
+            if documents and source in sources_held(mix):
+                remedy = "Remove its `audit_only`" if findings.rules.drop else "Give `drop` a rule"
+                raise CleanmixError(
+                    f"The source {source} of {folder} kept {counted(documents, 'document')} with "
+                    f"an eval item, which a push would pass on. {remedy}, and run again."
+                )
+
+
+def _leaks(findings: Findings) -> Mapping[str, int]:
+    """By source, the documents that were spared. With no drop rule, any hit is taken as a leak."""
+    rules = findings.rules
+    spared = [name for name, each in findings.sources.items() if each.audit_only or not rules.drop]
+    if not spared:
+        return {}
+    hits = open_hits(findings)
+    leaks = hits.under(rules.drop or exact_rules(rules)) & (hits.coverage >= rules.min_coverage)
+    return {
+        name: len(distinct(hits.document[leaks & (hits.source == hits.sources.index(name))]))
+        for name in spared
+    }
+
+
+def _changes(mix: Manifest, then: Recipe, now: Recipe) -> Iterator[str]:
+    """The tables that differ, of those that the mix was built from."""
+    for key in ("algorithm", "seed", "tokenizer", "evals", "decontam", "always_read"):
+        if getattr(then, key) != getattr(now, key):
+            yield "validation_documents" if key == "always_read" else key
+    for source in (*(each.name for each in mix.sources), *then.always_read):
+        if then.sources[source] != now.sources.get(source):
+            yield f"sources.{source}"
+    if mix.name not in now.mixes or not _has_shape(mix, now):
+        yield f"mixes.{mix.name}"
+
+
+def _has_shape(mix: Manifest, recipe: Recipe) -> bool:
+    sized = chain_of(recipe, mix.name)[-1]
+    parent, after_step = (mix.parent.name, mix.parent.steps) if mix.parent else (None, 0)
+    shares = {each.name: Fraction(each.share) for each in mix.sources}
+    asked = sized.shares, sized.rows, sized.seq_len, recipe.mixes[mix.name].after
+    steps = sized.steps, sized.ramp_steps, sized.after_step
+    # A pilot's steps are scaled, by a factor that is not stored.
+    return asked == (shares, mix.rows, mix.seq_len, parent) and (
+        details_of(mix).pilot or steps == (mix.steps, mix.ramp_steps, after_step)
+    )

@@ -1,0 +1,225 @@
+"""`datatrove card`: the data section of a model card. It quotes no eval set and no document."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from rich.console import RenderableType
+from rich.segment import Segment, Segments
+
+from decontam._for_pipelines import (
+    Block,
+    Cells,
+    Findings,
+    Grid,
+    Line,
+    Name,
+    Paragraph,
+    PinnedInput,
+    counted,
+    exact_rules,
+    listed,
+    markdown_of,
+    one_line,
+)
+from pipelines._built.chart import shares_chart
+from pipelines._built.contents import Chain, Phase, SourceUse, items_left, phases_of, sources_of
+from pipelines._built.find import local_folder, mix_folder
+from pipelines._built.reports import open_findings
+from pipelines._commands.tables import percent, short
+from pipelines._errors import CleanmixError
+from pipelines._mix.details import details_of
+from pipelines._recipe.sharing import UNSTATED, is_absolute
+from pipelines._storage.files import is_commit
+from shards._for_pipelines import read_chain, write_whole
+
+_MOST_FILES = 4
+
+
+@dataclass(frozen=True)
+class CardResult:
+    """What `card` returns. Printed with rich, it is the Markdown."""
+
+    markdown: str
+    phases: tuple[Phase, ...]
+    sources: tuple[SourceUse, ...]  # the largest first
+    items_left: int  # eval items that still share words with a document that was kept
+    chart: Path | None
+
+    def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
+        yield Segments([Segment(self.markdown)])  # not wrapped, so that it can be pasted
+
+
+def card(
+    mix: str | Path, *, chart: str | Path | None = None, out: str | Path = "out"
+) -> CardResult:
+    """Describe `mix`, a name under `out` or a mix's folder, and the mixes before it.
+
+    `chart` names an SVG file to draw the shares in. Needs neither the recipe nor the cache.
+    """
+    path = None if chart is None else local_folder(chart, "--chart").expanduser()
+    if path and (path.suffix.lower() != ".svg" or path.is_dir()):
+        raise CleanmixError(f"--chart writes SVG, so {path} will not do. Name a file: shares.svg.")
+    result = describe(read_chain(mix_folder(mix, out)), path)
+    if path:
+        write_whole(path, chart_of(result))
+    return result
+
+
+def describe(chain: Chain, chart: Path | None) -> CardResult:
+    """The card shows `chart`, which is left to the caller to write."""
+    findings, phases = open_findings(chain[-1][0]), phases_of(chain)
+    sources = sources_of(chain, phases, findings)
+    left = items_left(findings, [source.name for source in sources])
+    blocks: list[Block] = [
+        Paragraph("## Training data"),
+        Paragraph(_opening(phases, sources, details_of(chain[-1][1]).pilot)),
+        *_phases(phases),
+        Paragraph("### Shares of each batch"),
+        *([Paragraph(_picture(chart))] if chart else []),
+        *_shares(phases, sources),
+        Paragraph("### Sources"),
+        *_sources(sources, findings),
+        Paragraph("### What was removed"),
+        *_removed(sources),
+        Paragraph(_overlap(findings, sources, left)),
+        Paragraph("### Pins"),
+        *_pins(findings, sources),
+    ]
+    return CardResult(markdown_of(blocks), phases, sources, left, chart)
+
+
+def chart_of(card: CardResult) -> bytes:
+    return shares_chart(card.phases, [source.name for source in card.sources]).encode()
+
+
+def _opening(phases: Sequence[Phase], sources: Sequence[SourceUse], pilot: bool) -> str:
+    tokens, steps = sum(each.tokens for each in sources), sum(each.steps for each in phases)
+    return (
+        f"{'**This is a pilot**, with its steps scaled. ' if pilot else ''}"
+        f"{tokens:,} tokens from {counted(len(sources), 'source')}, in {counted(steps, 'step')}, "
+        "mixed by cleanmix."
+    )
+
+
+def _phases(phases: Sequence[Phase]) -> Iterator[Block]:
+    rows: list[Cells] = [
+        (
+            *(Name(each.name), f"{each.first_step:,}", f"{each.steps:,}"),
+            f"{each.rows:,} × {each.seq_len:,}",
+            *(short(sum(each.tokens.values())), Name(each.build_id)),
+        )
+        for each in phases
+    ]
+    yield Grid(("Phase", "From step", "Steps", "Batch", "Tokens", "Build"), "lrrrrl", rows)
+
+
+def _picture(chart: Path) -> str:
+    address = chart.name if chart.is_absolute() else chart.as_posix()
+    return f"![Each source's share of a batch, over the steps]({quote(address)})"
+
+
+def _shares(phases: Sequence[Phase], sources: Sequence[SourceUse]) -> Iterator[Block]:
+    rows: list[Cells] = [
+        (Name(source.name), *(_share(each.shares.get(source.name, 0)) for each in phases))
+        for source in sources
+    ]
+    yield Grid(
+        ("Source", *(f"`{one_line(each.name)}`" for each in phases)), "l" + "r" * len(phases), rows
+    )
+    for each in phases:
+        if each.ramp_steps and each.ramp_from != each.shares:
+            ramp = (
+                f"the shares of the phase before to these over {counted(each.ramp_steps, 'step')}"
+            )
+            cut = f", of which {each.steps:,} are taken" if each.steps < each.ramp_steps else ""
+            yield Paragraph((Name(each.name), f" moves evenly from {ramp}{cut}."))
+
+
+def _share(share: float) -> str:
+    return f"{share * 100:.4g}%" if share else "–"
+
+
+def _sources(sources: Sequence[SourceUse], findings: Findings) -> Iterator[Block]:
+    total = sum(each.tokens for each in sources)
+    rows: list[Cells] = [
+        (
+            Name(each.name),
+            listed(map(_portable, each.parts)) or "generated",
+            Name(each.license) if each.license else UNSTATED,
+            *(short(each.tokens), percent(each.tokens / total), _epochs(each)),
+        )
+        for each in sources
+    ]
+    yield Grid(("Source", "From", "Licence", "Tokens", "Of all", "Epochs"), "lllrrr", rows)
+    if any(each.epochs is not None and not each.complete for each in sources):
+        yield Paragraph("≈ Estimated, because only as much was read as the mixes need.")
+
+
+def _epochs(source: SourceUse) -> str:
+    if source.epochs is None:
+        return "–"
+    figure = f"{source.epochs:,.2f}" if source.epochs >= 0.01 else f"{source.epochs:.1g}"
+    return figure if source.complete else f"≈{figure}"
+
+
+def _removed(sources: Sequence[SourceUse]) -> Iterator[Block]:
+    def reasons(source: SourceUse) -> Line:
+        pairs = ((", ", Name(name), f" {n:,}") for name, n in source.removed.items())
+        return tuple(piece for pair in pairs for piece in pair)[1:] or "–"
+
+    rows: list[Cells] = [
+        (
+            *(Name(each.name), f"{each.rows:,}", f"{each.dropped:,}", f"{each.held_out:,}"),
+            *(reasons(each), f"{each.kept:,}"),
+        )
+        for each in sources
+    ]
+    head = ("Source", "Rows read", "Benchmark overlap", "For validation", "Other", "Kept")
+    yield Grid(head, "lrrrlr", rows)
+
+
+def _overlap(findings: Findings, sources: Sequence[SourceUse], left: int) -> Line:
+    if not findings.evals:
+        return "**Not decontaminated.** No eval set was given, so nothing was checked."
+    rules, evals = findings.rules, findings.evals.values()
+    if not (exact := exact_rules(rules)):
+        return "**Not decontaminated.** No rule looks for shared words, so nothing was removed."
+    items = counted(sum(each.items for each in evals), "item")
+    line: list[str | Name] = [f"Every document was checked against the {items} of "]
+    line += [*listed(findings.evals), ". "]
+    if rules.drop:
+        dropped = sum(each.dropped for each in sources)
+        floor = f", at {rules.min_coverage * 100:g}% coverage or more" * bool(rules.min_coverage)
+        line += [f"Documents dropped under {' or '.join(rules.drop)}{floor}: {dropped:,}. "]
+        if unchecked := sum(len(each.unchecked) for each in evals):
+            line += [f"Items too short for that to find: {unchecked:,}. "]
+    else:
+        line += ["**Not decontaminated:** no rule drops documents. "]
+    if spared := listed(each.name for each in sources if findings.sources[each.name].audit_only):
+        line += ["**Not decontaminated**, being `audit_only`: ", *spared, ". "]
+    line += [f"Items that a kept document still touches under {' or '.join(exact)}: {left:,}. "]
+    return (*line, "These rules find shared words, and miss rewordings.")
+
+
+def _pins(findings: Findings, sources: Sequence[SourceUse]) -> Iterator[Block]:
+    inputs: list[tuple[Line, Sequence[PinnedInput]]] = [
+        *((Name(each.name), findings.sources[each.name].pins) for each in sources),
+        *((("eval set ", Name(name)), each.pins) for name, each in findings.evals.items()),
+        ("tokenizer", [findings.tokenizer] if findings.tokenizer else []),
+    ]
+    rows: list[Cells] = []
+    for label, pins in inputs:
+        files = [pin for pin in pins if not is_commit(pin.version)]
+        shown = [pin for pin in pins if is_commit(pin.version)] + files[:_MOST_FILES]
+        rows += [(label, Name(_portable(pin.name)), Name(pin.version)) for pin in shown]
+        if len(files) > _MOST_FILES:
+            rows.append((label, f"{len(files) - _MOST_FILES:,} more, in findings.json", ""))
+    yield Grid(("Input", "From", "Commit or hash"), "lll", rows)
+    yield Paragraph(f"The seed is {findings.seed}.")
+
+
+def _portable(name: str) -> str:
+    """A card is made to be published, so it leaves out the folders of this machine."""
+    return f"…/{Path(name).name}" if is_absolute(name) else name

@@ -1,0 +1,179 @@
+"""`datatrove push`: a chain, its recipe, its lock and a card, to the Hub. A dry run is offline."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rich.console import RenderableType
+from rich.segment import Segment, Segments
+from rich.text import Text
+
+from decontam._for_pipelines import counted, one_line
+from pipelines._built.contents import Chain
+from pipelines._built.find import cache_folder, mix_folder
+from pipelines._built.shareable import recipe_of, refuse_leaks, refuse_paths, sources_held
+from pipelines._commands.card import chart_of, describe
+from pipelines._commands.tables import cell, new_table, size
+from pipelines._errors import CleanmixError, warn
+from pipelines._lock.lock import LOCK_FILE
+from pipelines._recipe.model import Recipe
+from pipelines._recipe.sharing import limits_on_sharing
+from pipelines._storage.files import stamp_of
+from pipelines._storage.upload import CARD, Section, require_name
+from pipelines._workspace import open_hub
+from shards._for_pipelines import MANIFEST_FILE, REMEDY, read_chain
+
+_CHART = "shares.svg"
+_MOST_IN_FOLDER = 10_000  # the Hub's limit
+# The Hub's viewer would take the tables of documents and of hits for the data.
+_HEADER = b"---\ntags:\n- cleanmix\n- pretraining\nviewer: false\n---\n"
+_START = b"<!-- cleanmix: `datatrove push` rewrites the text from here -->"
+_END = b"<!-- cleanmix: `datatrove push` stops here -->"
+
+
+@dataclass(frozen=True)
+class PushResult:
+    """What `push` returns."""
+
+    repo: str
+    mixes: tuple[str, ...]
+    build_id: str
+    files: dict[str, int]  # path in the repository, and size
+    warnings: tuple[str, ...]
+    dry_run: bool
+    private: bool
+    changed: bool = False  # whether a commit was made
+    sent: int = 0  # bytes of the mixes' files that the Hub lacked
+    commit: str | None = None
+    download: str | None = None  # the command for another machine
+
+    def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
+        counts, sizes = Counter[str](), Counter[str]()
+        for path, length in self.files.items():
+            top = "".join(path.partition("/")[:2])
+            counts[top] += 1
+            sizes[top] += length
+        table = new_table("Path", "Files", "Size")
+        for top in counts:
+            table.add_row(cell(top), f"{counts[top]:,}", size(sizes[top]))
+        yield table
+        if self.dry_run:
+            yield Text(
+                f"Nothing was sent. Without --dry-run, {size(sizes.total())} go to {self.repo}."
+            )
+            return
+        what = (
+            f"Pushed {size(self.sent)} of shards and tables" if self.changed else "Already pushed"
+        )
+        yield Text(f"{what} to {self.repo} ({'private' if self.private else 'public'}).")
+        yield Text(f"On the other machine{', after `hf auth login`' if self.private else ''}:")
+        lines = str(self.download), _verify_line(self.repo, self.mixes[-1])
+        # Not wrapped, so that they can be pasted.
+        yield Segments([Segment(f"  {one_line(line)}\n") for line in lines])
+
+
+def push(
+    mix: str | Path,
+    repo: str,
+    *,
+    dry_run: bool = False,
+    private: bool = False,
+    recipe: str | Path | None = None,
+    out: str | Path = "out",
+) -> PushResult:
+    """Upload `mix` and the mixes before it to a Hub dataset repository, which is made if need be.
+
+    Sends only what the Hub lacks, so the same call finishes one that was stopped. `recipe` says
+    where the recipe that built the mix is now, if it has moved.
+    """
+    require_name(repo)
+    chain = read_chain(mix_folder(mix, out))
+    manifests = [(folder / MANIFEST_FILE).read_bytes() for folder, _ in chain]
+    moved_to = None if recipe is None else Path(recipe)
+    pinned = recipe_of(chain, moved_to, open_hub(cache_folder(out, None)))
+    refuse_paths(pinned)
+    refuse_leaks(chain)
+    card, mixes = describe(chain, Path(_CHART)), tuple(each.name for _, each in chain)
+    section = Section(_HEADER, _START, f"{card.markdown}\n{_usage(repo, mixes)}".encode(), _END)
+    beside = {
+        pinned.path.name: pinned.path.read_bytes(),
+        LOCK_FILE: pinned.path.with_name(LOCK_FILE).read_bytes(),
+        _CHART: chart_of(card),
+    }
+    files = _sizes(chain) | {name: len(content) for name, content in beside.items()}
+    files[CARD] = len(section.put_in(b""))
+    if read_chain(chain[-1][0]) != chain:
+        raise CleanmixError(f"{chain[-1][0]} was rebuilt just now. Push again.")
+    for warning in (warnings := tuple(_warnings(chain, pinned, card.items_left))):
+        warn(warning)
+    result = PushResult(repo, mixes, chain[-1][1].build_id, files, warnings, dry_run, private)
+    if dry_run:
+        return result
+    from pipelines._storage.mirror import Folder, mirror
+
+    folders = [
+        Folder(each.name, folder, each.stored, manifest)
+        for (folder, each), manifest in zip(chain, manifests, strict=True)
+    ]
+    done = mirror(repo, folders, beside, section, private)
+    only = [*(f"{name}/*" for name in mixes), *beside] if done.has_others else []
+    download = _download_line(repo, done.commit, only)
+    outcome = {"changed": done.changed, "sent": done.sent, "private": done.private}
+    return replace(result, commit=done.commit, download=download, **outcome)  # type: ignore[arg-type]
+
+
+def _sizes(chain: Chain) -> dict[str, int]:
+    """Of the files that the manifests list, and of the manifests. Nothing else there is sent."""
+    sizes = {}
+    for folder, mix in chain:
+        if len(mix.stored) >= _MOST_IN_FOLDER:
+            raise CleanmixError(
+                f"{folder} has {len(mix.stored):,} files, and a folder on the Hub holds at most "
+                f"{_MOST_IN_FOLDER:,}. Split the mix into several with `after`, or copy it by hand."
+            )
+        for file in mix.stored:
+            if (stamp := stamp_of(folder / file.name)) is None or stamp[0] != file.size:
+                raise CleanmixError(f"{folder / file.name} is missing or damaged. {REMEDY}")
+            sizes[f"{mix.name}/{file.name}"] = file.size
+        sizes[f"{mix.name}/{MANIFEST_FILE}"] = (folder / MANIFEST_FILE).stat().st_size
+    return sizes
+
+
+def _warnings(chain: Chain, recipe: Recipe, items_left: int) -> Iterator[str]:
+    limited: dict[str, list[str]] = {}
+    for source in sorted({name for _, mix in chain for name in sources_held(mix)}):
+        for limit in limits_on_sharing(recipe.sources[source]):
+            limited.setdefault(limit, []).append(source)
+    for limit, sources in limited.items():
+        subject = f"Each of {', '.join(sources)}" if sources[1:] else f"The source {sources[0]}"
+        yield f"{subject} {limit}. Shards hold the text, so check that you may share it."
+    if items_left:
+        yield (
+            f"Documents that were kept share a run of words with {counted(items_left, 'eval item')}"
+            ". `decontam show` prints them."
+        )
+
+
+def _download_line(repo: str, commit: str | None, only: Sequence[str] = ()) -> str:
+    words = ["hf", "download", repo, "--repo-type", "dataset"]
+    words += ["--revision", commit] if commit else []
+    words += [word for glob in only for word in ("--include", glob)]
+    return shlex.join([*words, "--local-dir", repo.partition("/")[2]])
+
+
+def _verify_line(repo: str, mix: str) -> str:
+    """`hf download` checks only sizes."""
+    return shlex.join(["datatrove", "verify", f"{repo.partition('/')[2]}/{mix}"])
+
+
+def _usage(repo: str, mixes: Sequence[str]) -> str:
+    # A mix's name is made of letters, digits and a few signs, none of which can end a block.
+    folder = f"{repo.partition('/')[2]}/{mixes[-1]}"
+    return (
+        "## Using it\n\nThese are token shards, in the order in which they are trained on.\n\n"
+        f"```sh\n{_download_line(repo, None)}\n{_verify_line(repo, mixes[-1])}\n```\n\n"
+        f"```python\nfrom shards import Feed\n\nfor batch in Feed({folder!r}):\n"
+        "    x, y = batch.inputs, batch.targets\n```\n"
+    )
