@@ -18,13 +18,15 @@ from pipelines._runtime.cache import Cache
 from pipelines._runtime.keys import key_of
 from pipelines._select.fates import Sieve
 from pipelines._select.similar import SimilarAudit
-from pipelines._select.waves import Supply
+from pipelines._select.supply import Supply
 from pipelines._stages.scan import Evals, OverlapGate
 from pipelines._stages.stage import Stage, Steps, steps_of
+from pipelines._stages.texts import TextsStage
 from pipelines._stages.tokens import TokensStage
 from pipelines._stages.tokens.locate import locate_tokenizer, tokenizer_identity
 from pipelines._storage.hub import Hub
 from pipelines._units.generators import find_generator
+from pipelines._units.order import Purpose, Units
 from pipelines._units.prefetch import Files
 from pipelines._units.unit import Catalog
 
@@ -35,6 +37,7 @@ class Workspace:
         self.files = Files(pinned.folder, self.hub, self.cache)
         self._trust_code = trust_code
         self._steps: dict[str, tuple[Steps, ...]] = {}
+        self._catalogs: dict[str, Catalog] = {}
 
     def source(self, name: str) -> Source:
         if name not in self.recipe.sources:
@@ -51,21 +54,29 @@ class Workspace:
         return self._steps[source]
 
     def catalog(self, source: str) -> Catalog:
-        spec, generated = self.source(source), None
-        if spec.generator:
-            if ":" in spec.generator:
-                self.recipe.require_trust(spec.generator, self._trust_code)
-            generated = find_generator(spec.generator, self.recipe.folder)
-        edits = tuple(own.edits for own in self.steps(source))
-        return Catalog(source, spec, self.recipe.seed, self.files, generated, edits)
+        if source not in self._catalogs:
+            recipe, spec, generated = self.recipe, self.source(source), None
+            if spec.generator:
+                if ":" in spec.generator:
+                    recipe.require_trust(spec.generator, self._trust_code)
+                generated = find_generator(spec.generator, recipe.folder)
+            edits, is_fair = (
+                tuple(own.edits for own in self.steps(source)),
+                recipe.traits.fair_stream,
+            )
+            self._catalogs[source] = Catalog(
+                source, spec, recipe.seed, self.files, generated, edits, is_fair
+            )
+        return self._catalogs[source]
 
     def sieve(self, source: str, *stages: Stage) -> Sieve:
         """With the scan and the source's own steps. `stages` are run besides."""
         gates = () if self.source(source).audit_only else (OverlapGate(),)
-        return Sieve(self.cache, (self.evals.stage, *stages), gates, self.steps(source))
+        shared = self.evals.stage, TextsStage(), *stages
+        return Sieve(self.cache, shared, gates, self.steps(source))
 
-    def supply(self, source: str, *stages: Stage) -> Supply:
-        return Supply(self.catalog(source), self.sieve(source, *stages))
+    def supply(self, source: str, purpose: Purpose, *stages: Stage) -> Supply:
+        return Supply(Units(self.catalog(source), purpose), self.sieve(source, *stages))
 
     @cached_property
     def evals(self) -> Evals:

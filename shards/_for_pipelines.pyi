@@ -8,6 +8,7 @@ from ._manifest import (
     Shard as Shard,
     Share as Share,
     Stored as Stored,
+    batches_id_of as batches_id_of,
     build_id_of as build_id_of,
     read_chain as read_chain,
     read_manifest as read_manifest,

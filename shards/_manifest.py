@@ -49,6 +49,7 @@ class Validation:
     tokens: Stored
     documents: _Count
     rows: _Count
+    text_bytes: _Count | None = None  # of the documents; the first release wrote none
 
 
 @dataclass(frozen=True)
@@ -111,8 +112,21 @@ _IN_BUILD_ID: dict[type, str] = {
 }
 
 
+def batches_id_of(manifest: Manifest) -> str:
+    """A build id of the batches alone, so that a saved state outlives any other change."""
+    parent, shape = manifest.parent, (manifest.rows, manifest.seq_len, manifest.dtype)
+    content = [
+        manifest.name,
+        parent and (parent.build_id, parent.steps),
+        shape,
+        [each.name for each in manifest.sources],
+        [(each.tokens.checksum, each.sources.checksum) for each in manifest.shards],
+    ]
+    return xxhash.xxh3_128_hexdigest(json.dumps(content).encode())[:16]
+
+
 def build_id_of(manifest: Manifest) -> str:
-    """A hash of what a trainer is served, so a saved state outlives any other change."""
+    """The build id under algorithm 1, which also covers validation and the shares as written."""
 
     def declared(record: object) -> dict[str, object]:
         return {name: getattr(record, name) for name in _IN_BUILD_ID[type(record)].split()}

@@ -21,6 +21,10 @@ def local_folder(path: str | Path, flag: str) -> Path:
     return Path(path)
 
 
+def is_pilot(scale: float | None) -> bool:
+    return scale not in (None, 1)
+
+
 def out_folder(out: str | Path | None, scale: float | None) -> Path:
     return Path(out or ("out" if scale is None else "out/pilot"))
 

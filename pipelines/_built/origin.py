@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,11 +18,13 @@ import numpy as np
 from pydantic import ValidationError
 
 from decontam import Item
-from decontam._for_pipelines import Findings, PinnedInput, load_findings
+from decontam._for_pipelines import Findings, Ints, PinnedInput, load_findings
 from pipelines._built.find import TOKENIZER_FILE, findings_folder, latest_file, origin_file
 from pipelines._errors import CleanmixError, require_readable
 from pipelines._recipe.model import Recipe, TokenizerSpec
 from pipelines._runtime.keys import key_of
+from pipelines._units.bundles import Bundle, singly
+from pipelines._units.formats.reader import Block
 from pipelines._units.unit import Unit
 from pipelines._workspace import Workspace
 from shards._for_pipelines import read_manifest, write_whole
@@ -100,6 +102,7 @@ class Origin:
     folder: Path
     workspace: Workspace
     findings: Findings
+    _by_file: dict[tuple[str, int], dict[str, Bundle]] = field(default_factory=dict, init=False)
 
     @property
     def recipe(self) -> Recipe:
@@ -135,8 +138,11 @@ class Origin:
         texts: dict[int, str] = {}
         for unit in self._units(source, part, file, rows, download):
             documents = unit.read()
-            for place in np.flatnonzero(np.isin(documents.rows, rows)).tolist():
-                texts[int(documents.rows[place])] = documents.text[place].as_py()
+            homes = unit.homes
+            files, own = homes.of(documents.rows)
+            is_wanted = (np.array(homes.files) == file)[files] & np.isin(own, rows)
+            for place in np.flatnonzero(is_wanted).tolist():
+                texts[int(own[place])] = documents.text[place].as_py()
         if not texts.keys() >= set(rows):
             raise self._changed(f"{file} of the source {source}")
         return [texts[row] for row in rows]
@@ -152,16 +158,30 @@ class Origin:
         files, repo = catalog.files, catalog.spec.parts[part].repo
         if repo and not download and not any(p.match(name) for p in self.workspace.hub.stored()):
             raise CleanmixError(f"{name} of {repo} is not in the cache.")
-        listed = {file.name: (number, file) for number, file in enumerate(catalog.listed(part))}
-        number, file = listed.get(name, (0, None))
-        if file is None or not (file.repo or PinnedInput(name, files.version(file)) in pins):
+        bundle = self._bundles(source, part).get(name)
+        if bundle is None or not all(
+            file.repo or not file.size or PinnedInput(file.name, files.version(file)) in pins
+            for file in bundle.files
+        ):
             raise self._changed(f"{name} of the source {source}")
         wanted = np.asarray(rows)
-        return [
-            catalog.file_unit(part, number, file, block)
-            for block in files.prepare(file, catalog.reading(part)).result()
-            if ((wanted >= block.first_row) & (wanted < block.first_row + block.rows)).any()
+        units = [
+            unit
+            for unit in catalog.units_of(part, bundle)
+            if any(each.file.name == name and _holds(each.block, wanted) for each in unit.blocks)
         ]
+        for unit in units:
+            catalog.fetch(unit)
+        return units
+
+    def _bundles(self, source: str, part: int) -> dict[str, Bundle]:
+        """What must be read with each file. An edit may depend on the other documents of a unit."""
+        if (source, part) not in self._by_file:
+            catalog = self.workspace.catalog(source)
+            alone = singly(enumerate(catalog.listed(part)))
+            bundles = catalog.bundles(part) if catalog.edits[part] else alone
+            self._by_file[source, part] = {f.name: each for each in bundles for f in each.files}
+        return self._by_file[source, part]
 
     def _check_evals(self) -> None:
         for name, found in self.findings.evals.items():
@@ -173,6 +193,10 @@ class Origin:
             f"{what} has changed since {self.folder} was built. "
             "Put it back, or run `datatrove run` or `decontam scan` again."
         )
+
+
+def _holds(block: Block, rows: Ints) -> bool:
+    return bool(((rows >= block.first_row) & (rows < block.first_row + block.rows)).any())
 
 
 def _found(out: Path, near: str, far: str) -> Path:

@@ -99,11 +99,11 @@ def _wanted_entries(workspace: Workspace) -> Iterator[tuple[str, str]]:
     for name in workspace.recipe.sources:
         catalog, stages = workspace.catalog(name), workspace.sieve(name, *shared).all_stages
         yield from (entry for stage in stages for entry in stage.shared_entries())
-        for part, listing in enumerate(catalog.listings()):
-            for number, file in enumerate(listing):
-                yield BLOCKS, workspace.files.blocks_key(file, catalog.reading(part))
-                for block in workspace.files.cached_blocks(file, catalog.reading(part)) or ():
-                    yield from _entries_of([catalog.file_unit(part, number, file, block)], stages)
+        for part, reading in enumerate(map(catalog.reading, range(len(catalog.spec.parts)))):
+            for bundle in catalog.bundles(part):
+                yield BLOCKS, workspace.files.bundle_key(bundle.files, reading)
+                if workspace.files.is_cut(bundle.files, reading):
+                    yield from _entries_of(catalog.units_of(part, bundle), stages)
         # A generator has no end, so its blocks are tried until many in a row are not cached.
         for first in count(0, _GENERATED_AT_ONCE) if catalog.generated else ():
             units = map(catalog.generated_unit, range(first, first + _GENERATED_AT_ONCE))

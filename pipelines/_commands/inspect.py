@@ -125,8 +125,8 @@ def _preview(catalog: Catalog, limit: int, full: bool) -> SourceResult:
         got = unit.read()
         filtered, empty, skipped = filtered + got.filtered, empty + got.empty, skipped + got.skipped
         read += len(got.text) + got.filtered + got.empty + got.skipped
-        first = zip(got.rows[:limit].tolist(), got.text[:limit].to_pylist(), strict=True)
-        by_part.setdefault(unit.part, []).extend(Document(unit.part, unit.file, *e) for e in first)
+        first = zip(unit.homes.places(got.rows[:limit]), got.text[:limit].to_pylist(), strict=True)
+        by_part.setdefault(unit.part, []).extend(Document(unit.part, *at, e) for at, e in first)
         if number >= parts and sum(map(len, by_part.values())) >= limit:
             break
     turns = sorted((n, part) for part, own in by_part.items() for n in range(len(own)))

@@ -1,7 +1,7 @@
 """`datatrove plan`: what a run would need and do, from listings and one file of each source."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +9,11 @@ import numpy as np
 from rich.console import RenderableType
 from rich.text import Text
 
-from pipelines._built.find import out_folder
-from pipelines._commands.tables import cell, new_table, percent, short, size
+from pipelines._built.find import is_pilot, out_folder
+from pipelines._commands.tables import cell, files_drawn, new_table, percent, short, size
 from pipelines._mix.demand import Demand, demands_of, needs_of
 from pipelines._mix.freshness import MixState, check_mixes
+from pipelines._mix.frozen import Hold, holds_in
 from pipelines._recipe.chain import chain_of, sources_read
 from pipelines._recipe.load import require_evals
 from pipelines._recipe.model import Recipe
@@ -22,6 +23,7 @@ from pipelines._select.estimate import Estimate, estimate
 from pipelines._select.sharing import shared_rows
 from pipelines._stages.scan import ScanStage
 from pipelines._stages.tokens import TokensStage
+from pipelines._units.order import MIX, OPEN_BYTES, PILOT, SPREAD
 from pipelines._workspace import open_workspace
 from shards._for_pipelines import row_width
 
@@ -58,6 +60,7 @@ class MixPlan:
     size: int
     reasons: tuple[str, ...]  # why it will be built; none if it is up to date
     licenses: dict[str, list[str]]  # the sources under each
+    files: dict[str, tuple[int, int]]  # by source: how many it will likely draw on, of how many
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,8 @@ class PlanResult:
             shape = f"{mix.steps:,} steps, {tokens} tokens, {size(mix.size)}"
             yield Text.assemble((mix.name, "bold"), f": {shape}")
             yield cell(f"  {_state(mix.reasons)}")
+            if mix.files:
+                yield cell(f"  {files_drawn(mix.files)}")
             licenses = (f"{name} ({', '.join(own)})" for name, own in mix.licenses.items())
             yield cell(f"  Licences: {'; '.join(licenses)}")
         evals = ", ".join(f"{name} ({items:,})" for name, items in self.evals.items())
@@ -138,25 +143,34 @@ def plan(
     workspace = open_workspace(recipe, out or "out", cache, trust_code)
     pinned, chain = workspace.recipe, chain_of(workspace.recipe, mix, scale)
     require_evals(pinned)
+    pilot = is_pilot(scale)
     demands = demands_of(chain)
     needs = needs_of(demands)
     validating = any(each.validation_documents for each in pinned.sources.values())
     with workspace.working():
-        found = check_mixes(workspace, chain, out_folder(out, scale))
-        tokens, names, sources = workspace.tokens, sorted(sources_read(pinned, chain)), []
+        found = check_mixes(workspace, chain, out_folder(out, scale), pilot)
+        tokens, names, guesses = workspace.tokens, sorted(sources_read(pinned, chain)), {}
         width = np.dtype(tokens.encoder.dtype).itemsize
         items = {name: len(own) for name, own in workspace.evals.read().items()}
         with progress("Sampling sources", len(names)) as bar:
             for name in names:
-                supply, need = workspace.supply(name, tokens), needs.get(name, 0)
-                guess = estimate(supply, tokens, need, validating=validating)
-                sources.append(_source_plan(pinned, name, need, guess, width))
+                supply = workspace.supply(name, PILOT if pilot else MIX, tokens)
+                stretches = [demand.stretch(name) for demand in demands]
+                guesses[name] = estimate(supply, tokens, stretches, validating=validating)
                 bar.advance()
-    mixes = [_mix_plan(pinned, *each, width) for each in zip(demands, found, strict=True)]
+    sources = [_source_plan(pinned, s, needs.get(s, 0), guesses[s], width) for s in names]
+    mixes = []
+    for number, (demand, state) in enumerate(zip(demands, found, strict=True)):
+        files = {
+            s: (guesses[s].files[number], workspace.catalog(s).file_count) for s in demand.rows
+        }
+        mixes.append(_mix_plan(pinned, demand, state, files, width))
     disk = sum(m.size for m in mixes if m.reasons) + sum(s.download + s.cache_size for s in sources)
     warnings = [
         *_supply_warnings(sources),
         *_share_warnings(demands),
+        *_spread_warnings(guesses),
+        *_frozen_warnings({} if pilot else holds_in(out_folder(out, scale), pinned), found),
         *dict.fromkeys(shared_rows([workspace.catalog(name) for name in needs])),
         *_license_warnings(mixes),
     ]
@@ -185,14 +199,17 @@ def _source_plan(recipe: Recipe, name: str, need: int, guess: Estimate, width: i
     )
 
 
-def _mix_plan(recipe: Recipe, demand: Demand, status: MixState, width: int) -> MixPlan:
+def _mix_plan(
+    recipe: Recipe, demand: Demand, status: MixState, files: dict[str, tuple[int, int]], width: int
+) -> MixPlan:
     mix, licenses = demand.mix, dict[str, list[str]]()
     for source in mix.shares:
         for license in recipe.sources[source].licenses or (UNSTATED,):
             licenses.setdefault(license, []).append(source)
     tokens = {source: demand.tokens(source) for source in mix.shares}
     shards = mix.steps * mix.rows * row_width(mix.seq_len) * width
-    return MixPlan(mix.name, mix.steps, tokens, shards, status.reasons, licenses)
+    drawn = {source: counts for source, counts in files.items() if counts[0]}
+    return MixPlan(mix.name, mix.steps, tokens, shards, status.reasons, licenses, drawn)
 
 
 def _supply_warnings(sources: Sequence[SourcePlan]) -> Iterator[str]:
@@ -215,6 +232,26 @@ def _share_warnings(demands: Sequence[Demand]) -> Iterator[str]:
                     f"In {mix.name}, {source} has {percent(float(share))}, too small to be in "
                     f"every batch of {mix.rows:,} rows: one row in {float(1 / rows):,.1f} steps."
                 )
+
+
+def _spread_warnings(guesses: Mapping[str, Estimate]) -> Iterator[str]:
+    for name, guess in guesses.items():
+        if guess.spread_download is not None:
+            yield (
+                f"{name} draws on fewer than {SPREAD} files at a time, to keep their download "
+                f"under {size(OPEN_BYTES)}. For a fairer sample, set spread = {SPREAD} under "
+                f"[sources.{name}]. That downloads {size(guess.spread_download)} instead of "
+                f"{size(guess.download)}."
+            )
+
+
+def _frozen_warnings(holds: Mapping[str, Hold], states: Sequence[MixState]) -> Iterator[str]:
+    for state in states:
+        if state.needs_sources and (hold := holds.get(state.folder.name)):
+            yield (
+                f"{hold.frozen} is frozen, so the run stops if the batches of "
+                f"{state.folder.name} would change."
+            )
 
 
 def _license_warnings(mixes: Sequence[MixPlan]) -> Iterator[str]:

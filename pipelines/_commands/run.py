@@ -12,29 +12,34 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from decontam._for_pipelines import load_findings
-from pipelines._built.find import latest_file, out_folder
+from pipelines._built.find import is_pilot, latest_file, out_folder
 from pipelines._built.origin import save_origin, tokenizer_pin
 from pipelines._built.reports import sweep_report
-from pipelines._commands.tables import cell, new_table, percent
+from pipelines._commands.tables import cell, files_drawn, new_table, percent
 from pipelines._errors import CleanmixError, warn
 from pipelines._mix.build import Builder, Draft
 from pipelines._mix.demand import demands_of, needs_of
 from pipelines._mix.details import SourceSummary, details_of, summarize
 from pipelines._mix.folder import discard_staging, require_ours, sweep_temporary
 from pipelines._mix.freshness import MixState, check_mixes, mixes_that_open
+from pipelines._mix.frozen import Hold, holds_in, require_same_batches, require_same_shapes
 from pipelines._mix.stream import IN_TOKENS, lay_out, tokens_wanted
+from pipelines._recipe.algorithm import MOVE, NEWEST
 from pipelines._recipe.chain import SizedMix, chain_of, sources_read
 from pipelines._recipe.load import require_evals
 from pipelines._runtime.locks import alone_in
+from pipelines._runtime.progress import note
 from pipelines._runtime.slurm import Slurm
 from pipelines._runtime.tasks import Workers
 from pipelines._runtime.workers import open_workers
 from pipelines._select.findings import gather_findings, license_of
 from pipelines._select.sharing import shared_rows
+from pipelines._select.supply import Intake
 from pipelines._select.validation import hold_out_validation
-from pipelines._select.waves import Intake, Waves
+from pipelines._select.waves import Waves
 from pipelines._stages.scan import HITS
 from pipelines._stages.tokens import TOKENS
+from pipelines._units.order import MIX, PILOT
 from pipelines._workspace import Workspace, open_workspace
 from shards._for_pipelines import Manifest
 
@@ -99,7 +104,9 @@ def run(
     workspace = open_workspace(recipe, out or "out", cache, trust_code, locked)
     chain = chain_of(workspace.recipe, mix, scale)
     require_evals(workspace.recipe)
-    folder, pilot = out_folder(out, scale), scale not in (None, 1)
+    folder, pilot = out_folder(out, scale), is_pilot(scale)
+    if workspace.recipe.algorithm < NEWEST:
+        note(f"Algorithm {NEWEST} samples more fairly, and changes every batch. For it: {MOVE}")
     with (
         alone_in(folder, workspace.cache.folder),
         workspace.working(),
@@ -108,12 +115,14 @@ def run(
         workspace.cache.sweep()
         sweep_temporary(latest_file(folder).parent)
         sweep_report(folder)
-        states, opened = check_mixes(workspace, chain, folder), mixes_that_open(folder)
+        states, opened = check_mixes(workspace, chain, folder, pilot), mixes_that_open(folder)
         for state in (each for each in states if each.reasons):
             _require_replaceable(state, pilot)
+        holds = {} if pilot else holds_in(folder, workspace.recipe)
+        require_same_shapes(holds, chain, states)
         waves = Waves(pool, whole_waves=bool(slurm), delete_downloads=delete_downloads)
         results = []
-        for manifest, built in _build(workspace, pool, waves, chain, states, pilot):
+        for manifest, built in _build(workspace, pool, waves, chain, states, holds, pilot):
             save_origin(workspace.recipe, workspace.cache.folder, folder, manifest.name)
             results.append(_mix_result(manifest, folder / manifest.name, built))
         if delete_downloads:
@@ -130,6 +139,7 @@ def _build(
     waves: Waves,
     chain: Sequence[SizedMix],
     states: Sequence[MixState],
+    holds: Mapping[str, Hold],
     pilot: bool,
 ) -> Iterator[tuple[Manifest, bool]]:
     """Each mix's manifest once its folder is in place, and whether its shards are new."""
@@ -152,14 +162,14 @@ def _build(
         similar.check()
     for warning in shared_rows([workspace.catalog(name) for name in needs_of(demands)]):
         warn(warning)
-    names = sources_read(recipe, chain)
-    supplies = {name: workspace.supply(name, workspace.tokens) for name in names}
+    names, purpose = sources_read(recipe, chain), PILOT if pilot else MIX
+    supplies = {name: workspace.supply(name, purpose, workspace.tokens) for name in names}
     waves.start(supplies.values())
     workspace.tokens.check()
     evals = workspace.evals.findings()
 
     # Read, scan and tokenize until every source covers the chain. This is where the hours go.
-    validation = hold_out_validation(waves, supplies.values())
+    validation = hold_out_validation(waves, supplies.values(), recipe.traits)
     control = recipe.decontam.control
     waves.cover(tokens_wanted(demands, supplies, control), IN_TOKENS)
 
@@ -167,9 +177,12 @@ def _build(
     besides = [each.intake for each in validation.values()]
     besides += [supplies[control].intake(0, IN_TOKENS)] if control else []
     layouts = lay_out(demands, supplies, besides)
-    builder = Builder(workers, workspace.cache, digests, workspace.tokens, validation)
+    builder = Builder(
+        workers, workspace.cache, digests, workspace.tokens, validation, recipe.traits
+    )
     for state, layout in zip(states[len(done) :], layouts[len(done) :], strict=True):
         draft = builder.draft(layout, state, parent)
+        require_same_batches(holds, state, draft.manifest)
         findings = gather_findings(
             recipe,
             layout.intakes,
@@ -249,6 +262,8 @@ def _closing_table(sources: Sequence[SourceSummary]) -> Iterator[RenderableType]
         for number, part in enumerate(source.parts if len(source.parts) > 1 else ()):
             table.add_row(f"  part {number}", "", "", f"{part.tokens:,}", style="dim")
     yield table
+    if drawn := {each.name: (each.files, each.files_listed) for each in sources if each.files}:
+        yield cell(files_drawn(drawn))
     for source in sources:
         if removed := [f"{count:,} by {step}" for step, count in source.removed.items() if count]:
             yield cell(f"Also removed from {source.name}: {', '.join(removed)}.")

@@ -19,7 +19,9 @@ from pipelines._runtime.slurm import Slurm
 from pipelines._runtime.workers import open_workers
 from pipelines._select.findings import gather_findings
 from pipelines._select.keeping import plan_copies, write_copies
-from pipelines._select.waves import Intake, Waves
+from pipelines._select.supply import Intake
+from pipelines._select.waves import Waves
+from pipelines._units.order import SURVEY
 from pipelines._workspace import Workspace, open_hub
 from shards._for_pipelines import write_whole
 
@@ -106,7 +108,7 @@ def scan(
 
 
 def _read(workspace: Workspace, waves: Waves, words: int | None) -> dict[str, Intake]:
-    supplies = [workspace.supply(name) for name in workspace.recipe.sources]
+    supplies = [workspace.supply(name, SURVEY) for name in workspace.recipe.sources]
     waves.start(supplies)
     workspace.evals.build_index()
     # A generator has no end, so without a budget it gives the smallest fair sample.

@@ -1,5 +1,7 @@
 """The look of a result in the terminal. A user's text goes through `cell`, and stays text."""
 
+from collections.abc import Mapping
+
 from rich import box
 from rich.table import Column, Table
 from rich.text import Text
@@ -39,3 +41,9 @@ def short(count: float, units: tuple[str, ...] = ("", "K", "M", "B", "T")) -> st
 
 def size(count: float) -> str:
     return short(count, (" B", " kB", " MB", " GB", " TB"))
+
+
+def files_drawn(counts: Mapping[str, tuple[int, int]]) -> str:
+    """From each source's files that a mix draws on, and those that it has."""
+    each = (f"{name} {drawn:,} of {listed:,}" for name, (drawn, listed) in counts.items())
+    return f"Files drawn on: {', '.join(each)}."

@@ -18,7 +18,7 @@ import msgspec
 
 from pipelines._errors import CleanmixError, about, require_readable, require_utf8, suggest, warn
 from pipelines._recipe.algorithm import NEWEST
-from pipelines._recipe.load import MAX_RECIPE_BYTES, parse_recipe, read_toml
+from pipelines._recipe.load import MAX_RECIPE_BYTES, parse_recipe, read_toml, require_algorithm
 from pipelines._recipe.model import Location, Recipe, Similar, TokenizerSpec
 from pipelines._recipe.presets import PRESETS
 from pipelines._runtime.progress import note
@@ -112,6 +112,7 @@ def lock_recipe(
         if written := writable and not locked and after != before:
             _write_lock(lock, recipes | {path.name: after})
     pinned = _with_pins(recipe, pins).model_copy(update={"algorithm": algorithm})
+    require_algorithm(pinned)
     return Locking(pinned, before, after, written)
 
 

@@ -9,21 +9,28 @@ from dataclasses import dataclass, replace
 
 from decontam._for_pipelines import FINDINGS_FILE, HITS_FILE, Findings, findings_files
 from pipelines._built.find import TOKENIZER_FILE
+from pipelines._mix.demand import Demand
 from pipelines._mix.details import Details, details_of, with_details
 from pipelines._mix.folder import Staging, holds_intact
 from pipelines._mix.freshness import MixState
-from pipelines._mix.stream import MixLayout
+from pipelines._mix.stream import MixLayout, Shuffle
+from pipelines._mix.trace import is_trace
 from pipelines._mix.writing import WrittenShard, write_shards
+from pipelines._recipe.algorithm import Algorithm
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.tasks import Workers
 from pipelines._select.validation import HeldOut
-from pipelines._stages.tokens import TokensStage
+from pipelines._stages.texts import TEXTS
+from pipelines._stages.tokens import TOKENS, TokensStage
 from pipelines._storage.files import Digests
 from shards._for_pipelines import (
     Manifest,
     Parent,
+    Shard,
     Share,
+    Stored,
+    batches_id_of,
     build_id_of,
     stored,
     write_manifest,
@@ -73,40 +80,65 @@ class Builder:
     digests: Digests
     tokens: TokensStage
     validation: Mapping[str, HeldOut]
+    traits: Algorithm
 
     def draft(self, layout: MixLayout, state: MixState, parent: Manifest | None) -> Draft:
         demand, old = layout.demand, state.manifest
         shuffles = {source: layout.shuffles(source) for source in demand.rows}
-        key = key_of(
+        key = self._layout_key(state, demand, parent, shuffles)
+        staging, dtype = Staging(state.folder, key, self.digests), self.tokens.encoder.dtype
+        if (
+            old
+            and (files := _reusable(old, key))
+            and holds_intact(state.folder, files, self.digests)
+        ):
+            staging.link(files)
+            shards, traces = old.shards, [each for each in files if is_trace(each.name)]
+            part_tokens, is_new = details_of(old).part_tokens, False
+        else:
+            written = write_shards(self.workers, self.cache, demand, shuffles, dtype, staging)
+            shards, traces = tuple(each.shard for each in written), [e.trace for e in written]
+            part_tokens, is_new = _part_tokens(written), True
+        manifest = self._manifest(layout, parent, shards, traces, staging)
+        details = Details(layout=key, part_tokens=part_tokens)
+        return Draft(staging, with_details(manifest, details), is_new)
+
+    def _layout_key(
+        self,
+        state: MixState,
+        demand: Demand,
+        parent: Manifest | None,
+        shuffles: Mapping[str, Sequence[Shuffle]],
+    ) -> str:
+        in_build_id = {} if self.traits.stable_validation else self.validation
+        return key_of(
             state.inputs["algorithm"],
             demand.mix,
             demand.cursors,
             parent and (parent.name, parent.build_id),
             self.tokens.key,
             {source: [each.key for each in own] for source, own in shuffles.items()},
-            {source: each.hashes.tolist() for source, each in self.validation.items()},
+            {
+                source: each.column(TOKENS, "hashes").tolist()
+                for source, each in in_build_id.items()
+            },
         )
-        if old and details_of(old).layout == key:
-            files = (each for each in old.stored if each.name not in _FINDINGS)
-            if holds_intact(state.folder, files, self.digests):
-                return Draft.relinked(state, self.digests)
-        staging, dtype = Staging(state.folder, key, self.digests), self.tokens.encoder.dtype
-        written = write_shards(self.workers, self.cache, demand, shuffles, dtype, staging)
-        details = Details(layout=key, part_tokens=_part_tokens(written))
-        manifest = self._manifest(layout, parent, written, staging)
-        return Draft(staging, with_details(manifest, details), has_new_shards=True)
 
     def _manifest(
         self,
         layout: MixLayout,
         parent: Manifest | None,
-        written: Sequence[WrittenShard],
+        shards: tuple[Shard, ...],
+        traces: Sequence[Stored],
         staging: Staging,
     ) -> Manifest:
         demand, mix, encoder = layout.demand, layout.demand.mix, self.tokens.encoder
         folder, shape = staging.folder, (mix.seq_len, encoder.dtype)
         validation = tuple(
-            write_validation(folder, number, source, each.tokens(), len(each.hashes), *shape)
+            replace(
+                write_validation(folder, number, source, each.tokens(), len(each.places), *shape),
+                text_bytes=int(each.column(TEXTS, "bytes").sum()),
+            )
             for number, (source, each) in enumerate(self.validation.items())
         )
         shares = tuple(
@@ -115,7 +147,7 @@ class Builder:
             )
             for name, share in mix.shares.items()
         )
-        files = [each.trace for each in written]
+        files = list(traces)
         if self.tokens.files and self.tokens.files.json:
             write_whole(folder / TOKENIZER_FILE, self.tokens.files.json.read_bytes())
             files.append(stored(folder / TOKENIZER_FILE))
@@ -132,11 +164,19 @@ class Builder:
             bos=encoder.bos,
             ramp_steps=mix.ramp_steps,
             sources=shares,
-            shards=tuple(each.shard for each in written),
+            shards=shards,
             validation=validation,
             files=tuple(files),
         )
-        return replace(manifest, build_id=build_id_of(manifest))
+        id_of = batches_id_of if self.traits.stable_validation else build_id_of
+        return replace(manifest, build_id=id_of(manifest))
+
+
+def _reusable(old: Manifest, layout_key: str) -> list[Stored]:
+    """Its shards and their traces, if they are of this layout."""
+    shards = (file for each in old.shards for file in (each.tokens, each.sources))
+    traces = (each for each in old.files if is_trace(each.name))
+    return [*shards, *traces] if details_of(old).layout == layout_key else []
 
 
 def _part_tokens(written: Sequence[WrittenShard]) -> dict[str, list[int]]:

@@ -24,6 +24,10 @@ class Demand:
         """How long the stream must be."""
         return self.cursors[source] + span_length(self.rows[source], self.mix.seq_len)
 
+    def stretch(self, source: str) -> range:
+        """The tokens of its stream that this mix takes, if any."""
+        return range(self.cursors[source], self.need(source)) if source in self.rows else range(0)
+
 
 def demands_of(chain: Sequence[SizedMix]) -> list[Demand]:
     demands: list[Demand] = []

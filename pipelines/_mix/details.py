@@ -42,6 +42,9 @@ class SourceSummary:
     parts: tuple[PartSummary, ...]
     # Documents that went by any other fate than the two above, such as a filter of the source's.
     removed: dict[str, int] = field(default_factory=dict)
+    # How many of its files this mix draws on, and how many it has. 0 of 0 if that is not known.
+    files: int = 0
+    files_listed: int = 0
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ def summarize(
         intake, windows = layout.intakes[source], layout.windows[source]
         tally, size = intake.tally, intake.supply.units.size
         served = demand.need(source) if windows else 0
-        seen = 1 if intake.complete or not size else intake.units[-1].reach / size
+        seen = 1 if intake.complete or not size else sum(u.size for u in intake.units) / size
         tokens = chain(part_tokens[source], repeat(0))
         parts = zip(intake.supply.catalog.spec.parts, tokens, strict=False)
         removed = tally.filtered_by + tally.removed
@@ -95,6 +98,8 @@ def summarize(
                 remainder=windows[-1].stop - served if windows else 0,
                 parts=tuple(PartSummary(_name(part), tokens) for part, tokens in parts),
                 removed=dict(removed),
+                files=layout.files(source) if rows else 0,
+                files_listed=intake.supply.catalog.file_count,
             )
         )
     return tuple(summaries)

@@ -36,9 +36,13 @@ class MixState:
     needs_sources: bool
 
 
-def check_mixes(workspace: Workspace, chain: Sequence[SizedMix], out: Path) -> list[MixState]:
+def check_mixes(
+    workspace: Workspace, chain: Sequence[SizedMix], out: Path, pilot: bool
+) -> list[MixState]:
     states: list[MixState] = []
     shared = _shared_inputs(workspace)
+    if pilot and workspace.recipe.traits.fair_stream:
+        shared["--scale"] = True  # a pilot draws on fewer files
     for mix in chain:
         shared |= {f"sources.{name}": _source_inputs(workspace, name) for name in mix.shares}
         inputs = as_json(shared | {f"mixes.{mix.name}": mix})

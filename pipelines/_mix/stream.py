@@ -1,15 +1,16 @@
 """Each source's token stream: windows of units, each shuffled as one. Shard bytes depend on this.
 
-The streams of a whole chain are laid out before any writing. A mix adds the fewest units that
-cover its demand, so it never depends on a later mix. Every unit is used once before any is used
-again. A window's order takes 28 bytes for each document, and holds no token.
+The streams of a whole chain are laid out before any writing. The windows are the source's legs, so
+a stream does not depend on the mixes. Under algorithm 1 each mix makes windows of the fewest units
+that cover its demand. Every document is used once before any is used again. A window's order takes
+32 bytes for each document, and holds no token.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import accumulate, groupby
+from itertools import accumulate, cycle, groupby
 from operator import attrgetter
 
 import numpy as np
@@ -20,25 +21,25 @@ from pipelines._mix.demand import Demand, needs_of
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.keys import key_of, salt_of
 from pipelines._select.fates import Tally, total
-from pipelines._select.waves import Intake, Supply
+from pipelines._select.supply import Intake, Supply
 from pipelines._stages.scan import HITS
 from pipelines._stages.tokens import TOKENS
-from pipelines._units.unit import scramble
+from pipelines._units.line import EVERYWHERE, WINDOW_DOCUMENTS, WINDOW_UNITS, Interval
+from pipelines._units.unit import Homes, scramble
 
-# The most that is shuffled as one. These bound a worker's memory.
+# With the two bounds in `line`, the most that is shuffled as one where windows are cut by tokens.
 WINDOW_TOKENS = 10**9
-WINDOW_DOCUMENTS = 8 * 10**6
-WINDOW_UNITS = 4096
 
 MAX_EPOCHS = 10_000
-ORDER = "order"
+ORDER = "shuffled"
 IN_TOKENS = attrgetter("tokens")
 
 
 @dataclass(frozen=True)
 class Window:
     epoch: int
-    units: range
+    units: Sequence[int]
+    interval: Interval  # of the source's line, which says what it takes of those units
     start: int  # where it lies in the stream
     stop: int
 
@@ -53,9 +54,17 @@ class MixLayout:
 
     def shuffles(self, source: str) -> list["Shuffle"]:
         """Of the windows that this mix takes tokens from."""
+        return [Shuffle.of(self.intakes[source].supply, each) for each in self._used(source)]
+
+    def files(self, source: str) -> int:
+        """How many of the source's files those windows are shuffled from."""
+        finished = self.intakes[source].supply.finished
+        numbers = {number for window in self._used(source) for number in window.units}
+        return len({(finished[n].part, b.file.name) for n in numbers for b in finished[n].blocks})
+
+    def _used(self, source: str) -> list[Window]:
         start, stop = self.demand.cursors[source], self.demand.need(source)
-        used = (each for each in self.windows[source] if each.start < stop and start < each.stop)
-        return [Shuffle.of(self.intakes[source].supply, window) for window in used]
+        return [each for each in self.windows[source] if each.start < stop and start < each.stop]
 
 
 @dataclass(frozen=True)
@@ -63,7 +72,7 @@ class Member:
     """A unit in a window."""
 
     part: int
-    file: str
+    homes: Homes
     file_number: int
     hits_key: str
     tokens_key: str
@@ -83,11 +92,12 @@ class Shuffle:
     @classmethod
     def of(cls, supply: Supply, window: Window) -> "Shuffle":
         members, hashed = [], []
-        for unit in supply.finished[window.units.start : window.units.stop]:
+        for unit in (supply.finished[number] for number in window.units):
             columns = supply.sieve.columns(unit)
-            kept, place = supply.sieve.fates(columns).kept, (unit.part, unit.file, unit.file_number)
-            keys = columns.key(HITS), columns.key(TOKENS)
-            members.append(Member(*place, *keys, np.packbits(kept).tobytes()))
+            kept = supply.sieve.fates(columns).kept & supply.within(columns, window.interval)
+            keys, bits = (columns.key(HITS), columns.key(TOKENS)), np.packbits(kept).tobytes()
+            members.append(Member(unit.part, unit.homes, unit.file_number, *keys, bits))
+            place = unit.part, unit.file, unit.file_number
             hashed.append((keys[1], *place, xxhash.xxh3_128_hexdigest(kept.tobytes())))
         seed = supply.catalog.seed
         key = key_of(seed, supply.name, window.epoch, window.start, hashed)
@@ -106,6 +116,7 @@ class ShuffleTask:
 
     def run(self) -> None:
         shuffle, window, columns = self.shuffle, self.shuffle.window, []
+        names: list[str] = []
         for number, member in enumerate(shuffle.members):
             lengths = self.cache.load(TOKENS, member.tokens_key).arrays["lengths"]
             kept = np.unpackbits(np.frombuffer(member.kept, np.uint8), count=len(lengths)) == 1
@@ -114,18 +125,21 @@ class ShuffleTask:
             ranks = scramble(rows, salt_of(shuffle.seed, window.epoch, *place))
             offsets = (np.cumsum(lengths) - lengths)[kept]
             home = np.full(len(rows), number, np.int32)
-            columns.append((ranks, home, offsets, lengths[kept], rows))
+            files, rows = member.homes.of(rows)
+            files = (files + len(names)).astype(np.int32)
+            names += member.homes.files
+            columns.append((ranks, home, offsets, lengths[kept], files, rows))
         ranks, *others = (np.concatenate(column) for column in zip(*columns, strict=True))
         order = np.argsort(ranks, kind="stable")
-        home, offsets, lengths, rows = (column[order] for column in others)
+        home, offsets, lengths, files, rows = (column[order] for column in others)
         edges = window.start + np.concatenate([[0], np.cumsum(lengths)])
         header = {
             "epoch": window.epoch,
             "tokens": [member.tokens_key for member in shuffle.members],
             "parts": [member.part for member in shuffle.members],
-            "files": [member.file for member in shuffle.members],
+            "files": names,
         }
-        arrays = {"units": home, "offsets": offsets, "edges": edges, "rows": rows}
+        arrays = {"units": home, "offsets": offsets, "edges": edges, "files": files, "rows": rows}
         self.work.save(ORDER, shuffle.key, arrays, header)
 
 
@@ -155,7 +169,8 @@ def lay_out(
         for source, rows in demand.rows.items():
             supply, need = supplies[source], demand.need(source)
             intakes[source] = supply.intake(need, IN_TOKENS).joined(intakes.get(source))
-            windows[source] = _extended(windows.get(source, ()), supply, need if rows else 0)
+            extend = _along_legs if supply.units.purpose.in_windows else _by_demand
+            windows[source] = extend(windows.get(source, ()), supply, need if rows else 0)
             if not rows and demand.mix.shares[source]:
                 warn(f"{demand.mix.name} is too short to give {source} even one row.")
         layouts.append(MixLayout(demand, dict(windows), dict(intakes)))
@@ -187,24 +202,38 @@ def _lack(supply: Supply, demands: Sequence[Demand]) -> str | None:
     )
 
 
-def _extended(earlier: tuple[Window, ...], supply: Supply, need: int) -> tuple[Window, ...]:
+def _along_legs(earlier: tuple[Window, ...], supply: Supply, need: int) -> tuple[Window, ...]:
+    need, length, windows = max(need, earlier[-1].stop if earlier else 0), 0, []
+    legs = list(zip(supply.units.legs, supply.yields, strict=False))
+    for turn, (leg, own) in enumerate(cycle(legs)):
+        if length >= need:
+            break
+        cuts: Iterable[tuple[Sequence[int], int]] = [(leg.units, own.tokens)]
+        if supply.catalog.generated:  # its legs were cut before the size of a block was known
+            cuts = _balanced(supply.tallies, range(leg.units[0], leg.count))
+        for units, tokens in cuts:
+            windows.append(Window(turn // len(legs), units, leg.interval, length, length + tokens))
+            length += tokens
+    return tuple(windows)
+
+
+def _by_demand(earlier: tuple[Window, ...], supply: Supply, need: int) -> tuple[Window, ...]:
     windows = list(earlier)
     epoch, taken, length = (
-        (earlier[-1].epoch, earlier[-1].units.stop, earlier[-1].stop) if earlier else (0, 0, 0)
+        (earlier[-1].epoch, earlier[-1].units[-1] + 1, earlier[-1].stop) if earlier else (0, 0, 0)
     )
     while length < need:
         this_epoch = sum(map(IN_TOKENS, supply.tallies[:taken]))
-        stop = supply.intake(need - length + this_epoch, IN_TOKENS).count
-        for units in _balanced(supply.tallies, range(taken, stop)):
-            tokens = sum(supply.tallies[number].tokens for number in units)
-            windows.append(Window(epoch, units, length, length + tokens))
+        stop = supply.intake(need - length + this_epoch, IN_TOKENS).last.count
+        for units, tokens in _balanced(supply.tallies, range(taken, stop)):
+            windows.append(Window(epoch, units, EVERYWHERE, length, length + tokens))
             length += tokens
         epoch, taken = epoch + 1, 0
     return tuple(windows)
 
 
-def _balanced(tallies: Sequence[Tally], units: range) -> Iterator[range]:
-    """Windows of about equal weight, so that the last is not a poorly shuffled scrap."""
+def _balanced(tallies: Sequence[Tally], units: range) -> Iterator[tuple[range, int]]:
+    """Runs and their tokens. They weigh alike, so that the last is no poorly shuffled scrap."""
     weights = [
         max(
             Fraction(tally.tokens, WINDOW_TOKENS),
@@ -218,5 +247,5 @@ def _balanced(tallies: Sequence[Tally], units: range) -> Iterator[range]:
     start = units.start
     for _, members in groupby(homes):
         stop = start + len(list(members))
-        yield range(start, stop)
+        yield range(start, stop), sum(map(IN_TOKENS, tallies[start:stop]))
         start = stop

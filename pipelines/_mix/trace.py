@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pipelines._mix.gather import Run
 
 FORMAT = 1
+_ENDING = ".documents.parquet"
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,11 @@ class Piece:
 
 
 def trace_name(shard: int) -> str:
-    return f"{shard:05d}.documents.parquet"
+    return f"{shard:05d}{_ENDING}"
+
+
+def is_trace(name: str) -> bool:
+    return name.endswith(_ENDING)
 
 
 def write_trace(path: Path, runs: Iterable[tuple[str, Run]]) -> None:
@@ -68,7 +73,7 @@ def _table(source: str, run: Run) -> pa.Table:
     columns = {
         "source": from_names([source], same),
         "part": from_numbers(np.array(header["parts"], np.int32)[units]),
-        "file": from_names(files.tolist(), file_of[units]),
+        "file": from_names(files.tolist(), file_of[run.column("files")]),
         "row": from_numbers(run.column("rows")),
         "epoch": from_numbers(same + np.int32(header["epoch"])),
         "start": from_numbers(run.starts),

@@ -16,6 +16,7 @@ from pydantic_core import ErrorDetails
 
 from pipelines._errors import CleanmixError, suggest, warn
 from pipelines._recipe import model
+from pipelines._recipe.algorithm import MOVE, NEWEST
 from pipelines._recipe.chain import SizedMix, sized
 from pipelines._recipe.model import Part, Recipe, Tables
 from pipelines._recipe.presets import PRESETS, with_overrides
@@ -98,6 +99,16 @@ def require_evals(recipe: Recipe) -> None:
             f"{recipe.path} names no eval set, so nothing would be removed. Add one, such as "
             "[evals.piqa], or say that you mean it with `drop = []` under [decontam]."
         )
+
+
+def require_algorithm(recipe: Recipe) -> None:
+    """Refuse a key that means nothing under the lock's algorithm."""
+    for name, source in recipe.sources.items():
+        if not recipe.traits.fair_stream and any(part.spread for part in source.parts):
+            raise CleanmixError(
+                f"{recipe.path}: sources.{name}.spread needs algorithm {NEWEST}, and the lock "
+                f"says {recipe.algorithm}. Run `{MOVE}`, which changes every mix's batches."
+            )
 
 
 def _subtables(given: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:

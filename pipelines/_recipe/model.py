@@ -182,6 +182,7 @@ class Part(Location):
     where: dict[FieldName, Condition] = Field(default_factory=dict)
     order: Literal["shuffled", "listed"] = "shuffled"
     bad_rows: Literal["stop", "skip"] = "stop"
+    spread: Positive | None = None  # how many files are drawn on at a time
 
 
 @keyed("parts generator license max_epochs validation_documents audit_only")
@@ -292,6 +293,7 @@ class Mix(Table):
     after: Text | None = None
     after_step: Positive | None = None
     ramp_steps: Count = 0
+    frozen: Flag = False
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

@@ -6,7 +6,8 @@ Where a run has left tokens in the cache, those are the sample and no file is re
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,11 +17,12 @@ import xxhash
 from decontam._for_pipelines import Mask, from_mask, from_numbers
 from pipelines._runtime.cache import Entry
 from pipelines._select.fates import Sieve, counts_of, sift
-from pipelines._select.waves import Supply
+from pipelines._select.supply import Supply
 from pipelines._stages.stage import Stage, UnitColumns, UnitTask, variant_key
 from pipelines._stages.tokens import TOKENS, TokensStage
-from pipelines._units.order import Units
-from pipelines._units.unit import Catalog
+from pipelines._storage.files import File
+from pipelines._units.order import SPREAD, Units, is_narrowed
+from pipelines._units.unit import Catalog, Unit
 
 if TYPE_CHECKING:
     from pipelines._stages.tokens.encoder import Encoder
@@ -38,12 +40,17 @@ class Estimate:
     filtered_by: dict[str, float]  # the share of the sample that each of its own steps removed
     new_tokens: int
     download: int  # bytes
+    files: list[int]  # how many each of the stretches that were asked about draws on
+    # The download if every part drew on `SPREAD` files. None unless it is the Hub's bound that
+    # keeps a part from that.
+    spread_download: int | None
 
 
 @dataclass
 class _Sample:
     """What some of a source's units gave."""
 
+    first: Unit | None = None
     units: int = 0
     size: int = 0  # stored bytes
     documents: int = 0  # kept
@@ -77,19 +84,25 @@ class SampleStage(Stage):
         return Entry({}, {"tokens": _tokens_in(text, self.tokens.encoder), "documents": len(text)})
 
 
-def estimate(supply: Supply, tokens: TokensStage, need: int, *, validating: bool) -> Estimate:
-    """`validating` says that some source has validation documents, which this one may repeat."""
+def estimate(
+    supply: Supply, tokens: TokensStage, stretches: Sequence[range], *, validating: bool
+) -> Estimate:
+    """`stretches` are what each mix takes of the source's token stream.
+
+    `validating` says that some source has validation documents, which this one may repeat.
+    """
     units, sieve = supply.units, supply.sieve
     cached = sample = _cached(units, sieve)
     if cached.units < units.least and not (cached.units and units.is_whole(cached.units)):
         sample = _first_unit(supply.catalog, sieve, tokens)
     rate = sample.tokens / max(sample.size, 1)
-    reach = max(need / rate if rate else 0, units.least * sample.size / max(sample.units, 1), 1)
-    reach = min(reach, units.size or reach)
+    need, like = max((each.stop for each in stretches), default=0), sample.first
+    reach = max(units.likely_span(0, need / rate if rate else 0, like)[1] if like else 0, 1)
     done = {stage.verb: cached.cached[stage.verb] for stage in sieve.all_stages}
-    files = {file for file, _ in units.upcoming(reach)} if cached.size < reach else set()
+    files = _upcoming(units, reach) if cached.size < reach else set()
     if min(done.values()) < min(cached.size, reach):
         files |= set(units.opened())
+    wider = _widened(units) if units.likely_files(0, reach) < supply.catalog.file_count else None
     held_out = supply.catalog.spec.validation_documents * sample.tokens / max(sample.documents, 1)
     seen = sample.unfiltered + sample.filtered_by.total()
     return Estimate(
@@ -98,7 +111,41 @@ def estimate(supply: Supply, tokens: TokensStage, need: int, *, validating: bool
         cached={verb: min(size / reach, 1) for verb, size in done.items()},
         filtered_by={fate: count / seen for fate, count in (+sample.filtered_by).items()},
         new_tokens=round(max(reach - cached.size, 0) * rate),
-        download=sum(file.size for file in files if file.repo and not file.path.exists()),
+        download=_download(files),
+        files=[_files_drawn(units, each, rate, like) if like and rate else 0 for each in stretches],
+        spread_download=_download(_upcoming(wider, reach)) if wider else None,
+    )
+
+
+def _upcoming(units: Units, reach: float) -> set[File]:
+    return {file for bundle, _ in units.upcoming(reach) for file in bundle.files}
+
+
+def _download(files: Iterable[File]) -> int:
+    return sum(file.size for file in files if file.repo and not file.path.exists())
+
+
+def _files_drawn(units: Units, stretch: range, rate: float, like: Unit) -> int:
+    if not units.size or len(stretch) < 2:
+        return 0
+    start = stretch.start / rate % units.size
+    stop = start + len(stretch) / rate
+    count = units.likely_files(*units.likely_span(start, stop, like))
+    if stop > units.size:  # it runs on into another epoch
+        count += units.likely_files(*units.likely_span(0, stop - units.size, like))
+    return min(count, units.likely_files(0, units.size))
+
+
+def _widened(units: Units) -> Units | None:
+    catalog = units.catalog
+    parts = tuple(
+        part.model_copy(update={"spread": SPREAD}) if is_narrowed(part, files) else part
+        for part, files in zip(catalog.spec.parts, catalog.listings(), strict=True)
+    )
+    if parts == catalog.spec.parts or not units.purpose.spreads:
+        return None
+    return Units(
+        replace(catalog, spec=catalog.spec.model_copy(update={"parts": parts})), units.purpose
     )
 
 
@@ -111,6 +158,7 @@ def _cached(units: Units, sieve: Sieve) -> _Sample:
         missing = columns.missing()
         if any(stage.name == TOKENS for stage in missing):
             break
+        found.first = found.first or unit
         found.units, found.size = found.units + 1, unit.reach
         found.cached.update(dict.fromkeys(verbs - {stage.verb for stage in missing}, unit.size))
         lengths = columns[TOKENS]["lengths"]
@@ -147,7 +195,7 @@ def _first_unit(catalog: Catalog, sieve: Sieve, tokens: TokensStage) -> _Sample:
         filtered_by = counts_of(masks)
     counts = computed((SampleStage(tokens, passed),)).entry(SampleStage.name).header
     documents = counts["documents"]
-    return _Sample(1, unit.size, documents, counts["tokens"], documents, filtered_by)
+    return _Sample(unit, 1, unit.size, documents, counts["tokens"], documents, filtered_by)
 
 
 def _tokens_in(text: pa.LargeStringArray, encoder: Encoder) -> float:

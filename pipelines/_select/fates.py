@@ -14,6 +14,7 @@ from decontam._for_pipelines import Mask
 from pipelines._runtime.cache import Cache
 from pipelines._stages.scan import DROPPED, HITS
 from pipelines._stages.stage import Gate, Stage, Steps, UnitColumns
+from pipelines._stages.texts import TEXTS
 from pipelines._stages.tokens import TOKENS
 from pipelines._units.unit import Unit
 
@@ -40,6 +41,12 @@ class Fates:
     def of(self, fate: str) -> Mask:
         return self.removed.get(fate, np.zeros_like(self.kept))
 
+    def among(self, some: Mask) -> "Fates":
+        filtered_by, removed = (
+            {f: m & some for f, m in own.items()} for own in (self.filtered_by, self.removed)
+        )
+        return Fates(filtered_by, self.unfiltered & some, removed, self.kept & some)
+
 
 @dataclass(frozen=True)
 class Tally:
@@ -51,6 +58,7 @@ class Tally:
     lost: Counter[str] = field(default_factory=Counter)  # in reading: filtered, empty or skipped
     words: int = 0  # of the documents
     tokens: int = 0  # of the kept documents
+    bytes: int = 0  # of their text
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(**{name: own + getattr(other, name) for name, own in vars(self).items()})
@@ -114,6 +122,7 @@ def tally_of(columns: UnitColumns, fates: Fates) -> Tally:
         lost=Counter(columns.entry(HITS).header),
         words=int(columns[HITS]["words"][fates.unfiltered].sum()),
         tokens=int(columns[TOKENS]["lengths"][fates.kept].sum()) if TOKENS in columns else 0,
+        bytes=int(columns[TEXTS]["bytes"][fates.kept].sum()),
     )
 
 

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Mapping
+from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +24,7 @@ from decontam._for_pipelines import (
 from pipelines._recipe.model import Recipe, Source
 from pipelines._runtime.keys import salt_of
 from pipelines._select.fates import HELD_OUT, Sieve
-from pipelines._select.waves import Intake
+from pipelines._select.supply import Intake
 from pipelines._stages.scan import DROPPED, HITS, hits_table
 from pipelines._units.unit import Unit, scramble
 
@@ -88,12 +89,11 @@ def _source(intake: Intake) -> SourceFindings:
 
 def _hits(intake: Intake) -> pa.Table | None:
     sieve, catalog = intake.supply.sieve, intake.supply.catalog
-    # Each unit's hits are in order already, so this puts all of them in order.
-    units = sorted(intake.units, key=lambda unit: (unit.file, unit.part, unit.first_row))
+    units = sorted(intake.units, key=attrgetter("identity"))
     found = [each for unit in units if (each := _unit_hits(sieve, unit, catalog.seed))]
     if not found:
         return None
-    hits = pa.concat_tables(found)
+    hits = _in_order(pa.concat_tables(found))
     drawn = _words_before(intake, to_numbers(hits["draw"]))
     drawn += to_numbers(hits["word"]) + to_numbers(hits["length"])
     if catalog.spec.audit_only:
@@ -101,6 +101,14 @@ def _hits(intake: Intake) -> pa.Table | None:
         hits = hits.drop_columns("dropped").append_column("dropped", never)
     hits = hits.append_column("drawn", from_numbers(drawn))
     return hits.select(HITS_SCHEMA.names).cast(HITS_SCHEMA)
+
+
+def _in_order(hits: pa.Table) -> pa.Table:
+    """By file and part. Those of one file are in order already."""
+    import pyarrow.compute as pc
+
+    keys = pa.table({"file": hits["file"].cast(pa.large_string()), "part": hits["part"]})
+    return hits.take(pc.sort_indices(keys, [("file", "ascending"), ("part", "ascending")]))
 
 
 def _unit_hits(sieve: Sieve, unit: Unit, seed: int) -> pa.Table | None:
@@ -111,11 +119,14 @@ def _unit_hits(sieve: Sieve, unit: Unit, seed: int) -> pa.Table | None:
     if not len(hits):
         return None
     rows, first = columns[HITS]["rows"][to_numbers(hits["document"])], np.zeros(len(hits), np.int64)
+    homes = unit.homes
+    files, own_rows = homes.of(rows)
+    named, files = np.unique(files, return_inverse=True)
     added = {
         "source": from_names([unit.source], first),
         "part": from_numbers(first + unit.part),
-        "file": from_names([unit.file], first),
-        "row": from_numbers(rows),
+        "file": from_names([homes.files[number] for number in named], files),
+        "row": from_numbers(own_rows),
         "draw": from_numbers(_draws(unit, rows, seed)),
     }
     for name, column in added.items():

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pipelines._errors import CleanmixError, warn
 from pipelines._runtime.tasks import Workers, run_tasks
-from pipelines._select.waves import Intake
+from pipelines._select.supply import Intake
 from pipelines._stages.scan import HITS
 from pipelines._storage.files import File, Stamp
 from pipelines._units.formats.reader import Reading
@@ -79,9 +79,11 @@ def write_copies(
     for source, intake in intakes.items():
         sieve = intake.supply.sieve
         for unit in intake.units:
-            columns = sieve.columns(unit)
-            rows = columns[HITS]["rows"][~sieve.fates(columns).kept]
-            dropped.setdefault((source, unit.part, unit.file), []).append(rows)
+            columns, homes = sieve.columns(unit), unit.homes
+            numbers, rows = homes.of(columns[HITS]["rows"][~sieve.fates(columns).kept])
+            for number in np.unique(numbers).tolist():
+                place = source, unit.part, homes.files[number]
+                dropped.setdefault(place, []).append(rows[numbers == number])
     tasks = []
     for place, copy in copies.items():
         files = intakes[place[0]].supply.catalog.files

@@ -20,7 +20,8 @@ from pipelines._runtime.cache import Entry
 from pipelines._runtime.keys import key_of, salt_of
 from pipelines._runtime.tasks import Workers, run_tasks
 from pipelines._select.fates import Sieve
-from pipelines._select.waves import Intake, in_file_order
+from pipelines._select.supply import Intake
+from pipelines._select.waves import in_file_order
 from pipelines._stages.scan import DROPPED, HITS, Evals
 from pipelines._stages.similar import SIMILAR, SIMILAR_VERSION, ItemsTask, SimilarStage
 from pipelines._stages.stage import UnitTask, variant_key
@@ -139,7 +140,7 @@ class SimilarAudit:
 def _draw(intake: Intake, budget: int) -> list[Portion]:
     """At most `budget` words, spread evenly over the fewest units that make a fair sample."""
     supply = intake.supply
-    units = intake.units[: supply.intake(budget, attrgetter("words")).count]
+    units = intake.first(budget, attrgetter("words")).units
     if not units:
         return []
     size = min(STRETCH_WORDS, budget)
@@ -193,7 +194,7 @@ def _tally_source(
         return tuple(drawn[chosen][order][np.sort(firsts)].tolist())
 
     documents = {
-        (each.unit.part, each.unit.file, row)
+        (each.unit.part, each.unit.file_number, row)
         for each, _ in found
         for row in each.stretches["row"].tolist()
     }
@@ -217,12 +218,15 @@ def _closest(
     for portion, entry in found:
         pairs, unit = entry.arrays, portion.unit
         close = pairs["score"] / 1000 >= threshold
-        stretches = portion.stretches[["row", "gone"]][pairs["text"][close]].tolist()
+        found_in = portion.stretches[pairs["text"][close]]
+        stretches = zip(unit.homes.places(found_in["row"]), found_in["gone"].tolist(), strict=True)
         columns = (
             pairs[name][close].tolist() for name in ("eval", "item", "start", "end", "score")
         )
-        for (row, gone), number, item, start, end, score in zip(stretches, *columns, strict=True):
-            where = unit.part, unit.file, row
+        for ((file, row), gone), number, item, start, end, score in zip(
+            stretches, *columns, strict=True
+        ):
+            where = unit.part, file, row
             hits.append(SimilarHit(*where, evals[number], item, start, end, score / 1000, gone))
     hits.sort(key=lambda hit: (-hit.score, *_identity(hit), hit.start, hit.end))
     best: dict[tuple[int, str, int, str, int], SimilarHit] = {}

@@ -1,7 +1,9 @@
 """Choose each source's validation documents, and keep every copy of them out of training.
 
 They are the distinct clean documents with the smallest hashes in the shortest prefix that has
-enough. Only the declared sources decide the choice, so it is the same for every mix.
+enough. That prefix is read one file at a time, whatever the mixes read, so only the declared
+sources decide the choice. The hash is of the text, so that any tokenizer gets the same documents.
+Under algorithm 1 it is of the tokens.
 """
 
 from collections.abc import Collection
@@ -14,11 +16,16 @@ from numpy.typing import NDArray
 
 from decontam._for_pipelines import Ints, Mask
 from pipelines._errors import CleanmixError
+from pipelines._recipe.algorithm import Algorithm
 from pipelines._runtime.keys import salt_of
 from pipelines._select.fates import HELD_OUT
-from pipelines._select.waves import Intake, Supply, Waves
+from pipelines._select.supply import Intake, Supply
+from pipelines._select.waves import Waves
 from pipelines._stages.stage import UnitColumns
+from pipelines._stages.texts import TEXTS
 from pipelines._stages.tokens import TOKENS
+from pipelines._units.line import Interval
+from pipelines._units.order import GLANCE, Units
 from pipelines._units.unit import scramble
 
 _KEPT = attrgetter("kept")
@@ -30,69 +37,95 @@ class HeldOut:
     """Some documents of one source."""
 
     intake: Intake
-    hashes: NDArray[np.uint64]
     places: Ints  # for each document, its unit's number and its own in that unit
 
+    def column(self, stage: str, name: str) -> NDArray[Any]:
+        """A value for each document."""
+        return np.array([unit[stage][name][at] for unit, at in self._documents()])
+
     def tokens(self) -> NDArray[Any]:
-        documents = {}
-        for number in np.unique(self.places[:, 0]).tolist():
-            columns = self.intake.supply.sieve.columns(self.intake.units[number])[TOKENS]
-            edges = np.concatenate([[0], np.cumsum(columns["lengths"])])
-            for rank in np.flatnonzero(self.places[:, 0] == number).tolist():
-                start, stop = edges[self.places[rank, 1] :][:2]
-                documents[rank] = columns["tokens"][start:stop].copy()
-        return np.concatenate([documents[rank] for rank in range(len(documents))])
+        edges: dict[UnitColumns, Ints] = {}
+        documents = []
+        for unit, at in self._documents():
+            if unit not in edges:
+                edges[unit] = np.concatenate([[0], np.cumsum(unit[TOKENS]["lengths"])])
+            documents.append(unit[TOKENS]["tokens"][edges[unit][at] : edges[unit][at + 1]])
+        return np.concatenate(documents)
+
+    def _documents(self) -> list[tuple[UnitColumns, int]]:
+        units = [*map(self.intake.supply.sieve.columns, self.intake.units)]
+        return [(units[number], at) for number, at in self.places.tolist()]
 
 
 @dataclass(frozen=True)
 class ValidationGate:
+    """A copy has the same text, or the same tokens."""
+
     fate = HELD_OUT
 
-    hashes: NDArray[np.uint64]  # sorted
+    hashes: dict[str, NDArray[np.uint64]]  # sorted, by the stage that gives them
 
     def rejects(self, unit: UnitColumns) -> Mask:
-        own = unit[TOKENS]["hashes"]
-        is_held: Mask = self.hashes.take(np.searchsorted(self.hashes, own), mode="clip") == own
+        is_held = np.zeros(len(unit[TEXTS]["hashes"]), np.bool_)
+        for stage, held in self.hashes.items():
+            own = unit[stage]["hashes"]
+            is_held |= held.take(np.searchsorted(held, own), mode="clip") == own
         return is_held
 
 
-def hold_out_validation(waves: Waves, supplies: Collection[Supply]) -> dict[str, HeldOut]:
+def hold_out_validation(
+    waves: Waves, supplies: Collection[Supply], traits: Algorithm
+) -> dict[str, HeldOut]:
     """The documents of those sources that ask for some. All of `supplies` get the gate."""
     wanted = {
-        supply: count
+        _prefix(supply): count
         for supply in sorted(supplies, key=attrgetter("name"))
         if (count := supply.catalog.spec.validation_documents)
     }
-    intakes = waves.cover(wanted, _KEPT)
-    chosen = {s.name: _choose(waves, intakes[s.name], count) for s, count in wanted.items()}
-    if chosen:
-        gate = ValidationGate(np.unique(np.concatenate([each.hashes for each in chosen.values()])))
-        for supply in supplies:
-            supply.add_gate(gate)
+    if not wanted:
+        return {}
+    intakes, by = waves.cover(wanted, _KEPT), TEXTS if traits.stable_validation else TOKENS
+    chosen = {s.name: _choose(waves, intakes[s.name], count, by) for s, count in wanted.items()}
+    stages = {stage.name for stage in next(iter(wanted)).sieve.stages} & {TEXTS, TOKENS}
+    gate = ValidationGate(
+        {
+            stage: np.unique(np.concatenate([e.column(stage, "hashes") for e in chosen.values()]))
+            for stage in stages
+        }
+    )
+    for supply in {*supplies, *wanted}:
+        supply.add_gate(gate)
     return chosen
 
 
-def _choose(waves: Waves, intake: Intake, count: int) -> HeldOut:
+def _prefix(supply: Supply) -> Supply:
+    if supply.units.purpose == GLANCE:
+        return supply
+    return Supply(Units(supply.catalog, GLANCE), supply.sieve)
+
+
+def _choose(waves: Waves, intake: Intake, count: int, by: str) -> HeldOut:
     supply = intake.supply
-    while len((distinct := _distinct(intake)).hashes) < count:
+    while len((distinct := _distinct(intake, by))[0]) < count:
         stuck = supply.catalog.generated and intake.tally.kept > _MOST_GENERATED_COPIES * count
         if intake.complete or stuck:
             raise CleanmixError(
                 f"sources.{supply.name}.validation_documents is {count:,}, but the source has only "
-                f"{len(distinct.hashes):,} different clean documents. Ask for fewer."
+                f"{len(distinct[0]):,} different clean documents. Ask for fewer."
             )
         intake = waves.cover({supply: 2 * intake.tally.kept}, _KEPT)[supply.name]
-    salt = salt_of("validation", supply.catalog.seed)
-    picks = np.argsort(scramble(distinct.hashes, salt))[:count]
-    return HeldOut(intake, distinct.hashes[picks], distinct.places[picks])
+    hashes, places = distinct
+    picks = np.argsort(scramble(hashes, salt_of("validation", supply.catalog.seed)))[:count]
+    return HeldOut(intake, places[picks])
 
 
-def _distinct(intake: Intake) -> HeldOut:
-    sieve = intake.supply.sieve
+def _distinct(intake: Intake, by: str) -> tuple[NDArray[np.uint64], Ints]:
+    """The different hashes, and the place of each one's first document."""
+    supply, read = intake.supply, Interval(0, intake.last.interval.stop)
     hashes, places = [np.empty(0, np.uint64)], [np.empty((0, 2), np.int64)]
-    for number, columns in enumerate(map(sieve.columns, intake.units)):
-        kept = np.flatnonzero(sieve.fates(columns).kept)
-        hashes.append(columns[TOKENS]["hashes"][kept])
+    for number, columns in enumerate(map(supply.sieve.columns, intake.units)):
+        kept = np.flatnonzero(supply.sieve.fates(columns).kept & supply.within(columns, read))
+        hashes.append(columns[by]["hashes"][kept])
         places.append(np.column_stack([np.full(len(kept), number), kept]))
     unique, first = np.unique(np.concatenate(hashes), return_index=True)
-    return HeldOut(intake, unique, np.concatenate(places)[first])
+    return unique, np.concatenate(places)[first]

@@ -7,99 +7,43 @@ be needed: otherwise the outcome would depend on what happened to be cached.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import count
+from itertools import count, groupby
 
 from pipelines._errors import CleanmixError
+from pipelines._recipe.file_types import format_of
 from pipelines._runtime.progress import Bar, progress
 from pipelines._runtime.tasks import Workers
-from pipelines._select.fates import Sieve, Tally, tally_of, total
-from pipelines._stages.stage import Gate, Stage, UnitColumns, UnitTask
+from pipelines._select.fates import total
+from pipelines._select.supply import Intake, Measure, Supply
+from pipelines._stages.stage import Stage, UnitTask
 from pipelines._stages.tokens import TOKENS
-from pipelines._storage.files import File
-from pipelines._units.formats.reader import BLOCK_BYTES
-from pipelines._units.order import Units
-from pipelines._units.unit import Catalog, Unit
 
-_MARGIN = 1.02
+# A wave aims a little past its need. One that is rounded up to a whole window aims short of it.
+_MARGIN, _WINDOW_MARGIN = 1.02, 0.95
 _MOST_GROWTH = 16
 _MOST_BARREN_BLOCKS = 64
 # How far a source's downloads may run ahead when they are deleted to save disk.
 AHEAD_BYTES = 1 << 30
-
-Measure = Callable[[Tally], int]  # what a need is counted in, such as tokens or words
-
-
-class Supply:
-    """The longest prefix of a source's units that is both finished and wanted."""
-
-    def __init__(self, catalog: Catalog, sieve: Sieve) -> None:
-        self.name, self.catalog, self.sieve = catalog.name, catalog, sieve
-        self.units = Units(catalog)
-        self.finished: list[Unit] = []
-        self.tallies: list[Tally] = []
-
-    def add_gate(self, gate: Gate) -> None:
-        self.sieve = replace(self.sieve, gates=(*self.sieve.gates, gate))
-        self.tallies = [self._tally(self.sieve.columns(unit)) for unit in self.finished]
-
-    def advance(self, need: float, measure: Measure) -> bool:
-        """Take in units from the cache until they cover `need`. False if work comes first."""
-        have = sum(map(measure, self.tallies))
-        while have < need or len(self.finished) < self.units.least:
-            if not self.units.is_known(len(self.finished)):
-                return False
-            if (unit := self.units.get(len(self.finished))) is None:
-                break
-            if (columns := self.sieve.columns(unit)).missing():
-                return False
-            self.finished.append(unit)
-            self.tallies.append(self._tally(columns))
-            have += measure(self.tallies[-1])
-        return True
-
-    def intake(self, need: float, measure: Measure) -> "Intake":
-        """The fewest units that cover `need` and make a fair sample, or else all there are.
-
-        It does not depend on how much more happens to be finished.
-        """
-        have = 0
-        for taken, tally in enumerate(self.tallies, 1):
-            have += measure(tally)
-            if have >= need and taken >= self.units.least:
-                return Intake(self, taken, self.units.is_whole(taken))
-        return Intake(self, len(self.tallies), complete=True)
-
-    def _tally(self, columns: UnitColumns) -> Tally:
-        return tally_of(columns, self.sieve.fates(columns))
+# Each worker that reads a compressed file starts at its beginning. So where they are many, one
+# takes several of its units.
+_FEW_WORKERS, _UNITS_A_PASS = 4, 8
 
 
 @dataclass(frozen=True)
-class Intake:
-    """The first `count` units of a source, which a mix or a scan rests on."""
+class Errand:
+    """Units of one file that one worker takes in turn."""
 
-    supply: Supply
-    count: int
-    complete: bool  # whether they are all of the source
+    tasks: tuple[UnitTask, ...]
 
     @property
-    def units(self) -> list[Unit]:
-        return self.supply.finished[: self.count]
+    def label(self) -> str:
+        return self.tasks[0].label
 
-    @property
-    def tally(self) -> Tally:
-        return total(self.supply.tallies[: self.count])
-
-    @property
-    def local_files(self) -> list[File]:
-        """Those whose content decides the units, by name."""
-        opened = self.supply.units.opened(None if self.complete else self.count)
-        return sorted({f for f in opened if f.repo is None and f.size}, key=lambda f: f.name)
-
-    def joined(self, other: "Intake | None") -> "Intake":
-        return max(other or self, self, key=lambda each: (each.count, each.complete))
+    def run(self) -> list[CleanmixError | None]:
+        return [task.run() for task in self.tasks]
 
 
 class Waves:
@@ -113,6 +57,7 @@ class Waves:
     ) -> None:
         self.done = Counter[str]()
         self._workers, self._whole_waves, self._delete = workers, whole_waves, delete_downloads
+        self._ahead = AHEAD_BYTES if delete_downloads else math.inf
         self._failed: dict[tuple[str, str], CleanmixError] = {}  # by source and unit
         self._supplies: list[Supply] = []
 
@@ -123,7 +68,7 @@ class Waves:
         self._workers.start(modules, partial(_warm_up, self._supplies[0].sieve.stages))
         for supply in self._supplies:
             if supply.units.is_local:
-                supply.units.expect(_first_reach(supply.units))
+                supply.units.expect(supply.units.sure_reach(0))
 
     def cover(self, needs: Mapping[Supply, float], measure: Measure) -> dict[str, Intake]:
         """Work until each source has its need or has run out, and give the units that do it."""
@@ -137,8 +82,7 @@ class Waves:
 
     def _target(self, supply: Supply, need: float, measure: Measure) -> float:
         """How far into the source this wave should reach."""
-        reach = supply.finished[-1].reach if supply.finished else 0
-        recent = supply.tallies[-_MOST_BARREN_BLOCKS:]
+        reach, recent = supply.reach, supply.tallies[-_MOST_BARREN_BLOCKS:]
         is_barren = reach >= _MOST_BARREN_BLOCKS and not any(map(measure, recent))
         if supply.catalog.generated and is_barren:
             raise CleanmixError(
@@ -147,43 +91,45 @@ class Waves:
                 "A generator must go on giving new, clean texts."
             )
         have = sum(map(measure, supply.tallies))
-        growth = min(need / have * _MARGIN, _MOST_GROWTH) if have else 2
+        in_windows = supply.units.purpose.in_windows
+        margin, blind = (_WINDOW_MARGIN, 1) if in_windows else (_MARGIN, 2)
+        growth = min(need / have * margin, _MOST_GROWTH) if have else blind
         target = math.inf if need == math.inf else reach * growth
-        return min(target, reach + AHEAD_BYTES) if self._delete else target
+        return min(target, reach + self._ahead)
 
     def _run_wave(self, targets: Mapping[Supply, float], bar: Bar) -> None:
         for supply, target in targets.items():
-            first_reach = 0 if supply.finished else _first_reach(supply.units)
-            supply.units.expect(max(target, first_reach))
+            sure = supply.units.sure_reach(len(supply.yields))
+            supply.units.expect(max(target, min(sure, supply.reach + self._ahead)))
         # By their results, so that a unit which two sources share is worked on once.
         tasks: dict[object, UnitTask] = {}
         certain = set()
         for supply, target in targets.items():
             for number, task in self._unfinished(supply, target, tasks):
                 tasks[task.entries] = task
-                if _is_certain(supply.units, number, target):
+                if _is_certain(supply, number, target):
                     certain.add(task.entries)
 
-        def done(task: UnitTask, failure: CleanmixError | None) -> None:
-            if failure and task.entries in certain:
-                raise failure
-            if failure:
-                self._failed[task.unit.source, task.unit.key] = failure
-            else:
-                for kind, key in task.entries:
+        def done(errand: Errand, failures: Sequence[CleanmixError | None]) -> None:
+            for task, failure in zip(errand.tasks, failures, strict=True):
+                if failure and task.entries in certain:
+                    raise failure
+                if failure:
+                    self._failed[task.unit.source, task.unit.key] = failure
+                for kind, key in () if failure else task.entries:
                     task.cache.trust(kind, key)
                     self.done[kind] += 1
-            bar.advance()
+                bar.advance()
 
         bar.set_total(bar.total + len(tasks))
-        self._workers.submit(in_file_order(tasks.values()), done)
+        self._workers.submit(list(_errands(tasks.values(), self._workers.count)), done)
         self._workers.wait()
 
     def _unfinished(
         self, supply: Supply, target: float, busy: Mapping[object, UnitTask]
     ) -> Iterator[tuple[int, UnitTask]]:
         """The source's units up to `target` that need work, waiting for a download only if idle."""
-        units, first = supply.units, len(supply.finished)
+        units, first, reach = supply.units, len(supply.finished), supply.reach
         for number in count(first):
             patient = self._whole_waves or not busy or units.is_local
             try:
@@ -198,10 +144,11 @@ class Waves:
                     supply.catalog.fetch(unit)
                     yield number, UnitTask(unit, stages, supply.sieve.cache)
             except CleanmixError:
-                if number == first or _is_certain(units, number, target):
+                if number == first or _is_certain(supply, number, target):
                     raise
                 return
-            if unit.reach >= target and number + 1 >= units.least:
+            is_far_ahead = unit.reach > reach + self._ahead
+            if unit.reach >= target and (is_far_ahead or units.ends_leg(number)):
                 return
 
     def _discard_finished(self) -> None:
@@ -223,11 +170,15 @@ def _warm_up(stages: Iterable[Stage]) -> None:
         stage.warm_up()
 
 
-def _is_certain(units: Units, number: int, target: float) -> bool:
-    """Whether the unit is needed however much those before it yield."""
-    return number < units.least or target == math.inf
+def _errands(tasks: Iterable[UnitTask], workers: int) -> Iterator[Errand]:
+    for (_, file), same in groupby(in_file_order(tasks), lambda t: (t.unit.source, t.unit.file)):
+        own = tuple(same)
+        is_dear = workers > _FEW_WORKERS and own[0].unit.blocks and format_of(file).compression
+        size = _UNITS_A_PASS if is_dear else 1
+        yield from (Errand(own[at : at + size]) for at in range(0, len(own), size))
 
 
-def _first_reach(units: Units) -> int:
-    """A low guess at the stored bytes of a fair sample, so that small files arrive side by side."""
-    return (units.least - 1) * min(units.smallest_file, BLOCK_BYTES // 4)
+def _is_certain(supply: Supply, number: int, target: float) -> bool:
+    """Whether the unit is needed however much those before it yield: it is of the next leg."""
+    later = supply.units.legs[len(supply.yields) : len(supply.yields) + 1]
+    return target == math.inf or all(number < leg.count for leg in later)

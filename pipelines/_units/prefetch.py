@@ -1,10 +1,9 @@
 """List, hash, download and cut files ahead of the workers, in threads of the main process."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import astuple
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -20,7 +19,9 @@ from pipelines._storage.listing import list_files
 from pipelines._units.formats.reader import READ_VERSION, Block, Reading
 
 BLOCKS = "blocks"
-_THREADS = 6
+_THREADS = 8
+
+Cut = list[list[Block]]  # the blocks of each file in a bundle
 
 
 def reading_of(part: Part) -> Reading:
@@ -43,7 +44,7 @@ class Files:
         self._folder, self._hub, self._cache = folder, hub, cache
         self._local = LocalTree(folder, hub.folder)
         self._listed: dict[str, list[File]] = {}
-        self._prepared: dict[Path, dict[str, Future[list[Block]]]] = {}
+        self._prepared: dict[Path, dict[object, Future[Cut]]] = {}  # by the first file
         self._start: Callable[[Callable[[], None]], object] = lambda job: job()
         self._downloads: Bar | None = None
         self._counting = threading.Lock()
@@ -72,29 +73,36 @@ class Files:
         settings += [others] if others else []
         return key_of(READ_VERSION, self.version(file), format_of(file.name), settings)
 
-    def cached_blocks(self, file: File, reading: Reading) -> list[Block] | None:
-        """The file's blocks, if they are known without reading it."""
-        if not (file.checksum or self.digests.known(file.path)):
-            return None
-        key = self.blocks_key(file, reading)
-        if not self._cache.has(BLOCKS, key):
-            return None
-        return [Block(*block) for block in self._cache.load(BLOCKS, key).header["blocks"]]
+    def bundle_key(self, files: Sequence[File], reading: Reading) -> str:
+        key = self.blocks_key(files[0], reading)
+        return key if len(files) == 1 else key_of(key, [(f.name, self.version(f)) for f in files])
 
-    def prepare(self, file: File, reading: Reading) -> Future[list[Block]]:
-        """Have the file on disk, and cut."""
-        futures = self._prepared.setdefault(file.path, {})
-        if repr(reading) not in futures:
-            future = futures[repr(reading)] = Future()
+    def is_cut(self, files: Sequence[File], reading: Reading) -> bool:
+        """Whether the bundle's blocks are known without reading it."""
+        is_hashed = all(file.checksum or self.digests.known(file.path) for file in files)
+        return is_hashed and self._cache.has(BLOCKS, self.bundle_key(files, reading))
+
+    def blocks(self, files: Sequence[File], reading: Reading) -> Cut:
+        """Downloads nothing that is cut already."""
+        if not self.is_cut(files, reading):
+            return self.prepare(files, reading).result()
+        header = self._cache.load(BLOCKS, self.bundle_key(files, reading)).header
+        return [[Block(*b) for b in own] for own in header.get("files") or [header["blocks"]]]
+
+    def prepare(self, files: Sequence[File], reading: Reading) -> Future[Cut]:
+        """Have the bundle on disk, and cut."""
+        futures, asked = self._prepared.setdefault(files[0].path, {}), (repr(reading), *files[1:])
+        if asked not in futures:
+            future = futures[asked] = Future()
 
             def job() -> None:
                 try:
-                    future.set_result(self._cut(file, reading))
+                    future.set_result(self._cut(files, reading))
                 except Exception as error:
                     future.set_exception(error)
 
             self._start(job)
-        return futures[repr(reading)]
+        return futures[asked]
 
     def fetch(self, file: File) -> Path:
         bar = self._downloads
@@ -142,14 +150,18 @@ class Files:
             for _ in range(_THREADS):
                 jobs.put(None)
 
-    def _cut(self, file: File, reading: Reading) -> list[Block]:
-        path = self.fetch(file)
-        self.version(file)  # hashes a local file, by which its cached blocks are found
-        if (blocks := self.cached_blocks(file, reading)) is None:
+    def _cut(self, files: Sequence[File], reading: Reading) -> Cut:
+        for file in files:
+            self.fetch(file)
+            self.version(file)  # hashes a local file, by which its cached blocks are found
+        if not self.is_cut(files, reading):
             from pipelines._units.blocks import cut
 
-            with unchanged(path, self.stamp(file)):
-                blocks = cut(path, file.name, reading)
-            header = {"blocks": [astuple(block) for block in blocks]}
-            self._cache.save(BLOCKS, self.blocks_key(file, reading), {}, header)
-        return blocks
+            found = []
+            for file in files:
+                with unchanged(file.path, self.stamp(file)):
+                    blocks = cut(file.path, file.name, reading)
+                found.append([tuple(vars(block).values()) for block in blocks])
+            header = {"files": found} if len(files) > 1 else {"blocks": found[0]}
+            self._cache.save(BLOCKS, self.bundle_key(files, reading), {}, header)
+        return self.blocks(files, reading)

@@ -5,19 +5,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from decontam._for_pipelines import Ints
 from pipelines._errors import about
 from pipelines._recipe.model import Source
-from pipelines._runtime.keys import key_of
+from pipelines._runtime.keys import key_of, salt_of
 from pipelines._storage.files import File, Stamp
+from pipelines._units.bundles import Bundle, bundled, singly
+from pipelines._units.formats import reader
 from pipelines._units.formats.reader import Block, Reading
 from pipelines._units.generators import Generated
-from pipelines._units.prefetch import Files, reading_of, unchanged
+from pipelines._units.prefetch import Cut, Files, reading_of, unchanged
 
 if TYPE_CHECKING:
     from pipelines._stages.stage import Edit
@@ -56,35 +62,83 @@ class GeneratedBlock:
 
 
 @dataclass(frozen=True)
+class Homes:
+    """Where a unit's rows lie. The rows of a bundle are numbered through all its files."""
+
+    files: tuple[str, ...]
+    starts: tuple[int, ...]  # for each block, its first row in the unit's numbering
+    first_rows: tuple[int, ...]  # and in its own file's
+
+    def of(self, rows: Ints) -> tuple[Ints, Ints]:
+        """For each of the unit's rows: its file, as a place in `files`, and its row there."""
+        file = np.searchsorted(self.starts, rows, side="right") - 1
+        return file, rows - np.subtract(self.starts, self.first_rows)[file]
+
+    def places(self, rows: Ints) -> list[tuple[str, int]]:
+        files, own = self.of(rows)
+        return [(self.files[f], row) for f, row in zip(files.tolist(), own.tolist(), strict=True)]
+
+
+@dataclass(frozen=True)
 class Unit:
     """Plain data, safe to pickle."""
 
     key: str  # a hash of all that decides its documents
     source: str
     part: int
-    file: str
-    file_number: int  # the file's place in its part's listing, or a generator's block number
-    content: FileBlock | GeneratedBlock
+    file: str  # the first, if it has several
+    file_number: int  # its bundle's, or a generator's block number
+    first_row: int
+    content: tuple[FileBlock, ...] | GeneratedBlock
     edits: tuple[Edit, ...]
-    # These two are set when the unit gets its place in the source's order.
-    size: int = 1  # its share of the file's stored bytes; 1 for a generated block
+    # Known before it is read. A generated block counts as one byte and no rows.
+    text_bytes: int = 1
+    rows: int = 0
+    # The rest is set when the unit gets its place in the source's order.
+    size: int = 1  # its share of its bundle's stored bytes; 1 for a generated block
     reach: int = 0  # the sizes of the source's units up to and including this one
+    start: int = 0  # its interval on the source's line
+    stop: int = 0
 
     @property
-    def first_row(self) -> int:
-        return self.content.block.first_row if isinstance(self.content, FileBlock) else 0
+    def blocks(self) -> tuple[FileBlock, ...]:
+        return self.content if isinstance(self.content, tuple) else ()
+
+    @property
+    def identity(self) -> tuple[int, int, int]:
+        """Tells it from the source's other units, in whatever order they are taken."""
+        return self.part, self.file_number, self.first_row
+
+    @property
+    def homes(self) -> Homes:
+        if not (blocks := self.blocks):
+            return Homes((self.file,), (0,), (0,))
+        starts = accumulate((each.block.rows for each in blocks[:-1]), initial=self.first_row)
+        first_rows = tuple(each.block.first_row for each in blocks)
+        return Homes(tuple(each.file.name for each in blocks), tuple(starts), first_rows)
 
     def read(self) -> Documents:
         with about(f"sources.{self.source}"):
-            documents = self.content.read()
+            documents = self._unedited()
             for edit in self.edits:
                 documents = edit.apply(documents)
         return documents
 
     def place(self, documents: Documents) -> str:
         """The file and the rows of some of its documents, for a message."""
-        first, last = documents.rows[[0, -1]].tolist()
-        return f"{self.file}, " + (f"row {first}" if first == last else f"rows {first} to {last}")
+        (file, first), (other, last) = self.homes.places(documents.rows[[0, -1]])
+        if file != other:
+            return f"{file}, or one of the small files that are read with it"
+        return f"{file}, " + (f"row {first}" if first == last else f"rows {first} to {last}")
+
+    def _unedited(self) -> Documents:
+        from pipelines._units.documents import joined
+
+        if isinstance(self.content, GeneratedBlock):
+            return self.content.read()
+        homes = self.homes
+        shifts = np.subtract(homes.starts, homes.first_rows).tolist()
+        return joined([each.read() for each in self.content], shifts)
 
 
 @dataclass(frozen=True)
@@ -97,6 +151,8 @@ class Catalog:
     files: Files
     generated: Generated | None
     edits: tuple[tuple[Edit, ...], ...]  # for each part; a generator counts as one
+    is_fair: bool  # as `Algorithm.fair_stream`
+    _bundles: dict[int, list[Bundle]] = field(default_factory=dict, init=False)
 
     def listed(self, part: int) -> list[File]:
         label = f"sources.{self.name}" + (f".parts[{part}]" if len(self.spec.parts) > 1 else "")
@@ -105,40 +161,85 @@ class Catalog:
     def listings(self) -> list[list[File]]:
         return [self.listed(part) for part in range(len(self.spec.parts))]
 
+    @property
+    def file_count(self) -> int:
+        return sum(map(len, self.listings()))
+
     def reading(self, part: int) -> Reading:
         return reading_of(self.spec.parts[part])
 
-    def file_unit(self, part: int, number: int, file: File, block: Block) -> Unit:
-        reading = self.reading(part)
-        key = key_of(self.files.blocks_key(file, reading), block)
-        content = FileBlock(file, self.files.stamp(file), block, reading)
-        return self._unit(key, part, file.name, number, content)
+    def order_salt(self, part: int) -> tuple[int, str, int] | None:
+        """None for a part that is taken as listed."""
+        return None if self.spec.parts[part].order == "listed" else (self.seed, self.name, part)
+
+    def bundles(self, part: int) -> list[Bundle]:
+        """The part's files in their seeded order. The start of a crawl would be a biased sample."""
+        if part not in self._bundles:
+            files = list(enumerate(self.listed(part)))
+            if salt := self.order_salt(part):
+                files.sort(key=lambda each: salt_of(salt, each[1].name))
+            self._bundles[part] = list(bundled(files) if self.is_fair else singly(files))
+        return self._bundles[part]
+
+    def units_of(self, part: int, bundle: Bundle) -> list[Unit]:
+        """In the order of their rows. Waits for the bundle to be cut, if that was never done."""
+        files, reading, units = self.files, self.reading(part), []
+        key, first_row = files.bundle_key(bundle.files, reading), 0
+        blocks = [
+            FileBlock(file, files.stamp(file), block, reading)
+            for file, own in zip(bundle.files, files.blocks(bundle.files, reading), strict=True)
+            for block in own
+        ]
+        for run in _runs(blocks) if len(bundle.files) > 1 else zip(blocks):
+            own_key = key_of(key, first_row if len(bundle.files) > 1 else run[0].block)
+            unit = self._unit(own_key, part, run[0].file.name, bundle.number, first_row, run)
+            text_bytes, rows = sum(e.block.size for e in run), sum(e.block.rows for e in run)
+            units.append(replace(unit, text_bytes=text_bytes, rows=rows))
+            first_row += rows
+        return units
 
     def generated_unit(self, number: int) -> Unit:
         assert self.generated is not None
         key = key_of(self.generated.digest, self.seed, number)
         content = GeneratedBlock(self.generated, self.seed, number)
-        return self._unit(key, 0, f"{self.spec.generator}/{number}", number, content)
+        return self._unit(key, 0, f"{self.spec.generator}/{number}", number, 0, content)
 
     def fetch(self, unit: Unit) -> None:
         """Have the unit's file on disk, so that a worker can read it."""
-        if isinstance(unit.content, FileBlock):
-            with about(f"sources.{self.name}"):
-                self.files.prepare(unit.content.file, unit.content.reading).result()
+        with about(f"sources.{self.name}"):
+            for download in self._downloads(unit):
+                download.result()
 
     def is_fetched(self, unit: Unit) -> bool:
         """Whether `fetch` would return at once. If not, the download is under way."""
-        block = unit.content
-        if isinstance(block, GeneratedBlock) or block.file.repo is None:
-            return True
-        return self.files.prepare(block.file, block.reading).done()
+        return all(download.done() for download in self._downloads(unit))
+
+    def _downloads(self, unit: Unit) -> list[Future[Cut]]:
+        remote = (each for each in unit.blocks if each.file.repo)
+        return [self.files.prepare((each.file,), each.reading) for each in remote]
 
     def _unit(
-        self, key: str, part: int, file: str, number: int, content: FileBlock | GeneratedBlock
+        self,
+        key: str,
+        part: int,
+        file: str,
+        number: int,
+        first_row: int,
+        content: tuple[FileBlock, ...] | GeneratedBlock,
     ) -> Unit:
         if edits := self.edits[part]:
             key = key_of(key, [edit.key for edit in edits])
-        return Unit(key, self.name, part, file, number, content, edits)
+        return Unit(key, self.name, part, file, number, first_row, content, edits)
+
+
+def _runs(blocks: Sequence[FileBlock]) -> Iterator[tuple[FileBlock, ...]]:
+    """The blocks of small files, joined until they are as large as those of a large one."""
+    first = size = rows = 0
+    for stop, each in enumerate(blocks, 1):
+        size, rows = size + each.block.size, rows + each.block.rows
+        if size >= reader.BLOCK_BYTES or rows >= reader.BLOCK_ROWS or stop == len(blocks):
+            yield tuple(blocks[first:stop])
+            first, size, rows = stop, 0, 0
 
 
 def scramble(values: NDArray[np.integer], salt: int) -> NDArray[np.uint64]:

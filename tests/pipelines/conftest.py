@@ -1,6 +1,7 @@
 import pytest
 
 from pipelines._storage.hub import Hub
+from pipelines._units import bundles, line
 from support.projects import Project
 from support.standin import hub  # noqa: F401
 
@@ -13,3 +14,15 @@ def project(tmp_path):
 @pytest.fixture
 def cache(tmp_path):
     return Hub(tmp_path / "out" / "cache" / "hub")
+
+
+@pytest.fixture
+def small_windows(monkeypatch):
+    """Each file is a unit, and eight units make a window, so that a little text has many."""
+    monkeypatch.setattr(bundles, "SMALL_BYTES", 0)
+    monkeypatch.setattr(line, "SMALLEST_WINDOW_BYTES", 1)
+
+
+@pytest.fixture(params=[pytest.param(1, marks=pytest.mark.slow), 2], ids="algorithm {}".format)
+def either_algorithm(request, project):
+    project.lock_algorithm(request.param)

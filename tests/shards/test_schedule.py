@@ -109,6 +109,16 @@ def test_any_fractions_keep_every_bound(data, sources, largest, rows):
     check(shares, rows, 40, before, data.draw(st.integers(0, 25)))
 
 
+@given(
+    st.lists(st.integers(1, 40), min_size=2, max_size=9), st.integers(1, 70), st.integers(1, 150)
+)
+def test_more_steps_of_constant_shares_leave_the_earlier_ones(weights, rows, steps):
+    shares = [Fraction(weight, sum(weights)) for weight in weights]
+    longer = Schedule(shares, rows, 3 * steps)
+    assert longer.repairs == 0
+    assert np.array_equal(Schedule(shares, rows, steps).counts(0, steps), longer.counts(0, steps))
+
+
 def test_a_share_next_to_a_whole_row_is_not_taken_for_one():
     for hair in (Fraction(1, 2**61), Fraction(1, 2**62), Fraction(1, 2**64), Fraction(1, 10**70)):
         half, third = Fraction(1, 2), Fraction(1, 3)

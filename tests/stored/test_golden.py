@@ -14,14 +14,11 @@ from pipelines._units.formats import reader
 from shards import _write
 from support.projects import QUESTION, Project, texts
 
-LOCK = 'format = 1\n\n[recipes."sources.toml"]\nalgorithm = 1\n'
-
 
 @pytest.fixture
 def project(tmp_path):
     """Parts, epochs, both file orders, a filter, a leak, validation, a ramp and a branch."""
-    project = Project(tmp_path)
-    (tmp_path / "sources.lock").write_text(LOCK)
+    project = Project(tmp_path).lock_algorithm(1)
     project.tables["seed"] = 7
     project.source("web", [*texts("web", 899), QUESTION], files=18, validation_documents=4)
     project.source("books", texts("books", 40), files=3, max_epochs=20, order="listed")

@@ -59,7 +59,7 @@ class Project:
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
     def source(self, name, rows, files=1, **keys):
-        """Each file is one unit."""
+        """Each file is one unit under algorithm 1, or with the fixture `small_windows`."""
         each = -(-len(rows) // files)
         for number in range(files):
             self.write(f"{name}/{number:03d}.jsonl", rows[number * each : (number + 1) * each])
@@ -68,6 +68,11 @@ class Project:
 
     def mix(self, name, steps, shares, **keys):
         self.tables["mixes"][name] = {"steps": steps, "shares": shares, **keys}
+
+    def lock_algorithm(self, number):
+        lock = f'format = 1\n\n[recipes."sources.toml"]\nalgorithm = {number}\n'
+        (self.folder / "sources.lock").write_text(lock)
+        return self
 
     @property
     def recipe(self):

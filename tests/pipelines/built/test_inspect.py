@@ -98,7 +98,7 @@ def test_a_preview_renders_each_part_and_needs_no_mix_or_tokenizer(project):
         preview(project, "bath")
 
 
-def test_a_filter_that_matches_nothing_gives_up_and_says_so(project):
+def test_a_filter_that_matches_nothing_gives_up_and_says_so(project, small_windows):
     project.source("none", [{"text": "x", "n": 1}] * 40, files=40, where={"n": 2})
     result = preview(project, "none")
     assert not result.documents and "Rows read: 17 (filtered 17" in printed(result)

@@ -100,7 +100,12 @@ def test_clean_frees_only_what_the_recipe_no_longer_uses(project):
     mine = project.out / "cache/tokens/notes.txt"
     mine.write_text("mine")
     would = clean(project, dry_run=True)
-    assert {kind.kind for kind in would.kinds if kind.freed} == {"blocks", "hits", "tokens"}
+    assert {kind.kind for kind in would.kinds if kind.freed} == {
+        "blocks",
+        "hits",
+        "texts",
+        "tokens",
+    }
     assert clean(project).freed == would.freed and clean(project).freed == 0
     again = project.run(out=project.folder / "again", cache=project.out / "cache")
     assert (again.scanned, again.tokenized, mine.exists()) == (0, 0, True)

@@ -10,6 +10,8 @@ from pipelines import CleanmixError
 from pipelines._mix import build
 from support.projects import QUESTION, texts
 
+pytestmark = pytest.mark.usefixtures("either_algorithm")
+
 
 @pytest.fixture
 def project(project):
@@ -141,16 +143,16 @@ def test_the_epochs_that_the_message_asks_for_are_enough_for_the_whole_chain(pro
 @pytest.mark.parametrize(
     "damage", [b"{not json}\n", b"version https://git-lfs.github.com/spec/v1\n"]
 )
-def test_damage_stops_the_run_exactly_when_its_unit_is_needed(project, damage):
+def test_damage_stops_the_run_exactly_when_its_unit_is_needed(project, small_windows, damage):
     rows = [*texts("web", 8, words=(9, 9)), *texts("web", 32, words=(300, 300))]
     project.source("web", rows, files=40, order="listed")
-    (project.folder / "web/011.jsonl").write_bytes(damage)
+    (project.folder / "web/017.jsonl").write_bytes(damage)
     project.mix("main", 10, {"web": 1})
     result = project.run()
-    assert result.mixes[0].sources[0].documents < 12
-    project.mix("main", 60, {"web": 1})
+    assert result.mixes[0].sources[0].documents < 18
+    project.mix("main", 120, {"web": 1})
     for _ in range(2):
-        with pytest.raises(CleanmixError, match=r"011\.jsonl"):
+        with pytest.raises(CleanmixError, match=r"017\.jsonl"):
             project.run()
 
 

@@ -50,7 +50,7 @@ def test_named_files_take_the_eval_sets_of_a_recipe_elsewhere(
     assert {name: source.dropped for name, source in result.sources.items()} == {"mine": 1}
 
 
-def test_a_budget_of_words_bounds_what_is_read(project):
+def test_a_budget_of_words_bounds_what_is_read(project, small_windows):
     project.source("web", texts("web", 1000), files=100)
     web = pipelines.scan(recipe=project.recipe, words=2000, workers=1).sources["web"]
     assert not web.complete and 2000 <= web.words < 2300

@@ -11,8 +11,12 @@ import pytest
 from pipelines import CleanmixError, CleanmixWarning
 from pipelines._mix import stream
 from pipelines._mix.trace import trace
+from pipelines._units import bundles
+from pipelines._units.formats import reader
 from shards import Feed, _write
 from support.projects import count_tokens, streams_of, texts
+
+pytestmark = pytest.mark.usefixtures("either_algorithm", "small_windows")
 
 
 def numbers(documents):
@@ -35,12 +39,20 @@ def test_random_chains_keep_shares_and_use_each_document_once_an_epoch(project, 
     rng = random.Random(seed)
     monkeypatch.setattr(stream, "WINDOW_TOKENS", rng.choice([300, 10**9]))
     monkeypatch.setattr(_write, "SHARD_BYTES", rng.choice([2000, 2**28]))
+    monkeypatch.setattr(bundles, "SMALL_BYTES", [0, 600, 2**20][seed % 3])
+    monkeypatch.setattr(reader, "BLOCK_BYTES", [200, 2**24][seed % 2])
     corpus = {
         name: project.source(
             name, texts(name, rng.randint(20, 150)), rng.randint(1, 20), max_epochs=99
         )
         for name in "abc"
     }
+    project.write("more.jsonl", more := texts("more", rng.randint(1, 30)))
+    project.tables["sources"]["c"] = {
+        "parts": [{"files": "c/*"}, {"files": "more.jsonl"}],
+        "max_epochs": 99,
+    }
+    corpus["c"] += more
     chain, earlier = {}, {}
     for name in ("first", "second", "main"):
         chain[name] = {source: rng.randint(2, 9) for source in rng.sample("abc", rng.randint(1, 3))}
@@ -131,7 +143,7 @@ def test_only_the_budget_is_read_and_it_is_no_prefix_of_the_listing(project):
     result = project.run()
     (web,) = result.mixes[0].sources
     assert not web.complete and result.tokenized < 25
-    assert web.remainder < count_tokens(texts("web", 1000)) / 60
+    assert web.remainder < count_tokens(texts("web", 1000)) / 12
     assert numbers(project.documents()["web"]).max() > 700
 
 

@@ -6,6 +6,8 @@ import pytest
 from pipelines import CleanmixError
 from support.projects import QUESTION, decode, texts
 
+pytestmark = pytest.mark.usefixtures("either_algorithm", "small_windows")
+
 
 def held_out(project, number=0):
     folder = project.out / "main"

@@ -125,9 +125,9 @@ def load(folder): return Bytes()
 """
 
 
-def test_a_failing_stage_stops_the_run_exactly_when_its_unit_is_needed(project):
+def test_a_failing_stage_stops_the_run_exactly_when_its_unit_is_needed(project, small_windows):
     rows = [*texts("web", 40, words=(1, 1)), *texts("web", 160, words=(300, 300))]
-    rows[58] = "poison"
+    rows[88] = "poison"
     # Files of one size, so that the poor yield of the first eight makes a wave overshoot.
     rows = [{"text": text, "padding": " " * (3000 - len(text))} for text in rows]
     project.source("web", rows, files=40, order="listed")
@@ -135,8 +135,8 @@ def test_a_failing_stage_stops_the_run_exactly_when_its_unit_is_needed(project):
     project.tables["tokenizer"] = {"python": "picky:load", "eos": "end"}
     project.mix("main", 10, {"web": 1})
     result = project.run(trust_code=True)
-    assert result.scanned > 12 and result.mixes[0].sources[0].documents < 55
-    project.mix("main", 300, {"web": 1})
+    assert result.scanned > 18 and result.mixes[0].sources[0].documents < 85
+    project.mix("main", 700, {"web": 1})
     for _ in range(2):
-        with pytest.raises(CleanmixError, match=r"sources.web: web/011.jsonl, row 3: .*KeyError"):
+        with pytest.raises(CleanmixError, match=r"sources.web: web/017.jsonl, row 3: .*KeyError"):
             project.run(trust_code=True)

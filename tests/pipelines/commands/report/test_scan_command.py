@@ -64,7 +64,7 @@ def test_a_check_that_could_not_fail_is_an_error(project, decontam):
         decontam("scan", "--drop", "none", "--audit", "none", "--fail-on-overlap")
 
 
-def test_a_pass_on_part_of_a_source_is_said_to_be_one(project, decontam):
+def test_a_pass_on_part_of_a_source_is_said_to_be_one(project, small_windows, decontam):
     project.source("wiki", texts("wiki", 200), files=20)
     arguments = ("--recipe", project.recipe, "--source", "wiki", "--words", "100")
     with pytest.warns(CleanmixWarning, match="read only in part"):

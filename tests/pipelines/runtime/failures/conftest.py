@@ -9,15 +9,16 @@ from support.processes import DATATROVE, finish, started
 from support.projects import QUESTION, Project, files_of, texts
 
 MIXES = ("first", "second")
-UNITS = 8
 
 
-def new_project(folder, seed):
+def new_project(folder, algorithm, seed):
     """Two mixes that read every unit of two sources, so the amount of work is known."""
     folder.mkdir(exist_ok=True)
-    project = Project(folder)
+    project = Project(folder).lock_algorithm(algorithm)
     project.tables["seed"] = seed
-    project.source("web", [*texts("web", 399), QUESTION], files=5, validation_documents=3)
+    # The files of web are too large to be bundled, and those of math are not.
+    rows = [{"text": text, "padding": " " * 14_000} for text in [*texts("web", 399), QUESTION]]
+    project.source("web", rows, files=5, validation_documents=3)
     project.source("math", texts("math", 90), files=3, max_epochs=9)
     project.mix("first", 30, {"web": 70, "math": 30})
     project.mix("second", 20, {"web": 20, "math": 80}, after="first")
@@ -37,6 +38,7 @@ class Trial:
     clean: dict
     old: dict
     old_out: Path
+    units: int
 
     def command(self, *options):
         return [*DATATROVE, "run", "second", *options]
@@ -63,7 +65,7 @@ class Trial:
         """It does only the unfinished units, ends in the clean bytes, and leaves no litter."""
         before = self.finished_units()
         result = self.project.run("second")
-        assert result.scanned + result.tokenized == 2 * UNITS - len(before)
+        assert result.scanned + result.tokenized == 2 * self.units - len(before)
         assert self.finished_units().items() >= before.items()
         self.check_the_end()
 
@@ -74,27 +76,34 @@ class Trial:
         assert [*out.rglob("*.tmp"), *out.glob("cache/partial/*")] == []
 
 
+@pytest.fixture(scope="session", params=[pytest.param(1, marks=pytest.mark.slow), 2])
+def algorithm(request):
+    return request.param
+
+
 @pytest.fixture(scope="session")
-def builds(tmp_path_factory):
-    old, clean = (new_project(tmp_path_factory.mktemp("build"), seed) for seed in (1, 2))
-    assert old.run("second").tokenized == clean.run("second").tokenized == UNITS
+def builds(algorithm, tmp_path_factory):
+    old, clean = (new_project(tmp_path_factory.mktemp("build"), algorithm, seed) for seed in (1, 2))
+    old.run("second")
+    units = clean.run("second").tokenized
+    assert units == {1: 8, 2: 6}[algorithm]
     assert old.files("first")["00000.bin"] != clean.files("first")["00000.bin"]
-    return mixes_of(clean.out), mixes_of(old.out), old.out
+    return mixes_of(clean.out), mixes_of(old.out), old.out, units
 
 
 @pytest.fixture(scope="session")
-def changes(builds, tmp_path_factory):
+def changes(algorithm, builds, tmp_path_factory):
     """How many changes a rebuild makes to the disk, less those that two workers may race for."""
-    trial = Trial(new_project(tmp_path_factory.mktemp("count"), seed=2), *builds)
+    trial = Trial(new_project(tmp_path_factory.mktemp("count"), algorithm, seed=2), *builds)
     trial.start_from_an_old_build()
     with started(trial.command("--workers", 1), trial.project.folder, "0 SIGKILL run") as process:
         assert finish(process)[0] == 0
     trial.check_the_end()
     count = (trial.project.folder / "changes").stat().st_size
-    assert count > 100
+    assert count > 80
     return count - 3
 
 
 @pytest.fixture
-def trial(builds, tmp_path):
-    return Trial(new_project(tmp_path / "project", seed=2), *builds)
+def trial(algorithm, builds, tmp_path):
+    return Trial(new_project(tmp_path / "project", algorithm, seed=2), *builds)

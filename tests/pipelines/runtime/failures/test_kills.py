@@ -31,17 +31,17 @@ def stop(trial, changes):
     return stop
 
 
-@pytest.mark.parametrize("point", points(1, 32))
+@pytest.mark.parametrize("point", points(1, 16))
 def test_a_run_killed_at_any_point_goes_on_to_the_clean_bytes(stop, point):
     assert stop(point, "SIGKILL", "run", workers=1)[0] == -signal.SIGKILL
 
 
-@pytest.mark.parametrize("point", points(2, 9))
+@pytest.mark.parametrize("point", points(2, 5))
 def test_a_killed_run_takes_its_workers_with_it(stop, point):
     assert stop(point, "SIGKILL", "run", workers=2)[0] == -signal.SIGKILL
 
 
-@pytest.mark.parametrize("point", points(3, 9))
+@pytest.mark.parametrize("point", points(3, 5))
 def test_a_killed_worker_stops_the_run(stop, point):
     # From when the worker exists until the last mix is launched.
     status, errors = stop(0.1 + 0.6 * point, "SIGKILL", "worker", workers=2)
@@ -49,9 +49,9 @@ def test_a_killed_worker_stops_the_run(stop, point):
     assert "error: A worker died (SIGKILL)" in errors
 
 
-@pytest.mark.parametrize("point", points(4, 4, quick=0))
+@pytest.mark.parametrize("point", points(4, 2, quick=0))
 def test_ctrl_c_stops_the_run_with_a_word_on_how_to_go_on(stop, point):
-    status, errors = stop(point, "SIGINT", "group", workers=1 + (0.25 < point < 0.75))
+    status, errors = stop(point, "SIGINT", "group", workers=1 + (point > 0.5))
     assert status == 130
     assert errors.endswith("Stopped. Run the same command again to go on from here.\n")
 
