@@ -28,6 +28,7 @@ PARTS = {
     "scan_command": "The whole scan command",
     "run": "The whole run",
     "growth": "Ten times the data",
+    "fairness": "A fair sample",
     "waiting": "Waiting",
     "encoders": "Encoders",
     "feed": "Serving batches",
