@@ -31,6 +31,7 @@ PARTS = {
     "fairness": "A fair sample",
     "waiting": "Waiting",
     "encoders": "Encoders",
+    "lists": "Reading lists",
     "feed": "Serving batches",
     "similar_speed": "The similar rule",
 }

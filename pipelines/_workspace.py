@@ -34,7 +34,7 @@ from pipelines._units.unit import Catalog
 class Workspace:
     def __init__(self, pinned: Recipe, cache: Path, trust_code: bool = False) -> None:
         self.recipe, self.cache, self.hub = pinned, Cache(cache), open_hub(cache)
-        self.files = Files(pinned.folder, self.hub, self.cache)
+        self.files = Files(pinned, self.hub, self.cache)
         self._trust_code = trust_code
         self._steps: dict[str, tuple[Steps, ...]] = {}
         self._catalogs: dict[str, Catalog] = {}

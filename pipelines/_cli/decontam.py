@@ -67,6 +67,11 @@ def scan(
         Texts, option("NAME", "Only this source of the recipe. Repeatable.", "--source")
     ] = None,
     text: Annotated[Text, option("TEMPLATE", "A document of FILES. Default: {text}.")] = None,
+    format: Annotated[Text, option("ENDING", "Read FILES as, say, jsonl.zst.")] = None,
+    columns: Annotated[Text, option("A,B,...", "The columns of FILES with no header.")] = None,
+    quotes: Annotated[bool, flag(" /--no-quotes", "A quotation mark in FILES is text.")] = True,
+    records: Annotated[Text, option("PATH", "The rows of FILES, such as 'data[*]'.")] = None,
+    separator: Annotated[Text, option("TEXT", "What parts documents in plain FILES.")] = None,
     question: Annotated[Text, option("TEMPLATE", "An eval file's question.")] = None,
     choices: Annotated[
         Texts,
@@ -79,6 +84,11 @@ def scan(
         Texts,
         option("LABEL", "A choice's label, repeatable, or one list column.", "--label", "--labels"),
     ] = None,
+    eval_format: Annotated[Text, option("ENDING", "--format, for eval files.")] = None,
+    eval_columns: Annotated[Text, option("A,B,...", "--columns, for eval files.")] = None,
+    eval_quotes: Annotated[bool, flag(" /--no-eval-quotes", "--no-quotes, for eval files.")] = True,
+    eval_records: Annotated[Text, option("PATH", "--records, for eval files.")] = None,
+    eval_separator: Annotated[Text, option("TEXT", "--separator, for eval files.")] = None,
     drop: Annotated[
         Texts, option("RULES", "Rules that drop, or none. Default: 13-gram,short.")
     ] = None,
@@ -128,6 +138,8 @@ def scan(
         question=question and _unescaped(question),
         choices=[*map(_unescaped, choices or ())],
         answer=answer and _unescaped(answer),
+        separator=separator and _unescaped(separator),
+        eval_separator=eval_separator and _unescaped(eval_separator),
         drop=_rules(drop),
         audit=_rules(audit),
         words=_count_of(words),

@@ -40,10 +40,20 @@ def scan(
     slurm: Slurm | None = None,
     text: str | None = None,
     skip_bad_rows: bool = False,
+    format: str | None = None,
+    columns: str | Sequence[str] = (),
+    quotes: bool = True,
+    records: str | None = None,
+    separator: str | None = None,
     question: str | None = None,
     choices: str | Sequence[str] = (),
     answer: str | None = None,
     labels: str | Sequence[str] | None = None,
+    eval_format: str | None = None,
+    eval_columns: str | Sequence[str] = (),
+    eval_quotes: bool = True,
+    eval_records: str | None = None,
+    eval_separator: str | None = None,
     drop: Sequence[str] | None = None,
     audit: Sequence[str] | None = None,
     word_mode: str | None = None,
@@ -57,20 +67,23 @@ def scan(
     """Scan `files`, each as a source, or else the recipe's sources, and write the report files.
 
     `evals` are presets, files or names in the recipe; by default, all of the recipe's. The
-    templates and rules mean what they do in a recipe. `keep` is a folder for clean copies.
+    templates and rules mean what they do in a recipe, and so do `format` to `separator`, which
+    describe `files`, and with `eval_` the eval files. `keep` is a folder for clean copies.
     With `words` and no `keep`, a large source is read only until it has given that many.
     """
     asked = Asked(
         _listed(files),
         _listed(sources),
         _listed(evals),
-        _given(text=text, bad_rows="skip" if skip_bad_rows else None),
+        _given(text=text, bad_rows="skip" if skip_bad_rows else None)
+        | _stated(format, columns, quotes, records, separator),
         _given(
             question=question,
             choices=_one_or_all(choices),
             answer=answer,
             labels=_one_or_all(labels),
-        ),
+        )
+        | _stated(eval_format, eval_columns, eval_quotes, eval_records, eval_separator),
         _given(drop=drop, audit=audit, words=word_mode, min_coverage=min_coverage, control=control),
     )
     out, cache = Path(out), cache_folder(out, cache)
@@ -127,6 +140,23 @@ def _listed(names: Names) -> list[str]:
 def _one_or_all(templates: str | Sequence[str] | None) -> str | Sequence[str] | None:
     """A single template names a list column."""
     return templates[0] if templates and len(templates) == 1 else templates or None
+
+
+def _stated(
+    format: str | None,
+    columns: str | Sequence[str],
+    quotes: bool,
+    records: str | None,
+    separator: str | None,
+) -> dict[str, Any]:
+    names = [each.strip() for each in columns.split(",")] if isinstance(columns, str) else columns
+    return _given(
+        format=format,
+        columns=names or None,
+        quotes=None if quotes else False,
+        records=records,
+        separator=separator,
+    )
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from pipelines._errors import CleanmixError, require_utf8, suggest
-from pipelines._recipe.file_types import find_format
 from pipelines._recipe.load import parse_recipe, read_toml
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.presets import PRESETS
+from pipelines._recipe.stated import KEYS, Stated
 
 # The path given to a recipe made of options alone. Its files are then relative to ".".
 _OPTIONS = Path("options")
-_FLAGS = {"words": "word-mode", "min_coverage": "min-coverage"}
+_FLAGS = {"words": "word-mode", "min_coverage": "min-coverage", "bad_rows": "skip-bad-rows"}
 
 
 @dataclass(frozen=True)
@@ -67,9 +67,14 @@ def scan_recipe(asked: Asked, path: Path, pin: Callable[[Path], Recipe]) -> Reci
 
 def _in_flags(message: str, path: Path) -> str:
     """The recipe on disk has passed its checks, so a mistake is in an option."""
-    table, key = r"(?:decontam|(?:sources|evals)\..*?)", r"(?:\.(\w+)(?:\[\d+\])?)?"
+    table, key = r"(?:decontam|(sources|evals)\..*?)", r"(?:\.(\w+)(?:\[\d+\])?)?"
     place = re.compile(rf"^{re.escape(str(path))}: {table}{key}: ", re.MULTILINE)
-    return place.sub(lambda at: f"--{_FLAGS.get(at[1], at[1])}: " if at[1] else "", message)
+    return place.sub(lambda at: f"{_flag(at[2], at[1] == 'evals')}: " if at[2] else "", message)
+
+
+def _flag(key: str, of_eval: bool) -> str:
+    flag = f"eval-{key}" if of_eval and key in KEYS else _FLAGS.get(key, key)
+    return f"--no-{flag}" if key == "quotes" else f"--{flag}"
 
 
 def _needs_recipe(asked: Asked, path: Path) -> bool:
@@ -86,9 +91,8 @@ def _needs_recipe(asked: Asked, path: Path) -> bool:
 
 def _sources(asked: Asked, declared: dict[str, Any], folder: Path) -> dict[str, Any]:
     if asked.source_keys and not asked.files:
-        raise CleanmixError(
-            "--text and --skip-bad-rows apply to named files. A recipe has its own."
-        )
+        flag = _flag(next(iter(asked.source_keys)), of_eval=False)
+        raise CleanmixError(f"{flag} applies to named files. A recipe has its own keys.")
     if not asked.files and not asked.sources:
         return declared
     for name in asked.sources:
@@ -111,18 +115,22 @@ def _evals(asked: Asked, declared: dict[str, Any], folder: Path) -> dict[str, An
                 f"--eval {file} is no file and no known name. {suggest(file, known)}"
             )
     if asked.eval_keys and not files:
-        raise CleanmixError(
-            f"--{next(iter(asked.eval_keys))} applies to an eval file, and none is named."
-        )
+        flag = _flag(next(iter(asked.eval_keys)), of_eval=True)
+        raise CleanmixError(f"{flag} applies to an eval file, and none is named.")
     evals = {name: declared.get(name, {}) for name in asked.evals if name in known}
     for name, file in zip(short_names(files), files, strict=True):
-        table = {"files": _from(folder, file), "question": default_question(file)}
+        stated = Stated(**{key: asked.eval_keys[key] for key in KEYS if key in asked.eval_keys})
+        table = {"files": _from(folder, file), "question": default_question(file, stated)}
         evals[file if name in evals else name] = table | asked.eval_keys
     return evals or declared
 
 
-def default_question(file: str) -> str:
-    return "{line}" if (found := find_format(file)) and found.layout == "text" else "{question}"
+def default_question(file: str, stated: Stated | None = None) -> str:
+    stated = stated or Stated()
+    if stated.separator:
+        return "{text}"
+    found = stated.find_format(file)
+    return "{line}" if found and found.layout == "text" else "{question}"
 
 
 def short_names(files: Sequence[str]) -> list[str]:

@@ -24,7 +24,8 @@ from pydantic import (
 from decontam import Rules
 from pipelines._errors import CleanmixError
 from pipelines._recipe.algorithm import ALGORITHMS, NEWEST, Algorithm
-from pipelines._recipe.templates import needs_field, parse_field, parse_template
+from pipelines._recipe.file_types import check_format
+from pipelines._recipe.templates import needs_field, parse_field, parse_records, parse_template
 from pipelines._runtime.keys import keyed
 
 _MOST_DIGITS = 18
@@ -72,11 +73,15 @@ def _scalars(given: Any) -> list[Any]:
 
 def _template(text: str) -> str:
     parse_template(text)
+    return _without_escapes(text)
+
+
+def _without_escapes(text: str) -> str:
     # The letter would join the next word, and so hide a leak that starts there.
     if escape := re.search(r"\\[nrt](?![a-z])", text):
         raise ValueError(
             f"has a backslash and a letter, {escape[0]}, where white space is probably meant. "
-            "Write the template in double quotes, with one backslash"
+            "Write it in double quotes, with one backslash"
         )
     return text
 
@@ -89,6 +94,17 @@ def _template_with_field(text: str) -> str:
 def _field(text: str) -> str:
     parse_field(text)
     return text
+
+
+def _records(text: str) -> str:
+    parse_records(text)
+    return text
+
+
+def _columns(names: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(names)) < len(names):
+        raise ValueError("has a name twice. Give each column a name of its own")
+    return names
 
 
 def _repo(name: str) -> str:
@@ -161,6 +177,12 @@ class Location(Table):
     config: Text | None = None
     split: Text | None = None
     license: Text | None = None
+    # What the files are, where their names and their first rows do not say. See `stated.py`.
+    format: Annotated[Text, AfterValidator(check_format)] | None = None
+    columns: Annotated[tuple[Text, ...], AfterValidator(_columns)] = ()
+    quotes: Flag = True
+    records: Annotated[Text, AfterValidator(_records)] | None = None
+    separator: Annotated[Text, AfterValidator(_without_escapes)] | None = None
 
     @model_validator(mode="after")
     def _is_findable(self) -> Self:
@@ -212,7 +234,7 @@ class Source(Table):
 class EvalSet(Location):
     question: FieldTemplate
     choices: TemplateText | tuple[TemplateText, ...] = ()  # one template names a list column
-    answer: TemplateText | None = None
+    answer: TemplateText | tuple[TemplateText, ...] | None = None
     labels: TemplateText | tuple[Text, ...] = ()  # one template names a list column
     remove: tuple[Text, ...] = ()  # markers that the benchmark added to its text
 

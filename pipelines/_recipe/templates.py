@@ -110,6 +110,18 @@ def parse_field(text: str) -> Field:
     return field
 
 
+def parse_records(text: str) -> tuple[Step, ...]:
+    """The way from a stored row to the rows inside it."""
+    steps = _steps(text)
+    named = [EVERY if isinstance(step, int) else step for step in steps or ["examples"]]
+    if (*named,) != steps or steps[-1] is not EVERY:
+        raise CleanmixError(
+            f"{text[:_SHOWN]!r} should lead to every element of a list, as in "
+            f'"{spell(named if named[-1] is EVERY else [*named, EVERY])}".'
+        )
+    return steps
+
+
 def _field(text: str) -> Field:
     steps = _steps(text)
     if not steps or not isinstance(steps[0], str):
@@ -121,7 +133,7 @@ def _field(text: str) -> Field:
 
 
 def _steps(text: str) -> tuple[Step, ...]:
-    """None at all if the text is anything but steps."""
+    """Empty if the text is anything but steps."""
     rest = text.strip()
     rest = rest if rest.startswith("[") else f".{rest}"
     steps: list[Step] = []

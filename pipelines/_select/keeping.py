@@ -14,7 +14,7 @@ from pipelines._select.supply import Intake
 from pipelines._stages.scan import HITS
 from pipelines._storage.files import File, Stamp
 from pipelines._units.formats.reader import Reading
-from pipelines._units.prefetch import reading_of, unchanged
+from pipelines._units.prefetch import unchanged
 from pipelines._units.unit import Catalog
 
 Place = tuple[str, int, str]  # source, part and file
@@ -50,10 +50,11 @@ def plan_copies(catalogs: Iterable[Catalog], to: Path, *, by_source: bool) -> di
         name, source = catalog.name, catalog.spec
         if source.generator:
             warn(f"{name} is generated, so it has no file to copy.")
-        for number, part in enumerate(source.parts):
+        for number in range(len(source.parts)):
             home = to / name.replace("/", "_").lstrip(".") if by_source else to
             home /= f"part-{number}" if len(source.parts) > 1 else ""
-            own = (((name, number, f.name), f, reading_of(part)) for f in catalog.listed(number))
+            reading = catalog.reading(number)
+            own = (((name, number, f.name), f, reading) for f in catalog.listed(number))
             groups.setdefault(home, []).extend(own)
     copies, taken = {}, set()
     for home, group in groups.items():

@@ -13,7 +13,6 @@ from functools import partial
 from itertools import count, groupby
 
 from pipelines._errors import CleanmixError
-from pipelines._recipe.file_types import format_of
 from pipelines._runtime.progress import Bar, progress
 from pipelines._runtime.tasks import Workers
 from pipelines._select.fates import total
@@ -173,7 +172,8 @@ def _warm_up(stages: Iterable[Stage]) -> None:
 def _errands(tasks: Iterable[UnitTask], workers: int) -> Iterator[Errand]:
     for (_, file), same in groupby(in_file_order(tasks), lambda t: (t.unit.source, t.unit.file)):
         own = tuple(same)
-        is_dear = workers > _FEW_WORKERS and own[0].unit.blocks and format_of(file).compression
+        packed = any(b.reading.stated.format_of(file).compression for b in own[0].unit.blocks[:1])
+        is_dear = workers > _FEW_WORKERS and packed
         size = _UNITS_A_PASS if is_dear else 1
         yield from (Errand(own[at : at + size]) for at in range(0, len(own), size))
 

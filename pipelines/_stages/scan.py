@@ -19,14 +19,13 @@ from numpy.typing import NDArray
 
 from decontam import Item, Rules
 from decontam._for_pipelines import EvalFindings, Mask, PinnedInput, matching_of
-from pipelines._recipe.file_types import format_of
 from pipelines._recipe.model import EvalSet, Recipe
 from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import hashed_fields, key_of, keyed
 from pipelines._runtime.progress import progress
 from pipelines._stages.stage import Stage, UnitColumns
 from pipelines._storage.files import File
-from pipelines._units.formats.reader import READ_VERSION
+from pipelines._units.formats.reader import READ_VERSION, eval_identity
 from pipelines._units.prefetch import Files, unchanged
 
 if TYPE_CHECKING:
@@ -108,9 +107,10 @@ class Evals:
 
     def key(self, name: str) -> str:
         """A hash of all that decides the set's items."""
-        keys = hashed_fields(self.specs[name])
+        keys = hashed_fields(spec := self.specs[name])
         templates = {key: value for key, value in keys.items() if key not in _WHEREABOUTS}
-        files = [(self.files.version(file), format_of(file.name)) for file in self.listed(name)]
+        identity = functools.partial(eval_identity, spec, self.files.stated(spec))
+        files = [(self.files.version(file), *identity(file.name)) for file in self.listed(name)]
         return key_of(READ_VERSION, templates, files)
 
     def pins(self, name: str) -> tuple[PinnedInput, ...]:
@@ -134,7 +134,7 @@ class Evals:
                 for file in self.listed(name):
                     watched.enter_context(unchanged(file.path, self.files.stamp(file)))
                 paths = [(self.files.fetch(file), file.name) for file in self.listed(name)]
-                items[name] = read_items(name, paths, spec)
+                items[name] = read_items(name, paths, spec, self.files.stated(spec))
         return items
 
     def build_index(self) -> str | None:

@@ -127,6 +127,28 @@ def below(tree: Tree, folder: str) -> list[str]:
     return sorted(set(_walk(tree, folder.removeprefix("./"), ["**"], False)))
 
 
+def is_private(name: str, pattern: str) -> bool:
+    """Whether a wildcard has matched a name that starts with "_", as writers' own files do."""
+    if "/_" not in f"/{name}":
+        return False
+    spelled = [step for step in _names(pattern) if step.startswith("_")]
+    own = (step for step in _names(name) if step.startswith("_"))
+    return not all(any(_select([step], each) for each in spelled) for step in own)
+
+
+def hidden(tree: Tree, pattern: str) -> list[str]:
+    """The files that a leading dot keeps from the pattern. Hidden folders are not entered."""
+    last = pattern.rpartition("/")[2]
+    if last.startswith("*"):
+        dotted = "**/.*" if last == "**" else f".{last}"
+        found = match(tree, pattern.removesuffix(last) + dotted)
+    else:
+        folders = (name.removeprefix("./") for name in match(tree, pattern) if name.endswith("/"))
+        found = [name for each in folders for name in _walk(tree, each, ["**", ".*"], False)]
+    # macOS leaves a "._" file beside each that it copies.
+    return sorted(name for name in found if "/._" not in f"/{name}")
+
+
 def unspelled(name: str, pattern: str) -> str:
     """The end of a matched name, from the first step that the pattern does not give in full."""
     steps = _names(pattern)

@@ -4,6 +4,7 @@ A Hub folder costs one request for each 1,000 entries the first time, and none a
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -11,8 +12,10 @@ from typing import TypeVar
 import msgspec
 
 from pipelines._errors import CleanmixError, about, require_utf8, suggest, warn
-from pipelines._recipe.file_types import find_format, format_of
+from pipelines._recipe.algorithm import MOVE
+from pipelines._recipe.file_types import find_format
 from pipelines._recipe.model import Location, Part
+from pipelines._recipe.stated import Stated
 from pipelines._storage import globs
 from pipelines._storage.conversion import warn_of_partial
 from pipelines._storage.files import File, Repo
@@ -25,14 +28,38 @@ T = TypeVar("T")
 # Files that lie among data and describe it. Wildcards pass over them.
 _NOT_DATA = re.compile(
     r"readme(\.\w+)?|licen[cs]e(\.\w+)?|dataset_(infos?|dict)\.json|_success|_(common_)?metadata"
-    r"|thumbs\.db|desktop\.ini",
+    r"|thumbs\.db|desktop\.ini|.*_\$folder\$",
     re.IGNORECASE,
 )
 _HELD_OUT = re.compile(r"(?<![a-z])(test|validation|valid|val|dev|eval)(?![a-z])", re.IGNORECASE)
 
 
 def list_files(
-    location: Location, folder: Path, hub: Hub, label: str, local: Tree | None = None
+    location: Location,
+    folder: Path,
+    hub: Hub,
+    label: str,
+    local: Tree | None = None,
+    stated: Stated | None = None,
+) -> list[File]:
+    """As `find_files`, with warnings, and with `label` at the start of each message."""
+    with about(label):
+        stated = stated or Stated.of(location)
+        files = find_files(
+            location, stated, folder, hub, local, lambda text: warn(f"{label}: {text}")
+        )
+    if location.repo:
+        warn_of_partial([file.name for file in files], label)
+    return files
+
+
+def find_files(
+    location: Location,
+    stated: Stated,
+    folder: Path,
+    hub: Hub,
+    local: Tree | None = None,
+    say: Callable[[str], None] = lambda _: None,
 ) -> list[File]:
     """Each file once: globs in their order, and sorted by name within a glob.
 
@@ -42,18 +69,52 @@ def list_files(
     tree: Tree = HubTree(repo, hub) if repo else local or LocalTree(folder, hub.folder)
     assert location.files, "pinning turns `config` and `split` into globs"
     names: dict[object, str] = {}
-    with about(label):
-        for pattern in location.files:
-            found = _expand(tree, pattern, location.split, repo, hub)
-            if repo:
-                warn_of_partial(found, label)
-            if isinstance(location, Part):
-                _warn_of_held_out(found, pattern, repo, label)
-            for name in found:
-                require_utf8(name)
-                format_of(name)
-                names.setdefault(tree.identity(name), name)
-        return [tree.file(name) for name in names.values()]
+    aside: dict[str, None] = {}  # data files that a wildcard reached, and should pass over
+    spelled: set[str] = set()
+    for pattern in location.files:
+        reached = _expand(tree, pattern, location.split, repo, hub)
+        private = {name for name in reached if globs.is_private(name, pattern)}
+        spelled |= {*reached} - private
+        data = [name for name in reached if name in private and stated.find_format(name)]
+        hidden = [name for name in globs.hidden(tree, pattern) if find_format(name)]
+        aside |= dict.fromkeys(_data(tree, [*data, *hidden]))
+        left_out = private if stated.mends or stated.format else private.difference(data)
+        found = [name for name in reached if name not in left_out]
+        if repo and not any(map(stated.find_format, found)):
+            refuse_script(tree, repo)
+        if not found:
+            there = _passed_over(data) if data else globs.what_is_there(tree, pattern)
+            raise CleanmixError(f"no data file of {tree} matches {pattern!r}. {there}")
+        if isinstance(location, Part):
+            _warn_of_held_out(found, pattern, repo, say)
+        for name in found:
+            require_utf8(name)
+            stated.format_of(name)
+            names.setdefault(tree.identity(name), name)
+    stated.check_use([*names.values()])
+    _warn_of_leftovers([name for name in aside if name not in spelled], {*names.values()}, say)
+    return [tree.file(name) for name in names.values()]
+
+
+def _warn_of_leftovers(aside: list[str], taken: set[str], say: Callable[[str], None]) -> None:
+    if passed := [name for name in aside if name not in taken]:
+        say(_passed_over(passed))
+    if kept := [name for name in aside if name in taken]:
+        say(
+            f"a wildcard takes in {_some(kept)}. Such names, which start with _, are often a "
+            f"writer's leftovers that repeat rows. Narrow `files`, or run `{MOVE}`."
+        )
+
+
+def _passed_over(names: list[str]) -> str:
+    return (
+        f"Wildcards pass over names that start with _ or a dot, and so over {_some(names)}. "
+        "If that is data, spell out the start of its name in `files`."
+    )
+
+
+def _some(names: list[str]) -> str:
+    return names[0] + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
 
 
 def model_files(repo: str, revision: str, hub: Hub) -> list[File]:
@@ -94,12 +155,6 @@ def _expand(tree: Tree, pattern: str, split: str | None, repo: Repo | None, hub:
             names += _data(tree, globs.below(tree, name))
         else:
             names += _data(tree, [name]) if globs.has_wildcard(pattern) else [name]
-    if repo and not any(map(find_format, names)):
-        refuse_script(tree, repo)
-    if not names:
-        raise CleanmixError(
-            f"no data file of {tree} matches {pattern!r}. {globs.what_is_there(tree, pattern)}"
-        )
     return names
 
 
@@ -109,14 +164,15 @@ def _data(tree: Tree, names: list[str]) -> list[str]:
     ]
 
 
-def _warn_of_held_out(names: list[str], pattern: str, repo: Repo | None, label: str) -> None:
+def _warn_of_held_out(
+    names: list[str], pattern: str, repo: Repo | None, say: Callable[[str], None]
+) -> None:
     # The part of a local path that the user typed is exempt, since any folder may be called "dev".
     held = [n for n in names if _HELD_OUT.search(n if repo else globs.unspelled(n, pattern))]
     if held:
-        more = f" and {len(held) - 1:,} more" if len(held) > 1 else ""
-        warn(
-            f"{label}: {pattern!r} takes in what looks like a test or validation split: "
-            f"{held[0]}{more}. Narrow `files`, unless you mean to train on it."
+        say(
+            f"{pattern!r} takes in what looks like a test or validation split: "
+            f"{_some(held)}. Narrow `files`, unless you mean to train on it."
         )
 
 

@@ -5,19 +5,21 @@ the template and counts the other rows.
 """
 
 import unicodedata
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from decontam._for_pipelines import Ints, Mask, from_bytes
 from pipelines._errors import CleanmixError, warn
+from pipelines._recipe.model import Condition
+from pipelines._recipe.stated import folder_fields
 from pipelines._recipe.templates import Field, parse_field, parse_template
+from pipelines._storage.files import stamp_of
 from pipelines._units.documents import Documents
+from pipelines._units.fields import Probe, WithFolders, check_fields, probes_of
 from pipelines._units.formats.opening import open_file, resume_file
 from pipelines._units.formats.reader import (
     MAX_DOCUMENT_BYTES,
@@ -25,17 +27,13 @@ from pipelines._units.formats.reader import (
     Block,
     FileReader,
     Reading,
-    Rows,
     check_block_size,
     mib,
-    owners_of,
     values_of,
 )
-from pipelines._units.formats.values import Absent, Bad, as_list, as_text, is_null, matcher
+from pipelines._units.formats.values import Bad, as_text, matcher
 from pipelines._units.render import fill
-from shards._for_pipelines import whole
-
-_MOST_NAMES = 100
+from shards._for_pipelines import whole, write_whole
 
 
 @dataclass(frozen=True)
@@ -49,21 +47,51 @@ class _RowFates:
 
 
 def cut(path: Path, name: str, reading: Reading) -> list[Block]:
-    with open_file(path, name, reading.fields, lenient=reading.skip_bad_rows) as reader:
-        unsure = [field for field in reading.text_fields if not reader.vouches_for(field)]
-        probes = probes_of(unsure, as_text)
-        for key, condition in reading.where.items():
-            field = parse_field(key)
-            probes.append(Probe(field, matcher(field, condition, reader.typed)))
-        check_fields(reader, probes, past_bad_rows=reading.skip_bad_rows)
-        _warn_of_near_values(reader, reading)
-        return reader.cut(reading.text_fields)
+    stated, lenient = reading.stated, reading.skip_bad_rows
+    if _has_no_bytes(path):
+        found = stated.format_of(name)
+        if found.compression or found.layout in ("parquet", "arrow"):
+            warn(f"{name} has no bytes, and so no rows. If it should have some, fetch it again.")
+        return []
+    with open_file(path, name, reading.fields, stated, lenient=lenient) as reader:
+        probes = probes_of([f for f in reading.text_fields if not reader.vouches_for(f)], as_text)
+        probes += [_where_probe(*each, reader.typed) for each in reading.where.items()]
+        lacking = check_fields(reader, probes, stated, reading.neighbours, past_bad_rows=lenient)
+        given = folder_fields(name, lacking)
+        _warn_of_lost_file(name, reading, {*lacking} - given.keys())
+        _warn_of_near_values(reader, reading, given)
+        blocks = reader.cut(reading.text_fields)
+    return [replace(b, from_folders=tuple(sorted(map(str, given)))) for b in blocks]
 
 
-def _warn_of_near_values(reader: FileReader, reading: Reading) -> None:
+def _has_no_bytes(path: Path) -> bool:
+    return (stamp := stamp_of(path)) is not None and not stamp[0]
+
+
+def _where_probe(key: str, condition: Condition, typed: bool) -> Probe:
+    field = parse_field(key)
+    meets = matcher(field, condition, typed)
+    return Probe(field, lambda value, _: meets(value))
+
+
+def _warn_of_lost_file(name: str, reading: Reading, lacking: Collection[Field]) -> None:
+    lost = [field for field in map(parse_field, reading.where) if field in lacking]
+    if all({field, *field.lists} & {*lacking} for field in reading.text_fields):
+        lost = [reading.text_fields[0]]
+    if lost:
+        warn(
+            f"{name} has no {lost[0]}, which other files have, and so gives no document. "
+            "If it has another name for it, make the file a part of its own."
+        )
+
+
+def _warn_of_near_values(
+    reader: FileReader, reading: Reading, given: dict[Field, str | None]
+) -> None:
     """`where` is exact, so "EN" for "en" would lose rows unseen. Only the first rows are tried."""
-    if not reading.where or not (rows := next(reader.preview(), None)):
+    if not reading.where or not (first := next(reader.preview(), None)):
         return
+    rows = WithFolders(first, given)
     for key, condition in reading.where.items():
         wanted = [value for value in condition.values or () if isinstance(value, str)]
         near = {_loosely(value): value for value in wanted}
@@ -92,7 +120,8 @@ def _read_rows(path: Path, name: str, block: Block, reading: Reading) -> _RowFat
     if block.is_lost:
         return _RowFates(from_bytes([]), np.zeros(1, bool), np.zeros(1, bool), 1)
     with resume_file(path, name, reading, block) as reader:
-        rows = reader.read(block)
+        given = folder_fields(name, map(parse_field, block.from_folders))
+        rows = WithFolders(reader.read(block), given)
         bad: dict[int, Bad] = {}
         wanted = _apply_where(rows, reading, reader.typed, bad)
         filling = fill(parse_template(reading.text), rows, wanted, bad)
@@ -111,11 +140,13 @@ def _read_rows(path: Path, name: str, block: Block, reading: Reading) -> _RowFat
         return _RowFates(filling.joined(kept), kept, wanted & ~filled, len(bad))
 
 
-def _apply_where(rows: Rows, reading: Reading, typed: bool, bad: dict[int, Bad]) -> Mask:
+def _apply_where(rows: WithFolders, reading: Reading, typed: bool, bad: dict[int, Bad]) -> Mask:
     wanted = np.ones(rows.count, bool)
     for key, condition in reading.where.items():
         field = parse_field(key)
-        verdicts = list(map(matcher(field, condition, typed), values_of(rows.column(field))))
+        # A folder's name has no type, like a table's cell.
+        meets = matcher(field, condition, typed and field not in rows.given)
+        verdicts = list(map(meets, values_of(rows.column(field))))
         wanted &= [verdict is True for verdict in verdicts]
         for row, verdict in enumerate(verdicts):
             if isinstance(verdict, Bad):
@@ -133,9 +164,13 @@ def copy_without(path: Path, name: str, reading: Reading, dropped_rows: Ints, to
     """Rows that were filtered out or skipped were never scanned, so they are left out too."""
     if to.exists() and to.samefile(path):
         raise CleanmixError(f"The clean copy of {name} would replace it. Choose another folder.")
+    if _has_no_bytes(path):
+        write_whole(to, b"")
+        return
     without = np.unique(np.concatenate([dropped_rows, *_unscanned(path, name, reading)]))
+    fields = reading.fields
     with (
-        open_file(path, name, reading.fields, lenient=reading.skip_bad_rows) as reader,
+        open_file(path, name, fields, reading.stated, lenient=reading.skip_bad_rows) as reader,
         whole(to) as out,
     ):
         reader.copy(without.astype(np.int64), out)
@@ -149,63 +184,3 @@ def _unscanned(path: Path, name: str, reading: Reading) -> list[Ints]:
         found = _read_rows(path, name, block, reading)
         rows.append(np.flatnonzero(~(found.kept | found.empty)) + block.first_row)
     return rows
-
-
-@dataclass
-class Probe:
-    """A field, the use that is made of its values, and what has been seen of it so far."""
-
-    field: Field
-    use: Callable[[Any], object]
-    absent: Absent | None = None
-    bad: tuple[int, Bad] | None = None
-
-    def finds(self, rows: Rows, first_row: int) -> bool:
-        """Whether one of the rows has a value that is fit for its use."""
-        numbers = (first_row + owners_of(rows, self.field)).tolist()
-        for row, value in zip(numbers, values_of(rows.column(self.field)), strict=True):
-            if isinstance(value, Absent):
-                self._note(value)
-            elif not is_null(value):
-                if not isinstance(outcome := self.use(value), Bad):
-                    return True
-                self.bad = self.bad or (row, outcome)
-        return False
-
-    def _note(self, absent: Absent) -> None:
-        names = [] if isinstance(self.field.path[absent.depth], int) else list(absent.parent)
-        if self.absent is None or absent.depth > self.absent.depth:
-            self.absent = Absent(absent.depth, dict.fromkeys(names))
-        elif absent.depth == self.absent.depth and len(self.absent.parent) < _MOST_NAMES:
-            self.absent.parent.update(dict.fromkeys(names))
-
-
-def probes_of(fields: Sequence[Field], use: Callable[[Any, Field], object]) -> list[Probe]:
-    """For the fields, and before them for the lists that they run through."""
-    lists = dict.fromkeys(each for field in fields for each in field.lists)
-    uses = [*((each, as_list) for each in lists), *((field, use) for field in fields)]
-    return [Probe(field, partial(own, field=field)) for field, own in uses]  # type: ignore[call-arg]
-
-
-def check_fields(
-    reader: FileReader, probes: Sequence[Probe], *, past_bad_rows: bool = False
-) -> None:
-    """Refuse a file that lacks a field, before any work is spent on it.
-
-    A row may lack a field, and bad rows may be skipped, but neither may hide a field that is wrong
-    in every row. The first rows usually settle it; only a mistake costs a pass over the whole file.
-    """
-    if not probes:
-        return
-    row = 0
-    for rows in reader.preview():
-        probes = [each for each in probes if not each.finds(rows, row)]
-        row += rows.count
-        if not probes or (not past_bad_rows and any(each.bad for each in probes)):
-            break
-    for each in probes:
-        if each.bad and not (each.absent and past_bad_rows):
-            raise CleanmixError(f"{reader.place(each.bad[0])}: {each.bad[1].reason}")
-    for each in probes:
-        if each.absent:
-            raise CleanmixError(f"{reader.name}: {each.absent.explain(each.field)}")

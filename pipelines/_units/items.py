@@ -12,17 +12,20 @@ from typing import Any
 import numpy as np
 
 from decontam import Item
-from pipelines._errors import CleanmixError, about
+from pipelines._errors import CleanmixError, about, warn
 from pipelines._recipe.model import EvalSet
+from pipelines._recipe.stated import Stated, folder_fields
 from pipelines._recipe.templates import EVERY, Field, Template, needs_field, parse_template
-from pipelines._units.blocks import check_fields, probes_of
+from pipelines._units.fields import WithFolders, check_fields, has_field, probes_of
 from pipelines._units.formats.opening import open_file
 from pipelines._units.formats.reader import (
     MAX_EVAL_BYTES,
     MAX_EVAL_ITEMS,
     Rows,
     check_block_size,
+    eval_fields,
     mib,
+    templates_in,
     values_of,
 )
 from pipelines._units.formats.values import Absent, Bad, as_list, as_text, is_null, read_number
@@ -35,13 +38,16 @@ class _BadRowError(Exception):
     pass
 
 
-def read_items(eval_name: str, files: Sequence[tuple[Path, str]], spec: EvalSet) -> list[Item]:
+def read_items(
+    eval_name: str, files: Sequence[tuple[Path, str]], spec: EvalSet, stated: Stated | None = None
+) -> list[Item]:
+    all_files = _SetFiles(files, stated or Stated.of(spec))
     items: list[Item] = []
     size = 0
     with about(f"evals.{eval_name}"):
         _check_templates(spec)
         for path, name in sorted(files, key=lambda file: file[1]):
-            for item in _read_file(path, name, spec):
+            for item in _read_file(path, name, spec, all_files):
                 items.append(item)
                 size += len("".join(item.strings).encode())
                 if size > MAX_EVAL_BYTES or len(items) > MAX_EVAL_ITEMS:
@@ -57,7 +63,7 @@ def read_items(eval_name: str, files: Sequence[tuple[Path, str]], spec: EvalSet)
 
 
 def _check_templates(spec: EvalSet) -> None:
-    for template in _listed(spec.answer):
+    for template in templates_in(spec.answer):
         needs_field(template)
     for key, given in (("choices", spec.choices), ("labels", spec.labels)):
         if isinstance(given, str) and not (_whole_field(given) or parse_template(given).lists):
@@ -74,37 +80,59 @@ def _whole_field(template: str) -> Field | None:
     return parsed.fields[0] if is_whole else None
 
 
-def _read_file(path: Path, name: str, spec: EvalSet) -> Iterator[Item]:
-    keys = (spec.question, spec.answer, spec.choices, spec.labels)
-    templates = [parse_template(each) for given in keys for each in _listed(given)]
-    fields = list(dict.fromkeys(each for template in templates for each in template.fields))
-    _check_braces(path, name, spec)
+@dataclass(frozen=True)
+class _SetFiles:
+    files: Sequence[tuple[Path, str]]
+    stated: Stated
+
+    def search(self, field: Field, name: str) -> str | None:
+        others = [file for file in self.files if file[1] != name]
+        found = (folder_fields(f[1], [field]) or has_field(*f, field, self.stated) for f in others)
+        return None if any(found) else ""
+
+
+def _read_file(path: Path, name: str, spec: EvalSet, files: _SetFiles) -> Iterator[Item]:
+    fields, stated = eval_fields(spec), files.stated
+    asked = parse_template(spec.question).fields
+    _check_braces(path, name, spec, stated)
     count = 0
-    with open_file(path, name, fields, by_line=True) as reader:
-        check_fields(reader, probes_of(fields, _as_it_is))
+    with open_file(path, name, fields, stated) as reader:
+        probes = [*probes_of(asked, as_text), *probes_of([f for f in fields if f not in asked])]
+        lacking = check_fields(reader, probes, stated, files)
+        given = folder_fields(name, lacking)
+        if all(field in lacking and field not in given for field in asked):
+            check_fields(reader, probes_of(asked), stated)  # No neighbour can make up for that.
         for rows in reader.preview():
             try:
-                for item in _items(_Texts(rows), spec):
+                for item in _items(_Texts(WithFolders(rows, given)), spec):
                     yield item
                     count += 1
             except _BadRowError as error:
                 raise CleanmixError(f"{reader.place(count)}: {error}") from None
     if not count:
         raise CleanmixError(f"{name} has no rows. An empty eval set would let every leak through.")
+    if count == 1 and not stated.records:
+        _warn_of_wrapping(name, asked[0], stated)
 
 
-def _as_it_is(value: Any, field: Field) -> Any:
-    return value
+def _warn_of_wrapping(name: str, asked: Field, stated: Stated) -> None:
+    lists = [at for at, step in enumerate(asked.steps) if not isinstance(step, str)]
+    if lists:
+        records = str(asked.before(lists[0]).then(EVERY))
+        warn(
+            f"{name} is one row, and so gives one item. If each of {records} is an item, "
+            f"{stated.advise('records', records)} Then name their fields alone."
+        )
 
 
-def _check_braces(path: Path, name: str, spec: EvalSet) -> None:
+def _check_braces(path: Path, name: str, spec: EvalSet, stated: Stated) -> None:
     """Choices may be fixed words, such as "no" and "yes", but not the bare names of columns."""
-    if not spec.choices or any(parse_template(each).fields for each in _listed(spec.choices)):
+    if not spec.choices or any(parse_template(each).fields for each in templates_in(spec.choices)):
         return
     fields = [Field(choice) for choice in spec.choices]
     try:
-        with open_file(path, name, fields) as reader:
-            check_fields(reader, probes_of(fields, _as_it_is))
+        with open_file(path, name, fields, stated) as reader:
+            check_fields(reader, probes_of(fields), stated)
             has_rows = next(reader.preview(), None) is not None
     except CleanmixError:
         return
@@ -113,10 +141,6 @@ def _check_braces(path: Path, name: str, spec: EvalSet) -> None:
             f"`choices` lists columns of {name} without braces, so they would be read as fixed "
             f'words. Write them as in "{{{fields[0]}}}".'
         )
-
-
-def _listed(given: str | Sequence[str] | None) -> Sequence[str]:
-    return [given] if isinstance(given, str) else given or ()
 
 
 @dataclass
@@ -139,12 +163,12 @@ class _Texts:
     def choices(self, given: str | Sequence[str]) -> list[list[str]]:
         if isinstance(given, str) and (whole := _whole_field(given)):
             return self._elements(whole, values_of(self.rows.column(whole)))
-        return self._in_turn([self._turns(parse_template(each)) for each in _listed(given)])
+        return self._in_turn([self._turns(parse_template(each)) for each in templates_in(given)])
 
     def answers(self, given: str | Sequence[str] | None) -> list[list[str]]:
         """A field may hold one answer in some rows and a list of them in others."""
         found = []
-        for template in _listed(given):
+        for template in templates_in(given):
             if whole := _whole_field(template):
                 values = values_of(self.rows.column(whole))
                 lists = [each if isinstance(each, list) else [each] for each in values]

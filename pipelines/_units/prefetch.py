@@ -7,25 +7,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from queue import SimpleQueue
 
-from pipelines._recipe.file_types import format_of
-from pipelines._recipe.model import Location, Part
+from pipelines._recipe.model import Location, Part, Recipe
+from pipelines._recipe.stated import Stated
 from pipelines._runtime.cache import Cache
-from pipelines._runtime.keys import hashed_fields, key_of
+from pipelines._runtime.keys import key_of
 from pipelines._runtime.progress import Bar, progress
 from pipelines._storage.files import Digests, File, Stamp, require_unchanged
 from pipelines._storage.globs import LocalTree
 from pipelines._storage.hub import Hub
 from pipelines._storage.listing import list_files
 from pipelines._units.formats.reader import READ_VERSION, Block, Reading
+from pipelines._units.neighbours import PartFiles
 
 BLOCKS = "blocks"
 _THREADS = 8
 
 Cut = list[list[Block]]  # the blocks of each file in a bundle
-
-
-def reading_of(part: Part) -> Reading:
-    return Reading(part.text, part.where, part.bad_rows == "skip")
 
 
 @contextmanager
@@ -39,10 +36,11 @@ def unchanged(path: Path, stamp: Stamp | None) -> Iterator[None]:
 
 
 class Files:
-    def __init__(self, folder: Path, hub: Hub, cache: Cache) -> None:
+    def __init__(self, recipe: Recipe, hub: Hub, cache: Cache) -> None:
         self.digests = Digests(cache)
-        self._folder, self._hub, self._cache = folder, hub, cache
-        self._local = LocalTree(folder, hub.folder)
+        self._recipe, self._folder, self._hub, self._cache = recipe, recipe.folder, hub, cache
+        self._local = LocalTree(recipe.folder, hub.folder)
+        self._readings: dict[int, Reading] = {}
         self._listed: dict[str, list[File]] = {}
         self._prepared: dict[Path, dict[object, Future[Cut]]] = {}  # by the first file
         self._start: Callable[[Callable[[], None]], object] = lambda job: job()
@@ -51,8 +49,22 @@ class Files:
 
     def listed(self, location: Location, label: str) -> list[File]:
         if label not in self._listed:
-            self._listed[label] = list_files(location, self._folder, self._hub, label, self._local)
+            self._listed[label] = list_files(
+                location, self._folder, self._hub, label, self._local, self.stated(location)
+            )
         return self._listed[label]
+
+    def stated(self, location: Location) -> Stated:
+        end_marker = self._recipe.tokenizer.eos if self._recipe.tokenizer else None
+        return Stated.of(location, self._recipe.traits.mends_reading, end_marker)
+
+    def reading(self, part: Part) -> Reading:
+        """The same one each time, since it remembers which fields the part's files have."""
+        if (key := id(part)) not in self._readings:
+            stated, skips = self.stated(part), part.bad_rows == "skip"
+            others = PartFiles(part, stated, self._folder, self._hub.folder)
+            self._readings[key] = Reading(part.text, part.where, skips, stated, others)
+        return self._readings[key]
 
     def version(self, file: File) -> str:
         """A hash of the file's bytes. The Hub lists it; a local file may have to be read."""
@@ -67,11 +79,8 @@ class Files:
         return None if file.repo else self.digests.stamp(file.path)
 
     def blocks_key(self, file: File, reading: Reading) -> str:
-        """A hash of all that decides a file's documents, wherever it lies and whatever its name."""
-        others = hashed_fields(reading)
-        settings = [others.pop(name) for name in ("text", "where", "skip_bad_rows")]
-        settings += [others] if others else []
-        return key_of(READ_VERSION, self.version(file), format_of(file.name), settings)
+        """A hash of all that decides a file's documents, whatever its name."""
+        return key_of(READ_VERSION, self.version(file), *reading.identity(file.name))
 
     def bundle_key(self, files: Sequence[File], reading: Reading) -> str:
         key = self.blocks_key(files[0], reading)

@@ -23,7 +23,7 @@ from pipelines._units.bundles import Bundle, bundled, singly
 from pipelines._units.formats import reader
 from pipelines._units.formats.reader import Block, Reading
 from pipelines._units.generators import Generated
-from pipelines._units.prefetch import Cut, Files, reading_of, unchanged
+from pipelines._units.prefetch import Cut, Files, unchanged
 
 if TYPE_CHECKING:
     from pipelines._stages.stage import Edit
@@ -166,7 +166,7 @@ class Catalog:
         return sum(map(len, self.listings()))
 
     def reading(self, part: int) -> Reading:
-        return reading_of(self.spec.parts[part])
+        return self.files.reading(self.spec.parts[part])
 
     def order_salt(self, part: int) -> tuple[int, str, int] | None:
         """None for a part that is taken as listed."""

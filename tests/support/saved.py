@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipelines._recipe.model import Condition
+from pipelines._recipe.stated import Stated
 from pipelines._units.blocks import cut, read_block
 from pipelines._units.formats.reader import Reading
 
@@ -70,16 +71,16 @@ class Read:
     skipped: int = 0
 
 
-def reading(text="{text}", where=None, skip=False):
+def reading(text="{text}", where=None, skip=False, **stated):
     conditions = {key: Condition.model_validate(value) for key, value in (where or {}).items()}
-    return Reading(text, conditions, skip)
+    return Reading(text, conditions, skip, Stated(**stated))
 
 
-def read(path, text="{text}", where=None, skip=False):
+def read(path, text="{text}", where=None, skip=False, *, name=None, **stated):
     """The whole file. Every block is held to its promises on the way."""
-    how, total, row = reading(text, where, skip), Read(), 0
-    for block in cut(path, path.name, how):
-        found = read_block(path, path.name, block, how)
+    how, total, row = reading(text, where, skip, **stated), Read(), 0
+    for block in cut(path, name or path.name, how):
+        found = read_block(path, name or path.name, block, how)
         assert block.first_row == row
         assert block.rows == len(found.text) + found.filtered + found.empty + found.skipped
         assert found.text.type == pa.large_string()

@@ -5,6 +5,7 @@ Columns that are not used are neither touched nor decompressed.
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,6 +18,8 @@ from pipelines._recipe.templates import Field
 from pipelines._units.formats.columns import (
     Batches,
     Cursor,
+    Keep,
+    absent_from,
     decoding,
     follow,
     is_plain_text,
@@ -41,17 +44,20 @@ class ArrowFile:
             self._data = mapped.read_buffer()
         self._is_stream = self._data[:6].to_pybytes() != b"ARROW1"
         with decoding("Arrow"):
-            self._schema = self._open([]).schema
-            for field in fields:
-                follow(self._schema, field)
-        self._columns = sorted({self._schema.get_field_index(field.column) for field in fields})
+            self.schema = self._open([]).schema
+            self._absent = absent_from(self.schema, fields)
+        found = {self.schema.get_field_index(field.column) for field in fields}
+        self._columns = sorted(found - {-1})
         self._cursor: Cursor | None = None
 
     def vouches_for(self, field: Field) -> bool:
-        return is_plain_text(self._schema, field)
+        return is_plain_text(self.schema, field)
+
+    def lacks(self, field: Field) -> Absent | None:
+        return self._absent[field] if field in self._absent and any(self.preview()) else None
 
     def preview(self) -> Iterator[Batches]:
-        return (Batches([batch]) for batch in self._slices())
+        return (Batches([batch], self._absent) for batch in self._slices())
 
     def cut(self, weighed: Sequence[Field]) -> list[Block]:
         sizes = (size for batch in self._slices() for size in self._sizes(batch, weighed))
@@ -60,14 +66,18 @@ class ArrowFile:
     def read(self, block: Block) -> Batches:
         if not self._cursor or self._cursor.row > block.start:
             self._cursor = Cursor(self._batches(self._columns), 0)
-        return Batches([_checked(batch) for batch in self._cursor.take(block.start, block.stop)])
+        taken = self._cursor.take(block.start, block.stop)
+        return Batches([_checked(batch) for batch in taken], self._absent)
 
     def copy(self, without: Ints, to: BinaryIO) -> None:
+        self.rewrite(partial(kept_runs, without=without), to)
+
+    def rewrite(self, keep: Keep, to: BinaryIO) -> None:
         new = pa.ipc.new_stream if self._is_stream else pa.ipc.new_file
-        with new(to, self._schema) as writer:
+        with new(to, self.schema) as writer:
             row = 0
             for batch in self._batches([]):
-                for run in kept_runs(_checked(batch), row, without):
+                for run in keep(_checked(batch), row):
                     writer.write_batch(run)
                 row += len(batch)
 
@@ -110,8 +120,8 @@ class ArrowFile:
     def _sizes(self, batch: pa.RecordBatch, fields: Sequence[Field]) -> list[int]:
         sizes = np.zeros(len(batch), np.int64)
         for field in fields:
-            owners = owners_of(Batches([batch]), field)
-            if not is_text(follow(self._schema, field)[0]):
+            owners = owners_of(Batches([batch], self._absent), field)
+            if not is_text(follow(self.schema, field)[0]):
                 np.add.at(sizes, owners, _NUMBER_BYTES)
             elif not isinstance(leaf := reach(batch, field), Absent):
                 np.add.at(sizes, owners, lengths(leaf))

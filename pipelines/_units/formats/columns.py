@@ -4,7 +4,7 @@ Text is not copied unless it must be gathered.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -36,6 +36,10 @@ _LISTS = (
 )
 
 
+# From a batch and its first row's number, to what a copy holds in its place.
+Keep = Callable[[pa.RecordBatch, int], list[pa.RecordBatch]]
+
+
 def stored_type(kind: Any) -> Any:
     """The type of the values, however they are wrapped or encoded."""
     if isinstance(kind, pa.BaseExtensionType):
@@ -54,7 +58,21 @@ def is_list(kind: Any) -> bool:
 
 
 def follow(schema: pa.Schema, field: Field) -> tuple[Any, range]:
-    """The field's type, and the numbers of the leaf columns that it needs."""
+    """The field's type, and the numbers of the leaf columns that it needs.
+
+    A field that the schema lacks has the null type.
+    """
+    kind, leaves, _ = _follow(schema, field)
+    return kind, leaves
+
+
+def absent_from(schema: pa.Schema, fields: Sequence[Field]) -> dict[Field, Absent]:
+    """Those that the schema lacks, of the fields and the lists that they run through."""
+    asked = (each for field in fields for each in (*field.lists, field))
+    return {each: absent for each in asked if (absent := _follow(schema, each)[2])}
+
+
+def _follow(schema: pa.Schema, field: Field) -> tuple[Any, range, Absent | None]:
     kind, first = pa.struct(list(schema)), 0
     whole_map = None  # Parquet cannot read part of a map.
     for depth, step in enumerate(field.path):
@@ -66,13 +84,22 @@ def follow(schema: pa.Schema, field: Field) -> tuple[Any, range]:
             whole_map = whole_map or range(first, first + _leaves(kind))
             kind = kind.item_type
         elif isinstance(step, str) and pa.types.is_struct(kind):
-            index = _index([child.name for child in kind], field, depth)
+            names = [child.name for child in kind]
+            if step not in names:
+                # Any one leaf shows how many elements the lists on the way have.
+                leaves = whole_map or range(first, first + (EVERY in field.path[:depth]))
+                return pa.null(), leaves, Absent(depth, _outline(kind))
+            if names.count(step) > 1:
+                raise UnreadableError(
+                    f"there are two fields named {field.before(depth)}. Rename one."
+                )
+            index = names.index(step)
             first += sum(_leaves(kind.field(before).type) for before in range(index))
             kind = kind.field(index).type
         else:
             raise UnreadableError(wrong_step(field, depth, _called(kind)))
         kind = stored_type(kind)
-    return kind, whole_map or range(first, first + _leaves(kind))
+    return kind, whole_map or range(first, first + _leaves(kind)), None
 
 
 def is_plain_text(schema: pa.Schema, field: Field) -> bool:
@@ -82,13 +109,12 @@ def is_plain_text(schema: pa.Schema, field: Field) -> bool:
     return is_text(follow(schema, field)[0]) and all(map(pa.types.is_struct, parents))
 
 
-def _index(names: list[str], field: Field, depth: int) -> int:
-    step = str(field.path[depth])
-    if step not in names:
-        raise UnreadableError(Absent(depth, names).explain(field))
-    if names.count(step) > 1:
-        raise UnreadableError(f"there are two fields named {field.before(depth)}. Rename one.")
-    return names.index(step)
+def _outline(kind: Any) -> Any:
+    """A value of this type, with one element in each list."""
+    kind = stored_type(kind)
+    if pa.types.is_struct(kind):
+        return {child.name: _outline(child.type) for child in kind}
+    return [_outline(kind.value_type)] if is_list(kind) else None
 
 
 def _leaves(kind: Any) -> int:
@@ -109,13 +135,14 @@ class Batches:
     """Rows whose schema `follow` has accepted for each field asked of them."""
 
     batches: Sequence[pa.RecordBatch]
+    absent: Mapping[Field, Absent]
     count: int = field(init=False)
 
     def __post_init__(self) -> None:
         self.count = sum(map(len, self.batches))
 
     def column(self, field: Field) -> Column:
-        leaves = [reach(batch, field) for batch in self.batches]
+        leaves = [self.absent.get(field) or reach(batch, field) for batch in self.batches]
         if all(isinstance(leaf, Absent) for leaf in leaves):
             return leaves[:1] * sum(_count(batch, field) for batch in self.batches)
         arrays = [
@@ -146,7 +173,9 @@ def _sizes(batch: pa.RecordBatch, field: Field) -> Ints:
 
 
 def reach(batch: pa.RecordBatch, field: Field) -> Any:
-    """The field's array; or `Absent` if a list position or a map's key is in none of the rows."""
+    """The field's array; or `Absent` if a name or a list position is in none of the rows."""
+    if field.column not in batch.schema.names:
+        return Absent(0, [])
     array = _bare(batch.column(field.column))
     for depth, step in enumerate(field.steps, 1):
         if pa.types.is_null(array.type):
@@ -156,6 +185,8 @@ def reach(batch: pa.RecordBatch, field: Field) -> Any:
             array = _bare(array.flatten())
             continue
         if pa.types.is_struct(array.type):
+            if array.type.get_field_index(step) < 0:
+                return Absent(depth, [])
             array = _bare(array.flatten()[array.type.get_field_index(step)])
             continue
         inner = _element(array, step) if isinstance(step, int) else _entry(array, str(step))
@@ -279,8 +310,8 @@ class Cursor:
         return taken
 
 
-def kept_runs(batch: pa.RecordBatch, first_row: int, without: Ints) -> list[pa.RecordBatch]:
-    """The batch less the sorted rows `without`, as slices, which every column type allows."""
+def kept_runs(batch: Any, first_row: int, without: Ints) -> list[Any]:
+    """A batch or array less the sorted rows `without`, as slices, which every type allows."""
     low, high = np.searchsorted(without, [first_row, first_row + len(batch)])
     edges = [-1, *(without[low:high] - first_row).tolist(), len(batch)]
     return [batch[before + 1 : stop] for before, stop in pairwise(edges) if stop > before + 1]

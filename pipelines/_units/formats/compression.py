@@ -1,6 +1,6 @@
 """A file's bytes, decompressed as they are read, in bounded memory.
 
-A file must be whole frames and nothing else, and every byte before a cut must be delivered. The
+A file must be whole frames and padding alone, and every byte before a cut must be delivered. The
 libraries' file classes fall short of that: those of bz2 and xz can take a damaged second frame for
 the end of the file, and isal's loses what it has decoded in the read that meets a cut. So one loop
 drives the decompressor of each.
@@ -16,6 +16,7 @@ from pipelines._units.formats.reader import UnreadableError
 
 _STEP = 1 << 20
 _INPUT = 1 << 16
+_PADDED = ("gzip", "bz2", "xz")  # as their own programs allow
 
 
 class CutShortError(UnreadableError):
@@ -70,10 +71,7 @@ class Stream:
             except MemoryError:
                 raise
             except Exception as error:  # Each library has a type of its own.
-                raise UnreadableError(
-                    f"reading stops here, because the {self._compression} data is damaged "
-                    f"({error}). Fetch the file again."
-                ) from None
+                raise self._damaged(error) from None
             if self._frame.eof:
                 self._input, self._frame = self._frame.unused_data or b"", None
             elif needs_input and not given and not data:
@@ -86,9 +84,27 @@ class Stream:
         self._input = self._input or self._file.read(_INPUT)
         if not self._file.tell():
             raise self._cut_short()
+        if self._file.tell() > len(self._input) and self._compression in _PADDED:
+            self._pass_padding()
         if self._input:
             self._frame = _decompressor(str(self._compression))
         return bool(self._input)
+
+    def _pass_padding(self) -> None:
+        """Zeros may end a file. Between frames they are lost data, except in xz."""
+        if self._input[:1] != b"\0":
+            return
+        while self._input and not (rest := self._input.lstrip(b"\0")):
+            self._input = self._file.read(_INPUT)
+        if self._input and self._compression != "xz":
+            raise self._damaged("zero bytes stand between two frames")
+        self._input = self._input and rest
+
+    def _damaged(self, cause: object) -> UnreadableError:
+        return UnreadableError(
+            f"reading stops here, because the {self._compression} data is damaged ({cause}). "
+            "Fetch the file again."
+        )
 
     def _cut_short(self) -> CutShortError:
         return CutShortError(f"the {self._compression} stream is cut short. Fetch the file again.")

@@ -11,15 +11,16 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from pipelines._errors import CleanmixError
-from pipelines._recipe.file_types import HEAD_BYTES, check_head, format_of
-from pipelines._recipe.templates import Field
+from pipelines._recipe.file_types import HEAD_BYTES, archive_in, check_head
+from pipelines._recipe.stated import Stated
+from pipelines._recipe.templates import Field, parse_records
 from pipelines._storage.files import Stamp, stamp_of
 from pipelines._units.formats.reader import Block, FileReader, Reading, UnreadableError, changed
 
 _MOST_KEPT = 4
 
 
-_kept: dict[tuple[Path, Stamp | None, str, tuple[Field, ...]], FileReader] = {}
+_kept: dict[tuple[Path, Stamp | None, str, tuple[Field, ...], Stated], FileReader] = {}
 _lock = threading.Lock()
 # A forked child would share each file's position with its parent.
 os.register_at_fork(after_in_child=_kept.clear)
@@ -27,23 +28,21 @@ os.register_at_fork(after_in_child=_kept.clear)
 
 @contextmanager
 def open_file(
-    path: Path, name: str, fields: Sequence[Field], *, lenient: bool = False, by_line: bool = False
+    path: Path, name: str, fields: Sequence[Field], stated: Stated, *, lenient: bool = False
 ) -> Iterator[FileReader]:
-    with (
-        _watching(path, name, name),
-        closing(_open(path, name, fields, lenient=lenient, by_line=by_line)) as reader,
-    ):
+    with _watching(path, name, name), closing(_open(path, name, fields, stated, lenient)) as reader:
         yield reader
 
 
 @contextmanager
 def resume_file(path: Path, name: str, reading: Reading, block: Block) -> Iterator[FileReader]:
     place = f"{name}, rows {block.first_row} to {block.first_row + block.rows - 1}"
+    fields = tuple(each for each in reading.fields if str(each) not in block.from_folders)
     with _watching(path, name, place) as stamp:
-        key = (path, stamp, name, reading.fields)
+        key = (path, stamp, name, fields, reading.stated)
         with _lock:
             reader = _kept.pop(key, None)
-        reader = reader or _open(path, name, reading.fields, lenient=False, by_line=False)
+        reader = reader or _open(path, name, fields, reading.stated, reading.skip_bad_rows)
         try:
             yield reader
         except BaseException:
@@ -60,25 +59,36 @@ def resume_file(path: Path, name: str, reading: Reading, block: Block) -> Iterat
 
 
 def _open(
-    path: Path, name: str, fields: Sequence[Field], *, lenient: bool, by_line: bool
+    path: Path, name: str, fields: Sequence[Field], stated: Stated, lenient: bool
 ) -> FileReader:
-    found = format_of(name)
+    found = stated.format_of(name)
+    has_columns = found.layout in ("parquet", "arrow")
     try:
-        with path.open("rb") as file:
-            check_head(name, file.read(HEAD_BYTES), found.compression or found.layout)
+        if found.compression or has_columns:
+            with path.open("rb") as file:
+                head = file.read(HEAD_BYTES)
+            if archive := archive_in(head):
+                raise CleanmixError(f"{name} {archive}")
+            check_head(name, head, found, stated.advise_format, unpacked=False)
+        if not has_columns:
+            from pipelines._units.formats.text import TextFile
+
+            return TextFile(path, name, fields, stated, lenient=lenient)
     except OSError as error:
         raise CleanmixError(f"{name} cannot be read: {error.strerror}.") from None
-    if found.layout == "parquet":
+    from pipelines._units.formats.arrow import ArrowFile
+    from pipelines._units.formats.column_records import ColumnFile, RecordsFile
+
+    def open_for(own: Sequence[Field]) -> ColumnFile:
+        if found.layout == "arrow":
+            return ArrowFile(path, name, own)
         from pipelines._units.formats.parquet import ParquetFile
 
-        return ParquetFile(path, name, fields)
-    if found.layout == "arrow":
-        from pipelines._units.formats.arrow import ArrowFile
+        return ParquetFile(path, name, own)
 
-        return ArrowFile(path, name, fields)
-    from pipelines._units.formats.text import TextFile
-
-    return TextFile(path, name, found, fields, lenient=lenient, by_line=by_line)
+    if stated.records:
+        return RecordsFile(open_for, parse_records(stated.records), fields)
+    return open_for(fields)
 
 
 @contextmanager

@@ -8,9 +8,10 @@ passes over the rows of the others.
 import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,12 +22,15 @@ from pipelines._units.formats import reader
 from pipelines._units.formats.columns import (
     Batches,
     Cursor,
+    Keep,
+    absent_from,
     decoding,
     follow,
     is_plain_text,
     kept_runs,
 )
 from pipelines._units.formats.reader import MAX_BLOCK_BYTES, MAX_DOCUMENT_BYTES, Block, changed
+from pipelines._units.formats.values import Absent
 
 _PREVIEW_ROWS = 64
 _BATCH_BYTES = MAX_BLOCK_BYTES // 2
@@ -46,20 +50,26 @@ class ParquetFile:
                 pre_buffer=False,
                 page_checksum_verification=True,
             )
-            self._schema = self._file.schema_arrow
-            self._leaves = self._leaves_of(fields)
+            self.schema = self._file.schema_arrow
+            self._absent = absent_from(self.schema, fields)
         footer = self._file.metadata
+        # Rows cannot be counted without some column.
+        self._leaves = self._leaves_of(fields) or [*range(footer.num_columns)][:1]
         self._groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
         self._edges = [0, *accumulate(group.num_rows for group in self._groups)]
         self._cursor: tuple[range, Cursor] | None = None
+        self._check_footer(self._leaves)
 
     def vouches_for(self, field: Field) -> bool:
-        return is_plain_text(self._schema, field)
+        return is_plain_text(self.schema, field)
+
+    def lacks(self, field: Field) -> Absent | None:
+        return self._absent.get(field) if self._edges[-1] else None
 
     def preview(self) -> Iterator[Batches]:
         for group in range(len(self._groups)):
             for batch in self._decode(range(group, group + 1), self._leaves, _PREVIEW_ROWS):
-                yield Batches([batch])
+                yield Batches([batch], self._absent)
 
     def cut(self, weighed: Sequence[Field]) -> list[Block]:
         leaves = self._leaves_of(weighed)
@@ -94,21 +104,26 @@ class ParquetFile:
         taken = cursor.take(block.start, block.stop, decoded=True)
         if block.stop == edges[groups.stop]:
             self._cursor = None
-        return Batches(taken)
+        return Batches(taken, self._absent)
 
     def copy(self, without: Ints, to: BinaryIO) -> None:
+        self.rewrite(partial(kept_runs, without=without), to)
+
+    def rewrite(self, keep: Keep, to: BinaryIO) -> None:
         leaves = range(self._file.metadata.num_columns)
-        codec = self._groups[0].column(self._leaves[0]).compression if self._groups else "NONE"
-        with pq.ParquetWriter(to, self._schema, compression=_CODECS.get(codec, codec)) as writer:
+        self._check_footer(leaves)
+        has_chunk = self._groups and leaves
+        codec = self._groups[0].column(self._leaves[0]).compression if has_chunk else "NONE"
+        with pq.ParquetWriter(to, self.schema, compression=_CODECS.get(codec, codec)) as writer:
             for group, (row, stop) in enumerate(pairwise(self._edges)):
                 rows = (stop - row) * _COPY_GROUP_BYTES // max(self._size(group, leaves), 1)
                 held: list[pa.RecordBatch] = []
                 size = 0
                 for batch in self._decode(range(group, group + 1), leaves, rows):
-                    held += kept_runs(batch, row, without)
+                    held += keep(batch, row)
                     row, size = row + len(batch), size + batch.nbytes
                     if held and (size >= _COPY_GROUP_BYTES or row == stop):
-                        writer.write_table(pa.Table.from_batches(held, self._schema))
+                        writer.write_table(pa.Table.from_batches(held, self.schema))
                         held, size = [], 0
 
     def place(self, row: int) -> str:
@@ -118,8 +133,23 @@ class ParquetFile:
         self._cursor = None
         self._file.close(force=True)
 
+    def _check_footer(self, leaves: Sequence[int]) -> None:
+        """Asked about a chunk with damaged statistics, pyarrow aborts the whole process.
+
+        Its decoder raises an error instead, and for a batch of no rows it reads no page.
+        """
+        with decoding("Parquet"):
+            for group in range(len(self._groups) if leaves else 0):
+                next(self._batches(range(group, group + 1), leaves, 0), None)
+
+    def _batches(self, groups: range, leaves: Sequence[int], rows: int) -> Any:
+        # By number, since the dotted names that `iter_batches` takes can be ambiguous.
+        return self._file.reader.iter_batches(
+            rows, list(groups), column_indices=list(leaves), use_threads=False
+        )
+
     def _leaves_of(self, fields: Sequence[Field]) -> list[int]:
-        return sorted({leaf for field in fields for leaf in follow(self._schema, field)[1]})
+        return sorted({leaf for field in fields for leaf in follow(self.schema, field)[1]})
 
     def _size(self, group: int, leaves: Sequence[int]) -> int:
         return sum(self._groups[group].column(leaf).total_uncompressed_size for leaf in leaves)
@@ -127,13 +157,10 @@ class ParquetFile:
     def _decode(self, groups: range, leaves: Sequence[int], rows: int) -> Iterator[pa.RecordBatch]:
         # Any row may repeat a dictionary's longest value, so a batch is kept short enough for that.
         chunks = [self._groups[group].column(leaf) for group in groups for leaf in leaves]
-        longest = min(max(map(_dictionary_bytes, chunks)), MAX_DOCUMENT_BYTES)
+        longest = min(max(map(_dictionary_bytes, chunks), default=1), MAX_DOCUMENT_BYTES)
         rows = min(rows, reader.BLOCK_ROWS, _BATCH_BYTES // longest)
         with decoding("Parquet"):
-            # By number, since the dotted names that `iter_batches` takes can be ambiguous.
-            yield from self._file.reader.iter_batches(
-                max(rows, 1), list(groups), column_indices=list(leaves), use_threads=False
-            )
+            yield from self._batches(groups, leaves, max(rows, 1))
 
 
 def _dictionary_bytes(chunk: pq.ColumnChunkMetaData) -> int:

@@ -6,19 +6,20 @@ Imports nothing heavy.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
 import numpy as np
 
 from decontam._for_pipelines import Ints
 from pipelines._errors import CleanmixError
+from pipelines._recipe.stated import Stated
 from pipelines._recipe.templates import Field, parse_field, parse_template
-from pipelines._runtime.keys import keyed
+from pipelines._runtime.keys import hashed_fields, keyed
 
 if TYPE_CHECKING:
-    from pipelines._recipe.model import Condition
-    from pipelines._units.formats.values import Bad
+    from pipelines._recipe.model import Condition, EvalSet
+    from pipelines._units.formats.values import Absent, Bad
 
 # Part of every cache key. Where blocks end decides the shard bytes, so a change to that also
 # needs a new `algorithm` number.
@@ -32,6 +33,8 @@ BLOCK_ROWS = 1 << 18
 MAX_DOCUMENT_BYTES = 64 << 20
 # One stored row with all its fields. JSON's \u escapes can triple a document.
 MAX_ROW_BYTES = 256 << 20
+# The values in the fields in use of one JSON row. With `records`, in all of it.
+MAX_ROW_VALUES = 10_000_000
 # What one block may decode or render to. Only repeated values can come near it.
 MAX_BLOCK_BYTES = 512 << 20
 # An eval set is held in memory whole.
@@ -39,6 +42,13 @@ MAX_EVAL_BYTES = 256 << 20
 MAX_EVAL_ITEMS = 2_000_000
 
 SKIP_HINT = 'To skip such rows and count them, set bad_rows = "skip" or pass --skip-bad-rows.'
+
+
+class Neighbours(Protocol):
+    """The other files of a part or an eval set. A field is misspelt only if they all lack it."""
+
+    def search(self, field: Field, name: str) -> str | None:
+        """None if a file other than `name` has the field. Else what to add to the refusal."""
 
 
 @keyed("text where skip_bad_rows")
@@ -49,6 +59,9 @@ class Reading:
     text: str = "{text}"
     where: Mapping[str, Condition] = field(default_factory=dict)
     skip_bad_rows: bool = False
+    stated: Stated = field(default_factory=Stated)
+    # They decide whether a file is refused, and never its documents.
+    neighbours: Neighbours | None = field(default=None, compare=False, repr=False)
 
     @property
     def text_fields(self) -> tuple[Field, ...]:
@@ -57,6 +70,29 @@ class Reading:
     @property
     def fields(self) -> tuple[Field, ...]:
         return tuple(dict.fromkeys([*self.text_fields, *map(parse_field, self.where)]))
+
+    def identity(self, name: str) -> tuple[object, ...]:
+        """All that decides the documents of the file with this name, besides its bytes."""
+        others = hashed_fields(replace(self, stated=Stated(), neighbours=None))
+        settings = [others.pop(key) for key in ("text", "where", "skip_bad_rows")]
+        others |= self.stated.identity(name, self.fields, self.skip_bad_rows)
+        return self.stated.format_of(name), [*settings, others] if others else settings
+
+
+def templates_in(given: str | Sequence[str] | None) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given or ()
+
+
+def eval_fields(spec: EvalSet) -> tuple[Field, ...]:
+    keys = (spec.question, spec.answer, spec.choices, spec.labels)
+    templates = (parse_template(each) for given in keys for each in templates_in(given))
+    return tuple(dict.fromkeys(each for template in templates for each in template.fields))
+
+
+def eval_identity(spec: EvalSet, stated: Stated, name: str) -> tuple[object, ...]:
+    """As `Reading.identity`, for a file of an eval set."""
+    others = stated.identity(name, eval_fields(spec))
+    return (stated.format_of(name), others) if others else (stated.format_of(name),)
 
 
 @keyed("first_row rows start stop size")
@@ -71,6 +107,12 @@ class Block:
     stop: int
     # The block's weight within its file, in bytes.
     size: int
+    # The fields that the file's folders give, as the file itself lacks them.
+    from_folders: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        # The cache gives a list back.
+        object.__setattr__(self, "from_folders", tuple(self.from_folders))
 
     @property
     def is_lost(self) -> bool:
@@ -79,13 +121,13 @@ class Block:
 
 
 def blocks_of(rows: Iterable[tuple[int, int]], start: int = 0) -> list[Block]:
-    """Blocks from each row's size and the place where it stops."""
+    """Blocks from each row's size and where a block may stop after it, or 0 for nowhere."""
     blocks: list[Block] = []
     first = count = size = stop = 0
     for weight, stop in rows:
         count += 1
         size += weight
-        if size >= BLOCK_BYTES or count >= BLOCK_ROWS:
+        if (size >= BLOCK_BYTES or count >= BLOCK_ROWS) and stop:
             blocks.append(Block(first, count, start, stop, max(size, 1)))
             first, start, count, size = first + count, stop, 0, 0
     return [*blocks, Block(first, count, start, stop, max(size, 1))] if count else blocks
@@ -97,7 +139,8 @@ Column = Any
 
 
 class Rows(Protocol):
-    count: int
+    @property
+    def count(self) -> int: ...
 
     def column(self, field: Field) -> Column:
         """A value for each row; with `[*]`, for each element of the field's innermost list."""
@@ -114,6 +157,9 @@ class FileReader(Protocol):
 
     def vouches_for(self, field: Field) -> bool:
         """Whether the file's schema alone shows that the field is there and is text."""
+
+    def lacks(self, field: Field) -> Absent | None:
+        """Set if a schema or a header shows that the file's rows do not have the field."""
 
     def preview(self) -> Iterator[Rows]:
         """All rows, a few at a time, so that looking at the first ones costs little."""

@@ -194,7 +194,9 @@ def _read_cell(cell: str, kinds: set[str]) -> Any:
 
 
 def no_column(column: str, known: Iterable[str]) -> str:
-    message = f"there is no column {column!r}. {suggest(column, known)}"
+    message = (
+        f"there is no column {column!r}. {suggest(column, (name[:40] for name in known if name))}"
+    )
     if column not in ("text", "question"):  # the defaults, which the user may not know of
         return message
     return f'{message} Name yours with {column} = "{{name}}" in a recipe, or --{column} "{{name}}".'

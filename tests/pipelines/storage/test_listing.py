@@ -7,6 +7,7 @@ import pytest
 
 from pipelines._errors import CleanmixError, CleanmixWarning
 from pipelines._recipe.model import EvalSet, Part
+from pipelines._recipe.stated import Stated
 from pipelines._storage.hub import Hub
 from pipelines._storage.listing import list_files
 
@@ -37,6 +38,7 @@ def names(location, folder, cache):
     return [file.name for file in list_files(location, folder, cache, "sources.web")]
 
 
+@pytest.mark.filterwarnings("ignore:.*Wildcards pass over")
 def test_globs_match_what_pythons_do(place, tmp_path_factory):
     draw, reference = random.Random(1), tmp_path_factory.mktemp("reference")
     files = {
@@ -70,6 +72,42 @@ def test_a_folder_gives_its_data_without_its_notes(place, pattern):
     assert find(pattern) == ["data/a.jsonl", "data/more/b.jsonl"]
 
 
+LEFTOVERS = ["d/_delta_log/0.json", "d/_temporary/0/a.parquet", "d/x/_b.parquet"]
+MARKERS = ["d/_SUCCESS", "d/_committed_17", "d/.a.parquet.crc", "d/._a.parquet", "d/x_$folder$"]
+
+
+@pytest.mark.parametrize("pattern", ["d", "d/**", "*/"])
+def test_wildcards_pass_over_a_writers_leftovers_and_name_them_once(place, pattern):
+    find = place("d/a.parquet", "d/x/b.parquet", "d/x/.tmp.parquet", *LEFTOVERS, *MARKERS)
+    with pytest.warns(CleanmixWarning, match=r"over d/_delta_log/0.json and 3 more") as said:
+        assert find(pattern, pattern) == ["d/a.parquet", "d/x/b.parquet"]
+    assert len(said) == 1
+
+
+def test_wildcards_take_what_pyarrows_datasets_take(tmp_path, cache):
+    import pyarrow.dataset
+
+    write(tmp_path, "d/a.parquet", "d/k=_v/a_.parquet", "d/.tmp/a.parquet", *LEFTOVERS)
+    theirs = pyarrow.dataset.dataset(tmp_path / "d", schema=pyarrow.schema([])).files
+    with pytest.warns(CleanmixWarning):
+        assert names(Part(files=str(tmp_path / "d")), tmp_path, cache) == sorted(theirs)
+
+
+def test_a_name_whose_underscore_is_spelled_out_is_data(place):
+    find = place("_d/a.jsonl", "_d/_b.jsonl", "e/_c.jsonl")
+    with warnings.catch_warnings(action="error"):
+        assert find("_d/*", "_d/_*") == ["_d/a.jsonl", "_d/_b.jsonl"]
+    with pytest.raises(CleanmixError, match=r"no data file .* over e/_c.jsonl.*spell out"):
+        find("e/*")
+
+
+def test_under_the_first_algorithm_leftovers_stay_with_a_warning(tmp_path, cache):
+    write(tmp_path, "d/a.parquet", *LEFTOVERS, *MARKERS)
+    with pytest.warns(CleanmixWarning, match="takes in d/_delta_log/0.json and 2 more.*algorithm"):
+        found = list_files(Part(files="d"), tmp_path, cache, "web", stated=Stated(mends=False))
+    assert [file.name for file in found] == sorted(["d/a.parquet", *LEFTOVERS])
+
+
 def test_brackets_and_accents_in_names_are_matched_as_typed(place):
     find = place("crawl [2024]/a.jsonl", "cafe\u0301/b.jsonl")
     assert find("crawl [2024]/*.jsonl") == ["crawl [2024]/a.jsonl"]
@@ -93,8 +131,8 @@ def test_a_wrong_glob_is_named_with_what_is_there(place, pattern, said):
 
 
 def test_a_file_of_unknown_format_or_an_address_is_refused(place):
-    find = place("data/a.jsonl", "data/b.tar")
-    with pytest.raises(CleanmixError, match=r"sources\.web: data/b\.tar: .* no known format"):
+    find = place("data/a.jsonl", "data/b.bin")
+    with pytest.raises(CleanmixError, match=r"sources\.web: data/b\.bin: .* no known format"):
         find("data/*")
     with pytest.raises(CleanmixError, match='write repo = "owner/name"'):
         find("hf://datasets/acme/web/data/*")

@@ -1,6 +1,6 @@
 import pytest
 
-from pipelines._units.formats import reader, text, text_rows
+from pipelines._units.formats import json_rows, reader, text
 
 
 @pytest.fixture
@@ -8,4 +8,4 @@ def small_blocks(monkeypatch):
     """Put block edges and buffer edges everywhere in a small file."""
     monkeypatch.setattr(reader, "BLOCK_BYTES", 200)
     monkeypatch.setattr(text, "_CHUNK", 37)
-    monkeypatch.setattr(text_rows, "_WINDOW", 29)
+    monkeypatch.setattr(json_rows, "_WINDOW", 29)

@@ -155,7 +155,7 @@ def test_reading_does_not_import_pandas(tmp_path):
 import sys, pathlib
 from pipelines._units.formats import reader
 from pipelines._units import blocks
-how = reader.Reading("{text} {turns[0].text} {turns[1].text} {n}")
+how = reader.Reading("{text} {turns[0].text} {turns[1].text} {turns[*].text} {n}")
 for path in map(pathlib.Path, sys.argv[1:]):
     blocks.read_block(path, path.name, blocks.cut(path, path.name, how)[0], how)
 assert "pandas" not in sys.modules

@@ -83,6 +83,19 @@ def test_plain_text_loses_its_lines_or_all_of_its_text(tmp_path):
     assert copied(tmp_path / "a.txt", [0]).read_text() == ""
 
 
+@pytest.mark.parametrize(("dropped", "left"), [([0], "b\r\n--\r\nc"), ([1], "a\r\n--\r\nc")])
+def test_a_separator_goes_with_its_document(tmp_path, dropped, left):
+    (tmp_path / "a.txt").write_bytes(b"a\r\n--\r\nb\r\n--\r\nc\r\n--\r\n")
+    to = copied(tmp_path / "a.txt", dropped, separator="--")
+    assert to.read_bytes().decode() == f"{left}\r\n--\r\n"
+
+
+def test_a_table_without_a_header_keeps_its_other_lines(tmp_path):
+    (tmp_path / "a.tsv").write_text('1\t"a\n2\tb\n3\tc"\n')
+    to = copied(tmp_path / "a.tsv", [0], columns=("id", "text"), quotes=False)
+    assert to.read_text() == '2\tb\n3\tc"\n'
+
+
 def test_rows_that_were_never_scanned_are_left_out(tmp_path):
     rows = [
         {"text": text, "n": n} for text, n in (("a", 1), ("b", 2), (["c"], 1), ("", 1), ("e", 1))

@@ -1,6 +1,8 @@
 import gzip
+import io
 import json
 import random
+import tarfile
 import zlib
 
 import pyarrow as pa
@@ -8,7 +10,7 @@ import pytest
 
 from decontam._buffers import from_bytes
 from pipelines._errors import CleanmixError, CleanmixWarning
-from support.saved import EVERY, PACKERS, Read, json_lines, read, save
+from support.saved import EVERY, PACKERS, Read, json_lines, read, reading, save
 
 RECORDS = [{"text": f"document {n}", "id": f"id{n}"} for n in range(30)]
 TEXTS = [each["text"] for each in RECORDS]
@@ -78,7 +80,7 @@ def test_a_cut_gzip_names_the_row_or_keeps_the_rows_before_it(tmp_path):
 @pytest.mark.parametrize("ending", PACKERS)
 def test_a_stream_cut_anywhere_inside_a_frame_is_noticed(tmp_path, ending):
     first, second = PACKERS[ending](LINES[:70]), PACKERS[ending](LINES[70:175])
-    for size in {*range(len(first + second))} - {len(first)}:
+    for size in {*range(1, len(first + second))} - {len(first)}:
         with pytest.raises(CleanmixError, match=r"row \d+: the \w+ stream is cut short"):
             read(written(tmp_path / f"a.jsonl.{ending}", (first + second)[:size]))
 
@@ -109,6 +111,63 @@ def test_a_file_with_a_closing_mark_cut_anywhere_is_refused(tmp_path, name):
     for size in range(1, len(data), 1 if name == "a.json" else 8):
         with pytest.raises(CleanmixError, match=f"^{name}.*cut short"):
             read(written(tmp_path / name, data[:size]))
+
+
+def test_damaged_statistics_in_a_parquet_footer_are_named(tmp_path):
+    path = save(tmp_path / "a.parquet", [{"text": "a"}, {"text": None}] * 2, row_group_size=2)
+    data = bytearray(path.read_bytes())
+    # The last group's count of values at each definition level becomes one of repetition levels.
+    at = data.rindex(b"\x19\x06\x19\x26")
+    data[at : at + 6] = b"\x19\x26\x02\x02\x19\x06"
+    with pytest.raises(CleanmixError, match=r"^a.parquet: .*damaged.*histogram size mismatch"):
+        read(written(path, data))
+
+
+@pytest.mark.parametrize("ending", ["gz", "bz2", "xz"])
+@pytest.mark.parametrize("zeros", [4, 200_000])
+def test_zeros_may_pad_a_file_but_not_stand_for_a_frame(tmp_path, ending, zeros):
+    frame, path = PACKERS[ending](LINES), tmp_path / f"a.jsonl.{ending}"
+    assert read(written(path, frame + bytes(zeros))).texts == TEXTS
+    written(path, frame + bytes(zeros) + frame)
+    if ending == "xz":
+        assert read(path).texts == TEXTS * 2
+    else:
+        with pytest.raises(CleanmixError, match="zero bytes stand between"):
+            read(path, skip=True)
+
+
+def tar_of(data, layout=tarfile.PAX_FORMAT):
+    member, archive = tarfile.TarInfo("books/a.txt"), io.BytesIO()
+    member.size = len(data)
+    with tarfile.open(fileobj=archive, mode="w", format=layout) as tar:
+        tar.addfile(member, io.BytesIO(data))
+    return archive.getvalue()
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.xz", "a.jsonl.gz", "a.csv", "a.parquet"])
+@pytest.mark.parametrize(
+    ("kind", "data"),
+    [
+        ("tar", tar_of(LINES)),
+        ("tar", tar_of(LINES, tarfile.GNU_FORMAT)),
+        ("cpio", b"070701" + b"0" * 104 + b"a.txt\0text"),
+        ("ar", b"!<arch>\na.txt/"),
+        ("7z", b"7z\xbc\xaf\x27\x1c\0"),
+        ("RAR", b"Rar!\x1a\x07\0"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_an_archive_is_called_one(tmp_path, name, kind, data):
+    path = written(tmp_path / name, PACKERS.get(name.rpartition(".")[2], bytes)(data))
+    with pytest.raises(CleanmixError, match=f"^{name} is an? {kind} archive.*Unpack it"):
+        read(path, skip=True)
+
+
+def test_under_the_first_algorithm_an_archive_is_text_with_a_warning(tmp_path):
+    path = written(tmp_path / "a.txt", tar_of(b"A tale."))
+    with pytest.warns(CleanmixWarning, match="a.txt is a tar archive"):
+        assert read(path, mends=False).texts == [path.read_text()]
+    assert reading(mends=False).identity("a.txt") != reading().identity("a.txt")
 
 
 def test_a_bad_byte_in_a_columns_name_is_refused(tmp_path):
@@ -160,7 +219,7 @@ def test_a_git_lfs_pointer_is_called_one(tmp_path, name):
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
-        ("a.jsonl", gzip.compress(LINES), "compressed with gzip.*end in .gz"),
+        ("a.jsonl", gzip.compress(LINES), 'compressed with gzip.*format = "jsonl.gz"'),
         ("a.jsonl.gz", PACKERS["zst"](LINES), "compressed with zstd"),
         ("a.jsonl.gz", gzip.compress(gzip.compress(LINES)), "compressed with gzip"),
         ("a.jsonl.gz", LINES, "looks like plain JSON"),

@@ -2,6 +2,7 @@ import re
 import resource
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ from pipelines._errors import CleanmixError
 from pipelines._recipe.model import EvalSet
 from pipelines._units import blocks, items
 from pipelines._units.blocks import cut
-from pipelines._units.formats import reader
+from pipelines._units.formats import json_rows, reader
 from support.projects import QUESTION
 from support.saved import EVERY, PACKERS, Read, read, reading, save
 
@@ -55,6 +56,16 @@ def test_deep_nesting_is_refused_even_when_skipping(tmp_path, field):
         read(tmp_path / "a.jsonl", skip=True)
 
 
+@pytest.mark.parametrize(("template", "keys"), [("{x[0]}", {}), ("{text}", {"records": "x[*]"})])
+def test_values_in_use_are_counted_before_they_are_parsed(tmp_path, monkeypatch, template, keys):
+    monkeypatch.setattr(json_rows, "MAX_ROW_VALUES", 20)
+    rows = [{"text": '[{,\\"' * 30, "x": ["a"] * size} for size in (18, 21)]
+    path = save(tmp_path / "a.jsonl", rows)
+    assert len(read(path).texts) == 2
+    with pytest.raises(CleanmixError, match=r"^a.jsonl, row (1|18)\b.*values, the limit.*jq"):
+        read(path, template, skip=True, **keys)
+
+
 @pytest.mark.parametrize(("limit", "most"), [("MAX_EVAL_ITEMS", 3), ("MAX_EVAL_BYTES", 12)])
 def test_an_eval_set_past_the_limit_is_refused(tmp_path, monkeypatch, limit, most):
     def count(rows):
@@ -69,7 +80,7 @@ def test_an_eval_set_past_the_limit_is_refused(tmp_path, monkeypatch, limit, mos
         count(4)
 
 
-def scan_under_a_cap(path):
+def scan_under_a_cap(path, *options):
     save(path.with_name("quiz.jsonl"), [{"question": QUESTION}])
     program = "from pipelines._cli.decontam import main; main()"
     return subprocess.run(
@@ -82,6 +93,7 @@ def scan_under_a_cap(path):
             "--eval=quiz.jsonl",
             "--workers=1",
             "--fail-on-overlap",
+            *options,
         ],
         cwd=path.parent,
         capture_output=True,
@@ -112,6 +124,39 @@ def test_a_row_larger_than_memory_is_refused(tmp_path, name, start, filler, mess
     done = scan_under_a_cap(tmp_path / name)
     assert done.returncode == 1
     assert re.search(f"error: .*{name}.*{message}", done.stderr), done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("filler", "mebibytes", "options", "message"),
+    [
+        (b"[],", 200, [], "more than 10,000,000 values"),
+        (b'"%b",' % (b"a" * 999), 8192, ["--records=text[*]"], "longer than 256 MiB.*jq"),
+    ],
+    ids=["empty lists", "wrapped"],
+)
+def test_json_past_a_limit_is_refused(tmp_path, filler, mebibytes, options, message):
+    pack, path = PACKERS["zst"], tmp_path / "a.json.zst"
+    middle = pack(filler * (MIB // len(filler))) * mebibytes
+    path.write_bytes(pack(b'{"text": [') + middle + pack(b"[]]}"))
+    done = scan_under_a_cap(path, *options)
+    assert re.search(f"error: .*a.json.zst.*{message}", done.stderr), done.stderr
+
+
+@pytest.mark.slow
+def test_gigabytes_with_a_separator_are_cut_in_little_memory(tmp_path):
+    story = b"word " * 3275 + b"\n<|endoftext|>\n"
+    path = tmp_path / "a.txt.zst"
+    path.write_bytes(PACKERS["zst"](story * 1024) * 192)
+    tracemalloc.start()
+    try:
+        found = cut(path, path.name, reading(separator="<|endoftext|>"))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert sum(block.rows for block in found) == 192 * 1024
+    assert found[-1].stop > 3 * 10**9
+    assert max(block.size for block in found) < 17 * MIB and peak < 16 * MIB
 
 
 @pytest.mark.slow

@@ -2,12 +2,13 @@ import gzip
 import json
 import struct
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
-from pipelines._errors import CleanmixError
-from pipelines._units.blocks import cut
+from pipelines._errors import CleanmixError, CleanmixWarning
+from pipelines._units.blocks import copy_without, cut
 from support.saved import EVERY, PACKERS, Read, json_lines, read, reading, save
 
 BOM = b"\xef\xbb\xbf"
@@ -153,6 +154,29 @@ def test_a_file_without_rows_has_no_blocks(tmp_path, name, data):
 def test_a_table_without_rows_has_no_blocks(tmp_path, name):
     path = save(tmp_path / name, pa.table({"text": pa.array([], pa.string())}))
     assert cut(path, name, reading()) == []
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.arrow"])
+def test_nor_has_one_without_columns(tmp_path, name):
+    path = save(tmp_path / name, pa.table({}))
+    assert cut(path, name, reading(where={"lang": "en"})) == []
+    copy_without(path, name, reading(), np.array([], np.int64), tmp_path / f"b{name}")
+    assert read(tmp_path / f"b{name}") == Read()
+
+
+@pytest.mark.parametrize("name", ["a.jsonl.gz", "a.csv.zst", "a.parquet", "a.arrow"])
+def test_a_file_of_no_bytes_has_no_rows_and_is_named(tmp_path, name):
+    (tmp_path / name).touch()
+    with pytest.warns(CleanmixWarning, match=f"{name} has no bytes"):
+        assert read(tmp_path / name) == Read()
+
+
+@pytest.mark.parametrize("line", ["sep={}", '"sep={}"', "\ufeffSEP={}"])
+@pytest.mark.parametrize("mark", [";", ",", "\t", "|", "^"])
+def test_excels_first_line_names_the_delimiter(tmp_path, line, mark):
+    (tmp_path / "a.csv").write_text(f"{line.format(mark)}\r\nn{mark}text\r\n1{mark}a b\r\n")
+    assert read(tmp_path / "a.csv") == Read(["a b"], [0])
+    assert read(tmp_path / "a.csv", "{b}", columns=("a", "b")).texts == ["text", "a b"]
 
 
 def test_csv_as_a_spreadsheet_saves_it(tmp_path):

@@ -1,0 +1,117 @@
+"""What a recipe states about its files, and the fields that their folders state."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+from pipelines._errors import CleanmixError
+from pipelines._recipe.file_types import Format, find_format, unknown_format
+from pipelines._recipe.templates import Field
+
+if TYPE_CHECKING:
+    from pipelines._recipe.model import Location
+
+KEYS = ("format", "columns", "quotes", "records", "separator")
+BARE_RECORD = "text"  # the field of a record that is no object
+
+_TABLES = ("csv", "tsv"), "CSV and TSV"
+_MEANT_FOR = {
+    "columns": _TABLES,
+    "quotes": _TABLES,
+    "records": (("json", "parquet", "arrow"), "JSON, Parquet and Arrow"),
+    "separator": (("text",), "plain text"),
+}
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass(frozen=True)
+class Stated:
+    """The `KEYS` of a source, a part or an eval set, and what else its readers must know."""
+
+    format: str | None = None
+    columns: tuple[str, ...] = ()
+    quotes: bool = True
+    records: str | None = None
+    separator: str | None = None
+    is_eval: bool = False
+    mends: bool = True  # the trait `mends_reading`
+    end_marker: str | None = None  # the tokenizer's, for a warning
+
+    @classmethod
+    def of(cls, location: Location, mends: bool = True, end_marker: str | None = None) -> Stated:
+        keys: dict[str, Any] = {key: getattr(location, key) for key in KEYS}
+        is_eval = hasattr(location, "question")
+        return cls(**keys, is_eval=is_eval, mends=mends, end_marker=end_marker)
+
+    def find_format(self, name: str) -> Format | None:
+        return find_format(f".{self.format}" if self.format else name)
+
+    def format_of(self, name: str) -> Format:
+        if found := self.find_format(name):
+            return found
+        raise CleanmixError(unknown_format(name, self.advise_format))
+
+    def check_use(self, names: Sequence[str]) -> None:
+        """Refuse a key that would be ignored for all of these files."""
+        layouts = {self.format_of(name).layout for name in names}
+        for key in self._given():
+            meant, called = _MEANT_FOR[key]
+            if layouts.isdisjoint(meant):
+                raise CleanmixError(
+                    f"`{key}` is for {called}, and {names[0]} is not read as that. Remove the key."
+                )
+
+    def takes_archives(self, name: str, lenient: bool) -> bool:
+        """Whether an archive is read as data, which is how the first algorithm did it."""
+        return not self.mends and self._could_take_archives(name, lenient)
+
+    def identity(self, name: str, fields: Iterable[Field], lenient: bool = False) -> dict[str, Any]:
+        """All that decides a file's rows, besides its bytes and its format. Usually nothing."""
+        folders = {str(field): value for field, value in folder_fields(name, fields).items()}
+        # So that rows cached under the first algorithm cannot hide an archive from the second.
+        strict = self.mends and self._could_take_archives(name, lenient)
+        extras = {"folders": folders, "refuses_archives": strict}
+        return self._given() | {key: value for key, value in extras.items() if value}
+
+    def advise(self, key: str, value: str | bool | Sequence[str]) -> str:
+        """The end of a sentence that tells how to state this."""
+        flag = f"eval-{key}" if self.is_eval else key
+        if isinstance(value, bool):
+            flag = f"no-{flag}"
+        else:
+            typed = value if isinstance(value, str) else ",".join(value)
+            flag += " " + shlex.quote(typed.replace("\n", r"\n"))
+        return (
+            f"put {key} = {json.dumps(value, ensure_ascii=False)} in the recipe, or pass --{flag}."
+        )
+
+    def advise_format(self, ending: str) -> str:
+        mixed = " Files of another format then need a part of their own." if self.format else ""
+        return self.advise("format", ending) + mixed
+
+    def _could_take_archives(self, name: str, lenient: bool) -> bool:
+        layout = self.format_of(name).layout
+        passes = layout == "text" or (lenient and layout not in ("parquet", "arrow"))
+        return passes and not self.format and not self._given()
+
+    def _given(self) -> dict[str, Any]:
+        values = {key: getattr(self, key) for key in _MEANT_FOR}
+        return {key: value for key, value in values.items() if value != getattr(Stated, key)}
+
+
+def folder_fields(name: str, fields: Iterable[Field]) -> dict[Field, str | None]:
+    """Those of the fields that `key=value` folders give, spelled as Hive and Spark write them."""
+    if "=" not in name:
+        return {}
+    pairs = (folder.partition("=") for folder in name.split("/")[:-1])
+    given = {Field(unquote(key)): value for key, equals, value in pairs if equals}
+    return {
+        field: None if given[field] == _HIVE_NULL else unquote(given[field])
+        for field in fields
+        if field in given
+    }

@@ -1,0 +1,182 @@
+"""Check a file's fields before any work is spent on it, and supply those of its folders.
+
+A row may lack a field, and so may a whole file if another one has it. Bad rows may be skipped. But
+none of that may hide a field that is wrong in every row. The first rows usually settle it; only a
+field that a JSON file lacks costs a pass over the whole of it.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from decontam._for_pipelines import Ints
+from pipelines._errors import CleanmixError
+from pipelines._recipe.stated import BARE_RECORD, Stated, folder_fields
+from pipelines._recipe.templates import EVERY, Field, Step, parse_records, spell
+from pipelines._units.formats.opening import open_file
+from pipelines._units.formats.reader import (
+    Column,
+    FileReader,
+    Neighbours,
+    Rows,
+    owners_of,
+    values_of,
+)
+from pipelines._units.formats.values import Absent, Bad, as_list, is_null
+
+_MOST_NAMES = 100
+_DEEPEST_ADVICE = 8
+
+Use = Callable[[Any, Field], object]
+
+
+@dataclass
+class Probe:
+    """A field, the use that is made of its values, and what has been seen of it so far."""
+
+    field: Field
+    use: Use
+    is_fit: bool = False  # whether some row has a value that is fit for the use
+    is_null: bool = False  # whether some row has the column, with no value
+    absent: Absent | None = None
+    names: tuple[str, ...] = ()  # what rows have in its place
+    bad: tuple[int, Bad, Any] | None = None  # the first row and value that are unfit
+
+    def look(self, rows: Rows, first_row: int) -> None:
+        for at, value in enumerate(values_of(rows.column(self.field))):
+            if isinstance(value, Absent):
+                self.note(value)
+            elif is_null(value):
+                self.is_null |= not self.field.steps
+            elif not isinstance(outcome := self.use(value, self.field), Bad):
+                self.is_fit = True
+                return
+            elif not self.bad:
+                self.bad = first_row + int(owners_of(rows, self.field)[at]), outcome, value
+
+    def note(self, absent: Absent) -> None:
+        if self.absent is None or absent.depth > self.absent.depth:
+            self.absent, self.names = absent, ()
+        is_named = isinstance(self.field.path[absent.depth], str)
+        if is_named and absent.depth == self.absent.depth and len(self.names) < _MOST_NAMES:
+            self.names = tuple(dict.fromkeys([*self.names, *absent.parent]))
+
+
+def probes_of(fields: Sequence[Field], use: Use = lambda value, _: value) -> list[Probe]:
+    """For the fields, and before them for the lists that they run through."""
+    lists = dict.fromkeys(each for field in fields for each in field.lists)
+    return [*(Probe(each, as_list) for each in lists), *(Probe(field, use) for field in fields)]
+
+
+def check_fields(
+    reader: FileReader,
+    probes: Sequence[Probe],
+    stated: Stated,
+    neighbours: Neighbours | None = None,
+    *,
+    past_bad_rows: bool = False,
+) -> list[Field]:
+    """Gives the fields that the file lacks, but its folders or its neighbours have."""
+    unfit = _unfit(reader, probes, past_bad_rows)
+    for each in unfit:
+        if each.bad and not (each.absent and past_bad_rows):
+            row, bad, value = each.bad
+            nested = _nested_advice(stated, value, each.field.path, None)
+            raise CleanmixError(f"{reader.place(row)}: {bad.reason}{nested}")
+    lacking = [each for each in unfit if each.absent and not each.is_null]
+    for each in lacking:
+        if not folder_fields(reader.name, [each.field]):
+            searched = neighbours.search(each.field, reader.name) if neighbours else ""
+            if searched is not None:
+                raise CleanmixError(f"{reader.name}: {_explain(each, reader, stated)}{searched}")
+    return [each.field for each in lacking]
+
+
+def has_field(path: Path, name: str, field: Field, stated: Stated) -> bool:
+    """False for a damaged file, which is reported if the run comes to need it."""
+    probe = probes_of([field])[-1]
+    with suppress(CleanmixError), open_file(path, name, [field], stated, lenient=True) as reader:
+        _unfit(reader, [probe], past_bad_rows=True)
+    return probe.is_fit or probe.is_null
+
+
+def _unfit(reader: FileReader, probes: Sequence[Probe], past_bad_rows: bool) -> list[Probe]:
+    for each in probes:
+        if absent := reader.lacks(each.field):
+            each.note(absent)
+    row, open_ones = 0, [each for each in probes if not each.absent]
+    for rows in reader.preview() if open_ones else ():
+        for each in open_ones:
+            each.look(rows, row)
+        row += rows.count
+        open_ones = [each for each in open_ones if not each.is_fit]
+        if not open_ones or (not past_bad_rows and any(each.bad for each in open_ones)):
+            break
+    return [each for each in probes if not each.is_fit]
+
+
+def _explain(probe: Probe, reader: FileReader, stated: Stated) -> str:
+    assert probe.absent is not None
+    missing = Absent(probe.absent.depth, probe.names).explain(probe.field)
+    layout = stated.format_of(reader.name).layout
+    if reader.typed and not probe.absent.depth:
+        return missing + _nested_advice(stated, probe.absent.parent, (), probe.field.column)
+    if layout not in ("csv", "tsv") or stated.columns:
+        return missing
+    names = [probe.field.column, *(f"column{n + 1}" for n in range(1, len(probe.absent.parent)))]
+    return (
+        f"{missing} The first row must name the columns. If it is data, name them all yourself, "
+        f"in their order: {stated.advise('columns', names)}"
+    )
+
+
+def _nested_advice(stated: Stated, value: Any, to: tuple[Step, ...], column: str | None) -> str:
+    """Point to `records`, if `value` holds what could be rows. `to` is the way to `value`."""
+    ways = list(islice(_ways(value, ()), _MOST_NAMES))
+    fitting = [
+        way for way, row in ways if column in (row if isinstance(row, dict) else [BARE_RECORD])
+    ]
+    objects = [way for way, row in ways if isinstance(row, dict) and (column or len(way) == 1)]
+    found = fitting or objects
+    if not found or any(isinstance(step, int) for step in to):
+        return ""
+    records = spell([*(parse_records(stated.records) if stated.records else ()), *to, *found[0]])
+    return f" If each of {records} is a row of its own, {stated.advise('records', records)}"
+
+
+def _ways(value: Any, way: tuple[Step, ...]) -> Iterator[tuple[tuple[Step, ...], Any]]:
+    """The ways to what is repeated in a value, each with the first thing that it leads to."""
+    if len(way) > _DEEPEST_ADVICE:
+        return
+    if isinstance(value, dict):
+        inner = list(islice(value.values(), _MOST_NAMES))
+        if len(inner) > 1 and all(
+            isinstance(each, dict) and each.keys() == inner[0].keys() for each in inner
+        ):
+            yield (*way, EVERY), inner[0]
+        for name, each in islice(value.items(), _MOST_NAMES):
+            yield from _ways(each, (*way, name))
+    elif isinstance(value, list) and value:
+        yield (*way, EVERY), value[0]
+        yield from _ways(value[0], (*way, EVERY))
+
+
+@dataclass
+class WithFolders:
+    """Rows, and the fields that their file's folders give to them all."""
+
+    rows: Rows
+    given: Mapping[Field, str | None]
+
+    @property
+    def count(self) -> int:
+        return self.rows.count
+
+    def column(self, field: Field) -> Column:
+        return [self.given[field]] * self.count if field in self.given else self.rows.column(field)
+
+    def sizes(self, field: Field) -> tuple[Ints, Mapping[int, Bad]]:
+        return self.rows.sizes(field)

@@ -1,0 +1,57 @@
+"""Look for a field in the other files of a part, when one file lacks it.
+
+Safe to hand to a worker: it lists the files itself, and only when it is asked.
+"""
+
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pipelines._recipe.model import Part
+from pipelines._recipe.stated import Stated, folder_fields
+from pipelines._recipe.templates import Field
+from pipelines._runtime.keys import salt_of
+from pipelines._storage.hub import Hub
+from pipelines._storage.listing import find_files
+
+# A misspelt field must not cost a pass over a whole corpus, so the search ends after this much.
+SEARCH_BYTES = 256 << 20
+_HEADER_BYTES = 64 << 10
+
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class PartFiles:
+    part: Part
+    stated: Stated
+    folder: Path
+    downloads: Path
+    _searched: dict[Field, str | None] = field(default_factory=dict)
+
+    def search(self, field: Field, name: str) -> str | None:
+        with _lock:
+            if field not in self._searched:
+                self._searched[field] = self._search(field, name)
+            return self._searched[field]
+
+    def _search(self, field: Field, name: str) -> str | None:
+        from pipelines._units.fields import has_field
+
+        hub = Hub(self.downloads)
+        files = [f for f in find_files(self.part, self.stated, self.folder, hub) if f.name != name]
+        if any(folder_fields(file.name, [field]) for file in files):
+            return None
+        spent = 0
+        # In a hashed order, because a column often comes in with the later files.
+        for tried, file in enumerate(sorted(files, key=lambda file: salt_of(file.name))):
+            if spent > SEARCH_BYTES:
+                return (
+                    f" It is not in {tried:,} of the {len(files):,} other files either. If only "
+                    "some files have it, make those a part of their own."
+                )
+            if has_field(hub.fetch(file), file.name, field, self.stated):
+                return None
+            is_read_whole = file.repo or self.stated.format_of(file.name).layout == "json"
+            spent += file.size if is_read_whole else min(file.size, _HEADER_BYTES)
+        return " No other file has it either." if files else ""

@@ -1,0 +1,188 @@
+"""`format`, `columns`, `quotes`, `records` and `separator`, each against a plain reference."""
+
+import json
+import random
+import warnings
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from pipelines._errors import CleanmixError, CleanmixWarning
+from pipelines._units.blocks import copy_without, cut
+from support.saved import PACKERS, Read, json_lines, read, reading, save
+
+pytestmark = pytest.mark.usefixtures("small_blocks")
+
+TEXTS = ["plain", 'a "quote", {a} \\', "é 中文 😀", "two\nlines"] * 6
+WHOLE = Read(TEXTS, list(range(len(TEXTS))))
+RECORDS = [{"id": n, "text": text} for n, text in enumerate(TEXTS)]
+NESTED = "data[*].parts[*].rows[*]"
+
+
+def written(path, text):
+    path.write_bytes(text.encode())
+    return path
+
+
+@pytest.mark.parametrize("ending", ["jsonl.zst", "csv", "parquet", "arrow"])
+@pytest.mark.parametrize("name", ["wiki_00", "a.txt.gz"])
+def test_format_stands_for_the_ending(tmp_path, name, ending):
+    path = save(tmp_path / f"a.{ending}", RECORDS).rename(tmp_path / name)
+    assert read(path, format=ending) == read(path, format=f".{ending.upper()}") == WHOLE
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t", ", "])
+@pytest.mark.parametrize("header", [[], ["ID|Text"]])
+def test_columns_name_a_table_without_a_header(tmp_path, delimiter, header):
+    lines = [*header, '1|"a,;\n\tb"', "", "2|c|", "|", "3|d"]
+    path = written(tmp_path / "a.csv", "\ufeff" + "\r\n".join(lines).replace("|", delimiter))
+    assert read(path, columns=("id", "text")) == Read(["a,;\n\tb", "c", "d"], [0, 1, 2])
+
+
+def test_columns_that_fit_no_row_are_refused_even_when_skipping(tmp_path):
+    path = written(tmp_path / "a.csv", "1,a,x\n2,b\n3,c\n")
+    assert read(path, columns=("id", "text"), skip=True) == Read(["b", "c"], [1, 2], skipped=1)
+    with pytest.raises(CleanmixError, match=r"fits none.* 3 cells and `columns` has 4"):
+        read(path, columns=("id", "text", "c", "d"), skip=True)
+
+
+def test_quotation_marks_that_join_rows_get_a_warning_or_are_text(tmp_path):
+    texts = ['"Never again', "second", '"Hi," she said', 'twelve"']
+    lines = ["id\ttext", *(f"{n}\t{text}" for n, text in enumerate(texts))]
+    path = written(tmp_path / "a.tsv", "\r\n".join(lines))
+    with warnings.catch_warnings(action="error"):
+        assert read(path, quotes=False).texts == texts
+        assert read(save(tmp_path / "b.tsv", RECORDS)) == WHOLE
+    with pytest.raises(CleanmixError, match="quotes = false"):
+        read(path)
+    del lines[3]
+    with pytest.warns(CleanmixWarning, match="a.tsv has 3 lines .*quotes = false.*--no-quotes"):
+        assert len(read(written(path, "\n".join(lines))).texts) == 1
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("separator", ["<|endoftext|>", "\n\n", "\n* *\n", "§"])
+def test_a_separator_parts_text_as_split_does(tmp_path, separator, line_end):
+    draw = random.Random(0)
+    text = "".join(draw.choices(["word", " ", "\n", "é", "* *", separator], k=1500))
+    pieces = [each.strip("\n") for each in text.split(separator) if each.strip()]
+    path = tmp_path / "a.txt.gz"
+    path.write_bytes(PACKERS["gz"](f"\ufeff{text}".replace("\n", line_end).encode()))
+    assert read(path, separator=separator) == Read(pieces, list(range(len(pieces))))
+    assert len(cut(path, path.name, reading(separator=separator))) > 5
+
+
+@pytest.mark.parametrize("marker", ["<|endoftext|>", "</s>", "[END]"])
+@pytest.mark.parametrize("keys", [{}, {"separator": "<|endoftxt|>"}])
+def test_an_end_marker_on_a_line_of_its_own_gets_a_warning(tmp_path, marker, keys):
+    path = written(tmp_path / "a.txt", f"One.\r\n{marker}\r\nTwo.")
+    with pytest.warns(CleanmixWarning) as said:
+        assert len(read(path, end_marker="[END]", **keys).texts) == 1
+    assert [f'separator = "{marker}"' in str(each.message) for each in said] == [True]
+    with warnings.catch_warnings(action="error"):
+        assert read(path, end_marker="[END]", separator=marker).texts == ["One.", "Two."]
+        read(written(path, f"It ends with {marker}\n{marker} starts it."), end_marker="[END]")
+
+
+def nested(seed, dropped=()):
+    """Stored rows with records three lists deep, some of which are empty or null."""
+    draw, numbers = random.Random(seed), iter(range(10**6))
+
+    def some(make):
+        return None if draw.random() < 0.1 else [make() for _ in range(draw.randrange(5))]
+
+    def part():
+        rows = some(lambda: {"id": (n := next(numbers)), "text": TEXTS[n % len(TEXTS)]})
+        return {"rows": rows and [row for row in rows if row["id"] not in dropped], "text": "no"}
+
+    stored = [{"v": "1", "data": some(lambda: {"parts": some(part)})} for _ in range(12)]
+    return stored, next(numbers)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl.gz", "a.json", "a.parquet", "a.arrow"])
+@pytest.mark.parametrize("seed", range(3))
+def test_records_are_numbered_through_the_file_and_can_be_dropped(tmp_path, name, seed):
+    stored, count = nested(seed)
+    options = {"row_group_size": 2} if name == "a.parquet" else {}
+    path, to = save(tmp_path / name, stored, **options), tmp_path / f"clean{name}"
+    texts = [f"{n} {TEXTS[n % len(TEXTS)]}" for n in range(count)]
+    found = read(path, "{id} {text}", {"id": {"min": 2}}, records=NESTED)
+    assert found == Read(texts[2:], list(range(2, count)), filtered=2)
+    assert len(cut(path, name, reading(records=NESTED))) > 1
+
+    dropped = random.Random(seed).sample(range(count), count * (seed + 1) // 3)
+    copy_without(path, name, reading(records=NESTED), np.array(dropped), to)
+    if name == "a.parquet":
+        copy = pq.read_table(to).to_pylist()
+    elif name == "a.arrow":
+        copy = pa.ipc.open_stream(to.read_bytes()).read_all().to_pylist()
+    else:
+        text = pa.input_stream(to).read()
+        copy = json.loads(text) if name == "a.json" else [*map(json.loads, text.splitlines())]
+    assert copy == nested(seed, dropped)[0]
+
+
+LINES = json_lines(RECORDS).decode()
+WRAPPINGS = {
+    "one line": ("data[*]", json.dumps({"nan": float("nan"), "data": RECORDS, "é": "\ud800"})),
+    "windows": (
+        "é[*]",
+        "\ufeff" + json.dumps({"é": RECORDS}, indent=2, ensure_ascii=False).replace("\n", "\r\n"),
+    ),
+    "a row a line": ("data[*]", '{"data": [\n' + ",\n".join(LINES.split("\n")[:-1]) + "\n]}"),
+    "deeper": ("a.b[*]", json.dumps({"a": {"b": RECORDS}})),
+    "by id": ("[*]", json.dumps({f'"{each["id"]}:': each for each in RECORDS})),
+    "texts": ("texts[*]", json.dumps({"texts": TEXTS})),
+    "an array of texts": ("[*]", json.dumps(TEXTS)),
+    "an array a line": ("[*]", f"{json.dumps(RECORDS[:5])}\n[]\n{json.dumps(RECORDS[5:])}\n"),
+}
+
+
+@pytest.mark.parametrize(("records", "text"), WRAPPINGS.values(), ids=WRAPPINGS)
+def test_each_wrapping_is_refused_with_the_line_that_reads_it(tmp_path, records, text):
+    path, to = written(tmp_path / "a.json", text), tmp_path / "b.json"
+    with pytest.raises(CleanmixError) as refusal:
+        read(path, skip=True)
+    assert f'records = "{records}"' in str(refusal.value)
+    assert read(path, records=records) == WHOLE
+    copy_without(path, path.name, reading(records=records), np.array([], np.int64), to)
+    assert to.read_bytes() == path.read_bytes()
+    copy_without(path, path.name, reading(records=records), np.array([0, 5, 23]), to)
+    assert read(to, records=records).texts == TEXTS[1:5] + TEXTS[6:23]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.arrow"])
+def test_records_may_be_texts_and_may_hold_lists(tmp_path, name):
+    path = save(tmp_path / name, [{"a": ["x", None], "b": [{"c": ["y", "z"]}, {"c": []}]}] * 2)
+    assert read(path, records="a[*]") == Read(["x", "x"], [0, 2], empty=2)
+    assert read(path, "{c[*]}", records="b[*]") == Read(["y\nz"] * 2, [0, 2], empty=2)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.arrow"])
+@pytest.mark.parametrize(
+    ("records", "template", "message"),
+    [
+        ("Data[*]", "{text}", "Did you mean 'data'"),
+        ("data[*].part[*]", "{text}", "Did you mean 'parts'"),
+        ("data.parts[*]", "{text}", "data.* is a list"),
+        ("v[*]", "{text}", "v.* is text"),
+        ("data[*]", "{id}", r'records = "data\[\*\].parts\[\*\].rows\[\*\]"'),
+        (NESTED, "{txt}", "no column 'txt'. Did you mean 'text'"),
+    ],
+)
+def test_wrong_records_are_refused_even_when_skipping(tmp_path, name, records, template, message):
+    path = save(tmp_path / name, [{"v": "1", "data": [{"parts": [{"rows": RECORDS}]}]}])
+    with pytest.raises(CleanmixError, match=f"^{name}.*{message}"):
+        read(path, template, records=records, skip=True)
+
+
+def test_wrapped_json_that_is_cut_or_broken_anywhere_is_never_read_in_part(tmp_path):
+    text = json.dumps({"data": [{"text": "a"}, {"text": "b"}]})
+    for size in range(1, len(text)):
+        with pytest.raises(CleanmixError, match=r"^a\.json"):
+            read(written(tmp_path / "a.json", text[:size]), records="data[*]", skip=True)
+    for wrong in ("} {", "},, {", "}], {"):
+        with pytest.raises(CleanmixError, match="not valid JSON"):
+            read(written(tmp_path / "a.json", text.replace("}, {", wrong)), records="data[*]")
