@@ -28,11 +28,17 @@ from ._report.evidence import (
     read_matches as read_matches,
     read_similar as read_similar,
 )
+from ._report.figures import (
+    CONFIDENCE as CONFIDENCE,
+    Subsets as Subsets,
+    item_subsets as item_subsets,
+)
 from ._report.findings import (
     BANDS as BANDS,
     FINDINGS_FILE as FINDINGS_FILE,
     HITS as HITS,
     HITS_FILE as HITS_FILE,
+    REPORTED_HITS as REPORTED_HITS,
     EvalFindings as EvalFindings,
     Examined as Examined,
     Findings as Findings,
@@ -48,10 +54,19 @@ from ._report.findings import (
 )
 from ._report.hits import Hits as Hits, distinct as distinct, open_hits as open_hits
 from ._report.markdown import markdown_of as markdown_of
-from ._report.schema import Phrase as Phrase, Report as Report, exact_rules as exact_rules
+from ._report.schema import (
+    LeftOut as LeftOut,
+    Phrase as Phrase,
+    Report as Report,
+    Score as Score,
+    Scores as Scores,
+    exact_rules as exact_rules,
+)
+from ._report.scores import Standing as Standing, score_of as score_of
 from ._report.terminal import (
     render_match as render_match,
     render_report as render_report,
+    render_scores as render_scores,
     repeated_phrases as repeated_phrases,
 )
 from ._report.text import (

@@ -12,6 +12,7 @@ from ._commands.plan import PlanResult as PlanResult, plan as plan
 from ._commands.publish import PublishResult as PublishResult, publish as publish
 from ._commands.push import PushResult as PushResult, push as push
 from ._commands.report import ReportResult as ReportResult, report as report
+from ._commands.rescore import RescoreResult as RescoreResult, rescore as rescore
 from ._commands.run import MixResult as MixResult, RunResult as RunResult, run as run
 from ._commands.scan import scan as scan
 from ._commands.show import ShowResult as ShowResult, show as show

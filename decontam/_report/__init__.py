@@ -1,5 +1,5 @@
 """From findings to a report. Writes no file, and imports nothing here so that `text` stays cheap.
 
-`findings` are opened as `hits`, counted by `figures` into the `schema`, worded by `sections`, and
-rendered by `terminal`, `markdown` and `page`. `bundle` makes the files.
+`findings` are opened as `hits`, counted by `figures` into the `schema`, worded by `sections`, put
+in order by `outline`, and rendered by `terminal`, `markdown` and `page`. `bundle` makes the files.
 """

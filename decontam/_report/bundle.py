@@ -6,9 +6,12 @@ evidence is true of every file that `read_report` returns, after a crash too.
 
 import json
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 import msgspec
+import numpy as np
+import pyarrow as pa
 import xxhash
 
 from decontam._errors import DecontamError
@@ -19,19 +22,22 @@ from decontam._report.evidence import (
     read_excerpts,
     with_phrase_texts,
 )
-from decontam._report.figures import clean_items, count_overlap
+from decontam._report.figures import count_overlap, item_subsets
 from decontam._report.findings import HITS, Findings, parquet_bytes, reading, with_checksum
 from decontam._report.hits import Hits, open_hits
 from decontam._report.markdown import render_markdown
 from decontam._report.page import QUOTED_HITS, Quotes, render_page
-from decontam._report.schema import FORMAT, Report
-from decontam._report.similar import count_similar, with_similar_counts, with_similar_hits
+from decontam._report.schema import FORMAT, Report, Scores
+from decontam._report.similar import count_similar, similar_hits, with_similar_counts
 
 REPORT_FILE = "report.json"
 OTHER_FILES = ("report.md", "report.html", "hits.parquet", "clean.json")
 
 _FIRST = ["source", "file", "row", "eval", "item", "rule", "start", "end", "coverage", "dropped"]
-_COLUMNS = _FIRST + [name for name in HITS.names if name not in _FIRST]
+_COLUMNS = [
+    *map(HITS.field, dict.fromkeys([*_FIRST, *HITS.names])),
+    pa.field("document_dropped", pa.bool_()),
+]
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,7 @@ def report_files(
     words: int | None = None,
     texts: TextFinder | None = None,
     made_from: str | None = None,
+    scores: Scores | None = None,
 ) -> tuple[Report, dict[str, bytes]]:
     """The report, and its files by name in the order to write them.
 
@@ -57,20 +64,18 @@ def report_files(
     """
     hits = open_hits(findings)
     report, quotes = count_overlap(findings, hits, words), None
-    report = replace(report, similar=count_similar(findings, words, texts))
+    report = replace(report, similar=count_similar(findings, words, texts), scores=scores)
     if texts is not None:
         items, quoted = texts.items(), fair_choice(hits, QUOTED_HITS).tolist()
         places = {hit: hits.place(hit) for hit in quoted}
         excerpts = read_excerpts([*places.values(), *phrase_places(report)], texts.documents)
         report = with_phrase_texts(report, excerpts)
         quotes = Quotes(items, {hit: excerpts[place] for hit, place in places.items()})
-    table = with_similar_hits(hits.table.select(_COLUMNS), findings)
-    table = table.replace_schema_metadata({"format": str(FORMAT)})
     files = {
         "report.md": render_markdown(report).encode(),
         "report.html": render_page(report, hits, quotes).encode(),
-        "hits.parquet": parquet_bytes(table),
-        "clean.json": _clean_subsets(findings, hits),
+        "hits.parquet": _hits_file(findings, hits, report),
+        "clean.json": _clean_subsets(findings, hits, report),
     }
     checksums = {name: xxhash.xxh3_128_hexdigest(content) for name, content in files.items()}
     fields = with_similar_counts(msgspec.to_builtins(report))
@@ -91,12 +96,36 @@ def read_report(folder: Path) -> StoredReport:
     return replace(header, files={REPORT_FILE: content, **files})
 
 
-def _clean_subsets(findings: Findings, hits: Hits) -> bytes:
+def _hits_file(findings: Findings, hits: Hits, report: Report) -> bytes:
+    notes = {"cleanmix_version": report.cleanmix_version, "fields": json.dumps(_fields(report))}
+    schema = pa.schema(_COLUMNS, {"format": str(FORMAT), **notes})
+    tables = hits.tables(schema.names)
+    if findings.similar is None:
+        return parquet_bytes(tables, schema)
+    schema = schema.append(pa.field("score", pa.float64()))
+    exact = (table.append_column("score", pa.nulls(len(table), pa.float64())) for table in tables)
+    return parquet_bytes(chain(exact, [similar_hits(findings.similar, schema)]), schema)
+
+
+def _clean_subsets(findings: Findings, hits: Hits, report: Report) -> bytes:
     evals = {
-        name: {"items": found.items, "clean": clean, "unchecked": sorted(found.unchecked)}
-        for (name, found), clean in zip(
-            findings.evals.items(), clean_items(findings, hits).values(), strict=True
-        )
+        name: {
+            "items": len(each.touched),
+            "clean": np.flatnonzero(~each.touched).tolist(),
+            "unchecked": np.flatnonzero(each.unchecked).tolist(),
+            "left": np.flatnonzero(each.left).tolist(),
+        }
+        for name, each in item_subsets(findings, hits).items()
     }
-    subsets = {"format": FORMAT, "build_id": findings.build_id, "evals": evals}
+    subsets = {
+        "format": FORMAT,
+        "build_id": report.build_id,
+        "cleanmix_version": report.cleanmix_version,
+        "fields": _fields(report),
+        "evals": evals,
+    }
     return json.dumps(subsets, separators=(",", ":")).encode() + b"\n"
+
+
+def _fields(report: Report) -> dict[str, object]:
+    return {name: each.fields for name, each in report.evals.items()}

@@ -20,6 +20,7 @@ CONTEXT = 200
 LONGEST_MATCH = 2000
 LONGEST_PHRASE = 300
 _ROWS_AT_ONCE = 2000
+_HITS_AT_ONCE = 1 << 20
 
 ReadDocuments = Callable[[str, int, str, Sequence[int]], Sequence[str]]
 
@@ -60,11 +61,20 @@ def read_excerpts(
 
 
 def fair_choice(hits: Hits, most: int) -> Ints:
-    """Up to `most` hits. Each source and eval set takes turns to give its highest coverage."""
-    order = np.lexsort((-hits.length, -hits.coverage, hits.eval, hits.source))
-    opens = changes(hits.source[order], hits.eval[order])
-    turn = np.arange(len(order)) - np.flatnonzero(opens)[np.cumsum(opens) - 1]
-    return order[np.argsort(turn, kind="stable")[:most]]
+    """Up to `most` hits. Each source and eval set takes turns to give its highest coverage.
+
+    Its kept documents have a turn of their own: they are often few, and they are what matters.
+    """
+    best = np.zeros(0, np.int64)
+    for first in range(0, len(hits), _HITS_AT_ONCE):
+        best = np.append(best, np.arange(first, min(first + _HITS_AT_ONCE, len(hits))))
+        best.sort()
+        groups = [each[best] for each in (hits.document_dropped, hits.eval, hits.source)]
+        order = np.lexsort((-hits.length[best], -hits.coverage[best], *groups))
+        opens = changes(*(each[order] for each in groups))
+        turn = np.arange(len(order)) - np.flatnonzero(opens)[np.cumsum(opens) - 1]
+        best = best[order[np.argsort(turn, kind="stable")[:most]]]
+    return best
 
 
 def phrase_places(report: Report) -> list[Place]:
@@ -137,6 +147,7 @@ class Match:
     eval_item: Item
     excerpt: Excerpt
     score: float | None = None  # under the `similar` rule, which has no coverage
+    document_dropped: bool = False  # for this item or for another
 
 
 def ranked(hits: Hits, chosen: Ints) -> Ints:
@@ -163,6 +174,7 @@ def read_matches(hits: Hits, shown: Ints, texts: TextFinder, context: int) -> tu
             dropped=bool(hits.dropped[same].any()),
             eval_item=items[eval_set][item],
             excerpt=excerpts[place],
+            document_dropped=bool(hits.document_dropped[hit]),
         )
 
     return tuple(map(match, shown))
@@ -202,6 +214,7 @@ def read_similar(
             eval_item=items[hit.eval][hit.item],
             excerpt=excerpts[place],
             score=hit.score,
+            document_dropped=hit.gone,
         )
         for place, (_, hit) in zip(places, shown, strict=True)
     )

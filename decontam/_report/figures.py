@@ -5,15 +5,16 @@ Reads no text; the cost is a few sorts of the hits.
 
 import math
 from dataclasses import dataclass
+from importlib.metadata import version
 from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
-from decontam._buffers import Ints
+from decontam._buffers import Ints, Mask
 from decontam._errors import DecontamError
 from decontam._report.findings import Findings
-from decontam._report.hits import Hits, changes, distinct, stretches, top_phrases
+from decontam._report.hits import Hits, changes, distinct, narrowed, stretches, top_phrases
 from decontam._report.schema import (
     FORMAT,
     Comparison,
@@ -38,7 +39,6 @@ class _Tally:
     hits: Hits
     control: Control | None
     pairs: dict[tuple[str, str], Ints]  # the exact hits of each source and eval set
-    gone: NDArray[np.bool_]  # for each hit, whether it or another dropped its document
 
     def chosen(self, source: str, eval_set: str, rule: str | None) -> Ints:
         pair = self.pairs[source, eval_set]
@@ -46,11 +46,11 @@ class _Tally:
 
 
 def count_overlap(findings: Findings, hits: Hits, words: int | None = None) -> Report:
-    exact = np.flatnonzero(hits.under(exact_rules(findings.rules)))
-    gone = np.isin(hits.document, hits.document[hits.dropped], kind="table")
-    tally = _Tally(findings, hits, _control(findings, words), _pairs(hits, exact), gone)
-    clean = clean_items(findings, hits)
-    repeated = (p for p in top_phrases(hits, exact, PHRASES) if p.documents > 1 or p.items > 1)
+    exact = narrowed(np.flatnonzero(hits.under(exact_rules(findings.rules))))
+    repeated = [p for p in top_phrases(hits, exact, PHRASES) if p.documents > 1 or p.items > 1]
+    tally = _Tally(findings, hits, _control(findings, words), _pairs(hits, exact))
+    del exact
+    subsets = item_subsets(findings, hits)
     return Report(
         format=FORMAT,
         audit_only=tuple(name for name, source in findings.sources.items() if source.audit_only),
@@ -68,25 +68,40 @@ def count_overlap(findings: Findings, hits: Hits, words: int | None = None) -> R
             name: EvalReport(
                 items=found.items,
                 unchecked=len(found.unchecked),
-                touched=found.items - len(clean[name]),
-                clean=len(clean[name]),
+                touched=int(subsets[name].touched.sum()),
+                clean=int((~subsets[name].touched).sum()),
                 pins=found.pins,
+                left=int(subsets[name].left.sum()),
+                fields=found.fields,
             )
             for name, found in findings.evals.items()
         },
         sources={name: _source(tally, name) for name in findings.sources},
         phrases=tuple(repeated),
+        cleanmix_version=version("cleanmix"),
+        scanned_with=findings.cleanmix_version,
     )
 
 
-def clean_items(findings: Findings, hits: Hits) -> dict[str, list[int]]:
-    """For each eval set, the items that no document of any source touches."""
-    exact = hits.under(exact_rules(findings.rules))
-    clean = {}
+@dataclass(frozen=True)
+class Subsets:
+    """For each item of an eval set. One that is `left` is touched by a document that was kept."""
+
+    touched: Mask
+    left: Mask
+    unchecked: Mask
+
+
+def item_subsets(findings: Findings, hits: Hits) -> dict[str, Subsets]:
+    exact, subsets = hits.under(exact_rules(findings.rules)), {}
     for number, (name, found) in enumerate(findings.evals.items()):
-        counts = np.bincount(hits.item[exact & (hits.eval == number)], minlength=found.items)
-        clean[name] = np.flatnonzero(counts == 0).tolist()
-    return clean
+        own = exact & (hits.eval == number)
+        touched, left, unchecked = np.zeros((3, found.items), np.bool_)
+        touched[hits.item[own]] = True
+        left[hits.item[own & ~hits.document_dropped]] = True
+        unchecked[list(found.unchecked)] = True
+        subsets[name] = Subsets(touched, left, unchecked)
+    return subsets
 
 
 def _control(findings: Findings, words: int | None) -> Control | None:
@@ -97,7 +112,7 @@ def _control(findings: Findings, words: int | None) -> Control | None:
 
 def _pairs(hits: Hits, exact: Ints) -> dict[tuple[str, str], Ints]:
     names = [(source, eval_set) for source in hits.sources for eval_set in hits.evals]
-    key = hits.source[exact] * len(hits.evals) + hits.eval[exact]
+    key = narrowed(hits.source[exact].astype(np.int64) * len(hits.evals) + hits.eval[exact])
     edges = np.cumsum(np.bincount(key, minlength=len(names)))
     return dict(zip(names, np.split(exact[np.argsort(key, kind="stable")], edges), strict=False))
 
@@ -120,14 +135,15 @@ def _source(tally: _Tally, name: str) -> SourceReport:
 
 def _overlap(tally: _Tally, source: str, eval_set: str, rule: str | None) -> Overlap:
     hits, chosen = tally.hits, tally.chosen(source, eval_set, rule)
-    ordered = chosen[np.lexsort((-hits.coverage[chosen], hits.item[chosen]))]
-    best = np.sort(hits.coverage[ordered[changes(hits.item[ordered])]])
+    best = np.full(tally.findings.evals[eval_set].items, -1.0)
+    np.maximum.at(best, hits.item[chosen], hits.coverage[chosen])
+    best = np.sort(best[best >= 0])
     dropped = len(distinct(hits.document[chosen[hits.dropped[chosen]]]))
     return Overlap(
         documents=len(distinct(hits.document[chosen])),
         items=len(best),
         item_share=len(best) / tally.findings.evals[eval_set].items,
-        items_left=len(distinct(hits.item[chosen[~tally.gone[chosen]]])),
+        items_left=len(distinct(hits.item[chosen[~hits.document_dropped[chosen]]])),
         dropped=dropped,
         dropped_per_million=_per_million(dropped, tally.findings.sources[source].documents),
         coverage=_coverage(best),

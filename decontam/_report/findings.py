@@ -1,21 +1,26 @@
 """What a run or a scan stores, and all that a report is made from. Holds no eval or corpus text.
 
-Two files: `findings.json` for the counts and pins, and `hits.parquet`, which is read whole.
+Two files: `findings.json` for the counts and pins, and `hits.parquet`, which stays compressed until
+a report asks for its columns.
 """
 
+import io
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
+from decontam._buffers import from_mask
 from decontam._errors import DecontamError
 from decontam._rules import Rules
 
@@ -25,6 +30,8 @@ BANDS = (0.6, 0.7, 0.8, 0.9)
 FORMAT = 1
 FINDINGS_FILE = "findings.json"
 HITS_FILE = "hits.parquet"
+HITS_AT_ONCE = 1 << 18
+REPORTED_HITS = 10_000_000  # which keeps a report under 1.5 GB
 
 HITS = pa.schema(
     [
@@ -46,6 +53,8 @@ HITS = pa.schema(
         ("drawn", pa.int64()),
     ]
 )
+
+ItemFields = dict[str, str | tuple[str, ...]]
 
 
 class SimilarHit(msgspec.Struct, frozen=True, array_like=True):
@@ -109,9 +118,12 @@ class PinnedInput:
 
 @dataclass(frozen=True)
 class EvalFindings:
+    """`fields` are the recipe's keys that made items of the rows. The first release kept none."""
+
     items: int
     unchecked: tuple[int, ...]
     pins: tuple[PinnedInput, ...]
+    fields: ItemFields = field(default_factory=dict, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -150,11 +162,32 @@ class _Summary:
     evals: dict[str, EvalFindings]
     sources: dict[str, SourceFindings]
     similar: SimilarFindings | None = field(default=None, kw_only=True)
+    cleanmix_version: str = field(default="0.1.0", kw_only=True)  # the first release wrote none
 
 
 @dataclass(frozen=True)
 class Findings(_Summary):
-    hits: pa.Table
+    """`hits` is a table of `HITS`, or the Parquet file of one."""
+
+    hits: pa.Table | bytes
+    cleanmix_version: str = field(default_factory=lambda: version("cleanmix"), kw_only=True)
+
+    @property
+    def hit_count(self) -> int:
+        return int(
+            _opened(self.hits).metadata.num_rows if isinstance(self.hits, bytes) else len(self.hits)
+        )
+
+    def hit_tables(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """These columns of the hits, a stretch of rows at a time."""
+        if isinstance(self.hits, bytes):
+            batches = _opened(self.hits).iter_batches(
+                HITS_AT_ONCE, columns=columns, use_threads=False
+            )
+            yield from (pa.Table.from_batches([batch]) for batch in batches)
+        else:
+            for first in range(0, len(self.hits), HITS_AT_ONCE):
+                yield self.hits.select(columns).slice(first, HITS_AT_ONCE)
 
 
 @dataclass(frozen=True)
@@ -166,13 +199,13 @@ class _Header:
 
 def findings_files(findings: Findings) -> dict[str, bytes]:
     """The two files by name, in the order to write them."""
-    hits = parquet_bytes(findings.hits.select(HITS.names).cast(HITS))
+    hits = parquet_bytes(findings.hit_tables(HITS.names), HITS)
     header = {"format": FORMAT, "hits_checksum": xxhash.xxh3_128_hexdigest(hits)}
     summary = msgspec.json.encode(with_checksum(header | _summary_fields(findings)))
     return {HITS_FILE: hits, FINDINGS_FILE: summary + b"\n"}
 
 
-def load_findings(folder: Path) -> Findings:
+def load_findings(folder: Path, max_hits: int | None = None) -> Findings:
     path, remedy = folder / FINDINGS_FILE, "Run `datatrove run` or `decontam scan` again."
     with reading(path, FORMAT, remedy) as content:
         header = msgspec.json.decode(content, type=_Header)
@@ -180,8 +213,14 @@ def load_findings(folder: Path) -> Findings:
         hits = (folder / HITS_FILE).read_bytes()
     if xxhash.xxh3_128_hexdigest(hits) != header.hits_checksum:
         raise DecontamError(f"{folder / HITS_FILE} is not the file that {path} names. {remedy}")
-    table = pq.ParquetFile(pa.BufferReader(hits)).read()
-    findings = Findings(**_summary_fields(summary), hits=table)  # type: ignore[arg-type]
+    findings = Findings(**_summary_fields(summary), hits=hits)  # type: ignore[arg-type]
+    if max_hits is not None and findings.hit_count > max_hits:
+        raise DecontamError(
+            f"{folder} has {findings.hit_count:,} hits, and a report takes up to {max_hits:,}, at "
+            "about 150 MB of memory for each million. So many often come from a phrase that the "
+            "items share, such as an instruction: list it under the eval set's `remove`. If they "
+            f"are real, run `decontam report --max-hits {findings.hit_count}`."
+        )
     if header.checksum is None and not _adds_up(findings):
         raise DecontamError(f"{path} is damaged: its counts and hits do not agree. {remedy}")
     return findings
@@ -196,11 +235,17 @@ def findings_checksum(folder: Path) -> str:
     return xxhash.xxh3_128_hexdigest(msgspec.json.encode(msgspec.json.decode(content)) + b"\n")
 
 
-def parquet_bytes(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    # Page edges follow chunk edges, which follow how the work was divided.
-    pq.write_table(table.combine_chunks(), sink, compression="zstd")
-    return bytes(sink.getvalue())
+def parquet_bytes(tables: Iterable[pa.Table], schema: pa.Schema) -> bytes:
+    sink = io.BytesIO()
+    with pq.ParquetWriter(sink, schema, compression="zstd") as writer:
+        for table in tables:
+            # Page edges follow chunk edges, which follow how the work was divided.
+            writer.write_table(table.cast(schema).combine_chunks())
+    return sink.getvalue()
+
+
+def _opened(parquet: bytes) -> pq.ParquetFile:
+    return pq.ParquetFile(pa.BufferReader(parquet))
 
 
 def with_checksum(fields: dict[str, Any]) -> dict[str, Any]:
@@ -243,20 +288,34 @@ def _checksum(content: bytes) -> str:
 
 def _adds_up(findings: Findings) -> bool:
     """What can be checked in findings of the first release, which have no checksum."""
-    hits = findings.hits
     named: dict[str, Collection[str]] = {
         "source": findings.sources,
         "eval": findings.evals,
         "rule": findings.rules.names,
     }
-    dropping = hits.filter(hits["dropped"]).select(["source", "part", "file", "row"])
-    dropped = Counter(place[0] for place in set(zip(*dropping.to_pydict().values(), strict=True)))
-    return all(set(hits[key].unique().to_pylist()) <= {*named[key]} for key in named) and all(
+    for hits in findings.hit_tables([*named]):
+        if not all(set(hits[key].unique().to_pylist()) <= {*named[key]} for key in named):
+            return False
+    dropped = _dropped_documents(findings) if findings.scope == "scan" else None
+    return all(
         each.rows == each.documents + each.filtered + each.empty + each.skipped
         and each.documents == each.kept + each.dropped + each.held_out
-        and (findings.scope == "run" or each.dropped == dropped[name])
+        and (dropped is None or each.dropped == dropped[name])
         for name, each in findings.sources.items()
     )
+
+
+def _dropped_documents(findings: Findings) -> Counter[str]:
+    places: set[tuple[Any, ...]] = set()
+    for hits in findings.hit_tables(["source", "part", "file", "row", "dropped"]):
+        hits = hits.filter(hits["dropped"])
+        # A document's hits are neighbours, and only the first of them becomes a Python object.
+        opens = np.arange(len(hits)) == 0
+        for column in hits.columns if len(hits) else ():
+            codes = np.from_dlpack(column.combine_chunks().dictionary_encode().indices)
+            opens[1:] |= codes[1:] != codes[:-1]
+        places.update(zip(*hits.filter(from_mask(opens)).to_pydict().values(), strict=True))
+    return Counter(place[0] for place in places)
 
 
 def _summary_fields(summary: _Summary) -> dict[str, object]:

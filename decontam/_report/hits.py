@@ -1,6 +1,10 @@
-"""The hits as numpy columns, and their most frequent phrases. Makes no object for each hit."""
+"""The hits as numpy columns, and their most frequent phrases. Makes no object for each hit.
 
-from collections.abc import Sequence
+Each column of whole numbers has the narrowest type that holds it, which keeps a hit to about 50
+bytes. Widen a column before you multiply it.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from decontam._buffers import Ints, to_numbers, to_picks
-from decontam._report.findings import Findings
+from decontam._buffers import Ints, Mask, from_mask, from_names, from_numbers, to_numbers, to_picks
+from decontam._report.findings import HITS, HITS_AT_ONCE, Findings
 from decontam._report.schema import Phrase, Place
 
 _ORDER = ("source", "part", "file", "row", "eval", "item", "rule")
@@ -21,9 +25,8 @@ _TRIES = 20
 
 @dataclass(frozen=True)
 class Hits:
-    """`table`'s columns. `source`, `file`, `eval` and `rule` index the lists of names."""
+    """In the order of `_ORDER`. `source`, `file`, `eval` and `rule` index the lists of names."""
 
-    table: pa.Table
     sources: tuple[str, ...]
     files: tuple[str, ...]
     evals: tuple[str, ...]
@@ -43,6 +46,7 @@ class Hits:
     phrase: NDArray[np.uint64]
     drawn: Ints
     document: Ints  # numbers the documents that have a hit, from 0
+    document_dropped: Mask  # by this hit or by another
     stretch: Ints  # numbers the groups of runs that overlap within a document
 
     def __len__(self) -> int:
@@ -56,28 +60,86 @@ class Hits:
     def under(self, rules: Sequence[str]) -> NDArray[np.bool_]:
         return np.array([rule in rules for rule in self.rules], np.bool_)[self.rule]
 
+    @property
+    def names(self) -> dict[str, tuple[str, ...]]:
+        return {"source": self.sources, "file": self.files, "eval": self.evals, "rule": self.rules}
+
+    def tables(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """These columns, with names for numbers, a stretch of rows at a time."""
+
+        def column(name: str, first: int) -> pa.Array:
+            values = getattr(self, name)[first : first + HITS_AT_ONCE]
+            if name in self.names:
+                return from_names(self.names[name], values)
+            return from_mask(values) if values.dtype == np.bool_ else from_numbers(values)
+
+        for first in range(0, len(self), HITS_AT_ONCE):
+            yield pa.Table.from_arrays([column(name, first) for name in columns], columns)
+
 
 def open_hits(findings: Findings) -> Hits:
-    table = findings.hits.sort_by([(name, "ascending") for name in _ORDER])
+    files = {
+        name for each in findings.hit_tables(["file"]) for name in each["file"].unique().to_pylist()
+    }
     names = {
         "source": tuple(findings.sources),
-        "file": tuple(table["file"].unique().to_pylist()),
+        "file": tuple(sorted(files)),
         "eval": tuple(findings.evals),
         "rule": findings.rules.names,
     }
-    columns: dict[str, Any] = {
-        name: to_picks(table[name], names[name]) if name in names else to_numbers(table[name])
-        for name in table.column_names
-    }
-    document = np.cumsum(changes(*(columns[name] for name in _ORDER[:4]))) - 1
-    stretch = stretches(*(columns[edge] + (document << 32) for edge in ("start", "end")))
-    return Hits(table, *names.values(), **columns, document=document, stretch=stretch)  # type: ignore[misc, arg-type]
+    columns = {name: _column(findings, name, names.get(name)) for name in HITS.names}
+    keys = [_by_name(columns[name], names.get(name)) for name in _ORDER]
+    if not _is_sorted(keys):
+        order = np.lexsort(keys[::-1])
+        for name, column in columns.items():
+            columns[name] = column[order]
+        del order
+    del keys
+    document = narrowed(np.cumsum(changes(*(columns[name] for name in _ORDER[:4]))) - 1)
+    gone = np.zeros(len(document), np.bool_)
+    gone[document[columns["dropped"]]] = True
+    stretch = stretches(
+        *(columns[at] + (document.astype(np.int64) << 32) for at in ("start", "end"))
+    )
+    derived = {"document": document, "document_dropped": gone[document], "stretch": stretch}
+    return Hits(*names.values(), **columns, **derived)  # type: ignore[misc, arg-type]
+
+
+def _column(findings: Findings, name: str, names: Sequence[str] | None) -> NDArray[Any]:
+    def numbers(column: pa.ChunkedArray) -> NDArray[Any]:
+        values = to_numbers(column) if names is None else to_picks(column, names)
+        return narrowed(values) if values.dtype == np.int64 else values
+
+    none = pa.chunked_array([], HITS.field(name).type)
+    return np.concatenate([numbers(none), *(numbers(t[name]) for t in findings.hit_tables([name]))])
+
+
+def _by_name(column: NDArray[Any], names: Sequence[str] | None) -> NDArray[Any]:
+    """A column that sorts as its names do."""
+    if names is None:
+        return column
+    ranks = {name: rank for rank, name in enumerate(sorted(names))}
+    return np.take(narrowed(np.array([ranks[name] for name in names], np.int64)), column)
+
+
+def _is_sorted(keys: Sequence[NDArray[Any]]) -> bool:
+    in_order: Mask = np.ones(len(keys[0][1:]), np.bool_)
+    for key in reversed(keys):
+        in_order = (key[:-1] < key[1:]) | ((key[:-1] == key[1:]) & in_order)
+    return bool(in_order.all())
+
+
+def narrowed(values: Ints) -> Ints:
+    """Numbers that are not negative, in the smallest signed type that holds them."""
+    return values.astype(np.min_scalar_type(-1 - int(values.max(initial=0))))
 
 
 def changes(*columns: NDArray[Any]) -> NDArray[np.bool_]:
     """Where a row differs from the one before it. The first row does."""
-    changed = np.ones(len(columns[0]), np.bool_)
-    changed[1:] = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
+    changed = np.zeros(len(columns[0]), np.bool_)
+    changed[:1] = True
+    for column in columns:
+        changed[1:] |= column[1:] != column[:-1]
     return changed
 
 
@@ -88,10 +150,11 @@ def distinct(values: Ints) -> Ints:
 
 def stretches(start: Ints, end: Ints) -> Ints:
     """A number for each half-open span, shared by those that are joined by overlaps."""
-    order = np.argsort(start)
-    opens = start[order][1:] >= np.maximum.accumulate(end[order])[:-1]
-    numbers = np.zeros(len(order), np.int64)
-    numbers[order[1:]] = np.cumsum(opens)
+    order = narrowed(np.argsort(start))
+    reach = end[order]
+    opens = start[order][1:] >= np.maximum.accumulate(reach, out=reach)[:-1]
+    numbers = np.zeros(len(order), order.dtype)
+    numbers[order[1:]] = np.cumsum(opens, dtype=order.dtype)
     return numbers
 
 
@@ -101,16 +164,27 @@ def top_phrases(hits: Hits, chosen: Ints, most: int) -> tuple[Phrase, ...]:
         return ()
     chosen = chosen[np.argsort(hits.phrase[chosen], kind="stable")]
     opens = changes(hits.phrase[chosen])
-    group, edges = np.cumsum(opens) - 1, np.append(np.flatnonzero(opens), len(chosen))
-    documents = _distinct_in(group, hits.document[chosen])
-    items = _distinct_in(group, hits.item[chosen] * len(hits.evals) + hits.eval[chosen])
+    edges = narrowed(np.flatnonzero(np.append(opens, True)))
+    # Within a phrase the hits are still in order, so those of one document are neighbours.
+    documents = np.add.reduceat(opens | changes(hits.document[chosen]), edges[:-1], dtype=np.int32)
+    items = np.add.reduceat(_new_items(hits, chosen, opens), edges[:-1], dtype=np.int32)
     phrases, named = list[Phrase](), np.zeros(len(hits), np.bool_)
-    for at in np.lexsort((chosen[opens], -items, -documents))[: most * _TRIES]:
+    for at in np.lexsort((chosen[opens], -items, -documents))[: most * _TRIES].tolist():
         own = chosen[edges[at] : edges[at + 1]]
         if len(phrases) < most and named[hits.stretch[own]].mean() <= 0.5:
             named[hits.stretch[own]] = True
             phrases.append(_phrase(hits, own, int(documents[at]), int(items[at])))
     return tuple(phrases)
+
+
+def _new_items(hits: Hits, chosen: Ints, opens: Mask) -> Mask:
+    """Within each group that `opens` marks off, as many Trues as it has distinct items."""
+    key: Ints = np.cumsum(opens, dtype=np.int64)
+    for column in (hits.eval, hits.item):
+        key *= int(column.max()) + 1
+        key += column[chosen]
+    key.sort()
+    return changes(key)
 
 
 def _phrase(hits: Hits, own: Ints, documents: int, items: int) -> Phrase:
@@ -122,8 +196,3 @@ def _phrase(hits: Hits, own: Ints, documents: int, items: int) -> Phrase:
         evals=tuple(hits.evals[each] for each in distinct(hits.eval[own])),
         example=hits.place(own[0]),
     )
-
-
-def _distinct_in(group: Ints, values: Ints) -> Ints:
-    span = int(values.max()) + 1
-    return np.bincount(distinct(group * span + values) // span)

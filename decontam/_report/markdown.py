@@ -2,30 +2,18 @@
 
 import re
 
-from decontam._report import sections
+from decontam._report import outline, sections
+from decontam._report.outline import Form
 from decontam._report.schema import Report
-from decontam._report.similar import headline, pairs_section, similar_sections
 from decontam._report.text import Block, Bullets, Line, Name, Paragraph, pieces
 
 
 def render_markdown(report: Report) -> str:
     parts = ["## Benchmark overlap"]
     parts += [f"> **Not decontaminated.** {_line(line)}" for line in sections.notices(report)]
-    parts += map(_line, (sections.summary(report), *headline(report)))
-    for section in (
-        sections.method(report),
-        sections.removed(report),
-        sections.filtered(report),
-        sections.touched(report),
-        sections.compared(report),
-        sections.clean(report),
-        sections.frequent(report),
-        *similar_sections(report),
-        pairs_section(report, 3),
-        sections.limits(report),
-        sections.pins(report),
-    ):
-        if section:
+    parts += map(_line, outline.opening(report))
+    for part in (outline.results, outline.background):
+        for section in part(report, Form.MARKDOWN):
             parts += [f"### {section.title}", *map(_block, section.blocks)]
     return "\n\n".join(parts) + "\n"
 

@@ -17,11 +17,11 @@ import numpy as np
 
 from decontam._buffers import Ints
 from decontam._items import Item
-from decontam._report import sections, similar, text
+from decontam._report import outline, sections, similar, text
 from decontam._report.evidence import Excerpt, fair_choice, item_lines
 from decontam._report.hits import Hits
 from decontam._report.schema import ANY_RULE, Comparison, Report, exact_rules
-from decontam._report.text import one_line, plain
+from decontam._report.text import one_line, passage
 
 # Shares run from one item in ten thousand to all of them, so the shades are about logarithmic.
 HEAT_EDGES = (0.001, 0.01, 0.05, 0.25)
@@ -79,7 +79,7 @@ class Quotes:
 
 
 def render_page(report: Report, hits: Hits, quotes: Quotes | None) -> str:
-    script = (_FOLDER / "page.js").read_text("utf-8")
+    script = "".join((_FOLDER / name).read_text("utf-8") for name in ("words.js", "page.js"))
     rules = exact_rules(report.rules)
     listed = fair_choice(hits, LISTED_HITS)
     environment = jinja2.Environment(
@@ -94,29 +94,35 @@ def render_page(report: Report, hits: Hits, quotes: Quotes | None) -> str:
     return environment.get_template("page.html").render(
         report=report,
         rules=(ANY_RULE, *rules) if len(rules) > 1 else (ANY_RULE,),
+        results=outline.results(report, outline.Form.PAGE),
+        background=outline.background(report, outline.Form.PAGE),
         listed=len(listed),
         quoted=len(quotes.excerpts) if quotes else 0,
         style=(_FOLDER / "page.css").read_text("utf-8"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=_data(hits, listed, quotes),
+        data=_data(report, hits, listed, quotes),
         text=text,
         heat=heat,
         heat_labels=HEAT_LABELS,
         panels_of=panels,
+        opening=outline.opening(report),
         sections=sections,
         similar=similar,
     )
 
 
-def _data(hits: Hits, listed: Ints, quotes: Quotes | None) -> str:
-    names = {"source": hits.sources, "file": hits.files, "eval": hits.evals, "rule": hits.rules}
+def _data(report: Report, hits: Hits, listed: Ints, quotes: Quotes | None) -> str:
+    names = hits.names | {"document": ("kept", "dropped")}
     data = {
+        "total": len(hits),
+        "words": report.rules.words,
         "names": {key: [one_line(name) for name in given] for key, given in names.items()},
         **{name: getattr(hits, name)[listed].tolist() for name in _COLUMNS},
         # In thousandths, rounded down so that only the whole item shows as 100%.
         "coverage": np.floor(hits.coverage[listed] * 1000 + 1e-9).astype(np.int64).tolist(),
-        "dropped": hits.dropped[listed].view(np.uint8).tolist(),
+        "drops": hits.dropped[listed].view(np.uint8).tolist(),
+        "document": hits.document_dropped[listed].view(np.uint8).tolist(),
         **(_quoted(hits, listed, quotes) if quotes else {}),
     }
     # Inside a script element only "<" can end the data, and JSON has it only within strings.
@@ -137,8 +143,6 @@ def _quoted(hits: Hits, listed: Ints, quotes: Quotes) -> dict[str, object]:
             )
     return {
         "quotes": numbers,
-        "excerpts": [
-            [plain(each.before), plain(each.match), plain(each.after)] for each in excerpts
-        ],
-        "items": [[plain(line) for line in item_lines(each)] for each in items],
+        "excerpts": [[*map(passage, (each.before, each.match, each.after))] for each in excerpts],
+        "items": [[*map(passage, item_lines(each))] for each in items],
     }

@@ -1,9 +1,9 @@
 """What a report says, as the frozen records that `report.json` is made of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-from decontam._report.findings import PinnedInput, Settings, SourceFindings
+from decontam._report.findings import ItemFields, PinnedInput, Settings, SourceFindings
 from decontam._rules import Rules
 
 FORMAT = 1
@@ -163,13 +163,15 @@ class SourceReport(SourceFindings):
 
 @dataclass(frozen=True)
 class EvalReport:
-    """items = touched + clean."""
+    """items = touched + clean. `left` are still touched once dropped documents are gone."""
 
     items: int
     unchecked: int
     touched: int
     clean: int
     pins: tuple[PinnedInput, ...]
+    left: int = 0
+    fields: ItemFields = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -179,6 +181,62 @@ class Control:
     source: str
     words: int | None
     confidence: float
+
+
+@dataclass(frozen=True)
+class Gap:
+    difference: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A score on some samples. With none it has no score, and with too few no interval."""
+
+    samples: int
+    score: float | None = None
+    low: float | None = None
+    high: float | None = None
+    less_clean: Gap | None = None
+
+
+@dataclass(frozen=True)
+class Score:
+    """One metric of a task or a group. In samples, all = clean + touched + unmatched.
+
+    `left` is a part of `touched`, and `unchecked` of `clean`. `evals` are those that were matched.
+    """
+
+    task: str
+    metric: str
+    filter: str
+    evals: tuple[str, ...]
+    is_share: bool
+    unmatched: int
+    unchecked: int
+    all: Estimate
+    clean: Estimate
+    touched: Estimate
+    left: Estimate
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A metric that cannot be computed again from its samples."""
+
+    task: str
+    metric: str
+    filter: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Scores:
+    harness_version: str | None
+    confidence: float
+    rows: tuple[Score, ...]
+    left_out: tuple[LeftOut, ...]
 
 
 @dataclass(frozen=True)
@@ -199,6 +257,9 @@ class Report:
     sources: dict[str, SourceReport]
     phrases: tuple[Phrase, ...]
     similar: SimilarReport | None = None
+    scores: Scores | None = None
+    cleanmix_version: str = ""
+    scanned_with: str = ""  # the version that made the findings
 
 
 def exact_rules(rules: Rules) -> tuple[str, ...]:

@@ -1,9 +1,10 @@
 """The sentences and tables of a report, for the terminal, Markdown and the page alike."""
 
+from collections import Counter
 from collections.abc import Iterator
 
-from decontam._report.findings import PinnedInput
-from decontam._report.schema import Comparison, Phrase, Report, SourceReport, exact_rules
+from decontam._report.findings import ItemFields, PinnedInput
+from decontam._report.schema import ANY_RULE, Comparison, Phrase, Report, SourceReport, exact_rules
 from decontam._report.text import (
     Block,
     Bullets,
@@ -29,6 +30,7 @@ _WORDS = {
 }
 
 _MOST_PINS = 4
+_MOST_NAMED = 5
 
 
 def notices(report: Report) -> list[Line]:
@@ -49,6 +51,42 @@ def notices(report: Report) -> list[Line]:
     elif not report.rules.drop:
         lines.append("No rule drops documents, so nothing was removed.")
     return lines
+
+
+def what_is_left(report: Report) -> list[Line]:
+    """Whether the leaks are gone, which is what most readers come for."""
+    evals = report.evals.values()
+    if not evals or not exact_rules(report.rules):
+        return []
+    items = counted(sum(each.items for each in evals), "eval item")
+    touched, left = sum(each.touched for each in evals), sum(each.left for each in evals)
+    count = f"{f'{left:,}' if left else 'none'} of the {items} {'are' if left > 1 else 'is'}"
+    said = f"{count.capitalize()} touched"
+    if any(source.dropped for source in report.sources.values()):
+        said = f"After dropping, {count} still touched"
+    if touched > left:
+        said += f", down from {touched:,}"
+    line = [said, *_left_by_eval_set(report), "."]
+    rules = {
+        rule
+        for source in report.sources.values()
+        for by_rule in source.overlap.values()
+        for rule, each in by_rule.items()
+        if each.items_left
+    }
+    if rules and rules.isdisjoint(report.rules.drop):
+        line.append(f" Only rules that drop nothing find those ({', '.join(sorted(rules))}).")
+    if unchecked := sum(each.unchecked for each in evals):
+        line.append(f" No drop rule could match {counted(unchecked, 'item')}.")
+    return [tuple(line)]
+
+
+def _left_by_eval_set(report: Report) -> Iterator[str | Name]:
+    left = (+Counter({name: each.left for name, each in report.evals.items()})).most_common()
+    for place, (name, count) in enumerate(left[:_MOST_NAMED]):
+        yield from (f"{',' if place else ':'} {count:,} of ", Name(name))
+    if others := sum(count for _, count in left[_MOST_NAMED:]):
+        yield f", {others:,} of other eval sets"
 
 
 def summary(report: Report) -> Line:
@@ -81,6 +119,25 @@ def method(report: Report) -> Section:
         ]
         blocks.append(Grid(("Rule", "A document hits an item when", "Effect"), "lll", rows))
     return Section("Method", blocks)
+
+
+def matched(report: Report) -> Section:
+    version = f"Checked with cleanmix {report.scanned_with}"
+    if report.cleanmix_version != report.scanned_with:
+        version += f", and reported with {report.cleanmix_version}"
+    lines: list[Line] = [
+        (Name(name), ": ", *_fields(each.fields)) for name, each in report.evals.items()
+    ]
+    return Section("Fields matched, and version", [Bullets([*lines, f"{version}."])])
+
+
+def _fields(fields: ItemFields) -> tuple[str | Name, ...]:
+    said = [
+        piece
+        for key, given in fields.items()
+        for piece in ("; ", f"{key} ", *listed([given] if isinstance(given, str) else given))
+    ]
+    return tuple(said[1:]) or ("its fields were not recorded",)
 
 
 def limits(report: Report) -> Section:
@@ -150,7 +207,7 @@ def filtered(report: Report) -> Section | None:
     return Section("Documents filtered out", [grid]) if rows else None
 
 
-def touched(report: Report) -> Section:
+def touched(report: Report) -> Section | None:
     rows: list[Cells] = [
         (
             *(Name(source), Name(eval_set), rule, f"{each.documents:,}", f"{each.items:,}"),
@@ -162,7 +219,8 @@ def touched(report: Report) -> Section:
         if each.items
     ]
     if not rows:
-        return Section("Items touched", [Paragraph("No source touches any item.")])
+        nothing = Section("Items touched", [Paragraph("No source touches any item.")])
+        return nothing if report.evals else None
     head = ("Source", "Eval set", "Rule", "Documents", "Items", "Share", "Coverage", "Left")
     note = (
         "What is not listed is zero. Coverage is the median over the touched items. Left counts "
@@ -173,14 +231,15 @@ def touched(report: Report) -> Section:
 
 def clean(report: Report) -> Section | None:
     rows: list[Cells] = [
-        (Name(name), *(f"{n:,}" for n in (each.items, each.unchecked, each.touched, each.clean)))
-        for name, each in report.evals.items()
+        (Name(name), *(f"{n:,}" for n in (e.items, e.unchecked, e.touched, e.clean, e.left)))
+        for name, e in report.evals.items()
     ]
     note = (
-        "An item is clean when no source touches it, before anything is dropped. clean.json lists "
-        "the clean items, so that a model can be scored on those alone, and the unchecked ones."
+        "An item is clean when no source touches it, before anything is dropped, and left when a "
+        "document that was kept touches it. clean.json lists the clean, left and unchecked items, "
+        "and decontam rescore scores a model on them."
     )
-    grid = Grid(("Eval set", "Items", "Unchecked", "Touched", "Clean"), "lrrrr", rows)
+    grid = Grid(("Eval set", "Items", "Unchecked", "Touched", "Clean", "Left"), "lrrrrr", rows)
     return Section("Clean subsets", [grid, Paragraph(note)]) if rows else None
 
 
@@ -257,11 +316,11 @@ def compared(report: Report) -> Section | None:
     )
 
 
-def control_summary(report: Report) -> list[Line]:
+def control_summary(report: Report, rule: str = ANY_RULE) -> list[Line]:
     assert report.control is not None
     control, lines = Name(report.control.source), list[Line]()
     others = {
-        name: list(_comparisons(source))
+        name: list(_comparisons(source, rule))
         for name, source in report.sources.items()
         if name != control.given
     }
@@ -294,13 +353,14 @@ def interval_text(comparison: Comparison) -> str:
     return f"{points(comparison.low)} to {points(comparison.high)}"
 
 
-def _comparisons(source: SourceReport) -> Iterator[tuple[Line, Comparison]]:
-    """For each eval set, all rules together, then any rule that alone finds a difference."""
-    for eval_set, together in source.any_rule.items():
+def _comparisons(source: SourceReport, under: str = ANY_RULE) -> Iterator[tuple[Line, Comparison]]:
+    """One for each eval set. After all rules together comes any that alone finds a difference."""
+    for eval_set in source.any_rule:
+        together = source.under(eval_set, under)
         if together.control is None:
             continue
         yield Name(eval_set), together.control
-        for rule, alone in source.overlap[eval_set].items():
+        for rule, alone in source.overlap[eval_set].items() if under == ANY_RULE else ():
             if alone.control and alone.control.verdict not in (
                 together.control.verdict,
                 "no difference",

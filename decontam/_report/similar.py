@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from decontam._items import probe_of
 from decontam._report.evidence import TextFinder, read_excerpts
-from decontam._report.findings import BANDS, Examined, Findings, SimilarHit
+from decontam._report.findings import BANDS, Examined, Findings, SimilarFindings, SimilarHit
 from decontam._report.schema import (
     Beside,
     Pair,
@@ -35,6 +35,7 @@ from decontam._report.text import (
 )
 
 CLOSEST = 10
+_PAIRS_IN_A_TABLE = 3
 NOTE = (
     "Resemblance is a lead to read, not proof: two texts on one subject can score as high as a "
     "reworded copy. Nothing was dropped for it."
@@ -100,18 +101,15 @@ def _quoted(report: SimilarReport, texts: TextFinder) -> SimilarReport:
     return replace(report, sources=sources)
 
 
-def with_similar_hits(table: pa.Table, findings: Findings) -> pa.Table:
-    """Add the rule's hits, which have a `score` and none of the columns about runs of words."""
-    if findings.similar is None:
-        return table
+def similar_hits(findings: SimilarFindings, schema: pa.Schema) -> pa.Table:
+    """The rule's hits, which have a `score` and none of the columns about runs of words."""
     rows = [
-        {"source": source, "rule": "similar", "dropped": False}
+        {"source": source, "rule": "similar", "dropped": False, "document_dropped": hit.gone}
         | {name: getattr(hit, name) for name in hit.__struct_fields__}
-        for source, examined in findings.similar.sources.items()
+        for source, examined in findings.sources.items()
         for hit in examined.hits
     ]
-    added = pa.Table.from_pylist(rows, table.schema.append(pa.field("score", pa.float64())))
-    return pa.concat_tables([table, added], promote_options="default")
+    return pa.Table.from_pylist(rows, schema)
 
 
 def with_similar_counts(summary: dict[str, Any]) -> dict[str, Any]:
@@ -171,13 +169,6 @@ def headline(report: Report) -> list[Line]:
     return [(Name(source), items, Name(eval_set), rest)]
 
 
-def similar_sections(report: Report) -> list[Section]:
-    if report.similar is None:
-        return []
-    sections = (_examined(report.similar), _found(report), _spread(report.similar, report))
-    return [section for section in sections if section]
-
-
 def quoted_pairs(report: Report, most: int | None = None) -> list[tuple[Line, Name, Name]]:
     """A caption, the item and the passage: `most` for each source and eval set, with evidence."""
     return [
@@ -188,8 +179,8 @@ def quoted_pairs(report: Report, most: int | None = None) -> list[tuple[Line, Na
     ]
 
 
-def pairs_section(report: Report, most: int) -> Section | None:
-    rows: list[Cells] = [*quoted_pairs(report, most)]
+def pairs_section(report: Report) -> Section | None:
+    rows: list[Cells] = [*quoted_pairs(report, _PAIRS_IN_A_TABLE)]
     grid = Grid(("Pair", "Item", "Passage"), "lll", rows)
     return Section(PAIRS_TITLE, [grid, Paragraph(PAIRS_NOTE)]) if rows else None
 
@@ -199,7 +190,9 @@ def _each(report: Report) -> Iterator[tuple[str, str, Resemblance]]:
         yield from ((source, eval_set, each) for eval_set, each in sample.evals.items())
 
 
-def _examined(similar: SimilarReport) -> Section:
+def examined_section(report: Report) -> Section | None:
+    if (similar := report.similar) is None:
+        return None
     settings = similar.settings
     rows: list[Cells] = [
         (Name(name), f"{each.documents:,}", rounded(each.words), percent(each.share))
@@ -216,8 +209,9 @@ def _examined(similar: SimilarReport) -> Section:
     return Section("Examined for reworded copies", [grid, Paragraph(method)])
 
 
-def _found(report: Report) -> Section:
-    assert report.similar is not None
+def found_section(report: Report) -> Section | None:
+    if report.similar is None:
+        return None
     title = "Items with a similar passage"
     rows: list[Cells] = [
         (
@@ -238,7 +232,10 @@ def _found(report: Report) -> Section:
     return Section(title, [grid, advice, Paragraph(note)])
 
 
-def _spread(similar: SimilarReport, report: Report) -> Section | None:
+def spread_section(report: Report) -> Section | None:
+    if (similar := report.similar) is None:
+        return None
+
     def figures(spread: Spread) -> Cells:
         return tuple(f"{count:,}" for count in (*spread.bands[1:], spread.items))
 

@@ -1,16 +1,19 @@
 """A report, and `decontam show`'s matches, on a terminal."""
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from rich.cells import cell_len
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from decontam._report import sections
+from decontam._report import outline, sections
 from decontam._report.evidence import Match, item_lines
-from decontam._report.schema import Phrase, Report
-from decontam._report.similar import PAIRS_TITLE, headline, quoted_pairs, similar_sections
+from decontam._report.outline import Form
+from decontam._report.schema import Phrase, Report, Scores
+from decontam._report.scores import section_of
+from decontam._report.similar import PAIRS_TITLE, quoted_pairs
 from decontam._report.text import (
     Bullets,
     Grid,
@@ -20,8 +23,8 @@ from decontam._report.text import (
     flat,
     listed,
     one_line,
+    passage,
     percent,
-    plain,
 )
 
 _MOST_PHRASES = 3
@@ -40,17 +43,9 @@ def render_report(
 ) -> Iterator[RenderableType]:
     for line in sections.notices(report):
         yield Text(f"Not decontaminated. {flat(line)}", style="bold yellow")
-    yield from (Text(flat(line)) for line in (sections.summary(report), *headline(report)))
-    for section in (
-        sections.removed(report),
-        sections.filtered(report),
-        sections.touched(report) if report.evals else None,
-        sections.compared(report),
-        sections.clean(report),
-        *similar_sections(report),
-    ):
-        if section:
-            yield from _section(section, width)
+    yield from (Text(flat(line)) for line in outline.opening(report))
+    for section in outline.results(report, Form.TERMINAL):
+        yield from _section(section, width)
     yield from _closest_pairs(report)
     if phrases := repeated_phrases(report):
         yield Text("\nMost frequent phrases", style="bold")
@@ -59,6 +54,12 @@ def render_report(
         yield Text(f"{phrase.id}  {counts} of {flat(listed(phrase.evals))}")
         if text := phrase_texts.get(phrase.id):
             yield Text(f"  “{one_line(text)}”")
+    for section in outline.background(report, Form.TERMINAL):
+        yield from _section(section, width)
+
+
+def render_scores(scores: Scores, width: int) -> Iterator[RenderableType]:
+    yield from islice(_section(section_of(scores), width), 1, None)  # without the title
 
 
 def _section(section: Section, width: int) -> Iterator[Text]:
@@ -96,9 +97,9 @@ def _table(grid: Grid, width: int) -> Iterator[Text]:
 def _closest_pairs(report: Report) -> Iterator[RenderableType]:
     if pairs := quoted_pairs(report, 1):
         yield Text(f"\n{PAIRS_TITLE}", style="bold")
-    for caption, item, passage in pairs:
+    for caption, item, closest in pairs:
         yield Text(flat(caption))
-        yield _side_by_side(Item=Text(str(item)), Passage=Text(str(passage)))
+        yield _side_by_side(Item=Text(str(item)), Passage=Text(str(closest)))
 
 
 def render_match(match: Match, beside: bool) -> Iterator[RenderableType]:
@@ -109,19 +110,17 @@ def render_match(match: Match, beside: bool) -> Iterator[RenderableType]:
     measure = f"coverage {percent(match.coverage)}"
     if match.score is not None:
         measure, effect = f"score {match.score:.3f}", "a lead to read, not proof"
+    if match.document_dropped and not match.dropped:
+        effect += "; another hit drops the document"
     yield Text(f"{', '.join(match.rules)}; {measure}; {effect}")
-    item = Text(_text("\n".join(item_lines(match.eval_item))))
+    item = Text(passage("\n".join(item_lines(match.eval_item))))
     # The brackets keep the mark where there is no colour.
-    marked = (f"⟦{_text(excerpt.match)}⟧", "black on bright_yellow")
-    document = Text.assemble(_text(excerpt.before), marked, _text(excerpt.after))
+    marked = (f"⟦{passage(excerpt.match)}⟧", "black on bright_yellow")
+    document = Text.assemble(passage(excerpt.before), marked, passage(excerpt.after))
     if beside:
         yield _side_by_side(Item=item, Document=document)
     else:
         yield from (Text("Item:"), item, Text("Document:"), document)
-
-
-def _text(text: str) -> str:
-    return plain(text.replace("\r\n", "\n"))
 
 
 def _side_by_side(**columns: Text) -> Table:

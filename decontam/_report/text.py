@@ -19,6 +19,11 @@ def plain(text: str) -> str:
     return _IN_TEXT.sub(_spell, text)
 
 
+def passage(text: str) -> str:
+    """As `plain`, for quoted text, where a line break of Windows is only a line break."""
+    return plain(text.replace("\r\n", "\n"))
+
+
 def one_line(text: str) -> str:
     """As `plain`, for a name or a table cell: newlines and tabs are spelled out too."""
     return _IN_LINE.sub(_spell, text)
@@ -66,6 +71,10 @@ Block = Paragraph | Bullets | Grid
 class Section:
     title: str
     blocks: list[Block]
+
+
+def anchor(title: str) -> str:
+    return "-".join(re.findall("[a-z]+", title.lower()))
 
 
 def pieces(line: Line) -> tuple[str | Name, ...]:

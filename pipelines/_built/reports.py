@@ -12,9 +12,9 @@ from shards._for_pipelines import MANIFEST_FILE, read_manifest, write_whole
 _UNFINISHED = ".*.tmp"
 
 
-def open_findings(folder: Path) -> Findings:
+def open_findings(folder: Path, max_hits: int | None = None) -> Findings:
     """A mix's findings must be those that its manifest names. A scan has no manifest."""
-    findings = load_findings(folder)
+    findings = load_findings(folder, max_hits)
     if (folder / MANIFEST_FILE).exists():
         named = {each.name: each.checksum for each in read_manifest(folder).files}
         if named.get(FINDINGS_FILE) != findings_checksum(folder):

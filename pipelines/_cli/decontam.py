@@ -37,6 +37,9 @@ ControlOption = Annotated[Text, option("SOURCE", "The source to compare the othe
 EvidenceOption = Annotated[
     bool, flag("--evidence", "Quote items and documents in the report files.")
 ]
+TasksOption = Annotated[
+    Texts, option("NAME", "Score only this task or group, or a glob. Repeatable.", "--task")
+]
 
 
 @app.command()
@@ -47,6 +50,11 @@ def report(
         Text, option("N", "Compare with the control on at most N words, such as 50M.")
     ] = None,
     evidence: EvidenceOption = False,
+    scores: Annotated[
+        Path | None, option("FOLDER", "Add the table of `rescore` for these logs.")
+    ] = None,
+    tasks: TasksOption = None,
+    max_hits: Annotated[Text, option("N", "Refuse more hits than this. Default: 10M.")] = None,
     recipe: shell.MovedRecipeOption = None,
     out: OutOption = Path("out"),
     cache: CacheOption = None,
@@ -54,7 +62,24 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Print the overlap of a run or a scan, and write the report files."""
-    _show_report(shell.call(pipelines.report, locals(), words=_count_of(words)), as_json)
+    given = locals() | {"words": _count_of(words), "max_hits": _count_of(max_hits, "--max-hits")}
+    given = {name: value for name, value in given.items() if value is not None}
+    _show_report(shell.call(pipelines.report, given), as_json)
+
+
+@app.command()
+def rescore(
+    folder: Annotated[Path, typer.Argument(help="lm-eval's --output_path, or one results file.")],
+    mix: MixArgument = None,
+    tasks: TasksOption = None,
+    recipe: shell.MovedRecipeOption = None,
+    out: OutOption = Path("out"),
+    cache: CacheOption = None,
+    trust_code: TrustOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Score lm-eval's --log_samples output on all, clean and touched items."""
+    shell.answer(pipelines.rescore, locals(), tasks=tasks or ())
 
 
 @app.command()
@@ -194,16 +219,16 @@ def main() -> None:
     shell.main(app)
 
 
-def _count_of(words: str | None) -> int | None:
-    if words is None:
+def _count_of(given: str | None, name: str = "--words") -> int | None:
+    if given is None:
         return None
 
     from pipelines._recipe.model import parse_count
 
     try:
-        return parse_count(words)
+        return parse_count(given)
     except ValueError as error:
-        raise CleanmixError(f"--words: {error}.") from None
+        raise CleanmixError(f"{name}: {error}.") from None
 
 
 def _show_report(result: "pipelines.ReportResult", as_json: bool) -> None:

@@ -1,6 +1,6 @@
 """`decontam report`: from stored findings to the report files. Scans nothing.
 
-It needs the recipe and the data only for evidence, so it works on a folder that has been moved.
+It needs the recipe and the data only for evidence and scores, so it works on a moved folder.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +16,8 @@ from decontam import DecontamError
 from decontam._for_pipelines import (
     OTHER_FILES,
     REPORT_FILE,
+    REPORTED_HITS,
+    Findings,
     Phrase,
     Report,
     findings_checksum,
@@ -59,15 +61,21 @@ def report(
     words: int | None = None,
     evidence: bool = False,
     trust_code: bool = False,
+    scores: str | Path | None = None,
+    tasks: str | Sequence[str] = (),
+    max_hits: int = REPORTED_HITS,
 ) -> ReportResult:
     """Write OUT/report for a mix and the mixes before it, or for the latest run or scan.
 
     `control` replaces the recipe's, and `words` is the most words of each source to compare with
     it. With `evidence` the files quote items and documents; without, they hold no text of either.
-    `recipe` says where the recipe is now, if it has moved.
+    `recipe` says where the recipe is now, if it has moved. `scores` and `tasks` add the table of
+    `rescore`. More than `max_hits` hits are refused, since memory grows with them.
     """
+    if tasks and scores is None:
+        raise CleanmixError("--task chooses among the logs of --scores. Add --scores FOLDER.")
     folder = find_findings(Path(out), mix)
-    findings, to = open_findings(folder), Path(out) / "report"
+    findings, to = open_findings(folder, max_hits), Path(out) / "report"
     if words is not None and (control or findings.control) is None:
         raise CleanmixError(
             "--words is the budget for comparing sources with a control, and the recipe names "
@@ -86,13 +94,40 @@ def report(
 
         return open_origin(folder, cache, trust_code, recipe)
 
-    texts = origin() if evidence else None
+    scored = None
+    if scores is not None:
+        from pipelines._commands.rescore import rescore
+
+        scored = rescore(
+            scores, mix, tasks=tasks, out=out, cache=cache, recipe=recipe, trust_code=trust_code
+        )
     written, files = report_files(
-        findings, words=words, texts=texts, made_from=findings_checksum(folder)
+        _with_fields(findings, folder),
+        words=words,
+        texts=origin() if evidence else None,
+        made_from=findings_checksum(folder),
+        scores=scored,
     )
     save_report(files, to)
     named = _texts_at_hand(repeated_phrases(written), origin)
     return ReportResult(**vars(written), folder=to, phrase_texts=named)
+
+
+def _with_fields(findings: Findings, folder: Path) -> Findings:
+    """The first release kept the eval sets' fields only in the stored recipe, which may be gone."""
+    if all(each.fields for each in findings.evals.values()):
+        return findings
+    from pipelines._built.origin import stored_recipe
+
+    try:
+        specs = stored_recipe(folder).evals
+    except CleanmixError:
+        return findings
+    evals = {
+        name: replace(each, fields=specs[name].item_fields if name in specs else {})
+        for name, each in findings.evals.items()
+    }
+    return replace(findings, evals=evals)
 
 
 def _texts_at_hand(phrases: Sequence[Phrase], origin: Callable[[], "Origin"]) -> dict[str, str]:

@@ -244,6 +244,14 @@ class EvalSet(Location):
             raise ValueError("`labels` needs `choices` and `answer`")
         return self
 
+    @property
+    def item_fields(self) -> dict[str, str | tuple[str, ...]]:
+        """The keys that say what an item is made of, for a report to cite."""
+        own = self.model_dump(exclude=set(Location.model_fields))
+        return {
+            key: value for key, value in own.items() if value and isinstance(value, str | tuple)
+        }
+
 
 class TokenizerSpec(Table):
     repo: RepoName | None = None

@@ -157,7 +157,9 @@ class Evals:
         key = self.build_index()
         header = self.cache.load(INDEX, key).header if key else {}
         return {
-            name: EvalFindings(items, tuple(unchecked), self.pins(name))
+            name: EvalFindings(
+                items, tuple(unchecked), self.pins(name), fields=self.specs[name].item_fields
+            )
             for name, (items, unchecked) in header.items()
         }
 

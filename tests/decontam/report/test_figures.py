@@ -1,11 +1,12 @@
 import statistics
 from collections import defaultdict
 
+import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
 from decontam import Rules
-from decontam._report.figures import clean_items, count_overlap
+from decontam._report.figures import count_overlap, item_subsets
 from decontam._report.hits import open_hits
 from support.findings import findings_of, hit
 
@@ -54,7 +55,15 @@ def test_figures_equal_those_counted_with_sets(hits):
                 check_overlap(source.under(eval_set, rule), own, size, gone)
     for eval_set, size in EVALS.items():
         clean = sorted(set(range(size)) - {h["item"] for h in hits if h["eval"] == eval_set})
-        assert clean_items(findings, open_hits(findings))[eval_set] == clean
+        left = sorted(
+            {h["item"] for h in hits if h["eval"] == eval_set and document(h) not in gone}
+        )
+        subsets = item_subsets(findings, open_hits(findings))[eval_set]
+        assert np.flatnonzero(~subsets.touched).tolist() == clean
+        assert (np.flatnonzero(subsets.left).tolist(), report.evals[eval_set].left) == (
+            left,
+            len(left),
+        )
         assert report.evals[eval_set].clean == len(clean) == size - report.evals[eval_set].touched
 
 

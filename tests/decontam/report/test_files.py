@@ -3,14 +3,19 @@ import random
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import product
+from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from decontam import DecontamError, Rules
-from decontam._report import bundle
+from decontam._report import bundle, page
 from decontam._report.bundle import read_report
+from decontam._report.evidence import fair_choice
 from decontam._report.findings import load_findings
+from decontam._report.hits import open_hits
 from decontam._report.terminal import render_report
 from support.findings import MadeTexts, findings_of, hit, save_findings, write_report
 
@@ -52,11 +57,13 @@ def test_hits_parquet_has_a_row_for_each_hit(tmp_path):
     assert table.schema.metadata[b"format"] == b"1"
 
 
-def test_clean_json_lists_what_no_source_touches(tmp_path):
+def test_clean_json_lists_what_no_source_touches_and_what_is_left(tmp_path):
     write_report(FINDINGS, tmp_path)
     clean = [item for item in range(100) if item not in (0, 1, 2, 50)]
     subsets = json.loads((tmp_path / "clean.json").read_bytes())
-    assert subsets["evals"] == {"quiz": {"items": 100, "clean": clean, "unchecked": [99]}}
+    assert subsets["evals"] == {
+        "quiz": {"items": 100, "clean": clean, "unchecked": [99], "left": [50]}
+    }
 
 
 @pytest.mark.parametrize("evidence", [False, True])
@@ -132,7 +139,11 @@ def test_a_newer_or_damaged_file_is_refused(tmp_path, name, read, content, messa
 def test_findings_read_back_unless_their_hits_were_swapped(tmp_path):
     save_findings(FINDINGS, tmp_path / "a")
     save_findings(findings_of([]), tmp_path / "b")
-    assert load_findings(tmp_path / "a") == FINDINGS
+    loaded = load_findings(tmp_path / "a")
+    assert (
+        replace(loaded, hits=pa.concat_tables(loaded.hit_tables(FINDINGS.hits.column_names)))
+        == FINDINGS
+    )
     (tmp_path / "b/hits.parquet").replace(tmp_path / "a/hits.parquet")
     with pytest.raises(DecontamError, match="is not the file"):
         load_findings(tmp_path / "a")
@@ -188,3 +199,26 @@ def test_what_each_step_filtered_is_shown_as_text_and_only_if_there_is_any(tmp_p
             assert "\x1b" not in text and "idle" not in text
     assert "`<b>length</b>\\x1b`" in files["report.md"] and "<b>length" not in files["report.html"]
     assert json.loads(files["report.json"])["sources"]["web"]["filtered_by"] == steps
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_reading_the_hits_in_stretches_changes_nothing(tmp_path, monkeypatch, seed):
+    """Rows and items pass 127, where the narrowest type of a column changes."""
+    rng = random.Random(seed)
+    places = rng.sample([*product(("web", "wiki"), range(120, 135), range(120, 135))], 200)
+    hits = [hit(*place, coverage=rng.random(), dropped=rng.random() < 0.1) for place in places]
+    findings = findings_of(hits, evals={"quiz": 200}, control="wiki")
+    monkeypatch.setattr(page, "LISTED_HITS", 30)
+    whole = write_report(findings, tmp_path / "whole")
+    for module in ("findings", "hits"):
+        monkeypatch.setattr(f"decontam._report.{module}.HITS_AT_ONCE", 7)
+    monkeypatch.setattr("decontam._report.evidence._HITS_AT_ONCE", 7)
+    save_findings(findings, tmp_path)
+    assert write_report(load_findings(tmp_path), tmp_path / "parts") == whole
+    for read, name in ((Path.read_bytes, "report.html"), (pq.read_table, "hits.parquet")):
+        assert read(tmp_path / "parts" / name) == read(tmp_path / "whole" / name)
+
+
+def test_a_few_hits_in_kept_documents_are_listed_however_many_were_dropped():
+    hits = open_hits(findings_of([*HITS[:6], hit(row=7, rule="10-gram", coverage=0.1)]))
+    assert sorted(hits.row[fair_choice(hits, 2)].tolist()) == [0, 7]

@@ -1,8 +1,12 @@
 import shutil
+from dataclasses import dataclass
 
 import pytest
 
-from decontam._report import page as page_module
+from decontam import Item, Rules
+from decontam._report import bundle, page as page_module
+from decontam._report.schema import Scores
+from decontam._report.scores import Standing, score_of
 from decontam._report.text import one_line, plain
 from support.findings import HOSTILE, MadeTexts, findings_of, hit, write_report
 from support.needs import needs
@@ -34,14 +38,16 @@ def opened(browser, tmp_path):
     """Opens a report, and fails the test on any request, dialog or error of the page's."""
     events, contexts = [], []
 
-    def open_page(findings=FINDINGS, texts=None, **settings):
-        write_report(findings, tmp_path, texts=texts)
+    def open_page(findings=FINDINGS, texts=None, view="", scores=None, **settings):
+        write_report(findings, tmp_path, texts=texts, scores=scores)
         contexts.append(browser.new_context(offline=True, **settings))
         page, address = contexts[-1].new_page(), (tmp_path / "report.html").as_uri()
-        page.on("request", lambda request: request.url == address or events.append(request.url))
+        page.on(
+            "request", lambda request: request.url.startswith(address) or events.append(request.url)
+        )
         for kind in ("console", "pageerror", "dialog"):
             page.on(kind, lambda event: events.append(event))
-        page.goto(address)
+        page.goto(address + view)
         return page
 
     yield open_page
@@ -51,7 +57,7 @@ def opened(browser, tmp_path):
 
 
 def count(page):
-    return page.get_by_role("status").inner_text()
+    return page.get_by_role("status").inner_text().strip()
 
 
 def first_hit(page):
@@ -84,11 +90,13 @@ def test_hits_can_be_searched_filtered_sorted_and_paged(opened):
         ("119", 1),
     ]:
         page.get_by_label("Search").fill(query)
-        assert count(page) == f"1–{found} of {found}"
+        assert count(page).startswith(f"1–{found} of {found}")
     page.get_by_label("Search").fill("(nothing[")
-    assert count(page) == "No hit matches"
+    assert count(page) == (
+        "No hit matches This page holds no text, so only names and numbers were searched."
+    )
     page.get_by_label("Search").fill("")
-    page.locator("#dropped").select_option(label="dropped")
+    page.locator("#document").select_option(label="dropped")
     assert (count(page), first_hit(page)[2]) == ("1–50 of 120", "119")
     page.locator("#order").select_option("place")
     assert first_hit(page)[2] == "0"
@@ -97,7 +105,12 @@ def test_hits_can_be_searched_filtered_sorted_and_paged(opened):
 def test_the_heat_map_follows_the_rule_and_leads_to_its_hits(opened):
     page = opened()
     cells = page.locator(".heat td:visible")
-    assert cells.all_inner_texts() == ["40.00%\n40 items", "0", "0", "0.05%\n1 item"]
+    assert cells.all_inner_texts() == [
+        "40.00%\n40 items\n0 left",
+        "0",
+        "0",
+        "0.05%\n1 item\n1 left",
+    ]
     assert [cell.get_attribute("class") for cell in cells.all()] == [
         "heat5",
         "heat0",
@@ -105,7 +118,7 @@ def test_the_heat_map_follows_the_rule_and_leads_to_its_hits(opened):
         "heat1",
     ]
     page.locator(".picker").first.get_by_text("10-gram").click()
-    assert cells.all_inner_texts() == ["0", "0", "0", "0.05%\n1 item"]
+    assert cells.all_inner_texts() == ["0", "0", "0", "0.05%\n1 item\n1 left"]
     cells.last.click()
     assert (count(page), first_hit(page)[0]) == ("1–1 of 1", "wiki")
 
@@ -150,9 +163,17 @@ def test_names_and_documents_stay_text(opened):
 
     harmless, hostile = page_for("web"), page_for(HOSTILE)
     tags = "[...document.querySelectorAll('*')].map(e => [e.tagName, e.getAttributeNames()])"
+    for page in (harmless, hostile):  # which words of the item are marked depends on the name
+        page.evaluate(
+            "document.querySelectorAll('.quote p:first-child mark').forEach(m => m.remove())"
+        )
     assert hostile.evaluate(tags) == harmless.evaluate(tags)
     assert hostile.locator("#rows td").first.text_content() == one_line(HOSTILE)
     assert hostile.locator("mark").first.text_content() == plain(HOSTILE)
+    hostile.locator(".heat a").first.click()
+    hostile.get_by_label("Search").fill(HOSTILE[:40])
+    hostile.reload()
+    assert (count(hostile), hostile.input_value("#source")) == ("1–2 of 2", one_line(HOSTILE))
 
 
 def test_100_000_hits_draw_one_screenful(opened):
@@ -168,6 +189,7 @@ def test_a_list_past_the_limit_says_so_and_keeps_every_source(opened, monkeypatc
     monkeypatch.setattr(page_module, "LISTED_HITS", 3)
     page = opened()
     assert page.locator("#rows td:first-child").all_inner_texts() == ["wiki", "web", "web"]
+    assert count(page) == "1–3 of 3 This page lists only 3 of 121 hits."
     assert "This list has 3 of 121 hits" in page.locator("#hits").inner_text()
 
 
@@ -193,3 +215,193 @@ def test_a_page_without_hits_raises_no_error(opened):
     page = opened(findings_of([], control="wiki"))
     page.locator(".picker").first.get_by_text("short").click()
     assert page.locator(".heat td:visible").all_inner_texts() == ["0", "0"]
+
+
+@dataclass(frozen=True)
+class OnePair:
+    item: Item
+    text: str
+
+    def items(self):
+        return {"quiz": [self.item] * 100}
+
+    def documents(self, source, part, file, rows):
+        return [self.text] * len(rows)
+
+
+def page_of_pair(opened, item, text, rule="13-gram", **rules):
+    """The whole text is the match."""
+    found = hit(row=3584, rule=rule, start=0, end=len(text))
+    findings = findings_of([found], rules=Rules((rule,), (), **rules), sources={"web": 4000})
+    return opened(findings, OnePair(item, text))
+
+
+def test_the_contents_name_every_section_and_keep_the_view(opened):
+    page = opened(view="#hits&source=wiki")
+    sections = page.locator("section").evaluate_all("all => all.map(each => each.id)")
+    links = page.locator("nav a").evaluate_all("all => all.map(each => each.hash)")
+    assert links == [f"#{name}&source=wiki" for name in sections] and len(set(sections)) > 8
+    page.get_by_role("link", name="Clean subsets").click()
+    assert 0 <= page.locator("#clean-subsets").bounding_box()["y"] < 20
+    assert count(page) == "1–1 of 1"
+
+
+def test_hits_are_shown_and_filtered_by_the_fate_of_their_document(opened):
+    hits = [
+        hit(),
+        hit(item=5, rule="10-gram", coverage=0.5),
+        hit(row=1, rule="10-gram", coverage=0.2),
+    ]
+    page = opened(findings_of(hits))
+    fates = page.locator("#rows td:last-child")
+    assert fates.all_inner_texts() == ["dropped", "dropped\nfor another hit", "kept"]
+    page.locator("#document").select_option("kept")
+    assert (count(page), first_hit(page)[2]) == ("1–1 of 1", "1")
+
+
+def test_the_view_outlives_a_reload_a_shared_link_and_back(opened):
+    def view(page):
+        controls = [page.input_value(f"#{name}") for name in ("search", "source", "order")]
+        return count(page).partition(" This")[0], *controls, page.input_value(".picker :checked")
+
+    page = opened()
+    views = [view(page)]
+    for step in (
+        lambda: page.locator("#source").select_option("web"),
+        lambda: page.get_by_label("Search").press_sequentially("a.jsonl & quiz"),
+        lambda: page.locator("#order").select_option("place"),
+        lambda: page.get_by_role("button", name="Next").click(),
+        lambda: page.locator(".picker").last.get_by_text("short").click(),
+    ):
+        step()
+        views.append(view(page))
+    assert views[-1] == ("51–100 of 120", "a.jsonl & quiz", "web", "place", "short")
+    shared = opened(view="#" + page.url.partition("#")[2])
+    assert view(shared) == views[-1] and shared.evaluate("scrollY") > 0
+    page.reload()
+    for earlier in reversed(views):
+        assert view(page) == earlier
+        page.go_back()
+
+
+def test_an_address_from_another_report_shows_no_wrong_hits(opened):
+    page = opened(view="#nowhere&source=gone&order=constructor&page=-4&chart=9-gram")
+    assert (count(page), page.input_value("#source")) == ("No hit matches", "gone")
+    assert page.locator(".heat td:visible").count() == 4
+    assert count(opened(view="#hits&page=99")) == "101–121 of 121"
+
+
+def test_a_search_minds_no_case_quotes_or_punctuation(opened):
+    text = "Janet’s ducks lay 1,600 eggs.\r\nShe sells them at the café"
+    page = page_of_pair(opened, Item("How many?"), text)
+    found = ["janet's", "JANET’S", "“janet's ducks”", '"eggs she sells"', "cafe", "1,600", "3,584"]
+    found += ["row: 3584", "Row:3,584 item : 0", "row 3584", '"sells them']
+    missed = ["row: 358", "item: 3584", "“ducks janet's”", "geese"]
+    for query in (*found, *missed):
+        page.get_by_label("Search").fill(query)
+        assert (query, count(page)) == (query, "1–1 of 1" if query in found else "No hit matches")
+
+
+def test_a_search_that_could_not_read_every_hit_says_so_beside_the_count(opened, monkeypatch):
+    monkeypatch.setattr(bundle, "QUOTED_HITS", 10)
+    page = opened(texts=MadeTexts(FINDINGS))
+    page.get_by_label("Search").fill('"after 50"')
+    assert count(page) == "No hit matches Text was searched in only 10 of 121 hits."
+    page.get_by_label("Search").fill("row:50")
+    assert count(page) == "1–1 of 1"
+
+
+@pytest.mark.parametrize(
+    ("item", "text", "marks", "settings"),
+    [
+        (
+            Item("The big wheel turns. Who’s on the big wheel?", ("the cat", "The dog, asleep")),
+            "WHO'S on the big wheel - the dog",
+            ["Who’s on the big wheel", "The dog"],
+            {},
+        ),
+        (
+            Item("Add 12 to 30 and halve it"),
+            "add 7 to 9 and",
+            ["Add 12 to 30 and"],
+            {"rule": "5-gram-masked"},
+        ),
+        (
+            Item("a well-known fact, no"),
+            "wellknown fact",
+            ["well-known fact,"],
+            {"words": "simple"},
+        ),
+        (
+            Item("def f():\n  return '東京都'"),
+            r"f():\n  return '\u6771\u4eac",
+            ["f():\n  return '東京"],
+            {},
+        ),
+        (
+            Item("Ann beat Bo as _ ran so fast", ("Ann", "Bo")),
+            "beat Bo as Ann ran so fast",
+            ["beat Bo as _ ran so fast"],
+            {},
+        ),
+    ],
+)
+def test_the_items_side_of_a_pair_is_marked_too(opened, item, text, marks, settings):
+    own, other = page_of_pair(opened, item, text, **settings).locator(".quote p").all()
+    assert own.locator("mark").all_text_contents() == marks
+    assert own.text_content().startswith(f"Item{item.question}")
+    assert other.locator("mark").all_text_contents() == [text]
+
+
+def test_the_sentence_above_the_control_chart_follows_the_rule(opened):
+    page = opened()
+    said = page.locator("#against-the-control .verdicts:visible")
+    assert said.inner_text() == "web touches more of quiz than wiki does."
+    page.locator(".picker").last.get_by_text("short").click()
+    assert said.inner_text() == "No source touches clearly more than wiki does."
+
+
+def crowded_page(opened, eval_sets, **settings):
+    """Long names, hashes and texts, with a full cell for each eval set."""
+    evals = {f"grade_school_questions_{n}": 10 for n in range(eval_sets)}
+    source, file = "cosmopedia_tutorials", "data/CC-MAIN-2024-10/" + "0" * 60 + ".parquet"
+    hits = [hit(source, n, n, eval=name, file=file, phrase=1) for name in evals for n in range(9)]
+    findings = findings_of(
+        hits, sources={source: 10**8, "wiki": 10**8}, evals=evals, control="wiki"
+    )
+    marks, standings = [1, 0] * 1000, [Standing.CLEAN] * 1000 + [Standing.LEFT] * 1000
+    score = score_of(
+        "mmlu_high_school_macroeconomics", "exact_match", "flexible-extract", marks, standings, ()
+    )
+    scores = Scores("0.4.13", 0.95, (score,), ())
+    return opened(findings, MadeTexts(findings, "x" * 500), scores=scores, **settings)
+
+
+def cut_off(page):
+    """The text of what reaches past the edge of the page, or out of its own cell."""
+    return page.evaluate("""() => [...document.querySelectorAll('tbody tr > *, code, mark')]
+        .filter(each => each.getBoundingClientRect().right > innerWidth + 0.5
+            || each.scrollWidth > each.clientWidth + 1)
+        .map(each => each.textContent)""")
+
+
+@pytest.mark.parametrize("eval_sets", [5, 24])
+def test_on_a_phone_every_figure_is_in_view_under_its_heading(opened, eval_sets):
+    page = crowded_page(opened, eval_sets, viewport={"width": 390, "height": 800})
+    assert cut_off(page) == []
+    for label in ("Dropped", "Left", "Coverage", "Commit or hash", "Document"):
+        cell = page.locator(f'td[data-label="{label}"]').first
+        assert cell.is_visible()
+        assert label in cell.evaluate("cell => getComputedStyle(cell, '::before').content")
+
+
+@pytest.mark.parametrize("eval_sets", [5, 24])
+def test_printed_on_a4_nothing_is_cut_off_and_the_marks_show(opened, eval_sets):
+    between_margins = round((210 - 2 * 12) / 25.4 * 96)
+    page = crowded_page(opened, eval_sets, viewport={"width": between_margins, "height": 1000})
+    page.emulate_media(media="print")
+    assert cut_off(page) == []
+    assert not page.get_by_role("button", name="Next").is_visible()
+    for selector in ("mark", ".heat5"):
+        style = page.locator(selector).first.evaluate("each => ({...getComputedStyle(each)})")
+        assert style["printColorAdjust"] == "exact"

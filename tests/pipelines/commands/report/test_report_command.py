@@ -2,15 +2,18 @@ import json
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
 import pipelines
+from decontam import DecontamError
 from decontam._report.text import plain
 from pipelines import CleanmixError
 from support.findings import HOSTILE
-from support.projects import QUESTION, files_of, texts
+from support.projects import QUESTION, SHORT, files_of, texts
 
 QUOTED = (b"lighthouse", b"northern geese", b"xylophone", b"nobody remembers")
 
@@ -176,3 +179,40 @@ def test_hostile_names_and_documents_reach_the_terminal_as_text(project):
         output = (done.stdout + done.stderr).decode()
         assert output == plain(output)
         assert "[red]x[/red]" in output
+
+
+def test_every_form_cites_the_version_and_the_fields_that_were_matched(project, decontam):
+    project.tables["evals"]["quiz"] |= {"question": "Q: {question}", "remove": ["[x]"]}
+    assert project.recipe.exists()
+    printed, folder = decontam("scan").stdout, project.out / "report"
+    for text in (printed, *((folder / f"report.{kind}").read_text() for kind in ("md", "html"))):
+        assert f"Checked with cleanmix {version('cleanmix')}." in text and "Q: {question}" in text
+    fields = {"quiz": {"question": "Q: {question}", "remove": ["[x]"]}}
+    report, clean = (json.loads((folder / f"{n}.json").read_bytes()) for n in ("report", "clean"))
+    notes = pq.read_schema(folder / "hits.parquet").metadata
+    assert {"quiz": report["evals"]["quiz"]["fields"]} == clean["fields"] == fields
+    assert json.loads(notes[b"fields"]) == fields
+    cited = {each["cleanmix_version"] for each in (report, clean)}
+    assert cited == {notes[b"cleanmix_version"].decode()} == {version("cleanmix")}
+
+
+def test_findings_of_the_first_release_take_their_fields_from_the_stored_recipe(tmp_path):
+    out = shutil.copytree(Path(__file__).parents[3] / "stored/v1/out", tmp_path / "out")
+    report = pipelines.report(out=out)
+    assert (report.scanned_with, report.evals["quiz"].fields["question"]) == ("0.1.0", "{question}")
+    shutil.rmtree(out / ".origin")
+    pipelines.report("decay_mix", out=out)
+    assert "its fields were not recorded" in (out / "report/report.md").read_text()
+
+
+def test_more_hits_than_the_limit_are_refused_with_the_way_round(project, decontam):
+    hits = pipelines.scan(workers=1).hits
+    with pytest.raises(DecontamError, match=f"`remove`.* --max-hits {hits}`"):
+        decontam("report", "--max-hits", hits - 1)
+    assert decontam("report", "--max-hits", hits).exit_code == 0
+
+
+def test_show_says_when_another_hit_drops_the_document(project, decontam):
+    project.source("web", [f"{SHORT}? {' '.join(QUESTION.split()[:11])}"])
+    pipelines.scan(workers=1)
+    assert "reported only; another hit drops the document" in decontam("show", "--item", 0).stdout
