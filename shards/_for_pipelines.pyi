@@ -1,5 +1,6 @@
 from ._disk import whole as whole, write_whole as write_whole
 from ._export import TRAINERS as TRAINERS, Export as Export, export_chain as export_chain
+from ._export.dataset import Tokenizer as Tokenizer
 from ._manifest import (
     MANIFEST_FILE as MANIFEST_FILE,
     REMEDY as REMEDY,
@@ -34,6 +35,7 @@ from ._schedule import (
     Targets as Targets,
     arrange as arrange,
 )
+from ._tokenizer import write_tokenizer as write_tokenizer
 from ._write import (
     shard_steps as shard_steps,
     write_shard as write_shard,

@@ -130,6 +130,7 @@ def export(
     mix: MixArgument,
     format: Annotated[ExportFormat, Option(case_sensitive=False, help="The trainer's format.")],
     to: Annotated[Path, Option(help="A new folder to write to.")],
+    world_size: Annotated[int, Option(min=1, help="The trainer's data-parallel ranks.")] = 1,
     out: OutOption = _OUT,
     as_json: JsonOption = False,
 ) -> None:

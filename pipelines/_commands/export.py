@@ -1,5 +1,6 @@
 """`datatrove export`: write a mix and those before it in another trainer's format."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from rich.segment import Segment, Segments
 from rich.text import Text
 
 from decontam._for_pipelines import one_line
-from pipelines._built.find import local_folder, mix_folder
+from pipelines._built.find import TOKENIZER_FILE, local_folder, mix_folder
 from pipelines._errors import CleanmixError, suggest
 from pipelines._mix.details import details_of
 from pipelines._runtime.progress import progress
@@ -17,6 +18,7 @@ from shards._for_pipelines import (
     TRAINERS,
     Export,
     Manifest,
+    Tokenizer,
     export_chain,
     read_chain,
     row_bytes,
@@ -32,22 +34,26 @@ class ExportResult(Export):
         for each in self.datasets:
             shape = f"{each.steps:,} steps of {each.rows:,} rows x {each.seq_len:,} tokens"
             yield Text(one_line(f"{', '.join(each.mixes)}: {shape}, in {each.folder}"), "bold")
-            # Not wrapped, so that they can be pasted.
-            yield Segments([Segment(f"  {one_line(line)}\n") for line in each.settings])
+            # Neither wrapped nor indented, so that they can be pasted.
+            between = " \\\n" if each.settings[0].startswith("--") else "\n"
+            yield Segments([Segment(between.join(map(one_line, each.settings)) + "\n")])
             yield Text()
         yield Text(f"Vocabulary: {self.vocab_size:,} ids. End of document: {self.eos}.")
+        ranks = f"{self.world_size} (--world-size)"
+        yield Text(f"Data-parallel ranks that the settings are for: {ranks}.")
         shares = "kept" if self.keeps_batch_shares else "not kept; only each mix's totals are"
         order = "kept" if self.keeps_mix_order else "not kept; each mix is exported apart"
         yield Text(f"Shares in each batch: {shares}.\nOrder of mixes: {order}.")
-        yield from map(Text, self.notes)
+        yield from (Text(one_line(note)) for note in self.notes)
 
 
 def export(
-    mix: str | Path, *, format: str, to: str | Path, out: str | Path = "out"
+    mix: str | Path, *, format: str, to: str | Path, out: str | Path = "out", world_size: int = 1
 ) -> ExportResult:
     """Write `mix`, a name under `out` or a mix's folder, into the new or empty folder `to`.
 
     `format` is nanotron, megatron, llmc, nanogpt or olmo. Needs neither the recipe nor the cache.
+    The settings, and the files of llmc and olmo, are made for `world_size` data-parallel ranks.
     """
     name = format.lower()
     if name not in TRAINERS:
@@ -60,11 +66,20 @@ def export(
         for (_, each), steps in zip(chain, served_steps(chain), strict=True)
     )
     with progress("Exporting", size, "bytes") as bar:
-        tokenizer = _hub_tokenizer(chain[-1][1])
-        done = export_chain(folder, name, to.expanduser(), tokenizer, bar.advance)
+        tokenizer = _tokenizer(*chain[-1])
+        done = export_chain(folder, name, to.expanduser(), tokenizer, bar.advance, world_size)
     return ExportResult(**vars(done))
 
 
-def _hub_tokenizer(manifest: Manifest) -> str | None:
+def _tokenizer(folder: Path, manifest: Manifest) -> Tokenizer:
+    @functools.cache
+    def texts() -> list[str]:
+        from pipelines._stages.tokens.encoder import open_json
+
+        decode = open_json(folder / TOKENIZER_FILE, manifest.eos, manifest.bos).decode
+        # Some decoders strip the space from the front of a first token.
+        before = decode([manifest.eos])
+        return [decode([manifest.eos, n]).removeprefix(before) for n in range(manifest.vocab_size)]
+
     identity = details_of(manifest).inputs.get("tokenizer", {})
-    return None if "python" in identity else identity.get("repo")
+    return Tokenizer() if "python" in identity else Tokenizer(identity.get("repo"), texts)

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from decontam._for_pipelines import FINDINGS_FILE, HITS_FILE, Findings, findings_files
-from pipelines._built.find import TOKENIZER_FILE
 from pipelines._mix.demand import Demand
 from pipelines._mix.details import Details, details_of, with_details
 from pipelines._mix.folder import Staging, holds_intact
@@ -34,6 +33,7 @@ from shards._for_pipelines import (
     build_id_of,
     stored,
     write_manifest,
+    write_tokenizer,
     write_validation,
     write_whole,
 )
@@ -149,8 +149,8 @@ class Builder:
         )
         files = list(traces)
         if self.tokens.files and self.tokens.files.json:
-            write_whole(folder / TOKENIZER_FILE, self.tokens.files.json.read_bytes())
-            files.append(stored(folder / TOKENIZER_FILE))
+            content = self.tokens.files.json.read_bytes()
+            files += map(stored, write_tokenizer(folder, content, encoder.eos, encoder.bos))
         manifest = Manifest(
             name=mix.name,
             build_id="",

@@ -1,13 +1,17 @@
 import json
 import pickle
+import shlex
 import struct
 import tracemalloc
 
 import numpy as np
 import pytest
+import yaml
+from hypothesis import given, strategies as st
 
 from shards import Feed, ShardError, _rows
 from shards._export import TRAINERS, export_chain
+from shards._export.dataset import Tokenizer, interval
 from support.mixes import EOS, make_chain, make_mix, stream
 from support.needs import needs
 
@@ -27,6 +31,21 @@ def decay(tmp_path_factory):
     stable = make_mix(out / "stable", {"a": 1, "c": 2}, 10)
     shares = {"a": 2, "b": 3, "c": 5}
     return make_mix(out / "decay", shares, 5, after=stable, after_step=8, validation=HELD_OUT)
+
+
+@pytest.fixture(scope="module")
+def long(tmp_path_factory):
+    out = tmp_path_factory.mktemp("out")
+    stable = make_mix(out / "stable", {"a": 1}, 4)
+    return make_mix(out / "long", {"a": 1}, 2, after=stable, seq_len=40)
+
+
+def flags_of(dataset):
+    return dict(map(shlex.split, dataset.settings))
+
+
+def notes_of(export):
+    return " ".join(export.notes)
 
 
 def all_rows(folder):
@@ -54,7 +73,7 @@ def documents_of(spans):
 
 
 def test_nanotron_has_our_rows_with_their_document_ends(decay, tmp_path):
-    done = export_chain(decay, "nanotron", tmp_path, "org/tokenizer")
+    done = export_chain(decay, "nanotron", tmp_path, Tokenizer("org/tokenizer"), world_size=2)
     files = sorted(tmp_path.rglob("*.ds"))
     assert np.array_equal(
         np.concatenate([np.fromfile(f, "<u2") for f in files]), all_rows(decay).ravel()
@@ -66,7 +85,16 @@ def test_nanotron_has_our_rows_with_their_document_ends(decay, tmp_path):
         lines = file.with_suffix(".ds.metadata").read_text().split("\n")
         assert lines[:2] == ["org/tokenizer|2", str(len(tokens))] and len(lines) == 3
     assert done.keeps_batch_shares and done.keeps_mix_order
-    assert {"sequence_length: 16", "train_steps: 13"} <= set(done.datasets[0].settings)
+    settings = yaml.safe_load("\n".join(done.datasets[0].settings))
+    assert settings["tokens"] == {
+        "sequence_length": 16,
+        "train_steps": 13,
+        "micro_batch_size": 4,
+        "batch_accumulation_per_replica": 1,
+    }
+    dataset = settings["data_stages"][0]["data"]["dataset"]
+    assert "s3" in dataset["dataset_folder"] and tmp_path.samefile(dataset["dataset_folder"])
+    assert dataset["use_old_brrr_dataloader"] and dataset["token_size_in_bytes"] == 2
 
 
 @pytest.mark.slow
@@ -87,7 +115,7 @@ def test_datatroves_dataset_reads_the_feeds_rows_and_positions(tmp_path, vocab_s
 
 
 def test_megatron_has_each_mixs_documents_whole(decay, tmp_path, monkeypatch):
-    monkeypatch.setattr("shards._export._INDEX_BLOCK", 7)
+    monkeypatch.setattr("shards._export.megatron._INDEX_BLOCK", 7)
     done = export_chain(decay, "megatron", tmp_path)
     assert not done.keeps_batch_shares and not done.keeps_mix_order
     for mix in ("stable", "decay"):
@@ -139,13 +167,110 @@ def test_llmc_has_a_header_the_inputs_and_a_closing_token(decay, tmp_path):
     assert len(rows) == 0 and tokens.tolist() == VALIDATION
 
 
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+def test_every_rank_of_llmc_leaves_a_file_just_after_its_last_rows(
+    decay, tmp_path, monkeypatch, ranks
+):
+    monkeypatch.setattr("shards._export.dataset._MICRO_BATCH_TOKENS", 32)
+    flags = flags_of(export_chain(decay, "llmc", tmp_path, world_size=ranks).datasets[0])
+    assert (flags["--model"], flags["--batch_size"], flags["--num_iterations"]) == (
+        "d12",
+        "2",
+        "13",
+    )
+    assert "--input_val_bin" not in flags  # too short for one pass
+    for rank in range(ranks):
+        read = []
+        for file in sorted(tmp_path.glob("train_*.bin")):
+            tokens = np.fromfile(file, "<u2", offset=1024)
+            assert np.fromfile(file, "<i4", 3)[2] == len(tokens)
+            # A rank reads on while a whole pass and one target fit after its own place.
+            places = range(32 * rank, len(tokens) - 32 * ranks, 32 * ranks)
+            read += [tokens[place : place + 32] for place in places]
+        assert np.array_equal(read, all_rows(decay)[:, :-1].reshape(-1, ranks, 32)[:, rank])
+
+
+def test_what_llmc_cannot_train_on_is_said_with_the_figure(tmp_path):
+    mix = make_mix(tmp_path / "mix", {"a": 1}, 1, rows=1, seq_len=1025, vocab_size=50_258)
+    notes = notes_of(export_chain(mix, "llmc", tmp_path / "to"))
+    assert "up to 1,024 tokens, and these have 1,025" in notes
+    assert "50,257 ids, and this vocabulary has 50,258" in notes
+    assert "modded-nanogpt cannot read this export" in notes
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_what_modded_nanogpt_cuts_off_is_counted(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr("shards._export.llmc._MODDED_CUTS", (10, 70))
+    monkeypatch.setattr("support.mixes.EOS", 50256)
+    draws = np.random.default_rng(seed).random(2000)
+    streams = {"a": np.where(draws < 0.01, 50256, 1), "b": np.where(draws < 0.2, 50256, 2)}
+    mix = make_mix(tmp_path / "mix", {"a": 3, "b": 1}, 6, vocab_size=50257, streams=streams)
+    notes = notes_of(export_chain(mix, "llmc", tmp_path / "to"))
+    for cut in (10, 70):
+        used = []
+        for batch in Feed(mix):
+            if batch.step % 3 == 0:  # a new file
+                depth = cut
+            for token, source in zip(batch.inputs.ravel(), batch.sources.repeat(16), strict=True):
+                depth = 0 if token == 50256 else depth + 1
+                used += [source] if depth < cut else []
+        start, share = (
+            f"At {cut} it uses at most {len(used) / 768:.0%} of the tokens",
+            np.mean(used),
+        )
+        moves = f"a goes from 75.0% to {1 - share:.1%}", f"b goes from 25.0% to {share:.1%}"
+        assert any(f"{start}, and {move}." in notes for move in moves)
+
+
 def test_nanogpt_has_each_sources_stream_unbroken(decay, tmp_path):
     export_chain(decay, "nanogpt", tmp_path)
     for mix in ("stable", "decay"):
         train = np.fromfile(tmp_path / mix / "train.bin", "<u2")
         assert np.array_equal(train, np.concatenate(streams_of(decay, mix)))
         assert np.fromfile(tmp_path / mix / "val.bin", "<u2").tolist() == VALIDATION
-        assert pickle.loads((tmp_path / mix / "meta.pkl").read_bytes()) == {"vocab_size": 1000}
+        meta = pickle.loads((tmp_path / mix / "meta.pkl").read_bytes())
+        assert (meta["vocab_size"], meta["stoi"], meta["itos"][999]) == (1000, {"\n": EOS}, "<999>")
+
+
+def test_nanogpt_saves_at_the_end_of_each_mix_and_resumes_into_the_next(long, tmp_path):
+    done = export_chain(long, "nanogpt", tmp_path, world_size=2)
+    saved = 0
+    for dataset, init_from, rows in zip(done.datasets, ["scratch", "resume"], [8, 20], strict=True):
+        exec("\n".join(dataset.settings), config := {})
+        assert config["max_iters"] - saved == dataset.steps
+        assert config["max_iters"] % config["eval_interval"] == 0
+        assert (config["init_from"], config["block_size"]) == (init_from, 16)
+        assert config["batch_size"] * config["gradient_accumulation_steps"] == rows
+        assert config["gradient_accumulation_steps"] % 2 == 0
+        assert config["warmup_iters"] < config["lr_decay_iters"] == 6
+        saved = config["max_iters"]
+    assert "a step of long is 20 rows of 16 tokens, and not 8 of 40" in notes_of(done)
+    assert "needs over 16 validation tokens, and there are 0" in notes_of(done)
+
+
+@given(st.integers(1, 10**6))
+def test_the_interval_meets_the_last_step_and_is_never_tiny(steps):
+    assert steps % interval(steps) == 0 and interval(steps) >= min(steps, 125)
+    assert steps % 2000 or interval(steps) == 2000
+
+
+def test_megatron_goes_on_by_phases_or_from_the_weights_if_the_rows_change(decay, tmp_path):
+    phases = export_chain(decay, "megatron", tmp_path / "phases")
+    for flags in map(flags_of, phases.datasets):
+        assert (flags["--phase-transition-iterations"], flags["--train-samples"]) == ("8", "104")
+        assert flags["--save"] == flags["--load"] == "checkpoints"
+        assert (flags["--eval-interval"], flags["--eval-iters"]) == ("13", "1")
+    stable = make_mix(tmp_path / "stable", {"a": 1}, 4)
+    narrow = make_mix(tmp_path / "narrow", {"a": 1}, 2, after=stable, rows=2)
+    done = export_chain(narrow, "megatron", tmp_path / "apart")
+    first, second = map(flags_of, done.datasets)
+    assert (first["--train-iters"], second["--train-iters"], first["--eval-iters"]) == (
+        "4",
+        "2",
+        "0",
+    )
+    assert first["--save"] == second["--pretrained-checkpoint"] != second["--load"]
+    assert "these have 8 and 2 rows" in notes_of(done)
 
 
 def test_olmo_has_the_inputs_with_no_header(decay, tmp_path):
@@ -156,9 +281,22 @@ def test_olmo_has_the_inputs_with_no_header(decay, tmp_path):
     assert (record["format"], record["trainer"], record["build_id"]) == (1, "olmo", "decay-1")
 
 
-def test_mixes_of_different_shapes_are_exported_apart(tmp_path):
-    stable = make_mix(tmp_path / "stable", {"a": 1}, 4)
-    long = make_mix(tmp_path / "long", {"a": 1}, 2, after=stable, seq_len=40)
+@pytest.mark.parametrize("ranks", [2, 4, 8])
+def test_every_nth_row_of_olmo_is_a_ranks_slice_of_the_feed(decay, tmp_path, ranks):
+    export_chain(decay, "olmo", tmp_path, world_size=ranks)
+    tokens = np.concatenate([np.fromfile(f, "<u2") for f in sorted(tmp_path.glob("*.npy"))])
+    for rank in range(ranks):
+        wanted = [batch.inputs for batch in Feed(decay).batches(rank=rank, world_size=ranks)]
+        assert np.array_equal(tokens.reshape(13, 8, 16)[:, rank::ranks], wanted)
+
+
+def test_olmo_without_a_world_size_says_how_uneven_its_ranks_would_be(tmp_path):
+    mix = make_mix(tmp_path / "mix", {"math": 1, "web": 7}, 1, rows=64)
+    notes = notes_of(export_chain(mix, "olmo", tmp_path / "to"))
+    assert "with 8 ranks, math is 100% of one rank's first batch, and 12% of the whole" in notes
+
+
+def test_mixes_of_different_shapes_are_exported_apart(long, tmp_path):
     done = export_chain(long, "nanotron", tmp_path / "to")
     assert [(each.mixes, each.seq_len) for each in done.datasets] == [
         (("stable",), 16),
@@ -166,6 +304,15 @@ def test_mixes_of_different_shapes_are_exported_apart(tmp_path):
     ]
     assert done.keeps_batch_shares and not done.keeps_mix_order
     assert (tmp_path / "to/long/000000.ds").read_bytes() == (long / "00000.bin").read_bytes()
+    settings = yaml.safe_load("\n".join(done.datasets[1].settings))
+    assert [each["start_training_step"] for each in settings["data_stages"]] == [1, 5]
+    assert settings["tokens"]["train_steps"] == 6
+
+
+@pytest.mark.parametrize("world_size", [0, 3])
+def test_ranks_that_cannot_share_a_batch_are_refused(decay, tmp_path, world_size):
+    with pytest.raises(ShardError, match="--world-size that divides 8"):
+        export_chain(decay, "olmo", tmp_path, world_size=world_size)
 
 
 @pytest.mark.parametrize("name", ["llmc", "nanogpt"])

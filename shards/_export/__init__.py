@@ -1,0 +1,154 @@
+"""Check a chain's shards, and write them in a trainer's format: all of the export, or none of it.
+
+A trainer that reads in order gets our rows. One that shuffles or samples gets each source's rows
+joined up again, so that its windows do not straddle unrelated rows. All formats are little-endian.
+Reads each shard twice, once for its checksum, and holds a few MB.
+"""
+
+import contextlib
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import xxhash
+
+from shards._disk import write_whole
+from shards._errors import ShardError
+from shards._export.dataset import Chain, Dataset, Tokenizer
+from shards._export.llmc import TRAINER as LLMC
+from shards._export.megatron import TRAINER as MEGATRON
+from shards._export.nanogpt import TRAINER as NANOGPT
+from shards._export.nanotron import TRAINER as NANOTRON
+from shards._export.olmo import TRAINER as OLMO
+from shards._manifest import REMEDY
+from shards._open import OpenMix, open_chain
+from shards._tokenizer import TOKENIZER_FILE, write_tokenizer
+
+TRAINERS = {
+    "nanotron": NANOTRON,
+    "megatron": MEGATRON,
+    "llmc": LLMC,
+    "nanogpt": NANOGPT,
+    "olmo": OLMO,
+}
+
+_FORMAT = 1
+_RECORD = "export.json"
+_STAGING = ".export.tmp"
+_UNKNOWN_TOKENIZER = Tokenizer()
+
+
+@dataclass(frozen=True)
+class Exported:
+    folder: str
+    mixes: tuple[str, ...]
+    steps: int
+    rows: int
+    seq_len: int
+    settings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Export:
+    trainer: str
+    build_id: str
+    vocab_size: int
+    eos: int
+    keeps_batch_shares: bool
+    keeps_mix_order: bool
+    datasets: tuple[Exported, ...]
+    notes: tuple[str, ...]
+    world_size: int = 1
+
+
+def export_chain(
+    folder: Path,
+    name: str,
+    to: Path,
+    tokenizer: Tokenizer = _UNKNOWN_TOKENIZER,
+    advance: Callable[[int], None] = lambda _: None,
+    world_size: int = 1,
+) -> Export:
+    """`advance` is told the bytes of rows as they are read."""
+    trainer, chain, to = TRAINERS[name], open_chain(folder), to.absolute()
+    last = chain[-1].manifest
+    if trainer.only_uint16 and last.dtype != "uint16":
+        others = ", ".join(key for key, each in TRAINERS.items() if not each.only_uint16)
+        raise ShardError(
+            f"The {name} format holds ids up to 65,535, and this vocabulary has "
+            f"{last.vocab_size:,}. Use one of {others}, or shards.Feed."
+        )
+    if to.resolve().is_relative_to(folder.resolve()):
+        raise ShardError(f"{to} is inside the mix, which a run replaces. Choose another folder.")
+    mixes = tuple(each.served() for each in chain)
+    for each in mixes:
+        if world_size < 1 or each.manifest.rows % world_size:
+            raise ShardError(
+                f"The {each.manifest.rows} rows of {each.manifest.name!r} do not split over "
+                f"{world_size} ranks. Give a --world-size that divides {each.manifest.rows}."
+            )
+    shapes = {(each.manifest.rows, each.manifest.seq_len) for each in mixes}
+    together = trainer.keeps_order and len(shapes) == 1
+    groups = (mixes,) if together else tuple((each,) for each in mixes)
+    validation = tuple(each for each in chain[-1].validation.values() if len(each))
+    whole = Chain(groups, validation, tokenizer, world_size, to, advance)
+
+    with _staging(to) as staging:
+        for mix in chain:
+            _check(mix)
+        if not tokenizer.hub_name and (folder / TOKENIZER_FILE).exists():
+            content = (folder / TOKENIZER_FILE).read_bytes()
+            write_tokenizer(staging / "tokenizer", content, last.eos, last.bos)
+        for data in whole.datasets:
+            trainer.write(data, staging / data.place)
+        export = Export(
+            trainer=name,
+            build_id=last.build_id,
+            vocab_size=last.vocab_size,
+            eos=last.eos,
+            keeps_batch_shares=trainer.keeps_order,
+            keeps_mix_order=together,
+            datasets=tuple(_exported(each, trainer.settings(each)) for each in whole.datasets),
+            notes=tuple(trainer.notes(whole)),
+            world_size=world_size,
+        )
+        record = msgspec.json.encode({"format": _FORMAT, **msgspec.to_builtins(export)})
+        write_whole(staging / _RECORD, msgspec.json.format(record) + b"\n")
+    return export
+
+
+def _exported(data: Dataset, settings: Iterable[str]) -> Exported:
+    names, shape = tuple(mix.manifest.name for mix in data.mixes), data.shape
+    return Exported(str(data.folder), names, data.steps, shape.rows, shape.seq_len, tuple(settings))
+
+
+def _check(mix: OpenMix) -> None:
+    manifest = mix.manifest
+    files = [*(s.tokens for s in manifest.shards), *(s.sources for s in manifest.shards)]
+    files += [each.tokens for each in manifest.validation]
+    arrays = [*mix.tokens, *mix.sources, *mix.validation.values()]
+    for file, content in zip(files, arrays, strict=True):
+        if xxhash.xxh3_128_hexdigest(content.data) != file.checksum:
+            raise ShardError(f"{file.name} of {manifest.name!r} fails its checksum. {REMEDY}")
+
+
+@contextlib.contextmanager
+def _staging(to: Path) -> Iterator[Path]:
+    """Inside `to`, which may be a mount point. Its entries move up at the end, the record last."""
+    made = not to.exists()
+    if not made and not to.is_dir():
+        raise ShardError(f"{to} is a file. Give a new or empty folder.")
+    if not made and (found := min(to.iterdir(), default=None)):
+        raise ShardError(f"{to} already holds {found.name}. Give a new or empty folder.")
+    staging = to / _STAGING
+    staging.mkdir(parents=True)
+    try:
+        yield staging
+        for entry in sorted(staging.iterdir(), key=lambda each: each.name == _RECORD):
+            entry.rename(to / entry.name)
+    finally:
+        shutil.rmtree(staging)
+        if made and not any(to.iterdir()):
+            to.rmdir()

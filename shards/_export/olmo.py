@@ -1,0 +1,84 @@
+"""OLMo-core can read in order, so it gets our rows, dealt out as its ranks will take them."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shards._export.dataset import Chain, Dataset, Trainer, write_blocks
+from shards._rows import block_rows
+
+_USUAL_RANKS = 8
+
+
+def _write(data: Dataset, folder: Path) -> None:
+    for number, shard in enumerate(data.shards()):
+        write_blocks(folder / f"part-{number:06d}.npy", _dealt(shard, data.chain.world_size))
+    if data.chain.validation:
+        write_blocks(folder / "validation" / "validation.npy", data.chain.validation)
+
+
+def _dealt(shard: NDArray[Any], ranks: int) -> Iterator[NDArray[Any]]:
+    """A rank of OLMo's takes every n-th row, where ours takes a slice, which holds the shares."""
+    rows, size = shard.reshape(-1, shard.shape[-1]), shard.shape[1]
+    order = np.arange(size).reshape(ranks, -1).T.ravel()
+    most = block_rows(rows[0].nbytes)
+    for first in range(0, len(rows), most):
+        steps, places = np.divmod(np.arange(first, min(first + most, len(rows))), size)
+        yield rows[steps * size + order[places], :-1]
+
+
+def _settings(data: Dataset) -> Iterator[str]:
+    shape = data.shape
+    yield "tokenizer = TokenizerConfig("
+    yield f"    vocab_size={shape.vocab_size}, bos_token_id={shape.bos},"
+    yield f"    eos_token_id={shape.eos}, pad_token_id={shape.eos},"
+    yield ")"
+    yield "dataset = NumpyFSLDatasetConfig("
+    yield f"    paths=[{str(data.folder / 'part-*.npy')!r}], expand_glob=True,"
+    yield f"    sequence_length={shape.seq_len}, dtype=NumpyDatasetDType.{shape.dtype},"
+    yield "    tokenizer=tokenizer, work_dir='dataset-cache',"
+    yield ").build()"
+    yield "data_loader = NumpyDataLoaderConfig("
+    yield f"    global_batch_size={shape.rows * shape.seq_len}, seed=0"
+    yield ").build(dataset, dp_process_group=train_module.dp_process_group)"
+    yield "data_loader.shuffle = False  # the config has no such field"
+    yield f"max_duration = Duration.steps({data.steps})  # for TrainerConfig"
+
+
+def _notes(chain: Chain) -> Iterator[str]:
+    yield "The .npy files have no header, as OLMo expects: numpy.load cannot read them."
+    seq_len = chain.datasets[0].shape.seq_len
+    yield f"OLMo predicts all but the first token of a row: {seq_len - 1:,} of {seq_len:,}."
+    if chain.world_size > 1:
+        yield f"Each rank has its shares only with {chain.world_size} data-parallel ranks."
+    else:
+        yield from _uneven_ranks(chain.datasets[0])
+    if len(chain.groups) > 1:
+        yield (
+            "Each dataset is a run of its own. Start a later one with the checkpoint before it as "
+            "load_path, and load_trainer_state=False."
+        )
+
+
+def _uneven_ranks(data: Dataset) -> Iterator[str]:
+    """Goes by the first step, since every step has its rows in much the same order."""
+    mix, rows = data.mixes[0], data.shape.rows
+    ranks = math.gcd(rows, _USUAL_RANKS) if rows % 2 == 0 else rows
+    first, sources = mix.sources[0][0], len(mix.manifest.sources)
+    whole = np.bincount(first, minlength=sources) / rows
+    parts = np.array([np.bincount(first[n::ranks], minlength=sources) for n in range(ranks)])
+    shares = parts * ranks / rows
+    rank, source = np.unravel_index(np.argmax(shares - whole), shares.shape)
+    if shares[rank, source] > whole[source]:
+        yield (
+            f"A rank takes every n-th row, so it does not get the batch's shares: with {ranks} "
+            f"ranks, {mix.manifest.sources[source].name} is {shares[rank, source]:.0%} of one "
+            f"rank's first batch, and {whole[source]:.0%} of the whole. Export with --world-size."
+        )
+
+
+TRAINER = Trainer(_write, _settings, _notes, keeps_order=True)
