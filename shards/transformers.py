@@ -1,0 +1,199 @@
+"""Train with transformers' `Trainer` on a feed. Needs the extra `cleanmix[transformers]`.
+
+    args = TrainingArguments("run", per_device_train_batch_size=8, gradient_accumulation_steps=4)
+    FeedTrainer(model, args, feed=Feed("out/decay_mix")).train()
+
+An optimizer's step is a step of the feed, and each process gets the rows that `Feed.batch` gives
+its rank. Resuming reads none of the batches that came before.
+"""
+
+import operator
+from typing import Any
+
+from shards._errors import ShardError
+from shards._feed import Batch, Feed, Steps
+
+try:
+    import torch
+    from torch.utils.data import DataLoader, Dataset
+    from transformers import Trainer, TrainerCallback, default_data_collator
+except ModuleNotFoundError as error:
+    error.add_note("shards.transformers needs its extra: pip install 'cleanmix[transformers]'")
+    raise
+
+__all__ = ["FeedTrainer"]
+
+_STATE_KEY = "Feed"
+_DEFAULT_EPOCHS = 3
+
+
+class FeedTrainer(Trainer):
+    """A `Trainer` that goes once through `feed`, in order, from its `step`.
+
+    `positions` adds `position_ids` that restart at each document. If `args` ask for evaluation and
+    there is no `eval_dataset`, each source's validation documents are one.
+    """
+
+    def __init__(
+        self,
+        model: Any = None,
+        args: Any = None,
+        *,
+        feed: Feed,
+        positions: bool = False,
+        **options: Any,
+    ) -> None:
+        own_evaluation = options.get("eval_dataset") is not None
+        for name in ["train_dataset"] if own_evaluation else ["train_dataset", "data_collator"]:
+            if options.get(name) is not None:
+                raise ShardError(f"The feed makes the batches. Leave out {name}.")
+        if args is not None and args.do_eval and not own_evaluation:
+            options["eval_dataset"] = _validation(feed, positions)
+            options["data_collator"] = default_data_collator
+        super().__init__(model, args, **options)
+        self.feed, self._positions, self._steps = feed, positions, feed._steps(feed.step)
+        self.add_callback(_Place(feed, self._steps))
+
+    def get_train_dataloader(self) -> DataLoader[Any]:
+        args = self.args
+        _require_one_pass(args, self._steps)
+        args.num_train_epochs = min(args.num_train_epochs, 1)
+        accumulation = args.gradient_accumulation_steps
+        # Fewer than the processes, under tensor or context parallelism.
+        ranks = self.get_total_train_batch_size(args) // (self._train_batch_size * accumulation)
+        _require_whole_steps(self.feed, self._steps, args.train_batch_size, accumulation, ranks)
+        # Any other loss shifts `labels` itself, and so goes without each row's last target.
+        own_loss = self.label_smoother or self.compute_loss_func
+        targets = self.model_accepts_loss_kwargs and not own_loss
+        loader = DataLoader(
+            _MicroBatches(self.feed, self._steps, ranks, accumulation, targets, self._positions),
+            # accelerate can deal out and skip only batches, so each item is a batch of one.
+            batch_size=1,
+            collate_fn=operator.itemgetter(0),
+            num_workers=args.dataloader_num_workers,
+            pin_memory=args.dataloader_pin_memory,
+            prefetch_factor=args.dataloader_prefetch_factor,
+        )
+        prepared: DataLoader[Any] = self.accelerator.prepare(loader)
+        if len(prepared) != len(self._steps) * accumulation:
+            raise ShardError(
+                "accelerate does not deal the feed's micro-batches out to the ranks in turn. "
+                "Leave out `accelerator_config` and sequence parallelism, or use FeedLoader."
+            )
+        return prepared
+
+    def num_examples(self, dataloader: Any) -> int:
+        if isinstance(dataloader.dataset, _MicroBatches):
+            return len(dataloader.dataset) * int(self.args.train_batch_size)
+        return int(super().num_examples(dataloader))
+
+
+class _MicroBatches(Dataset[dict[str, torch.Tensor]]):
+    """In the order in which accelerate deals them out: one to each rank in turn."""
+
+    def __init__(
+        self,
+        feed: Feed,
+        steps: Steps,
+        ranks: int,
+        accumulation: int,
+        targets: bool,
+        positions: bool,
+    ) -> None:
+        self.feed, self.steps, self.ranks, self.accumulation = feed, steps, ranks, accumulation
+        self.targets, self.positions = targets, positions
+
+    def __len__(self) -> int:
+        return len(self.steps) * self.accumulation * self.ranks
+
+    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+        turns, rank = divmod(index, self.ranks)
+        place, turn = divmod(turns, self.accumulation)
+        part, parts = rank * self.accumulation + turn, self.ranks * self.accumulation
+        return _tensors(
+            self.feed.batch(self.steps[place], part, parts), self.targets, self.positions
+        )
+
+
+def _tensors(batch: Batch, targets: bool, positions: bool) -> dict[str, torch.Tensor]:
+    arrays = {"input_ids": batch.inputs, "labels": batch.inputs}
+    if targets:
+        arrays["shift_labels"] = batch.targets
+    if positions:
+        arrays["position_ids"] = batch.position_ids
+    return {name: torch.from_numpy(each) for name, each in arrays.items()}
+
+
+def _validation(feed: Feed, positions: bool) -> dict[str, list[dict[str, torch.Tensor]]]:
+    batches = feed.validation()
+    if not batches:
+        raise ShardError(
+            f"{feed.folder} has no validation documents. Set validation_documents for a source, "
+            "or give an eval_dataset."
+        )
+    rows = {}
+    for source, batch in batches.items():
+        own = _tensors(batch, targets=False, positions=positions)
+        rows[source] = [dict(zip(own, row, strict=True)) for row in zip(*own.values(), strict=True)]
+    return rows
+
+
+class _Place(TrainerCallback):
+    """Keeps the feed's state in trainer_state.json, and holds a resumed run to it."""
+
+    def __init__(self, feed: Feed, steps: Steps) -> None:
+        self.feed, self.steps = feed, steps
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        step = self.steps[state.global_step - 1] + 1
+        state.stateful_callbacks[_STATE_KEY] = self.feed.state_dict() | {"step": step}
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if not (done := state.global_step):
+            return
+        if _STATE_KEY not in state.stateful_callbacks:
+            raise ShardError(
+                "This checkpoint was not saved by FeedTrainer, so its place in the feed is not "
+                "known. Load its model with from_pretrained, set feed.step, and do not resume."
+            )
+        saved = self.feed._step_of(state.stateful_callbacks[_STATE_KEY])
+        if done > len(self.steps) or self.steps[done - 1] + 1 != saved:
+            raise ShardError(
+                f"This checkpoint reached step {saved:,} of the feed in {done:,} updates, and this "
+                "feed would not. Give it the `step` that the run began with, and the same `skip` "
+                f"below {saved:,}."
+            )
+
+
+def _require_one_pass(args: Any, steps: Steps) -> None:
+    if args.ignore_data_skip:
+        raise ShardError("ignore_data_skip would start the feed again on resuming. Leave it out.")
+    if args.max_steps > len(steps) or not len(steps):
+        raise ShardError(
+            f"The feed has {len(steps):,} steps to serve, too few for this run. Leave out "
+            "max_steps, or set feed.step back, or add steps to the recipe."
+        )
+    if args.num_train_epochs > 1 and args.num_train_epochs != _DEFAULT_EPOCHS:
+        raise ShardError(
+            "A feed is read once. Leave out num_train_epochs, and repeat a source with "
+            "max_epochs in the recipe."
+        )
+
+
+def _require_whole_steps(
+    feed: Feed, steps: Steps, micro_batch: int, accumulation: int, ranks: int
+) -> None:
+    """A later mix with other rows keeps the number of micro-batches, and changes their size."""
+    first, parts = feed.mix_at(steps[0]), accumulation * ranks
+    if micro_batch * parts != first.rows:
+        raise ShardError(
+            f"A step of {first.name!r} has {first.rows} rows, but per_device_train_batch_size x "
+            f"gradient_accumulation_steps x processes is {micro_batch} x {accumulation} x {ranks}. "
+            f"Make their product {first.rows}."
+        )
+    for mix in feed.mixes:
+        if mix.start > first.start and mix.rows % parts:
+            raise ShardError(
+                f"The {mix.rows} rows of {mix.name!r} do not split into {parts} micro-batches. "
+                f"Make gradient_accumulation_steps x processes divide {mix.rows}."
+            )
