@@ -8,8 +8,10 @@ Needs PyTorch: pip install 'cleanmix[torch]'. The lines that concern data use `f
 """
 
 import argparse
+import math
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -48,11 +50,31 @@ def learning_rate(feed: Feed, step: int) -> float:
     return LEARNING_RATE * min(1, left)
 
 
+def bits(model: Model, feed: Feed, document: np.ndarray) -> float:
+    """What the document's text costs. Markers are not text, so they are only context."""
+    tokens = document[:-1] if feed.bos is not None else np.roll(document, 1)
+    seq_len, nats = feed.mixes[-1].seq_len, 0.0
+    for start in range(0, len(tokens) - 1, seq_len):
+        row = tokens[None, start : start + seq_len + 1]
+        batch = Batch(row, np.zeros(1, np.int64), -1, "validation", feed.eos, feed.bos)
+        nats += model(batch).item() * batch.targets.size
+    return nats / math.log(2)
+
+
 @torch.no_grad()
 def validate(model: Model, feed: Feed) -> None:
+    """Unlike the loss, bits per byte can be compared between tokenizers."""
     for source, batch in feed.validation().items():
         loss = torch.stack([model(row) for row in batch.micro_batches(1)]).mean()
         print(f"  validation loss of {source}: {loss:.4f}")
+    try:
+        sizes = feed.validation_bytes
+    except ShardError as error:
+        print(f"  no bits per byte: {error}")
+        return
+    for source, documents in feed.validation_documents().items():
+        total = sum(bits(model, feed, each) for each in documents)
+        print(f"  bits per byte of {source}: {total / sizes[source]:.4f}")
 
 
 def train(feed: Feed, checkpoint: Path, stop_at: int | None, log_every: int) -> None:

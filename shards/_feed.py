@@ -128,6 +128,7 @@ class Feed:
         self._step = 0
         self._jumps, self._jumped_to = 0, 0
         self._validation = chain[-1].validation
+        self._text_bytes = {each.source: each.text_bytes for each in last.validation}
         self._shards: list[_Shard] = []
         self._starts: list[int] = []
 
@@ -220,6 +221,18 @@ class Feed:
             starts = np.flatnonzero(follows_end(stream, self.eos, self.bos)) + 1
             documents[name] = np.split(stream, starts) if len(stream) else []
         return documents
+
+    @property
+    def validation_bytes(self) -> dict[str, int]:
+        """The UTF-8 bytes of the text of each source's held-out documents."""
+        known = {name: size for name, size in self._text_bytes.items() if size is not None}
+        if known != self._text_bytes:
+            raise ShardError(
+                f"{self.folder} was built before cleanmix recorded the bytes of validation text. "
+                f"Build it again with `datatrove run {self.mixes[-1].name} --out NEW_FOLDER`: the "
+                "same recipe and lock give the same batches."
+            )
+        return known
 
     def state_dict(self) -> dict[str, Any]:
         """Where iteration stands, as plain values. It is the same on every rank."""

@@ -1,11 +1,14 @@
+import math
 import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import pipelines
 from shards import Feed
+from support.mixes import EOS, make_mix
 from support.needs import needs
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "train.py"
@@ -43,3 +46,25 @@ def test_the_loss_falls_and_a_resumed_run_equals_an_unbroken_one(tmp_path, monke
     validation = re.findall(r"validation loss of (\w+): (\S+)", log)
     assert [name for name, _ in validation] == ["arithmetic", "encyclopedia", "stories"] * 2
     assert float(validation[3][1]) < float(validation[0][1]) < float(steps[0][2])
+    per_byte = re.findall(r"bits per byte of (\w+): (\S+)", log)
+    assert [name for name, _ in per_byte] == [name for name, _ in validation]
+    assert 0 < float(per_byte[3][1]) < float(per_byte[0][1]) < 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bos", [None, 9, EOS])
+def test_bits_count_each_token_of_the_text_once_and_no_marker(tmp_path, bos):
+    needs(module="torch")
+    text, targets = list(range(10, 50)), []
+    held_out = {"a": [*([] if bos is None else [bos]), *text, EOS]}
+    feed = Feed(make_mix(tmp_path / "mix", {"a": 1}, 1, bos=bos, validation=held_out))
+
+    def three_bits_a_token(batch):
+        targets.extend(batch.targets.ravel())
+        return np.float64(3 * math.log(2))
+
+    (document,) = feed.validation_documents()["a"]
+    assert runpy.run_path(str(SCRIPT))["bits"](three_bits_a_token, feed, document) == pytest.approx(
+        120
+    )
+    assert targets == text
