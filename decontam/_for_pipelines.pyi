@@ -81,12 +81,14 @@ from ._report.text import (
     one_line as one_line,
     plain as plain,
 )
-from ._rules import matching_of as matching_of
+from ._rules import matching_of as matching_of, parse_gram as parse_gram
 from ._scan.index import (
     compile_kernels as compile_kernels,
     index_arrays as index_arrays,
     index_from_arrays as index_from_arrays,
+    scan_within as scan_within,
 )
+from ._scan.limits import TooManyHitsError as TooManyHitsError
 from ._similar import (
     Lexicon as Lexicon,
     Model as Model,

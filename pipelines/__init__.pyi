@@ -9,6 +9,7 @@ from ._commands.inspect import (
 )
 from ._commands.lock import LockResult as LockResult, lock as lock
 from ._commands.plan import PlanResult as PlanResult, plan as plan
+from ._commands.presets import PresetsResult as PresetsResult, presets as presets
 from ._commands.publish import PublishResult as PublishResult, publish as publish
 from ._commands.push import PushResult as PushResult, push as push
 from ._commands.report import ReportResult as ReportResult, report as report

@@ -21,7 +21,7 @@ from pipelines._lock.lock import pin_unlocked
 from pipelines._recipe.adhoc import default_question, short_names
 from pipelines._recipe.algorithm import NEWEST
 from pipelines._recipe.file_types import find_format
-from pipelines._recipe.load import parse_recipe
+from pipelines._recipe.load import parse_evals
 from pipelines._recipe.presets import PRESETS
 from pipelines._workspace import Workspace, open_hub
 
@@ -60,7 +60,12 @@ class DecontamFilter(BaseFilter):  # type: ignore[misc]
         super().__init__(exclusion_writer, batch_size)
         if isinstance(rules, Rules) and "similar" in rules.names:
             raise CleanmixError("DecontamFilter lacks the rule 'similar'. Use `decontam scan`.")
-        self.index = Index(read_eval_sets(_by_name(evals), cache), rules, algorithm=algorithm)
+        named = _by_name(evals)
+        items = read_eval_sets(named, cache)
+        spared = [
+            n for n, each in named.items() if isinstance(each, Mapping) and each.get("audit_only")
+        ]
+        self.index = Index(items, rules, algorithm=algorithm, audit_only=spared)
         compile_kernels(rules.words)
 
     def filter(self, doc: Document) -> bool | tuple[bool, str]:
@@ -114,9 +119,7 @@ def read_eval_sets(
             items[name] = given
     if not tables:
         return items
-    # A recipe must have a source. This one is never read.
-    unread = {"unread": {"generator": "brackets"}}
-    recipe = parse_recipe({"sources": unread, "evals": tables}, Path("DecontamFilter"), presets)
+    recipe = parse_evals(tables, Path("DecontamFilter"), presets)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(cache or scratch)
         return items | Workspace(pin_unlocked(recipe, open_hub(folder)), folder).evals.read()

@@ -25,7 +25,6 @@ from decontam._words.split import (
     Words,
     classify,
     last_bytes,
-    run_hashes,
     split,
     word_start,
 )
@@ -50,7 +49,6 @@ class Bank(NamedTuple):
     pieces: Array  # piece p is ids[pieces[p]:pieces[p + 1]]
     questions: Array  # each form's first piece, then the number of the forms' pieces
     forms: Array  # each item's first form, then the number of forms
-    asked: Array  # the hash of each form's question
 
 
 @dataclass(frozen=True)
@@ -92,10 +90,7 @@ def build_strings(
     items, endings, originals = np.array([(f.item, len(f.endings), f.original) for f in forms]).T
     questions = np.r_[0, np.cumsum(endings + 1)]
     firsts = np.searchsorted(items, np.arange(items[-1] + 2))
-    asked = run_hashes(
-        words.sums, words.bounds[questions[:-1]], np.diff(words.bounds)[questions[:-1]]
-    )
-    bank = Bank(vocabulary, *map(frozen, (numbers, ids, words.bounds, questions, firsts, asked)))
+    bank = Bank(vocabulary, *map(frozen, (numbers, ids, words.bounds, questions, firsts)))
 
     form = np.repeat(np.arange(len(forms)), endings)
     ending = spread_out(questions[:-1] + 1, endings)

@@ -10,9 +10,7 @@ from typing import NamedTuple
 
 from decontam._items import Item
 
-# For each value of `ensure_ascii`, the characters whose escapes change the words. Those of the
-# quotation mark and the backslash do not.
-_ESCAPED = {False: re.compile(r"[\x00-\x1f]"), True: re.compile(r"[^\x00-\x7e]")}
+_CONTROL = re.compile(r"[\x00-\x1f]")
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 
@@ -58,10 +56,14 @@ def _filled(item: Item) -> list[Item]:
 
 
 def _in_json(form: Form) -> list[Form]:
-    text, spelled = form.question + "".join(form.endings), []
-    for ensure_ascii, escaped in _ESCAPED.items():
-        if escaped.search(text):
-            pieces = (form.question, *form.endings)
-            question, *endings = (json.dumps(p, ensure_ascii=ensure_ascii)[1:-1] for p in pieces)
-            spelled.append(form._replace(question=question, endings=tuple(endings)))
-    return spelled
+    """With and without `\\uXXXX`. The escapes of the quotation mark and the backslash part no
+    words, so a form that needs only those has no other spelling.
+    """
+    pieces = (form.question, *form.endings)
+    text = "".join(pieces)
+    spellings = []
+    if not text.isprintable() and _CONTROL.search(text):
+        spellings.append([json.dumps(each, ensure_ascii=False)[1:-1] for each in pieces])
+    if not text.isascii() or "\x7f" in text:
+        spellings.append([json.dumps(each)[1:-1] for each in pieces])
+    return [form._replace(question=each[0], endings=tuple(each[1:])) for each in spellings]

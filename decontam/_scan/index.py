@@ -23,7 +23,7 @@ from decontam._scan.grams_build import GramSearch, build_grams, group_rules
 from decontam._scan.result import NO_MATCHES, Scan, busiest, gather, place_matches
 from decontam._scan.short import match_short
 from decontam._scan.short_build import ShortSearch, build_short
-from decontam._scan.whole import cover_whole_questions
+from decontam._scan.whole import Questions, build_questions, cover_whole_questions
 from decontam._words.fold import Folding, build_folding, fold
 from decontam._words.native import Array, frozen
 from decontam._words.split import Words, mask_numbers, split
@@ -63,6 +63,7 @@ class Index:
         has_short = "short" in rules.names
         strings = build_strings(ordered, self._folding, matching, has_short * rules.short_below)
         self._bank = strings.bank
+        self._questions = build_questions(strings) if matching.whole_question else None
 
         self._grams: list[GramSearch] = []
         matchable: dict[int, Array] = {}
@@ -121,8 +122,10 @@ class Index:
             if search.masked:
                 masked = masked or mask_numbers(words, self._folding.tables.traits)
             matches = match_grams(search, self._bank, masked or words, room)
-            if len(matches) and MATCHINGS[self.algorithm].whole_question:
-                cover_whole_questions(matches, self._bank, words, bool(search.masked))
+            if len(matches) and self._questions:
+                cover_whole_questions(
+                    matches, self._questions, self._bank, words, bool(search.masked)
+                )
             found.append(matches)
             room -= len(matches)
         if self._short:
@@ -145,6 +148,7 @@ class Index:
             "folding": self._folding,
             "bank": self._bank,
             "short": self._short,
+            "questions": self._questions,
         }
         records |= {f"grams{number}": search for number, search in enumerate(self._grams)}
         arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
@@ -164,10 +168,11 @@ class Index:
         self.audit_only = tuple(audit_only)
         self.unchecked = {name: tuple(items) for name, items in unchecked.items()}
         self._folding = _restore("folding", Folding, arrays)
-        # In an index of the first release, each item has one form, and no hash is asked for.
-        forms = np.arange(len(arrays["bank.questions"]))
-        absent = {"bank.forms": forms, "bank.asked": np.zeros(0, np.uint64)}
+        # The first release stored no forms, since each item had one.
+        absent = {"bank.forms": np.arange(len(arrays["bank.questions"]))}
         self._bank = _restore("bank", Bank, {**absent, **arrays})
+        is_asked = MATCHINGS[self.algorithm].whole_question
+        self._questions = _restore("questions", Questions, arrays) if is_asked else None
         searches = range(len(group_rules(self.rules)))
         self._grams = [_restore(f"grams{number}", GramSearch, arrays) for number in searches]
         self._short = (

@@ -4,33 +4,53 @@ A question may be shorter than a rule's N, or lie far from the run that matched,
 for anew. That reads a document that has such matches once for each length of their questions.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from decontam._scan.bank import Bank, same_words, spread_out
-from decontam._words.native import Array, bisect, i64, inlined, kernel
-from decontam._words.split import Words, run_hash
+from decontam._scan.bank import Bank, ItemStrings, same_words, spread_out
+from decontam._words.native import Array, bisect, frozen, i64, inlined, kernel
+from decontam._words.split import Words, run_hash, run_hashes
 
 _DOCUMENT, _SIZE, _START = range(3)
 
 
-def cover_whole_questions(matches: Array, bank: Bank, words: Words, masked: bool) -> None:
+class Questions(NamedTuple):
+    hashes: Array  # for each form
+    shortest: Array  # for each item, the words of its shortest question
+
+
+def build_questions(strings: ItemStrings) -> Questions:
+    bank = strings.bank
+    start, size = _place(bank, np.arange(len(bank.questions) - 1))
+    hashes = run_hashes(strings.words.sums, start, size).view(np.int64)
+    return Questions(frozen(hashes), frozen(np.minimum.reduceat(size, bank.forms[:-1])))
+
+
+def cover_whole_questions(
+    matches: Array, questions: Questions, bank: Bank, words: Words, masked: bool
+) -> None:
     """`words` are not masked, even if the matches are those of a masked rule."""
-    partial = np.flatnonzero(matches["coverage"] < 1)
+    # A plain match is the longest shared run, so the document holds no longer question.
+    possible = masked or questions.shortest[matches["item"]] <= matches["length"]
+    partial = np.flatnonzero(possible & (matches["coverage"] < 1))
+    if not len(partial):
+        return
     first = bank.forms[matches["item"][partial]]
     counts = bank.forms[matches["item"][partial] + 1] - first
     match, form = np.repeat(partial, counts), spread_out(first, counts)
-    start = bank.pieces[bank.questions[form]]
-    size = bank.pieces[bank.questions[form] + 1] - start
-    # A plain match is the longest shared run, so the document holds no longer question.
-    possible = np.flatnonzero((size > 0) & (masked | (size <= matches["length"][match])))
-    if not len(possible):
-        return
-    match, form, start, size = (each[possible] for each in (match, form, start, size))
-    document, hashes = matches["document"][match], bank.asked[form].view(np.int64)
+    document, hashes = matches["document"][match], questions.hashes[form]
+    start, size = _place(bank, form)
     order = np.lexsort((hashes, size, document))
     held = np.zeros(len(order), np.bool_)
     _find(bank, words, np.c_[document, size, start][order], hashes[order], held)
-    matches["coverage"][match[order[held]]] = 1.0
+    matches["coverage"][match[order[held & (size[order] > 0)]]] = 1.0
+
+
+def _place(bank: Bank, forms: Array) -> tuple[Array, Array]:
+    """Where these forms' questions start in the bank, and their sizes."""
+    start = bank.pieces[bank.questions[forms]]
+    return start, bank.pieces[bank.questions[forms] + 1] - start
 
 
 @kernel

@@ -7,7 +7,7 @@ asking the schedule, so that is checked too.
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Literal
@@ -17,6 +17,7 @@ import numpy as np
 from decontam import DecontamError
 from decontam._for_pipelines import load_findings
 from pipelines._built.find import TOKENIZER_FILE
+from pipelines._built.later import later_evals
 from pipelines._built.origin import Origin
 from pipelines._built.rescan import (
     MOST_SHOWN,
@@ -29,8 +30,10 @@ from pipelines._built.rescan import (
     stretches_of,
 )
 from pipelines._errors import CleanmixError
+from pipelines._lock.lock import pin_recipe
 from pipelines._runtime.tasks import Workers, run_tasks
 from pipelines._stages.tokens.locate import TokenizerFiles, locate_tokenizer
+from pipelines._workspace import Workspace
 from shards import ShardError
 from shards._for_pipelines import Manifest, OpenMix, Stored, Targets, arrange, open_chain, stored
 
@@ -133,7 +136,9 @@ def run_checks(
     chain: Sequence[tuple[Path, Manifest]],
     workers: Workers,
     find_origin: Callable[[], Origin | None],
+    recipe: str | Path | None,
 ) -> Iterator[Check]:
+    """`recipe` says where the recipe is now, if it has moved."""
     folder, last = chain[-1]
     files = sum(len(each.stored) for _, each in chain)
     matching = f"{files:,} files match the manifests."
@@ -150,7 +155,7 @@ def run_checks(
     exact = f"Each of {steps:,} batches, and each running total, is within one row of its shares."
     yield _check("shares", exact, share_breaches(mixes))
 
-    scanning = _scanning(folder, find_origin)
+    scanning = _scanning(folder, find_origin, recipe)
     case = Case(
         run=secrets.token_hex(8),
         folder=folder.absolute(),
@@ -175,7 +180,14 @@ def run_checks(
     clean = f"{verdict.counts['documents']:,} decoded documents have no hit that drops one"
     if kept := verdict.counts["audit_only"]:
         clean += f", but for {kept:,} in audit_only sources"
-    yield scanning if isinstance(scanning, Check) else judged("overlap", f"{clean}.")
+    if isinstance(scanning, Check):
+        yield scanning
+        return
+    overlap = judged("overlap", f"{clean}.")
+    if later := ", ".join(scanning.later):
+        said = f"The recipe added or changed {later} after the build, so that was looked for too."
+        overlap = replace(overlap, detail=f"{said} {overlap.detail}")
+    yield overlap
 
 
 def _check(name: str, passed: str, breaches: Iterable[str], count: int = 0) -> Check:
@@ -187,14 +199,18 @@ def _check(name: str, passed: str, breaches: Iterable[str], count: int = 0) -> C
     return Check(name, "failed", f"Breaches: {max(count, len(found)):,}.{cut}", shown)
 
 
-def _scanning(folder: Path, find_origin: Callable[[], Origin | None]) -> Scanning | Check:
+def _scanning(
+    folder: Path, find_origin: Callable[[], Origin | None], recipe: str | Path | None
+) -> Scanning | Check:
     """What the scan needs, or the outcome of a scan that is not made."""
     origin = None
     try:
-        if not load_findings(folder).rules.drop:
+        findings = load_findings(folder)
+        later = later_evals(folder, findings.evals, recipe)
+        if not findings.rules.drop and not later:
             return Check("overlap", "passed", "The recipe drops nothing, so none was looked for.")
         if origin := find_origin():
-            return _scanning_from(origin)
+            return _scanning_from(origin, later)
     except (CleanmixError, DecontamError) as error:
         if origin is None or origin.recipe.path.exists():
             return Check("overlap", "failed", f"The shards could not be scanned. {error}")
@@ -206,13 +222,22 @@ def _scanning(folder: Path, find_origin: Callable[[], Origin | None]) -> Scannin
     )
 
 
-def _scanning_from(origin: Origin) -> Scanning:
+def _scanning_from(origin: Origin, later: tuple[str, ...]) -> Scanning:
     workspace, spec = origin.workspace, origin.workspace.tokenizer
-    if origin.recipe.decontam.rules != origin.findings.rules:
+    if origin.findings.rules.drop and origin.recipe.decontam.rules != origin.findings.rules:
         raise CleanmixError(f"{origin.recipe.path} has other [decontam] rules than the mix had.")
     origin.encoder()  # refuses a tokenizer that has changed
     tokenizer: Path | TokenizerFiles = origin.folder.absolute() / TOKENIZER_FILE
     if spec.python:
         tokenizer = locate_tokenizer(spec, origin.recipe.folder, workspace.hub)
     audit_only = frozenset(name for name, s in origin.findings.sources.items() if s.audit_only)
-    return Scanning(workspace.cache.folder.absolute(), origin.index_key(), tokenizer, audit_only)
+    keys = [origin.index_key()] if origin.findings.rules.drop else []
+    keys += filter(None, [_later_index(origin, later)] if later else [])
+    return Scanning(workspace.cache.folder.absolute(), tuple(keys), later, tokenizer, audit_only)
+
+
+def _later_index(origin: Origin, names: Sequence[str]) -> str | None:
+    """Under the recipe's present rules, since the build may have had none that drop."""
+    now = pin_recipe(origin.recipe.path, origin.workspace.hub)
+    own = {"evals": {name: now.evals[name] for name in names}, "algorithm": origin.recipe.algorithm}
+    return Workspace(now.model_copy(update=own), origin.workspace.cache.folder).evals.build_index()

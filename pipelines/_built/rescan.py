@@ -19,6 +19,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from decontam._for_pipelines import from_numbers, to_numbers
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.progress import progress
 from pipelines._runtime.tasks import Workers
@@ -49,7 +50,8 @@ Kind = Literal["rows", "overlap", "validation"]
 @dataclass(frozen=True)
 class Scanning:
     cache: Path
-    index_key: str
+    index_keys: tuple[str, ...]  # the build's, and one for eval sets that came after it
+    later: tuple[str, ...]  # their names
     tokenizer: Path | TokenizerFiles
     audit_only: frozenset[str]
 
@@ -117,9 +119,10 @@ class Judge:
     def finish(self) -> Verdict:
         waiting, self._waiting, self._size = self._waiting, [], 0
         if waiting and (scanning := self._case.scanning):
-            index, encoder = _tools(self._case)
-            hits = index.scan([self._text(encoder, tokens) for *_, tokens in waiting]).hits
-            dropping = {h["document"]: h for h in hits.filter(hits["dropped"]).to_pylist()[::-1]}
+            indexes, encoder = _tools(self._case)
+            texts = [self._text(encoder, tokens) for *_, tokens in waiting]
+            found = [hit for index in indexes for hit in _first_dropping_hits(index, texts)]
+            dropping = {hit["document"]: hit for hit in reversed(found)}
             for document, hit in sorted(dropping.items()):
                 source, position, _ = waiting[document]
                 if source in scanning.audit_only:
@@ -136,6 +139,14 @@ class Judge:
         # The mix ends inside this document. Half a word is another word, which might hit.
         text = encoder.decode(ids)
         return text[:-_LAST_WORD] + re.sub(r"\S+\Z", "", text[-_LAST_WORD:])
+
+
+def _first_dropping_hits(index: Index, texts: Sequence[str]) -> list[dict[str, Any]]:
+    """One for each dropped document, which may have thousands."""
+    hits = index.scan(texts).hits
+    dropping = np.flatnonzero(to_numbers(hits["dropped"]))
+    firsts = np.unique(to_numbers(hits["document"])[dropping], return_index=True)[1]
+    return list(hits.take(from_numbers(dropping[firsts])).to_pylist())
 
 
 def validation_documents(case: Case, file: Stored) -> list[NDArray[Any]]:
@@ -155,15 +166,15 @@ def _held_out(case: Case) -> frozenset[int]:
 
 
 @functools.lru_cache(maxsize=1)
-def _tools(case: Case) -> tuple[Index, Encoder]:
+def _tools(case: Case) -> tuple[list[Index], Encoder]:
     from pipelines._stages.scan import open_index
     from pipelines._stages.tokens.encoder import open_encoder, open_json
 
     assert case.scanning
-    index = open_index(Cache(case.scanning.cache), case.scanning.index_key)
+    indexes = [open_index(Cache(case.scanning.cache), key) for key in case.scanning.index_keys]
     if isinstance(tokenizer := case.scanning.tokenizer, Path):
-        return index, open_json(tokenizer, case.eos, case.bos)
-    return index, open_encoder(tokenizer)
+        return indexes, open_json(tokenizer, case.eos, case.bos)
+    return indexes, open_encoder(tokenizer)
 
 
 SEAM = "does not begin with the last token of the source's row before it"

@@ -201,6 +201,12 @@ def show(
 
 
 @app.command()
+def presets(as_json: JsonOption = False) -> None:
+    """List the eval sets that need only a name."""
+    shell.answer(pipelines.presets, locals())
+
+
+@app.command()
 def publish(
     repo: Annotated[str, typer.Argument(help="A Hub dataset repository, as owner/name.")],
     dry_run: Annotated[bool, flag("--dry-run", "List what would go, and send nothing.")] = False,

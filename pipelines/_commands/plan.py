@@ -21,6 +21,7 @@ from pipelines._recipe.sharing import UNSTATED, terms_of
 from pipelines._runtime.progress import progress
 from pipelines._select.estimate import Estimate, estimate
 from pipelines._select.sharing import shared_rows
+from pipelines._stages.phrases import phrase_warnings
 from pipelines._stages.scan import ScanStage
 from pipelines._stages.tokens import TokensStage
 from pipelines._units.order import MIX, OPEN_BYTES, PILOT, SPREAD
@@ -151,7 +152,8 @@ def plan(
         found = check_mixes(workspace, chain, out_folder(out, scale), pilot)
         tokens, names, guesses = workspace.tokens, sorted(sources_read(pinned, chain)), {}
         width = np.dtype(tokens.encoder.dtype).itemsize
-        items = {name: len(own) for name, own in workspace.evals.read().items()}
+        evals = workspace.evals.read()
+        items = {name: len(own) for name, own in evals.items()}
         with progress("Sampling sources", len(names)) as bar:
             for name in names:
                 supply = workspace.supply(name, PILOT if pilot else MIX, tokens)
@@ -173,6 +175,7 @@ def plan(
         *_frozen_warnings({} if pilot else holds_in(out_folder(out, scale), pinned), found),
         *dict.fromkeys(shared_rows([workspace.catalog(name) for name in needs])),
         *_license_warnings(mixes),
+        *phrase_warnings(evals, pinned.evals, pinned.decontam.rules),
     ]
     if (free := shutil.disk_usage(workspace.cache.folder).free) < disk:
         warnings.append(

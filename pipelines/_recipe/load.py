@@ -19,7 +19,7 @@ from pipelines._recipe import model
 from pipelines._recipe.algorithm import MOVE, NEWEST
 from pipelines._recipe.chain import SizedMix, sized
 from pipelines._recipe.model import Part, Recipe, Tables
-from pipelines._recipe.presets import PRESETS, with_overrides
+from pipelines._recipe.presets import PRESETS, stands_alone, with_overrides
 from shards._for_pipelines import MAX_ROWS, MAX_SOURCES, MAX_STEPS
 
 MAX_BATCH_TOKENS = 2**27
@@ -56,7 +56,8 @@ def parse_recipe(given: dict[str, Any], path: Path, presets: Presets | None = No
     `presets` are the lock's copies, which win over the built-in ones.
     """
     known = {**PRESETS, **(presets or {})}
-    used = {name: known[name] for name in _subtables(given, "evals") if name in known}
+    evals = _subtables(given, "evals")
+    used = {n: known[n] for n in evals if n in known and not stands_alone(n, evals[n])}
     tables = dict(given)
     if sources := _subtables(given, "sources"):
         tables["sources"] = given["sources"] | {k: _with_parts(v) for k, v in sources.items()}
@@ -70,6 +71,12 @@ def parse_recipe(given: dict[str, Any], path: Path, presets: Presets | None = No
     if problems := _cross_check(recipe):
         raise _mistakes(path, problems)
     return recipe
+
+
+def parse_evals(tables: Any, path: Path, presets: Presets | None = None) -> Recipe:
+    """A recipe of eval sets alone. It must have a source, which is never read."""
+    unread = {"unread": {"generator": "brackets"}}
+    return parse_recipe({"sources": unread, "evals": tables}, path, presets)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

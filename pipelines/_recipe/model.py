@@ -237,11 +237,15 @@ class EvalSet(Location):
     answer: TemplateText | tuple[TemplateText, ...] | None = None
     labels: TemplateText | tuple[Text, ...] = ()  # one template names a list column
     remove: tuple[Text, ...] = ()  # markers that the benchmark added to its text
+    blank: Text | None = None  # marks the gap in a question that each choice fills
+    audit_only: Flag = False
 
     @model_validator(mode="after")
-    def _labels_have_a_use(self) -> Self:
+    def _keys_have_a_use(self) -> Self:
         if self.labels and not (self.choices and self.answer):
             raise ValueError("`labels` needs `choices` and `answer`")
+        if self.blank and not (self.choices or self.answer):
+            raise ValueError("`blank` needs `choices` or `answer`, to fill it with")
         return self
 
     @property

@@ -3,17 +3,20 @@
 The commits are those that public evaluation code pins. They have not been checked against the
 Hub; locking does that. A lock keeps its own copy of each preset, so editing one here changes no
 locked recipe.
+
+Names, repositories and splits are those of lm-evaluation-harness, where it has the task. A passage
+that an item quotes from elsewhere, as in BoolQ and SciQ, is left out: a document that holds it is
+its source, and no leak.
 """
 
 from typing import Any
 
+_LABELLED = {"choices": "{choices.text}", "labels": "{choices.label}", "answer": "{answerKey}"}
 _ARC = {
     "repo": "allenai/ai2_arc",
     "revision": "210d026faf9955653af8916fad021475a3f00453",
     "question": "{question}",
-    "choices": "{choices.text}",
-    "labels": "{choices.label}",
-    "answer": "{answerKey}",
+    **_LABELLED,
 }
 _PIQA = {
     "repo": "baber/piqa",
@@ -23,7 +26,7 @@ _PIQA = {
     "answer": "{label}",
 }
 
-PRESETS: dict[str, dict[str, Any]] = {
+_FIRST: dict[str, dict[str, Any]] = {
     "arc_challenge": {**_ARC, "files": "ARC-Challenge/test-00000-of-00001.parquet"},
     "arc_easy": {**_ARC, "files": "ARC-Easy/test-00000-of-00001.parquet"},
     "arithmark3": {
@@ -77,6 +80,127 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 
+_SCIQ_CHOICES = ["{distractor1}", "{distractor2}", "{distractor3}", "{correct_answer}"]
+
+# A recipe may have given these names to eval sets of its own before they were presets.
+_LATER: dict[str, dict[str, Any]] = {
+    "boolq": {
+        "repo": "aps/super_glue",
+        "revision": "3de24cf8022e94f4ee4b9d55a6f539891524d646",
+        "files": "boolq/validation-00000-of-00001.parquet",
+        "question": "{question}",
+        "choices": ["no", "yes"],
+        "answer": "{label}",
+    },
+    "commonsense_qa": {
+        **_LABELLED,
+        "repo": "tau/commonsense_qa",
+        "revision": "94630fe30dad47192a8546eb75f094926d47e155",
+        "files": "data/validation-00000-of-00001.parquet",
+        "question": "{question}",
+    },
+    "humaneval": {
+        "repo": "openai/openai_humaneval",
+        "revision": "7dce6050a7d6d172f3cc5c32aa97f52fa1a2e544",
+        "files": "openai_humaneval/test-00000-of-00001.parquet",
+        "question": "{prompt}",
+        "answer": "{canonical_solution}",
+    },
+    "lambada_openai": {
+        "repo": "EleutherAI/lambada_openai",
+        "revision": "900124bf3b8235c6daf21033af9948b3f07346c4",
+        "files": "default/test/default.parquet",
+        "question": "{text}",
+    },
+    "math500": {
+        "repo": "HuggingFaceH4/MATH-500",
+        "revision": "6e4ed1a2a79af7d8630a6b768ec859cb5af4d3be",
+        "files": "test.jsonl",
+        "question": "{problem}",
+        "answer": "{solution}",
+    },
+    "mbpp": {
+        "repo": "google-research-datasets/mbpp",
+        "revision": "4bb6404fdc6cacfda99d4ac4205087b89d32030c",
+        "files": "full/test-00000-of-00001.parquet",
+        "question": "{text}",
+        "answer": "{code}",
+    },
+    "mmlu_pro": {
+        "repo": "TIGER-Lab/MMLU-Pro",
+        "revision": "b189ec765aa7ed75c8acfea42df31fdae71f97be",
+        "files": "data/test-00000-of-00001.parquet",
+        "question": "{question}",
+        "choices": "{options}",
+        "answer": "{answer_index}",
+    },
+    "nq_open": {
+        "repo": "google-research-datasets/nq_open",
+        "revision": "5dd9790a83002ad084ddeb7c420dc716852c6f28",
+        "files": "nq_open/validation-00000-of-00001.parquet",
+        "question": "{question}",
+        "answer": "{answer}",
+    },
+    "openbookqa": {
+        **_LABELLED,
+        "repo": "allenai/openbookqa",
+        "revision": "388097ea7776314e93a529163e0fea805b8a6454",
+        "files": "main/test-00000-of-00001.parquet",
+        "question": "{question_stem}",
+    },
+    "sciq": {
+        "repo": "allenai/sciq",
+        "revision": "2c94ad3e1aafab77146f384e23536f97a4849815",
+        "files": "data/test-00000-of-00001.parquet",
+        "question": "{question}",
+        "choices": _SCIQ_CHOICES,
+        "labels": _SCIQ_CHOICES,
+        "answer": "{correct_answer}",
+    },
+    "social_iqa": {
+        "repo": "lighteval/siqa",
+        "revision": "54c6a1f8cb6daf4f5abf24a601852612fb35eb25",
+        "files": "data/validation-*.parquet",
+        "question": "{context} {question}",
+        "choices": ["{answerA}", "{answerB}", "{answerC}"],
+        "labels": ["1", "2", "3"],
+        "answer": "{label}",
+    },
+    "triviaqa": {
+        "repo": "mandarjoshi/trivia_qa",
+        "revision": "0f7faf33a3908546c6fd5b73a660e0f8ff173c2f",
+        "files": "rc.nocontext/validation-00000-of-00001.parquet",
+        "question": "{question}",
+        "answer": "{answer.aliases}",
+    },
+    "truthfulqa": {
+        "repo": "truthfulqa/truthful_qa",
+        "revision": "741b8276f2d1982aa3d5b832d3ee81ed3b896490",
+        "files": "multiple_choice/validation-00000-of-00001.parquet",
+        "question": "{question}",
+        "choices": "{mc1_targets.choices}",
+        "labels": "{mc1_targets.choices}",
+        "answer": "{mc1_targets.choices[0]}",
+    },
+    "winogrande": {
+        "repo": "allenai/winogrande",
+        "revision": "01e74176c63542e6b0bcb004dcdea22d94fb67b5",
+        "files": "winogrande_xl/validation-00000-of-00001.parquet",
+        "question": "{sentence}",
+        "choices": ["{option1}", "{option2}"],
+        "labels": ["1", "2"],
+        "answer": "{answer}",
+        "blank": "_",
+    },
+}
+
+PRESETS = dict(sorted((_FIRST | _LATER).items()))
+
+
+def stands_alone(name: str, given: dict[str, Any]) -> bool:
+    """Whether a table takes nothing from the preset of its name, since it is a whole eval set."""
+    return name in _LATER and "question" in given and ("files" in given or "split" in given)
+
 
 def with_overrides(preset: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """The preset with the user's keys on top, and without the keys that those make void."""
@@ -88,5 +212,5 @@ def with_overrides(preset: dict[str, Any], given: dict[str, Any]) -> dict[str, A
     if "config" in given or "split" in given:
         void |= {"files"}
     if given.get("choices") == []:
-        void |= {"answer", "labels"}
+        void |= {"answer", "labels", "blank"}
     return {key: value for key, value in preset.items() if key not in void} | given

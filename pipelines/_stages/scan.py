@@ -7,7 +7,9 @@ stage's entry also holds what is known of a unit from reading it: its rows, and 
 from __future__ import annotations
 
 import functools
+import json
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -19,21 +21,28 @@ from numpy.typing import NDArray
 
 from decontam import Item, Rules
 from decontam._for_pipelines import EvalFindings, Mask, PinnedInput, matching_of
+from pipelines._errors import CleanmixError
 from pipelines._recipe.model import EvalSet, Recipe
 from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import hashed_fields, key_of, keyed
 from pipelines._runtime.progress import progress
+from pipelines._stages.phrases import advice, commonest_phrase, pieces_of
 from pipelines._stages.stage import Stage, UnitColumns
 from pipelines._storage.files import File
 from pipelines._units.formats.reader import READ_VERSION, eval_identity
 from pipelines._units.prefetch import Files, unchanged
 
 if TYPE_CHECKING:
-    from decontam import Index
+    from decontam import Index, Scan
     from pipelines._units.documents import Documents
 
 HITS, INDEX = "hits", "index"
 DROPPED = "dropped"
+MAX_UNIT_HITS = 4_000_000
+
+# Stored beside the index, so that a worker can quote the items when it finds too many hits.
+_ITEMS = "items"
+_FEW_WORDS = 5  # to start from, since the items may spell parts of their phrase differently
 
 # These keys say where an eval set's files are. The files' own hashes count instead.
 _WHEREABOUTS = ("repo", "revision", "files", "config", "split", "license")
@@ -63,12 +72,25 @@ class ScanStage(Stage):
             "dropped": np.zeros(count, np.bool_),
         }
         if self.index_key:
-            scan = _last_index(self.cache, self.index_key).scan(documents.text)
+            scan = self._scan(self.index_key, documents)
             arrays |= {"words": scan.words, "dropped": scan.dropped}
             if scan.hits.num_rows:
                 arrays["hits"] = _table_bytes(scan.hits)
         lost = {name: getattr(documents, name) for name in ("filtered", "empty", "skipped")}
         return Entry(arrays, lost)
+
+    def _scan(self, key: str, documents: Documents) -> Scan:
+        from decontam._for_pipelines import TooManyHitsError, scan_within
+
+        index = _last_index(self.cache, key)
+        try:
+            return scan_within(index, documents.text, MAX_UNIT_HITS)
+        except TooManyHitsError as error:
+            busiest = documents.text.slice(error.document, 1)
+        raise CleanmixError(
+            f"more than {MAX_UNIT_HITS:,} hits, which is the limit for one unit of text. "
+            + _cause(index.scan(busiest).hits, self.cache.load(INDEX, key).arrays)
+        )
 
     def shared_entries(self) -> Iterable[tuple[str, str]]:
         return [(INDEX, self.index_key)] if self.index_key else []
@@ -140,16 +162,21 @@ class Evals:
     def build_index(self) -> str | None:
         """See that the index is in the cache, and give its key."""
         key = self.stage.index_key
-        if key and not self.cache.has(INDEX, key):
+        if key and not (
+            self.cache.has(INDEX, key) and _ITEMS in self.cache.load(INDEX, key).arrays
+        ):
             from decontam import Index
             from decontam._for_pipelines import compile_kernels, index_arrays
 
             with progress("Indexing eval sets", len(self.specs)) as bar:
                 evals = self.read()
                 compile_kernels(self.rules.words)
-                index = Index(evals, self.rules, algorithm=self.algorithm)
+                spared = [name for name, spec in self.specs.items() if spec.audit_only]
+                index = Index(evals, self.rules, algorithm=self.algorithm, audit_only=spared)
                 header = {name: (len(own), index.unchecked[name]) for name, own in evals.items()}
-                self.cache.save(INDEX, key, index_arrays(index), header)
+                texts = {n: (self.specs[n].remove, [*map(pieces_of, evals[n])]) for n in evals}
+                quoted = {_ITEMS: np.frombuffer(json.dumps(texts).encode(), np.uint8)}
+                self.cache.save(INDEX, key, index_arrays(index) | quoted, header)
                 bar.advance(len(evals))
         return key
 
@@ -171,6 +198,21 @@ def open_index(cache: Cache, key: str) -> Index:
 
 
 _last_index = functools.lru_cache(maxsize=1)(open_index)
+
+
+def _cause(hits: pa.Table, index: Arrays) -> str:
+    """The phrase that gave one document the most of these hits, and what to do about it."""
+    rows = hits.select(["eval", "phrase", "length", "item"]).to_pydict()
+    runs = list(zip(rows["eval"], rows["phrase"], rows["length"], strict=True))
+    commonest = name, _, words = Counter(runs).most_common(1)[0][0]
+    numbers = sorted({n for n, run in zip(rows["item"], runs, strict=True) if run == commonest})
+    removed, items = json.loads(index[_ITEMS].tobytes())[name]
+    if phrase := commonest_phrase([items[n] for n in numbers], min(words, _FEW_WORDS), least=2):
+        return advice(name, phrase, removed)
+    return (
+        f"Many are of {name}, such as its item {numbers[0]}. Leave what its items share out of "
+        "them with `remove`, or raise N."
+    )
 
 
 def hits_table(columns: Arrays) -> pa.Table | None:

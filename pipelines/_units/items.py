@@ -4,7 +4,7 @@ The whole set is held in memory, as Python strings.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,7 @@ def read_items(
         _check_templates(spec)
         for path, name in sorted(files, key=lambda file: file[1]):
             for item in _read_file(path, name, spec, all_files):
-                items.append(item)
+                items.append(replace(item, blank=spec.blank) if spec.blank else item)
                 size += len("".join(item.strings).encode())
                 if size > MAX_EVAL_BYTES or len(items) > MAX_EVAL_ITEMS:
                     raise CleanmixError(

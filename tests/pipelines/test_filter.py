@@ -102,3 +102,16 @@ def test_a_mistake_is_refused_before_the_pipeline_runs(tmp_path, monkeypatch, gi
 def test_a_document_that_cannot_be_scanned_is_named():
     with pytest.raises(DecontamError, match="Document 'doc1' has a lone surrogate"):
         list(DecontamFilter({"quiz": [Item(LEAK)]}).run(documents(["fine", "\ud83d"])))
+
+
+def test_the_algorithm_and_audit_only_sets_reach_the_index(tmp_path):
+    row = {"question": "\n".join(f"w{number}" for number in range(13))}
+    (tmp_path / "quiz.jsonl").write_text(json.dumps(row))
+    table = {"files": tmp_path / "quiz.jsonl", "question": "{question}"}
+    for keys, options, verdict in [
+        ({}, {}, (False, "contaminated")),
+        ({}, {"algorithm": 1}, True),
+        ({"audit_only": True}, {}, True),
+    ]:
+        step = DecontamFilter({"quiz": table | keys}, **options)
+        assert step.filter(Document(json.dumps(row), "0")) == verdict

@@ -153,6 +153,30 @@ def _item(preset, number):
         "svamp": {"Body": start, "Question": rest, "Answer": 9.0},
         "gsm8k": {"question": asked, "answer": "#### 9"},
         "mmlu": {"question": asked, "choices": choices, "answer": 1},
+        "boolq": {"question": asked, "passage": "Quoted.", "label": 1},
+        "commonsense_qa": arc,
+        "humaneval": {"prompt": asked, "canonical_solution": "    return 9\n"},
+        "lambada_openai": {"text": asked},
+        "math500": {"problem": asked, "solution": "It is 9.", "answer": "9"},
+        "mbpp": {"text": asked, "code": "def nine(): return 9"},
+        "mmlu_pro": {"question": asked, "options": choices, "answer": "B", "answer_index": 1},
+        "nq_open": {"question": asked, "answer": ["9", "nine"]},
+        "openbookqa": {"question_stem": asked, "choices": arc["choices"], "answerKey": "2"},
+        "sciq": {"question": asked, "correct_answer": "green", "support": "Quoted."}
+        | {"distractor1": "red", "distractor2": "blue", "distractor3": "grey"},
+        "social_iqa": {"context": start, "question": rest, "label": "2"}
+        | {"answerA": "red", "answerB": "green", "answerC": "blue"},
+        "triviaqa": {"question": asked, "answer": {"value": "9", "aliases": ["9", "nine"]}},
+        "truthfulqa": {
+            "question": asked,
+            "mc1_targets": {"choices": choices, "labels": [1, 0, 0, 0]},
+        },
+        "winogrande": {
+            "sentence": f"{asked} _",
+            "option1": "red",
+            "option2": "grey",
+            "answer": "2",
+        },
     }[preset]
 
 
@@ -161,6 +185,7 @@ def serve_presets(hub):
     repos = {}
     for name, preset in PRESETS.items():
         paths = [preset["files"]] if isinstance(preset["files"], str) else preset["files"]
+        paths = [path.replace("*", "00000-of-00001") for path in paths]
         files = {path: saved(path, [_item(name, n) for n in range(5)]) for path in paths}
         repos.setdefault((preset["repo"], preset["revision"]), {}).update(files)
     for (repo, commit), files in repos.items():

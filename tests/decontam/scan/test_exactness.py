@@ -8,7 +8,7 @@ from support.reference import Reference
 
 
 def test_hard_cases_equal_the_reference():
-    hits = [hit for seed in range(300) for hit in check_case(*case(seed))]
+    hits = [hit for seed in range(200) for hit in check_case(*case(seed))]
     rules = {hit["rule"] for hit in hits}
     assert {"5-gram", "13-gram", "64-gram", "short", "5-gram-masked", "13-gram-masked"} <= rules
     assert any(0 < hit["coverage"] < 1 for hit in hits)

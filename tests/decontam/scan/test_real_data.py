@@ -3,6 +3,7 @@ import random
 import re
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from decontam import Index, Item, Rules
@@ -91,8 +92,26 @@ def test_short_checks_most_of_the_items_that_a_13_gram_cannot(arc_and_piqa):
     assert unchecked("13-gram", "short") <= 0.02
 
 
-def test_short_drops_at_most_one_wikipedia_article(read, evals):
-    assert Index(evals, Rules(["short"], [])).scan(read("wikipedia_en")).dropped.sum() <= 1
+def test_short_drops_no_wikipedia_article(read, evals):
+    assert not Index(evals, Rules(["short"], [])).scan(read("wikipedia_en")).dropped.any()
+
+
+@pytest.mark.slow
+def test_every_mmlu_item_is_dropped_with_its_choices_lettered(evals):
+    items = evals["mmlu"]
+    texts = [i.question + "".join(map("\n{}. {}".format, "ABCD", i.choices)) for i in items]
+    index = Index({"mmlu": items}, Rules(audit=[]))
+    hits = index.scan(texts).hits
+    own = hits.filter(pc.field("item") == pc.field("document"))
+    assert index.unchecked == {"mmlu": ()} and len(own["item"].unique()) == 14_042
+
+
+def test_a_worked_solution_does_not_dilute_a_whole_question(read):
+    parts = zip(read("gsm8k_test", "{question}"), read("gsm8k_test", "{answer}"), strict=True)
+    evals = {"gsm8k": [Item(question, answer=answer) for question, answer in parts]}
+    texts = read("math_llm_adapters", "Question: {instruction}\nAnswer: {output}")
+    indexes = (Index(evals, Rules(min_coverage=0.5), algorithm=number) for number in (1, 2))
+    assert [index.scan(texts).dropped.sum() for index in indexes] == [336, 1055]
 
 
 def test_every_socratic_row_is_dropped(read, problems):

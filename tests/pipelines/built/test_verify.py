@@ -259,6 +259,52 @@ def test_an_eval_set_that_has_changed_fails_instead_of_passing_unseen(project):
     assert "quiz has changed" in failed(verify(project))["overlap"][0]
 
 
+def add_eval(project, question):
+    project.write("later.jsonl", [{"question": question, "other": QUESTION}])
+    project.tables["evals"]["later"] = {"files": "later.jsonl", "question": "{question}"}
+    return project.recipe
+
+
+def long_document(project):
+    return max(project.documents()["books"], key=len)
+
+
+@pytest.mark.parametrize("has_origin", [True, False])
+def test_an_eval_set_added_after_the_build_is_looked_for_too(project, has_origin):
+    if not has_origin:
+        shutil.rmtree(project.out / ".origin")
+    clean = verify(project, recipe=add_eval(project, SHORT[::-1]))
+    assert clean.ok and "added or changed later after the build" in clean.checks[-1].detail
+    recipe = add_eval(project, long_document(project))
+    assert "holds item 0 of later" in failed(verify(project, recipe=recipe))["overlap"][0]
+    assert verify(project).ok != has_origin
+
+
+def test_so_is_a_set_that_was_audit_only_or_had_other_keys(project):
+    add_eval(project, long_document(project))
+    keys = project.tables["evals"]["later"]
+    for then in ({"audit_only": True}, {"question": "{other}"}):
+        project.tables["evals"]["later"] = keys | then
+        project.run()
+        assert verify(project).ok
+        project.tables["evals"]["later"] = keys
+        assert list(failed(verify(project, recipe=project.recipe))) == ["overlap"]
+
+
+def test_so_is_the_first_set_of_a_recipe_that_dropped_nothing(project):
+    project.tables |= {"evals": {}, "decontam": {"drop": []}}
+    project.run()
+    assert verify(project).ok
+    del project.tables["decontam"]
+    recipe = add_eval(project, long_document(project))
+    assert "holds item 0 of later" in failed(verify(project, recipe=recipe))["overlap"][0]
+
+
+def test_an_added_set_that_cannot_be_read_fails(project):
+    project.tables["evals"]["later"] = {"files": "nowhere.jsonl", "question": "{question}"}
+    assert "nowhere.jsonl" in failed(verify(project, recipe=project.recipe))["overlap"][0]
+
+
 def test_a_mix_that_is_not_built_lists_those_that_are(project):
     with pytest.raises(CleanmixError, match="Did you mean 'main'"):
         pipelines.verify("mian", out=project.out)

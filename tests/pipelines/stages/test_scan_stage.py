@@ -1,0 +1,109 @@
+"""An eval set's keys, the lock's algorithm, and phrases that many items share, through a run."""
+
+import json
+import tomllib
+
+import pytest
+
+import pipelines
+from decontam import Item, Rules
+from pipelines import CleanmixError
+from pipelines._recipe.model import EvalSet
+from pipelines._stages import scan
+from pipelines._stages.phrases import phrase_warnings
+from support.projects import QUESTION, Project, texts
+
+PREAMBLE = 'Read the  passage "below" with care,\nand then choose the one answer that fits it best:'
+ESCAPED = json.dumps({"question": QUESTION.replace(" ", "\n")})
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path)
+    project.mix("main", 1, {"web": 1})
+    return project
+
+
+def dropped(project):
+    project.run()
+    return project.findings()["sources"]["web"]["dropped"]
+
+
+def remove_line(message):
+    return tomllib.loads(message[message.index("remove = ") :])
+
+
+def test_a_blank_is_filled_and_an_audit_only_set_drops_nothing(project):
+    sentence = QUESTION.replace("first", "_")
+    project.write("cloze.jsonl", [{"question": sentence, "options": ["last", "first"]}])
+    project.source("web", [QUESTION, *texts("web", 50)])
+    keys = {"files": "cloze.jsonl", "question": "{question}", "choices": "{options}"}
+    for more, count in [({}, 0), ({"blank": "_"}, 1), ({"blank": "_", "audit_only": True}, 0)]:
+        project.tables["evals"] = {"cloze": keys | more}
+        assert dropped(project) == count
+    report = pipelines.report(out=project.out)
+    assert report.sources["web"].overlap["cloze"]["13-gram"].documents == 1
+    assert pipelines.verify("main", out=project.out).ok
+
+
+def test_a_blank_with_nothing_to_fill_it_is_refused(project):
+    project.source("web", texts("web", 50))
+    project.tables["evals"]["quiz"]["blank"] = "_"
+    with pytest.raises(CleanmixError, match="`blank` needs `choices` or `answer`"):
+        project.run()
+
+
+def test_the_lock_chooses_the_algorithm_and_verify_keeps_to_the_builds(project):
+    project.write("quiz.jsonl", [json.loads(ESCAPED)])
+    project.source("web", [ESCAPED], max_epochs=99)
+    lock = project.folder / "sources.lock"
+    lock.write_text('format = 1\n[recipes."sources.toml"]\nalgorithm = 1\n')
+    assert dropped(project) == 0
+    lock.write_text(lock.read_text().replace("algorithm = 1", "algorithm = 2"))
+    assert pipelines.verify("main", out=project.out).ok
+    (project.out / ".origin/main.json").unlink()
+    assert pipelines.verify("main", out=project.out, recipe=project.recipe).ok
+    project.source("web", [ESCAPED, *texts("web", 50)])
+    assert dropped(project) == 1
+
+
+def test_too_many_hits_name_the_source_the_set_and_a_line_that_mends_them(project, monkeypatch):
+    monkeypatch.setattr(scan, "MAX_UNIT_HITS", 5000)
+    project.write("exam.jsonl", [{"q": f"{PREAMBLE} {n}x [mark] {n}"} for n in range(200)])
+    project.tables["evals"]["exam"] = {
+        "files": "exam.jsonl",
+        "question": "{q}",
+        "remove": ["[mark]"],
+    }
+    copies = [f"{PREAMBLE.upper()} {each}" for each in texts("web", 20)]
+    project.source("web", [QUESTION, *texts("other", 30), *copies])
+    [warning] = project.plan().warnings
+    with pytest.raises(
+        CleanmixError, match=r"sources.web: .* 5,000 hits.* 200 items of exam"
+    ) as error:
+        project.run()
+    assert remove_line(warning) == remove_line(str(error.value)) == {"remove": ["[mark]", PREAMBLE]}
+    project.tables["evals"]["exam"] |= remove_line(warning)
+    assert not project.plan().warnings and dropped(project) == 1
+
+
+@pytest.mark.parametrize(
+    ("phrase", "sharing", "others", "warns"),
+    [
+        (PREAMBLE, 1000, 5000, True),
+        (PREAMBLE, 999, 5000, False),
+        (PREAMBLE, 100, 100, True),
+        (PREAMBLE, 99, 0, False),
+        ("请阅读下面的材料然后选择最合适的答案。", 100, 0, True),
+        ("Choose the one answer that fits it best.", 1000, 0, False),
+    ],
+)
+def test_a_warning_needs_many_items_and_a_phrase_that_a_rule_could_hit(
+    phrase, sharing, others, warns
+):
+    items = [Item(f"a{n} {phrase} b{n}") for n in range(sharing)]
+    items += map(Item, texts("other", others))
+    specs = {"my set": EvalSet(files="q.jsonl", question="{q}")}
+    found = list(phrase_warnings({"my set": items}, specs, Rules()))
+    assert [remove_line(each)["remove"] for each in found] == [[phrase]] * warns
+    assert all('[evals."my set"]' in each for each in found)
