@@ -94,7 +94,9 @@ def scan(
     text: Annotated[Text, option("TEMPLATE", "A document of FILES. Default: {text}.")] = None,
     format: Annotated[Text, option("ENDING", "Read FILES as, say, jsonl.zst.")] = None,
     columns: Annotated[Text, option("A,B,...", "The columns of FILES with no header.")] = None,
-    quotes: Annotated[bool, flag(" /--no-quotes", "A quotation mark in FILES is text.")] = True,
+    quotes: Annotated[
+        bool, flag("--quotes/--no-quotes", "Whether quotes in FILES enclose cells.")
+    ] = True,
     records: Annotated[Text, option("PATH", "The rows of FILES, such as 'data[*]'.")] = None,
     separator: Annotated[Text, option("TEXT", "What parts documents in plain FILES.")] = None,
     question: Annotated[Text, option("TEMPLATE", "An eval file's question.")] = None,
@@ -111,7 +113,9 @@ def scan(
     ] = None,
     eval_format: Annotated[Text, option("ENDING", "--format, for eval files.")] = None,
     eval_columns: Annotated[Text, option("A,B,...", "--columns, for eval files.")] = None,
-    eval_quotes: Annotated[bool, flag(" /--no-eval-quotes", "--no-quotes, for eval files.")] = True,
+    eval_quotes: Annotated[
+        bool, flag("--eval-quotes/--no-eval-quotes", "--quotes, for eval files.")
+    ] = True,
     eval_records: Annotated[Text, option("PATH", "--records, for eval files.")] = None,
     eval_separator: Annotated[Text, option("TEXT", "--separator, for eval files.")] = None,
     drop: Annotated[

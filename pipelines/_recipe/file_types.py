@@ -1,5 +1,6 @@
 """Tell a file's format from its name, and notice when its first bytes say otherwise."""
 
+import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -82,6 +83,7 @@ class Format:
     compression: str | None
 
 
+@functools.lru_cache(maxsize=64)
 def find_format(name: str) -> Format | None:
     endings = name.rpartition("/")[2].lower().split(".")[1:]
     compression = _COMPRESSIONS[endings.pop()] if endings and endings[-1] in _COMPRESSIONS else None

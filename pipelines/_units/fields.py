@@ -25,7 +25,7 @@ from pipelines._units.formats.reader import (
     owners_of,
     values_of,
 )
-from pipelines._units.formats.values import Absent, Bad, as_list, is_null
+from pipelines._units.formats.values import Absent, Bad, as_list, is_null, kind_of
 
 _MOST_NAMES = 100
 _DEEPEST_ADVICE = 8
@@ -85,7 +85,11 @@ def check_fields(
         if each.bad and not (each.absent and past_bad_rows):
             row, bad, value = each.bad
             nested = _nested_advice(stated, value, each.field.path, None)
-            raise CleanmixError(f"{reader.place(row)}: {bad.reason}{nested}")
+            reason = bad.reason
+            if nested and stated.is_eval and sum(r.count for r in islice(reader.preview(), 2)) == 1:
+                # Its advice to join the elements would make one item of the whole set.
+                reason = f"{each.field} is {kind_of(value)}, not text."
+            raise CleanmixError(f"{reader.place(row)}: {reason}{nested}")
     lacking = [each for each in unfit if each.absent and not each.is_null]
     for each in lacking:
         if not folder_fields(reader.name, [each.field]):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from decontam import Item
-from pipelines._errors import CleanmixError, about, warn
+from pipelines._errors import CleanmixError, about, suggest, warn
 from pipelines._recipe.model import EvalSet
 from pipelines._recipe.stated import Stated, folder_fields
 from pipelines._recipe.templates import EVERY, Field, Template, needs_field, parse_template
@@ -209,6 +209,10 @@ class _Texts:
 
 def _as_texts(elements: list[Any], field: Field) -> list[str | Bad]:
     every = field.then(EVERY)
+    if inner := next((each for each in elements if isinstance(each, dict)), None):
+        named = every.then("text" if "text" in inner else "NAME")
+        hint = suggest("", inner)
+        return [Bad(f'{every} is an object. For the text of each, write "{{{named}}}". {hint}')]
     return [as_text(each, every) for each in elements]
 
 

@@ -64,6 +64,8 @@ class Filling:
         return text if chosen.all() else text.filter(from_mask(chosen))
 
     def _by_row(self, sizes: Ints) -> Ints:
+        if not self.template.lists:
+            return sizes
         totals = np.zeros(len(self.turns), np.int64)
         np.add.at(totals, self.places[0], sizes)
         return totals

@@ -254,7 +254,7 @@ def _to_values(array: Any, field: Field) -> list[Any]:
     if pa.types.is_dictionary(array.type):
         return _to_values(array.dictionary_decode(), field)
     if pa.types.is_struct(kind) or pa.types.is_map(kind):
-        keys = dict.fromkeys(child.name for child in kind) if pa.types.is_struct(kind) else {}
+        keys = _outline(kind) if pa.types.is_struct(kind) else {}
         return [keys if valid else None for valid in array.is_valid().to_pylist()]
     if is_list(kind):
         flat = iter(_to_values(array.flatten(), field))

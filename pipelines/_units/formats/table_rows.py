@@ -137,7 +137,11 @@ def _delimiter(header: str, columns: Sequence[str], marks: Sequence[str]) -> str
     if header.strip('" ') in columns:
         return marks[0]
     mark = next((each for each in marks if each in header), marks[0])
-    return f"{mark} " if header.count(f"{mark} ") == header.count(mark) > 0 else mark
+    return _with_padding(mark, header)
+
+
+def _with_padding(mark: str, text: str) -> str:
+    return f"{mark} " if text.count(f"{mark} ") == text.count(mark) > 0 else mark
 
 
 def _header(cells: list[str] | Bad, columns: Sequence[str]) -> tuple[str, ...]:
@@ -160,7 +164,9 @@ def _without_header(
         rows = islice(cells.rows(head, start), _ROWS_TRIED)
         return sum(not isinstance(cells.name(row[0], names), Bad) for row in rows)
 
-    delimiters = [*marks, *(f"{mark} " for mark in marks)] if len(names) > 1 else marks[:1]
+    text = head[start:].decode(errors="replace").rstrip("".join(marks))
+    likely = [_with_padding(mark, text) for mark in marks]
+    delimiters = [*likely, *(f"{mark} " for mark in marks)] if len(names) > 1 else marks[:1]
     cells = max((_Cells(each, stated) for each in dict.fromkeys(delimiters)), key=fits)
     first = next(cells.rows(head, start), None)
     named = cells.name(first[0], names) if first else {}

@@ -82,7 +82,7 @@ def _follow(value: Any, field: Field, start: int) -> Any:
 def wrong_step(field: Field, depth: int, kind: str) -> str:
     parent = field.before(depth - 1)
     every = parent.then(EVERY, *field.path[depth:])
-    hint = f' To read every element, write "{{{every}}}".' if kind == "a list" else ""
+    hint = f' To join its elements, write "{{{every}}}".' if kind == "a list" else ""
     return f"{parent} is {kind}, so it holds no {field.before(depth)}.{hint}"
 
 
@@ -108,17 +108,18 @@ def as_text(value: Any, field: Field) -> str | Bad:
         # A column that mixes 3 and 3.5 holds 3.0 once it is stored with types.
         return str(int(value) if abs(value) < 1e16 and value == int(value) else value)
     if isinstance(value, list):
-        return Bad(f"{field} is a list, not text. To read every element, {_write(value, field)}")
+        return Bad(f"{field} is a list, not text. To join its elements, {_write(value, field)}")
     return Bad(f"{field} is an object, not text. To read its fields, {_write(value, field)}")
 
 
 def _write(value: Any, field: Field) -> str:
-    """Advice on a template. It singles out no element and no field, as the rest would be lost."""
+    """Advice on a template. It singles out no element, as the others would be lost."""
     while isinstance(value, list):
         field, value = field.then(EVERY), next((each for each in value if each is not None), None)
     if not isinstance(value, dict):
         return f'write "{{{field}}}".'
-    names = list(value) if 0 < len(value) <= _MOST_ADVISED else ["NAME"]
+    plain = [name for name, each in value.items() if not isinstance(each, list | dict)]
+    names = plain if 0 < len(plain) <= _MOST_ADVISED else ["NAME"]
     template = " ".join(f"{{{field.then(name)}}}" for name in names)
     return f'write "{template}". {suggest("", value)}'
 

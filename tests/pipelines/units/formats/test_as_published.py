@@ -81,6 +81,21 @@ def test_squad_mmlu_sharegpt_and_tinystories_need_only_keys(project):
     assert preview[0].text == "human: Hello.\nhuman: Hi."
 
 
+def test_a_build_from_records_traces_each_document_to_its_element(project):
+    many = texts("web", 40)
+    put(project, "lang=en/dump", json.dumps({"data": [{"text": text} for text in many]}))
+    keys = {"format": "json", "records": "data[*]", "where": {"lang": "en"}}
+    project.tables["sources"]["web"] = {"files": "lang=en", **keys}
+    project.mix("main", 2, {"web": 1})
+    project.run()
+    rows = pipelines.inspect("main", step=0).rows
+    traced = [each for row in rows for each in row.documents]
+    assert traced and all(
+        each.text.removesuffix("<|endoftext|>") in many[each.row] for each in traced
+    )
+    assert not project.run().scanned
+
+
 def misnamed(key):
     """Files that hold `TEXTS` under `key`, and that need the recipe to say how."""
     rows = [{key: text} for text in TEXTS]
@@ -131,7 +146,7 @@ def test_an_eval_file_of_one_wrapped_row_is_never_one_item_unseen(project):
     put(project, "task.json", json.dumps({"examples": [{"input": QUESTION}, {"input": SHORT}]}))
     put(project, "a.txt", f"{SHORT}\n\nclean")
     options = {"evals": "task.json", "workers": 1, "separator": "\n\n"}
-    with pytest.raises(CleanmixError, match=re.escape("--eval-records 'examples[*]'")):
+    with pytest.raises(CleanmixError, match=r"not text\. If .*--eval-records 'examples\[\*\]'"):
         pipelines.scan("a.txt", question="{examples}", **options)
     with pytest.warns(CleanmixWarning, match="gives one item.*--eval-records"):
         pipelines.scan("a.txt", question="{examples[0].input}", **options)

@@ -39,6 +39,8 @@ def test_columns_name_a_table_without_a_header(tmp_path, delimiter, header):
     lines = [*header, '1|"a,;\n\tb"', "", "2|c|", "|", "3|d"]
     path = written(tmp_path / "a.csv", "\ufeff" + "\r\n".join(lines).replace("|", delimiter))
     assert read(path, columns=("id", "text")) == Read(["a,;\n\tb", "c", "d"], [0, 1, 2])
+    written(path, f"1{delimiter}a\n2{delimiter}b\n")
+    assert read(path, columns=("id", "text")).texts == ["a", "b"]
 
 
 def test_columns_that_fit_no_row_are_refused_even_when_skipping(tmp_path):
