@@ -37,6 +37,7 @@ from ._report.findings import (
     BANDS as BANDS,
     FINDINGS_FILE as FINDINGS_FILE,
     HITS as HITS,
+    HITS_AT_ONCE as HITS_AT_ONCE,
     HITS_FILE as HITS_FILE,
     REPORTED_HITS as REPORTED_HITS,
     EvalFindings as EvalFindings,
@@ -51,6 +52,7 @@ from ._report.findings import (
     findings_checksum as findings_checksum,
     findings_files as findings_files,
     load_findings as load_findings,
+    parquet_bytes as parquet_bytes,
 )
 from ._report.hits import Hits as Hits, distinct as distinct, open_hits as open_hits
 from ._report.markdown import markdown_of as markdown_of

@@ -56,6 +56,7 @@ def report_files(
     texts: TextFinder | None = None,
     made_from: str | None = None,
     scores: Scores | None = None,
+    not_checked: tuple[str, ...] = (),
 ) -> tuple[Report, dict[str, bytes]]:
     """The report, and its files by name in the order to write them.
 
@@ -64,7 +65,12 @@ def report_files(
     """
     hits = open_hits(findings)
     report, quotes = count_overlap(findings, hits, words), None
-    report = replace(report, similar=count_similar(findings, words, texts), scores=scores)
+    report = replace(
+        report,
+        similar=count_similar(findings, words, texts),
+        scores=scores,
+        not_checked=not_checked,
+    )
     if texts is not None:
         items, quoted = texts.items(), fair_choice(hits, QUOTED_HITS).tolist()
         places = {hit: hits.place(hit) for hit in quoted}

@@ -73,6 +73,7 @@ def count_overlap(findings: Findings, hits: Hits, words: int | None = None) -> R
                 pins=found.pins,
                 left=int(subsets[name].left.sum()),
                 fields=found.fields,
+                audit_only=found.audit_only,
             )
             for name, found in findings.evals.items()
         },
@@ -121,6 +122,9 @@ def _source(tally: _Tally, name: str) -> SourceReport:
     hits, rules, found = tally.hits, tally.findings.rules, tally.findings.sources[name]
     own = hits.source == hits.sources.index(name)
     condemned = own & hits.under(rules.drop) & (hits.coverage >= rules.min_coverage)
+    condemned &= np.array(
+        [not each.audit_only for each in tally.findings.evals.values()], np.bool_
+    )[hits.eval]
     return SourceReport(
         **vars(found),
         flagged=len(distinct(hits.document[condemned])),

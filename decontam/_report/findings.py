@@ -124,6 +124,7 @@ class EvalFindings:
     unchecked: tuple[int, ...]
     pins: tuple[PinnedInput, ...]
     fields: ItemFields = field(default_factory=dict, kw_only=True)
+    audit_only: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)

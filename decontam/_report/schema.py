@@ -172,6 +172,7 @@ class EvalReport:
     pins: tuple[PinnedInput, ...]
     left: int = 0
     fields: ItemFields = field(default_factory=dict)
+    audit_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -260,6 +261,7 @@ class Report:
     scores: Scores | None = None
     cleanmix_version: str = ""
     scanned_with: str = ""  # the version that made the findings
+    not_checked: tuple[str, ...] = ()  # eval sets that the recipe gained or changed since
 
 
 def exact_rules(rules: Rules) -> tuple[str, ...]:

@@ -44,6 +44,19 @@ def notices(report: Report) -> list[Line]:
         )
         for name in report.audit_only
     ]
+    lines += [
+        ("The eval set ", Name(name), " is audit_only, so its hits removed nothing.")
+        for name, each in report.evals.items()
+        if each.audit_only
+    ]
+    if report.not_checked:
+        lines.append(
+            (
+                "The build was not checked against ",
+                *listed(report.not_checked),
+                ", which the recipe has gained or changed since. Run the mix again.",
+            )
+        )
     if not report.evals:
         lines.append("No eval set was given, so nothing was checked or removed.")
     elif not exact_rules(report.rules):

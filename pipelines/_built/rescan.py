@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 
 MOST_SHOWN = 20
 _BATCH_TOKENS = 2**20
+_BATCH_HITS = 2**20
 _LAST_WORD = 64  # characters
 
 Kind = Literal["rows", "overlap", "validation"]
@@ -121,8 +122,7 @@ class Judge:
         if waiting and (scanning := self._case.scanning):
             indexes, encoder = _tools(self._case)
             texts = [self._text(encoder, tokens) for *_, tokens in waiting]
-            found = [hit for index in indexes for hit in _first_dropping_hits(index, texts)]
-            dropping = {hit["document"]: hit for hit in reversed(found)}
+            dropping = ChainMap(*(_first_dropping_hits(index, texts) for index in indexes))
             for document, hit in sorted(dropping.items()):
                 source, position, _ = waiting[document]
                 if source in scanning.audit_only:
@@ -141,12 +141,21 @@ class Judge:
         return text[:-_LAST_WORD] + re.sub(r"\S+\Z", "", text[-_LAST_WORD:])
 
 
-def _first_dropping_hits(index: Index, texts: Sequence[str]) -> list[dict[str, Any]]:
-    """One for each dropped document, which may have thousands."""
-    hits = index.scan(texts).hits
+def _first_dropping_hits(index: Index, texts: Sequence[str]) -> dict[int, dict[str, Any]]:
+    """By document. A phrase that the items share can give each of them thousands of hits."""
+    from decontam._for_pipelines import TooManyHitsError, scan_within
+
+    try:
+        hits = (
+            scan_within(index, texts, _BATCH_HITS) if len(texts) > 1 else index.scan(texts)
+        ).hits
+    except TooManyHitsError:
+        middle = len(texts) // 2
+        first, second = (_first_dropping_hits(index, t) for t in (texts[:middle], texts[middle:]))
+        return first | {middle + document: hit for document, hit in second.items()}
     dropping = np.flatnonzero(to_numbers(hits["dropped"]))
     firsts = np.unique(to_numbers(hits["document"])[dropping], return_index=True)[1]
-    return list(hits.take(from_numbers(dropping[firsts])).to_pylist())
+    return {hit["document"]: hit for hit in hits.take(from_numbers(dropping[firsts])).to_pylist()}
 
 
 def validation_documents(case: Case, file: Stored) -> list[NDArray[Any]]:

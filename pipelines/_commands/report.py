@@ -107,10 +107,18 @@ def report(
         texts=origin() if evidence else None,
         made_from=findings_checksum(folder),
         scores=scored,
+        not_checked=_not_checked(findings, folder, recipe),
     )
     save_report(files, to)
     named = _texts_at_hand(repeated_phrases(written), origin)
     return ReportResult(**vars(written), folder=to, phrase_texts=named)
+
+
+def _not_checked(findings: Findings, folder: Path, recipe: str | Path | None) -> tuple[str, ...]:
+    """A scan may have been given other eval sets than the recipe's on purpose."""
+    from pipelines._built.later import later_evals
+
+    return later_evals(folder, findings.evals, recipe) if findings.scope == "run" else ()
 
 
 def _with_fields(findings: Findings, folder: Path) -> Findings:

@@ -1,7 +1,10 @@
-"""Collect the counts and hits of what was read into findings, from which any report is made."""
+"""Collect the counts and hits of what was read into findings, from which any report is made.
+
+The hits are compressed as they come, so memory holds those of one unit at a time.
+"""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from operator import attrgetter
 
 import numpy as np
@@ -10,15 +13,18 @@ from numpy.typing import NDArray
 
 from decontam._for_pipelines import (
     HITS as HITS_SCHEMA,
+    HITS_AT_ONCE,
     EvalFindings,
     Findings,
     Ints,
     PinnedInput,
     SimilarFindings,
     SourceFindings,
+    distinct,
     from_mask,
     from_names,
     from_numbers,
+    parquet_bytes,
     to_numbers,
 )
 from pipelines._recipe.model import Recipe, Source
@@ -41,7 +47,7 @@ def gather_findings(
 ) -> Findings:
     """Without a `mix`, they are those of a scan."""
     names = sorted(intakes)
-    tables = [table for name in names if (table := _hits(intakes[name])) is not None]
+    tables = (table for name in names for table in _hits(intakes[name]))
     return Findings(
         scope="scan" if mix is None else "run",
         mix=mix,
@@ -54,7 +60,7 @@ def gather_findings(
         evals=evals,
         sources={name: _source(intakes[name]) for name in names},
         similar=similar,
-        hits=pa.concat_tables(tables) if tables else pa.Table.from_batches([], HITS_SCHEMA),
+        hits=parquet_bytes(tables, HITS_SCHEMA),
     )
 
 
@@ -87,51 +93,57 @@ def _source(intake: Intake) -> SourceFindings:
     )
 
 
-def _hits(intake: Intake) -> pa.Table | None:
+def _hits(intake: Intake) -> Iterator[pa.Table]:
+    """By file, part and row, except that a bundle's files stay together."""
     sieve, catalog = intake.supply.sieve, intake.supply.catalog
-    units = sorted(intake.units, key=attrgetter("identity"))
-    found = [each for unit in units if (each := _unit_hits(sieve, unit, catalog.seed))]
-    if not found:
-        return None
-    hits = _in_order(pa.concat_tables(found))
-    drawn = _words_before(intake, to_numbers(hits["draw"]))
-    drawn += to_numbers(hits["word"]) + to_numbers(hits["length"])
-    if catalog.spec.audit_only:
-        never = from_mask(np.zeros(len(hits), np.bool_))
-        hits = hits.drop_columns("dropped").append_column("dropped", never)
-    hits = hits.append_column("drawn", from_numbers(drawn))
-    return hits.select(HITS_SCHEMA.names).cast(HITS_SCHEMA)
+    draws = {
+        unit.identity: _draws(unit, rows, catalog.seed)
+        for unit in intake.units
+        if len(rows := _rows_with_hits(sieve, unit))
+    }
+    if not draws:
+        return
+    marks = np.unique(np.concatenate([*draws.values()]))
+    before = _words_before(intake, marks)
+    units = (unit for unit in intake.units if unit.identity in draws)
+    for unit in sorted(units, key=attrgetter("file", "part", "first_row")):
+        for hits, rows in _unit_hits(sieve, unit):
+            drawn = before[marks.searchsorted(_draws(unit, rows, catalog.seed))]
+            drawn += to_numbers(hits["word"]) + to_numbers(hits["length"])
+            added = _places(unit, rows) | {"drawn": from_numbers(drawn)}
+            if catalog.spec.audit_only:
+                added["dropped"] = from_mask(np.zeros(len(hits), np.bool_))
+            yield pa.table({n: added[n] if n in added else hits[n] for n in HITS_SCHEMA.names})
 
 
-def _in_order(hits: pa.Table) -> pa.Table:
-    """By file and part. Those of one file are in order already."""
-    import pyarrow.compute as pc
-
-    keys = pa.table({"file": hits["file"].cast(pa.large_string()), "part": hits["part"]})
-    return hits.take(pc.sort_indices(keys, [("file", "ascending"), ("part", "ascending")]))
+def _rows_with_hits(sieve: Sieve, unit: Unit) -> Ints:
+    return np.concatenate(
+        [np.zeros(0, np.int64), *(distinct(rows) for _, rows in _unit_hits(sieve, unit))]
+    )
 
 
-def _unit_hits(sieve: Sieve, unit: Unit, seed: int) -> pa.Table | None:
+def _unit_hits(sieve: Sieve, unit: Unit) -> Iterator[tuple[pa.Table, Ints]]:
+    """The hits of the documents that no filter took, a stretch at a time, with each one's row."""
     columns = sieve.columns(unit)
-    if (hits := hits_table(columns[HITS])) is None:
-        return None
-    hits = hits.filter(from_mask(sieve.fates(columns).unfiltered[to_numbers(hits["document"])]))
-    if not len(hits):
-        return None
-    rows, first = columns[HITS]["rows"][to_numbers(hits["document"])], np.zeros(len(hits), np.int64)
-    homes = unit.homes
+    if (stored := hits_table(columns[HITS])) is None:
+        return
+    unfiltered = sieve.fates(columns).unfiltered
+    for first in range(0, len(stored), HITS_AT_ONCE):
+        hits = stored.slice(first, HITS_AT_ONCE)
+        if len(hits := hits.filter(from_mask(unfiltered[to_numbers(hits["document"])]))):
+            yield hits, columns[HITS]["rows"][to_numbers(hits["document"])]
+
+
+def _places(unit: Unit, rows: Ints) -> dict[str, pa.Array]:
+    homes, first = unit.homes, np.zeros(len(rows), np.int64)
     files, own_rows = homes.of(rows)
     named, files = np.unique(files, return_inverse=True)
-    added = {
+    return {
         "source": from_names([unit.source], first),
         "part": from_numbers(first + unit.part),
         "file": from_names([homes.files[number] for number in named], files),
         "row": from_numbers(own_rows),
-        "draw": from_numbers(_draws(unit, rows, seed)),
     }
-    for name, column in added.items():
-        hits = hits.append_column(name, column)
-    return hits
 
 
 def _draws(unit: Unit, rows: Ints, seed: int) -> NDArray[np.uint64]:
@@ -139,13 +151,12 @@ def _draws(unit: Unit, rows: Ints, seed: int) -> NDArray[np.uint64]:
     return scramble(rows, salt_of("draw", seed, unit.part, unit.file_number))
 
 
-def _words_before(intake: Intake, draws: NDArray[np.uint64]) -> Ints:
-    """For each draw, the words in documents drawn earlier. Holds one unit at a time."""
+def _words_before(intake: Intake, marks: NDArray[np.uint64]) -> Ints:
+    """For each of these rising draws, the words in documents drawn earlier."""
     sieve, seed = intake.supply.sieve, intake.supply.catalog.seed
-    marks, mark_of = np.unique(draws, return_inverse=True)
     between = np.zeros(len(marks) + 1, np.int64)
     for columns in map(sieve.columns, intake.units):
         own = _draws(columns.unit, columns[HITS]["rows"], seed)
         words = columns[HITS]["words"] * sieve.fates(columns).unfiltered
         np.add.at(between, np.searchsorted(marks, own, side="right"), words)
-    return np.cumsum(between)[mark_of]
+    return np.cumsum(between)[:-1]

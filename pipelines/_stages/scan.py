@@ -21,13 +21,12 @@ from numpy.typing import NDArray
 
 from decontam import Item, Rules
 from decontam._for_pipelines import EvalFindings, Mask, PinnedInput, matching_of
-from pipelines._errors import CleanmixError
 from pipelines._recipe.model import EvalSet, Recipe
 from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import hashed_fields, key_of, keyed
 from pipelines._runtime.progress import progress
 from pipelines._stages.phrases import advice, commonest_phrase, pieces_of
-from pipelines._stages.stage import Stage, UnitColumns
+from pipelines._stages.stage import Stage, UnitColumns, WholeUnitError
 from pipelines._storage.files import File
 from pipelines._units.formats.reader import READ_VERSION, eval_identity
 from pipelines._units.prefetch import Files, unchanged
@@ -87,7 +86,7 @@ class ScanStage(Stage):
             return scan_within(index, documents.text, MAX_UNIT_HITS)
         except TooManyHitsError as error:
             busiest = documents.text.slice(error.document, 1)
-        raise CleanmixError(
+        raise WholeUnitError(
             f"more than {MAX_UNIT_HITS:,} hits, which is the limit for one unit of text. "
             + _cause(index.scan(busiest).hits, self.cache.load(INDEX, key).arrays)
         )
@@ -185,7 +184,11 @@ class Evals:
         header = self.cache.load(INDEX, key).header if key else {}
         return {
             name: EvalFindings(
-                items, tuple(unchecked), self.pins(name), fields=self.specs[name].item_fields
+                items,
+                tuple(unchecked),
+                self.pins(name),
+                fields=self.specs[name].item_fields,
+                audit_only=self.specs[name].audit_only,
             )
             for name, (items, unchecked) in header.items()
         }
@@ -216,13 +219,18 @@ def _cause(hits: pa.Table, index: Arrays) -> str:
 
 
 def hits_table(columns: Arrays) -> pa.Table | None:
+    """It copies nothing, and so keeps the entry mapped."""
     stored = columns.get("hits")
-    # A copy, so that the table does not keep the entry mapped.
-    return None if stored is None else pa.ipc.open_stream(stored.tobytes()).read_all()
+    return None if stored is None else pa.ipc.open_stream(pa.py_buffer(stored)).read_all()
 
 
 def _table_bytes(table: pa.Table) -> NDArray[np.uint8]:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return np.frombuffer(sink.getvalue(), np.uint8)
+    def write(sink: pa.NativeFile) -> int:
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+        return int(sink.tell())
+
+    # Measured first, since a buffer that grows takes up to three times the room.
+    stored = np.empty(write(pa.MockOutputStream()), np.uint8)
+    write(pa.FixedSizeBufferWriter(pa.py_buffer(stored)))
+    return stored

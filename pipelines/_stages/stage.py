@@ -30,6 +30,10 @@ FAMILY_DIGITS = 16
 _VERSION = 1
 
 
+class WholeUnitError(CleanmixError):
+    """A stage's failure that no few documents are to blame for, so none are sought."""
+
+
 class Edit(Protocol):
     """Changes a unit's text before anything looks at it. Goes to the workers by pickle."""
 
@@ -197,7 +201,8 @@ def _narrowed(
 ) -> Iterator[tuple[Documents, Exception]]:
     """Ever smaller runs of documents on which the stage fails, each with its error."""
     yield documents, error
-    if stage.takes_any_slice and (middle := len(documents.rows) // 2):
+    is_traceable = stage.takes_any_slice and not isinstance(error, WholeUnitError)
+    if is_traceable and (middle := len(documents.rows) // 2):
         for half in (documents[:middle], documents[middle:]):
             if cause := _failure(stage, half):
                 yield from _narrowed(stage, half, cause)

@@ -10,6 +10,7 @@ import pytest
 from rich.console import Console
 
 import pipelines
+from pipelines._built import rescan
 from pipelines._errors import CleanmixError
 from pipelines._stages.tokens.encoder import open_json
 from shards import Feed
@@ -257,6 +258,13 @@ def test_a_moved_folder_says_what_was_not_checked_until_it_is_given_the_recipe(
 def test_an_eval_set_that_has_changed_fails_instead_of_passing_unseen(project):
     project.write("quiz.jsonl", [{"question": SHORT}])
     assert "quiz has changed" in failed(verify(project))["overlap"][0]
+
+
+def test_a_batch_with_too_many_hits_is_scanned_in_parts(project, monkeypatch):
+    plant(project, "web", 10, [0, *encode(QUESTION)])
+    whole = verify(project)
+    monkeypatch.setattr(rescan, "_BATCH_HITS", 1)
+    assert verify(project) == whole and not whole.ok
 
 
 def add_eval(project, question):

@@ -9,9 +9,10 @@ import pipelines
 from decontam import Item, Rules
 from pipelines import CleanmixError
 from pipelines._recipe.model import EvalSet
+from pipelines._select import findings
 from pipelines._stages import scan
 from pipelines._stages.phrases import phrase_warnings
-from support.projects import QUESTION, Project, texts
+from support.projects import QUESTION, Project, files_of, texts
 
 PREAMBLE = 'Read the  passage "below" with care,\nand then choose the one answer that fits it best:'
 ESCAPED = json.dumps({"question": QUESTION.replace(" ", "\n")})
@@ -43,7 +44,35 @@ def test_a_blank_is_filled_and_an_audit_only_set_drops_nothing(project):
         assert dropped(project) == count
     report = pipelines.report(out=project.out)
     assert report.sources["web"].overlap["cloze"]["13-gram"].documents == 1
+    assert (report.sources["web"].flagged, report.evals["cloze"].left) == (0, 1)
+    assert "so its hits removed nothing" in (report.folder / "report.md").read_text()
     assert pipelines.verify("main", out=project.out).ok
+
+
+def test_the_report_says_which_eval_sets_came_after_the_build(project):
+    project.source("web", texts("web", 50))
+    project.run()
+    assert pipelines.report(out=project.out).not_checked == ()
+    project.tables["evals"]["piqa"] = {}
+    project.tables["evals"]["quiz"]["remove"] = ["seven"]
+    assert project.recipe.exists()
+    report = pipelines.report(out=project.out)
+    assert report.not_checked == ("piqa", "quiz")
+    for name in ("report.md", "report.html"):
+        assert "The build was not checked against" in (report.folder / name).read_text()
+
+
+def test_the_findings_are_the_same_however_many_hits_are_gathered_at_once(project, monkeypatch):
+    project.write("quiz.jsonl", [{"question": f"{QUESTION} {n}"} for n in range(5)])
+    project.source(
+        "web",
+        [f"{each} {QUESTION * (n % 3 == 0)}" for n, each in enumerate(texts("web", 90))],
+        files=3,
+    )
+    assert dropped(project) == 30
+    monkeypatch.setattr(findings, "HITS_AT_ONCE", 7)
+    project.run(out=project.folder / "other")
+    assert files_of(project.folder / "other/main") == project.files()
 
 
 def test_a_blank_with_nothing_to_fill_it_is_refused(project):
