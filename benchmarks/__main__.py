@@ -39,6 +39,7 @@ PARTS = {
 ON_REQUEST = {
     "control": "The control comparison: false verdicts",
     "false_hits": "The rules: hits in ordinary text",
+    "report_memory": "The report: memory at its limit of hits",
     "similar": "The similar rule: accuracy",
 }
 

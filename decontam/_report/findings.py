@@ -31,7 +31,7 @@ FORMAT = 1
 FINDINGS_FILE = "findings.json"
 HITS_FILE = "hits.parquet"
 HITS_AT_ONCE = 1 << 18
-REPORTED_HITS = 10_000_000  # which keeps a report under 1.5 GB
+REPORTED_HITS = 8_000_000  # which keeps a report under 1.5 GB
 
 HITS = pa.schema(
     [
@@ -217,10 +217,10 @@ def load_findings(folder: Path, max_hits: int | None = None) -> Findings:
     findings = Findings(**_summary_fields(summary), hits=hits)  # type: ignore[arg-type]
     if max_hits is not None and findings.hit_count > max_hits:
         raise DecontamError(
-            f"{folder} has {findings.hit_count:,} hits, and a report takes up to {max_hits:,}, at "
-            "about 150 MB of memory for each million. So many often come from a phrase that the "
-            "items share, such as an instruction: list it under the eval set's `remove`. If they "
-            f"are real, run `decontam report --max-hits {findings.hit_count}`."
+            f"{folder} has {findings.hit_count:,} hits, and a report takes up to {max_hits:,}. Each "
+            "million needs as much as 170 MB. So many often come from a phrase that the items "
+            "share, such as an instruction: list it under the eval set's `remove`, and run again. "
+            f"If they are real, run `decontam report --max-hits {findings.hit_count}`."
         )
     if header.checksum is None and not _adds_up(findings):
         raise DecontamError(f"{path} is damaged: its counts and hits do not agree. {remedy}")

@@ -54,7 +54,7 @@ def report(
         Path | None, option("FOLDER", "Add the table of `rescore` for these logs.")
     ] = None,
     tasks: TasksOption = None,
-    max_hits: Annotated[Text, option("N", "Refuse more hits than this. Default: 10M.")] = None,
+    max_hits: Annotated[Text, option("N", "Refuse more hits than this. Default: 8M.")] = None,
     recipe: shell.MovedRecipeOption = None,
     out: OutOption = Path("out"),
     cache: CacheOption = None,

@@ -92,7 +92,8 @@ def report(
         # Late, because it imports all that reads a recipe, which most reports do without.
         from pipelines._built.origin import open_origin
 
-        return open_origin(folder, cache, trust_code, recipe)
+        # With these findings, so that the hits are not held twice.
+        return replace(open_origin(folder, cache, trust_code, recipe), findings=findings)
 
     scored = None
     if scores is not None:
