@@ -163,7 +163,9 @@ class _Summary:
     evals: dict[str, EvalFindings]
     sources: dict[str, SourceFindings]
     similar: SimilarFindings | None = field(default=None, kw_only=True)
-    cleanmix_version: str = field(default="0.1.0", kw_only=True)  # the first release wrote none
+    # The first release wrote neither of these.
+    algorithm: int = field(default=1, kw_only=True)
+    cleanmix_version: str = field(default="0.1.0", kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -217,8 +219,8 @@ def load_findings(folder: Path, max_hits: int | None = None) -> Findings:
     findings = Findings(**_summary_fields(summary), hits=hits)  # type: ignore[arg-type]
     if max_hits is not None and findings.hit_count > max_hits:
         raise DecontamError(
-            f"{folder} has {findings.hit_count:,} hits, and a report takes up to {max_hits:,}. Each "
-            "million needs as much as 170 MB. So many often come from a phrase that the items "
+            f"{folder} has {findings.hit_count:,} hits, and a report takes up to {max_hits:,}. "
+            "A million need as much as 170 MB. So many often come from a phrase that the items "
             "share, such as an instruction: list it under the eval set's `remove`, and run again. "
             f"If they are real, run `decontam report --max-hits {findings.hit_count}`."
         )

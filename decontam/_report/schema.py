@@ -259,6 +259,7 @@ class Report:
     phrases: tuple[Phrase, ...]
     similar: SimilarReport | None = None
     scores: Scores | None = None
+    algorithm: int = 1
     cleanmix_version: str = ""
     scanned_with: str = ""  # the version that made the findings
     not_checked: tuple[str, ...] = ()  # eval sets that the recipe gained or changed since

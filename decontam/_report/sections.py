@@ -22,7 +22,15 @@ from decontam._report.text import (
     rate,
     rounded,
 )
-from decontam._rules import SHORT_ALONE, SHORT_REACH, SHORT_TOGETHER, Rules, parse_gram
+from decontam._rules import (
+    SHORT_ALONE,
+    SHORT_REACH,
+    SHORT_TOGETHER,
+    Matching,
+    Rules,
+    matching_of,
+    parse_gram,
+)
 
 _WORDS = {
     "unicode": "Case, punctuation, layout and Unicode variants of a character make no difference",
@@ -115,27 +123,29 @@ def summary(report: Report) -> Line:
 
 
 def method(report: Report) -> Section:
-    rules = report.rules
+    rules, matching = report.rules, matching_of(report.algorithm)
+    spelt = ", also as JSON spells it" if matching.json_spelling else ""
+    whole = ", or 100% if it holds the whole question" if matching.whole_question else ""
     read = "that the build read" if report.scope == "run" else "of each source"
     blocks: list[Block] = [
         Paragraph(
             f"cleanmix compared every document {read} with every eval item, taken as its question "
-            "followed by each choice or by its answer. A source touches an item when one of its "
-            "documents hits it under a rule below. Matching is exact, word for word. "
+            f"followed by each choice or by its answer{spelt}. A source touches an item when one "
+            "of its documents hits it under a rule below. Matching is exact, word for word. "
             f"{_WORDS[rules.words]} (Unicode {report.unicode_version}). Coverage is the share of "
-            "an item's words that one document holds."
+            f"an item's words that one document holds{whole}."
         )
     ]
     if rules.names:
         rows: list[Cells] = [
-            (rule, _meaning(rule, rules), _effect(rule, rules)) for rule in rules.names
+            (rule, _meaning(rule, rules, matching), _effect(rule, rules)) for rule in rules.names
         ]
         blocks.append(Grid(("Rule", "A document hits an item when", "Effect"), "lll", rows))
     return Section("Method", blocks)
 
 
 def matched(report: Report) -> Section:
-    version = f"Checked with cleanmix {report.scanned_with}"
+    version = f"Checked with cleanmix {report.scanned_with}, under algorithm {report.algorithm}"
     if report.cleanmix_version != report.scanned_with:
         version += f", and reported with {report.cleanmix_version}"
     lines: list[Line] = [
@@ -173,16 +183,17 @@ def limits(report: Report) -> Section:
     return Section("What this check cannot see", [Bullets(lines)])
 
 
-def _meaning(rule: str, rules: Rules) -> str:
+def _meaning(rule: str, rules: Rules, matching: Matching) -> str:
     if gram := parse_gram(rule):
         masked = ", with all numbers counted as one word" if gram.masked else ""
         return f"they share {gram.n} words in a row{masked}"
     if rule == "similar":
         return "an embedding model finds a passage close to it (an estimate, counted apart)"
+    or_choices = ", or all the choices in a row," if matching.listed_choices else ""
     return (
         f"it holds all of a question of under {rules.short_below} words; under {SHORT_ALONE} "
-        f"words, the answer must start within {SHORT_REACH} words and bring the two to "
-        f"{SHORT_TOGETHER} or more"
+        f"words, the answer{or_choices} must start within {SHORT_REACH} words and bring the two "
+        f"to {SHORT_TOGETHER} or more"
     )
 
 

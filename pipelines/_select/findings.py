@@ -60,6 +60,7 @@ def gather_findings(
         evals=evals,
         sources={name: _source(intakes[name]) for name in names},
         similar=similar,
+        algorithm=recipe.traits.number,
         hits=parquet_bytes(tables, HITS_SCHEMA),
     )
 

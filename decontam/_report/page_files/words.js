@@ -39,13 +39,23 @@ function sharedWords(question, endings, matched, size) {
   return new Set(tries.filter((shared) => shared.size === most).flatMap((shared) => [...shared]));
 }
 
+// A match that fills a blank, was shortened, or has other words before the answer or between the
+// choices, is in the item only in pieces.
+function sharedPieces(question, endings, matched) {
+  const spelt = (words) => ` ${words.map((word) => word.key).join(" ")} `;
+  const text = spelt(matched);
+  const last = endings.filter((ending) => text.endsWith(spelt(ending)));
+  const answers = last.length && endings.every((ending) => text.includes(spelt(ending))) ? endings : last;
+  const pieces = sharedWords(question, endings, matched, Math.min(PIECE, question.length || PIECE));
+  return new Set([...pieces, ...answers.flat()]);
+}
+
 // For each line of an item, the question first, the spans that it shares with a document's match.
 function sharedSpans(lines, match, mode, masked) {
   const [question, ...endings] = lines.map((line) => wordsOf(line, mode, masked));
   const matched = wordsOf(unescaped(match), mode, masked);
   const whole = sharedWords(question, endings, matched, matched.length);
-  // A match that fills a blank, letters the choices or was shortened is in the item only in pieces.
-  const marked = whole.size ? whole : sharedWords(question, endings, matched, Math.min(PIECE, question.length || PIECE));
+  const marked = whole.size ? whole : sharedPieces(question, endings, matched);
   return [question, ...endings].map((words) => {
     const spans = [];
     words.forEach((word, at) => {

@@ -326,6 +326,8 @@ def test_a_search_that_could_not_read_every_hit_says_so_beside_the_count(opened,
             ["Add 12 to 30 and"],
             {"rule": "5-gram-masked"},
         ),
+        (Item("Who won?", ("Ann", "Bo")), "Who won? It was Bo", ["Who won", "Bo"], {}),
+        (Item("Who won?", ("Ann", "Bo")), "Who won? A. Ann B. Bo", ["Who won", "Ann", "Bo"], {}),
         (
             Item("a well-known fact, no"),
             "wellknown fact",

@@ -186,7 +186,9 @@ def test_every_form_cites_the_version_and_the_fields_that_were_matched(project, 
     assert project.recipe.exists()
     printed, folder = decontam("scan").stdout, project.out / "report"
     for text in (printed, *((folder / f"report.{kind}").read_text() for kind in ("md", "html"))):
-        assert f"Checked with cleanmix {version('cleanmix')}." in text and "Q: {question}" in text
+        assert f"Checked with cleanmix {version('cleanmix')}, under algorithm 2." in text
+        assert "Q: {question}" in text
+    assert "all the choices in a row" in (folder / "report.md").read_text()
     fields = {"quiz": {"question": "Q: {question}", "remove": ["[x]"]}}
     report, clean = (json.loads((folder / f"{n}.json").read_bytes()) for n in ("report", "clean"))
     notes = pq.read_schema(folder / "hits.parquet").metadata
@@ -202,7 +204,9 @@ def test_findings_of_the_first_release_take_their_fields_from_the_stored_recipe(
     assert (report.scanned_with, report.evals["quiz"].fields["question"]) == ("0.1.0", "{question}")
     shutil.rmtree(out / ".origin")
     pipelines.report("decay_mix", out=out)
-    assert "its fields were not recorded" in (out / "report/report.md").read_text()
+    text = (out / "report/report.md").read_text()
+    assert "its fields were not recorded" in text and "under algorithm 1" in text
+    assert "all the choices in a row" not in text
 
 
 def test_more_hits_than_the_limit_are_refused_with_the_way_round(project, decontam):
