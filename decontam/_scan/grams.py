@@ -22,7 +22,7 @@ from decontam._scan.automaton import (
 )
 from decontam._scan.bank import NUMBER_ID, UNKNOWN, Bank, word_id
 from decontam._scan.grams_build import GramSearch
-from decontam._scan.lookup import VALUE, Filter, look_up, may_hold, sift
+from decontam._scan.lookup import VALUE, Filter, fetch_ahead, look_up, may_hold, sift
 from decontam._scan.result import NO_MATCHES, collect, record
 from decontam._words.bits import prefetch
 from decontam._words.native import Array, i64, inlined, kernel
@@ -71,6 +71,9 @@ def _find_starts(
     """Where, around the anchors, a run of n words starts that some item may hold."""
     count = document = 0
     for place in range(len(anchors)):
+        later = anchors[min(place + 4, len(anchors) - 1)]
+        for start in range(max(later - stride + 1, 0), min(later + 1, len(words.sums) - n)):
+            fetch_ahead(windows, run_hash(words.sums, start, n))
         for start in range(max(anchors[place] - stride + 1, 0), anchors[place] + 1):
             while words.bounds[document + 1] <= start:
                 document += 1

@@ -76,6 +76,12 @@ def may_hold(bloom: Filter, key: Bits) -> bool:
 
 
 @inlined
+def fetch_ahead(bloom: Filter, key: Bits) -> None:
+    """Start to load what `may_hold` will soon read."""
+    prefetch(bloom.words, _place(key * bloom.multiplier, bloom.words)[0])
+
+
+@inlined
 def entries_of(postings: Postings, key: Bits) -> tuple[int, int]:
     """Where the key's entries start and end."""
     spread = key * postings.multiplier
@@ -103,7 +109,7 @@ def _sift(bloom: Filter, sums: Array, length: int, stride: int, found: Array) ->
         else:
             for run in range(min(BLOCK, runs - first)):
                 later = run_hash(sums, min(first + run + BLOCK, runs - 1) * stride, length)
-                prefetch(bloom.words, _place(later * bloom.multiplier, bloom.words)[0])
+                fetch_ahead(bloom, later)
                 key = run_hash(sums, (first + run) * stride, length)
                 passed |= u64(may_hold(bloom, key)) << u64(run)
         while passed:

@@ -96,6 +96,8 @@ def gram_match(document, strings, n):
     runs, coverage = [], 0.0
     for string in strings:
         covered = {at + k for at, gram in enumerate(string) if gram in present for k in range(n)}
+        if not covered:
+            continue
         coverage = max(coverage, len(covered) / (len(string) + n - 1))
         places = defaultdict(list)
         for at, gram in enumerate(string):
@@ -104,7 +106,8 @@ def gram_match(document, strings, n):
         chains = {}
         for last, gram in enumerate(document):
             chains = {at: chains.get(at - 1, 0) + 1 for at in places.get(gram, ())}
-            runs += [(last - chain + 1, chain + n - 1) for chain in chains.values()]
+            if chain := max(chains.values(), default=0):
+                runs.append((last - chain + 1, chain + n - 1))
     return *min(runs, key=lambda run: (-run[1], run[0])), coverage
 
 

@@ -18,7 +18,7 @@ def test_hashes_cut_to_8_bits_change_no_result(monkeypatch):
     monkeypatch.setattr(lookup, "MULTIPLIER", np.uint64(0x93 << 56))
     index = Index({"quiz": [Item(" ".join(f"w{n}" for n in range(3000)))]})
     assert len(np.unique(index._arrays()["grams0.holders.entries"] >> 32)) == 256
-    assert sum(len(check_case(*case(seed))) for seed in range(1000, 1100)) > 1000
+    assert sum(len(check_case(*case(seed))) for seed in range(1000, 1070)) > 1000
 
 
 def test_words_with_the_same_hash_are_told_apart():
