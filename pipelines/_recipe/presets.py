@@ -199,7 +199,7 @@ PRESETS = dict(sorted((_FIRST | _LATER).items()))
 
 def stands_alone(name: str, given: dict[str, Any]) -> bool:
     """Whether a table takes nothing from the preset of its name, since it is a whole eval set."""
-    return name in _LATER and "question" in given and ("files" in given or "split" in given)
+    return name in _LATER and "question" in given and ("files" in given or "repo" in given)
 
 
 def with_overrides(preset: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

@@ -39,10 +39,11 @@ def test_the_command_lists_every_preset():
 def test_a_whole_eval_set_that_has_a_new_presets_name_takes_nothing_from_it(tmp_path):
     own = {"files": "q.jsonl", "question": "{q}"}
     tables = {"humaneval": own, "winogrande": {"files": "q.jsonl"}, "gsm8k": own}
+    tables["sciq"] = {"split": "validation", "question": "{question}"}
     recipe = parse_evals(tables, tmp_path / "sources.toml")
     assert recipe.evals["humaneval"] == EvalSet(**own)
     assert (recipe.evals["winogrande"].blank, recipe.evals["gsm8k"].answer) == ("_", "{answer}")
-    assert sorted(recipe.presets) == ["gsm8k", "winogrande"]
+    assert sorted(recipe.presets) == ["gsm8k", "sciq", "winogrande"]
 
 
 @pytest.fixture(scope="module")
