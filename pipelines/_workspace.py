@@ -60,12 +60,9 @@ class Workspace:
                 if ":" in spec.generator:
                     recipe.require_trust(spec.generator, self._trust_code)
                 generated = find_generator(spec.generator, recipe.folder)
-            edits, is_fair = (
-                tuple(own.edits for own in self.steps(source)),
-                recipe.traits.fair_stream,
-            )
+            steps, is_fair = self.steps(source), recipe.traits.fair_stream
             self._catalogs[source] = Catalog(
-                source, spec, recipe.seed, self.files, generated, edits, is_fair
+                source, spec, recipe.seed, self.files, generated, steps, is_fair
             )
         return self._catalogs[source]
 

@@ -179,7 +179,7 @@ class Origin:
         if (source, part) not in self._by_file:
             catalog = self.workspace.catalog(source)
             alone = singly(enumerate(catalog.listed(part)))
-            bundles = catalog.bundles(part) if catalog.edits[part] else alone
+            bundles = catalog.bundles(part) if catalog.steps[part].edits else alone
             self._by_file[source, part] = {f.name: each for each in bundles for f in each.files}
         return self._by_file[source, part]
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from decontam import DecontamError
@@ -88,6 +88,9 @@ class Steps:
     edits: tuple[Edit, ...] = ()
     stages: tuple[Stage, ...] = ()
     gates: tuple[Gate, ...] = ()
+    # What they need of each row besides its text, which they then find in `Documents.beside`.
+    templates: tuple[str, ...] = ()
+    values: tuple[str, ...] = ()  # names of fields
 
     @property
     def keys(self) -> list[str | None]:
@@ -114,11 +117,8 @@ def steps_of(recipe: Recipe, source: str, part: Part | None, trust_code: bool) -
                 setting = Setting(value, recipe, source, part, trust_code)
                 modules = (mark.module for mark in declared.metadata if isinstance(mark, Adds))
                 found += (importlib.import_module(name).steps(setting) for name in modules)
-    return Steps(
-        edits=tuple(edit for each in found for edit in each.edits),
-        stages=tuple(stage for each in found for stage in each.stages),
-        gates=tuple(gate for each in found for gate in each.gates),
-    )
+    kinds = (kind.name for kind in fields(Steps))
+    return Steps(**{k: tuple(one for each in found for one in getattr(each, k)) for k in kinds})
 
 
 def variant_key(family: str, variant: object) -> str:

@@ -7,7 +7,9 @@ the template and counts the other rows.
 import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +20,7 @@ from pipelines._recipe.model import Condition
 from pipelines._recipe.stated import folder_fields
 from pipelines._recipe.templates import Field, parse_field, parse_template
 from pipelines._storage.files import stamp_of
-from pipelines._units.documents import Documents
+from pipelines._units.documents import Beside, Documents
 from pipelines._units.fields import Probe, WithFolders, check_fields, probes_of
 from pipelines._units.formats.opening import open_file, resume_file
 from pipelines._units.formats.reader import (
@@ -31,7 +33,7 @@ from pipelines._units.formats.reader import (
     mib,
     values_of,
 )
-from pipelines._units.formats.values import Bad, as_text, matcher
+from pipelines._units.formats.values import Bad, as_text, as_value, matcher
 from pipelines._units.render import fill
 from shards._for_pipelines import whole, write_whole
 
@@ -44,6 +46,7 @@ class _RowFates:
     kept: Mask
     empty: Mask
     skipped: int
+    beside: dict[str, Beside]
 
 
 def cut(path: Path, name: str, reading: Reading) -> list[Block]:
@@ -54,7 +57,8 @@ def cut(path: Path, name: str, reading: Reading) -> list[Block]:
             warn(f"{name} has no bytes, and so no rows. If it should have some, fetch it again.")
         return []
     with open_file(path, name, reading.fields, stated, lenient=lenient) as reader:
-        probes = probes_of([f for f in reading.text_fields if not reader.vouches_for(f)], as_text)
+        unsure = [field for field in reading.spelled_fields if not reader.vouches_for(field)]
+        probes = probes_of(unsure, as_text) + probes_of([*map(parse_field, reading.values)])
         probes += [_where_probe(*each, reader.typed) for each in reading.where.items()]
         lacking = check_fields(reader, probes, stated, reading.neighbours, past_bad_rows=lenient)
         given = folder_fields(name, lacking)
@@ -113,18 +117,21 @@ def read_block(path: Path, name: str, block: Block, reading: Reading) -> Documen
     empty = int(found.empty.sum())
     filtered = block.rows - len(found.text) - empty - found.skipped
     rows = np.flatnonzero(found.kept) + block.first_row
-    return Documents(found.text, rows, filtered, empty, found.skipped)
+    return Documents(found.text, rows, filtered, empty, found.skipped, found.beside)
 
 
 def _read_rows(path: Path, name: str, block: Block, reading: Reading) -> _RowFates:
     if block.is_lost:
-        return _RowFates(from_bytes([]), np.zeros(1, bool), np.zeros(1, bool), 1)
+        beside = dict.fromkeys(reading.templates, from_bytes([])) | {n: [] for n in reading.values}
+        return _RowFates(from_bytes([]), np.zeros(1, bool), np.zeros(1, bool), 1, beside)
     with resume_file(path, name, reading, block) as reader:
         given = folder_fields(name, map(parse_field, block.from_folders))
         rows = WithFolders(reader.read(block), given)
         bad: dict[int, Bad] = {}
         wanted = _apply_where(rows, reading, reader.typed, bad)
         filling = fill(parse_template(reading.text), rows, wanted, bad)
+        others = {each: fill(parse_template(each), rows, wanted, bad) for each in reading.templates}
+        values = {each: _values(rows, each, wanted, bad) for each in reading.values}
         del rows
         filled, sizes = filling.filled, filling.sizes
         for row in np.flatnonzero(wanted & (sizes > MAX_DOCUMENT_BYTES)).tolist():
@@ -136,8 +143,19 @@ def _read_rows(path: Path, name: str, block: Block, reading: Reading) -> _RowFat
                 raise CleanmixError(f"{place}: {bad[row].reason}{remedy}")
         wanted[list(bad)] = False
         kept = wanted & filled
-        check_block_size(int(sizes[kept].sum()))
-        return _RowFates(filling.joined(kept), kept, wanted & ~filled, len(bad))
+        for own in (sizes, *(other.sizes for other in others.values())):
+            check_block_size(int(own[kept].sum()))
+        beside = {template: other.joined(kept) for template, other in others.items()}
+        beside |= {key: list(compress(own, kept.tolist())) for key, own in values.items()}
+        return _RowFates(filling.joined(kept), kept, wanted & ~filled, len(bad), beside)
+
+
+def _values(rows: WithFolders, name: str, wanted: Mask, bad: dict[int, Bad]) -> list[Any]:
+    values = list(map(as_value, values_of(rows.column(parse_field(name)))))
+    for row, value in enumerate(values):
+        if isinstance(value, Bad) and wanted[row]:
+            bad.setdefault(row, value)
+    return values
 
 
 def _apply_where(rows: WithFolders, reading: Reading, typed: bool, bad: dict[int, Bad]) -> Mask:

@@ -26,7 +26,7 @@ from pipelines._units.generators import Generated
 from pipelines._units.prefetch import Cut, Files, unchanged
 
 if TYPE_CHECKING:
-    from pipelines._stages.stage import Edit
+    from pipelines._stages.stage import Edit, Steps
     from pipelines._units.documents import Documents
 
 
@@ -150,7 +150,7 @@ class Catalog:
     seed: int
     files: Files
     generated: Generated | None
-    edits: tuple[tuple[Edit, ...], ...]  # for each part; a generator counts as one
+    steps: tuple[Steps, ...]  # for each part; a generator counts as one
     is_fair: bool  # as `Algorithm.fair_stream`
     _bundles: dict[int, list[Bundle]] = field(default_factory=dict, init=False)
 
@@ -166,7 +166,10 @@ class Catalog:
         return sum(map(len, self.listings()))
 
     def reading(self, part: int) -> Reading:
-        return self.files.reading(self.spec.parts[part])
+        own = self.steps[part]
+        templates, values = (tuple(sorted(set(each))) for each in (own.templates, own.values))
+        reading = self.files.reading(self.spec.parts[part])
+        return replace(reading, templates=templates, values=values)
 
     def order_salt(self, part: int) -> tuple[int, str, int] | None:
         """None for a part that is taken as listed."""
@@ -227,7 +230,7 @@ class Catalog:
         first_row: int,
         content: tuple[FileBlock, ...] | GeneratedBlock,
     ) -> Unit:
-        if edits := self.edits[part]:
+        if edits := self.steps[part].edits:
             key = key_of(key, [edit.key for edit in edits])
         return Unit(key, self.name, part, file, number, first_row, content, edits)
 

@@ -253,9 +253,12 @@ def _to_values(array: Any, field: Field) -> list[Any]:
         return [None if raw is None else decode(raw, name) for raw in texts]
     if pa.types.is_dictionary(array.type):
         return _to_values(array.dictionary_decode(), field)
-    if pa.types.is_struct(kind) or pa.types.is_map(kind):
-        keys = _outline(kind) if pa.types.is_struct(kind) else {}
-        return [keys if valid else None for valid in array.is_valid().to_pylist()]
+    if pa.types.is_struct(kind):
+        names, children = [c.name for c in kind], [_to_values(c, field) for c in array.flatten()]
+        rows = zip(array.is_valid().to_pylist(), *children, strict=True)
+        return [dict(zip(names, own, strict=True)) if valid else None for valid, *own in rows]
+    if pa.types.is_map(kind):
+        return [None if pairs is None else dict(pairs) for pairs in array.to_pylist()]
     if is_list(kind):
         flat = iter(_to_values(array.flatten(), field))
         sizes = pc.list_value_length(array).to_pylist()

@@ -62,14 +62,24 @@ class Reading:
     stated: Stated = field(default_factory=Stated)
     # They decide whether a file is refused, and never its documents.
     neighbours: Neighbours | None = field(default=None, compare=False, repr=False)
+    # What else is read of each document's row. See `Documents.beside`.
+    templates: tuple[str, ...] = ()
+    values: tuple[str, ...] = ()
 
     @property
     def text_fields(self) -> tuple[Field, ...]:
         return parse_template(self.text).fields
 
     @property
+    def spelled_fields(self) -> tuple[Field, ...]:
+        """Those of all its templates."""
+        templates = map(parse_template, (self.text, *self.templates))
+        return tuple(dict.fromkeys(each for template in templates for each in template.fields))
+
+    @property
     def fields(self) -> tuple[Field, ...]:
-        return tuple(dict.fromkeys([*self.text_fields, *map(parse_field, self.where)]))
+        named = map(parse_field, (*self.where, *self.values))
+        return tuple(dict.fromkeys([*self.spelled_fields, *named]))
 
     def identity(self, name: str) -> tuple[object, ...]:
         """All that decides the documents of the file with this name, besides its bytes."""

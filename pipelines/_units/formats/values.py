@@ -112,6 +112,20 @@ def as_text(value: Any, field: Field) -> str | Bad:
     return Bad(f"{field} is an object, not text. To read its fields, {_write(value, field)}")
 
 
+def as_value(value: Any) -> Any:
+    """For a user's code: as JSON would give it, with None for any missing value."""
+    if isinstance(value, list | dict):
+        return _first_bad(value) or value
+    return None if is_null(value) else value
+
+
+def _first_bad(value: Any) -> Bad | None:
+    if isinstance(value, list | dict):
+        inner = value.values() if isinstance(value, dict) else value
+        return next(filter(None, map(_first_bad, inner)), None)
+    return value if isinstance(value, Bad) else None
+
+
 def _write(value: Any, field: Field) -> str:
     """Advice on a template. It singles out no element, as the others would be lost."""
     while isinstance(value, list):

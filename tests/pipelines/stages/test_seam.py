@@ -9,12 +9,15 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 
 import pipelines
 from pipelines import CleanmixError, _workspace
 from pipelines._stages.stage import Steps
+from pipelines._units.order import Units
 from support.projects import QUESTION, texts
 
 ROOT = Path(__file__).parents[3]
@@ -109,6 +112,33 @@ def test_every_command_sees_the_edited_text(project, monkeypatch):
     use(Substitute("SECRET", "nothing"))
     again = project.run()
     assert (again.scanned, again.tokenized, again.mixes[0].sources[0].dropped) == (1, 1, 0)
+
+
+@pytest.mark.parametrize("ending", ["jsonl", "parquet"])
+def test_other_fields_of_a_row_travel_with_its_document(project, monkeypatch, ending):
+    rows = [
+        {"text": f"text {n}" * (n != 2), "keep": n != 1, "meta": {"tags": ["a", str(n)]}, "n": n}
+        for n in range(6)
+    ]
+    rows[4]["n"] = None
+    for name, some in (("a", rows[:4]), ("b", rows[4:])):
+        project.write(f"{name}.jsonl", some)
+        pq.write_table(pa.Table.from_pylist(some), project.folder / f"{name}.parquet")
+    files = {"files": f"[ab].{ending}", "where": {"keep": True}, "order": "listed"}
+    project.tables["sources"]["web"] = files
+
+    def read(**asked):
+        monkeypatch.setattr(_workspace, "steps_of", lambda *_: Steps(**asked))
+        catalog = _workspace.open_workspace(project.recipe, project.out, None).catalog("web")
+        return Units(catalog).get(0).read()
+
+    beside = read(templates=("#{meta.tags[*]}",), values=("meta", "n")).beside
+    assert beside["#{meta.tags[*]}"].to_pylist() == [f"#a\n#{n}" for n in (0, 3, 4, 5)]
+    assert beside["meta"] == [rows[n]["meta"] for n in (0, 3, 4, 5)]
+    assert beside["n"] == [0, 3, None, 5]
+    for asked in ({"values": ("mtea",)}, {"templates": ("{mtea}",)}):
+        with pytest.raises(CleanmixError, match=r"no column 'mtea'\. Did you mean 'meta'"):
+            read(**asked)
 
 
 PICKY = """
