@@ -4,7 +4,6 @@ Stored builds and caches are found by these hashes, so a new release must not ch
 accident. A record is therefore hashed only as `keyed` has declared.
 """
 
-import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import MISSING, fields
@@ -20,6 +19,7 @@ from pipelines._errors import CleanmixError
 
 Record = TypeVar("Record")
 
+_CHUNK_BYTES = 120 << 10
 _ALWAYS_HASHED: dict[type, list[str]] = {}
 
 
@@ -59,8 +59,12 @@ def salt_of(*parts: object) -> int:
 
 def hash_file(path: Path, algorithm: Callable[[], Any] = xxhash.xxh3_128) -> str:
     try:
-        with path.open("rb") as file:
-            return str(hashlib.file_digest(file, algorithm).hexdigest())
+        digest = algorithm()
+        with path.open("rb", buffering=0) as file:
+            # `hashlib.file_digest` takes longer to clear its buffer than to read a small file.
+            while chunk := file.read(_CHUNK_BYTES):
+                digest.update(chunk)
+        return str(digest.hexdigest())
     except OSError as error:
         raise CleanmixError(f"Cannot read {path}: {error.strerror}.") from None
 

@@ -1,7 +1,6 @@
 """Find sources that draw on the same rows, which repeats text without counting as an epoch."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
@@ -15,7 +14,7 @@ def shared_rows(catalogs: Sequence[Catalog]) -> Iterator[str]:
         if one.generator and one.generator == other.generator:
             yield f"{first} and {second} use one generator, and so hold the same texts."
     parts = [
-        (each.name, part, {file.checksum or os.path.realpath(file.path) for file in listing})
+        (each.name, part, {file.checksum or each.files.real_path(file) for file in listing})
         for each in catalogs
         for part, listing in zip(each.spec.parts, each.listings(), strict=True)
     ]

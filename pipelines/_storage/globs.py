@@ -8,8 +8,10 @@ folders that a glob can reach are listed.
 import fnmatch
 import os
 import re
+import stat
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -36,6 +38,7 @@ class LocalTree:
     def __init__(self, root: Path, downloads: Path) -> None:
         self._root = Path(root).absolute()
         self._downloads = downloads
+        self._real: dict[str, str] = {}
         self._children: dict[str, dict[str, bool]] = {}
 
     def __str__(self) -> str:
@@ -55,12 +58,18 @@ class LocalTree:
 
     def file(self, name: str) -> File:
         path = self._path(name)
-        if not path.is_file():
-            raise CleanmixError(f"{name} is a broken link, a pipe or a device, not a file.")
-        return File(name, path.stat().st_size, path)
+        with suppress(OSError):
+            if stat.S_ISREG((status := path.stat()).st_mode):
+                return File(name, status.st_size, path)
+        raise CleanmixError(f"{name} is a broken link, a pipe or a device, not a file.")
 
-    def identity(self, name: str) -> object:
-        return os.path.realpath(self._path(name))
+    def identity(self, name: str) -> str:
+        """The path without links. A folder's is worked out once, as it may hold very many files."""
+        folder, slash, last = name.rpartition("/")
+        if (folder := folder + slash) not in self._real:
+            self._real[folder] = os.path.realpath(self._path(folder)).rstrip("/")
+        path = f"{self._real[folder]}/{last}"
+        return os.path.realpath(path) if os.path.islink(path) else path  # noqa: PTH114
 
     def _path(self, name: str) -> Path:
         return self._root / (Path(name).expanduser() if name.startswith("~/") else name)

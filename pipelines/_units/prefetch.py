@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -45,7 +45,7 @@ class Files:
         self._prepared: dict[Path, dict[object, Future[Cut]]] = {}  # by the first file
         self._start: Callable[[Callable[[], None]], object] = lambda job: job()
         self._downloads: Bar | None = None
-        self._counting = threading.Lock()
+        self._counting, self._in_turn = threading.Lock(), threading.Lock()
 
     def listed(self, location: Location, label: str) -> list[File]:
         if label not in self._listed:
@@ -65,6 +65,9 @@ class Files:
             others = PartFiles(part, stated, self._folder, self._hub.folder)
             self._readings[key] = Reading(part.text, part.where, skips, stated, others)
         return self._readings[key]
+
+    def real_path(self, file: File) -> str:
+        return self._local.identity(file.name)
 
     def version(self, file: File) -> str:
         """A hash of the file's bytes. The Hub lists it; a local file may have to be read."""
@@ -160,17 +163,23 @@ class Files:
                 jobs.put(None)
 
     def _cut(self, files: Sequence[File], reading: Reading) -> Cut:
-        for file in files:
-            self.fetch(file)
-            self.version(file)  # hashes a local file, by which its cached blocks are found
-        if not self.is_cut(files, reading):
-            from pipelines._units.blocks import cut
-
-            found = []
+        # Small files are all Python's work, so threads would only get in each other's way.
+        with self._in_turn if len(files) > 1 else nullcontext():
             for file in files:
-                with unchanged(file.path, self.stamp(file)):
-                    blocks = cut(file.path, file.name, reading)
-                found.append([tuple(vars(block).values()) for block in blocks])
-            header = {"files": found} if len(files) > 1 else {"blocks": found[0]}
+                if file.repo:
+                    self.fetch(file)
+                self.version(file)  # hashes a local file, by which its cached blocks are found
+            if self.is_cut(files, reading):
+                return self.blocks(files, reading)
+            found = [self._cut_file(file, reading, is_small=len(files) > 1) for file in files]
+            plain = [[tuple(vars(block).values()) for block in blocks] for blocks in found]
+            header = {"files": plain} if len(files) > 1 else {"blocks": plain[0]}
             self._cache.save(BLOCKS, self.bundle_key(files, reading), {}, header)
-        return self.blocks(files, reading)
+            return found
+
+    def _cut_file(self, file: File, reading: Reading, *, is_small: bool) -> list[Block]:
+        from pipelines._units.blocks import cut
+        from pipelines._units.whole_files import cut_whole
+
+        with unchanged(file.path, self.stamp(file)):
+            return (is_small and cut_whole(file, reading)) or cut(file.path, file.name, reading)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
@@ -109,7 +110,7 @@ class Unit:
         """Tells it from the source's other units, in whatever order they are taken."""
         return self.part, self.file_number, self.first_row
 
-    @property
+    @cached_property
     def homes(self) -> Homes:
         if not (blocks := self.blocks):
             return Homes((self.file,), (0,), (0,))
@@ -133,9 +134,12 @@ class Unit:
 
     def _unedited(self) -> Documents:
         from pipelines._units.documents import joined
+        from pipelines._units.whole_files import read_whole
 
         if isinstance(self.content, GeneratedBlock):
             return self.content.read()
+        if len(self.content) > 1 and (whole := read_whole(self.content, self.first_row)):
+            return whole
         homes = self.homes
         shifts = np.subtract(homes.starts, homes.first_rows).tolist()
         return joined([each.read() for each in self.content], shifts)

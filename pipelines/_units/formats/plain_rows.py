@@ -37,7 +37,7 @@ def plain_dialect(head: bytes, start: int, columns: tuple[str, ...], stated: Sta
         return [t if isinstance(t, Bad) else {names[0]: with_newlines(t)} for t in texts]
 
     def doubt(data: bytes, spans: Spans) -> str | None:
-        if not (marker := _spelled_marker(data, stated)):
+        if not (marker := spelled_marker(data, stated)):
             return None
         return (
             f"has {marker} on a line of its own, which is read as text. If it parts documents, "
@@ -55,7 +55,7 @@ def plain_dialect(head: bytes, start: int, columns: tuple[str, ...], stated: Sta
         split, refusal = split_lines, too_long("Split the line.")
     else:
         split, limit = split_whole, MAX_DOCUMENT_BYTES
-        separator = stated.advise("separator", _spelled_marker(head, stated) or "\n\n")
+        separator = stated.advise("separator", spelled_marker(head, stated) or "\n\n")
         refusal = (
             f"the file is one document, and is over the limit of {mib(limit)}. If each line is a "
             f'document, use the template "{{line}}". Else say what parts them: {separator}'
@@ -84,7 +84,7 @@ def _piece_splitter(separator: str) -> Splitter:
     return split
 
 
-def _spelled_marker(data: bytes, stated: Stated) -> str | None:
+def spelled_marker(data: bytes, stated: Stated) -> str | None:
     for marker in filter(None, (stated.end_marker, *_END_MARKERS)):
         # Its own separator is no part of a file's text, whatever it looks like.
         if marker not in (stated.separator or "") and (raw := marker.encode()) in data:
