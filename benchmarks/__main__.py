@@ -30,6 +30,7 @@ PARTS = {
     "growth": "Ten times the data",
     "fairness": "A fair sample",
     "waiting": "Waiting",
+    "duplicates": "Duplicates",
     "encoders": "Encoders",
     "lists": "Reading lists",
     "feed": "Serving batches",

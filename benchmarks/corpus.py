@@ -66,6 +66,7 @@ def _leaky(bench: Bench) -> list[str]:
 KINDS: dict[str, Callable[[Bench], list[str]]] = {
     "english": lambda bench: _texts(bench, ENGLISH),
     "languages": lambda bench: _texts(bench, OTHER_LANGUAGES),
+    "shuffled": lambda bench: _texts(bench, ENGLISH),
     "sentences": _sentences,
     "leaky": _leaky,
 }
@@ -76,7 +77,8 @@ def corpus(bench: Bench, kind: str, megabytes: float, files: int = 10) -> Corpus
     size = folder / "bytes.txt"
     if not size.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        groups, written = _row_groups(KINDS[kind](bench), megabytes * 1e6 / files / 2), 0
+        passes = _passes(KINDS[kind](bench), shuffles_words=kind == "shuffled")
+        groups, written = _row_groups(passes, megabytes * 1e6 / files / 2), 0
         for number in range(files):
             schema = pa.schema({"text": pa.string()})
             with pq.ParquetWriter(folder / f"{number}.parquet", schema, compression="zstd") as file:
@@ -88,14 +90,14 @@ def corpus(bench: Bench, kind: str, megabytes: float, files: int = 10) -> Corpus
     return Corpus(folder, int(size.read_text()) / 1e6)
 
 
-def _row_groups(texts: list[str], most_bytes: float) -> Iterator[pa.Array]:
-    for documents in _passes(texts):
+def _row_groups(passes: Iterator[pa.Array], most_bytes: float) -> Iterator[pa.Array]:
+    for documents in passes:
         groups = np.cumsum(pc.binary_length(documents)) // min(_GROUP_BYTES, most_bytes)
         edges = [0, *(np.flatnonzero(np.diff(groups)) + 1), len(documents)]
         yield from (documents[a:b] for a, b in pairwise(edges))
 
 
-def _passes(texts: list[str]) -> Iterator[pa.Array]:
+def _passes(texts: list[str], shuffles_words: bool) -> Iterator[pa.Array]:
     split = pc.split_pattern(pa.array(texts), " ")
     words = split.flatten().dictionary_encode()
     real = words.dictionary
@@ -106,5 +108,7 @@ def _passes(texts: list[str]) -> Iterator[pa.Array]:
         rng = np.random.default_rng(number)
         new = pc.binary_join_element_wise(starts, ends.take(rng.permutation(len(ends))), "")
         spelled = (pc.replace_with_mask(real, once, new) if number else real).take(words.indices)
+        if shuffles_words:
+            spelled = spelled.take(rng.permutation(len(spelled)))
         documents = pc.binary_join(pa.ListArray.from_arrays(split.offsets, spelled), " ")
         yield documents.take(rng.permutation(len(documents)))

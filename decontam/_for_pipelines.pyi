@@ -12,11 +12,17 @@ from ._buffers import (
     to_numbers as to_numbers,
 )
 from ._items import LONGEST_PROBE as LONGEST_PROBE, probe_of as probe_of
+from ._minhash import sign as sign
 from ._report.bundle import (
-    OTHER_FILES as OTHER_FILES,
     REPORT_FILE as REPORT_FILE,
+    other_files as other_files,
     read_report as read_report,
     report_files as report_files,
+)
+from ._report.duplicates import (
+    Duplicate as Duplicate,
+    least_alike as least_alike,
+    read_duplicates as read_duplicates,
 )
 from ._report.evidence import (
     CONTEXT as CONTEXT,
@@ -35,6 +41,8 @@ from ._report.figures import (
 )
 from ._report.findings import (
     BANDS as BANDS,
+    DUPLICATES as DUPLICATES,
+    DUPLICATES_FILE as DUPLICATES_FILE,
     FINDINGS_FILE as FINDINGS_FILE,
     HITS as HITS,
     HITS_AT_ONCE as HITS_AT_ONCE,
@@ -43,12 +51,15 @@ from ._report.findings import (
     EvalFindings as EvalFindings,
     Examined as Examined,
     Findings as Findings,
+    Group as Group,
     PinnedInput as PinnedInput,
     Reached as Reached,
+    Repeats as Repeats,
     Settings as Settings,
     SimilarFindings as SimilarFindings,
     SimilarHit as SimilarHit,
     SourceFindings as SourceFindings,
+    duplicates_bytes as duplicates_bytes,
     findings_checksum as findings_checksum,
     findings_files as findings_files,
     load_findings as load_findings,
@@ -66,6 +77,7 @@ from ._report.schema import (
 )
 from ._report.scores import Standing as Standing, score_of as score_of
 from ._report.terminal import (
+    render_duplicates as render_duplicates,
     render_match as render_match,
     render_report as render_report,
     render_scores as render_scores,
@@ -83,7 +95,7 @@ from ._report.text import (
     one_line as one_line,
     plain as plain,
 )
-from ._rules import matching_of as matching_of, parse_gram as parse_gram
+from ._rules import SLOTS as SLOTS, matching_of as matching_of, parse_gram as parse_gram
 from ._scan.index import (
     compile_kernels as compile_kernels,
     index_arrays as index_arrays,
@@ -98,4 +110,5 @@ from ._similar import (
     compare as compare,
     require_runtime as require_runtime,
 )
-from ._words.native import kernel as kernel
+from ._words.bits import load_word as load_word, prefetch as prefetch
+from ._words.native import inlined as inlined, kernel as kernel

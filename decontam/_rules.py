@@ -16,6 +16,8 @@ SHORT_REACH = 30
 # What a character of a script without spaces counts for, towards SHORT_ALONE and SHORT_TOGETHER.
 SHORT_CHARACTER = 0.5
 
+SLOTS = 128  # of a MinHash signature
+
 _GRAM = re.compile(r"(0|[1-9][0-9]{0,8})-gram(-masked)?")
 
 

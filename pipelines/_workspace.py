@@ -20,6 +20,7 @@ from pipelines._select.fates import Sieve
 from pipelines._select.similar import SimilarAudit
 from pipelines._select.supply import Supply
 from pipelines._stages.scan import Evals, OverlapGate
+from pipelines._stages.signatures import signing
 from pipelines._stages.stage import Stage, Steps, steps_of
 from pipelines._stages.texts import TextsStage
 from pipelines._stages.tokens import TokensStage
@@ -69,7 +70,7 @@ class Workspace:
     def sieve(self, source: str, *stages: Stage) -> Sieve:
         """With the scan and the source's own steps. `stages` are run besides."""
         gates = () if self.source(source).audit_only else (OverlapGate(),)
-        shared = self.evals.stage, TextsStage(), *stages
+        shared = self.evals.stage, TextsStage(), *signing(self.recipe, source), *stages
         return Sieve(self.cache, shared, gates, self.steps(source))
 
     def supply(self, source: str, purpose: Purpose, *stages: Stage) -> Supply:

@@ -35,7 +35,7 @@ from ._schedule import (
     Targets as Targets,
     arrange as arrange,
 )
-from ._tokenizer import write_tokenizer as write_tokenizer
+from ._tokenizer import TOKENIZER_FILE as TOKENIZER_FILE, write_tokenizer as write_tokenizer
 from ._write import (
     shard_steps as shard_steps,
     write_shard as write_shard,

@@ -1,4 +1,4 @@
-"""A report's five files: their bytes, and reading them back as one set.
+"""A report's files: their bytes, and reading them back as one set.
 
 The same findings give the same bytes. `report.json` has the others' checksums, so what it says of
 evidence is true of every file that `read_report` returns, after a crash too.
@@ -23,7 +23,14 @@ from decontam._report.evidence import (
     with_phrase_texts,
 )
 from decontam._report.figures import count_overlap, item_subsets
-from decontam._report.findings import HITS, Findings, parquet_bytes, reading, with_checksum
+from decontam._report.findings import (
+    DUPLICATES_FILE,
+    HITS,
+    Findings,
+    parquet_bytes,
+    reading,
+    with_checksum,
+)
 from decontam._report.hits import Hits, open_hits
 from decontam._report.markdown import render_markdown
 from decontam._report.page import QUOTED_HITS, Quotes, render_page
@@ -31,7 +38,6 @@ from decontam._report.schema import FORMAT, Report, Scores
 from decontam._report.similar import count_similar, similar_hits, with_similar_counts
 
 REPORT_FILE = "report.json"
-OTHER_FILES = ("report.md", "report.html", "hits.parquet", "clean.json")
 
 _FIRST = ["source", "file", "row", "eval", "item", "rule", "start", "end", "coverage", "dropped"]
 _COLUMNS = [
@@ -47,6 +53,12 @@ class StoredReport:
     made_from: str | None = None
     checksums: dict[str, str] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)  # read from beside report.json
+
+
+def other_files(*, has_duplicates: bool) -> list[str]:
+    """Those beside `REPORT_FILE`."""
+    always = ["report.md", "report.html", "hits.parquet", "clean.json"]
+    return [*always, DUPLICATES_FILE] if has_duplicates else always
 
 
 def report_files(
@@ -83,6 +95,8 @@ def report_files(
         "hits.parquet": _hits_file(findings, hits, report),
         "clean.json": _clean_subsets(findings, hits, report),
     }
+    if findings.duplicates is not None:
+        files[DUPLICATES_FILE] = findings.duplicates
     checksums = {name: xxhash.xxh3_128_hexdigest(content) for name, content in files.items()}
     fields = with_similar_counts(msgspec.to_builtins(report))
     # ASCII, so that no name can act on a terminal that prints the file.
@@ -95,7 +109,8 @@ def read_report(folder: Path) -> StoredReport:
     path, remedy = folder / REPORT_FILE, "Run `decontam report`."
     with reading(path, FORMAT, remedy) as content:
         header = msgspec.json.decode(content, type=StoredReport)
-        files = {name: (folder / name).read_bytes() for name in OTHER_FILES}
+        names = other_files(has_duplicates=DUPLICATES_FILE in header.checksums)
+        files = {name: (folder / name).read_bytes() for name in names}
     for name, other in files.items():
         if xxhash.xxh3_128_hexdigest(other) != header.checksums.get(name):
             raise DecontamError(f"{folder / name} has changed since {path} was written. {remedy}")

@@ -80,6 +80,8 @@ def count_overlap(findings: Findings, hits: Hits, words: int | None = None) -> R
         sources={name: _source(tally, name) for name in findings.sources},
         phrases=tuple(repeated),
         algorithm=findings.algorithm,
+        repeats=findings.repeats,
+        dedup=findings.dedup,
         cleanmix_version=version("cleanmix"),
         scanned_with=findings.cleanmix_version,
     )

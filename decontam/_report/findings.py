@@ -1,7 +1,7 @@
 """What a run or a scan stores, and all that a report is made from. Holds no eval or corpus text.
 
-Two files: `findings.json` for the counts and pins, and `hits.parquet`, which stays compressed until
-a report asks for its columns.
+`findings.json` has the counts and pins, and `hits.parquet` stays compressed until a report asks for
+its columns. With `[[dedup]]` there is `duplicates.parquet` too.
 """
 
 import io
@@ -30,6 +30,7 @@ BANDS = (0.6, 0.7, 0.8, 0.9)
 FORMAT = 1
 FINDINGS_FILE = "findings.json"
 HITS_FILE = "hits.parquet"
+DUPLICATES_FILE = "duplicates.parquet"
 HITS_AT_ONCE = 1 << 18
 REPORTED_HITS = 8_000_000  # which keeps a report under 1.5 GB
 
@@ -52,6 +53,14 @@ HITS = pa.schema(
         # the hit is inside a budget of W words when drawn <= W.
         ("drawn", pa.int64()),
     ]
+)
+
+_PLACE = {"source": pa.string(), "part": pa.int64(), "file": pa.string()}
+_PLACE |= {"row": pa.int64(), "piece": pa.int64()}
+# Each removed document beside the copy that was kept, with the share of slots in which they agree.
+DUPLICATES = pa.schema(
+    _PLACE | {f"kept_{name}": kind for name, kind in _PLACE.items()} | {"agreement": pa.float64()},
+    {"format": str(FORMAT)},
 )
 
 ItemFields = dict[str, str | tuple[str, ...]]
@@ -129,7 +138,8 @@ class EvalFindings:
 
 @dataclass(frozen=True)
 class SourceFindings:
-    """rows = documents + filtered + empty + skipped; documents = kept + dropped + held_out.
+    """rows = documents + filtered + empty + skipped; documents = kept + dropped + held_out +
+    duplicates.
 
     `filtered_by` has the part of `filtered` that each named gate or step removed.
     """
@@ -148,6 +158,27 @@ class SourceFindings:
     license: str | None
     pins: tuple[PinnedInput, ...]
     filtered_by: dict[str, int] = field(default_factory=dict, kw_only=True)
+    duplicates: int = field(default=0, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """`counts[a][b]` documents of a have a text that b has too, or in a itself, that came before.
+
+    They are counted before any is removed, and estimated from one text in `one_in`.
+    """
+
+    one_in: int
+    counts: dict[str, dict[str, int]]
+
+
+@dataclass(frozen=True)
+class Group:
+    """A `[[dedup]]` table. `keys` has the `dedup_key` of each source that has one."""
+
+    sources: tuple[str, ...]
+    rule: str
+    keys: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -163,9 +194,11 @@ class _Summary:
     evals: dict[str, EvalFindings]
     sources: dict[str, SourceFindings]
     similar: SimilarFindings | None = field(default=None, kw_only=True)
-    # The first release wrote neither of these.
+    # The first release wrote none of these.
     algorithm: int = field(default=1, kw_only=True)
     cleanmix_version: str = field(default="0.1.0", kw_only=True)
+    repeats: Repeats | None = field(default=None, kw_only=True)
+    dedup: tuple[Group, ...] = field(default=(), kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -173,6 +206,7 @@ class Findings(_Summary):
     """`hits` is a table of `HITS`, or the Parquet file of one."""
 
     hits: pa.Table | bytes
+    duplicates: bytes | None = field(default=None, kw_only=True)  # a Parquet file of `DUPLICATES`
     cleanmix_version: str = field(default_factory=lambda: version("cleanmix"), kw_only=True)
 
     @property
@@ -198,14 +232,19 @@ class _Header:
     format: int
     checksum: str | None = None  # the first release wrote none
     hits_checksum: str = ""
+    duplicates_checksum: str | None = None
 
 
 def findings_files(findings: Findings) -> dict[str, bytes]:
-    """The two files by name, in the order to write them."""
+    """The files by name, in the order to write them."""
     hits = parquet_bytes(findings.hit_tables(HITS.names), HITS)
     header = {"format": FORMAT, "hits_checksum": xxhash.xxh3_128_hexdigest(hits)}
+    files = {HITS_FILE: hits}
+    if findings.duplicates is not None:
+        files[DUPLICATES_FILE] = findings.duplicates
+        header["duplicates_checksum"] = xxhash.xxh3_128_hexdigest(findings.duplicates)
     summary = msgspec.json.encode(with_checksum(header | _summary_fields(findings)))
-    return {HITS_FILE: hits, FINDINGS_FILE: summary + b"\n"}
+    return files | {FINDINGS_FILE: summary + b"\n"}
 
 
 def load_findings(folder: Path, max_hits: int | None = None) -> Findings:
@@ -213,10 +252,13 @@ def load_findings(folder: Path, max_hits: int | None = None) -> Findings:
     with reading(path, FORMAT, remedy) as content:
         header = msgspec.json.decode(content, type=_Header)
         summary = msgspec.json.decode(content, type=_Summary)
-        hits = (folder / HITS_FILE).read_bytes()
-    if xxhash.xxh3_128_hexdigest(hits) != header.hits_checksum:
-        raise DecontamError(f"{folder / HITS_FILE} is not the file that {path} names. {remedy}")
-    findings = Findings(**_summary_fields(summary), hits=hits)  # type: ignore[arg-type]
+        named = {HITS_FILE: header.hits_checksum, DUPLICATES_FILE: header.duplicates_checksum}
+        files = {name: (folder / name).read_bytes() for name in named if named[name] is not None}
+    for name, content in files.items():
+        if xxhash.xxh3_128_hexdigest(content) != named[name]:
+            raise DecontamError(f"{folder / name} is not the file that {path} names. {remedy}")
+    tables = {"hits": files[HITS_FILE], "duplicates": files.get(DUPLICATES_FILE)}
+    findings = Findings(**_summary_fields(summary), **tables)  # type: ignore[arg-type]
     if max_hits is not None and findings.hit_count > max_hits:
         raise DecontamError(
             f"{folder} has {findings.hit_count:,} hits, and a report takes up to {max_hits:,}. "
@@ -245,6 +287,11 @@ def parquet_bytes(tables: Iterable[pa.Table], schema: pa.Schema) -> bytes:
             # Page edges follow chunk edges, which follow how the work was divided.
             writer.write_table(table.cast(schema).combine_chunks())
     return sink.getvalue()
+
+
+def duplicates_bytes(table: pa.Table) -> bytes:
+    stretches = (table.slice(first, HITS_AT_ONCE) for first in range(0, len(table), HITS_AT_ONCE))
+    return parquet_bytes(stretches, DUPLICATES)
 
 
 def _opened(parquet: bytes) -> pq.ParquetFile:

@@ -7,7 +7,7 @@ appears in each form that its row lists, and in the page's contents.
 from collections.abc import Callable
 from enum import Flag, auto
 
-from decontam._report import scores, sections, similar
+from decontam._report import duplicates, scores, sections, similar
 from decontam._report.schema import Report
 from decontam._report.text import Line, Section
 
@@ -27,6 +27,8 @@ _RESULTS: _Outline = (
     (scores.scores_section, Form.ALL),
     (sections.removed, Form.ALL),
     (sections.filtered, Form.ALL),
+    (duplicates.removed_section, Form.ALL),
+    (duplicates.repeats_section, Form.ALL),
     (sections.touched, Form.ALL),
     (sections.compared, Form.TERMINAL | Form.MARKDOWN),  # the page has a chart
     (sections.frequent, Form.FILES),

@@ -3,7 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from decontam._report.findings import ItemFields, PinnedInput, Settings, SourceFindings
+from decontam._report.findings import (
+    Group,
+    ItemFields,
+    PinnedInput,
+    Repeats,
+    Settings,
+    SourceFindings,
+)
 from decontam._rules import Rules
 
 FORMAT = 1
@@ -260,6 +267,8 @@ class Report:
     similar: SimilarReport | None = None
     scores: Scores | None = None
     algorithm: int = 1
+    repeats: Repeats | None = None
+    dedup: tuple[Group, ...] = ()
     cleanmix_version: str = ""
     scanned_with: str = ""  # the version that made the findings
     not_checked: tuple[str, ...] = ()  # eval sets that the recipe gained or changed since

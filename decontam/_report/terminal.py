@@ -1,6 +1,8 @@
 """A report, and `decontam show`'s matches, on a terminal."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
 from itertools import islice
 
 from rich.cells import cell_len
@@ -9,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from decontam._report import outline, sections
+from decontam._report.duplicates import Copy, Duplicate
 from decontam._report.evidence import Match, item_lines
 from decontam._report.outline import Form
 from decontam._report.schema import Phrase, Report, Scores
@@ -30,6 +33,7 @@ from decontam._report.text import (
 _MOST_PHRASES = 3
 _FEWEST_DOCUMENTS = 3
 _GAP = 2
+_MARK = "black on bright_yellow"
 _STYLES = {"more": "bold red", "audit_only": "bold yellow"}
 
 
@@ -115,12 +119,51 @@ def render_match(match: Match, beside: bool) -> Iterator[RenderableType]:
     yield Text(f"{', '.join(match.rules)}; {measure}; {effect}")
     item = Text(passage("\n".join(item_lines(match.eval_item))))
     # The brackets keep the mark where there is no colour.
-    marked = (f"⟦{passage(excerpt.match)}⟧", "black on bright_yellow")
+    marked = (f"⟦{passage(excerpt.match)}⟧", _MARK)
     document = Text.assemble(passage(excerpt.before), marked, passage(excerpt.after))
     if beside:
         yield _side_by_side(Item=item, Document=document)
     else:
         yield from (Text("Item:"), item, Text("Document:"), document)
+
+
+def render_duplicates(
+    shown: Sequence[Duplicate], total: int, beside: bool
+) -> Iterator[RenderableType]:
+    for pair in shown:
+        yield Text(f"Removed {_place(pair.removed)}", style="bold")
+        alike = "identical" if pair.identical else f"agreement {pair.agreement:.0%}"
+        yield Text(f"Kept {_place(pair.kept)}; {alike}")
+        removed, kept = _differences(pair.removed, pair.kept)
+        if beside:
+            yield _side_by_side(Removed=removed, Kept=kept)
+        else:
+            yield from (Text("Removed:"), removed, Text("Kept:"), kept)
+        yield Text()
+    if len(shown) < total:
+        yield Text(f"{len(shown):,} of {counted(total, 'duplicate')}. Use --limit for more.")
+    else:
+        yield Text(f"{counted(total, 'duplicate')}." if total else "No duplicate matches.")
+
+
+def _place(copy: Copy) -> str:
+    piece = f", piece {copy.piece}" if copy.piece else ""
+    return one_line(f"{copy.source}: {copy.file}, row {copy.row}{piece}")
+
+
+def _differences(*copies: Copy) -> list[Text]:
+    """Both texts, with the words marked that the other lacks."""
+    words = [re.findall(r"\s+|\S+", passage(copy.text)) for copy in copies]
+    texts = [Text("…" * bool(copy.start)) for copy in copies]
+    for kind, *edges in SequenceMatcher(None, words[0], words[1]).get_opcodes():
+        for text, own, (start, stop) in zip(texts, words, (edges[:2], edges[2:]), strict=True):
+            if (piece := "".join(own[start:stop])) and kind != "equal":
+                text.append(f"⟦{piece}⟧", _MARK)
+            else:
+                text.append(piece)
+    for text, copy in zip(texts, copies, strict=True):
+        text.append("…" * (copy.start + len(copy.text) < copy.length))
+    return texts
 
 
 def _side_by_side(**columns: Text) -> Table:

@@ -38,11 +38,16 @@ class Words(NamedTuple):
 
 
 def split(folded: Folded) -> Words:
+    return summed(folded.text, *word_ends(folded))
+
+
+def word_ends(folded: Folded) -> tuple[Array, Array]:
+    """The `ends` and `bounds` of its words."""
     # Room for the most words possible. Memory that is never written to costs nothing.
     ends = np.empty(len(folded.text) // 2, np.uint32)
     bounds = np.empty_like(folded.bounds)
     _find_ends(folded.text, folded.bounds, ends, bounds)
-    return summed(folded.text, ends[: bounds[-1]], bounds)
+    return ends[: bounds[-1]], bounds
 
 
 def summed(text: Array, ends: Array, bounds: Array) -> Words:

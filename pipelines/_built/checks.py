@@ -1,4 +1,4 @@
-"""The five checks of `verify`, and what each says when it passes, fails or cannot be made.
+"""The checks of `verify`, and what each says when it passes, fails or cannot be made.
 
 Every file is hashed anew. The shares are recounted in integers from two bytes a row, without
 asking the schedule, so that is checked too.
@@ -16,7 +16,7 @@ import numpy as np
 
 from decontam import DecontamError
 from decontam._for_pipelines import load_findings
-from pipelines._built.find import TOKENIZER_FILE
+from pipelines._built.copies import compared_by_tokens, served_duplicates, served_twice
 from pipelines._built.later import later_evals
 from pipelines._built.origin import Origin
 from pipelines._built.rescan import (
@@ -35,7 +35,16 @@ from pipelines._runtime.tasks import Workers, run_tasks
 from pipelines._stages.tokens.locate import TokenizerFiles, locate_tokenizer
 from pipelines._workspace import Workspace
 from shards import ShardError
-from shards._for_pipelines import Manifest, OpenMix, Stored, Targets, arrange, open_chain, stored
+from shards._for_pipelines import (
+    TOKENIZER_FILE,
+    Manifest,
+    OpenMix,
+    Stored,
+    Targets,
+    arrange,
+    open_chain,
+    stored,
+)
 
 
 @dataclass(frozen=True)
@@ -156,6 +165,8 @@ def run_checks(
     yield _check("shares", exact, share_breaches(mixes))
 
     scanning = _scanning(folder, find_origin, recipe)
+    # Damaged files are no ground to judge by, and have failed the first check.
+    findings = load_findings(folder) if intact.status == "passed" else None
     case = Case(
         run=secrets.token_hex(8),
         folder=folder.absolute(),
@@ -165,6 +176,7 @@ def run_checks(
         bos=last.bos,
         validation=tuple(each.tokens for each in last.validation),
         scanning=scanning if isinstance(scanning, Scanning) else None,
+        noted=compared_by_tokens(findings, chain) if findings else frozenset(),
     )
     stretches = list(stretches_of(case, [path for path, _ in chain], mixes))
     verdict = judge_all(case, stretches, [each.source for each in last.validation], workers)
@@ -177,6 +189,15 @@ def run_checks(
     held_out = sum(each.documents for each in last.validation)
     apart = f"None of the {held_out:,} validation documents is in training."
     yield judged("validation", apart if held_out else "There are no validation documents.")
+    if findings and findings.dedup:
+        twice = (
+            describe(each, stretches)
+            for each in served_twice(findings.dedup, verdict.served, chain)
+        )
+        count = sum(each.duplicates for each in findings.sources.values())
+        gone = f"None of the {count:,} removed duplicates is in training"
+        gone += ", and no text is there twice in one epoch." if case.noted else "."
+        yield _check("duplicates", gone, [*served_duplicates(findings, chain), *twice])
     clean = f"{verdict.counts['documents']:,} decoded documents have no hit that drops one"
     if kept := verdict.counts["audit_only"]:
         clean += f", but for {kept:,} in audit_only sources"

@@ -7,7 +7,6 @@ from pipelines._errors import CleanmixError, suggest
 
 # No mix may have this name, so it can name the scan wherever a mix's name is expected.
 SCAN = "report"
-TOKENIZER_FILE = "tokenizer.json"
 _FINDINGS = "findings.json"
 
 

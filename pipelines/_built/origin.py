@@ -19,7 +19,7 @@ from pydantic import ValidationError
 
 from decontam import Item
 from decontam._for_pipelines import Findings, Ints, PinnedInput, load_findings
-from pipelines._built.find import TOKENIZER_FILE, findings_folder, latest_file, origin_file
+from pipelines._built.find import findings_folder, latest_file, origin_file
 from pipelines._errors import CleanmixError, require_readable
 from pipelines._recipe.model import Recipe, TokenizerSpec
 from pipelines._runtime.keys import key_of
@@ -27,7 +27,7 @@ from pipelines._units.bundles import Bundle, singly
 from pipelines._units.formats.reader import Block
 from pipelines._units.unit import Unit
 from pipelines._workspace import Workspace
-from shards._for_pipelines import read_manifest, write_whole
+from shards._for_pipelines import TOKENIZER_FILE, read_manifest, write_whole
 
 if TYPE_CHECKING:
     from pipelines._stages.tokens.encoder import Encoder

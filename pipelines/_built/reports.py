@@ -5,7 +5,13 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from decontam import DecontamError
-from decontam._for_pipelines import FINDINGS_FILE, Findings, findings_checksum, load_findings
+from decontam._for_pipelines import (
+    DUPLICATES_FILE,
+    FINDINGS_FILE,
+    Findings,
+    findings_checksum,
+    load_findings,
+)
 from pipelines._runtime.locks import holding
 from shards._for_pipelines import MANIFEST_FILE, read_manifest, write_whole
 
@@ -29,7 +35,8 @@ def save_report(files: Mapping[str, bytes], folder: Path) -> None:
     """The last file vouches for the others, so it is absent while they are being replaced."""
     with _lock(folder):
         _delete_unfinished(folder)
-        (folder / [*files][-1]).unlink(missing_ok=True)
+        for name in ([*files][-1], DUPLICATES_FILE):  # the second may be an earlier report's
+            (folder / name).unlink(missing_ok=True)
         for name, content in files.items():
             write_whole(folder / name, content)
 

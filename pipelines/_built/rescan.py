@@ -45,7 +45,9 @@ _BATCH_TOKENS = 2**20
 _BATCH_HITS = 2**20
 _LAST_WORD = 64  # characters
 
-Kind = Literal["rows", "overlap", "validation"]
+Kind = Literal["rows", "overlap", "validation", "duplicates"]
+# A whole document's place in its source's stream, and a hash of its tokens.
+SERVED = np.dtype([("position", "<i8"), ("low", "<u8"), ("high", "<u8")])
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class Case:
     bos: int | None
     validation: tuple[Stored, ...]
     scanning: Scanning | None
+    noted: frozenset[str]  # the sources whose documents are listed in the verdict
 
 
 @dataclass(frozen=True, order=True)
@@ -85,6 +88,7 @@ class Verdict:
 
     counts: Counter[str] = field(default_factory=Counter)
     faults: list[Fault] = field(default_factory=list)
+    served: dict[str, bytearray] = field(default_factory=dict)  # `SERVED` records, by source
 
     def add(self, fault: Fault) -> None:
         self.counts[fault.kind] += 1
@@ -94,6 +98,8 @@ class Verdict:
     def merge(self, other: Verdict) -> None:
         self.faults += [each for each in other.faults if self.counts[each.kind] < MOST_SHOWN]
         self.counts += other.counts
+        for source, records in other.served.items():
+            self.served.setdefault(source, bytearray()).extend(records)
 
 
 class Judge:
@@ -108,6 +114,9 @@ class Judge:
         self.verdict.counts["documents"] += 1
         if position >= 0 and self._held_out and _hash(tokens) in self._held_out:
             self.verdict.add(Fault(source, position, "validation", "is a validation document"))
+        if position >= 0 and source in self._case.noted and tokens[-1] == self._case.eos:
+            record = position.to_bytes(8, "little") + xxhash.xxh3_128_digest(tokens.data)
+            self.verdict.served.setdefault(source, bytearray()).extend(record)
         if (largest := int(tokens.max())) >= self._case.vocab_size:
             what = f"has the id {largest:,}, which is not in the vocabulary"
             self.verdict.add(Fault(source, position, "rows", what))

@@ -14,13 +14,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipelines._built.checks import HashTask
-from pipelines._built.find import TOKENIZER_FILE
 from pipelines._built.origin import open_origin
 from pipelines._built.rescan import rows_in
 from pipelines._errors import CleanmixError, suggest
 from pipelines._mix.trace import Piece, trace, trace_name
 from pipelines._stages.tokens.encoder import open_json
-from shards._for_pipelines import REMEDY, Manifest, OpenMix, open_chain, read_chain, span_length
+from shards._for_pipelines import (
+    REMEDY,
+    TOKENIZER_FILE,
+    Manifest,
+    OpenMix,
+    open_chain,
+    read_chain,
+    span_length,
+)
 
 if TYPE_CHECKING:
     from pipelines._stages.tokens.encoder import Encoder

@@ -134,6 +134,11 @@ def scan(
     words: Annotated[
         Text, option("N", "Sample about N words of each source, such as 50M, and compare on N.")
     ] = None,
+    dedup: Annotated[
+        Text,
+        option("RULE", "Also remove duplicates: exact or near. An earlier file keeps the copy."),
+    ] = None,
+    dedup_key: Annotated[Text, option("TEMPLATE", "What --dedup compares of FILES.")] = None,
     keep: Annotated[
         Path | None, option("DIR", "Write copies without the dropped documents here.")
     ] = None,
@@ -164,6 +169,7 @@ def scan(
         pipelines.scan,
         {name: value for name, value in locals().items() if value is not None},
         text=text and _unescaped(text),
+        dedup_key=dedup_key and _unescaped(dedup_key),
         question=question and _unescaped(question),
         choices=[*map(_unescaped, choices or ())],
         answer=answer and _unescaped(answer),
@@ -192,6 +198,9 @@ def show(
     item: Annotated[Number, option("N", "Only this item, from 0.", min=0)] = None,
     rule: Annotated[Text, option("NAME", "Only this rule.")] = None,
     phrase: Annotated[Text, option("ID", "Only this phrase of the report.")] = None,
+    duplicates: Annotated[
+        bool, flag("--duplicates", "Print removed duplicates beside the copies that were kept.")
+    ] = False,
     limit: Annotated[int, option("N", "How many to print.", min=1)] = 5,
     context: Annotated[int, option("N", "Characters on each side of a match.", min=0)] = 200,
     recipe: shell.MovedRecipeOption = None,

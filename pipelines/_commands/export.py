@@ -10,11 +10,12 @@ from rich.segment import Segment, Segments
 from rich.text import Text
 
 from decontam._for_pipelines import one_line
-from pipelines._built.find import TOKENIZER_FILE, local_folder, mix_folder
+from pipelines._built.find import local_folder, mix_folder
 from pipelines._errors import CleanmixError, suggest
 from pipelines._mix.details import details_of
 from pipelines._runtime.progress import progress
 from shards._for_pipelines import (
+    TOKENIZER_FILE,
     TRAINERS,
     Export,
     Manifest,

@@ -14,7 +14,6 @@ from rich.text import Text
 
 from decontam import DecontamError
 from decontam._for_pipelines import (
-    OTHER_FILES,
     REPORT_FILE,
     REPORTED_HITS,
     Findings,
@@ -22,6 +21,7 @@ from decontam._for_pipelines import (
     Report,
     findings_checksum,
     one_line,
+    other_files,
     phrase_text,
     read_excerpts,
     render_report,
@@ -45,7 +45,7 @@ class ReportResult(Report):
 
     def __rich_console__(self, console: Console, *_: object) -> Iterator[RenderableType]:
         yield from render_report(self, self.phrase_texts, console.width)
-        files = ", ".join((REPORT_FILE, *OTHER_FILES))
+        files = ", ".join((REPORT_FILE, *other_files(has_duplicates=bool(self.dedup))))
         yield Text(f"\nIn {one_line(str(self.folder))}: {files}")
         if self.evidence:
             yield Text("These files quote benchmark and corpus text.", style="bold yellow")

@@ -23,7 +23,7 @@ from pipelines._mix.details import SourceSummary, details_of, summarize
 from pipelines._mix.folder import discard_staging, require_ours, sweep_temporary
 from pipelines._mix.freshness import MixState, check_mixes, mixes_that_open
 from pipelines._mix.frozen import Hold, holds_in, require_same_batches, require_same_shapes
-from pipelines._mix.stream import IN_TOKENS, lay_out, tokens_wanted
+from pipelines._mix.stream import IN_TOKENS, lay_out, tokens_taken, tokens_wanted
 from pipelines._recipe.algorithm import MOVE, NEWEST
 from pipelines._recipe.chain import SizedMix, chain_of, sources_read
 from pipelines._recipe.load import require_evals
@@ -32,7 +32,10 @@ from pipelines._runtime.progress import note
 from pipelines._runtime.slurm import Slurm
 from pipelines._runtime.tasks import Workers
 from pipelines._runtime.workers import open_workers
+from pipelines._select.duplicates import cover_distinct
+from pipelines._select.fates import DUPLICATE
 from pipelines._select.findings import gather_findings, license_of
+from pipelines._select.repeats import repeat_warning
 from pipelines._select.sharing import shared_rows
 from pipelines._select.supply import Intake
 from pipelines._select.validation import hold_out_validation
@@ -170,13 +173,15 @@ def _build(
 
     # Read, scan and tokenize until every source covers the chain. This is where the hours go.
     validation = hold_out_validation(waves, supplies.values(), recipe.traits)
-    control = recipe.decontam.control
-    waves.cover(tokens_wanted(demands, supplies, control), IN_TOKENS)
+    besides = [each.intake for each in validation.values()]
+    if control := recipe.decontam.control:  # it needs only a fair sample
+        besides += waves.cover({supplies[control]: 0}, IN_TOKENS).values()
+    turns = [tokens_taken(demand, supplies) for demand in demands]
+    covered = cover_distinct(waves, turns, IN_TOKENS, recipe.dedup, validation)
+    waves.cover(tokens_wanted(demands, supplies), IN_TOKENS)
 
     # Lay out each source's stream, and write each mix from its stretch of them.
-    besides = [each.intake for each in validation.values()]
-    besides += [supplies[control].intake(0, IN_TOKENS)] if control else []
-    layouts = lay_out(demands, supplies, besides)
+    layouts = lay_out(demands, supplies, covered, besides)
     builder = Builder(
         workers, workspace.cache, digests, workspace.tokens, validation, recipe.traits
     )
@@ -185,7 +190,7 @@ def _build(
         require_same_batches(holds, state, draft.manifest)
         findings = gather_findings(
             recipe,
-            layout.intakes,
+            layout,
             evals,
             similar.run(workers, layout.intakes) if similar else None,
             build_id=draft.manifest.build_id,
@@ -202,6 +207,8 @@ def _build(
         )
         parent = draft.finish(findings, details)
         yield parent, draft.has_new_shards
+    if repeated := repeat_warning(recipe, findings, needs_of(demands)):
+        warn(repeated)
 
 
 def _relabel(workspace: Workspace, state: MixState) -> Manifest:
@@ -265,5 +272,9 @@ def _closing_table(sources: Sequence[SourceSummary]) -> Iterator[RenderableType]
     if drawn := {each.name: (each.files, each.files_listed) for each in sources if each.files}:
         yield cell(files_drawn(drawn))
     for source in sources:
-        if removed := [f"{count:,} by {step}" for step, count in source.removed.items() if count]:
+        if removed := [
+            f"{count:,} {'as' if step == DUPLICATE else 'by'} {step}"
+            for step, count in source.removed.items()
+            if count
+        ]:
             yield cell(f"Also removed from {source.name}: {', '.join(removed)}.")

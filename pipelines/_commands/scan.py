@@ -6,7 +6,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from decontam._for_pipelines import findings_files
+from decontam._for_pipelines import DUPLICATES_FILE, findings_files
 from pipelines._built.find import SCAN, cache_folder, findings_folder, local_folder
 from pipelines._built.origin import save_origin
 from pipelines._commands.report import ReportResult, report
@@ -17,9 +17,9 @@ from pipelines._runtime.keys import key_of
 from pipelines._runtime.locks import alone_in
 from pipelines._runtime.slurm import Slurm
 from pipelines._runtime.workers import open_workers
+from pipelines._select.duplicates import Covered, cover_distinct
 from pipelines._select.findings import gather_findings
 from pipelines._select.keeping import plan_copies, write_copies
-from pipelines._select.supply import Intake
 from pipelines._select.waves import Waves
 from pipelines._units.order import SURVEY
 from pipelines._workspace import Workspace, open_hub
@@ -60,6 +60,8 @@ def scan(
     min_coverage: float | None = None,
     control: str | None = None,
     words: int | None = None,
+    dedup: str | None = None,
+    dedup_key: str | None = None,
     keep: str | Path | None = None,
     evidence: bool = False,
     trust_code: bool = False,
@@ -70,12 +72,13 @@ def scan(
     templates and rules mean what they do in a recipe, and so do `format` to `separator`, which
     describe `files`, and with `eval_` the eval files. `keep` is a folder for clean copies.
     With `words` and no `keep`, a large source is read only until it has given that many.
+    `dedup`, "exact" or "near", removes duplicates among all that is scanned, and needs no `evals`.
     """
     asked = Asked(
         _listed(files),
         _listed(sources),
         _listed(evals),
-        _given(text=text, bad_rows="skip" if skip_bad_rows else None)
+        _given(text=text, dedup_key=dedup_key, bad_rows="skip" if skip_bad_rows else None)
         | _stated(format, columns, quotes, records, separator),
         _given(
             question=question,
@@ -85,6 +88,7 @@ def scan(
         )
         | _stated(eval_format, eval_columns, eval_quotes, eval_records, eval_separator),
         _given(drop=drop, audit=audit, words=word_mode, min_coverage=min_coverage, control=control),
+        dedup,
     )
     out, cache = Path(out), cache_folder(out, cache)
     hub = open_hub(cache)
@@ -102,17 +106,19 @@ def scan(
         workspace.cache.sweep()
         if similar := workspace.similar:
             similar.check()
-        intakes = _read(workspace, Waves(pool, whole_waves=bool(slurm)), None if keep else words)
+        covered = _read(workspace, Waves(pool, whole_waves=bool(slurm)), None if keep else words)
+        intakes = covered.intakes
         units = {name: [unit.key for unit in each.units] for name, each in intakes.items()}
         findings = gather_findings(
             pinned,
-            intakes,
+            covered,
             workspace.evals.findings(),
             similar.run(pool, intakes) if similar else None,
-            build_id=key_of(workspace.evals.stage.key, pinned.seed, units)[:16],
+            build_id=key_of(workspace.evals.stage.key, pinned.seed, units, *pinned.dedup)[:16],
         )
         if copies:
             write_copies(pool, copies, intakes)
+        (folder / DUPLICATES_FILE).unlink(missing_ok=True)
         for name, content in findings_files(findings).items():
             write_whole(folder / name, content)
         save_origin(pinned, cache, out, SCAN)
@@ -120,17 +126,17 @@ def scan(
         return report(out=out, cache=cache, words=budget, evidence=evidence, trust_code=trust_code)
 
 
-def _read(workspace: Workspace, waves: Waves, words: int | None) -> dict[str, Intake]:
+def _read(workspace: Workspace, waves: Waves, words: int | None) -> Covered:
     supplies = [workspace.supply(name, SURVEY) for name in workspace.recipe.sources]
     waves.start(supplies)
     workspace.evals.build_index()
     # A generator has no end, so without a budget it gives the smallest fair sample.
-    needs = {each: words or (0 if each.catalog.generated else math.inf) for each in supplies}
-    intakes = waves.cover(needs, attrgetter("words"))
-    for name, intake in intakes.items():
+    needs = {each: words or (1 if each.catalog.generated else math.inf) for each in supplies}
+    (covered,) = cover_distinct(waves, [needs], attrgetter("words"), workspace.recipe.dedup, {})
+    for name, intake in covered.intakes.items():
         if not intake.tally.documents:
             raise CleanmixError(f"{name} gave no document to scan. {intake.tally.explain()}")
-    return intakes
+    return covered
 
 
 def _listed(names: Names) -> list[str]:

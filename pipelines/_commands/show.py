@@ -12,15 +12,19 @@ from rich.text import Text
 
 from decontam._for_pipelines import (
     CONTEXT,
+    Duplicate,
     Hits,
     Match,
     counted,
     distinct,
+    least_alike,
     open_hits,
     ranked,
     ranked_similar,
+    read_duplicates,
     read_matches,
     read_similar,
+    render_duplicates,
     render_match,
 )
 from pipelines._built.find import find_findings
@@ -35,10 +39,15 @@ class ShowResult:
 
     total: int
     matches: tuple[Match, ...]
+    duplicates: tuple[Duplicate, ...] | None = None  # in place of matches, if those were asked for
 
     def __rich_console__(self, console: Console, *_: object) -> Iterator[RenderableType]:
+        beside = console.is_terminal and console.width >= 80
+        if self.duplicates is not None:
+            yield from render_duplicates(self.duplicates, self.total, beside)
+            return
         for match in self.matches:
-            yield from render_match(match, beside=console.is_terminal and console.width >= 80)
+            yield from render_match(match, beside)
             yield Text()
         pairs = f"{counted(self.total, 'pair')} of a document and an item"
         if len(self.matches) < self.total:
@@ -60,6 +69,7 @@ def show(
     item: int | None = None,
     rule: str | None = None,
     phrase: str | None = None,
+    duplicates: bool = False,
     limit: int = 5,
     context: int = CONTEXT,
     trust_code: bool = False,
@@ -67,12 +77,35 @@ def show(
     """Items beside the documents that hit them, highest coverage first, with the match marked.
 
     The filters are the columns of hits.parquet; `phrase` is an id from the report, or its start.
-    `context` is the number of characters to keep on each side of the match.
+    `context` is the number of characters to keep on each side of the match. With `duplicates`,
+    removed documents are shown beside the copies that were kept, the least alike first.
     """
     if limit < 1 or context < 0:
         raise CleanmixError("--limit must be 1 or more, and --context 0 or more.")
     folder = find_findings(Path(out), mix)
     findings = open_findings(folder)
+    origin = partial(open_origin, folder, cache, trust_code, recipe)
+    if duplicates:
+        if (eval, item, rule, phrase) != (None,) * 4:
+            raise CleanmixError(
+                "--duplicates goes only with the filters --source, --file and --row."
+            )
+        if findings.duplicates is None:
+            raise CleanmixError(
+                f"No duplicate was looked for in {folder}. Add a [[dedup]] table to the recipe, "
+                "or scan with --dedup."
+            )
+        if source is not None and source not in findings.sources:
+            raise CleanmixError(
+                f"--source: {source!r} was not read. {suggest(source, findings.sources)}"
+            )
+        pairs = least_alike(findings.duplicates, {"source": source, "file": file, "row": row})
+        shown = (
+            read_duplicates(pairs.slice(0, limit), origin().documents, context)
+            if len(pairs)
+            else ()
+        )
+        return ShowResult(len(pairs), (), shown)
     hits = open_hits(findings)
     similar = findings.similar if rule == "similar" and phrase is None else None
     files = {hit.file for each in similar.sources.values() for hit in each.hits} if similar else ()
@@ -87,7 +120,6 @@ def show(
             raise CleanmixError(f"--{option}: no hit has {name!r}. {suggest(name, names)}")
         if name is not None:
             wanted &= column == names.index(name)
-    origin = partial(open_origin, folder, cache, trust_code, recipe)
     if similar:
         filters = {"file": file, "row": row, "eval": eval, "item": item}
         close = ranked_similar(similar, source, filters)

@@ -7,7 +7,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from decontam._for_pipelines import FINDINGS_FILE, HITS_FILE, Findings, findings_files
+from decontam._for_pipelines import (
+    DUPLICATES_FILE,
+    FINDINGS_FILE,
+    HITS_FILE,
+    Findings,
+    findings_files,
+)
 from pipelines._mix.demand import Demand
 from pipelines._mix.details import Details, details_of, with_details
 from pipelines._mix.folder import Staging, holds_intact
@@ -38,7 +44,7 @@ from shards._for_pipelines import (
     write_whole,
 )
 
-_FINDINGS = (FINDINGS_FILE, HITS_FILE)
+_FINDINGS = (FINDINGS_FILE, HITS_FILE, DUPLICATES_FILE)
 
 
 @dataclass(frozen=True)
@@ -62,9 +68,12 @@ class Draft:
     def finish(self, findings: Findings, details: Details) -> Manifest:
         """Write the rest, and put the folder in place."""
         folder = self.staging.folder
-        for name, content in findings_files(findings).items():
+        for name, content in (written := findings_files(findings)).items():
             write_whole(folder / name, content)
-        files = (*self.manifest.files, *(stored(folder / name) for name in _FINDINGS))
+        files = (
+            *self.manifest.files,
+            *(stored(folder / name) for name in _FINDINGS if name in written),
+        )
         manifest = with_details(replace(self.manifest, files=files), details)
         write_manifest(manifest, folder)
         self.staging.swap_in(manifest.stored)

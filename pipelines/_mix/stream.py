@@ -20,6 +20,7 @@ from pipelines._errors import CleanmixError, warn
 from pipelines._mix.demand import Demand, needs_of
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.keys import key_of, salt_of
+from pipelines._select.duplicates import Covered, Needs
 from pipelines._select.fates import Tally, total
 from pipelines._select.supply import Intake, Supply
 from pipelines._stages.scan import HITS
@@ -45,12 +46,11 @@ class Window:
 
 
 @dataclass(frozen=True)
-class MixLayout:
+class MixLayout(Covered):
     """A mix with all that it and the mixes before it have read and laid out."""
 
     demand: Demand
     windows: dict[str, tuple[Window, ...]]
-    intakes: dict[str, Intake]
 
     def shuffles(self, source: str) -> list["Shuffle"]:
         """Of the windows that this mix takes tokens from."""
@@ -143,19 +143,24 @@ class ShuffleTask:
         self.work.save(ORDER, shuffle.key, arrays, header)
 
 
-def tokens_wanted(
-    demands: Sequence[Demand], supplies: Mapping[str, Supply], control: str | None
-) -> dict[Supply, float]:
-    """How many clean tokens to look for in each source. The control needs only a fair sample."""
-    wanted: dict[Supply, float] = {supplies[control]: 0} if control else {}
-    for source, need in needs_of(demands).items():
-        # A cap under one epoch holds only if that much more is there to be read.
-        wanted[supplies[source]] = math.ceil(need / min(_epoch_cap(supplies[source]), Fraction(1)))
-    return wanted
+def tokens_taken(demand: Demand, supplies: Mapping[str, Supply]) -> Needs:
+    """How long each stream must be for this mix, or 0 if it takes no row of the source."""
+    return {supplies[name]: demand.need(name) if rows else 0 for name, rows in demand.rows.items()}
+
+
+def tokens_wanted(demands: Sequence[Demand], supplies: Mapping[str, Supply]) -> Needs:
+    """A cap under one epoch holds only if that much more is there to be read."""
+    return {
+        supplies[source]: math.ceil(need / min(_epoch_cap(supplies[source]), Fraction(1)))
+        for source, need in needs_of(demands).items()
+    }
 
 
 def lay_out(
-    demands: Sequence[Demand], supplies: Mapping[str, Supply], besides: Sequence[Intake]
+    demands: Sequence[Demand],
+    supplies: Mapping[str, Supply],
+    covered: Sequence[Covered],
+    besides: Sequence[Intake],
 ) -> list[MixLayout]:
     """The supplies must cover `tokens_wanted`. `besides` belongs to every mix's report."""
     if lacks := [lack for s in needs_of(demands) if (lack := _lack(supplies[s], demands))]:
@@ -165,15 +170,15 @@ def lay_out(
         intakes[each.supply.name] = each.joined(intakes.get(each.supply.name))
     windows: dict[str, tuple[Window, ...]] = {}
     layouts = []
-    for demand in demands:
-        for source, rows in demand.rows.items():
-            supply, need = supplies[source], demand.need(source)
-            intakes[source] = supply.intake(need, IN_TOKENS).joined(intakes.get(source))
+    for demand, own in zip(demands, covered, strict=True):
+        for supply, need in tokens_taken(demand, supplies).items():
+            source = supply.name
+            intakes[source] = own.intakes[source].joined(intakes.get(source))
             extend = _along_legs if supply.units.purpose.in_windows else _by_demand
-            windows[source] = extend(windows.get(source, ()), supply, need if rows else 0)
-            if not rows and demand.mix.shares[source]:
+            windows[source] = extend(windows.get(source, ()), supply, int(need))
+            if not need and demand.mix.shares[source]:
                 warn(f"{demand.mix.name} is too short to give {source} even one row.")
-        layouts.append(MixLayout(demand, dict(windows), dict(intakes)))
+        layouts.append(MixLayout(dict(intakes), own.duplicates, demand, dict(windows)))
     return layouts
 
 

@@ -16,7 +16,12 @@ from pipelines._recipe.stated import KEYS, Stated
 
 # The path given to a recipe made of options alone. Its files are then relative to ".".
 _OPTIONS = Path("options")
-_FLAGS = {"words": "word-mode", "min_coverage": "min-coverage", "bad_rows": "skip-bad-rows"}
+_FLAGS = {
+    "words": "word-mode",
+    "min_coverage": "min-coverage",
+    "dedup_key": "dedup-key",
+    "bad_rows": "skip-bad-rows",
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,7 @@ class Asked:
     source_keys: dict[str, Any]
     eval_keys: dict[str, Any]
     decontam_keys: dict[str, Any]
+    dedup: str | None  # the rule of one group of all that is scanned
 
 
 def scan_recipe(asked: Asked, path: Path, pin: Callable[[Path], Recipe]) -> Recipe:
@@ -52,7 +58,8 @@ def scan_recipe(asked: Asked, path: Path, pin: Callable[[Path], Recipe]) -> Reci
         decontam["control"] = short_names(asked.files)[asked.files.index(control)]
     given = {"seed": tables.get("seed", 0), "sources": sources, "decontam": decontam}
     given["evals"] = _evals(asked, tables.get("evals", {}), folder)
-    if not given["evals"]:
+    given["dedup"] = _groups(asked, sources, tables)
+    if not given["evals"] and not asked.dedup:
         raise CleanmixError(f"{path} names no eval set. Add one, or pass --eval NAME_OR_FILE.")
     # The recipe's own eval sets are already expanded, and must not be filled in a second time.
     expanded: dict[str, dict[str, Any]] = {name: {} for name in tables.get("evals", {})}
@@ -63,6 +70,22 @@ def scan_recipe(asked: Asked, path: Path, pin: Callable[[Path], Recipe]) -> Reci
     except CleanmixError as error:
         raise CleanmixError(_in_flags(str(error), path)) from None
     return recipe.model_copy(update={"algorithm": base.algorithm}) if base else recipe
+
+
+def _groups(asked: Asked, sources: dict[str, Any], tables: dict[str, Any]) -> list[dict[str, Any]]:
+    if asked.dedup is not None:
+        if asked.dedup not in ("exact", "near"):
+            raise CleanmixError(f"--dedup is {asked.dedup!r}. Give exact or near.")
+        return [{"sources": [*sources], "rule": asked.dedup}]
+    if "dedup_key" in asked.source_keys:
+        raise CleanmixError("--dedup-key needs --dedup exact or --dedup near.")
+    # A named file may have the name of one of the recipe's sources.
+    scanned = {name for name, own in tables.get("sources", {}).items() if sources.get(name) is own}
+    groups = (
+        group | {"sources": [name for name in group["sources"] if name in scanned]}
+        for group in tables.get("dedup", ())
+    )
+    return [group for group in groups if group["sources"]]
 
 
 def _in_flags(message: str, path: Path) -> str:
@@ -79,6 +102,8 @@ def _flag(key: str, of_eval: bool) -> str:
 
 def _needs_recipe(asked: Asked, path: Path) -> bool:
     if asked.files and not asked.evals and not path.exists():
+        if asked.dedup and not asked.sources:
+            return False
         raise CleanmixError(
             "Name what to look for, with --eval and a file or a preset. "
             f"Presets: {', '.join(PRESETS)}."

@@ -37,6 +37,7 @@ _KEYS = {
     "sources": [*(model.Part.model_fields | model.Source.model_fields)],
     "evals": [*model.EvalSet.model_fields],
     "decontam": [*model.Decontam.model_fields],
+    "dedup": [*model.Dedup.model_fields],
     "mixes": [*model.Mix.model_fields],
 }
 _BOUNDS = ["min", "max"]
@@ -110,12 +111,14 @@ def require_evals(recipe: Recipe) -> None:
 
 def require_algorithm(recipe: Recipe) -> None:
     """Refuse a key that means nothing under the lock's algorithm."""
-    for name, source in recipe.sources.items():
-        if not recipe.traits.fair_stream and any(part.spread for part in source.parts):
-            raise CleanmixError(
-                f"{recipe.path}: sources.{name}.spread needs algorithm {NEWEST}, and the lock "
-                f"says {recipe.algorithm}. Run `{MOVE}`, which changes every mix's batches."
-            )
+    sources = recipe.sources.items()
+    keys = [f"sources.{name}.spread" for name, own in sources if any(p.spread for p in own.parts)]
+    keys += ["[[dedup]]"] if recipe.dedup else []
+    if keys and not recipe.traits.fair_stream:
+        raise CleanmixError(
+            f"{recipe.path}: {keys[0]} needs algorithm {NEWEST}, and the lock says "
+            f"{recipe.algorithm}. Run `{MOVE}`, which changes every mix's batches."
+        )
 
 
 def _subtables(given: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
@@ -206,6 +209,8 @@ def _sentence(detail: ErrorDetails, place: _Place) -> str:
         return str(detail["ctx"]["error"]).removesuffix(".") + "."
     given = detail["input"]
     shown = (repr(given) if isinstance(given, str) else str(given))[:60]
+    if place == ("dedup",):
+        return "should be written [[dedup]], with two brackets on each side."
     if kind in _EXPECTED:
         return f"should be {_EXPECTED[kind]}, not {shown}."
     return f"{detail['msg'].removeprefix('Input ').removeprefix('String ')}, not {shown}."
@@ -222,7 +227,12 @@ def _known_keys(table: _Place) -> list[str]:
 
 
 def _cross_check(recipe: Recipe) -> list[str]:
-    problems = [*_unknown_names(recipe), *_mix_names(recipe), *_missing_tables(recipe)]
+    problems = [
+        *_unknown_names(recipe),
+        *_groups(recipe),
+        *_mix_names(recipe),
+        *_missing_tables(recipe),
+    ]
     if not problems:
         problems = [*_loops(recipe)]
         problems += [each for name in recipe.mixes for each in size_problems(sized(recipe, name))]
@@ -261,6 +271,23 @@ def _unknown_names(recipe: Recipe) -> Iterator[str]:
     if control and control not in recipe.sources:
         hint = suggest(control, recipe.sources)
         yield f"decontam.control: there is no source {control!r}. {hint}"
+
+
+def _groups(recipe: Recipe) -> Iterator[str]:
+    seen = set()
+    for number, group in enumerate(recipe.dedup):
+        for source in group.sources:
+            if source not in recipe.sources:
+                hint = suggest(source, recipe.sources)
+                yield f"dedup[{number}].sources: there is no source {source!r}. {hint}"
+            elif source in seen:
+                yield f"dedup[{number}].sources: {source} is named twice. It can be in one group."
+            seen.add(source)
+    for name, spec in recipe.sources.items():
+        if spec.dedup_key and spec.generator:
+            yield f"sources.{name}.dedup_key: a generator's texts have no fields. Remove the key."
+        elif spec.dedup_key and name not in seen:
+            yield f"sources.{name}.dedup_key: has no use until a [[dedup]] table lists {name}."
 
 
 def _mix_names(recipe: Recipe) -> Iterator[str]:

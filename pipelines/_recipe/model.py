@@ -217,6 +217,8 @@ class Source(Table):
     max_epochs: Annotated[Exact, Field(gt=0)] = Decimal(1)
     validation_documents: Count = 0
     audit_only: Flag = False
+    # What `[[dedup]]` compares, if not the document.
+    dedup_key: Annotated[FieldTemplate | None, Adds("pipelines._stages.signatures")] = None
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -318,6 +320,12 @@ class Decontam(Table):
         return Rules(self.drop, self.audit, self.words, float(self.min_coverage))
 
 
+@keyed("sources rule")
+class Dedup(Table):
+    sources: Annotated[tuple[Text, ...], Field(min_length=1)]  # an earlier one keeps the copy
+    rule: Literal["exact", "near"]
+
+
 class Mix(Table):
     shares: dict[str, Annotated[Exact, Field(ge=0)]]
     steps: Positive | None = None
@@ -349,6 +357,7 @@ class Tables(Table):
     sources: dict[Text, Source] = Field(default_factory=dict)
     evals: dict[Text, EvalSet] = Field(default_factory=dict)
     decontam: Decontam = Field(default_factory=Decontam)
+    dedup: tuple[Dedup, ...] = ()
     mixes: dict[Text, Mix] = Field(default_factory=dict)
 
 
@@ -372,6 +381,9 @@ class Recipe(Tables):
         """The sources that every mix reads, share or not: for validation, or as the control."""
         sources, control = self.sources.items(), self.decontam.control
         return [name for name, each in sources if each.validation_documents or name == control]
+
+    def group_of(self, source: str) -> Dedup | None:
+        return next((group for group in self.dedup if source in group.sources), None)
 
     def require_trust(self, code: str, trust_code: bool) -> None:
         if not trust_code:

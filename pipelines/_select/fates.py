@@ -18,7 +18,7 @@ from pipelines._stages.texts import TEXTS
 from pipelines._stages.tokens import TOKENS
 from pipelines._units.unit import Unit
 
-HELD_OUT = "held_out"
+HELD_OUT, DUPLICATE = "held_out", "duplicates"
 
 _SAID = {
     "filtered": "fail `where`",
@@ -26,6 +26,7 @@ _SAID = {
     "skipped": "are damaged and skipped",
     DROPPED: "overlap an eval set",
     HELD_OUT: "are held out for validation",
+    DUPLICATE: "are duplicates",
 }
 
 

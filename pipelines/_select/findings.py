@@ -4,7 +4,7 @@ The hits are compressed as they come, so memory holds those of one unit at a tim
 """
 
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from operator import attrgetter
 
 import numpy as np
@@ -16,20 +16,24 @@ from decontam._for_pipelines import (
     HITS_AT_ONCE,
     EvalFindings,
     Findings,
+    Group,
     Ints,
     PinnedInput,
     SimilarFindings,
     SourceFindings,
     distinct,
+    duplicates_bytes,
     from_mask,
     from_names,
     from_numbers,
     parquet_bytes,
     to_numbers,
 )
-from pipelines._recipe.model import Recipe, Source
+from pipelines._recipe.model import Dedup, Recipe, Source
 from pipelines._runtime.keys import salt_of
-from pipelines._select.fates import HELD_OUT, Sieve
+from pipelines._select.duplicates import Covered
+from pipelines._select.fates import DUPLICATE, HELD_OUT, Sieve
+from pipelines._select.repeats import count_repeats
 from pipelines._select.supply import Intake
 from pipelines._stages.scan import DROPPED, HITS, hits_table
 from pipelines._units.unit import Unit, scramble
@@ -37,7 +41,7 @@ from pipelines._units.unit import Unit, scramble
 
 def gather_findings(
     recipe: Recipe,
-    intakes: Mapping[str, Intake],
+    covered: Covered,
     evals: dict[str, EvalFindings],
     similar: SimilarFindings | None,
     *,
@@ -46,7 +50,7 @@ def gather_findings(
     tokenizer: PinnedInput | None = None,
 ) -> Findings:
     """Without a `mix`, they are those of a scan."""
-    names = sorted(intakes)
+    intakes, names = covered.intakes, sorted(covered.intakes)
     tables = (table for name in names for table in _hits(intakes[name]))
     return Findings(
         scope="scan" if mix is None else "run",
@@ -62,11 +66,19 @@ def gather_findings(
         similar=similar,
         algorithm=recipe.traits.number,
         hits=parquet_bytes(tables, HITS_SCHEMA),
+        repeats=count_repeats(intakes),
+        dedup=tuple(_group(each, recipe) for each in recipe.dedup if {*each.sources} & {*names}),
+        duplicates=None if covered.duplicates is None else duplicates_bytes(covered.duplicates),
     )
 
 
 def license_of(source: Source) -> str | None:
     return ", ".join(source.licenses) or None
+
+
+def _group(group: Dedup, recipe: Recipe) -> Group:
+    keys = {name: recipe.sources[name].dedup_key for name in group.sources}
+    return Group(group.sources, group.rule, {name: key for name, key in keys.items() if key})
 
 
 def _source(intake: Intake) -> SourceFindings:
@@ -82,6 +94,7 @@ def _source(intake: Intake) -> SourceFindings:
         kept=tally.kept,
         dropped=tally.removed[DROPPED],
         held_out=tally.removed[HELD_OUT],
+        duplicates=tally.removed[DUPLICATE],
         filtered=tally.lost["filtered"] + tally.filtered_by.total(),
         filtered_by=dict(tally.filtered_by),
         empty=tally.lost["empty"],

@@ -3,7 +3,7 @@
 Work past a need stays in the cache and out of the shards and the report, so timing changes nothing.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
 from decontam._for_pipelines import Mask
@@ -33,10 +33,17 @@ class Supply:
     def reach(self) -> int:
         return self.finished[-1].reach if self.finished else 0
 
-    def add_gate(self, gate: Gate) -> None:
+    def add_gate(self, gate: Gate, changed: Collection[int] | None = None) -> None:
+        """`changed` are the finished units of which it rejects any, if that is known."""
         self.sieve = replace(self.sieve, gates=(*self.sieve.gates, gate))
-        self.tallies = [self._tally(self.sieve.columns(unit)) for unit in self.finished]
-        self.yields = [self._yield(leg) for leg in self.units.legs[: len(self.yields)]]
+        self.recount(range(len(self.finished)) if changed is None else changed)
+
+    def recount(self, changed: Collection[int]) -> None:
+        for number in changed:
+            self.tallies[number] = self._tally(self.sieve.columns(self.finished[number]))
+        for at, leg in enumerate(self.units.legs[: len(self.yields)]):
+            if any(number in changed for number in leg.units):
+                self.yields[at] = self._yield(leg)
 
     def advance(self, need: float, measure: Measure) -> bool:
         """Take in units from the cache until their legs cover `need`. False if work comes first."""
@@ -64,8 +71,11 @@ class Supply:
         have = 0
         for legs, own in enumerate(self.yields, 1):
             if (have := have + measure(own)) >= need:
-                return Intake(self, legs)
-        return Intake(self, len(self.yields))
+                return self.first_legs(legs)
+        return self.first_legs(len(self.yields))
+
+    def first_legs(self, legs: int) -> "Intake":
+        return Intake(self, legs, self.tallies[: self.units.legs[legs - 1].count])
 
     def within(self, columns: UnitColumns, interval: Interval) -> Mask:
         """Which of a unit's documents lie in this interval of the source's line."""
@@ -92,6 +102,7 @@ class Intake:
 
     supply: Supply
     legs: int
+    tallies: list[Tally]  # as they stood, since a later mix may find duplicates in the same units
     # What was read of the same source in another order, to choose validation documents.
     besides: "Intake | None" = None
 
@@ -120,16 +131,16 @@ class Intake:
         return [local[name] for name in sorted(local)]
 
     def first(self, need: float, measure: Measure) -> "Intake":
-        return Intake(self.supply, min(self.legs, self.supply.intake(need, measure).legs))
+        return self.supply.first_legs(min(self.legs, self.supply.intake(need, measure).legs))
 
     def joined(self, earlier: "Intake | None") -> "Intake":
         if earlier is None or earlier.supply is not self.supply:
             return replace(self, besides=earlier)
-        return replace(earlier, legs=max(self.legs, earlier.legs))
+        return replace(max(self, earlier, key=lambda each: each.legs), besides=earlier.besides)
 
     def _tallied(self) -> Iterator[tuple[Unit, Tally]]:
         units = self.supply.finished[: self.last.count]
-        yield from zip(units, self.supply.tallies, strict=False)
+        yield from zip(units, self.tallies, strict=True)
         if self.besides:
             seen = {unit.identity for unit in units}
             yield from (each for each in self.besides._tallied() if each[0].identity not in seen)

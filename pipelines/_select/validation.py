@@ -6,8 +6,8 @@ sources decide the choice. The hash is of the text, so that any tokenizer gets t
 Under algorithm 1 it is of the tokens.
 """
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
 
@@ -52,6 +52,11 @@ class HeldOut:
             documents.append(unit[TOKENS]["tokens"][edges[unit][at] : edges[unit][at + 1]])
         return np.concatenate(documents)
 
+    def by_unit(self) -> Iterator[tuple[UnitColumns, Ints]]:
+        for number, unit in enumerate(self.intake.units):
+            own = self.places[self.places[:, 0] == number, 1]
+            yield self.intake.supply.sieve.columns(unit), np.sort(own)
+
     def _documents(self) -> list[tuple[UnitColumns, int]]:
         units = [*map(self.intake.supply.sieve.columns, self.intake.units)]
         return [(units[number], at) for number, at in self.places.tolist()]
@@ -95,7 +100,10 @@ def hold_out_validation(
     )
     for supply in {*supplies, *wanted}:
         supply.add_gate(gate)
-    return chosen
+    return {
+        name: replace(each, intake=each.intake.supply.first_legs(each.intake.legs))
+        for name, each in chosen.items()
+    }
 
 
 def _prefix(supply: Supply) -> Supply:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 import xxhash
+from numpy.typing import NDArray
 
 from pipelines._runtime.cache import Entry
 from pipelines._stages.scan import ScanStage
@@ -25,10 +27,15 @@ class TextsStage(Stage):
     name, verb, key = TEXTS, ScanStage.verb, "1"
 
     def run(self, documents: Documents) -> Entry:
-        text = documents.text
-        _, offsets, data = text.buffers()
-        edges = np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset)
-        view = memoryview(data or b"")
-        digests = [xxhash.xxh3_128_digest(view[a:b]) for a, b in pairwise(edges.tolist())]
-        halves = np.frombuffer(b"".join(digests), "<u8")
-        return Entry({"bytes": np.diff(edges), "hashes": halves[::2], "checks": halves[1::2]}, {})
+        return Entry({"bytes": np.diff(_edges(documents.text)), **hashes_of(documents.text)}, {})
+
+
+def hashes_of(texts: pa.LargeStringArray) -> dict[str, NDArray[Any]]:
+    view, spans = memoryview(texts.buffers()[2] or b""), pairwise(_edges(texts).tolist())
+    digests = [xxhash.xxh3_128_digest(view[start:stop]) for start, stop in spans]
+    halves = np.frombuffer(b"".join(digests), "<u8")
+    return {"hashes": halves[::2], "checks": halves[1::2]}
+
+
+def _edges(texts: pa.LargeStringArray) -> NDArray[np.int64]:
+    return np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, 8 * texts.offset)

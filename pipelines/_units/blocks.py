@@ -122,7 +122,8 @@ def read_block(path: Path, name: str, block: Block, reading: Reading) -> Documen
 
 def _read_rows(path: Path, name: str, block: Block, reading: Reading) -> _RowFates:
     if block.is_lost:
-        beside = dict.fromkeys(reading.templates, from_bytes([])) | {n: [] for n in reading.values}
+        beside: dict[str, Beside] = {name: [] for name in reading.values}
+        beside |= dict.fromkeys(reading.templates, from_bytes([]))
         return _RowFates(from_bytes([]), np.zeros(1, bool), np.zeros(1, bool), 1, beside)
     with resume_file(path, name, reading, block) as reader:
         given = folder_fields(name, map(parse_field, block.from_folders))

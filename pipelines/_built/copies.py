@@ -1,0 +1,85 @@
+"""`verify`'s check of `[[dedup]]`: no removed duplicate is served, and no text is served twice.
+
+The first compares the traces with the list of duplicates. The second needs neither, and compares
+the tokens of each source's first epoch. Near copies are not judged again: which of them the rule
+finds depends on the order in which it meets them.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from decontam._for_pipelines import Findings, Group, from_texts
+from pipelines._built.rescan import SERVED, Fault
+from pipelines._mix.trace import is_trace
+from shards._for_pipelines import TOKENIZER_FILE, Manifest
+
+Chain = Sequence[tuple[Path, Manifest]]
+
+_NEVER = 2**62
+_PLACE = ["source", "part", "file", "row", "piece"]
+_HARD_TEXT = " Two  Spaces\r\né e\u0301 ﬁ \U00013000 " + "".join(map(chr, range(256)))
+
+
+def compared_by_tokens(findings: Findings, chain: Chain) -> frozenset[str]:
+    """The sources in which equal tokens prove a fault: none if the tokenizer loses anything."""
+    from pipelines._stages.tokens.encoder import open_json
+
+    folder, manifest = chain[-1]
+    names = {name for group in findings.dedup for name in group.sources if name not in group.keys}
+    if not names or not (folder / TOKENIZER_FILE).exists():
+        return frozenset()
+    encoder = open_json(folder / TOKENIZER_FILE, manifest.eos, None)
+    ids = encoder.encode(from_texts([_HARD_TEXT]))[0]
+    return frozenset(names if encoder.decode(ids[:-1]) == _HARD_TEXT else ())
+
+
+def served_duplicates(findings: Findings, chain: Chain) -> Iterator[str]:
+    assert findings.duplicates is not None
+    removed = pq.read_table(pa.BufferReader(findings.duplicates), columns=_PLACE)
+    for trace in _traces(chain):
+        keys = [name for name in _PLACE if name in trace.column_names]
+        served = trace.select(keys).cast(removed.select(keys).schema)
+        for each in removed.join(served, keys, join_type="left semi").to_pylist():
+            yield f"{each['file']}, row {each['row']} of {each['source']} is a removed duplicate."
+
+
+def served_twice(
+    groups: Sequence[Group], served: Mapping[str, bytearray], chain: Chain
+) -> Iterator[Fault]:
+    """`served` has `SERVED` records by source."""
+    ends = _ends_of_first_epochs(chain)
+    for group in groups:
+        own = {name: np.frombuffer(served.get(name, b""), SERVED) for name in group.sources}
+        firsts = [each[each["position"] < ends.get(name, _NEVER)] for name, each in own.items()]
+        records = np.concatenate(firsts)
+        sources = np.repeat(np.arange(len(own)), [*map(len, firsts)])
+        order = np.lexsort((records["position"], sources, records["high"], records["low"]))
+        records, sources = records[order], sources[order]
+        same = (records["low"][1:] == records["low"][:-1]) & (
+            records["high"][1:] == records["high"][:-1]
+        )
+        for at in np.flatnonzero(same).tolist():
+            what = f"has the same text as another of {group.sources[sources[at]]}"
+            position = int(records["position"][at + 1])
+            yield Fault(group.sources[sources[at + 1]], position, "duplicates", what)
+
+
+def _ends_of_first_epochs(chain: Chain) -> dict[str, int]:
+    ends: dict[str, int] = {}
+    for trace in _traces(chain, [("epoch", "=", 1)]):
+        later = trace.select(["source", "start"]).cast(
+            pa.schema({"source": pa.string(), "start": pa.int64()})
+        )
+        for each in later.group_by("source").aggregate([("start", "min")]).to_pylist():
+            ends[each["source"]] = min(each["start_min"], ends.get(each["source"], _NEVER))
+    return ends
+
+
+def _traces(chain: Chain, filters: object = None) -> Iterator[pa.Table]:
+    for folder, manifest in chain:
+        names = (each.name for each in manifest.files if is_trace(each.name))
+        yield from (pq.read_table(folder / name, filters=filters) for name in names)
