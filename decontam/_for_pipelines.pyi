@@ -112,3 +112,4 @@ from ._similar import (
 )
 from ._words.bits import load_word as load_word, prefetch as prefetch
 from ._words.native import inlined as inlined, kernel as kernel
+from ._words.utf8 import decode as decode

@@ -1,0 +1,91 @@
+"""What is asked of a tokenizer, and its tokenizer.json: special tokens, then bytes, then merges.
+
+Each way to cut digits is spelled in a form that gigatoken can encode too.
+"""
+
+import string
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from decontam._for_pipelines import from_texts
+from pipelines._errors import CleanmixError
+from pipelines._stages.tokens.engine import FLAGS
+from pipelines._stages.tokens.giga import ALPHABET, LLAMA_3, Json, split_on
+from pipelines._vocabulary.words import GPT_2, count_words
+
+_END_OF_TEXT = "<|endoftext|>"
+_STEPS: dict[int | None, list[Json]] = {
+    None: [GPT_2],
+    1: [{"type": "Digits", "individual_digits": True}, GPT_2],
+    2: [GPT_2],  # added tokens have taken the digits out before
+    3: [split_on(LLAMA_3), GPT_2 | {"use_regex": False}],
+}
+
+
+@dataclass(frozen=True)
+class Design:
+    vocab_size: int
+    digits: int | None
+    special: tuple[str, ...]
+
+    @classmethod
+    def checked(cls, vocab_size: int, digits: int | None, special: Sequence[str]) -> Self:
+        if digits not in _STEPS:
+            raise CleanmixError(f"--digits is {digits!r}. Give 1, 2 or 3, or leave it out.")
+        design = cls(vocab_size, digits, tuple(special) or (_END_OF_TEXT,))
+        for number, token in enumerate(design.special):
+            if token in design.special[:number]:
+                raise CleanmixError(f"--special {token!r} is given twice. Give it once.")
+            if problem := _problem_with(token, digits):
+                raise CleanmixError(f"--special {token!r} {problem}. Spell it like {_END_OF_TEXT}.")
+        if design.merges < 0:
+            pairs = f", {len(design.digit_pairs)} pairs of digits" if design.digit_pairs else ""
+            raise CleanmixError(
+                f"--vocab-size is {vocab_size:,}, too few for {len(ALPHABET)} bytes{pairs} and "
+                f"{len(design.special):,} special. Give at least {vocab_size - design.merges:,}."
+            )
+        return design
+
+    @property
+    def digit_pairs(self) -> list[str]:
+        return [f"{number:02d}" for number in range(100)] if self.digits == 2 else []
+
+    @property
+    def merges(self) -> int:
+        return self.vocab_size - len(self.special) - len(ALPHABET) - len(self.digit_pairs)
+
+    def tables(self, merges: Sequence[tuple[int, int]]) -> Json:
+        tokens, pairs, steps = sorted(ALPHABET), self.digit_pairs, _STEPS[self.digits]
+        for left, right in merges:
+            tokens.append(tokens[left] + tokens[right])
+        ids = {token: number for number, token in enumerate([*self.special, *tokens, *pairs])}
+        return {
+            "version": "1.0",
+            "truncation": None,
+            "padding": None,
+            "added_tokens": [
+                {"id": ids[token], "content": token} | FLAGS | {"special": token in self.special}
+                for token in (*self.special, *(string.digits if pairs else ()), *pairs)
+            ],
+            "normalizer": None,
+            "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps} if steps[1:] else GPT_2,
+            "post_processor": None,
+            "decoder": GPT_2,
+            "model": {
+                "type": "BPE",
+                "vocab": ids,
+                "merges": [(tokens[left], tokens[right]) for left, right in merges],
+            },
+        }
+
+
+def _problem_with(token: str, digits: int | None) -> str | None:
+    if not token.isprintable():
+        return "has a character that cannot be printed"
+    if not token.isascii() and set(token) <= set(ALPHABET):
+        return "has only characters that a byte-level vocabulary uses for bytes"
+    # Merges stay within a word, so a token of several words is never learned.
+    if token.isdigit() or count_words(from_texts([token]), digits).counts.sum() < 2:
+        return "could also be a token of ordinary text"
+    return None
