@@ -33,6 +33,7 @@ PARTS = {
     "duplicates": "Duplicates",
     "encoders": "Encoders",
     "lists": "Reading lists",
+    "vocabulary": "Training a tokenizer",
     "feed": "Serving batches",
     "similar_speed": "The similar rule",
 }

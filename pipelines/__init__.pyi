@@ -14,9 +14,16 @@ from ._commands.publish import PublishResult as PublishResult, publish as publis
 from ._commands.push import PushResult as PushResult, push as push
 from ._commands.report import ReportResult as ReportResult, report as report
 from ._commands.rescore import RescoreResult as RescoreResult, rescore as rescore
-from ._commands.run import MixResult as MixResult, RunResult as RunResult, run as run
+from ._commands.run import (
+    MixResult as MixResult,
+    RunResult as RunResult,
+    run as run,
+    run_many as run_many,
+)
+from ._commands.sample import SampleResult as SampleResult, sample as sample
 from ._commands.scan import scan as scan
 from ._commands.show import ShowResult as ShowResult, show as show
+from ._commands.tokenizer import TokenizerResult as TokenizerResult, tokenizer as tokenizer
 from ._commands.verify import VerifyResult as VerifyResult, verify as verify
 from ._errors import CleanmixError as CleanmixError, CleanmixWarning as CleanmixWarning
 from ._filter import DecontamFilter as DecontamFilter

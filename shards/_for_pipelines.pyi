@@ -35,7 +35,11 @@ from ._schedule import (
     Targets as Targets,
     arrange as arrange,
 )
-from ._tokenizer import TOKENIZER_FILE as TOKENIZER_FILE, write_tokenizer as write_tokenizer
+from ._tokenizer import (
+    TOKENIZER_FILE as TOKENIZER_FILE,
+    TOKENIZER_FILES as TOKENIZER_FILES,
+    write_tokenizer as write_tokenizer,
+)
 from ._write import (
     shard_steps as shard_steps,
     write_shard as write_shard,

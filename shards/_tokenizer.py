@@ -8,6 +8,7 @@ from shards._disk import write_whole
 
 TOKENIZER_FILE = "tokenizer.json"
 _CONFIG_FILE = "tokenizer_config.json"
+TOKENIZER_FILES = (TOKENIZER_FILE, _CONFIG_FILE)
 
 
 def write_tokenizer(folder: Path, content: bytes, eos: int, bos: int | None) -> list[Path]:
@@ -20,13 +21,16 @@ def write_tokenizer(folder: Path, content: bytes, eos: int, bos: int | None) -> 
         tokens = {number: token for token, number in vocab.items()}
     else:
         tokens = {number: token for number, (token, _) in enumerate(vocab)}
-    tokens = {each["id"]: each["content"] for each in tables.get("added_tokens") or ()} | tokens
+    added = tables.get("added_tokens") or ()
+    tokens = {each["id"]: each["content"] for each in added} | tokens
+    special = [each["id"] for each in added if each.get("special")]
     config = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "eos_token": tokens[eos],
         "bos_token": None if bos is None else tokens[bos],
+        "additional_special_tokens": [tokens[each] for each in special if each not in (eos, bos)],
         "clean_up_tokenization_spaces": False,
     }
     write_whole(folder / TOKENIZER_FILE, content)
     write_whole(folder / _CONFIG_FILE, json.dumps(config, indent=1).encode() + b"\n")
-    return [folder / TOKENIZER_FILE, folder / _CONFIG_FILE]
+    return [folder / name for name in TOKENIZER_FILES]

@@ -1,11 +1,13 @@
 """A Python tokenizer that writes numbers units-first, behind a token for their length.
 
 62 becomes `<|len2|>`, `2`, `6`: the order in which a sum's digits can be worked out. All other
-text goes through the byte-level tokenizer.json in the folder that the recipe names.
+text goes through the byte-level tokenizer.json in the folder that the recipe names. If that
+has no length tokens, they are numbered after its own.
 """
 
 import re
 from collections.abc import Sequence
+from itertools import count, takewhile
 from pathlib import Path
 
 import tokenizers
@@ -13,7 +15,6 @@ import tokenizers
 import pipelines
 
 LONGEST = 16  # a longer run of digits is written as several numbers
-NUMBER = re.compile(f"([0-9]{{1,{LONGEST}}})")
 
 
 class UnitsFirst:
@@ -28,8 +29,11 @@ class UnitsFirst:
             base.encode_special_tokens = True
         self.base = base
         self.digits = {digit: base.token_to_id(digit) for digit in "0123456789"}
-        self.len1 = max(base.get_vocab().values()) + 1  # the length tokens follow the base's
-        self.vocab_size = self.len1 + LONGEST
+        size = max(base.get_vocab().values()) + 1
+        own = (base.token_to_id(f"<|len{length}|>") for length in count(1))
+        self.lengths = [*takewhile(lambda id: id is not None, own)] or range(size, size + LONGEST)
+        self.vocab_size = max(size, self.lengths[-1] + 1)
+        self.number = re.compile(f"([0-9]{{1,{len(self.lengths)}}})")
 
     def token_to_id(self, token: str) -> int | None:
         return self.base.token_to_id(token)
@@ -39,9 +43,12 @@ class UnitsFirst:
 
     def encode(self, text: str) -> list[int]:
         ids = []
-        for place, part in enumerate(NUMBER.split(text)):
+        for place, part in enumerate(self.number.split(text)):
             if place % 2:
-                ids += [self.len1 + len(part) - 1, *(self.digits[each] for each in reversed(part))]
+                ids += [
+                    self.lengths[len(part) - 1],
+                    *(self.digits[each] for each in reversed(part)),
+                ]
             else:
                 ids += self.base.encode(part, **self.options).ids
         return ids
@@ -49,9 +56,9 @@ class UnitsFirst:
     def decode(self, ids: Sequence[int]) -> str:
         plain, at = [], 0
         while at < len(ids):
-            length = ids[at] - self.len1 + 1
-            plain += reversed(ids[at + 1 : at + 1 + length]) if length > 0 else [ids[at]]
-            at += 1 + max(length, 0)
+            length = self.lengths.index(ids[at]) + 1 if ids[at] in self.lengths else 0
+            plain += reversed(ids[at + 1 : at + 1 + length]) if length else [ids[at]]
+            at += 1 + length
         return self.base.decode(plain, skip_special_tokens=False)
 
 

@@ -20,6 +20,7 @@ PilotOutOption = Annotated[
     Path | None,
     Option("--out", help="The output folder.", show_default="out, or out/pilot with --scale"),
 ]
+BytesOption = Annotated[str, Option(metavar="SIZE", help="Of text in the sample.")]
 ScaleOption = Annotated[float | None, Option(help="Multiply every mix's steps, for a pilot.")]
 
 
@@ -55,6 +56,9 @@ def lock(
 @app.command()
 def plan(
     mix: MixArgument,
+    fit: Annotated[bool, Option("--fit", help="Print shares that pass no epoch cap.")] = False,
+    even: Annotated[bool, Option("--even", help="Fit shares as equal as the caps allow.")] = False,
+    workers: shell.WorkersOption = None,
     scale: ScaleOption = None,
     recipe: shell.RecipeOption = _RECIPE,
     out: PilotOutOption = None,
@@ -68,7 +72,7 @@ def plan(
 
 @app.command()
 def run(
-    mix: MixArgument,
+    mixes: Annotated[list[str], Argument(metavar="MIX...", help="Mixes of the recipe.")],
     workers: shell.WorkersOption = None,
     scale: ScaleOption = None,
     recipe: shell.RecipeOption = _RECIPE,
@@ -88,8 +92,52 @@ def run(
     sbatch: shell.SbatchOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Build MIX and the mixes before it."""
-    answer(pipelines.run, locals())
+    """Build each MIX and the mixes before it."""
+    answer(pipelines.run_many, locals())
+
+
+@app.command()
+def sample(
+    mix: MixArgument,
+    to: Annotated[Path, Option(metavar="FILE.jsonl", help="A new file to write.")],
+    bytes: BytesOption = "200MB",
+    workers: shell.WorkersOption = None,
+    recipe: shell.RecipeOption = _RECIPE,
+    out: OutOption = _OUT,
+    cache: CacheOption = None,
+    trust_code: TrustOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Write clean training text, in MIX's shares by bytes."""
+    answer(pipelines.sample, locals())
+
+
+@app.command()
+def tokenizer(
+    mix: MixArgument,
+    vocab_size: Annotated[int, Option(help="All tokens, bytes and special ones included.")],
+    to: Annotated[Path, Option(metavar="DIR", help="The folder to write to.")],
+    bytes: BytesOption = "200MB",
+    digits: Annotated[
+        int | None, Option(metavar="1|2|3", help="Cut numbers into so many digits, from the left.")
+    ] = None,
+    special: Annotated[
+        list[str] | None,
+        Option(
+            metavar="TOKEN",
+            help="A special token. Repeatable; the first is id 0 and ends documents.",
+            show_default="<|endoftext|>",
+        ),
+    ] = None,
+    workers: shell.WorkersOption = None,
+    recipe: shell.RecipeOption = _RECIPE,
+    out: OutOption = _OUT,
+    cache: CacheOption = None,
+    trust_code: TrustOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Train a byte-level BPE on a sample of MIX."""
+    answer(pipelines.tokenizer, locals(), special=special or ())
 
 
 @app.command()

@@ -1,34 +1,56 @@
 """`datatrove plan`: what a run would need and do, from listings and one file of each source."""
 
+import math
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 from rich.console import RenderableType
 from rich.text import Text
 
+from decontam._for_pipelines import SLOTS
 from pipelines._built.find import is_pilot, out_folder
-from pipelines._commands.tables import cell, files_drawn, new_table, percent, short, size
+from pipelines._commands.tables import (
+    cell,
+    files_drawn,
+    new_table,
+    percent,
+    short,
+    size,
+    to_paste,
+    toml_text,
+)
 from pipelines._mix.demand import Demand, demands_of, needs_of
+from pipelines._mix.fit import Fit, fit_chain
 from pipelines._mix.freshness import MixState, check_mixes
 from pipelines._mix.frozen import Hold, holds_in
-from pipelines._recipe.chain import chain_of, sources_read
+from pipelines._mix.shares import largest_share, most_tokens
+from pipelines._recipe.chain import SizedMix, chain_of, sources_read
 from pipelines._recipe.load import require_evals
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.sharing import UNSTATED, terms_of
+from pipelines._runtime.locks import alone_in
 from pipelines._runtime.progress import progress
+from pipelines._runtime.workers import open_workers
+from pipelines._select.duplicates import MOST_DOCUMENTS, too_many
 from pipelines._select.estimate import Estimate, estimate
 from pipelines._select.sharing import shared_rows
+from pipelines._select.supply import Supply
+from pipelines._select.waves import Waves
 from pipelines._stages.phrases import phrase_warnings
 from pipelines._stages.scan import ScanStage
 from pipelines._stages.tokens import TokensStage
-from pipelines._units.order import MIX, OPEN_BYTES, PILOT, SPREAD
-from pipelines._workspace import open_workspace
+from pipelines._units.order import MIX, OPEN_BYTES, PILOT, SPREAD, Purpose
+from pipelines._workspace import Workspace, open_workspace
 from shards._for_pipelines import row_width
 
 _MOST_REASONS = 6
+_SIZE_BYTES, _HASH_BYTES = 8, 16
+_BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 
 
 @dataclass(frozen=True)
@@ -49,6 +71,7 @@ class SourcePlan:
     license: str | None
     cached: dict[str, float]  # that share for every stage, by what its work is called
     filtered_by: dict[str, float]  # the share of a sample that each of its own steps removed
+    largest_share: float = 1.0  # that its epoch cap allows in the last mix
 
 
 @dataclass(frozen=True)
@@ -73,6 +96,9 @@ class PlanResult:
     evals: dict[str, int]  # items in each
     disk: int
     warnings: tuple[str, ...]
+    # With `fit`: shares for the last mix that pass no epoch cap, and those as a line of TOML.
+    shares: dict[str, Decimal] | None = None
+    shares_line: str | None = None
 
     def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
         yield _table(self.sources)
@@ -97,6 +123,10 @@ class PlanResult:
         yield Text(f"To download: {download}. New on disk, with cache and shards: {disk}.")
         for warning in self.warnings:
             yield Text.assemble(("warning: ", "yellow"), cell(warning))
+        if self.shares_line:
+            yield Text()
+            yield cell(f"With these shares, {self.mixes[-1].name} passes no epoch cap:")
+            yield to_paste(self.shares_line)
 
 
 def _state(reasons: tuple[str, ...]) -> str:
@@ -105,9 +135,8 @@ def _state(reasons: tuple[str, ...]) -> str:
 
 
 def _table(sources: tuple[SourcePlan, ...]) -> RenderableType:
-    table = new_table(
-        "source", "needs", "supply", "epochs/cap", "download", "cache", "to do", texts=(0, 6)
-    )
+    figures = "needs", "supply", "epochs/cap", "max\nshare", "download", "cache"
+    table = new_table("source", *figures, "to do", texts=(0, 7))
     table.columns[0].min_width = min(max(len(each.name) for each in sources), 20)
     for each in sources:
         about = "" if each.exact else "~"
@@ -118,11 +147,19 @@ def _table(sources: tuple[SourcePlan, ...]) -> RenderableType:
             short(each.tokens),
             "endless" if each.supply is None else f"{about}{short(each.supply)}",
             Text(epochs, "red" if over else ""),
+            _largest(each),
             size(each.download),
             size(each.cache_size),
             _work(each),
         )
     return table
+
+
+def _largest(source: SourcePlan) -> str:
+    """Rounded down, so that the figure itself is within the cap."""
+    if source.largest_share == 1:
+        return "100%"
+    return f"{'' if source.exact else '~'}{math.floor(source.largest_share * 10**4) / 100:.2f}%"
 
 
 def _work(source: SourcePlan) -> str:
@@ -139,28 +176,39 @@ def plan(
     cache: str | Path | None = None,
     scale: float | None = None,
     trust_code: bool = False,
+    fit: bool = False,
+    even: bool = False,
+    workers: int | None = None,
 ) -> PlanResult:
-    """Estimate what `run` with the same arguments would need, and say what it would build."""
+    """Estimate what `run` with the same arguments would need, and say what it would build.
+
+    `fit` also finds shares for `mix` that pass no epoch cap: the nearest to its own, or with `even`
+    the most equal. For that, `workers` scan and tokenize the sources that are near their caps.
+    """
     workspace = open_workspace(recipe, out or "out", cache, trust_code)
     pinned, chain = workspace.recipe, chain_of(workspace.recipe, mix, scale)
     require_evals(pinned)
-    pilot = is_pilot(scale)
+    pilot, folder = is_pilot(scale), out_folder(out, scale)
     demands = demands_of(chain)
     needs = needs_of(demands)
     validating = any(each.validation_documents for each in pinned.sources.values())
     with workspace.working():
-        found = check_mixes(workspace, chain, out_folder(out, scale), pilot)
+        found = check_mixes(workspace, chain, folder, pilot)
         tokens, names, guesses = workspace.tokens, sorted(sources_read(pinned, chain)), {}
         width = np.dtype(tokens.encoder.dtype).itemsize
         evals = workspace.evals.read()
         items = {name: len(own) for name, own in evals.items()}
+        purpose = PILOT if pilot else MIX
+        fitted = _fit(workspace, chain, purpose, folder, workers, even) if fit or even else None
         with progress("Sampling sources", len(names)) as bar:
             for name in names:
-                supply = workspace.supply(name, PILOT if pilot else MIX, tokens)
+                supply = workspace.supply(name, purpose, tokens)
                 stretches = [demand.stretch(name) for demand in demands]
                 guesses[name] = estimate(supply, tokens, stretches, validating=validating)
+                if fitted and name in fitted.supplies:
+                    guesses[name] = replace(guesses[name], supply=fitted.supplies[name], exact=True)
                 bar.advance()
-    sources = [_source_plan(pinned, s, needs.get(s, 0), guesses[s], width) for s in names]
+    sources = [_source_plan(pinned, name, demands, guesses[name], width) for name in names]
     mixes = []
     for number, (demand, state) in enumerate(zip(demands, found, strict=True)):
         files = {
@@ -172,7 +220,8 @@ def plan(
         *_supply_warnings(sources),
         *_share_warnings(demands),
         *_spread_warnings(guesses),
-        *_frozen_warnings({} if pilot else holds_in(out_folder(out, scale), pinned), found),
+        *_dedup_warnings(pinned, {name: guesses[name] for name in needs}),
+        *_frozen_warnings({} if pilot else holds_in(folder, pinned), found),
         *dict.fromkeys(shared_rows([workspace.catalog(name) for name in needs])),
         *_license_warnings(mixes),
         *phrase_warnings(evals, pinned.evals, pinned.decontam.rules),
@@ -181,10 +230,41 @@ def plan(
         warnings.append(
             f"The run needs about {size(disk)}, and the cache's disk has {size(free)} free."
         )
-    return PlanResult(tuple(mixes), tuple(sources), items, disk, tuple(warnings))
+    result = PlanResult(tuple(mixes), tuple(sources), items, disk, tuple(warnings))
+    return replace(result, shares=fitted.shares, shares_line=_line(fitted)) if fitted else result
 
 
-def _source_plan(recipe: Recipe, name: str, need: int, guess: Estimate, width: int) -> SourcePlan:
+def _fit(
+    workspace: Workspace,
+    chain: Sequence[SizedMix],
+    purpose: Purpose,
+    out: Path,
+    workers: int | None,
+    even: bool,
+) -> Fit:
+    def supplies_for(own: Purpose) -> dict[str, Supply]:
+        names = sources_read(workspace.recipe, chain)
+        return {name: workspace.supply(name, own, workspace.tokens) for name in names}
+
+    cache = workspace.cache.folder
+    with alone_in(out, cache), open_workers(workers, cache / "logs") as pool:
+        workspace.evals.build_index()
+        return fit_chain(workspace.recipe, chain, supplies_for, purpose, Waves(pool), even)
+
+
+def _line(fitted: Fit) -> str:
+    each = (
+        f"{name if _BARE_KEY.fullmatch(name) else toml_text(name)} = {share:f}"
+        for name, share in fitted.shares.items()
+    )
+    return f"shares = {{ {', '.join(each)} }}"
+
+
+def _source_plan(
+    recipe: Recipe, name: str, demands: Sequence[Demand], guess: Estimate, width: int
+) -> SourcePlan:
+    need = needs_of(demands).get(name, 0)
+    most = None if guess.supply is None else most_tokens(recipe.sources[name], guess.supply)
     return SourcePlan(
         name=name,
         tokens=need,
@@ -195,10 +275,21 @@ def _source_plan(recipe: Recipe, name: str, need: int, guess: Estimate, width: i
         scanned=guess.cached[ScanStage.verb],
         tokenized=guess.cached[TokensStage.verb],
         download=guess.download,
-        cache_size=guess.new_tokens * width,
+        cache_size=guess.new_tokens * width + guess.new_documents * _column_bytes(recipe, name),
         license=", ".join(recipe.sources[name].licenses) or None,
         cached=guess.cached,
         filtered_by=guess.filtered_by,
+        largest_share=float(largest_share(demands, name, most)),
+    )
+
+
+def _column_bytes(recipe: Recipe, source: str) -> int:
+    """What the cache keeps of each document to tell its copies."""
+    group, has_key = recipe.group_of(source), recipe.sources[source].dedup_key is not None
+    return (
+        _SIZE_BYTES
+        + _HASH_BYTES * (1 + has_key)
+        + (SLOTS + 1 if group and group.rule == "near" else 0)
     )
 
 
@@ -223,7 +314,8 @@ def _supply_warnings(sources: Sequence[SourcePlan]) -> Iterator[str]:
             about = "" if each.exact else "about "
             yield (
                 f"{each.name} needs {about}{each.epochs:,.2f} epochs, and its "
-                f"max_epochs is {each.max_epochs:g}. The run stops if that is so."
+                f"max_epochs is {each.max_epochs:g}. The run stops if that is so. "
+                "`plan --fit` gives shares within the caps."
             )
 
 
@@ -246,6 +338,13 @@ def _spread_warnings(guesses: Mapping[str, Estimate]) -> Iterator[str]:
                 f"[sources.{name}]. That downloads {size(guess.spread_download)} instead of "
                 f"{size(guess.download)}."
             )
+
+
+def _dedup_warnings(recipe: Recipe, guesses: Mapping[str, Estimate]) -> Iterator[str]:
+    for group in recipe.dedup:
+        documents = sum(guesses[name].documents for name in group.sources if name in guesses)
+        if documents > MOST_DOCUMENTS[group.rule]:
+            yield too_many(group, documents)
 
 
 def _frozen_warnings(holds: Mapping[str, Hold], states: Sequence[MixState]) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """`datatrove run`: build a mix and the mixes before it, doing only what is not done yet.
 
-`run` and `_build` are the whole flow, from a recipe to the folders that a trainer opens.
+`run_many` and `_build` are the whole flow, from a recipe to the folders that a trainer opens.
 """
 
 import shlex
@@ -104,8 +104,38 @@ def run(
     `scale` multiplies every mix's steps, for a pilot, and makes the default `out` "out/pilot".
     `locked` refuses to pin anything new. `delete_downloads` deletes raw files once processed.
     """
+    return run_many(
+        [mix],
+        recipe=recipe,
+        out=out,
+        cache=cache,
+        workers=workers,
+        scale=scale,
+        slurm=slurm,
+        locked=locked,
+        trust_code=trust_code,
+        delete_downloads=delete_downloads,
+    )
+
+
+def run_many(
+    mixes: Sequence[str],
+    *,
+    recipe: str | Path = "sources.toml",
+    out: str | Path | None = None,
+    cache: str | Path | None = None,
+    workers: int | None = None,
+    scale: float | None = None,
+    slurm: Slurm | None = None,
+    locked: bool = False,
+    trust_code: bool = False,
+    delete_downloads: bool = False,
+) -> RunResult:
+    """As `run` for each of `mixes` in turn. An earlier mix that they share is built once."""
+    if isinstance(mixes, str) or not mixes:
+        raise CleanmixError(f"run_many was given {mixes!r}. Give a list of one or more mixes.")
     workspace = open_workspace(recipe, out or "out", cache, trust_code, locked)
-    chain = chain_of(workspace.recipe, mix, scale)
+    chains = [chain_of(workspace.recipe, mix, scale) for mix in mixes]
     require_evals(workspace.recipe)
     folder, pilot = out_folder(out, scale), is_pilot(scale)
     if workspace.recipe.algorithm < NEWEST:
@@ -118,22 +148,27 @@ def run(
         workspace.cache.sweep()
         sweep_temporary(latest_file(folder).parent)
         sweep_report(folder)
-        states, opened = check_mixes(workspace, chain, folder, pilot), mixes_that_open(folder)
-        for state in (each for each in states if each.reasons):
-            _require_replaceable(state, pilot)
-        holds = {} if pilot else holds_in(folder, workspace.recipe)
-        require_same_shapes(holds, chain, states)
+        opened, holds = mixes_that_open(folder), {} if pilot else holds_in(folder, workspace.recipe)
+        # Backwards, which leaves the states of the first chain. The others' change as it is built.
+        for chain in reversed(chains):
+            states = check_mixes(workspace, chain, folder, pilot)
+            for state in (each for each in states if each.reasons):
+                _require_replaceable(state, pilot)
+            require_same_shapes(holds, chain, states)
         waves = Waves(pool, whole_waves=bool(slurm), delete_downloads=delete_downloads)
-        results = []
-        for manifest, built in _build(workspace, pool, waves, chain, states, holds, pilot):
-            save_origin(workspace.recipe, workspace.cache.folder, folder, manifest.name)
-            results.append(_mix_result(manifest, folder / manifest.name, built))
+        results: dict[str, MixResult] = {}
+        for chain in chains:
+            states = check_mixes(workspace, chain, folder, pilot) if results else states
+            for manifest, built in _build(workspace, pool, waves, chain, states, holds, pilot):
+                name = manifest.name
+                save_origin(workspace.recipe, workspace.cache.folder, folder, name)
+                results.setdefault(name, _mix_result(manifest, folder / name, built))
         if delete_downloads:
-            _delete_downloads(workspace, chain)
+            _delete_downloads(workspace, [mix for chain in chains for mix in chain])
         stale = sorted(opened - mixes_that_open(folder))
     for name in stale:
         warn(f"{name} no longer opens, because a mix before it was rebuilt. Run it again too.")
-    return RunResult(tuple(results), waves.done[HITS], waves.done[TOKENS], tuple(stale))
+    return RunResult(tuple(results.values()), waves.done[HITS], waves.done[TOKENS], tuple(stale))
 
 
 def _build(

@@ -26,6 +26,18 @@ def cell(value: object) -> Text:
     return Text(one_line(str(value)))
 
 
+def to_paste(line: str) -> Text:
+    """Never wrapped, since a line break would spoil it."""
+    return Text(line, no_wrap=True, overflow="ignore")
+
+
+def toml_text(text: str) -> str:
+    """In quotes, and with nothing that a terminal would act on."""
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+    spelled = (each if each.isprintable() else f"\\U{ord(each):08X}" for each in escaped)
+    return '"' + "".join(spelled) + '"'
+
+
 def percent(share: float) -> str:
     return f"{share:.2%}" if share >= 0.001 or not share else f"{share * 100:.2g}%"
 

@@ -16,6 +16,7 @@ class Demand:
     # Both by source, in the order of the mix's shares.
     cursors: dict[str, int]
     rows: dict[str, int]
+    starts: dict[str, int]  # the cursors of all the sources that earlier mixes took from
 
     def tokens(self, source: str) -> int:
         return self.rows[source] * self.mix.seq_len
@@ -43,8 +44,8 @@ def demands_of(chain: Sequence[SizedMix]) -> list[Demand]:
         schedule = Schedule(
             list(mix.shares.values()), mix.rows, mix.steps, ramp_from, mix.ramp_steps
         )
-        starts = {source: cursors.get(source, 0) for source in mix.shares}
-        demands.append(Demand(mix, schedule, starts, _rows(mix, schedule, mix.steps)))
+        own = {source: cursors.get(source, 0) for source in mix.shares}
+        demands.append(Demand(mix, schedule, own, _rows(mix, schedule, mix.steps), dict(cursors)))
     return demands
 
 

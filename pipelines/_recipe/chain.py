@@ -1,8 +1,8 @@
 """A mix and the mixes before it, with every default filled in and every share made exact."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
 
@@ -49,16 +49,34 @@ def sized(recipe: Recipe, name: str, factor: Fraction = Fraction(1)) -> SizedMix
     steps, rows, seq_len = _shape(recipe, mix)
     earlier = recipe.mixes[mix.after] if mix.after else None
     after_step = (mix.after_step or _shape(recipe, earlier)[0]) if earlier else 0
-    shares = _exact_shares(mix)
-    ramp_from = _exact_shares(earlier) if earlier and mix.ramp_steps else shares
-    sources = sorted(shares.keys() | ramp_from.keys())
-    return SizedMix(
+    unshared = SizedMix(
         name=name,
         steps=math.ceil(steps * factor),
         rows=rows,
         seq_len=seq_len,
         after_step=math.ceil(after_step * factor),
         ramp_steps=math.ceil(mix.ramp_steps * factor),
+        shares={},
+        ramp_from=_exact(shares_of(recipe, mix.after)) if mix.after and mix.ramp_steps else {},
+    )
+    return with_shares(unshared, shares_of(recipe, name))
+
+
+def shares_of(recipe: Recipe, name: str) -> dict[str, Decimal]:
+    """As written: in the mix, or else in the nearest one before it."""
+    mix = recipe.mixes[name]
+    while mix.shares is None:
+        assert mix.after is not None
+        mix = recipe.mixes[mix.after]
+    return mix.shares
+
+
+def with_shares(mix: SizedMix, written: Mapping[str, Decimal]) -> SizedMix:
+    shares = _exact(written)
+    ramp_from = {s: own for s, own in mix.ramp_from.items() if own} if mix.ramp_steps else shares
+    sources = sorted(shares.keys() | ramp_from.keys())
+    return replace(
+        mix,
         shares={source: shares.get(source, Fraction(0)) for source in sources},
         ramp_from={source: ramp_from.get(source, Fraction(0)) for source in sources},
     )
@@ -71,6 +89,6 @@ def _shape(recipe: Recipe, mix: Mix) -> tuple[int, int, int]:
     return mix.steps or -(-(mix.tokens or 0) // (rows * seq_len)), rows, seq_len
 
 
-def _exact_shares(mix: Mix) -> dict[str, Fraction]:
-    total = sum(map(Fraction, mix.shares.values()))
-    return {source: Fraction(share) / total for source, share in mix.shares.items() if share}
+def _exact(shares: Mapping[str, Decimal]) -> dict[str, Fraction]:
+    total = sum(map(Fraction, shares.values()))
+    return {source: Fraction(share) / total for source, share in shares.items() if share}

@@ -233,8 +233,8 @@ def _cross_check(recipe: Recipe) -> list[str]:
         *_mix_names(recipe),
         *_missing_tables(recipe),
     ]
+    problems = problems or [*_loops(recipe)]
     if not problems:
-        problems = [*_loops(recipe)]
         problems += [each for name in recipe.mixes for each in size_problems(sized(recipe, name))]
         problems += _late_branches(recipe)
     if not problems:
@@ -260,7 +260,7 @@ def size_problems(mix: SizedMix) -> Iterator[str]:
 
 def _unknown_names(recipe: Recipe) -> Iterator[str]:
     for name, mix in recipe.mixes.items():
-        for source in mix.shares:
+        for source in mix.shares or ():
             if source not in recipe.sources:
                 hint = suggest(source, recipe.sources)
                 yield f"mixes.{name}.shares: there is no source {source!r}. {hint}"
@@ -335,7 +335,7 @@ def _late_branches(recipe: Recipe) -> Iterator[str]:
 
 def _warn_of_near_sums(recipe: Recipe) -> None:
     for name, mix in recipe.mixes.items():
-        total = sum(mix.shares.values(), Decimal(0))
+        total = sum((mix.shares or {}).values(), Decimal(0))
         for whole in (1, 100):
             if 0 < abs(total - whole) <= Decimal(whole) / 10:
                 warn(

@@ -327,7 +327,7 @@ class Dedup(Table):
 
 
 class Mix(Table):
-    shares: dict[str, Annotated[Exact, Field(ge=0)]]
+    shares: dict[str, Annotated[Exact, Field(ge=0)]] | None = None  # None keeps those of `after`
     steps: Positive | None = None
     tokens: TokenCount | None = None
     rows: Positive | None = None
@@ -341,7 +341,9 @@ class Mix(Table):
     def _is_whole(self) -> Self:
         if (self.steps is None) == (self.tokens is None):
             raise ValueError('needs either `steps` or `tokens`, such as tokens = "7.1B"')
-        if not any(self.shares.values()):
+        if self.shares is None and self.after is None:
+            raise ValueError("needs `shares`, or `after` to keep those of an earlier mix")
+        if self.shares is not None and not any(self.shares.values()):
             raise ValueError("`shares` needs at least one source with a share above 0")
         if self.after is None and (self.after_step or self.ramp_steps):
             raise ValueError("`after_step` and `ramp_steps` need `after`, the earlier mix")

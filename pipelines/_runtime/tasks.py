@@ -3,6 +3,7 @@
 import os
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -71,6 +72,28 @@ def run_tasks(
         workers.submit(tasks, done)
         workers.wait()
     return [results[id(task)] for task in tasks]
+
+
+def run_in_order(
+    workers: Workers,
+    tasks: Sequence[T],
+    label: str,
+    size: Callable[[T], int],
+    use: Callable[[T, Any], object],
+) -> None:
+    """For large results, which `use` gets in the tasks' order. Sizes are in bytes."""
+    early, waiting = {}, deque(tasks)
+    with progress(label, sum(map(size, tasks)), "bytes") as bar:
+
+        def done(task: T, result: Any) -> None:
+            early[id(task)] = result
+            while waiting and id(waiting[0]) in early:
+                first = waiting.popleft()
+                use(first, early.pop(id(first)))
+            bar.advance(size(task))
+
+        workers.submit(tasks, done)
+        workers.wait()
 
 
 @contextmanager

@@ -38,7 +38,9 @@ class Estimate:
     exact: bool  # every stage has run on the whole source
     cached: dict[str, float]  # by each stage's verb, the share of the run's work that is done
     filtered_by: dict[str, float]  # the share of the sample that each of its own steps removed
+    documents: int  # kept, in all that the run reads
     new_tokens: int
+    new_documents: int
     download: int  # bytes
     files: list[int]  # how many each of the stretches that were asked about draws on
     # The download if every part drew on `SPREAD` files. None unless it is the Hub's bound that
@@ -95,7 +97,7 @@ def estimate(
     cached = sample = _cached(units, sieve)
     if cached.units < units.least and not (cached.units and units.is_whole(cached.units)):
         sample = _first_unit(supply.catalog, sieve, tokens)
-    rate = sample.tokens / max(sample.size, 1)
+    rate, density = (count / max(sample.size, 1) for count in (sample.tokens, sample.documents))
     need, like = max((each.stop for each in stretches), default=0), sample.first
     reach = max(units.likely_span(0, need / rate if rate else 0, like)[1] if like else 0, 1)
     done = {stage.verb: cached.cached[stage.verb] for stage in sieve.all_stages}
@@ -110,7 +112,9 @@ def estimate(
         exact=units.is_whole(cached.units) and min(done.values()) == cached.size and not validating,
         cached={verb: min(size / reach, 1) for verb, size in done.items()},
         filtered_by={fate: count / seen for fate, count in (+sample.filtered_by).items()},
+        documents=round(reach * density),
         new_tokens=round(max(reach - cached.size, 0) * rate),
+        new_documents=round(max(reach - cached.size, 0) * density),
         download=_download(files),
         files=[_files_drawn(units, each, rate, like) if like and rate else 0 for each in stretches],
         spread_download=_download(_upcoming(wider, reach)) if wider else None,

@@ -81,13 +81,17 @@ def _group(group: Dedup, recipe: Recipe) -> Group:
     return Group(group.sources, group.rule, {name: key for name, key in keys.items() if key})
 
 
-def _source(intake: Intake) -> SourceFindings:
-    catalog, tally = intake.supply.catalog, intake.tally
-    spec = catalog.spec
-    pins = [PinnedInput(p.repo, p.revision) for p in spec.parts if p.repo and p.revision]
+def pins_of(intake: Intake) -> tuple[PinnedInput, ...]:
+    catalog = intake.supply.catalog
+    pins = [PinnedInput(p.repo, p.revision) for p in catalog.spec.parts if p.repo and p.revision]
     pins += [PinnedInput(file.name, catalog.files.version(file)) for file in intake.local_files]
     if catalog.generated:
         pins.append(PinnedInput(catalog.generated.name, catalog.generated.digest))
+    return tuple(dict.fromkeys(pins))
+
+
+def _source(intake: Intake) -> SourceFindings:
+    spec, tally = intake.supply.catalog.spec, intake.tally
     return SourceFindings(
         rows=tally.rows,
         documents=tally.documents,
@@ -103,7 +107,7 @@ def _source(intake: Intake) -> SourceFindings:
         complete=intake.complete,
         audit_only=spec.audit_only,
         license=license_of(spec),
-        pins=tuple(dict.fromkeys(pins)),
+        pins=pins_of(intake),
     )
 
 

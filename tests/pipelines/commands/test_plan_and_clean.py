@@ -2,6 +2,7 @@ import pytest
 from rich.console import Console
 
 import pipelines
+from pipelines._select import duplicates
 from support.projects import count_tokens, texts
 
 
@@ -117,3 +118,14 @@ def test_the_plan_counts_validation_documents_out(project):
     books = by_name(project.plan())["books"]
     assert not books.exact
     assert books.supply == pytest.approx(count_tokens(texts("books", 50)) / 2, rel=0.01)
+
+
+def test_the_plan_warns_of_a_group_past_its_limit_and_counts_its_signatures(project, monkeypatch):
+    plain = by_name(project.plan())["books"].cache_size
+    project.tables["dedup"] = [{"sources": ["web", "books"], "rule": "near"}]
+    monkeypatch.setitem(duplicates.MOST_DOCUMENTS, "near", 2050)
+    plan = project.plan()
+    assert by_name(plan)["books"].cache_size == plain + 50 * 129
+    assert not any("[[dedup]]" in warning for warning in plan.warnings)
+    monkeypatch.setitem(duplicates.MOST_DOCUMENTS, "near", 2049)
+    assert "web, books would hold about 2,050 documents" in "".join(project.plan().warnings)

@@ -1,0 +1,160 @@
+"""`datatrove sample`: clean training text in a mix's shares by bytes. Needs no tokenizer."""
+
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import msgspec
+from rich.console import RenderableType
+from rich.table import Table
+
+from pipelines._built.find import local_folder
+from pipelines._commands.tables import cell, new_table, percent, size
+from pipelines._errors import CleanmixError, warn
+from pipelines._recipe.algorithm import MOVE, NEWEST
+from pipelines._recipe.chain import chain_of
+from pipelines._recipe.load import require_evals
+from pipelines._recipe.model import Recipe
+from pipelines._runtime.locks import alone_in
+from pipelines._runtime.tasks import Workers, run_in_order
+from pipelines._runtime.workers import open_workers
+from pipelines._select.duplicates import cover_distinct
+from pipelines._select.sample import (
+    ASIDE_BYTES,
+    IN_BYTES,
+    Drawn,
+    Sample,
+    SampledSource,
+    draw_sample,
+)
+from pipelines._select.validation import hold_out_validation
+from pipelines._select.waves import Waves
+from pipelines._units.order import SURVEY
+from pipelines._workspace import Workspace, open_workspace
+from shards._for_pipelines import whole
+
+
+@dataclass(frozen=True)
+class SampleResult:
+    """What `sample` returns."""
+
+    file: Path
+    sources: tuple[SampledSource, ...]
+
+    def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
+        yield sample_table(self.sources)
+        yield cell(f"Wrote {size(sum(each.bytes for each in self.sources))} to {self.file}.")
+
+
+@dataclass(frozen=True)
+class Lines(Drawn):
+    def run(self) -> bytes:
+        rows = ({"text": text, "source": self.unit.source} for text in self.read()[0].to_pylist())
+        return msgspec.json.Encoder().encode_lines(rows)
+
+
+def sample(
+    mix: str,
+    *,
+    to: str | Path,
+    bytes: int | str = "200MB",
+    recipe: str | Path = "sources.toml",
+    out: str | Path = "out",
+    cache: str | Path | None = None,
+    workers: int | None = None,
+    trust_code: bool = False,
+) -> SampleResult:
+    """Write about `bytes` of the text that `mix` may train on to the new JSON Lines file `to`."""
+    file, wanted = local_folder(to, "--to"), parse_bytes(bytes)
+    if file.suffix.lower() != ".jsonl":
+        raise CleanmixError(f"--to {file}: a sample is plain JSON Lines. End its name in .jsonl.")
+    require_new([file])
+    workspace = open_workspace(recipe, out, cache, trust_code)
+    with sampling(workspace, mix, wanted, Path(out), workers) as (pool, found), whole(file) as sink:
+        tasks = [Lines(**vars(each)) for each in found.drawn if len(each.taken)]
+        run_in_order(pool, tasks, "Writing the sample", IN_BYTES, lambda _, own: sink.write(own))
+        require_new([file])
+    return SampleResult(file, found.sources)
+
+
+@contextmanager
+def sampling(
+    workspace: Workspace, mix: str, wanted: int, out: Path, workers: int | None
+) -> Iterator[tuple[Workers, Sample]]:
+    """Choose the documents, and keep the workers and the cache for reading them."""
+    recipe = workspace.recipe
+    shares = chain_of(recipe, mix)[-1].shares
+    asked = {name: math.ceil(share * wanted) for name, share in shares.items() if share}
+    require_evals(recipe)
+    stages = [workspace.tokens] if is_held_out_by_tokens(recipe) and recipe.tokenizer else []
+    if is_held_out_by_tokens(recipe) and not stages:
+        raise CleanmixError(held_out_by_tokens(recipe))
+    if not recipe.traits.fair_stream:
+        held = ", and holds out the validation documents of this tokenizer only" if stages else ""
+        warn(f"Algorithm {recipe.algorithm} samples one file at a time{held}. To move on: {MOVE}")
+    with (
+        alone_in(out, workspace.cache.folder),
+        workspace.working(),
+        open_workers(workers, workspace.cache.folder / "logs") as pool,
+    ):
+        workspace.cache.sweep()
+        names, waves = dict.fromkeys([*asked, *recipe.always_read]), Waves(pool)
+        supplies = {name: workspace.supply(name, SURVEY, *stages) for name in names}
+        waves.start(supplies.values())
+        workspace.evals.build_index()
+        validation = hold_out_validation(waves, supplies.values(), recipe.traits)
+        needs = {supplies[name]: own + ASIDE_BYTES for name, own in asked.items()}
+        (covered,) = cover_distinct(waves, [needs], IN_BYTES, recipe.dedup, validation)
+        found = draw_sample(covered.intakes, asked)
+        for each in found.sources:
+            if each.bytes < each.asked:
+                warn(
+                    f"{each.name} has only {each.bytes:,} bytes of clean text, and its share is "
+                    f"{each.asked:,}. The sample has all of it, once."
+                )
+        yield pool, found
+
+
+def is_held_out_by_tokens(recipe: Recipe) -> bool:
+    validating = any(each.validation_documents for each in recipe.sources.values())
+    return validating and not recipe.traits.stable_validation
+
+
+def held_out_by_tokens(recipe: Recipe) -> str:
+    return (
+        f"The lock says algorithm {recipe.algorithm}, under which each tokenizer gets other "
+        "validation documents, so a new tokenizer's cannot be kept out of its sample. Under "
+        f"{NEWEST} they depend on the text alone. Run `{MOVE}`. That changes every batch, as a "
+        "new tokenizer does."
+    )
+
+
+def parse_bytes(given: int | str) -> int:
+    found = re.fullmatch(r"(\d{1,18}(?:\.\d{1,12})?) ?([KMGT]?)B?", str(given).strip().upper())
+    count = Fraction(found[1]) * 1000 ** " KMGT".index(found[2] or " ") if found else Fraction(0)
+    if not count or count.denominator > 1:
+        raise CleanmixError(f"--bytes {given} is not a size. Give one such as 200MB or 2GB.")
+    return int(count)
+
+
+def require_new(files: Sequence[Path]) -> None:
+    if taken := [str(each) for each in files if os.path.lexists(each)]:
+        raise CleanmixError(
+            f"Nothing was written, because this is in the way: {', '.join(taken)}. "
+            "Move it, or give another --to."
+        )
+
+
+def sample_table(sources: Sequence[SampledSource], **more: Sequence[str]) -> Table:
+    """With a further column for each keyword."""
+    table = new_table("source", "documents", "text", "asked", "got", *more)
+    asked, got = sum(each.asked for each in sources), sum(each.bytes for each in sources)
+    for each, *cells in zip(sources, *more.values(), strict=True):
+        shares = percent(each.asked / asked), percent(each.bytes / got)
+        table.add_row(cell(each.name), f"{each.documents:,}", size(each.bytes), *shares, *cells)
+    return table

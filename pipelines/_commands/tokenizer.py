@@ -1,0 +1,181 @@
+"""`datatrove tokenizer`: train a byte-level BPE on the text that `datatrove sample` gives."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+from rich.console import RenderableType
+from rich.text import Text
+
+from pipelines._built.find import local_folder
+from pipelines._commands.sample import (
+    held_out_by_tokens,
+    is_held_out_by_tokens,
+    parse_bytes,
+    require_new,
+    sample_table,
+    sampling,
+)
+from pipelines._commands.tables import cell, to_paste, toml_text
+from pipelines._errors import CleanmixError, require_utf8
+from pipelines._runtime.progress import progress
+from pipelines._runtime.tasks import Workers, run_in_order
+from pipelines._select.sample import ASIDE_BYTES, IN_BYTES, Drawn, Sample, SampledSource
+from pipelines._workspace import Workspace, open_workspace
+from shards._for_pipelines import TOKENIZER_FILES, write_tokenizer, write_whole
+
+if TYPE_CHECKING:
+    from pipelines._stages.tokens.giga import Json
+    from pipelines._vocabulary.words import Words
+
+NOTE_FILE = "trained_on.json"
+_MEASURED_CHARACTERS = 2**16  # of one document, so that a book neither costs nor counts too much
+
+
+@dataclass(frozen=True)
+class TokenizerResult:
+    """What `tokenizer` returns."""
+
+    folder: Path
+    vocab_size: int
+    sources: tuple[SampledSource, ...]
+    bytes_per_token: dict[str, float]  # by source, on text outside the sample
+    measured_inside: tuple[str, ...]  # the sources that have no such text
+    lines: tuple[str, ...]  # for the recipe
+
+    def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
+        rates = [
+            f"{'*' if name in self.measured_inside else ''}{rate:.2f}"
+            for name, rate in self.bytes_per_token.items()
+        ]
+        yield sample_table(self.sources, **{"bytes a token": rates})
+        if self.measured_inside:
+            yield Text("* Flattering: measured on the sample, which has all of the source.", "dim")
+        yield cell(f"Wrote {self.vocab_size:,} tokens to {self.folder}. For the recipe:")
+        yield Text()
+        yield from map(to_paste, self.lines)
+
+
+@dataclass(frozen=True)
+class Count(Drawn):
+    digits: int | None
+    measures_inside: bool
+
+    def run(self) -> tuple[Words, pa.LargeStringArray]:
+        """The words, and the text to measure on."""
+        from pipelines._vocabulary.words import count_words
+
+        taken, aside = self.read()
+        measured = taken if self.measures_inside else aside
+        return count_words(taken, self.digits), pc.utf8_slice_codeunits(
+            measured, 0, _MEASURED_CHARACTERS
+        )
+
+
+def tokenizer(
+    mix: str,
+    *,
+    vocab_size: int,
+    to: str | Path,
+    bytes: int | str = "200MB",
+    digits: int | None = None,
+    special: str | Sequence[str] = (),
+    recipe: str | Path = "sources.toml",
+    out: str | Path = "out",
+    cache: str | Path | None = None,
+    workers: int | None = None,
+    trust_code: bool = False,
+) -> TokenizerResult:
+    """Train a tokenizer of `vocab_size` tokens in all on a sample of `mix`, into the folder `to`.
+
+    `digits` is the most digits in a token: 1, 2 or 3. The `special` tokens take the first ids, and
+    the first of them ends documents; by default it is "<|endoftext|>".
+    """
+    from pipelines._vocabulary.design import Design
+    from pipelines._vocabulary.merges import learn_merges
+
+    folder, wanted = local_folder(to, "--to"), parse_bytes(bytes)
+    require_utf8(folder)
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise CleanmixError(f"--to needs a folder, and {folder} is a file. Name another.")
+    require_new(files := [folder / name for name in (*TOKENIZER_FILES, NOTE_FILE)])
+    design = Design.checked(vocab_size, digits, [special] if isinstance(special, str) else special)
+    workspace = open_workspace(recipe, out, cache, trust_code)
+    if is_held_out_by_tokens(workspace.recipe):
+        raise CleanmixError(held_out_by_tokens(workspace.recipe))
+    with sampling(workspace, mix, wanted, Path(out), workers) as (pool, found):
+        outside = {each.unit.source for each in found.drawn if len(each.aside)}
+        inside = tuple(each.name for each in found.sources if each.name not in outside)
+        words, measured = _count(pool, found, digits, inside)
+        cleaned = _cleaning(workspace)
+    merges = learn_merges(words, design.merges)
+    if (missing := design.merges - len(merges)) > 0:
+        size = sum(map(IN_BYTES, found.sources))
+        remedy = "or for more --bytes" if size >= wanted else "or add data to the mix"
+        raise CleanmixError(
+            f"--vocab-size is {vocab_size:,}, but the sample's {size:,} bytes can fill only "
+            f"{vocab_size - missing:,} tokens. Ask for fewer, {remedy}."
+        )
+    tables = design.tables(merges)
+    rates = _bytes_per_token(tables, measured)
+    note = {"format": 1, "mix": mix, "bytes": wanted, **vars(design), **cleaned}
+    note |= {"sources": found.sources, "bytes_per_token": rates, "measured_inside": inside}
+    require_new(files)
+    write_tokenizer(folder, msgspec.json.encode(tables), eos=0, bos=None)
+    write_whole(folder / NOTE_FILE, msgspec.json.format(msgspec.json.encode(note)) + b"\n")
+    path = folder if folder.is_absolute() else os.path.relpath(folder, workspace.recipe.folder)
+    lines = "[tokenizer]", f"path = {toml_text(str(path))}", f"eos = {toml_text(design.special[0])}"
+    return TokenizerResult(folder, vocab_size, found.sources, rates, inside, lines)
+
+
+def _count(
+    workers: Workers, found: Sample, digits: int | None, inside: Sequence[str]
+) -> tuple[Words, dict[str, list[str]]]:
+    """The sample's words, and for each source the texts to measure on."""
+    from pipelines._vocabulary.words import WordSum
+
+    total, measured = WordSum(), {each.name: list[str]() for each in found.sources}
+    tasks, sizes = [], Counter[str]()
+    for each in found.drawn:
+        source = each.unit.source
+        is_inside = source in inside and sizes[source] < ASIDE_BYTES
+        tasks.append(Count(**vars(each), digits=digits, measures_inside=is_inside))
+        sizes[source] += each.bytes
+
+    def add(task: Count, result: tuple[Words, pa.LargeStringArray]) -> None:
+        total.add(result[0])
+        measured[task.unit.source] += result[1].to_pylist()
+
+    run_in_order(workers, tasks, "Counting words", IN_BYTES, add)
+    return total.finish(), measured
+
+
+def _bytes_per_token(tables: Json, measured: dict[str, list[str]]) -> dict[str, float]:
+    from pipelines._stages.tokens.engine import Library
+
+    library, rates = Library(tables), {}
+    with progress("Measuring sources", len(measured)) as bar:
+        for name, texts in measured.items():
+            tokens = sum(map(len, library.encode(texts)))
+            rates[name] = sum(len(text.encode()) for text in texts) / tokens
+            bar.advance()
+    return rates
+
+
+def _cleaning(workspace: Workspace) -> dict[str, object]:
+    recipe, evals = workspace.recipe, workspace.evals
+    return {
+        "seed": recipe.seed,
+        "algorithm": recipe.algorithm,
+        "drop": recipe.decontam.drop,
+        "dedup": [group.model_dump() for group in recipe.dedup],
+        "evals": {name: evals.pins(name) for name in evals.specs},
+    }

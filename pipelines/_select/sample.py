@@ -1,0 +1,101 @@
+"""Draw clean text from sources, so many bytes of each, and read it back.
+
+The documents are those with the smallest hashes in a stretch of the source's line, so they are as
+fair a sample as that stretch is. The next few are set aside, to measure a tokenizer on.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from operator import attrgetter
+
+import numpy as np
+import pyarrow as pa
+
+from decontam._for_pipelines import Ints, PinnedInput, from_numbers
+from pipelines._errors import CleanmixError
+from pipelines._runtime.keys import salt_of
+from pipelines._select.findings import pins_of
+from pipelines._select.supply import Intake
+from pipelines._stages.texts import TEXTS
+from pipelines._units.line import Interval
+from pipelines._units.unit import Unit, scramble
+
+ASIDE_BYTES = 10**6
+IN_BYTES = attrgetter("bytes")
+
+
+@dataclass(frozen=True)
+class SampledSource:
+    """What one source gave to a sample. Sizes are bytes of text."""
+
+    name: str
+    asked: int
+    bytes: int  # less than `asked` only if the source has no more
+    documents: int
+    pins: tuple[PinnedInput, ...]
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """Some of a unit's documents, by their numbers in it. Goes to the workers by pickle."""
+
+    unit: Unit
+    taken: Ints
+    aside: Ints
+    bytes: int  # of those taken
+
+    @property
+    def label(self) -> str:
+        return f"sampling {self.unit.source}: {self.unit.file}"
+
+    def read(self) -> tuple[pa.LargeStringArray, pa.LargeStringArray]:
+        """The texts that are taken, and those set aside."""
+        text = self.unit.read().text
+        return text.take(from_numbers(self.taken)), text.take(from_numbers(self.aside))
+
+
+@dataclass(frozen=True)
+class Sample:
+    sources: tuple[SampledSource, ...]
+    drawn: tuple[Drawn, ...]  # by source, then as they lie in the files
+
+
+def draw_sample(intakes: Mapping[str, Intake], asked: Mapping[str, int]) -> Sample:
+    """Each intake holds `ASIDE_BYTES` more than is asked of it, unless it is complete."""
+    sources, drawn = [], []
+    for name, wanted in asked.items():
+        intake = intakes[name]
+        if not intake.tally.kept:
+            raise CleanmixError(
+                f"sources.{name} has a share, but no document to sample. {intake.tally.explain()}"
+            )
+        # A compressed file can only be read forwards.
+        own = sorted(_draw(intake, wanted), key=lambda each: each.unit.identity)
+        size, documents = sum(each.bytes for each in own), sum(len(each.taken) for each in own)
+        sources.append(SampledSource(name, wanted, size, documents, pins_of(intake)))
+        drawn += own
+    return Sample(tuple(sources), tuple(drawn))
+
+
+def _draw(intake: Intake, wanted: int) -> Iterator[Drawn]:
+    supply, read = intake.supply, Interval(0, intake.last.interval.stop)
+    documents, ranks, sizes = [], [], []
+    for columns in map(supply.sieve.columns, intake.units):
+        kept = np.flatnonzero(supply.sieve.fates(columns).kept & supply.within(columns, read))
+        salt = salt_of("sample", supply.catalog.seed, supply.name, *columns.unit.identity)
+        documents.append(kept)
+        ranks.append(scramble(kept, salt))
+        sizes.append(columns[TEXTS]["bytes"][kept])
+    order = np.argsort(np.concatenate(ranks), kind="stable")
+    ends = np.cumsum(np.concatenate(sizes)[order])
+    # The document that reaches the wanted size is the last to be taken.
+    last = min(int(ends.searchsorted(wanted)), len(ends) - 1)
+    last_aside = int(ends.searchsorted(ends[last] + ASIDE_BYTES))
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    by_unit = np.split(places, np.cumsum([len(each) for each in documents[:-1]], dtype=np.int64))
+    for unit, kept, size, place in zip(intake.units, documents, sizes, by_unit, strict=True):
+        is_taken, is_aside = place <= last, (last < place) & (place <= last_aside)
+        if is_taken.any() or is_aside.any():
+            supply.catalog.fetch(unit)
+            yield Drawn(unit, kept[is_taken], kept[is_aside], int(size[is_taken].sum()))
