@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from pipelines._runtime.locks import alone_in
 from pipelines._runtime.slurm import Slurm
 from pipelines._runtime.workers import open_workers
 from pipelines._select.duplicates import Covered, cover_distinct
+from pipelines._select.fates import Tally
 from pipelines._select.findings import gather_findings
 from pipelines._select.keeping import plan_copies, write_copies
 from pipelines._select.waves import Waves
@@ -132,11 +132,16 @@ def _read(workspace: Workspace, waves: Waves, words: int | None) -> Covered:
     workspace.evals.build_index()
     # A generator has no end, so without a budget it gives the smallest fair sample.
     needs = {each: words or (1 if each.catalog.generated else math.inf) for each in supplies}
-    (covered,) = cover_distinct(waves, [needs], attrgetter("words"), workspace.recipe.dedup, {})
+    (covered,) = cover_distinct(waves, [needs], _words, workspace.recipe.dedup, {})
     for name, intake in covered.intakes.items():
         if not intake.tally.documents:
             raise CleanmixError(f"{name} gave no document to scan. {intake.tally.explain()}")
     return covered
+
+
+def _words(tally: Tally) -> int:
+    """A document counts as one at least, or a generator of symbols would never give enough."""
+    return max(tally.words, tally.documents)
 
 
 def _listed(names: Names) -> list[str]:

@@ -90,7 +90,7 @@ def test_changed_code_is_tokenized_again_and_not_scanned_again(tmp_path):
     assert project.run(trust_code=True).tokenized == 0
     (tmp_path / "settings.py").write_text("SHIFT = 2")
     result = project.run(trust_code=True)
-    assert (result.scanned, result.tokenized) == (0, 2)
+    assert (result.scanned, result.tokenized) == (0, 1)
     assert streams_of(project.out / "main")["web"].tolist() == (before + (before > 0)).tolist()
 
 
