@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +27,7 @@ from pipelines._commands.tables import cell, to_paste, toml_text
 from pipelines._errors import CleanmixError, require_utf8
 from pipelines._runtime.progress import progress
 from pipelines._runtime.tasks import Workers, run_in_order
-from pipelines._select.sample import ASIDE_BYTES, IN_BYTES, Drawn, Sample, SampledSource
+from pipelines._select.sample import IN_BYTES, Drawn, Sample, SampledSource
 from pipelines._workspace import Workspace, open_workspace
 from shards._for_pipelines import TOKENIZER_FILES, write_tokenizer, write_whole
 
@@ -67,17 +66,14 @@ class TokenizerResult:
 @dataclass(frozen=True)
 class Count(Drawn):
     digits: int | None
-    measures_inside: bool
 
     def run(self) -> tuple[Words, pa.LargeStringArray]:
         """The words, and the text to measure on."""
         from pipelines._vocabulary.words import count_words
 
         taken, aside = self.read()
-        measured = taken if self.measures_inside else aside
-        return count_words(taken, self.digits), pc.utf8_slice_codeunits(
-            measured, 0, _MEASURED_CHARACTERS
-        )
+        measured = pc.utf8_slice_codeunits(aside, 0, _MEASURED_CHARACTERS)
+        return count_words(taken, self.digits), measured
 
 
 def tokenizer(
@@ -112,10 +108,8 @@ def tokenizer(
     if is_held_out_by_tokens(workspace.recipe):
         raise CleanmixError(held_out_by_tokens(workspace.recipe))
     with sampling(workspace, mix, wanted, Path(out), workers) as (pool, found):
-        outside = {each.unit.source for each in found.drawn if len(each.aside)}
-        inside = tuple(each.name for each in found.sources if each.name not in outside)
-        words, measured = _count(pool, found, digits, inside)
-        cleaned = _cleaning(workspace)
+        words, measured = _count(pool, found, digits)
+        cleaned, inside = _cleaning(workspace), found.used_up
     merges = learn_merges(words, design.merges)
     if (missing := design.merges - len(merges)) > 0:
         size = sum(map(IN_BYTES, found.sources))
@@ -137,18 +131,13 @@ def tokenizer(
 
 
 def _count(
-    workers: Workers, found: Sample, digits: int | None, inside: Sequence[str]
+    workers: Workers, found: Sample, digits: int | None
 ) -> tuple[Words, dict[str, list[str]]]:
     """The sample's words, and for each source the texts to measure on."""
     from pipelines._vocabulary.words import WordSum
 
     total, measured = WordSum(), {each.name: list[str]() for each in found.sources}
-    tasks, sizes = [], Counter[str]()
-    for each in found.drawn:
-        source = each.unit.source
-        is_inside = source in inside and sizes[source] < ASIDE_BYTES
-        tasks.append(Count(**vars(each), digits=digits, measures_inside=is_inside))
-        sizes[source] += each.bytes
+    tasks = [Count(**vars(each), digits=digits) for each in found.drawn]
 
     def add(task: Count, result: tuple[Words, pa.LargeStringArray]) -> None:
         total.add(result[0])

@@ -1,7 +1,8 @@
 """Draw clean text from sources, so many bytes of each, and read it back.
 
 The documents are those with the smallest hashes in a stretch of the source's line, so they are as
-fair a sample as that stretch is. The next few are set aside, to measure a tokenizer on.
+fair a sample as that stretch is. The next few are set aside, to measure a tokenizer on. If
+none are left, the first few serve for that too.
 """
 
 from collections.abc import Iterator, Mapping
@@ -59,6 +60,12 @@ class Sample:
     sources: tuple[SampledSource, ...]
     drawn: tuple[Drawn, ...]  # by source, then as they lie in the files
 
+    @property
+    def used_up(self) -> tuple[str, ...]:
+        """The sources whose documents set aside are in the sample."""
+        reused = (e.unit.source for e in self.drawn if np.isin(e.aside[:1], e.taken).any())
+        return tuple(dict.fromkeys(reused))
+
 
 def draw_sample(intakes: Mapping[str, Intake], asked: Mapping[str, int]) -> Sample:
     """Each intake holds `ASIDE_BYTES` more than is asked of it, unless it is complete."""
@@ -89,13 +96,14 @@ def _draw(intake: Intake, wanted: int) -> Iterator[Drawn]:
     order = np.argsort(np.concatenate(ranks), kind="stable")
     ends = np.cumsum(np.concatenate(sizes)[order])
     # The document that reaches the wanted size is the last to be taken.
-    last = min(int(ends.searchsorted(wanted)), len(ends) - 1)
-    last_aside = int(ends.searchsorted(ends[last] + ASIDE_BYTES))
+    count = min(int(ends.searchsorted(wanted)) + 1, len(ends))
+    first_aside = count % len(ends)
+    last_aside = ends.searchsorted((ends[count - 1] if first_aside else 0) + ASIDE_BYTES)
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
     by_unit = np.split(places, np.cumsum([len(each) for each in documents[:-1]], dtype=np.int64))
     for unit, kept, size, place in zip(intake.units, documents, sizes, by_unit, strict=True):
-        is_taken, is_aside = place <= last, (last < place) & (place <= last_aside)
+        is_taken, is_aside = place < count, (first_aside <= place) & (place <= last_aside)
         if is_taken.any() or is_aside.any():
             supply.catalog.fetch(unit)
             yield Drawn(unit, kept[is_taken], kept[is_aside], int(size[is_taken].sum()))

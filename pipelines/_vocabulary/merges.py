@@ -3,7 +3,7 @@
 Each different word is laid out once, a cell for each byte. The cell where a token starts holds the
 number of the pair that starts there, and each pair lists its places, so a merge costs only its own
 occurrences. A pair is never found again after the merge that made it, so it needs no hash table.
-Takes about 16 bytes for each byte of the different words.
+Takes about 20 bytes for each byte of the different words.
 """
 
 from typing import NamedTuple
