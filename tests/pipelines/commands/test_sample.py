@@ -89,6 +89,7 @@ def test_the_file_is_the_same_with_any_workers_and_cache(project, small_windows)
     assert sample(project, 90_000, "b.jsonl", workers=3, cache=project.folder / "new")[1] == rows
 
 
+@pytest.mark.slow
 def test_algorithm_1_holds_out_by_the_recipes_tokenizer_and_cannot_without_one(project):
     project.lock_algorithm(1).tables["sources"]["books"]["validation_documents"] = 100
     with pytest.warns(CleanmixWarning) as said:

@@ -114,6 +114,7 @@ def test_the_printed_line_builds_though_most_of_a_source_is_removed(project, eit
     assert paste(project).shares == plan.shares
 
 
+@pytest.mark.slow
 def test_a_source_that_grows_towards_its_cap_is_measured_and_a_far_one_is_not(
     project, small_windows
 ):
@@ -127,6 +128,7 @@ def test_a_source_that_grows_towards_its_cap_is_measured_and_a_far_one_is_not(
     project.run()
 
 
+@pytest.mark.slow
 def test_copies_that_a_growing_source_comes_to_claim_count_against_another(project, small_windows):
     web = project.source("web", texts("web", 1600), files=32)
     project.source("part", web[::2], files=16)
@@ -195,6 +197,7 @@ def test_several_mixes_are_built_as_each_would_be_alone(ablations):
     assert built == {mix.name: mix.build_id for each in alone for mix in each.mixes}
 
 
+@pytest.mark.slow
 def test_a_branch_that_the_same_run_rebuilds_is_not_called_stale(ablations):
     run_many(ablations, ["main", "longer"])
     ablations.mix("first", 5, {"web": 3, "books": 1})
