@@ -20,6 +20,7 @@ import pipelines
 from benchmarks.commands import Command, installed, race, scratch
 from benchmarks.corpus import corpus
 from benchmarks.harness import Bench, Row
+from pipelines._stages.tokens.encoder import open_json
 
 _CHARACTERS = 1400  # about 300 tokens
 _GPT2 = {"repo": "openai-community/gpt2", "eos": "<|endoftext|>"}
@@ -61,15 +62,13 @@ def _small_part(folder: Path) -> Iterator[Row]:
 
 
 def _validation(folder: Path) -> Iterator[Row]:
-    from tokenizers import Tokenizer
-
     chosen = []
     for tokenizer in (_GPT2, _SMOLLM2):
         source = {"files": "four-*.jsonl", "validation_documents": 20}
         _build(folder, source, tokenizer, scale=0.5, stable="1M")
         mix = folder / "out" / "stable"
-        ids = np.fromfile(mix / "validation" / "00000.bin", "<u2").tolist()
-        text = Tokenizer.from_file(str(mix / "tokenizer.json")).decode(ids, False)
+        ids = np.fromfile(mix / "validation" / "00000.bin", "<u2")
+        text = open_json(mix / "tokenizer.json", tokenizer["eos"], None).decode(ids)
         chosen.append(set(text.split(tokenizer["eos"])[:-1]))
     common = len(chosen[0] & chosen[1])
     yield Row(
