@@ -31,6 +31,7 @@ PARTS = {
     "fairness": "A fair sample",
     "waiting": "Waiting",
     "duplicates": "Duplicates",
+    "prepare": "Preparing documents, on one core",
     "encoders": "Encoders",
     "lists": "Reading lists",
     "vocabulary": "Training a tokenizer",

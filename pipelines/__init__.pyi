@@ -27,5 +27,5 @@ from ._commands.tokenizer import TokenizerResult as TokenizerResult, tokenizer a
 from ._commands.verify import VerifyResult as VerifyResult, verify as verify
 from ._errors import CleanmixError as CleanmixError, CleanmixWarning as CleanmixWarning
 from ._filter import DecontamFilter as DecontamFilter
-from ._protocols import Generator as Generator, Tokenizer as Tokenizer
+from ._protocols import Generator as Generator, Special as Special, Tokenizer as Tokenizer
 from ._runtime.slurm import Slurm as Slurm

@@ -1,7 +1,19 @@
-"""What a recipe's `module:name` must be, for a generator and for a tokenizer."""
+"""What a recipe's `module:name` must be, and what a function of `prepare` may return."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Special:
+    """A special token, in the list that a function of `prepare` returns. It becomes one id."""
+
+    token: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.token, str) or not self.token.encode():
+            raise TypeError(f'Special takes a token such as "<|im_end|>", not {self.token!r}')
 
 
 class Generator(Protocol):
@@ -26,7 +38,7 @@ class Tokenizer(Protocol):
         """The largest id, plus one."""
 
     def token_to_id(self, token: str, /) -> int | None:
-        """The id of the recipe's `eos` or `bos`, or None if there is no such token."""
+        """The id of `eos`, `bos` or a special token, or None if there is no such token."""
 
     def encode_batch(self, texts: list[str], /) -> Iterable[Iterable[int]]:
         """The ids of each text, as lists or arrays, without `eos` and `bos`."""

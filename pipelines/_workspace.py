@@ -23,7 +23,7 @@ from pipelines._stages.scan import Evals, OverlapGate
 from pipelines._stages.signatures import signing
 from pipelines._stages.stage import Stage, Steps, steps_of
 from pipelines._stages.texts import TextsStage
-from pipelines._stages.tokens import TokensStage
+from pipelines._stages.tokens import TokensStage, tokens_stage
 from pipelines._stages.tokens.locate import locate_tokenizer, tokenizer_identity
 from pipelines._storage.hub import Hub
 from pipelines._units.generators import find_generator
@@ -105,7 +105,8 @@ class Workspace:
     def tokens(self) -> TokensStage:
         """Downloads the tokenizer, if it is on the Hub."""
         key = key_of(self.tokenizer_identity)
-        return TokensStage(key, locate_tokenizer(self.tokenizer, self.recipe.folder, self.hub))
+        files = locate_tokenizer(self.tokenizer, self.recipe.folder, self.hub)
+        return tokens_stage(key, files, mends=self.recipe.traits.mends_reading)
 
     @contextmanager
     def working(self) -> Iterator["Workspace"]:

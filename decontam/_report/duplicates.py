@@ -12,6 +12,8 @@ from decontam._report.text import Cells, Grid, Name, Paragraph, Section, listed,
 
 _MOST_COLUMNS = 6
 
+ReadPieces = Callable[[str, int, str, Sequence[int]], list[list[str]]]
+
 
 @dataclass(frozen=True)
 class Copy:
@@ -40,15 +42,13 @@ def least_alike(duplicates: bytes, filters: Mapping[str, object]) -> pa.Table:
     return pq.read_table(pa.BufferReader(duplicates), filters=wanted or None).sort_by("agreement")
 
 
-def read_duplicates(
-    pairs: pa.Table, documents: Callable[[str, int, str, Sequence[int]], list[str]], context: int
-) -> tuple[Duplicate, ...]:
+def read_duplicates(pairs: pa.Table, pieces: ReadPieces, context: int) -> tuple[Duplicate, ...]:
     """Each with `context` characters on either side of the first difference."""
     found = []
     for pair in pairs.to_pylist():
         names = ("source", "part", "file", "row", "piece")
         places = [[pair[side + name] for name in names] for side in ("", "kept_")]
-        texts = [documents(source, part, file, [row])[0] for source, part, file, row, _ in places]
+        texts = [pieces(source, part, file, [row])[0][n] for source, part, file, row, n in places]
         identical = texts[0] == texts[1]
         start = 0 if identical else max(len(commonprefix(texts)) - context, 0)  # noqa: RUF071
         removed, kept = (

@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from decontam._buffers import from_mask
+from decontam._buffers import from_mask, from_numbers
 from decontam._errors import DecontamError
 from decontam._rules import Rules
 
@@ -52,6 +52,8 @@ HITS = pa.schema(
         # Words of the source, its documents taken in the seeded order, up to the end of this run:
         # the hit is inside a budget of W words when drawn <= W.
         ("drawn", pa.int64()),
+        # Of a row that is split. `start` and `end` count through the whole row.
+        ("piece", pa.int64()),
     ]
 )
 
@@ -138,8 +140,9 @@ class EvalFindings:
 
 @dataclass(frozen=True)
 class SourceFindings:
-    """rows = documents + filtered + empty + skipped; documents = kept + dropped + held_out +
-    duplicates.
+    """rows + extra_pieces = documents + filtered + empty + skipped.
+
+    documents = kept + dropped + held_out + duplicates.
 
     `filtered_by` has the part of `filtered` that each named gate or step removed.
     """
@@ -158,6 +161,8 @@ class SourceFindings:
     license: str | None
     pins: tuple[PinnedInput, ...]
     filtered_by: dict[str, int] = field(default_factory=dict, kw_only=True)
+    extra_pieces: int = field(default=0, kw_only=True)
+    dropped_words: int | None = field(default=None, kw_only=True)  # the first release kept none
     duplicates: int = field(default=0, kw_only=True)
 
 
@@ -217,7 +222,12 @@ class Findings(_Summary):
 
     def hit_tables(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         """These columns of the hits, a stretch of rows at a time."""
-        if isinstance(self.hits, bytes):
+        stored = _opened(self.hits).schema if isinstance(self.hits, bytes) else self.hits.schema
+        if "piece" in columns and "piece" not in stored.names:  # the first release split no row
+            for hits in self.hit_tables([*{*columns, "row"} - {"piece"}]):
+                zeros = from_numbers(np.zeros(len(hits), np.int64))
+                yield hits.append_column("piece", zeros).select(columns)
+        elif isinstance(self.hits, bytes):
             batches = _opened(self.hits).iter_batches(
                 HITS_AT_ONCE, columns=columns, use_threads=False
             )

@@ -16,7 +16,7 @@ from decontam._buffers import Ints, Mask, from_mask, from_names, from_numbers, t
 from decontam._report.findings import HITS, HITS_AT_ONCE, Findings
 from decontam._report.schema import Phrase, Place
 
-_ORDER = ("source", "part", "file", "row", "eval", "item", "rule")
+_ORDER = ("source", "part", "file", "row", "piece", "eval", "item", "rule")
 
 # Of a text that recurs, the runs that match one item or another differ by a word or two. This
 # many candidates are tried for each place, so that such variants do not fill the list.
@@ -45,6 +45,7 @@ class Hits:
     length: Ints
     phrase: NDArray[np.uint64]
     drawn: Ints
+    piece: Ints
     document: Ints  # numbers the documents that have a hit, from 0
     document_dropped: Mask  # by this hit or by another
     stretch: Ints  # numbers the groups of runs that overlap within a document
@@ -95,7 +96,7 @@ def open_hits(findings: Findings) -> Hits:
             columns[name] = column[order]
         del order
     del keys
-    document = narrowed(np.cumsum(changes(*(columns[name] for name in _ORDER[:4]))) - 1)
+    document = narrowed(np.cumsum(changes(*(columns[name] for name in _ORDER[:5]))) - 1)
     gone = np.zeros(len(document), np.bool_)
     gone[document[columns["dropped"]]] = True
     stretch = stretches(

@@ -213,11 +213,17 @@ def removed(report: Report) -> Section:
             rounded(source.words),
             "audit_only" if source.audit_only else f"{source.dropped:,}",
             rate(source.dropped_per_million),
+            "-" if source.dropped_words is None else rounded(source.dropped_words),
         )
         for name, source in report.sources.items()
     ]
-    head = ("Source", "Read", "Documents", "Words", "Dropped", "Per million")
-    return Section("Documents dropped", [Grid(head, "llrrrr", rows)])
+    head = ("Source", "Read", "Documents", "Words", "Dropped", "Per million", "Words dropped")
+    notes = [
+        Paragraph((Name(name), f" has {counted(source.extra_pieces, 'document')} more by `split`."))
+        for name, source in report.sources.items()
+        if source.extra_pieces
+    ]
+    return Section("Documents dropped", [Grid(head, "llrrrrr", rows), *notes])
 
 
 def filtered(report: Report) -> Section | None:

@@ -254,7 +254,12 @@ def _scanning_from(origin: Origin, later: tuple[str, ...]) -> Scanning:
     audit_only = frozenset(name for name, s in origin.findings.sources.items() if s.audit_only)
     keys = [origin.index_key()] if origin.findings.rules.drop else []
     keys += filter(None, [_later_index(origin, later)] if later else [])
-    return Scanning(workspace.cache.folder.absolute(), tuple(keys), later, tokenizer, audit_only)
+    special = tuple(
+        (name, tuple(token for part in origin.recipe.sources[name].parts for token in part.special))
+        for name in origin.findings.sources.keys() & origin.recipe.sources.keys()
+    )
+    cache = workspace.cache.folder.absolute()
+    return Scanning(cache, tuple(keys), later, tokenizer, audit_only, special)
 
 
 def _later_index(origin: Origin, names: Sequence[str]) -> str | None:

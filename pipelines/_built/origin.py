@@ -134,15 +134,22 @@ class Origin:
     def documents(
         self, source: str, part: int, file: str, rows: Sequence[int], download: bool = True
     ) -> list[str]:
-        """The texts of these rows, as the scan saw them."""
-        texts: dict[int, str] = {}
+        """The texts of these rows, as they were prepared. That of a split row is whole."""
+        return list(map("".join, self.pieces(source, part, file, rows, download)))
+
+    def pieces(
+        self, source: str, part: int, file: str, rows: Sequence[int], download: bool = True
+    ) -> list[list[str]]:
+        """For each of these rows, the texts of its documents."""
+        texts: dict[int, list[str]] = {}
         for unit in self._units(source, part, file, rows, download):
             documents = unit.read()
             homes = unit.homes
             files, own = homes.of(documents.rows)
             is_wanted = (np.array(homes.files) == file)[files] & np.isin(own, rows)
-            for place in np.flatnonzero(is_wanted).tolist():
-                texts[int(own[place])] = documents.text[place].as_py()
+            spelled = documents.take(np.flatnonzero(is_wanted)).spelled().to_pylist()
+            for row, text in zip(own[is_wanted].tolist(), spelled, strict=True):
+                texts.setdefault(row, []).append(text)
         if not texts.keys() >= set(rows):
             raise self._changed(f"{file} of the source {source}")
         return [texts[row] for row in rows]
@@ -151,6 +158,9 @@ class Origin:
         self, source: str, part: int, name: str, rows: Sequence[int], download: bool
     ) -> list[Unit]:
         catalog, pins = self.workspace.catalog(source), self.findings.sources[source].pins
+        for pin in catalog.steps[part].pins:
+            if pin not in pins:
+                raise self._changed(f"The step {pin.name} of {source}")
         if catalog.generated:
             if catalog.generated.digest != pins[-1].version:
                 raise self._changed(f"The generator of {source}")

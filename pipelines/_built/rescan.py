@@ -12,6 +12,7 @@ import re
 from collections import ChainMap, Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -57,6 +58,7 @@ class Scanning:
     later: tuple[str, ...]  # their names
     tokenizer: Path | TokenizerFiles
     audit_only: frozenset[str]
+    special: tuple[tuple[str, tuple[str, ...]], ...]  # each source, and the tokens that it lists
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,7 @@ class Judge:
         waiting, self._waiting, self._size = self._waiting, [], 0
         if waiting and (scanning := self._case.scanning):
             indexes, encoder = _tools(self._case)
-            texts = [self._text(encoder, tokens) for *_, tokens in waiting]
+            texts = [self._text(encoder, source, tokens) for source, _, tokens in waiting]
             dropping = ChainMap(*(_first_dropping_hits(index, texts) for index in indexes))
             for document, hit in sorted(dropping.items()):
                 source, position, _ = waiting[document]
@@ -141,13 +143,26 @@ class Judge:
                     self.verdict.add(Fault(source, position, "overlap", what))
         return self.verdict
 
-    def _text(self, encoder: Encoder, tokens: NDArray[Any]) -> str:
+    def _text(self, encoder: Encoder, source: str, tokens: NDArray[Any]) -> str:
+        is_special = _special(self._case, source)
         ids = tokens[1:] if self._case.bos is not None and tokens[0] == self._case.bos else tokens
         if len(ids) and ids[-1] == self._case.eos:
-            return encoder.decode(ids[:-1])
+            return _decode(encoder, ids[:-1], is_special)
         # The mix ends inside this document. Half a word is another word, which might hit.
-        text = encoder.decode(ids)
+        text = _decode(encoder, ids, is_special)
         return text[:-_LAST_WORD] + re.sub(r"\S+\Z", "", text[-_LAST_WORD:])
+
+
+def _decode(encoder: Encoder, ids: NDArray[Any], is_special: NDArray[np.bool_]) -> str:
+    """The scan takes a special token as a space."""
+    edges = pairwise([-1, *np.flatnonzero(is_special[ids]).tolist(), len(ids)])
+    return " ".join(encoder.decode(ids[before + 1 : stop]) for before, stop in edges)
+
+
+@functools.lru_cache(maxsize=256)
+def _special(case: Case, source: str) -> NDArray[np.bool_]:
+    assert case.scanning
+    return _tools(case)[1].special_mask(dict(case.scanning.special).get(source, ()))
 
 
 def _first_dropping_hits(index: Index, texts: Sequence[str]) -> dict[int, dict[str, Any]]:

@@ -17,7 +17,7 @@ from pipelines._built.checks import HashTask
 from pipelines._built.origin import open_origin
 from pipelines._built.rescan import rows_in
 from pipelines._errors import CleanmixError, suggest
-from pipelines._mix.trace import Piece, trace, trace_name
+from pipelines._mix.trace import Traced, trace, trace_name
 from pipelines._stages.tokens.encoder import open_json
 from shards._for_pipelines import (
     REMEDY,
@@ -45,6 +45,7 @@ class RowDocument:
     stop: int
     offset: int  # the document's tokens that came before this row
     text: str
+    piece: int = 0  # its number within the file's record, if that was split
 
 
 @dataclass(frozen=True)
@@ -81,13 +82,13 @@ def read_step(
         if not places or source not in (None, share.name):
             continue
         start = share.cursor + int(earlier[label]) * manifest.seq_len
-        pieces = trace(
+        traced = trace(
             home, shard, share.name, start, start + span_length(len(places), manifest.seq_len)
         )
         for rank, place in enumerate(places):
             if not rows or place in rows:
                 tokens = mix.tokens[shard][within, place]
-                documents = _documents(tokens, start + rank * manifest.seq_len, pieces, encoder)
+                documents = _documents(tokens, start + rank * manifest.seq_len, traced, encoder)
                 found.append(Row(place, share.name, tuple(documents)))
     return manifest.name, tuple(sorted(found, key=lambda row: row.number))
 
@@ -123,12 +124,12 @@ def _encoder(
 
 
 def _documents(
-    tokens: NDArray[Any], position: int, pieces: Sequence[Piece], encoder: Encoder
+    tokens: NDArray[Any], position: int, traced: Sequence[Traced], encoder: Encoder
 ) -> Iterator[RowDocument]:
-    for piece in pieces:
-        start, stop = max(piece.start - position, 0), min(piece.stop - position, len(tokens))
+    for each in traced:
+        start, stop = max(each.start - position, 0), min(each.stop - position, len(tokens))
         if start < stop:
-            offset, text = position + start - piece.start, encoder.decode(tokens[start:stop])
+            offset, text = position + start - each.start, encoder.decode(tokens[start:stop])
             yield RowDocument(
-                piece.part, piece.file, piece.row, piece.epoch, start, stop, offset, text
+                each.part, each.file, each.row, each.epoch, start, stop, offset, text, each.piece
             )

@@ -148,6 +148,7 @@ def inspect(
     source: Annotated[str | None, Option(help="Preview this source's documents.")] = None,
     limit: Annotated[int | None, Option(min=1, help="The most rows or documents to show.")] = None,
     full: Annotated[bool, Option("--full", help="Do not shorten the texts.")] = False,
+    removed: Annotated[bool, Option("--removed", help="Show what `prepare` removes.")] = False,
     recipe: shell.RecipeOption = _RECIPE,
     out: OutOption = _OUT,
     cache: CacheOption = None,

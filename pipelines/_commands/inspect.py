@@ -1,8 +1,7 @@
 """`datatrove inspect`: what a step holds and where it came from, or what a source would give."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rich.console import RenderableType
@@ -11,16 +10,15 @@ from rich.text import Text
 
 from decontam._for_pipelines import one_line, plain
 from pipelines._built.find import mix_folder
-from pipelines._built.step import Row, read_step
+from pipelines._built.step import Row, RowDocument, read_step
+from pipelines._commands.tables import cell, percent
 from pipelines._errors import CleanmixError
 from pipelines._recipe.chain import chain_of
-from pipelines._units.order import Units
-from pipelines._units.unit import Catalog
+from pipelines._select.preview import Document, preview
 from pipelines._workspace import open_workspace
 
 _ROW_CHARACTERS = 160
 _PREVIEW_CHARACTERS = 600
-_MOST_UNITS = 16  # so that a `where` that matches nothing does not download the whole source
 _CUT = "Long texts are cut short. Pass --full to see them whole."
 
 
@@ -39,7 +37,7 @@ class StepResult:
         for row in self.rows:
             yield Text(f"\nrow {row.number}: {one_line(row.source)}", "bold")
             for each in row.documents:
-                place = f"tokens {each.start}-{each.stop - 1}: {each.file}, row {each.row}"
+                place = f"tokens {each.start}-{each.stop - 1}: {_place(each)}"
                 again = f", epoch {each.epoch + 1}" if each.epoch else ""
                 yield Text(f"  {one_line(place)}{again}", "cyan")
                 yield Padding(Text(one_line(_short(each.text, most))), (0, 0, 0, 4), expand=False)
@@ -48,16 +46,11 @@ class StepResult:
 
 
 @dataclass(frozen=True)
-class Document:
-    part: int
-    file: str
-    row: int
-    text: str
-
-
-@dataclass(frozen=True)
 class SourceResult:
-    """`read` rows were read to find the documents; `filtered`, `empty` and `skipped` gave none."""
+    """`read` rows were read to find the documents; `filtered`, `empty` and `skipped` gave none.
+
+    `prepare` was tried on `tried` of the other rows, and `filtered_by` has what each step removed.
+    """
 
     source: str
     documents: tuple[Document, ...]
@@ -66,17 +59,25 @@ class SourceResult:
     empty: int
     skipped: int
     full: bool
+    tried: int = 0
+    filtered_by: dict[str, int] = field(default_factory=dict)
 
     def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
         most = None if self.full else _PREVIEW_CHARACTERS
         for each in self.documents:
-            place = f"{each.file}, row {each.row} ({len(each.text):,} characters)"
+            place = f"{_place(each)} ({len(each.text):,} characters)"
+            place += f", removed by {each.removed_by}" if each.removed_by else ""
+            place += f": {each.reason}" if each.reason else ""
             yield Text(one_line(place), "bold cyan")
             yield Text(plain(_short(each.text, most)) + "\n")
         yield Text(
             f"{one_line(self.source)}, before decontamination. Rows read: {self.read:,} "
             f"(filtered {self.filtered:,}, empty {self.empty:,}, skipped {self.skipped:,})."
         )
+        if self.tried:
+            steps = self.filtered_by.items()
+            shares = ", ".join(f"{n:,} ({percent(n / self.tried)}) by {step}" for step, n in steps)
+            yield cell(f"Removed of the {self.tried:,} that were prepared: {shares or 'none'}.")
         if most and any(len(each.text) > most for each in self.documents):
             yield Text(_CUT)
 
@@ -89,6 +90,7 @@ def inspect(
     rows: Sequence[int] | None = None,
     limit: int | None = None,
     full: bool = False,
+    removed: bool = False,
     recipe: str | Path = "sources.toml",
     out: str | Path = "out",
     cache: str | Path | None = None,
@@ -96,12 +98,15 @@ def inspect(
 ) -> StepResult | SourceResult:
     """Decode and trace `step` of a built mix, counted as `Feed` counts, or only its `rows`, or
     those of `source`. Without a step, render documents of `source`, which needs no mix.
-    `limit` is the most rows or documents to give: by default all rows, or 5 documents.
+    `limit` is the most rows or documents to give: by default all rows, or 5 documents. `removed`
+    gives the documents that the source's `prepare` removes, in place of those that it keeps.
 
     The result holds whole texts. `full` only says whether printing it cuts them short.
     """
     if limit is not None and limit < 1:
         raise CleanmixError(f"--limit should be at least 1, not {limit}.")
+    if removed and (step is not None or source is None):
+        raise CleanmixError("--removed goes with --source NAME, and without --step.")
     if step is not None and mix is not None:
         name, found = read_step(mix_folder(mix, out), step, rows, source, cache, trust_code)
         return StepResult(name, step, found[:limit], full or bool(rows))
@@ -112,26 +117,17 @@ def inspect(
     with open_workspace(recipe, out, cache, trust_code).working() as workspace:
         if mix is not None:
             chain_of(workspace.recipe, str(mix))
-        return _preview(workspace.catalog(source), limit or 5, full)
+        catalog = workspace.catalog(source)
+        if removed and not any(own.edits or own.gates for own in catalog.steps):
+            raise CleanmixError(f"sources.{source} has no `prepare`. Leave out --removed.")
+        documents, seen = preview(catalog, workspace.cache, limit or 5, removed=removed)
+    counts = seen.rows, seen.lost["filtered"], seen.lost["empty"], seen.lost["skipped"]
+    return SourceResult(source, documents, *counts, full, seen.tried, dict(seen.filtered_by))
 
 
-def _preview(catalog: Catalog, limit: int, full: bool) -> SourceResult:
-    """Reads a unit of every part, since each has its own template, and takes from them in turn."""
-    parts = len(catalog.spec.parts)
-    units, read, filtered, empty, skipped = Units(catalog), 0, 0, 0, 0
-    by_part: dict[int, list[Document]] = {}
-    for number, unit in enumerate(islice(units, _MOST_UNITS + parts), 1):
-        catalog.fetch(unit)
-        got = unit.read()
-        filtered, empty, skipped = filtered + got.filtered, empty + got.empty, skipped + got.skipped
-        read += len(got.text) + got.filtered + got.empty + got.skipped
-        first = zip(unit.homes.places(got.rows[:limit]), got.text[:limit].to_pylist(), strict=True)
-        by_part.setdefault(unit.part, []).extend(Document(unit.part, *at, e) for at, e in first)
-        if number >= parts and sum(map(len, by_part.values())) >= limit:
-            break
-    turns = sorted((n, part) for part, own in by_part.items() for n in range(len(own)))
-    documents = tuple(by_part[part][n] for n, part in turns[:limit])
-    return SourceResult(catalog.name, documents, read, filtered, empty, skipped, full)
+def _place(document: Document | RowDocument) -> str:
+    piece = f", piece {document.piece}" if document.piece else ""
+    return f"{document.file}, row {document.row}{piece}"
 
 
 def _short(text: str, most: int | None) -> str:

@@ -44,6 +44,7 @@ from pipelines._select.waves import Waves
 from pipelines._stages.phrases import phrase_warnings
 from pipelines._stages.scan import ScanStage
 from pipelines._stages.tokens import TokensStage
+from pipelines._stages.tokens.advice import check_tokenizer, unknown_warnings
 from pipelines._units.order import MIX, OPEN_BYTES, PILOT, SPREAD, Purpose
 from pipelines._workspace import Workspace, open_workspace
 from shards._for_pipelines import row_width
@@ -72,6 +73,7 @@ class SourcePlan:
     cached: dict[str, float]  # that share for every stage, by what its work is called
     filtered_by: dict[str, float]  # the share of a sample that each of its own steps removed
     largest_share: float = 1.0  # that its epoch cap allows in the last mix
+    dropped: tuple[float, float] | None = None  # shares of the documents and words scanned so far
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,9 @@ class PlanResult:
         for each in self.sources:
             if shares := [f"{percent(n)} by {step}" for step, n in each.filtered_by.items()]:
                 yield cell(f"Removed from a sample of {each.name}: {', '.join(shares)}.")
+            if each.dropped:
+                said = "{} of the documents, {} of the words".format(*map(percent, each.dropped))
+                yield cell(f"Dropped from {each.name} so far: {said}.")
         yield Text()
         for mix in self.mixes:
             tokens = short(sum(mix.tokens.values()))
@@ -195,6 +200,7 @@ def plan(
     with workspace.working():
         found = check_mixes(workspace, chain, folder, pilot)
         tokens, names, guesses = workspace.tokens, sorted(sources_read(pinned, chain)), {}
+        unsuited = check_tokenizer(tokens, pinned, names)
         width = np.dtype(tokens.encoder.dtype).itemsize
         evals = workspace.evals.read()
         items = {name: len(own) for name, own in evals.items()}
@@ -220,6 +226,8 @@ def plan(
         *_supply_warnings(sources),
         *_share_warnings(demands),
         *_spread_warnings(guesses),
+        *unsuited,
+        *(each for name in names for each in unknown_warnings(name, guesses[name].unknown)),
         *_dedup_warnings(pinned, {name: guesses[name] for name in needs}),
         *_frozen_warnings({} if pilot else holds_in(folder, pinned), found),
         *dict.fromkeys(shared_rows([workspace.catalog(name) for name in needs])),
@@ -279,6 +287,7 @@ def _source_plan(
         license=", ".join(recipe.sources[name].licenses) or None,
         cached=guess.cached,
         filtered_by=guess.filtered_by,
+        dropped=guess.dropped,
         largest_share=float(largest_share(demands, name, most)),
     )
 

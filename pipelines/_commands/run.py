@@ -17,6 +17,7 @@ from pipelines._built.origin import save_origin, tokenizer_pin
 from pipelines._built.reports import sweep_report
 from pipelines._commands.tables import cell, files_drawn, new_table, percent
 from pipelines._errors import CleanmixError, warn
+from pipelines._mix.advice import mix_warnings
 from pipelines._mix.build import Builder, Draft
 from pipelines._mix.demand import demands_of, needs_of
 from pipelines._mix.details import SourceSummary, details_of, summarize
@@ -42,6 +43,7 @@ from pipelines._select.validation import hold_out_validation
 from pipelines._select.waves import Waves
 from pipelines._stages.scan import HITS
 from pipelines._stages.tokens import TOKENS
+from pipelines._stages.tokens.advice import check_tokenizer
 from pipelines._units.order import MIX, PILOT
 from pipelines._workspace import Workspace, open_workspace
 from shards._for_pipelines import Manifest
@@ -203,7 +205,8 @@ def _build(
     names, purpose = sources_read(recipe, chain), PILOT if pilot else MIX
     supplies = {name: workspace.supply(name, purpose, workspace.tokens) for name in names}
     waves.start(supplies.values())
-    workspace.tokens.check()
+    for warning in check_tokenizer(workspace.tokens, recipe, names):
+        warn(warning)
     evals = workspace.evals.findings()
 
     # Read, scan and tokenize until every source covers the chain. This is where the hours go.
@@ -221,6 +224,8 @@ def _build(
         workers, workspace.cache, digests, workspace.tokens, validation, recipe.traits
     )
     for state, layout in zip(states[len(done) :], layouts[len(done) :], strict=True):
+        for warning in mix_warnings(layout, workspace.tokens.encoder.unknown):
+            warn(warning)
         draft = builder.draft(layout, state, parent)
         require_same_batches(holds, state, draft.manifest)
         findings = gather_findings(
@@ -306,6 +311,14 @@ def _closing_table(sources: Sequence[SourceSummary]) -> Iterator[RenderableType]
     yield table
     if drawn := {each.name: (each.files, each.files_listed) for each in sources if each.files}:
         yield cell(files_drawn(drawn))
+    if words := [
+        f"{each.name} {each.dropped_words:,} ({percent(each.dropped_words / each.words)})"
+        for each in sources
+        if each.dropped_words
+    ]:
+        yield cell(f"Words dropped: {', '.join(words)}.")
+    if pieces := [f"{each.name} {each.extra_pieces:,}" for each in sources if each.extra_pieces]:
+        yield cell(f"Documents added by split: {', '.join(pieces)}.")
     for source in sources:
         if removed := [
             f"{count:,} {'as' if step == DUPLICATE else 'by'} {step}"

@@ -54,7 +54,8 @@ class SampleResult:
 @dataclass(frozen=True)
 class Lines(Drawn):
     def run(self) -> bytes:
-        rows = ({"text": text, "source": self.unit.source} for text in self.read()[0].to_pylist())
+        texts = self.read()[0].spelled().to_pylist()
+        rows = ({"text": text, "source": self.unit.source} for text in texts)
         return msgspec.json.Encoder().encode_lines(rows)
 
 

@@ -101,9 +101,7 @@ def show(
             )
         pairs = least_alike(findings.duplicates, {"source": source, "file": file, "row": row})
         shown = (
-            read_duplicates(pairs.slice(0, limit), origin().documents, context)
-            if len(pairs)
-            else ()
+            read_duplicates(pairs.slice(0, limit), origin().pieces, context) if len(pairs) else ()
         )
         return ShowResult(len(pairs), (), shown)
     hits = open_hits(findings)

@@ -71,7 +71,7 @@ class Count(Drawn):
         """The words, and the text to measure on."""
         from pipelines._vocabulary.words import count_words
 
-        taken, aside = self.read()
+        taken, aside = (each.stretches() for each in self.read())
         measured = pc.utf8_slice_codeunits(aside, 0, _MEASURED_CHARACTERS)
         return count_words(taken, self.digits), measured
 

@@ -45,6 +45,10 @@ class SourceSummary:
     # How many of its files this mix draws on, and how many it has. 0 of 0 if that is not known.
     files: int = 0
     files_listed: int = 0
+    # In the documents, and in the dropped ones. 0 if that is not known.
+    words: int = 0
+    dropped_words: int = 0
+    extra_pieces: int = 0  # the documents that `split` added
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,9 @@ def summarize(
                 removed=dict(removed),
                 files=layout.files(source) if rows else 0,
                 files_listed=intake.supply.catalog.file_count,
+                words=tally.words,
+                dropped_words=tally.dropped_words,
+                extra_pieces=tally.extra_pieces,
             )
         )
     return tuple(summaries)

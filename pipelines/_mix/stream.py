@@ -26,7 +26,7 @@ from pipelines._select.supply import Intake, Supply
 from pipelines._stages.scan import HITS
 from pipelines._stages.tokens import TOKENS
 from pipelines._units.line import EVERYWHERE, WINDOW_DOCUMENTS, WINDOW_UNITS, Interval
-from pipelines._units.unit import Homes, scramble
+from pipelines._units.unit import Homes, scramble, told_apart
 
 # With the two bounds in `line`, the most that is shuffled as one where windows are cut by tokens.
 WINDOW_TOKENS = 10**9
@@ -120,18 +120,20 @@ class ShuffleTask:
         for number, member in enumerate(shuffle.members):
             lengths = self.cache.load(TOKENS, member.tokens_key).arrays["lengths"]
             kept = np.unpackbits(np.frombuffer(member.kept, np.uint8), count=len(lengths)) == 1
-            rows = self.cache.load(HITS, member.hits_key).arrays["rows"][kept]
+            scanned = self.cache.load(HITS, member.hits_key).arrays
+            rows = scanned["rows"][kept]
+            pieces = scanned["pieces"][kept] if "pieces" in scanned else np.zeros_like(rows)
             place = shuffle.source, member.part, member.file_number
-            ranks = scramble(rows, salt_of(shuffle.seed, window.epoch, *place))
+            ranks = scramble(told_apart(rows, pieces), salt_of(shuffle.seed, window.epoch, *place))
             offsets = (np.cumsum(lengths) - lengths)[kept]
             home = np.full(len(rows), number, np.int32)
             files, rows = member.homes.of(rows)
             files = (files + len(names)).astype(np.int32)
             names += member.homes.files
-            columns.append((ranks, home, offsets, lengths[kept], files, rows))
+            columns.append((ranks, home, offsets, lengths[kept], files, rows, pieces))
         ranks, *others = (np.concatenate(column) for column in zip(*columns, strict=True))
         order = np.argsort(ranks, kind="stable")
-        home, offsets, lengths, files, rows = (column[order] for column in others)
+        home, offsets, lengths, files, rows, pieces = (column[order] for column in others)
         edges = window.start + np.concatenate([[0], np.cumsum(lengths)])
         header = {
             "epoch": window.epoch,
@@ -140,6 +142,7 @@ class ShuffleTask:
             "files": names,
         }
         arrays = {"units": home, "offsets": offsets, "edges": edges, "files": files, "rows": rows}
+        arrays |= {"pieces": pieces} if pieces.any() else {}
         self.work.save(ORDER, shuffle.key, arrays, header)
 
 

@@ -23,13 +23,14 @@ _ENDING = ".documents.parquet"
 
 
 @dataclass(frozen=True)
-class Piece:
+class Traced:
     part: int
     file: str
     row: int
     epoch: int
     start: int
     stop: int
+    piece: int = 0  # the table has this column only if a row was split
 
 
 def trace_name(shard: int) -> str:
@@ -41,7 +42,9 @@ def is_trace(name: str) -> bool:
 
 
 def write_trace(path: Path, runs: Iterable[tuple[str, Run]]) -> None:
-    table = pa.concat_tables(_table(source, run) for source, run in runs)
+    runs = list(runs)
+    has_pieces = any("pieces" in run.order.arrays for _, run in runs)
+    table = pa.concat_tables(_table(source, run, has_pieces) for source, run in runs)
     sink = pa.BufferOutputStream()
     pq.write_table(
         table.replace_schema_metadata({"format": str(FORMAT)}),
@@ -53,7 +56,7 @@ def write_trace(path: Path, runs: Iterable[tuple[str, Run]]) -> None:
     write_whole(path, memoryview(sink.getvalue()))
 
 
-def trace(folder: Path, shard: int, source: str, start: int, stop: int) -> list[Piece]:
+def trace(folder: Path, shard: int, source: str, start: int, stop: int) -> list[Traced]:
     """The documents that have a token in this span of the source's stream."""
     path = folder / trace_name(shard)
     wanted = [("source", "=", source), ("start", "<", stop), ("stop", ">", start)]
@@ -63,10 +66,10 @@ def trace(folder: Path, shard: int, source: str, start: int, stop: int) -> list[
         raise CleanmixError(
             f"{path} is missing or damaged. `datatrove run` writes it again."
         ) from None
-    return [Piece(**row) for row in table.drop_columns("source").to_pylist()]
+    return [Traced(**row) for row in table.drop_columns("source").to_pylist()]
 
 
-def _table(source: str, run: Run) -> pa.Table:
+def _table(source: str, run: Run, has_pieces: bool) -> pa.Table:
     header, units = run.order.header, run.column("units")
     files, file_of = np.unique(header["files"], return_inverse=True)
     same = np.zeros(len(units), np.int32)
@@ -79,4 +82,7 @@ def _table(source: str, run: Run) -> pa.Table:
         "start": from_numbers(run.starts),
         "stop": from_numbers(run.stops),
     }
+    if has_pieces:
+        pieces = run.column("pieces") if "pieces" in run.order.arrays else same
+        columns["piece"] = from_numbers(pieces.astype(np.int64))
     return pa.Table.from_arrays(list(columns.values()), names=list(columns))

@@ -219,6 +219,9 @@ def _sentence(detail: ErrorDetails, place: _Place) -> str:
 def _known_keys(table: _Place) -> list[str]:
     if not table:
         return [*model.Tables.model_fields]
+    if table[-3:-2] == ("prepare",) and table[-1] in model.STEPS:
+        keys = model.STEPS[str(table[-1])].model_fields
+        return [field.alias or name for name, field in keys.items()]
     if table[0] == "sources" and len(table) > 2:
         return _BOUNDS if len(table) > 4 else [*model.Part.model_fields]
     if table == ("decontam", "similar"):

@@ -3,6 +3,7 @@
 Each table checks itself, and `load` checks them against each other.
 """
 
+import json
 import re
 from dataclasses import dataclass
 from decimal import Decimal
@@ -14,17 +15,21 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Discriminator,
     Field,
     StrictBool,
     StrictInt,
     StrictStr,
+    Tag,
+    model_serializer,
     model_validator,
 )
 
 from decontam import Rules
-from pipelines._errors import CleanmixError
+from pipelines._errors import CleanmixError, suggest
 from pipelines._recipe.algorithm import ALGORITHMS, NEWEST, Algorithm
 from pipelines._recipe.file_types import check_format
+from pipelines._recipe.patterns import check_pattern, check_replacement
 from pipelines._recipe.templates import needs_field, parse_field, parse_records, parse_template
 from pipelines._runtime.keys import keyed
 
@@ -168,6 +173,113 @@ class Condition(Table):
         return self
 
 
+@keyed("use min max")
+class LengthStep(Table):
+    use: Literal["length"]
+    min: Count = 0
+    max: Positive | None = None
+
+    @model_validator(mode="after")
+    def _can_hold(self) -> Self:
+        if not self.min and self.max is None:
+            raise ValueError("needs `min` or `max`, in characters")
+        if self.max is not None and self.min > self.max:
+            raise ValueError(f"min ({self.min}) is above max ({self.max}), so nothing is kept")
+        return self
+
+
+@keyed("use pattern")
+class RejectStep(Table):
+    use: Literal["reject"]
+    pattern: Annotated[Text, AfterValidator(check_pattern)]
+
+
+@keyed("use pattern replacement")
+class ReplaceStep(Table):
+    use: Literal["replace"]
+    pattern: Annotated[Text, AfterValidator(check_pattern)]
+    replacement: StrictStr = Field(alias="with")
+
+    @model_validator(mode="after")
+    def _can_be_filled_in(self) -> Self:
+        check_replacement(self.pattern, self.replacement)
+        return self
+
+    @model_serializer
+    def _as_written(self) -> dict[str, Any]:
+        return {"use": self.use, "pattern": self.pattern, "with": self.replacement}
+
+
+@keyed("use chars")
+class SplitStep(Table):
+    use: Literal["split"]
+    chars: Positive
+
+
+@keyed("use columns files arguments")
+class CodeStep(Table):
+    """A function, or a datatrove class, whose `arguments` are all the table's other keys."""
+
+    use: CodeReference
+    columns: Annotated[tuple[FieldName, ...], BeforeValidator(_listed)] = ()
+    files: Globs = ()
+    arguments: dict[str, Any]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
+        own = {key: given[key] for key in ("use", "columns", "files") if key in given}
+        others = {key: value for key, value in given.items() if key not in own}
+        return own | {"arguments": json.loads(json.dumps(others, default=_number))}
+
+    @model_serializer
+    def _as_written(self) -> dict[str, Any]:
+        return {"use": self.use, "columns": self.columns, "files": self.files, **self.arguments}
+
+
+STEPS: dict[str, type[Table]] = {
+    "length": LengthStep,
+    "reject": RejectStep,
+    "replace": ReplaceStep,
+    "split": SplitStep,
+}
+PrepareStep = LengthStep | RejectStep | ReplaceStep | SplitStep | CodeStep
+
+
+def _kind_of_step(step: Any) -> str:
+    use = step["use"] if isinstance(step, dict) else step.use
+    return use if use in STEPS else "code"
+
+
+def _known_step(given: Any) -> Any:
+    use = given.get("use") if isinstance(given, dict) else None
+    if not isinstance(use, str):
+        raise ValueError('should be a table with `use`, such as { use = "length", min = 200 }')
+    if use not in STEPS and ":" not in use:
+        raise ValueError(f"there is no step {use!r}. {suggest(use, [*STEPS, 'module:name'])}")
+    return given
+
+
+def _split_last(steps: tuple[PrepareStep, ...]) -> tuple[PrepareStep, ...]:
+    if any(isinstance(step, SplitStep) for step in steps[:-1]):
+        raise ValueError("has a step after `split`. Move `split` to the end")
+    return steps
+
+
+_Step = Annotated[
+    Annotated[LengthStep, Tag("length")]
+    | Annotated[RejectStep, Tag("reject")]
+    | Annotated[ReplaceStep, Tag("replace")]
+    | Annotated[SplitStep, Tag("split")]
+    | Annotated[CodeStep, Tag("code")],
+    Discriminator(_kind_of_step),
+    BeforeValidator(_known_step),
+]
+Prepare = Annotated[
+    tuple[_Step, ...], AfterValidator(_split_last), Adds("pipelines._stages.prepare")
+]
+
+
 class Location(Table):
     """Where files are: in a Hub dataset, or without `repo` beside the recipe."""
 
@@ -205,6 +317,8 @@ class Part(Location):
     order: Literal["shuffled", "listed"] = "shuffled"
     bad_rows: Literal["stop", "skip"] = "stop"
     spread: Positive | None = None  # how many files are drawn on at a time
+    special: Annotated[tuple[Text, ...], BeforeValidator(_listed)] = ()
+    prepare: Prepare = ()
 
 
 @keyed("parts generator license max_epochs validation_documents audit_only")
@@ -219,11 +333,14 @@ class Source(Table):
     audit_only: Flag = False
     # What `[[dedup]]` compares, if not the document.
     dedup_key: Annotated[FieldTemplate | None, Adds("pipelines._stages.signatures")] = None
+    prepare: Prepare = ()  # a generator's. `load` gives that of any other source to its parts
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
         if bool(self.parts) == bool(self.generator):
             raise ValueError("needs exactly one of `files` (or `repo`), `parts` and `generator`")
+        if any(isinstance(step, CodeStep) and step.columns for step in self.prepare):
+            raise ValueError("a generator has no columns. Take `columns` out of its `prepare`")
         return self
 
     @property

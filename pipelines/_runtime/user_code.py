@@ -34,6 +34,7 @@ class Code:
     folders: tuple[Path, ...]  # searched before `sys.path`
     roots: tuple[tuple[str, Path], ...]  # each top-level name in the digest, and where it lies
     digest: str
+    version: str | None = None  # of an installed library, whose code is then not read
 
 
 def has_code(reference: str, folders: Sequence[Path]) -> bool:
@@ -42,7 +43,7 @@ def has_code(reference: str, folders: Sequence[Path]) -> bool:
     return root is not None and _source(root, module) is not None
 
 
-def find_code(reference: str, folders: Sequence[Path]) -> Code:
+def find_code(reference: str, folders: Sequence[Path], version: str | None = None) -> Code:
     folders = tuple(folder.absolute() for folder in folders)
     module, _, name = reference.partition(":")
     if module.endswith(".py") or not all(map(str.isidentifier, [*module.split("."), name])):
@@ -53,6 +54,8 @@ def find_code(reference: str, folders: Sequence[Path]) -> Code:
             f"{reference}: there is no {module.replace('.', '/')}.py in "
             f"{' or '.join(map(str, folders))}, and none is installed. {suggest(module, beside)}"
         )
+    if version:
+        return Code(reference, folders, (), version, version)
     roots: dict[str, Path] = {}
     hashes: dict[str, str] = {}
     waiting, seen = [module], {""}
@@ -77,7 +80,7 @@ def find_code(reference: str, folders: Sequence[Path]) -> Code:
 
 def load_code(code: Code) -> Callable[..., Any]:
     """Run the module as it is on disk now, even if this process has imported an older one."""
-    if find_code(code.reference, code.folders).digest != code.digest:
+    if find_code(code.reference, code.folders, code.version).digest != code.digest:
         raise CleanmixError(f"The code of {code.reference} changed during the run. Run again.")
     fresh = {top: root for top, root in code.roots if not _is_library(top, root)}
     for loaded in [each for each in sys.modules if each.partition(".")[0] in fresh]:
@@ -101,14 +104,18 @@ def blamed(code: Code, doing: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        homes = tuple(str(root / top) for top, root in code.roots)
-        frames = traceback.extract_tb(error.__traceback__)
-        places = [
-            f" at {f.filename}, line {f.lineno}" for f in frames if f.filename.startswith(homes)
-        ]
-        raise CleanmixError(
-            f"{doing} failed{''.join(places[-1:])}: {type(error).__name__}: {error!s:.500}"
-        ) from error
+        raise CleanmixError(failure_of(code, doing, error)) from error
+
+
+def failure_of(code: Code, doing: str, error: BaseException) -> str:
+    homes = tuple(str(root / top) for top, root in code.roots)
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [f" at {f.filename}, line {f.lineno}" for f in frames if f.filename.startswith(homes)]
+    said = f"{doing} failed{''.join(places[-1:])}: {type(error).__name__}: {error!s:.500}"
+    # datatrove's own message for a missing package has the line already.
+    if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+        return f"{said}. Install its package, which is often `pip install {error.name}`."
+    return said
 
 
 def _source(root: Path, module: str) -> Path | None:

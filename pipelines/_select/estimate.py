@@ -14,10 +14,12 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from decontam._for_pipelines import Mask, from_mask, from_numbers
+from decontam._for_pipelines import Mask, distinct, from_numbers, to_ints
 from pipelines._runtime.cache import Entry
-from pipelines._select.fates import Sieve, counts_of, sift
+from pipelines._runtime.keys import key_of
+from pipelines._select.fates import Sieve, Tally, counts_of, sift, tally_of
 from pipelines._select.supply import Supply
+from pipelines._stages.scan import DROPPED
 from pipelines._stages.stage import Stage, UnitColumns, UnitTask, variant_key
 from pipelines._stages.tokens import TOKENS, TokensStage
 from pipelines._storage.files import File
@@ -28,8 +30,10 @@ if TYPE_CHECKING:
     from pipelines._stages.tokens.encoder import Encoder
     from pipelines._units.documents import Documents
 
+_VERSION = 2
 _SAMPLE_DOCUMENTS = 128
 _SAMPLE_CHARACTERS = 2000
+_UNITS_FOR_UNKNOWN = 16
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class Estimate:
     # The download if every part drew on `SPREAD` files. None unless it is the Hub's bound that
     # keeps a part from that.
     spread_download: int | None
+    unknown: float  # the share of the sample's tokens that are the unknown token
+    dropped: tuple[float, float] | None  # shares of the documents and of the words scanned so far
 
 
 @dataclass
@@ -60,6 +66,8 @@ class _Sample:
     unfiltered: int = 0
     filtered_by: Counter[str] = field(default_factory=Counter)
     cached: Counter[str] = field(default_factory=Counter)  # stored bytes, by each stage's verb
+    unknown: float = 0  # a share of the tokens
+    scanned: Tally = field(default_factory=Tally)
 
 
 @dataclass(frozen=True)
@@ -73,7 +81,7 @@ class SampleStage(Stage):
 
     @property
     def key(self) -> str:
-        return self.tokens.key
+        return key_of(self.tokens.key, _VERSION)
 
     def entry_key(self, unit_key: str) -> str:
         key = super().entry_key(unit_key)
@@ -82,8 +90,16 @@ class SampleStage(Stage):
         return variant_key(key, xxhash.xxh3_128_hexdigest(self.only.tobytes()))
 
     def run(self, documents: Documents) -> Entry:
-        text = documents.text if self.only is None else documents.text.filter(from_mask(self.only))
-        return Entry({}, {"tokens": _tokens_in(text, self.tokens.encoder), "documents": len(text)})
+        if self.only is not None:
+            documents = documents.take(np.flatnonzero(self.only))
+        stretches, encoder = documents.stretches(), self.tokens.encoder
+        tokens, unknown = _tokens_in(stretches, encoder)
+        # Each stretch is followed by a special token or by `eos`.
+        count = len(documents.rows)
+        tokens += len(stretches) + (encoder.bos is not None) * count
+        removed = {step: len(rows) for step, rows in documents.removed.items()}
+        counts = {"tokens": tokens, "documents": count, "rows": len(distinct(documents.rows))}
+        return Entry({}, counts | {"unknown": unknown, "removed": removed})
 
 
 def estimate(
@@ -94,7 +110,7 @@ def estimate(
     `validating` says that some source has validation documents, which this one may repeat.
     """
     units, sieve = supply.units, supply.sieve
-    cached = sample = _cached(units, sieve)
+    cached = sample = _cached(units, sieve, tokens.encoder.unknown)
     if cached.units < units.least and not (cached.units and units.is_whole(cached.units)):
         sample = _first_unit(supply.catalog, sieve, tokens)
     rate, density = (count / max(sample.size, 1) for count in (sample.tokens, sample.documents))
@@ -118,7 +134,15 @@ def estimate(
         download=_download(files),
         files=[_files_drawn(units, each, rate, like) if like and rate else 0 for each in stretches],
         spread_download=_download(_upcoming(wider, reach)) if wider else None,
+        unknown=sample.unknown,
+        dropped=_dropped(cached.scanned),
     )
+
+
+def _dropped(tally: Tally) -> tuple[float, float] | None:
+    if not tally.dropped_words:
+        return None
+    return tally.removed[DROPPED] / tally.documents, tally.dropped_words / tally.words
 
 
 def _upcoming(units: Units, reach: float) -> set[File]:
@@ -153,15 +177,19 @@ def _widened(units: Units) -> Units | None:
     )
 
 
-def _cached(units: Units, sieve: Sieve) -> _Sample:
+def _cached(units: Units, sieve: Sieve, unknown: int | None) -> _Sample:
     """The units at the source's start whose tokens are cached."""
-    found = _Sample()
+    found, unknowns, read = _Sample(), 0, 0
     verbs = {stage.verb for stage in sieve.all_stages}
     while units.is_known(found.units) and (unit := units.get(found.units)):
         columns = sieve.columns(unit)
         missing = columns.missing()
         if any(stage.name == TOKENS for stage in missing):
             break
+        if unknown is not None and found.units < _UNITS_FOR_UNKNOWN:
+            ids = columns[TOKENS]["tokens"]
+            unknowns, read = unknowns + int(np.count_nonzero(ids == unknown)), read + len(ids)
+            found.unknown = unknowns / max(read, 1)
         found.first = found.first or unit
         found.units, found.size = found.units + 1, unit.reach
         found.cached.update(dict.fromkeys(verbs - {stage.verb for stage in missing}, unit.size))
@@ -171,8 +199,9 @@ def _cached(units: Units, sieve: Sieve) -> _Sample:
         else:
             fates = sieve.fates(columns)
             lengths = lengths[fates.kept]
-            found.unfiltered += int(fates.unfiltered.sum())
-            found.filtered_by += counts_of(fates.filtered_by)
+            found.scanned += (tally := tally_of(columns, fates))
+            found.unfiltered += tally.documents - tally.extra_pieces
+            found.filtered_by += tally.filtered_by
         found.tokens += int(lengths.sum())
         found.documents += len(lengths)
     return found
@@ -198,20 +227,26 @@ def _first_unit(catalog: Catalog, sieve: Sieve, tokens: TokensStage) -> _Sample:
         masks, passed = sift(computed(own.stages), own.gates, np.ones(1, np.bool_))
         filtered_by = counts_of(masks)
     counts = computed((SampleStage(tokens, passed),)).entry(SampleStage.name).header
-    documents = counts["documents"]
-    return _Sample(unit, 1, unit.size, documents, counts["tokens"], documents, filtered_by)
+    filtered_by = Counter(counts["removed"]) + filtered_by
+    amounts = unit.size, counts["documents"], counts["tokens"], counts["rows"]
+    return _Sample(unit, 1, *amounts, filtered_by, unknown=counts["unknown"])
 
 
-def _tokens_in(text: pa.LargeStringArray, encoder: Encoder) -> float:
-    """Encodes a little from documents spread over the unit's bytes, and scales that up."""
+def _tokens_in(text: pa.LargeStringArray, encoder: Encoder) -> tuple[float, float]:
+    """Without markers, and the share of them that are unknown.
+
+    Encodes a little from documents spread over the unit's bytes, and scales that up.
+    """
     import pyarrow.compute as pc
 
-    if not len(text):
-        return 0
-    ends = np.cumsum(np.from_dlpack(pc.binary_length(text)))
+    ends = np.cumsum(to_ints(pc.binary_length(text)))
+    if not ends.any():
+        return 0, 0
     picks = np.searchsorted(ends, np.linspace(1, ends[-1], _SAMPLE_DOCUMENTS))
     picks, weights = np.unique(picks, return_counts=True)
     pieces = pc.utf8_slice_codeunits(text.take(from_numbers(picks)), 0, _SAMPLE_CHARACTERS)
     markers = 1 + (encoder.bos is not None)
-    rates = (encoder.encode(pieces)[1] - markers) / np.from_dlpack(pc.binary_length(pieces))
-    return float(np.average(rates, weights=weights) * ends[-1] + markers * len(text))
+    ids, lengths = encoder.encode(pieces)
+    rates = (lengths - markers) / np.from_dlpack(pc.binary_length(pieces))
+    unknown = 0 if encoder.unknown is None else np.mean(ids == encoder.unknown)
+    return float(np.average(rates, weights=weights) * ends[-1]), float(unknown)

@@ -12,7 +12,7 @@ import numpy as np
 
 from decontam._for_pipelines import Mask
 from pipelines._runtime.cache import Cache
-from pipelines._stages.scan import DROPPED, HITS
+from pipelines._stages.scan import DROPPED, HITS, removed_rows
 from pipelines._stages.stage import Gate, Stage, Steps, UnitColumns
 from pipelines._stages.texts import TEXTS
 from pipelines._stages.tokens import TOKENS
@@ -57,7 +57,9 @@ class Tally:
     removed: Counter[str] = field(default_factory=Counter)  # documents, by fate
     filtered_by: Counter[str] = field(default_factory=Counter)  # by the source's own steps
     lost: Counter[str] = field(default_factory=Counter)  # in reading: filtered, empty or skipped
+    extra_pieces: int = 0  # the documents that `split` added
     words: int = 0  # of the documents
+    dropped_words: int = 0
     tokens: int = 0  # of the kept documents
     bytes: int = 0  # of their text
 
@@ -70,12 +72,12 @@ class Tally:
 
     @property
     def rows(self) -> int:
-        return self.documents + self.filtered_by.total() + self.lost.total()
+        return self.documents - self.extra_pieces + self.filtered_by.total() + self.lost.total()
 
     def explain(self) -> str:
         """For a message about a source that kept no document."""
         counts = self.lost + self.filtered_by + self.removed
-        said = (f"{n:,} {_SAID.get(fate, f'are removed as {fate}')}" for fate, n in counts.items())
+        said = (f"{n:,} {_SAID.get(fate, f'are removed by {fate}')}" for fate, n in counts.items())
         return f"Of its {self.rows:,} rows, {', '.join(said)}." if counts else "It has no rows."
 
 
@@ -116,12 +118,16 @@ def sift(columns: UnitColumns, gates: Sequence[Gate], left: Mask) -> tuple[dict[
 
 
 def tally_of(columns: UnitColumns, fates: Fates) -> Tally:
+    scanned = columns[HITS]
+    edited_out = Counter({step: len(rows) for step, rows in removed_rows(scanned).items()})
     return Tally(
         kept=int(fates.kept.sum()),
         removed=counts_of(fates.removed),
-        filtered_by=counts_of(fates.filtered_by),
+        filtered_by=edited_out + counts_of(fates.filtered_by),
         lost=Counter(columns.entry(HITS).header),
-        words=int(columns[HITS]["words"][fates.unfiltered].sum()),
+        extra_pieces=int(np.count_nonzero(scanned.get("pieces", 0))),
+        words=int(scanned["words"][fates.unfiltered].sum()),
+        dropped_words=int(scanned["words"][fates.of(DROPPED)].sum()),
         tokens=int(columns[TOKENS]["lengths"][fates.kept].sum()) if TOKENS in columns else 0,
         bytes=int(columns[TEXTS]["bytes"][fates.kept].sum()),
     )

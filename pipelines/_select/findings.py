@@ -85,6 +85,7 @@ def pins_of(intake: Intake) -> tuple[PinnedInput, ...]:
     catalog = intake.supply.catalog
     pins = [PinnedInput(p.repo, p.revision) for p in catalog.spec.parts if p.repo and p.revision]
     pins += [PinnedInput(file.name, catalog.files.version(file)) for file in intake.local_files]
+    pins += [pin for own in catalog.steps for pin in own.pins]
     if catalog.generated:
         pins.append(PinnedInput(catalog.generated.name, catalog.generated.digest))
     return tuple(dict.fromkeys(pins))
@@ -103,7 +104,9 @@ def _source(intake: Intake) -> SourceFindings:
         filtered_by=dict(tally.filtered_by),
         empty=tally.lost["empty"],
         skipped=tally.lost["skipped"],
+        extra_pieces=tally.extra_pieces,
         words=tally.words,
+        dropped_words=tally.dropped_words,
         complete=intake.complete,
         audit_only=spec.audit_only,
         license=license_of(spec),
@@ -149,7 +152,9 @@ def _unit_hits(sieve: Sieve, unit: Unit) -> Iterator[tuple[pa.Table, Ints]]:
     for first in range(0, len(stored), HITS_AT_ONCE):
         hits = stored.slice(first, HITS_AT_ONCE)
         if len(hits := hits.filter(from_mask(unfiltered[to_numbers(hits["document"])]))):
-            yield hits, columns[HITS]["rows"][to_numbers(hits["document"])]
+            own = to_numbers(hits["document"])
+            pieces = columns[HITS]["pieces"][own] if "pieces" in columns[HITS] else own * 0
+            yield hits.append_column("piece", from_numbers(pieces)), columns[HITS]["rows"][own]
 
 
 def _places(unit: Unit, rows: Ints) -> dict[str, pa.Array]:

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipelines._errors import CleanmixError, warn
+from pipelines._recipe.model import CodeStep, ReplaceStep
 from pipelines._runtime.tasks import Workers, run_tasks
 from pipelines._select.supply import Intake
-from pipelines._stages.scan import HITS
+from pipelines._stages.scan import HITS, removed_rows
 from pipelines._storage.files import File, Stamp
 from pipelines._units.formats.reader import Reading
 from pipelines._units.prefetch import unchanged
@@ -50,6 +51,12 @@ def plan_copies(catalogs: Iterable[Catalog], to: Path, *, by_source: bool) -> di
         name, source = catalog.name, catalog.spec
         if source.generator:
             warn(f"{name} is generated, so it has no file to copy.")
+        steps = (step for part in source.parts for step in part.prepare)
+        if any(isinstance(step, ReplaceStep | CodeStep) for step in steps):
+            warn(
+                f"The copies of {name} hold its rows as they are, but it was the prepared text "
+                "that was scanned. Prepare them in the same way before you train on them."
+            )
         for number in range(len(source.parts)):
             home = to / name.replace("/", "_").lstrip(".") if by_source else to
             home /= f"part-{number}" if len(source.parts) > 1 else ""
@@ -81,7 +88,9 @@ def write_copies(
         sieve = intake.supply.sieve
         for unit in intake.units:
             columns, homes = sieve.columns(unit), unit.homes
-            numbers, rows = homes.of(columns[HITS]["rows"][~sieve.fates(columns).kept])
+            rejected = columns[HITS]["rows"][~sieve.fates(columns).kept]
+            edited_out = removed_rows(columns[HITS]).values()
+            numbers, rows = homes.of(np.concatenate([rejected, *edited_out]))
             for number in np.unique(numbers).tolist():
                 place = source, unit.part, homes.files[number]
                 dropped.setdefault(place, []).append(rows[numbers == number])

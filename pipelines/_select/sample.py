@@ -8,11 +8,11 @@ none are left, the first few serve for that too.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pyarrow as pa
 
-from decontam._for_pipelines import Ints, PinnedInput, from_numbers
+from decontam._for_pipelines import Ints, PinnedInput
 from pipelines._errors import CleanmixError
 from pipelines._runtime.keys import salt_of
 from pipelines._select.findings import pins_of
@@ -20,6 +20,9 @@ from pipelines._select.supply import Intake
 from pipelines._stages.texts import TEXTS
 from pipelines._units.line import Interval
 from pipelines._units.unit import Unit, scramble
+
+if TYPE_CHECKING:
+    from pipelines._units.documents import Documents
 
 ASIDE_BYTES = 10**6
 IN_BYTES = attrgetter("bytes")
@@ -49,10 +52,10 @@ class Drawn:
     def label(self) -> str:
         return f"sampling {self.unit.source}: {self.unit.file}"
 
-    def read(self) -> tuple[pa.LargeStringArray, pa.LargeStringArray]:
-        """The texts that are taken, and those set aside."""
-        text = self.unit.read().text
-        return text.take(from_numbers(self.taken)), text.take(from_numbers(self.aside))
+    def read(self) -> tuple["Documents", "Documents"]:
+        """Those that are taken, and those set aside."""
+        documents = self.unit.read()
+        return documents.take(self.taken), documents.take(self.aside)
 
 
 @dataclass(frozen=True)

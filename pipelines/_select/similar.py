@@ -28,7 +28,7 @@ from pipelines._stages.stage import UnitTask, variant_key
 from pipelines._storage.files import File
 from pipelines._storage.hub import Hub
 from pipelines._storage.listing import model_files
-from pipelines._units.unit import Unit, scramble
+from pipelines._units.unit import Unit, scramble, told_apart
 
 STRETCH_WORDS = 2000
 PORTION_WORDS = 25_000
@@ -36,9 +36,11 @@ _ITEMS_A_TASK = 250
 
 # A stretch is number `number` of the `count` equal ones in a unit's `document`. `drawn` is the
 # words of the sample up to its end, and `gone` says that an exact rule dropped the document.
+# `offset` is where the document starts in its row, which is not 0 for a later piece.
 STRETCH = np.dtype(
     [
         *((name, np.int64) for name in ("document", "number", "count", "row", "words", "drawn")),
+        ("offset", np.int64),
         ("gone", np.bool_),
         ("order", np.uint64),
     ]
@@ -169,6 +171,9 @@ def _stretches(sieve: Sieve, unit: Unit, seed: int, size: int) -> NDArray[np.voi
     made["document"], made["number"], made["count"], made["row"] = document, number, count, rows
     made["words"] = words * (number + 1) // count - words * number // count
     made["gone"] = fates.of(DROPPED)[document]
+    if "pieces" in scanned:
+        rows = told_apart(rows, scanned["pieces"][document])
+        made["offset"] = scanned["starts"][document]
     made["order"] = scramble(scramble(rows, salt) + number.astype(np.uint64), salt)
     return made
 
@@ -194,9 +199,9 @@ def _tally_source(
         return tuple(drawn[chosen][order][np.sort(firsts)].tolist())
 
     documents = {
-        (each.unit.part, each.unit.file_number, row)
+        (each.unit.part, each.unit.file_number, *place)
         for each, _ in found
-        for row in each.stretches["row"].tolist()
+        for place in each.stretches[["row", "offset"]].tolist()
     }
     return Examined(
         documents=len(documents),
@@ -214,24 +219,26 @@ def _closest(
     found: Sequence[tuple[Portion, Entry]], evals: Sequence[str], threshold: float
 ) -> tuple[SimilarHit, ...]:
     """One hit for each document and item: its best passage, the earliest on a tie."""
-    hits = []
+    hits: list[tuple[SimilarHit, int]] = []
     for portion, entry in found:
         pairs, unit = entry.arrays, portion.unit
         close = pairs["score"] / 1000 >= threshold
         found_in = portion.stretches[pairs["text"][close]]
-        stretches = zip(unit.homes.places(found_in["row"]), found_in["gone"].tolist(), strict=True)
+        places = unit.homes.places(found_in["row"])
+        stretches = zip(places, found_in[["gone", "offset"]].tolist(), strict=True)
         columns = (
             pairs[name][close].tolist() for name in ("eval", "item", "start", "end", "score")
         )
-        for ((file, row), gone), number, item, start, end, score in zip(
+        for ((file, row), (gone, offset)), number, item, start, end, score in zip(
             stretches, *columns, strict=True
         ):
-            where = unit.part, file, row
-            hits.append(SimilarHit(*where, evals[number], item, start, end, score / 1000, gone))
-    hits.sort(key=lambda hit: (-hit.score, *_identity(hit), hit.start, hit.end))
-    best: dict[tuple[int, str, int, str, int], SimilarHit] = {}
-    for hit in hits:
-        best.setdefault(_identity(hit), hit)
+            what = unit.part, file, row, evals[number], item
+            hit = SimilarHit(*what, start + offset, end + offset, score / 1000, gone)
+            hits.append((hit, offset))
+    hits.sort(key=lambda each: (-each[0].score, *_identity(each[0]), each[0].start, each[0].end))
+    best: dict[object, SimilarHit] = {}
+    for hit, offset in hits:
+        best.setdefault((_identity(hit), offset), hit)
     return tuple(best.values())
 
 

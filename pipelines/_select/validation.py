@@ -3,7 +3,7 @@
 They are the distinct clean documents with the smallest hashes in the shortest prefix that has
 enough. That prefix is read one file at a time, whatever the mixes read, so only the declared
 sources decide the choice. The hash is of the text, so that any tokenizer gets the same documents.
-Under algorithm 1 it is of the tokens.
+Under algorithm 1 it is of the tokens. A split row is chosen by its whole text, and counts once.
 """
 
 from collections.abc import Collection, Iterator
@@ -21,6 +21,7 @@ from pipelines._runtime.keys import salt_of
 from pipelines._select.fates import HELD_OUT
 from pipelines._select.supply import Intake, Supply
 from pipelines._select.waves import Waves
+from pipelines._stages.scan import HITS
 from pipelines._stages.stage import UnitColumns
 from pipelines._stages.texts import TEXTS
 from pipelines._stages.tokens import TOKENS
@@ -42,6 +43,9 @@ class HeldOut:
     def column(self, stage: str, name: str) -> NDArray[Any]:
         """A value for each document."""
         return np.array([unit[stage][name][at] for unit, at in self._documents()])
+
+    def hashes(self, stage: str) -> list[int]:
+        return [own[at] for unit, at in self._documents() for own in _hashes(unit, stage)]
 
     def tokens(self) -> NDArray[Any]:
         edges: dict[UnitColumns, Ints] = {}
@@ -73,8 +77,8 @@ class ValidationGate:
     def rejects(self, unit: UnitColumns) -> Mask:
         is_held = np.zeros(len(unit[TEXTS]["hashes"]), np.bool_)
         for stage, held in self.hashes.items():
-            own = unit[stage]["hashes"]
-            is_held |= held.take(np.searchsorted(held, own), mode="clip") == own
+            for own in _hashes(unit, stage):
+                is_held |= held.take(np.searchsorted(held, own), mode="clip") == own
         return is_held
 
 
@@ -94,7 +98,7 @@ def hold_out_validation(
     stages = {stage.name for stage in next(iter(wanted)).sieve.stages} & {TEXTS, TOKENS}
     gate = ValidationGate(
         {
-            stage: np.unique(np.concatenate([e.column(stage, "hashes") for e in chosen.values()]))
+            stage: np.unique(np.concatenate([e.hashes(stage) for e in chosen.values()]))
             for stage in stages
         }
     )
@@ -104,6 +108,11 @@ def hold_out_validation(
         name: replace(each, intake=each.intake.supply.first_legs(each.intake.legs))
         for name, each in chosen.items()
     }
+
+
+def _hashes(unit: UnitColumns, stage: str) -> list[NDArray[np.uint64]]:
+    """Of each document, and of its whole row if the unit has pieces."""
+    return [unit[stage][name] for name in ("hashes", "wholes") if name in unit[stage]]
 
 
 def _prefix(supply: Supply) -> Supply:
@@ -124,7 +133,17 @@ def _choose(waves: Waves, intake: Intake, count: int, by: str) -> HeldOut:
         intake = waves.cover({supply: 2 * intake.tally.kept}, _KEPT)[supply.name]
     hashes, places = distinct
     picks = np.argsort(scramble(hashes, salt_of("validation", supply.catalog.seed)))[:count]
-    return HeldOut(intake, places[picks])
+    return HeldOut(intake, _with_later_pieces(intake, places[picks]))
+
+
+def _with_later_pieces(intake: Intake, firsts: Ints) -> Ints:
+    sieve, places = intake.supply.sieve, []
+    units = [(own[HITS]["rows"], sieve.fates(own).kept) for own in map(sieve.columns, intake.units)]
+    for number, first in firsts.tolist():
+        rows, kept = units[number]
+        stop = np.searchsorted(rows, rows[first], side="right")
+        places += [(number, at) for at in range(first, stop) if kept[at]]
+    return np.array(places, np.int64)
 
 
 def _distinct(intake: Intake, by: str) -> tuple[NDArray[np.uint64], Ints]:
@@ -133,7 +152,7 @@ def _distinct(intake: Intake, by: str) -> tuple[NDArray[np.uint64], Ints]:
     hashes, places = [np.empty(0, np.uint64)], [np.empty((0, 2), np.int64)]
     for number, columns in enumerate(map(supply.sieve.columns, intake.units)):
         kept = np.flatnonzero(supply.sieve.fates(columns).kept & supply.within(columns, read))
-        hashes.append(columns[by]["hashes"][kept])
+        hashes.append(columns[TEXTS].get("wholes", columns[by]["hashes"])[kept])
         places.append(np.column_stack([np.full(len(kept), number), kept]))
     unique, first = np.unique(np.concatenate(hashes), return_index=True)
     return unique, np.concatenate(places)[first]

@@ -20,7 +20,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from decontam import Item, Rules
-from decontam._for_pipelines import EvalFindings, Mask, PinnedInput, matching_of
+from decontam._for_pipelines import EvalFindings, Ints, Mask, PinnedInput, matching_of
 from pipelines._recipe.model import EvalSet, Recipe
 from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import hashed_fields, key_of, keyed
@@ -41,6 +41,7 @@ MAX_UNIT_HITS = 4_000_000
 
 # Stored beside the index, so that a worker can quote the items when it finds too many hits.
 _ITEMS = "items"
+_REMOVED = "removed by "
 _FEW_WORDS = 5  # to start from, since the items may spell parts of their phrase differently
 
 # These keys say where an eval set's files are. The files' own hashes count instead.
@@ -52,7 +53,10 @@ keyed("name version")(PinnedInput)
 
 @dataclass(frozen=True)
 class ScanStage(Stage):
-    """Columns: `rows`, `words` and `dropped`. `hits_table` gives the hits themselves."""
+    """Columns: `rows`, `words` and `dropped`. `hits_table` gives the hits themselves.
+
+    If a row of the unit is split, also `pieces`, and `starts`: each piece's offset in its row.
+    """
 
     name, verb = HITS, "scan"
 
@@ -64,28 +68,37 @@ class ScanStage(Stage):
         return self.index_key
 
     def run(self, documents: Documents) -> Entry:
+        from pipelines._stages.cuts import scan_pieces
+        from pipelines._units.documents import before_in_row
+
         count = len(documents.rows)
         arrays: dict[str, NDArray[Any]] = {
             "rows": documents.rows,
             "words": np.zeros(count, np.int64),
             "dropped": np.zeros(count, np.bool_),
         }
+        arrays |= {_REMOVED + step: rows for step, rows in documents.removed.items()}
+        if documents.pieces is not None:
+            starts = before_in_row(documents.characters, documents.rows)
+            arrays |= {"pieces": documents.pieces, "starts": starts}
         if self.index_key:
-            scan = self._scan(self.index_key, documents)
+            scanner = functools.partial(self._scan, self.index_key)
+            is_split = documents.pieces is not None
+            scan = scan_pieces(documents, scanner) if is_split else scanner(documents.text)
             arrays |= {"words": scan.words, "dropped": scan.dropped}
             if scan.hits.num_rows:
                 arrays["hits"] = _table_bytes(scan.hits)
         lost = {name: getattr(documents, name) for name in ("filtered", "empty", "skipped")}
         return Entry(arrays, lost)
 
-    def _scan(self, key: str, documents: Documents) -> Scan:
+    def _scan(self, key: str, text: pa.LargeStringArray) -> Scan:
         from decontam._for_pipelines import TooManyHitsError, scan_within
 
         index = _last_index(self.cache, key)
         try:
-            return scan_within(index, documents.text, MAX_UNIT_HITS)
+            return scan_within(index, text, MAX_UNIT_HITS)
         except TooManyHitsError as error:
-            busiest = documents.text.slice(error.document, 1)
+            busiest = text.slice(error.document, 1)
         raise WholeUnitError(
             f"more than {MAX_UNIT_HITS:,} hits, which is the limit for one unit of text. "
             + _cause(index.scan(busiest).hits, self.cache.load(INDEX, key).arrays)
@@ -216,6 +229,12 @@ def _cause(hits: pa.Table, index: Arrays) -> str:
         f"Many are of {name}, such as its item {numbers[0]}. Leave what its items share out of "
         "them with `remove`, or raise N."
     )
+
+
+def removed_rows(columns: Arrays) -> dict[str, Ints]:
+    """By the name of the edit that removed them."""
+    names = (name for name in columns if name.startswith(_REMOVED))
+    return {name.removeprefix(_REMOVED): columns[name] for name in names}
 
 
 def hits_table(columns: Arrays) -> pa.Table | None:

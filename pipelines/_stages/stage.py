@@ -13,7 +13,7 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from decontam import DecontamError
-from decontam._for_pipelines import Mask
+from decontam._for_pipelines import Mask, PinnedInput
 from pipelines._errors import CleanmixError
 from pipelines._recipe.model import Adds, Part, Recipe
 from pipelines._runtime.cache import Arrays, Cache, Entry
@@ -91,6 +91,7 @@ class Steps:
     # What they need of each row besides its text, which they then find in `Documents.beside`.
     templates: tuple[str, ...] = ()
     values: tuple[str, ...] = ()  # names of fields
+    pins: tuple[PinnedInput, ...] = ()  # the code that they run, for the report
 
     @property
     def keys(self) -> list[str | None]:
@@ -146,6 +147,10 @@ class UnitColumns:
         if stage not in self._loaded:
             self._loaded[stage] = self._cache.load(stage, self.key(stage))
         return self._loaded[stage]
+
+    def compute(self, documents: Documents) -> None:
+        """Take the columns from these documents, and leave the cache alone."""
+        self._loaded = {name: stage.run(documents) for name, stage in self._stages.items()}
 
     def missing(self) -> tuple[Stage, ...]:
         stages = self._stages.items()

@@ -35,6 +35,7 @@ from pipelines._units.formats.reader import (
 )
 from pipelines._units.formats.values import Bad, as_text, as_value, matcher
 from pipelines._units.render import fill
+from pipelines._units.special import with_marks
 from shards._for_pipelines import whole, write_whole
 
 
@@ -117,7 +118,10 @@ def read_block(path: Path, name: str, block: Block, reading: Reading) -> Documen
     empty = int(found.empty.sum())
     filtered = block.rows - len(found.text) - empty - found.skipped
     rows = np.flatnonzero(found.kept) + block.first_row
-    return Documents(found.text, rows, filtered, empty, found.skipped, found.beside)
+    read = Documents(
+        found.text, rows, filtered, empty, found.skipped, found.beside, reading.special
+    )
+    return read.rewritten(found.text, has_marks=bool(reading.special))
 
 
 def _read_rows(path: Path, name: str, block: Block, reading: Reading) -> _RowFates:
@@ -130,7 +134,7 @@ def _read_rows(path: Path, name: str, block: Block, reading: Reading) -> _RowFat
         rows = WithFolders(reader.read(block), given)
         bad: dict[int, Bad] = {}
         wanted = _apply_where(rows, reading, reader.typed, bad)
-        filling = fill(parse_template(reading.text), rows, wanted, bad)
+        filling = fill(with_marks(parse_template(reading.text), reading.special), rows, wanted, bad)
         others = {each: fill(parse_template(each), rows, wanted, bad) for each in reading.templates}
         values = {each: _values(rows, each, wanted, bad) for each in reading.values}
         del rows

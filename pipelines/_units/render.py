@@ -34,7 +34,7 @@ class Filling:
     @property
     def sizes(self) -> Ints:
         """The bytes that `joined` gives for each row."""
-        literal = sum(len(each.encode()) for each in self.template.pieces if isinstance(each, str))
+        literal = sum(len(_bytes(each)) for each in self.template.pieces if isinstance(each, str))
         return self._by_row(self.held + literal) + np.maximum(self.turns - 1, 0)
 
     def joined(self, kept: Mask) -> pa.LargeStringArray:
@@ -112,4 +112,9 @@ def _as_texts(
 
 
 def _scalar(text: str) -> pa.Scalar:
-    return from_bytes([text.encode()])[0]
+    return from_bytes([_bytes(text)])[0]
+
+
+def _bytes(text: str) -> bytes:
+    """A template's own text may have the marks of special tokens."""
+    return text.encode(errors="surrogateescape")

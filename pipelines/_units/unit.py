@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decontam._for_pipelines import Ints
-from pipelines._errors import about
+from pipelines._errors import CleanmixError, about
 from pipelines._recipe.model import Source
 from pipelines._runtime.keys import key_of, salt_of
 from pipelines._storage.files import File, Stamp
@@ -119,11 +120,20 @@ class Unit:
         return Homes(tuple(each.file.name for each in blocks), tuple(starts), first_rows)
 
     def read(self) -> Documents:
+        return deque(self.versions(), maxlen=1).pop()
+
+    def versions(self, unedited: Documents | None = None) -> Iterator[Documents]:
+        """Its documents as they are read, or some of those, and then after each edit."""
+        from pipelines._units.documents import RowError
+
         with about(f"sources.{self.source}"):
-            documents = self._unedited()
+            yield (documents := unedited or self._unedited())
             for edit in self.edits:
-                documents = edit.apply(documents)
-        return documents
+                try:
+                    yield (documents := edit.apply(documents))
+                except RowError as error:
+                    [(file, row)] = self.homes.places(np.array([error.row]))
+                    raise CleanmixError(f"{file}, row {row}: {error}") from None
 
     def place(self, documents: Documents) -> str:
         """The file and the rows of some of its documents, for a message."""
@@ -172,8 +182,10 @@ class Catalog:
     def reading(self, part: int) -> Reading:
         own = self.steps[part]
         templates, values = (tuple(sorted(set(each))) for each in (own.templates, own.values))
-        reading = self.files.reading(self.spec.parts[part])
-        return replace(reading, templates=templates, values=values)
+        spec = self.spec.parts[part]
+        return replace(
+            self.files.reading(spec), templates=templates, values=values, special=spec.special
+        )
 
     def order_salt(self, part: int) -> tuple[int, str, int] | None:
         """None for a part that is taken as listed."""
@@ -247,6 +259,11 @@ def _runs(blocks: Sequence[FileBlock]) -> Iterator[tuple[FileBlock, ...]]:
         if size >= reader.BLOCK_BYTES or rows >= reader.BLOCK_ROWS or stop == len(blocks):
             yield tuple(blocks[first:stop])
             first, size, rows = stop, 0, 0
+
+
+def told_apart(rows: Ints, pieces: Ints) -> Ints:
+    """A number for each document, which is its row unless it is a later piece of one."""
+    return rows + (pieces << 36)
 
 
 def scramble(values: NDArray[np.integer], salt: int) -> NDArray[np.uint64]:

@@ -31,7 +31,7 @@ def _is_whole(file: File, reading: Reading) -> bool:
     asks_more = reading.where or reading.templates or reading.values or reading.stated.separator
     return (
         reading.text == "{text}"
-        and not asks_more
+        and not (asks_more or reading.special)
         and reading.stated.find_format(file.name) == _PLAIN
     )
 

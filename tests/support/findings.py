@@ -31,7 +31,7 @@ def hit(source="web", row=0, item=0, **given):
         **{"source": source, "part": 0, "file": "a.jsonl", "row": row},
         **{"eval": "quiz", "item": item, "rule": rule, "start": 7, "end": 27},
         **{"coverage": 1.0, "dropped": rule != "10-gram", "length": 15},
-        **{"phrase": (item + 1) << 32 | row, "drawn": row * WORDS_A_DOCUMENT + 50},
+        **{"phrase": (item + 1) << 32 | row, "drawn": row * WORDS_A_DOCUMENT + 50, "piece": 0},
         **given,
     }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 
 from pipelines._runtime.cache import Entry
-from pipelines._stages.stage import Stage
+from pipelines._stages.stage import Stage, variant_key
 
 if TYPE_CHECKING:
     from pipelines._stages.tokens.encoder import Encoder
@@ -18,6 +18,13 @@ if TYPE_CHECKING:
     from pipelines._units.documents import Documents
 
 TOKENS = "tokens"
+
+
+def tokens_stage(key: str, files: TokenizerFiles, *, mends: bool) -> TokensStage:
+    from pipelines._stages.tokens.engine import has_misread_split
+
+    is_mended = bool(mends and files.json and has_misread_split(files.json))
+    return TokensStage(key, replace(files, mends_split=mends), is_mended)
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class TokensStage(Stage):
 
     tokenizer_key: str
     files: TokenizerFiles | None = None  # None for a command that only looks entries up
+    is_mended: bool = False  # whether the ids differ from those of the first release
 
     @property
     def key(self) -> str:
@@ -40,12 +48,22 @@ class TokensStage(Stage):
         assert self.files is not None
         return open_encoder(self.files)
 
-    def check(self) -> None:
-        """Fail before any heavy work if the tokenizer cannot be used."""
-        _ = self.encoder
+    def encoder_for(self, special: tuple[str, ...]) -> Encoder:
+        """For text with special tokens, of a source that lists these."""
+        from pipelines._stages.tokens.encoder import open_encoder
+
+        assert self.files is not None
+        return open_encoder(self.files, special) if self.files.json else self.encoder
+
+    def entry_key(self, unit_key: str) -> str:
+        key = super().entry_key(unit_key)
+        return variant_key(key, "mended") if self.is_mended else key
 
     def run(self, documents: Documents) -> Entry:
-        tokens, lengths = self.encoder.encode(documents.text)
+        if documents.marked is None:
+            tokens, lengths = self.encoder.encode(documents.text)
+        else:
+            tokens, lengths = self.encoder_for(documents.special).encode_marked(documents.marked)
         view, spans = tokens.data, pairwise([0, *np.cumsum(lengths).tolist()])
         digests = (xxhash.xxh3_64_intdigest(view[start:stop]) for start, stop in spans)
         hashes = np.fromiter(digests, np.uint64, len(lengths))

@@ -9,7 +9,7 @@ import itertools
 import re
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -18,11 +18,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from decontam._for_pipelines import from_texts
-from pipelines._errors import CleanmixError
+from pipelines._errors import CleanmixError, suggest
 from pipelines._runtime.keys import hash_file
-from pipelines._stages.tokens.engine import Engine, Ids, PythonEngine, read_sealed
+from pipelines._stages.tokens.engine import Engine, Ids, PythonEngine, SealedJson, read_sealed
 from pipelines._stages.tokens.giga import GigaEngine, fastest_engine
 from pipelines._stages.tokens.locate import TokenizerFiles
+from pipelines._units.documents import edges_of
+from pipelines._units.special import Parted
 
 _BATCH_BYTES = 2**20
 PIECE = 2**18  # characters; part of what decides the ids
@@ -35,6 +37,9 @@ _ENDS = tuple(
     for pattern in (r"(?<=\w)(?= )", r"(?<=[\u3041-\u9fa5])(?=[，。、])", r"(?<=\S)(?=[\s,])")
 )
 
+# How a template would spell a special token of a tokenizer that cannot list its own.
+_LIKE_A_TOKEN = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")
+
 Encode = Callable[[str], Ids]
 
 
@@ -45,6 +50,16 @@ class Encoder:
     vocab_size: int  # the largest id, plus one
     eos: int
     bos: int | None
+    sealed: SealedJson | None = field(default=None, repr=False)  # None for a Python tokenizer
+
+    @property
+    def unknown(self) -> int | None:
+        """The id that stands for text which the vocabulary lacks."""
+        return self.sealed.unknown if self.sealed else None
+
+    @property
+    def misreads_split(self) -> bool:
+        return bool(self.sealed and self.sealed.misreads_split)
 
     @property
     def dtype(self) -> Literal["uint16", "uint32"]:
@@ -66,6 +81,65 @@ class Encoder:
             lengths.append(counts + (self.bos is not None))
         return np.concatenate(tokens), np.concatenate(lengths)
 
+    def encode_marked(self, marked: pa.LargeBinaryArray) -> tuple[Ids, NDArray[np.int64]]:
+        """As `encode`, for text with special tokens. The encoder must have been opened for such."""
+        parted = Parted.of(marked)
+        ids = {token: self.control(token) for token in parted.distinct_tokens}
+        if self.sealed:
+            tokens, lengths = self.encode(parted.spelled([self.sealed.hidden[t] for t in ids]))
+        else:
+            tokens, lengths = self._encode_stretches(parted, ids)
+        controls = [each for each in ids.values() if each != self.unknown]
+        expected = sum(ids[token] != self.unknown for token in parted.tokens.to_pylist())
+        if (found := int(np.isin(tokens, controls).sum())) != expected:
+            raise CleanmixError(
+                f"{self.name} gave {found:,} special tokens for a text that has {expected:,}. A "
+                "tokenizer must keep spelled-out ones as text. If the text is very long and has no "
+                "spaces, cut it with a `split` step."
+            )
+        return tokens, lengths
+
+    def control(self, token: str) -> int:
+        """The id of a token that a template or a function asks for."""
+        if isinstance(self.engine, PythonEngine):
+            found = self.engine.id_of(token)
+        elif self.sealed and token in self.sealed.hidden:
+            found = self.sealed.ids[token]
+        elif self.sealed and token in self.sealed.ids:
+            raise CleanmixError(
+                f"{self.name} also gives {token!r} for ordinary text. If it is longer than one "
+                "character, list it under the source's `special`, which keeps it out of text."
+            )
+        else:
+            known = suggest(token, self.sealed.ids if self.sealed else ())
+            raise CleanmixError(f"{self.name} has no special token {token!r}. {known}")
+        if found in (self.eos, self.bos):
+            raise CleanmixError(
+                f"{token!r} is the recipe's `eos` or `bos`, which marks only the edges of "
+                "documents. Leave it out, or choose another marker under [tokenizer]."
+            )
+        return found
+
+    def special_in(self, text: str) -> list[str]:
+        """The special tokens that a text spells, other than the markers."""
+        if isinstance(self.engine, PythonEngine):
+            spelled = filter(self.engine.knows, _LIKE_A_TOKEN.findall(text))
+            ids = {token: self.engine.id_of(token) for token in spelled}
+        else:
+            assert self.sealed is not None
+            ids = {token: self.sealed.ids[token] for token in self.sealed.hidden if token in text}
+        return [token for token, found in ids.items() if found not in (self.eos, self.bos)]
+
+    def special_mask(self, listed: Sequence[str]) -> NDArray[np.bool_]:
+        """For each id, whether it is a special token in a source that lists these."""
+        mask = np.zeros(self.vocab_size, np.bool_)
+        if self.sealed:
+            mask[[self.sealed.ids[token] for token in (*self.sealed.hidden, *listed)]] = True
+        else:
+            mask[list(map(self.control, listed))] = True
+        mask[[each for each in (self.eos, self.bos, self.unknown) if each is not None]] = False
+        return mask
+
     def warm_up(self) -> None:
         """Load now what would otherwise be loaded for the first large batch."""
         if isinstance(self.engine, GigaEngine):
@@ -74,6 +148,19 @@ class Encoder:
     def decode(self, ids: Sequence[int] | Ids) -> str:
         """The text of any run of ids, with markers spelled out."""
         return self.engine.decode(np.asarray(ids, np.int64).tolist())
+
+    def _encode_stretches(
+        self, parted: Parted, ids: dict[str, int]
+    ) -> tuple[Ids, NDArray[np.int64]]:
+        """Each stretch is encoded as a document, and a special token then replaces its `eos`."""
+        tokens, lengths = self.encode(parted.stretches)
+        owners, ends = parted.owners, np.cumsum(lengths)
+        inner = ends[:-1][owners[:-1] == owners[1:]]
+        tokens[inner - 1] = [ids[token] for token in parted.tokens.to_pylist()]
+        lengths = np.bincount(owners, lengths, len(parted.counts)).astype(np.int64)
+        if self.bos is None:
+            return tokens, lengths
+        return np.delete(tokens, inner), lengths - parted.counts
 
     def _in_pieces(self, document: pa.LargeStringArray) -> Ids:
         pieces = encode_in_pieces(document[0].as_py(), self._encode_one)
@@ -95,20 +182,29 @@ class Encoder:
 
 
 @functools.lru_cache(maxsize=4)
-def open_encoder(files: TokenizerFiles) -> Encoder:
+def open_encoder(files: TokenizerFiles, special: tuple[str, ...] | None = None) -> Encoder:
+    """`special` is as for `read_sealed`."""
     for path, expected in files.hashes:
         if hash_file(path) != expected:
             raise CleanmixError(f"{path} changed during the run. Run again.")
     if files.code is None:
         assert files.json
-        return open_json(files.json, files.eos, files.bos)
+        return _of(
+            read_sealed(files.json, files.eos, files.bos, special, mends_split=files.mends_split)
+        )
     engine = PythonEngine(files.code, files.folder, files.eos, files.bos)
     return Encoder(engine.name, engine, engine.vocab_size, engine.eos, engine.bos)
 
 
 def open_json(path: Path, eos: int | str, bos: int | str | None) -> Encoder:
-    sealed = read_sealed(path, eos, bos)
-    return Encoder(str(path), fastest_engine(sealed), sealed.vocab_size, sealed.eos, sealed.bos)
+    return _of(read_sealed(path, eos, bos))
+
+
+def _of(sealed: SealedJson) -> Encoder:
+    engine = fastest_engine(sealed)
+    # The tables are large, and the engine has taken what it needs of them.
+    light = replace(sealed, tables={})
+    return Encoder(str(sealed.path), engine, sealed.vocab_size, sealed.eos, sealed.bos, light)
 
 
 def _batches(text: pa.LargeStringArray) -> Iterator[tuple[pa.LargeStringArray, bool]]:
@@ -117,7 +213,7 @@ def _batches(text: pa.LargeStringArray) -> Iterator[tuple[pa.LargeStringArray, b
         return
     if text.type != pa.large_string():
         raise TypeError(f"expected large_string, not {text.type}")
-    offsets = np.frombuffer(text.buffers()[1], np.int64, len(text) + 1, text.offset * 8)
+    offsets = edges_of(text)
     longs = np.flatnonzero(np.diff(offsets) > PIECE).tolist()
     start = 0
     for long in [*longs, len(text)]:

@@ -3,7 +3,8 @@
 A tokenizer.json is first sealed, that is, edited so that it only turns text into ids. Libraries
 differ in how they keep special tokens out of text, and a Unigram or word-level model finds them in
 its own vocabulary whatever it is told. So each is renamed to a string that no document holds.
-Every id stays as it was.
+Every id stays as it was. For a source that has special tokens, the library does look for those
+new names, and the encoder puts them into the text.
 """
 
 import functools
@@ -12,8 +13,9 @@ import re
 import reprlib
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Protocol, cast
@@ -31,8 +33,13 @@ from pipelines._runtime.user_code import Code, blamed, load_code
 
 MAX_JSON_BYTES = 2**28
 HIDDEN = "\x01"  # starts the new name of each special token
+NEW_NAME = re.compile(HIDDEN + r"[0-9a-f]{17,}\.")
 FLAGS = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
+# tokenizers 1 has code of its own for Llama 3's pattern, and uses it for these two as well.
+WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
+REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+_MISREAD = [{"Regex": WORDS + digits + REST} for digits in (r"\p{N}{1,2}", r"\p{N}+")]
 _MEMBERS = ("vocab_size", "token_to_id", "encode_batch", "decode")
 _THREAD_SETTING = threading.Lock()
 
@@ -65,6 +72,10 @@ class SealedJson:
     eos: int
     bos: int | None
     eos_text: str  # as renamed
+    ids: dict[str, int]  # of the added tokens
+    hidden: dict[str, str]  # the new name of each added token that no text can give
+    unknown: int | None
+    misreads_split: bool
 
 
 class Library:
@@ -171,8 +182,8 @@ class PythonEngine:
         if not isinstance(size, Integral) or not 0 < int(size) <= 2**32:
             raise self._wrong("vocab_size", size, "a whole number from 1 to 2**32")
         self.vocab_size = int(size)
-        self.eos = self._marker(eos)
-        self.bos = None if bos is None else self._marker(bos)
+        self.eos = self.id_of(eos)
+        self.bos = None if bos is None else self.id_of(bos)
 
     def encode(self, text: pa.LargeStringArray) -> Ids:
         with blamed(self._code, self.name):
@@ -189,7 +200,14 @@ class PythonEngine:
             raise self._wrong("decode", text, "a string")
         return text
 
-    def _marker(self, token: str) -> int:
+    def knows(self, token: str) -> bool:
+        try:
+            self.id_of(token)
+        except CleanmixError:
+            return False
+        return True
+
+    def id_of(self, token: str) -> int:
         with blamed(self._code, self.name):
             found = self._tokenizer.token_to_id(token)
         if not isinstance(found, Integral) or not 0 <= int(found) < self.vocab_size:
@@ -221,15 +239,26 @@ def _listed(ids: object) -> object:
     return list(ids) if is_lazy else ids  # type: ignore[call-overload]
 
 
-def read_sealed(path: Path, eos: str | int, bos: str | int | None) -> SealedJson:
-    """Markers are given by name or by id."""
+def read_sealed(
+    path: Path,
+    eos: str | int,
+    bos: str | int | None,
+    special: Sequence[str] | None = None,
+    *,
+    mends_split: bool = True,
+) -> SealedJson:
+    """Markers are given by name or by id.
+
+    `special` is for a source that has special tokens. Those in it are kept out of text, even if the
+    file does not call them special.
+    """
     try:
         if path.stat().st_size > MAX_JSON_BYTES:
             raise ValueError(f"it is over {MAX_JSON_BYTES >> 20} MiB")
         original = path.read_text(encoding="utf-8-sig")
         if original.startswith("version https://git-lfs"):
             raise ValueError("it is a Git LFS pointer, so run `git lfs pull`")
-        return _seal(path, original, eos, bos)
+        return _seal(path, original, eos, bos, special, mends_split)
     except CleanmixError:
         raise
     except OSError as error:
@@ -255,33 +284,85 @@ def _bare(original: str) -> dict[str, Any]:
     return tables | {"truncation": None, "padding": None, "post_processor": None}
 
 
-def _seal(path: Path, original: str, eos: str | int, bos: str | int | None) -> SealedJson:
+def has_misread_split(path: Path) -> bool:
+    """False for a file that cannot be read, which is reported when it is opened."""
+    with suppress(OSError, ValueError, TypeError, AttributeError, RecursionError):
+        if path.stat().st_size <= MAX_JSON_BYTES:
+            text = path.read_text(encoding="utf-8-sig")
+            step = msgspec.json.decode(text, type=dict[str, msgspec.Raw]).get("pre_tokenizer")
+            return bool(step and _misread_steps(msgspec.json.decode(step)))
+    return False
+
+
+def _misread_steps(step: dict[str, Any] | None) -> list[dict[str, Any]]:
+    if not step or version("tokenizers").startswith("0."):
+        return []
+    inner = [each for own in step.get("pretokenizers", ()) for each in _misread_steps(own)]
+    return [step] if step.get("pattern") in _MISREAD else inner
+
+
+def _seal(
+    path: Path,
+    original: str,
+    eos: str | int,
+    bos: str | int | None,
+    asked: Sequence[str] | None,
+    mends_split: bool,
+) -> SealedJson:
     tables = _bare(original)
+    misread = _misread_steps(tables.get("pre_tokenizer"))
+    for step in misread if mends_split else ():
+        # In a group it means the same, and the library takes it as it is written.
+        step["pattern"] = {"Regex": f"(?:{step['pattern']['Regex']})"}
     model, added = tables["model"], tables.get("added_tokens") or []
     ids = _ids(model["vocab"], added)
     listed = [token["content"] for token in added]
     markers = [_marker(path, "eos", eos, ids, listed)]
     markers += [] if bos is None else [_marker(path, "bos", bos, ids, listed)]
     special = {token["content"] for token in added if token["special"]}.union(markers)
+    wanted = {each for each in asked or () if each in listed and not _is_a_byte_or_letter(each)}
+    special |= wanted
     if model.get("merges"):
         model["merges"] = _pairs(model["merges"])
     ordinary = _needed_for_text(special, model)
-    for marker in ordinary.intersection(markers):
-        if marker not in listed or len(marker) == 1 or _BYTE_TOKEN.fullmatch(marker):
+    for marker in ordinary & wanted.union(markers):
+        if marker not in listed or _is_a_byte_or_letter(marker):
             raise CleanmixError(
                 f"{path}: {marker!r} is a token of ordinary text, so it cannot mark documents. "
                 f"Choose a special token. {suggest(marker, listed)}"
             )
         model["merges"] = [pair for pair in model["merges"] if marker not in (*pair, "".join(pair))]
     salt = xxhash.xxh3_64_hexdigest(original.encode())
-    names = {each: f"{HIDDEN}{salt}{ids[each]:x}." for each in (special - ordinary).union(markers)}
+    hidden = (special - ordinary).union(markers, wanted)
+    names = {each: f"{HIDDEN}{salt}{ids[each]:x}." for each in hidden}
+    unknown = model.get("unk_id", ids.get(model.get("unk_token")))
     _rename(model, names)
+    # These keep their way of taking up the spaces beside them.
+    live = {
+        each["content"]: {"lstrip": each["lstrip"], "rstrip": each["rstrip"], "special": False}
+        for each in (added if asked is not None else ())
+        if each["content"] not in markers
+    }
     added = [each | {"id": ids[each["content"]]} for each in added if each["content"] not in names]
-    added += [FLAGS | {"id": ids[old], "content": names[old], "special": True} for old in names]
+    added += [
+        FLAGS | {"id": ids[old], "content": new} | live.get(old, {"special": True})
+        for old, new in names.items()
+    ]
     tables["added_tokens"] = sorted(added, key=lambda token: token["id"])
     bos_id = None if bos is None else ids[markers[1]]
-    size = max(ids.values()) + 1
-    return SealedJson(path, original, tables, size, ids[markers[0]], bos_id, names[markers[0]])
+    return SealedJson(
+        path=path,
+        original=original,
+        tables=tables,
+        vocab_size=max(ids.values()) + 1,
+        eos=ids[markers[0]],
+        bos=bos_id,
+        eos_text=names[markers[0]],
+        ids={each: ids[each] for each in (*listed, *markers)},
+        hidden=names,
+        unknown=unknown,
+        misreads_split=bool(misread) and not mends_split,
+    )
 
 
 def _ids(vocab: dict[str, int] | list[list[Any]], added: list[dict[str, Any]]) -> dict[str, int]:
@@ -311,7 +392,11 @@ def _needed_for_text(special: set[str], model: dict[str, Any]) -> set[str]:
     vocab, merges = model["vocab"], model.get("merges") or []
     known = special.intersection(vocab if isinstance(vocab, dict) else (v[0] for v in vocab))
     merged = known.intersection(itertools.chain(map("".join, merges), *merges))
-    return merged | {each for each in known if len(each) == 1 or _BYTE_TOKEN.fullmatch(each)}
+    return merged | set(filter(_is_a_byte_or_letter, known))
+
+
+def _is_a_byte_or_letter(token: str) -> bool:
+    return len(token) == 1 or bool(_BYTE_TOKEN.fullmatch(token))
 
 
 def _rename(model: dict[str, Any], names: dict[str, str]) -> None:

@@ -28,6 +28,9 @@ from pipelines._errors import CleanmixError
 from pipelines._stages.tokens.engine import (
     FLAGS,
     HIDDEN,
+    NEW_NAME,
+    REST,
+    WORDS,
     Engine,
     Ids,
     JsonEngine,
@@ -37,9 +40,7 @@ from pipelines._stages.tokens.engine import (
 
 Json = dict[str, Any]
 
-_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
-_REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-LLAMA_3, QWEN_2 = _WORDS + r"\p{N}{1,3}" + _REST, _WORDS + r"\p{N}" + _REST
+LLAMA_3, QWEN_2 = WORDS + r"\p{N}{1,3}" + REST, WORDS + r"\p{N}" + REST
 
 _BYTES = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": False}
 _GPT_2 = _BYTES | {"use_regex": True}
@@ -192,7 +193,7 @@ def for_gigatoken(tables: Json, vocab_size: int) -> Json | None:
     """
     model, added = tables["model"], tables["added_tokens"]
     steps = _steps(tables.get("pre_tokenizer") or {})
-    live = [token for token in added if not (token["special"] and token["content"][0] == HIDDEN)]
+    live = [token for token in added if not _is_renamed(token)]
     if (
         not _is_plain_bpe(model)
         or tables.get("normalizer") not in (None, {"type": "NFC"})
@@ -249,6 +250,11 @@ def _is_plain_bpe(model: Json) -> bool:
         and not any(map(model.get, _OTHER_MODELS))
         and all(character in model["vocab"] for character in string.digits)
     )
+
+
+def _is_renamed(token: Json) -> bool:
+    """Whether it is a sealed special token, which gigatoken finds as it finds `eos`."""
+    return bool(NEW_NAME.fullmatch(token["content"])) and not (token["lstrip"] or token["rstrip"])
 
 
 def _is_plain_token(token: Json) -> bool:

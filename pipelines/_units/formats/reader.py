@@ -65,6 +65,7 @@ class Reading:
     # What else is read of each document's row. See `Documents.beside`.
     templates: tuple[str, ...] = ()
     values: tuple[str, ...] = ()
+    special: tuple[str, ...] = ()  # tokens that are marked where `text` spells them
 
     @property
     def text_fields(self) -> tuple[Field, ...]:

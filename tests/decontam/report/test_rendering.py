@@ -81,7 +81,7 @@ def test_no_report_file_holds_a_control_character_and_json_keeps_the_name(tmp_pa
 def test_tables_fit_80_columns_and_cut_nothing(source, eval_set):
     output = printed(report_of(findings_named(source, eval_set)))
     assert max(map(cell_len, output.splitlines())) <= 80
-    assert re.search(rf"{source}\s+all +12,345,678 +1\.2B +40 +3\.2\n", output)
+    assert re.search(rf"{source}\s+all +12,345,678 +1\.2B +40 +3\.2 +-\n", output)
     assert re.search(rf"{source}\s+{eval_set}\s+13-gram +40 +40 +80\.00% +100% +0\n", output)
     assert re.search(rf"{eval_set}\s+80\.00% +0% +\+80\.00 \(\+\S+ to \+\S+\) +more\n", output)
 

@@ -175,3 +175,16 @@ def test_a_cached_audit_does_not_load_the_runtime(project):
     found, *modules = done.stdout.split()
     assert found == "True"
     assert not {"onnxruntime", "torch"} & set(modules)
+
+
+def test_a_passage_in_a_later_piece_is_placed_in_its_rows_prepared_text(project):
+    project.scan()
+    whole = {(hit["row"], hit["item"]) for hit in project.close()}
+    steps = [{"use": "replace", "pattern": "😀", "with": "ab"}, {"use": "split", "chars": 500}]
+    project.tables["sources"]["web"]["prepare"] = steps
+    project.scan()
+    hits = project.close()
+    assert {(hit["row"], hit["item"]) for hit in hits} >= whole and len(whole) > 15
+    for hit in (each for each in hits if each["row"] % 10 == 0):
+        text = project.web[hit["row"]].replace("😀", "ab")
+        assert text[hit["start"] : hit["end"]].strip() == text.split("\n")[1]

@@ -1,0 +1,54 @@
+"""A source's `prepare` list as steps on the seam.
+
+Each is an edit, so a later one never sees what an earlier one removed. Only a `length` at the end
+is a gate instead, which lets its bounds change without anything being tokenized again.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from pipelines._recipe.model import CodeStep, LengthStep, PrepareStep, RejectStep, ReplaceStep
+from pipelines._stages.prepare.code import OwnCode, own_code
+from pipelines._stages.prepare.filters import Characters, Length, Reject, Replace
+from pipelines._stages.prepare.split import Split
+from pipelines._stages.stage import Edit, Setting, Steps
+
+
+def steps(setting: Setting) -> Steps:
+    named = list(zip(_names(setting.value), setting.value, strict=True))
+    edits = [_edit(name, step, setting) for name, step in named]
+    gates: list[Length] = []
+    while edits and isinstance(last := edits[-1], Length):
+        gates.insert(0, last)
+        edits.pop()
+    code = [each for each in edits if isinstance(each, OwnCode)]
+    return Steps(
+        edits=tuple(edits),
+        stages=(Characters(),) if gates else (),
+        gates=tuple(gates),
+        values=tuple(name for each in code for name in each.step.columns),
+        pins=tuple(each.pin for each in code),
+    )
+
+
+def _names(listed: Sequence[PrepareStep]) -> Iterator[str]:
+    """What each step's removals are counted under. A second `reject` is "reject 2"."""
+    seen = Counter[str]()
+    for step in listed:
+        name = step.use.rpartition(":")[2]
+        seen[name] += 1
+        yield name if seen[name] == 1 else f"{name} {seen[name]}"
+
+
+def _edit(name: str, step: PrepareStep, setting: Setting) -> Edit:
+    match step:
+        case LengthStep():
+            return Length(name, step)
+        case RejectStep():
+            return Reject(name, step)
+        case ReplaceStep():
+            return Replace(name, step)
+        case CodeStep():
+            setting.recipe.require_trust(step.use, setting.trust_code)
+            return own_code(name, step, setting.recipe)
+    return Split(step.chars)

@@ -1,0 +1,254 @@
+"""A user's function, or a datatrove filter or formatter, as an edit.
+
+What it gives must not depend on the worker that has the unit. So a class is made anew for each
+unit, and chance is seeded from the recipe's seed and the unit's own first document.
+"""
+
+import functools
+import glob
+import inspect
+import json
+import random
+import re
+import reprlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from decontam._for_pipelines import PinnedInput, from_bytes
+from pipelines._errors import CleanmixError
+from pipelines._protocols import Special
+from pipelines._recipe.model import CodeStep, Recipe
+from pipelines._runtime.keys import hash_file, key_of, salt_of
+from pipelines._runtime.user_code import Code, blamed, failure_of, find_code, load_code
+from pipelines._stages.prepare.filters import settled
+from pipelines._units.documents import Documents, RowError, bytes_of
+from pipelines._units.special import MARK, Parted, mark
+
+Hashes = tuple[tuple[Path, str], ...]
+
+# A function sees each special token as one private-use character, from the last plane.
+_STAND_INS = range(0x10FFFD, 0xFFFFF, -1)
+_STAND_IN = re.compile(b"\xf4...", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class OwnCode:
+    fate: str
+    step: CodeStep
+    code: Code
+    files: Hashes
+    digest: str  # of the code and the files
+    seed: int
+
+    @property
+    def key(self) -> str:
+        return key_of(self.fate, self.step, self.digest, self.seed)
+
+    @property
+    def pin(self) -> PinnedInput:
+        return PinnedInput(self.step.use, self.digest)
+
+    def apply(self, documents: Documents) -> Documents:
+        if not len(documents.rows):
+            return documents
+        named = _load(self.code, self.files)
+        first = xxhash.xxh3_64_intdigest(documents.exact[0].as_py()), int(documents.rows[0])
+        seed = salt_of(self.seed, self.fate, self.step.arguments.get("seed"), first) >> 32
+        with _seeded(seed):
+            if inspect.isclass(named):
+                return settled(self._with_class(named, seed, documents), self.fate)
+            return settled(self._with_function(named, documents), self.fate)
+
+    def _with_function(self, function: Callable[..., Any], documents: Documents) -> Documents:
+        if unknown := next(iter(self.step.arguments), None):
+            raise CleanmixError(
+                f"{self.step.use} is a function, so its step takes only `columns` and `files`. "
+                f"Remove `{unknown}`."
+            )
+        rows = self._rows(documents)
+        texts, marks = _with_stand_ins(documents, rows)
+        results: list[object] = []
+        with self._blamed(lambda: documents.rows[len(results)]):
+            for text, row in zip(texts, rows, strict=True):
+                results.append(function(text, row))
+        exact = []
+        for number, text, result in zip(documents.rows.tolist(), texts, results, strict=True):
+            made = self._bytes(result, number)
+            if marks and isinstance(result, str) and made:
+                self._require_tokens(text.encode(), made, marks, number)
+            exact.append(made)
+        if marks:
+            exact = [_STAND_IN.sub(lambda at: marks.get(at[0], at[0]), each) for each in exact]
+        has_marks = any(MARK in each for each in exact)
+        return documents.rewritten(from_bytes(exact), has_marks=has_marks)
+
+    def _with_class(self, kind: type, seed: int, documents: Documents) -> Documents:
+        from datatrove.pipeline.filters.base_filter import BaseFilter
+        from datatrove.pipeline.formatters.base import BaseFormatter
+
+        if not issubclass(kind, BaseFilter | BaseFormatter):
+            raise CleanmixError(
+                f"{self.step.use} is a class, but no datatrove filter or formatter. Derive it from "
+                "BaseFilter or BaseFormatter, or write a function of a text and its row."
+            )
+        made_by = inspect.getattr_static(kind, "__init__")
+        seeded = {"seed": seed} if "seed" in inspect.getfullargspec(made_by).args else {}
+        with blamed(self.code, f"Making {self.step.use}"):
+            block = kind(**self.step.arguments | seeded)
+        if issubclass(kind, BaseFilter):
+            return self._filtered(block, documents)
+        return self._formatted(block, documents)
+
+    def _filtered(self, block: Any, documents: Documents) -> Documents:
+        """A filter may change the text of what it keeps, as C4's does."""
+        from datatrove.data import Document
+
+        numbers, texts = documents.rows.tolist(), documents.text.to_pylist()
+        given = [
+            Document(text, str(number), metadata=row)
+            for text, number, row in zip(texts, numbers, self._rows(documents), strict=True)
+        ]
+        verdicts: list[Any] = []
+        with self._blamed(lambda: numbers[min(len(verdicts), len(numbers) - 1)]):
+            for first in range(0, len(given), block.batch_size):
+                some = given[first : first + block.batch_size]
+                verdicts += [v for _, v in zip(some, block.filter_batch(some), strict=True)]
+        exact, reasons = documents.exact.to_pylist(), dict(documents.reasons)
+        for at, (number, verdict) in enumerate(zip(numbers, verdicts, strict=True)):
+            keeps, reason = verdict if isinstance(verdict, tuple) else (verdict, None)
+            if not keeps:
+                exact[at] = b""
+                reasons |= {number: str(reason)} if reason else {}
+            elif given[at].text != texts[at]:
+                if MARK in exact[at]:
+                    raise RowError(
+                        number,
+                        f"{self.step.use} changed the text, which would lose its special tokens. "
+                        "Use a filter that only keeps or removes, a formatter or a function.",
+                    )
+                exact[at] = self._encoded(given[at].text, number)
+        return replace(documents.rewritten(from_bytes(exact)), reasons=reasons)
+
+    def _formatted(self, block: Any, documents: Documents) -> Documents:
+        """Works between the special tokens."""
+        parted = Parted.of(documents.exact)
+        numbers, results = documents.rows[parted.owners].tolist(), list[object]()
+        with self._blamed(lambda: numbers[len(results)]):
+            for text in parted.stretches.to_pylist():
+                results.append(text and block.format(text))
+        stretches = from_bytes(list(map(self._encoded, results, numbers)))
+        return documents.rewritten(replace(parted, stretches=stretches).marked())
+
+    def _rows(self, documents: Documents) -> list[dict[str, Any]]:
+        columns = {name: documents.beside[name] for name in self.step.columns}
+        return [{n: own[at] for n, own in columns.items()} for at in range(len(documents.rows))]
+
+    @contextmanager
+    def _blamed(self, row: Callable[[], int]) -> Iterator[None]:
+        """`row` gives the one that is being worked on."""
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            raise RowError(int(row()), failure_of(self.code, self.step.use, error)) from error
+
+    def _bytes(self, result: object, row: int) -> bytes:
+        if result is None:
+            return b""
+        if isinstance(result, list) and all(isinstance(each, str | Special) for each in result):
+            return b"".join(
+                mark(each.token) if isinstance(each, Special) else self._encoded(each, row)
+                for each in result
+            )
+        return self._encoded(result, row, "a str, None, or a list of str and pipelines.Special")
+
+    def _encoded(self, text: object, row: int, wanted: str = "a str") -> bytes:
+        if not isinstance(text, str):
+            raise RowError(row, f"{self.step.use} gave {reprlib.repr(text)}. Return {wanted}.")
+        try:
+            return text.encode()
+        except UnicodeEncodeError as error:
+            near = ascii(text[max(error.start - 20, 0) : error.start + 20])
+            raise RowError(
+                row, f"{self.step.use} gave a lone surrogate, in {near}. Return valid Unicode."
+            ) from None
+
+    def _require_tokens(self, old: bytes, new: bytes, marks: dict[bytes, bytes], row: int) -> None:
+        before, after = ([at for at in _STAND_IN.findall(e) if at in marks] for e in (old, new))
+        if before != after:
+            raise RowError(
+                row,
+                f"{self.step.use} lost or moved a special token. It sees each as one private-use "
+                "character, and must keep those. If you mean to change them, return a list.",
+            )
+
+
+def own_code(fate: str, step: CodeStep, recipe: Recipe) -> OwnCode:
+    """Runs none of it."""
+    code = find_code(step.use, [recipe.folder], _library_version(step.use))
+    found: dict[str, Path] = {}
+    for pattern in step.files:
+        whole = str(Path(pattern).expanduser())
+        names = glob.glob(whole, root_dir=recipe.folder, recursive=True)  # noqa: PTH207
+        paths = {name: (recipe.folder / name).absolute() for name in sorted(names)}
+        if not any(map(Path.is_file, paths.values())):
+            raise CleanmixError(
+                f"{recipe.path}: the step {step.use} has {pattern!r} in its `files`, and there is "
+                "no such file. Name it by its path from the recipe's folder."
+            )
+        found |= {name: path for name, path in paths.items() if path.is_file()}
+    hashes = {name: hash_file(path) for name, path in found.items()}
+    files = tuple(zip(found.values(), hashes.values(), strict=True))
+    return OwnCode(fate, step, code, files, key_of(code.digest, hashes), recipe.seed)
+
+
+def _library_version(reference: str) -> str | None:
+    return version("datatrove") if reference.startswith("datatrove.") else None
+
+
+@functools.lru_cache(maxsize=256)
+def _load(code: Code, files: Hashes) -> Callable[..., Any]:
+    """Anew for other data files, which a module may read as it is imported."""
+    for path, expected in files:
+        if hash_file(path) != expected:
+            raise CleanmixError(f"{path} changed during the run. Run again.")
+    return load_code(code)
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """The process may be a user's, so the two global generators are put back."""
+    plain, numpy = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(plain)
+        np.random.set_state(numpy)
+
+
+def _with_stand_ins(
+    documents: Documents, rows: Sequence[dict[str, Any]]
+) -> tuple[list[str], dict[bytes, bytes]]:
+    """The texts for a function, and the marked token that each stand-in is for."""
+    if documents.marked is None:
+        return documents.text.to_pylist(), {}
+    parted = Parted.of(documents.marked)
+    values = json.dumps(rows, ensure_ascii=False, default=str).encode(errors="replace")
+    taken = {*_STAND_IN.findall(bytes_of(documents.text)), *_STAND_IN.findall(values)}
+    free = (each for each in map(chr, _STAND_INS) if each.encode() not in taken)
+    tokens = dict(zip(free, parted.distinct_tokens, strict=False))
+    if len(tokens) < len(parted.distinct_tokens):
+        raise CleanmixError(
+            "A function sees special tokens as private-use characters, and these documents leave "
+            "none free. Remove them with a `replace` step before it."
+        )
+    marks = {stand_in.encode(): mark(token) for stand_in, token in tokens.items()}
+    return parted.spelled(list(tokens)).to_pylist(), marks

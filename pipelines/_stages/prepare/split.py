@@ -1,0 +1,88 @@
+"""Cut long documents into pieces, which joined give the text again. Shard bytes depend on this.
+
+A piece ends with the white space that it was cut at. No text is copied: the pieces are new offsets
+into the same bytes.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from decontam._for_pipelines import Ints
+from pipelines._runtime.keys import key_of
+from pipelines._units.documents import Documents, RowError, bytes_of, edges_of
+from pipelines._units.formats.reader import MAX_BLOCK_BYTES, mib
+from pipelines._units.special import MARK_CHARACTER
+
+# Each finds the last place of its kind: after a paragraph, after a line, after a space.
+_ENDS = tuple(re.compile(f"(?s).*{end}") for end in (r"\n[^\S\n]*+\n", r"\n", r"\s"))
+_VISIBLE = re.compile(r"\S")
+
+
+@dataclass(frozen=True)
+class Split:
+    chars: int
+
+    @property
+    def key(self) -> str:
+        return key_of("split", self.chars)
+
+    def apply(self, documents: Documents) -> Documents:
+        exact = documents.exact
+        edges, data = edges_of(exact), bytes_of(exact)
+        cuts = []
+        for long in np.flatnonzero(np.diff(edges) > self.chars).tolist():
+            at = int(edges[long])
+            text = str(data[at : edges[long + 1]], "utf-8", "surrogateescape")
+            for piece in leading_pieces(text, self.chars):
+                at += len(piece) if text.isascii() else len(piece.encode(errors="surrogateescape"))
+                cuts.append(at)
+        if not cuts:
+            return documents
+        finer = np.sort(np.concatenate([edges, cuts]))
+        owners = np.searchsorted(edges, finer[:-1], side="right") - 1
+        buffers = [None, pa.py_buffer(finer), exact.buffers()[2]]
+        pieces = np.arange(len(owners)) - np.searchsorted(owners, owners)
+        _require_room(documents, np.bincount(owners))
+        # Repeating each row's text for its pieces would take memory by the square of its length.
+        bare = replace(documents, text=pa.nulls(len(exact)), marked=None).take(owners)
+        return replace(bare, pieces=pieces).rewritten(
+            pa.Array.from_buffers(exact.type, len(owners), buffers),
+            has_marks=documents.marked is not None,
+        )
+
+
+def _require_room(documents: Documents, counts: Ints) -> None:
+    """Each piece gets a copy of what its row's other templates gave."""
+    for template, own in documents.beside.items():
+        if isinstance(own, list):
+            continue
+        if (sizes := np.diff(edges_of(own)) * counts).sum() > MAX_BLOCK_BYTES:
+            raise RowError(
+                int(documents.rows[sizes.argmax()]),
+                f"{template!r}, repeated for each piece here, passes {mib(MAX_BLOCK_BYTES)}, the "
+                "limit. Use a shorter key, such as a title, or larger pieces.",
+            )
+
+
+def leading_pieces(text: str, chars: int) -> Iterator[str]:
+    """All but the last. `text` may have the marks of special tokens, which are never cut."""
+    start, last_visible = 0, len(text.rstrip()) - 1
+    marks = text.count(MARK_CHARACTER)
+    while len(text) - start - marks > chars:
+        # Where it can be helped, no piece is white space alone.
+        stop = min(start + chars, last_visible) if start < last_visible else start + chars
+        visible = _VISIBLE.search(text, start, stop)
+        ends = (end.match(text, visible.start() if visible else stop, stop) for end in _ENDS)
+        cut = next((found.end() for found in ends if found), stop)
+        if marks and text.count(MARK_CHARACTER, start, cut) % 2:
+            opening = text.rindex(MARK_CHARACTER, start, cut)
+            cut = opening if opening > start else text.index(MARK_CHARACTER, cut) + 1
+        if cut == len(text):
+            return
+        yield text[start:cut]
+        marks -= marks and text.count(MARK_CHARACTER, start, cut)
+        start = cut
