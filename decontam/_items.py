@@ -32,7 +32,9 @@ class Item:
         if self.blank is not None and not (isinstance(self.blank, str) and self.blank):
             raise DecontamError(f'An item\'s blank is {self.blank!r:.80}. Give text, such as "_".')
         given: object = self.choices
-        listed = isinstance(given, Iterable) and not isinstance(given, str | bytes | dict)
+        listed = type(given) is tuple or (
+            isinstance(given, Iterable) and not isinstance(given, str | bytes | dict)
+        )
         choices = tuple(self.choices) if listed else ()
         if not listed or not all(isinstance(choice, str) for choice in choices):
             raise DecontamError(f"An item's choices must be a list of texts, not {given!r:.80}.")
@@ -69,7 +71,7 @@ def _checked_answer(answer: object, choices: int) -> int | str | None:
             f"An item without choices takes the answer's text, not {answer!r:.80}. "
             "Pass it as a string."
         )
-    if isinstance(answer, Integral) and 0 <= int(answer) < choices:
+    if isinstance(answer, int | Integral) and 0 <= int(answer) < choices:
         return int(answer)
     raise DecontamError(
         f"The answer {answer!r:.80} fits no choice. Give an index from 0 to {choices - 1}, "

@@ -3,9 +3,10 @@
 Each form is a question with endings. A match of any form is a hit of the item.
 """
 
-import json
+import functools
 import re
 from collections.abc import Iterable
+from json.encoder import encode_basestring, encode_basestring_ascii
 from typing import NamedTuple
 
 from decontam._items import Item
@@ -44,9 +45,14 @@ def listings(choices: tuple[str, ...]) -> list[str]:
     first, *rest = choices
     while rest and not rest[-1].strip():
         rest.pop()
-    labels: list[Iterable[object]] = [[""] * len(rest), range(2, len(rest) + 2)]
-    labels += [_LETTERS[1 : len(rest) + 1]] if len(rest) < len(_LETTERS) else []
-    return [first + "".join(map(" {} {}".format, each, rest)) for each in labels]
+    return [layout.format(first, *rest) for layout in _layouts(len(rest))]
+
+
+@functools.cache
+def _layouts(others: int) -> list[str]:
+    labels: list[Iterable[object]] = [[""] * others, range(2, others + 2)]
+    labels += [_LETTERS[1 : others + 1]] if others < len(_LETTERS) else []
+    return ["{}" + "".join(f" {label} {{}}" for label in each) for each in labels]
 
 
 def _filled(item: Item) -> list[Item]:
@@ -63,7 +69,7 @@ def _in_json(form: Form) -> list[Form]:
     text = "".join(pieces)
     spellings = []
     if not text.isprintable() and _CONTROL.search(text):
-        spellings.append([json.dumps(each, ensure_ascii=False)[1:-1] for each in pieces])
+        spellings.append([encode_basestring(each)[1:-1] for each in pieces])
     if not text.isascii() or "\x7f" in text:
-        spellings.append([json.dumps(each)[1:-1] for each in pieces])
-    return [form._replace(question=each[0], endings=tuple(each[1:])) for each in spellings]
+        spellings.append([encode_basestring_ascii(each)[1:-1] for each in pieces])
+    return [Form(form.item, asked, tuple(ends), *form[3:]) for asked, *ends in spellings]

@@ -66,8 +66,8 @@ def build_grams(
         longest=int(lengths.max()),
         anchor=anchor,
         stride=n - anchor + 1,
-        anchors=build_filter(_without_repeats(anchors, in_json[left >= anchor])),
-        windows=build_filter(_without_repeats(windows, in_json[counts])),
+        anchors=build_filter(anchors, seldom_new=in_json[left >= anchor]),
+        windows=build_filter(windows, seldom_new=in_json[counts]),
         holders=build_postings(windows, owners[counts]),
     )
     return search, {
@@ -76,15 +76,6 @@ def build_grams(
         else strings.item[(lengths >= size) & ~strings.in_json]
         for size, place in places.items()
     }
-
-
-def _without_repeats(hashes: Array, in_json: Array) -> Array:
-    """JSON spells most runs as they are. Counted twice, they would make a larger, slower filter."""
-    if not in_json.any() or in_json.all():
-        return hashes
-    plain, spelled = np.sort(hashes[~in_json]), np.sort(hashes[in_json])
-    known = plain[plain.searchsorted(spelled) % len(plain)] == spelled
-    return np.concatenate([plain, spelled[~known]])
 
 
 def _long_strings(strings: ItemStrings, n: int) -> tuple[Array, Array, Array]:

@@ -31,11 +31,20 @@ class Postings(NamedTuple):
     entries: Array  # 31 bits of hash above a VALUE, sorted
 
 
-def build_filter(hashes: Array, bits_a_key: int = 8) -> Filter:
-    size = max(_LEAST_WORDS, 1 << (len(hashes) * bits_a_key // 64).bit_length())
-    words = np.zeros(size, np.uint64)
-    _insert(hashes * MULTIPLIER, words)
-    return Filter(MULTIPLIER, frozen(words))
+def build_filter(hashes: Array, bits_a_key: int = 8, seldom_new: Array | None = None) -> Filter:
+    """The keys marked `seldom_new` get room only if they are new, as a smaller filter is faster."""
+
+    def size_for(keys: int) -> int:
+        return max(_LEAST_WORDS, 1 << (keys * bits_a_key // 64).bit_length())
+
+    words, keys = np.zeros(size_for(len(hashes)), np.uint64), len(hashes)
+    if seldom_new is None:
+        _insert(hashes * MULTIPLIER, words)
+    else:
+        _insert(hashes[~seldom_new] * MULTIPLIER, words)
+        keys += _insert(hashes[seldom_new] * MULTIPLIER, words) - np.count_nonzero(seldom_new)
+    # A key's word is the low bits of a number, so a filter shrinks by laying it over itself.
+    return Filter(MULTIPLIER, frozen(np.bitwise_or.reduce(words.reshape(-1, size_for(int(keys))))))
 
 
 def build_postings(hashes: Array, values: Array) -> Postings:
@@ -63,10 +72,14 @@ def _place(spread: Bits, words: Array) -> tuple[Bits, Bits]:
 
 
 @kernel
-def _insert(spread: Array, words: Array) -> None:
+def _insert(spread: Array, words: Array) -> int:
+    """Returns how many of the keys the filter did not yet seem to hold."""
+    new = 0
     for key in range(len(spread)):
         word, bits = _place(spread[key], words)
+        new += words[word] & bits != bits
         words[word] |= bits
+    return new
 
 
 @inlined

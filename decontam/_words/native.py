@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
@@ -26,6 +27,14 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Loads machine code without the 0.3 s of imports that Numba needs only to compile."""
+
+    def load_overload(self, signature: object, context: object) -> object:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def kernel(function: _Function) -> _Function:
     """Compile a function that Python calls. It releases the GIL."""
     # Numba names its cache files after the function, and notices neither an edit to a callee in
@@ -37,6 +46,8 @@ def kernel(function: _Function) -> _Function:
         compiled = numba.njit(function, nogil=True, **_OPTIONS)
     # Numba would first import every installed extension, 0.2 s of which no kernel needs.
     compiled._compilation_chain_init_hook = lambda: None
+    if isinstance(compiled._cache, FunctionCache):
+        compiled._cache.__class__ = _QuickCache
     return cast(_Function, compiled)
 
 

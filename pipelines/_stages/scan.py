@@ -108,9 +108,7 @@ class ScanStage(Stage):
         return [(INDEX, self.index_key)] if self.index_key else []
 
     def warm_up(self) -> None:
-        from numba.core.registry import cpu_target
-
-        cpu_target.target_context.refresh()
+        from decontam import Index  # noqa: F401
 
 
 class OverlapGate:

@@ -26,7 +26,7 @@ from pipelines._units.formats.table_rows import table_dialect
 from pipelines._units.formats.values import Absent
 
 _CHUNK = 1 << 20
-_PREVIEW_ROWS = 64
+_PREVIEW_ROWS, _MOST_PREVIEW_ROWS = 64, 1024
 _LONG = 1 << 20
 _COMMA = re.compile(rb"\s*+,\s*+")
 
@@ -68,13 +68,16 @@ class TextFile:
         return Absent(0, names) if names and field.column not in names else None
 
     def preview(self) -> Iterator[Records]:
+        rows = _PREVIEW_ROWS
         for chunk in self._all_chunks():
             starts, stops = chunk.spans.starts, chunk.spans.stops
-            for at in range(0, len(starts), _PREVIEW_ROWS):
-                first, end = starts[at], at + _PREVIEW_ROWS
+            at = 0
+            while at < len(starts):
+                first, end = starts[at], at + rows
                 few = [[edge - first for edge in edges[at:end]] for edges in (starts, stops)]
                 data = chunk.data[first : first + few[1][-1]]
                 yield Records(self._dialect.parse(data, Spans(few[0], few[1], len(data))))
+                at, rows = end, min(2 * rows, _MOST_PREVIEW_ROWS)
 
     def cut(self, weighed: Sequence[Field]) -> list[Block]:
         rows = (
