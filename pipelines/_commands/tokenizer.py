@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
-import pyarrow as pa
-import pyarrow.compute as pc
 from rich.console import RenderableType
 from rich.text import Text
 
@@ -64,16 +62,26 @@ class TokenizerResult:
 
 
 @dataclass(frozen=True)
+class Counted:
+    words: Words
+    special: list[str]  # those that the documents hold
+    measured: dict[str, list[str]]  # by source, the texts to measure on
+
+
+@dataclass(frozen=True)
 class Count(Drawn):
     digits: int | None
 
-    def run(self) -> tuple[Words, pa.LargeStringArray]:
-        """The words, and the text to measure on."""
+    def run(self) -> Counted:
+        from pipelines._units.special import Parted
         from pipelines._vocabulary.words import count_words
 
-        taken, aside = (each.stretches() for each in self.read())
-        measured = pc.utf8_slice_codeunits(aside, 0, _MEASURED_CHARACTERS)
-        return count_words(taken, self.digits), measured
+        taken, aside = self.read()
+        return Counted(
+            count_words(taken.stretches(), self.digits),
+            [] if taken.marked is None else Parted.of(taken.marked).distinct_tokens,
+            {self.unit.source: [e[:_MEASURED_CHARACTERS] for e in aside.stretches().to_pylist()]},
+        )
 
 
 def tokenizer(
@@ -93,7 +101,7 @@ def tokenizer(
     """Train a tokenizer of `vocab_size` tokens in all on a sample of `mix`, into the folder `to`.
 
     `digits` is the most digits in a token: 1, 2 or 3. The `special` tokens take the first ids, and
-    the first of them ends documents; by default it is "<|endoftext|>".
+    the first of them ends documents; by default it is "<|endoftext|>". Those of the sources follow.
     """
     from pipelines._vocabulary.design import Design
     from pipelines._vocabulary.merges import learn_merges
@@ -107,10 +115,13 @@ def tokenizer(
     workspace = open_workspace(recipe, out, cache, trust_code)
     if is_held_out_by_tokens(workspace.recipe):
         raise CleanmixError(held_out_by_tokens(workspace.recipe))
+    parts = (part for source in workspace.recipe.sources.values() for part in source.parts)
+    design = design.including([token for part in parts for token in part.special])
     with sampling(workspace, mix, wanted, Path(out), workers) as (pool, found):
-        words, measured = _count(pool, found, digits)
+        counted = _count(pool, found, digits)
         cleaned, inside = _cleaning(workspace), found.used_up
-    merges = learn_merges(words, design.merges)
+    design = design.including(counted.special)
+    merges = learn_merges(counted.words, design.merges)
     if (missing := design.merges - len(merges)) > 0:
         size = sum(map(IN_BYTES, found.sources))
         remedy = "or for more --bytes" if size >= wanted else "or add data to the mix"
@@ -119,7 +130,7 @@ def tokenizer(
             f"{vocab_size - missing:,} tokens. Ask for fewer, {remedy}."
         )
     tables = design.tables(merges)
-    rates = _bytes_per_token(tables, measured)
+    rates = _bytes_per_token(tables, counted.measured)
     note = {"format": 1, "mix": mix, "bytes": wanted, **vars(design), **cleaned}
     note |= {"sources": found.sources, "bytes_per_token": rates, "measured_inside": inside}
     require_new(files)
@@ -130,21 +141,19 @@ def tokenizer(
     return TokenizerResult(folder, vocab_size, found.sources, rates, inside, lines)
 
 
-def _count(
-    workers: Workers, found: Sample, digits: int | None
-) -> tuple[Words, dict[str, list[str]]]:
-    """The sample's words, and for each source the texts to measure on."""
+def _count(workers: Workers, found: Sample, digits: int | None) -> Counted:
     from pipelines._vocabulary.words import WordSum
 
     total, measured = WordSum(), {each.name: list[str]() for each in found.sources}
-    tasks = [Count(**vars(each), digits=digits) for each in found.drawn]
+    tasks, special = [Count(**vars(each), digits=digits) for each in found.drawn], set[str]()
 
-    def add(task: Count, result: tuple[Words, pa.LargeStringArray]) -> None:
-        total.add(result[0])
-        measured[task.unit.source] += result[1].to_pylist()
+    def add(task: Count, own: Counted) -> None:
+        total.add(own.words)
+        special.update(own.special)
+        measured[task.unit.source] += own.measured[task.unit.source]
 
     run_in_order(workers, tasks, "Counting words", IN_BYTES, add)
-    return total.finish(), measured
+    return Counted(total.finish(), sorted(special), measured)
 
 
 def _bytes_per_token(tables: Json, measured: dict[str, list[str]]) -> dict[str, float]:
@@ -154,7 +163,7 @@ def _bytes_per_token(tables: Json, measured: dict[str, list[str]]) -> dict[str, 
     with progress("Measuring sources", len(measured)) as bar:
         for name, texts in measured.items():
             tokens = sum(map(len, library.encode(texts)))
-            rates[name] = sum(len(text.encode()) for text in texts) / tokens
+            rates[name] = sum(len(text.encode()) for text in texts) / max(tokens, 1)
             bar.advance()
     return rates
 

@@ -38,7 +38,9 @@ class Design:
             if token in design.special[:number]:
                 raise CleanmixError(f"--special {token!r} is given twice. Give it once.")
             if problem := _problem_with(token, digits):
-                raise CleanmixError(f"--special {token!r} {problem}. Spell it like {_END_OF_TEXT}.")
+                raise CleanmixError(
+                    f"The special token {token!r} {problem}. Spell it like {_END_OF_TEXT}."
+                )
         if design.merges < 0:
             pairs = f", {len(design.digit_pairs)} pairs of digits" if design.digit_pairs else ""
             raise CleanmixError(
@@ -46,6 +48,15 @@ class Design:
                 f"{len(design.special):,} special. Give at least {vocab_size - design.merges:,}."
             )
         return design
+
+    def including(self, used: Sequence[str]) -> Self:
+        """With these special tokens, which documents hold, after its own."""
+        if self.special[0] in used:
+            raise CleanmixError(
+                f"The first --special, {self.special[0]!r}, would end documents, but a source has "
+                "it inside them. Give another one first."
+            )
+        return self.checked(self.vocab_size, self.digits, [*dict.fromkeys([*self.special, *used])])
 
     @property
     def digit_pairs(self) -> list[str]:

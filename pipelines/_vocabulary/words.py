@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from decontam._for_pipelines import Ints, decode, from_numbers, inlined, kernel, to_ints
 from pipelines._stages.tokens.engine import Library
 from pipelines._stages.tokens.giga import probe_tokenizer
+from pipelines._units.documents import bytes_of, edges_of
 
 Array = NDArray[Any]
 
@@ -75,9 +76,8 @@ class WordSum:
 
 def buffers_of(text: pa.LargeStringArray | pa.LargeBinaryArray) -> tuple[Array, Ints]:
     """The bytes, and the offsets that part them. Of one type always, so kernels compile once."""
-    _, offsets, data = text.buffers()
-    edges = np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset)
-    own = np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]]
+    edges = edges_of(text)
+    own = np.frombuffer(bytes_of(text), np.uint8)[edges[0] : edges[-1]]
     own.flags.writeable = False
     return own, edges - edges[0]
 

@@ -73,6 +73,16 @@ def test_a_small_source_gives_all_that_a_run_could_train_on_and_nothing_else(pro
     assert sorted(row["text"] for row in found) == sorted(clean - validation_of(project))
 
 
+def test_documents_are_prepared_and_their_special_tokens_spelled(project):
+    steps = [{"use": "reject", "pattern": "three"}, {"use": "split", "chars": 12}]
+    keys = {"text": "<s>{text}", "special": ["<s>"], "prepare": steps}
+    project.source("short", ["one\n\ntwo two two", "three"], **keys)
+    project.mix("main", 1, {"short": 1})
+    with pytest.warns(CleanmixWarning, match="short has only"):
+        rows = sample(project, 1000)[1]
+    assert [row["text"].strip() for row in rows] == ["<s>one", "two two two"]
+
+
 def test_duplicates_are_left_out_in_the_groups_order(project):
     project.source("books", [*project.web[:100], *texts("books", 50), *texts("books", 50)])
     project.tables["dedup"] = [{"sources": ["web", "books"], "rule": "exact"}]

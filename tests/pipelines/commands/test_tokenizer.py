@@ -17,7 +17,7 @@ from pipelines._stages.tokens import giga
 from pipelines._stages.tokens.encoder import open_encoder, open_json
 from pipelines._stages.tokens.locate import locate_tokenizer
 from support.hard_text import odd_text
-from support.projects import QUESTION, files_of, load_recipe, texts
+from support.projects import QUESTION, files_of, load_recipe, streams_of, texts
 from support.published import serve_published
 from support.tokens import EOS, encoded, plain_ids, random_texts
 
@@ -69,6 +69,23 @@ def test_a_word_that_only_dropped_documents_have_gets_no_token(project):
     assert not [token for token in vocab_of(train(project).folder) if "qx" in token]
     project.tables["sources"]["web"]["audit_only"] = True
     assert "Ġzqxjv" in vocab_of(train(project, "dirty").folder)
+
+
+def test_prepared_text_is_trained_on_and_the_sources_special_tokens_are_added(project):
+    (project.folder / "steps.py").write_text(
+        "import pipelines\n\ndef think(text, row):\n    return [text, pipelines.Special('<zq>')]\n"
+    )
+    steps = [{"use": "replace", "pattern": "apple", "with": "kiwi"}, {"use": "steps:think"}]
+    template = {"text": "<|jx|>{text}", "special": ["<|jx|>"], "prepare": steps}
+    project.tables["sources"]["web"] |= template
+    with pytest.raises(CleanmixError, match="would end documents, but a source has it inside"):
+        train(project, special="<|jx|>", trust_code=True)
+    vocab = vocab_of(train(project, special=[EOS, "<pad>"], trust_code=True).folder)
+    assert [*vocab][:4] == [EOS, "<pad>", "<|jx|>", "<zq>"] and len(vocab) == 500
+    assert "Ġkiwi" in vocab and not vocab.keys() & {"Ġapple", "jx", "zq"}
+    project.tables["tokenizer"] = {"path": "new", "eos": EOS}
+    project.run(trust_code=True)
+    assert {2, 3} < set(streams_of(project.out / "main")["web"].tolist())
 
 
 def test_bytes_per_token_are_of_text_outside_the_sample_if_there_is_any(project):
