@@ -55,6 +55,7 @@ class SourceUse:
     held_out: int
     removed: dict[str, int]  # for any other reason, by its name
     kept: int
+    extra_pieces: int = 0  # the documents that `split` added to the rows
 
 
 def phases_of(chain: Chain) -> tuple[Phase, ...]:
@@ -136,4 +137,5 @@ def _use(summary: SourceSummary, found: SourceFindings, tokens: int) -> SourceUs
         held_out=found.held_out,
         removed=dict(removed),
         kept=found.kept,
+        extra_pieces=found.extra_pieces,
     )

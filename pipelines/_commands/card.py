@@ -169,9 +169,13 @@ def _removed(sources: Sequence[SourceUse]) -> Iterator[Block]:
         pairs = ((", ", Name(name), f" {n:,}") for name, n in source.removed.items())
         return tuple(piece for pair in pairs for piece in pair)[1:] or "–"
 
+    def read(source: SourceUse) -> str:
+        more = f" (+{source.extra_pieces:,} by splitting)" if source.extra_pieces else ""
+        return f"{source.rows:,}{more}"
+
     rows: list[Cells] = [
         (
-            *(Name(each.name), f"{each.rows:,}", f"{each.dropped:,}", f"{each.held_out:,}"),
+            *(Name(each.name), read(each), f"{each.dropped:,}", f"{each.held_out:,}"),
             *(reasons(each), f"{each.kept:,}"),
         )
         for each in sources

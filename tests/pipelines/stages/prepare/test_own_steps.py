@@ -45,6 +45,7 @@ def fix(text, row):
         project.run()
 
 
+@pytest.mark.slow
 def test_editing_a_function_or_its_file_redoes_its_source_alone(project):
     code = """
 import pathlib

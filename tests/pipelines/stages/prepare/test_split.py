@@ -69,6 +69,7 @@ def test_pieces_are_short_and_join_to_their_row(rows, chars, is_special):
         assert own.pieces is None or own.pieces.tolist() == list(range(len(own.rows)))
 
 
+@pytest.mark.slow
 def test_a_match_drops_exactly_the_pieces_that_it_touches():
     index, chance = Index({"quiz": [Item(QUESTION)]}), random.Random(0)
     for _ in range(60):
@@ -127,6 +128,7 @@ def test_pieces_are_shuffled_apart_traced_and_counted(books, either_algorithm):
     assert found["rows"] + found["extra_pieces"] == found["documents"] == len(pieces)
     assert (found["rows"], found["dropped"], found["flagged"]) == (8, 2, 2)
     assert found["overlap"]["quiz"]["10-gram"]["items_left"] == 1
+    assert f"{len(pieces) - 8} by splitting" in pipelines.card("main", out=books.out).markdown
     match = pipelines.show(out=books.out).matches[0]
     assert (match.place.row, match.excerpt.match.split()) == (1, QUESTION.split())
     assert pipelines.verify("main", out=books.out).ok
@@ -147,15 +149,20 @@ def test_a_row_is_held_out_whole_with_its_copies_in_any_form(books):
     assert summary["whole"].held_out == len(copies) >= 2 and not trained & set(copies)
 
 
-def test_a_piece_that_repeats_is_a_duplicate_and_is_shown_alone(project):
+@pytest.mark.parametrize("key", [{}, {"dedup_key": "{title}"}])
+def test_a_piece_is_a_duplicate_by_its_text_or_with_its_row_by_a_key(project, key):
     ending = "This text is free to copy, and comes with no warranty at all."
-    rows = [f"{name * 40}\n\n{ending}" for name in "ab"]
-    project.source("books", rows, max_epochs=9, prepare=[{"use": "split", "chars": 70}])
+    a, b = (f"{name * 40}\n\n" for name in "ab")
+    rows = [{"text": start + ending, "title": "same"} for start in (a, b)]
+    project.source("books", rows, max_epochs=9, prepare=[{"use": "split", "chars": 70}], **key)
     project.tables["dedup"] = [{"sources": ["books"], "rule": "exact"}]
     project.mix("main", 2, {"books": 1})
     project.run()
-    [pair] = pipelines.show(out=project.out, duplicates=True).duplicates
-    assert [(each.piece, each.text) for each in (pair.removed, pair.kept)] == [(1, ending)] * 2
+    assert set(project.documents()["books"]) == ({a, ending} if key else {a, b, ending})
+    pairs = pipelines.show(out=project.out, duplicates=True).duplicates
+    found = [(each.removed.piece, each.removed.text, each.kept.text) for each in pairs]
+    assert found == ([(0, b, a), (1, ending, a)] if key else [(1, ending, ending)])
+    assert pipelines.verify("main", out=project.out).ok
 
 
 def longest_run(folder, source):

@@ -179,6 +179,7 @@ def test_a_python_tokenizer_gives_them_by_name(chats, bos):
 @pytest.mark.parametrize("kind", ["gpt2", "digits", "stripping", "metaspace"])
 def test_the_ids_are_those_of_the_library_when_it_finds_the_tokens(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(giga, "_WORTH_LOADING", 0)
+    monkeypatch.setattr("pipelines._stages.tokens.encoder.PIECE", 1024)
     rng = random.Random(kind)
     tables = (
         unigram() if kind == "metaspace" else random_bpe(rng, kind.replace("stripping", "gpt2"))
@@ -190,6 +191,7 @@ def test_the_ids_are_those_of_the_library_when_it_finds_the_tokens(tmp_path, mon
         [text.replace(EOS, "")[: rng.choice([0, 5, 50])] for text in random_texts(rng, 3)]
         for _ in range(40)
     ]
+    rows.append([" ".join(texts(kind, 1)) + " " for _ in range(200)])  # encoded in pieces
     before = tables["added_tokens"]
     path = save(tmp_path, tables | {"added_tokens": [*before, token]})
     expected = plain_ids(path, [END.join(row) for row in rows])
