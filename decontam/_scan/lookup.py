@@ -42,9 +42,9 @@ def build_filter(hashes: Array, bits_a_key: int = 8, seldom_new: Array | None = 
         _insert(hashes * MULTIPLIER, words)
     else:
         _insert(hashes[~seldom_new] * MULTIPLIER, words)
-        keys += _insert(hashes[seldom_new] * MULTIPLIER, words) - np.count_nonzero(seldom_new)
+        keys += _insert(hashes[seldom_new] * MULTIPLIER, words) - int(seldom_new.sum())
     # A key's word is the low bits of a number, so a filter shrinks by laying it over itself.
-    return Filter(MULTIPLIER, frozen(np.bitwise_or.reduce(words.reshape(-1, size_for(int(keys))))))
+    return Filter(MULTIPLIER, frozen(np.bitwise_or.reduce(words.reshape(-1, size_for(keys)))))
 
 
 def build_postings(hashes: Array, values: Array) -> Postings:

@@ -1,6 +1,7 @@
 """Where things lie in the output folder, and which build is the latest. Imports nothing heavy."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from pipelines._errors import CleanmixError, suggest
@@ -26,6 +27,15 @@ def is_pilot(scale: float | None) -> bool:
 
 def out_folder(out: str | Path | None, scale: float | None) -> Path:
     return Path(out or ("out" if scale is None else "out/pilot"))
+
+
+def looks_stale(out: Path, mixes: Sequence[str], recipe: Path) -> bool:
+    """A quick guess at whether a run will have work to do. Only speed may depend on it."""
+    try:
+        built = min((out / mix / "manifest.json").stat().st_mtime for mix in mixes)
+        return recipe.stat().st_mtime > max(built, latest_file(out).stat().st_mtime)
+    except (OSError, ValueError):
+        return True
 
 
 def cache_folder(out: str | Path, cache: str | Path | None) -> Path:

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 import pipelines
+from pipelines._built.find import looks_stale, out_folder
 from pipelines._cli import shell
 from pipelines._cli.shell import CacheOption, JsonOption, OutOption, TrustOption, answer
 
@@ -93,7 +94,9 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Build each MIX and the mixes before it."""
-    answer(pipelines.run_many, locals())
+    options, folder = dict(locals()), out_folder(out, scale)
+    with shell.heavy_work(workers, executor, likely=looks_stale(folder, mixes, recipe)):
+        answer(pipelines.run_many, options)
 
 
 @app.command()

@@ -165,20 +165,22 @@ def scan(
     as_json: JsonOption = False,
 ) -> None:
     """Scan whole sources, or the files named, and write the report files."""
-    result = shell.call(
-        pipelines.scan,
-        {name: value for name, value in locals().items() if value is not None},
-        text=text and _unescaped(text),
-        dedup_key=dedup_key and _unescaped(dedup_key),
-        question=question and _unescaped(question),
-        choices=[*map(_unescaped, choices or ())],
-        answer=answer and _unescaped(answer),
-        separator=separator and _unescaped(separator),
-        eval_separator=eval_separator and _unescaped(eval_separator),
-        drop=_rules(drop),
-        audit=_rules(audit),
-        words=_count_of(words),
-    )
+    given = {name: value for name, value in locals().items() if value is not None}
+    with shell.heavy_work(workers, executor):
+        result = shell.call(
+            pipelines.scan,
+            given,
+            text=text and _unescaped(text),
+            dedup_key=dedup_key and _unescaped(dedup_key),
+            question=question and _unescaped(question),
+            choices=[*map(_unescaped, choices or ())],
+            answer=answer and _unescaped(answer),
+            separator=separator and _unescaped(separator),
+            eval_separator=eval_separator and _unescaped(eval_separator),
+            drop=_rules(drop),
+            audit=_rules(audit),
+            words=_count_of(words),
+        )
     _show_report(result, as_json)
     if keep:
         note(f"The copies without the dropped documents are in {keep}.")

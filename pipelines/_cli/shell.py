@@ -7,8 +7,8 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, NoReturn, TypeVar
@@ -101,6 +101,17 @@ def answer(function: Callable[..., T], options: dict[str, Any], **converted: Any
     return result
 
 
+@contextmanager
+def heavy_work(workers: int | None, executor: Executor, *, likely: bool = True) -> Iterator[None]:
+    """Around a command that reads sources, before its modules are loaded."""
+    from pipelines._runtime.tasks import tune_allocator
+    from pipelines._runtime.workers import head_start
+
+    tune_allocator()
+    with head_start(workers) if likely and executor is Executor.local else nullcontext():
+        yield
+
+
 def _slurm_of(executor: Executor, sbatch: list[str] | None, **options: str | None) -> Slurm | None:
     given = {name: value for name, value in options.items() if value is not None}
     if executor is Executor.slurm:
@@ -133,6 +144,8 @@ def main(app: typer.Typer) -> None:
     # and once more at exit, would cost about a second.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    # Threads that hash files and hand out tasks need the interpreter often, and only for a moment.
+    sys.setswitchinterval(0.0005)
     warnings.showwarning = _print_warning
     try:
         with showing_progress():

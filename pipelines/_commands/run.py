@@ -204,9 +204,12 @@ def _build(
         warn(warning)
     names, purpose = sources_read(recipe, chain), PILOT if pilot else MIX
     supplies = {name: workspace.supply(name, purpose, workspace.tokens) for name in names}
-    waves.start(supplies.values())
-    for warning in check_tokenizer(workspace.tokens, recipe, names):
-        warn(warning)
+
+    def check() -> None:
+        for warning in check_tokenizer(workspace.tokens, recipe, names):
+            warn(warning)
+
+    waves.start(supplies.values(), workspace.evals, meanwhile=check)
     evals = workspace.evals.findings()
 
     # Read, scan and tokenize until every source covers the chain. This is where the hours go.

@@ -106,8 +106,7 @@ def sampling(
         workspace.cache.sweep()
         names, waves = dict.fromkeys([*asked, *recipe.always_read]), Waves(pool)
         supplies = {name: workspace.supply(name, SURVEY, *stages) for name in names}
-        waves.start(supplies.values())
-        workspace.evals.build_index()
+        waves.start(supplies.values(), workspace.evals)
         validation = hold_out_validation(waves, supplies.values(), recipe.traits)
         needs = {supplies[name]: own + ASIDE_BYTES for name, own in asked.items()}
         (covered,) = cover_distinct(waves, [needs], IN_BYTES, recipe.dedup, validation)

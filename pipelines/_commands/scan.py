@@ -128,8 +128,7 @@ def scan(
 
 def _read(workspace: Workspace, waves: Waves, words: int | None) -> Covered:
     supplies = [workspace.supply(name, SURVEY) for name in workspace.recipe.sources]
-    waves.start(supplies)
-    workspace.evals.build_index()
+    waves.start(supplies, workspace.evals)
     # A generator has no end, so without a budget it gives the smallest fair sample.
     needs = {each: words or (1 if each.catalog.generated else math.inf) for each in supplies}
     (covered,) = cover_distinct(waves, [needs], _words, workspace.recipe.dedup, {})

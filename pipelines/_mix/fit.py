@@ -62,7 +62,6 @@ def _glance(
     recipe: Recipe, waves: Waves, supplies: Mapping[str, Supply], demands: Sequence[Demand]
 ) -> dict[str, float]:
     """The clean tokens that each source with an end is likely to have, from its first units."""
-    waves.start(supplies.values())
     validation = hold_out_validation(waves, supplies.values(), recipe.traits)
     finite = [supplies[name] for name in needs_of(demands) if not supplies[name].catalog.generated]
     cover_distinct(waves, [dict.fromkeys(finite, 1)], IN_TOKENS, recipe.dedup, validation)

@@ -5,6 +5,7 @@ accident. A record is therefore hashed only as `keyed` has declared.
 """
 
 import json
+import os
 from collections.abc import Callable
 from dataclasses import MISSING, fields
 from decimal import Decimal
@@ -19,7 +20,7 @@ from pipelines._errors import CleanmixError
 
 Record = TypeVar("Record")
 
-_CHUNK_BYTES = 120 << 10
+_CHUNK_BYTES = 4 << 20
 _ALWAYS_HASHED: dict[type, list[str]] = {}
 
 
@@ -61,9 +62,10 @@ def hash_file(path: Path, algorithm: Callable[[], Any] = xxhash.xxh3_128) -> str
     try:
         digest = algorithm()
         with path.open("rb", buffering=0) as file:
-            # `hashlib.file_digest` takes longer to clear its buffer than to read a small file.
-            while chunk := file.read(_CHUNK_BYTES):
-                digest.update(chunk)
+            # Large pieces, because a thread waits for the interpreter after each.
+            buffer = memoryview(bytearray(min(os.fstat(file.fileno()).st_size + 1, _CHUNK_BYTES)))
+            while size := file.readinto(buffer):
+                digest.update(buffer[:size])
         return str(digest.hexdigest())
     except OSError as error:
         raise CleanmixError(f"Cannot read {path}: {error.strerror}.") from None

@@ -25,7 +25,14 @@ import psutil
 from loky.process_executor import TerminatedWorkerError
 
 from pipelines._errors import CleanmixError
-from pipelines._runtime.tasks import ONE_THREAD, Task, Warm, environment, new_launch_folder
+from pipelines._runtime.tasks import (
+    ONE_THREAD,
+    Task,
+    Warm,
+    environment,
+    new_launch_folder,
+    tune_allocator,
+)
 
 # Keeps the current folder off `sys.path`: it may hold a stranger's recipe and Python files.
 _SAFE_PATH = {"PYTHONSAFEPATH": "1"}
@@ -36,23 +43,28 @@ _WORKER_ENVIRONMENT = {
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",  # loky would take mapped files for a leak, and restart
 }
 _WATCH_SECONDS = 0.05
+_MOST_PROCESSES = 4096  # only sizes loky's queue
 
 
 class Processes:
-    def __init__(self, most: int, logs: Path, modules: Sequence[str], warm: Warm | None) -> None:
-        self._notes = new_launch_folder(logs)
+    def __init__(self, modules: Sequence[str]) -> None:
+        self._notes: Path | None = None
         # This starts two small processes that free the pool's semaphores, even after SIGKILL.
         # They would print a warning when they do.
         with environment({**_SAFE_PATH, "PYTHONWARNINGS": "ignore"}):
             multiprocessing.resource_tracker.ensure_running()
             self._pool = loky.ProcessPoolExecutor(
-                most,
+                _MOST_PROCESSES,
                 initializer=_prepare,
-                initargs=(os.getpid(), tuple(modules), warm),
+                initargs=(os.getpid(), tuple(modules)),
                 env=_WORKER_ENVIRONMENT,
             )
         self.size = 0
         self._death: CleanmixError | None = None
+
+    def keep_notes_in(self, logs: Path) -> None:
+        """Must come before any task."""
+        self._notes = new_launch_folder(logs)
 
     def grow(self, size: int) -> None:
         """Left alone, loky starts every process at once, which slows a small job on many cores."""
@@ -66,6 +78,12 @@ class Processes:
                 self._pool.submit(os.getpid)  # any call makes loky start the missing processes
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def warm(self, load: Warm) -> None:
+        """It takes long enough that each process is likely to get one of these calls."""
+        with suppress(loky.BrokenProcessPool):  # `submit` reports it
+            for _ in range(self.size):
+                self._pool.submit(_quietly, load)
 
     def submit(self, task: Task, ended: Callable[[Callable[[], Any], bool], None]) -> None:
         """Any thread may call `ended(result, failed)`. `result()` raises if the task failed."""
@@ -84,12 +102,13 @@ class Processes:
 
     def kill(self) -> None:
         self._pool.shutdown(kill_workers=True)
-        shutil.rmtree(self._notes, ignore_errors=True)
+        if self._notes:
+            shutil.rmtree(self._notes, ignore_errors=True)
 
     def _explained(self, error: Exception) -> CleanmixError:
         """loky fails its futures before it kills the other workers, so only the culprit is gone."""
         if self._death is None:
-            lost = _tasks_of_dead_processes(self._notes)
+            lost = _tasks_of_dead_processes(self._notes) if self._notes else []
             cause = re.search(r"\{(\w+)\(", str(error))
             self._death = CleanmixError(
                 f"A worker died{f' ({cause[1]})' if cause else ''}"
@@ -117,15 +136,17 @@ def _tasks_of_dead_processes(notes: Path) -> list[str]:
 # The functions below run in the worker processes.
 
 
-def _prepare(parent: int, modules: Sequence[str], warm: Warm | None) -> None:
+def _prepare(parent: int, modules: Sequence[str]) -> None:
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-    # Imports make many objects and no garbage, so collections would only walk them again and again.
+    tune_allocator()
+    _quietly(lambda: [importlib.import_module(name) for name in modules])
+
+
+def _quietly(load: Warm) -> None:
+    # Loading makes many objects and no garbage, so collections would walk them in vain.
     gc.disable()
     with suppress(Exception):  # the task that needs what failed will fail with a better message
-        for name in modules:
-            importlib.import_module(name)
-        if warm:
-            warm()
+        load()
     gc.freeze()
     gc.enable()
 

@@ -118,7 +118,10 @@ class SlurmWorkers:
         self._checked = False
         self._waiting: list[tuple[Task, Done]] = []
 
-    def start(self, modules: Sequence[str], warm: Warm | None = None) -> None:
+    def warm(self, load: Warm) -> None:
+        """A job starts with its tasks in hand, so it is never idle."""
+
+    def start(self, modules: Sequence[str]) -> None:
         if not self._checked:
             _sbatch(self._options, "--test-only", "--wrap=true")  # would Slurm take such a job?
         self._checked = True

@@ -22,6 +22,9 @@ ONE_THREAD = {
 }
 
 
+READING_MODULES = ("pipelines._select.waves", "pipelines._units.blocks", "decontam._scan.index")
+
+
 class Task(Protocol):
     """Picklable work with a small result. Running it twice must do no harm."""
 
@@ -41,8 +44,11 @@ class Workers(Protocol):
     def count(self) -> int:
         """How many tasks can run at once."""
 
-    def start(self, modules: Sequence[str], warm: Warm | None = None) -> None:
-        """A hint that tasks are coming. A new process imports `modules`, then calls `warm`."""
+    def start(self, modules: Sequence[str]) -> None:
+        """A hint that tasks are coming. A new process imports `modules`."""
+
+    def warm(self, load: Warm) -> None:
+        """A hint that a worker with nothing else to do should call this, once."""
 
     def submit(self, tasks: Sequence[T], done: Callable[[T, Any], None]) -> None:
         """Launch the tasks, roughly in order. Does not block."""
@@ -107,6 +113,17 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
         for name in values.keys() - before.keys():
             del os.environ[name]
         os.environ.update(before)
+
+
+def tune_allocator() -> None:
+    """For a process of our own. glibc would give each unit's arrays back to the system, and then
+    take a page fault for every 4 KB of the next unit's."""
+    import ctypes
+
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt(trim_threshold, 128 << 20)
+        mallopt(mmap_threshold, 32 << 20)
 
 
 def new_launch_folder(logs: Path) -> Path:

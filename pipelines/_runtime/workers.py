@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipelines._errors import CleanmixError
 from pipelines._runtime.slurm import Slurm, SlurmWorkers, cancel_abandoned
-from pipelines._runtime.tasks import Done, T, Task, Warm, Workers
+from pipelines._runtime.tasks import READING_MODULES, Done, T, Task, Warm, Workers
 
 if TYPE_CHECKING:
     from pipelines._runtime.processes import Processes
@@ -41,6 +41,24 @@ def open_workers(count: int | None, logs: Path, slurm: Slurm | None = None) -> I
     workers: Workers = SlurmWorkers(count, logs, slurm) if slurm else LocalWorkers(count, logs)
     with _signals_as_exit(), closing(workers):
         yield workers
+
+
+_started_early: list["Processes"] = []
+
+
+@contextmanager
+def head_start(count: int | None) -> Iterator[None]:
+    """For a command line: let a worker load its modules while this process loads its own."""
+    from pipelines._runtime.processes import Processes
+
+    if LocalWorkers(count, Path()).count > 1:
+        _started_early.append(Processes(READING_MODULES))
+        _started_early[0].grow(1)
+    try:
+        yield
+    finally:
+        while _started_early:
+            _started_early.pop().kill()
 
 
 @contextmanager
@@ -84,9 +102,14 @@ class LocalWorkers:
             self._count = int(cpu_count())
         return self._count
 
-    def start(self, modules: Sequence[str], warm: Warm | None = None) -> None:
-        self._modules, self._warm = modules, warm
+    def start(self, modules: Sequence[str]) -> None:
+        self._modules = modules
         self._grow(_EARLY_PROCESSES)
+
+    def warm(self, load: Warm) -> None:
+        if self._processes:
+            self._processes.warm(load)
+            self._warm = load if self._caller_works else None
 
     def submit(self, tasks: Sequence[T], done: Callable[[T, Any], None]) -> None:
         if not tasks:
@@ -99,6 +122,9 @@ class LocalWorkers:
 
     def wait(self) -> None:
         try:
+            if self._unfinished and (load := self._warm):
+                self._warm = None
+                load()
             while self._unfinished:
                 task, done, result = self._take_for_caller() or self._ready.get()
                 self._unfinished -= 1
@@ -128,7 +154,8 @@ class LocalWorkers:
         if self._processes is None:
             from pipelines._runtime.processes import Processes
 
-            self._processes = Processes(most, self._logs, self._modules, self._warm)
+            self._processes = _started_early.pop() if _started_early else Processes(self._modules)
+            self._processes.keep_notes_in(self._logs)
         self._processes.grow(min(wanted, most))
 
     def _hand_out(self) -> None:

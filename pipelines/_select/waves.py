@@ -14,9 +14,10 @@ from itertools import count, groupby
 
 from pipelines._errors import CleanmixError
 from pipelines._runtime.progress import Bar, progress
-from pipelines._runtime.tasks import Workers
+from pipelines._runtime.tasks import READING_MODULES, Warm, Workers
 from pipelines._select.fates import total
 from pipelines._select.supply import Intake, Measure, Supply
+from pipelines._stages.scan import INDEX, Evals, IndexTask
 from pipelines._stages.stage import Stage, UnitTask
 from pipelines._stages.tokens import TOKENS
 
@@ -60,14 +61,25 @@ class Waves:
         self._failed: dict[tuple[str, str], CleanmixError] = {}  # by source and unit
         self._supplies: list[Supply] = []
 
-    def start(self, supplies: Iterable[Supply]) -> None:
-        """Start the workers and hash the first local files, while the index is being built."""
+    def start(
+        self, supplies: Iterable[Supply], evals: Evals, meanwhile: Warm = lambda: None
+    ) -> None:
+        """Beside `meanwhile`, workers start, one builds the index, and local files are hashed."""
         self._supplies += supplies
-        modules = ["pipelines._units.blocks", "decontam._scan.index"]
-        self._workers.start(modules, partial(_warm_up, self._supplies[0].sieve.stages))
-        for supply in self._supplies:
-            if supply.units.is_local:
-                supply.units.expect(supply.units.sure_reach(0))
+        stages = self._supplies[0].sieve.stages
+        self._workers.start(READING_MODULES)
+        task = None if self._whole_waves else evals.index_task()
+        with progress(IndexTask.label, int(bool(task))) as bar:
+            self._workers.submit([task] if task else [], lambda *_: bar.advance())
+            self._workers.warm(partial(_warm_up, stages))
+            for supply in self._supplies:
+                if supply.units.is_local:
+                    supply.units.expect(supply.units.sure_reach(0))
+            meanwhile()
+            self._workers.wait()
+        if task:
+            task.cache.trust(INDEX, task.key)
+        evals.build_index()  # for a cluster, where it is not worth a job
 
     def cover(self, needs: Mapping[Supply, float], measure: Measure) -> dict[str, Intake]:
         """Work until each source has its need or has run out, and give the units that do it."""

@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -169,26 +170,20 @@ class Evals:
                 items[name] = read_items(name, paths, spec, self.files.stated(spec))
         return items
 
+    def index_task(self) -> IndexTask | None:
+        """None if there is nothing to look for, or the index is in the cache. Reads the items."""
+        key = self.stage.index_key
+        if not key or (self.cache.has(INDEX, key) and _ITEMS in self.cache.load(INDEX, key).arrays):
+            return None
+        return IndexTask(key, self.read(), self.specs, self.rules, self.algorithm, self.cache)
+
     def build_index(self) -> str | None:
         """See that the index is in the cache, and give its key."""
-        key = self.stage.index_key
-        if key and not (
-            self.cache.has(INDEX, key) and _ITEMS in self.cache.load(INDEX, key).arrays
-        ):
-            from decontam import Index
-            from decontam._for_pipelines import compile_kernels, index_arrays
-
-            with progress("Indexing eval sets", len(self.specs)) as bar:
-                evals = self.read()
-                compile_kernels(self.rules.words)
-                spared = [name for name, spec in self.specs.items() if spec.audit_only]
-                index = Index(evals, self.rules, algorithm=self.algorithm, audit_only=spared)
-                header = {name: (len(own), index.unchecked[name]) for name, own in evals.items()}
-                texts = {n: (self.specs[n].remove, [*map(pieces_of, evals[n])]) for n in evals}
-                quoted = {_ITEMS: np.frombuffer(json.dumps(texts).encode(), np.uint8)}
-                self.cache.save(INDEX, key, index_arrays(index) | quoted, header)
-                bar.advance(len(evals))
-        return key
+        if task := self.index_task():
+            with progress(task.label, 1) as bar:
+                task.run()
+                bar.advance()
+        return self.stage.index_key
 
     def findings(self) -> dict[str, EvalFindings]:
         key = self.build_index()
@@ -203,6 +198,30 @@ class Evals:
             )
             for name, (items, unchecked) in header.items()
         }
+
+
+@dataclass(frozen=True)
+class IndexTask:
+    label = "Indexing eval sets"
+
+    key: str
+    evals: dict[str, list[Item]]
+    specs: Mapping[str, EvalSet]
+    rules: Rules
+    algorithm: int
+    cache: Cache
+
+    def run(self) -> None:
+        from decontam import Index
+        from decontam._for_pipelines import compile_kernels, index_arrays
+
+        evals, spared = self.evals, [name for name, spec in self.specs.items() if spec.audit_only]
+        compile_kernels(self.rules.words)
+        index = Index(evals, self.rules, algorithm=self.algorithm, audit_only=spared)
+        header = {name: (len(own), index.unchecked[name]) for name, own in evals.items()}
+        texts = {name: (self.specs[name].remove, [*map(pieces_of, evals[name])]) for name in evals}
+        quoted = {_ITEMS: np.frombuffer(msgspec.json.encode(texts), np.uint8)}
+        self.cache.save(INDEX, self.key, index_arrays(index) | quoted, header)
 
 
 def open_index(cache: Cache, key: str) -> Index:
