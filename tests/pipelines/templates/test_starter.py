@@ -6,14 +6,15 @@ import pytest
 
 import pipelines
 from shards import Feed
+from support.printing import printed
 from support.projects import documents_of
 
 
-def test_the_starter_runs_offline_and_drops_exactly_its_labelled_leaks(tmp_path, monkeypatch):
+def test_the_starter_runs_offline_and_removes_exactly_what_it_says(tmp_path, monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("used the network"))
     pipelines.init(folder=tmp_path)
     out = tmp_path / "out"
-    pipelines.run("decay_mix", recipe=tmp_path / "sources.toml", out=out, workers=1)
+    result = pipelines.run("decay_mix", recipe=tmp_path / "sources.toml", out=out, workers=1)
     pipelines.report(out=out)
 
     lines = (tmp_path / "starter-data/forum.jsonl").read_text().splitlines()
@@ -25,8 +26,13 @@ def test_the_starter_runs_offline_and_drops_exactly_its_labelled_leaks(tmp_path,
         *(("forum", leak[item], item, "10-gram") for item in (0, 1, 3)),
         ("forum", leak[2], 2, "short"),
     }
-    dropped = {leak[0], leak[1], leak[2]}
-    kept = [row for n, row in enumerate(rows) if n not in dropped and row["votes"] >= 2]
-    trained = set(documents_of(out / "decay_mix")["forum"])
-    assert trained == {f"Q: {row['question']}\nA: {row['reply']['text']}" for row in kept}
+    (copy,) = pq.read_table(out / "report/duplicates.parquet").to_pylist()
+    assert all("door from squeaking" in lines[copy[key]] for key in ("row", "kept_row"))
+    (advert,) = (n for n, line in enumerate(lines) if "CLICK HERE" in line)
+    removed = {leak[0], leak[1], leak[2], copy["row"], advert}
+    kept = [row for n, row in enumerate(rows) if n not in removed and row["votes"] >= 2]
+    texts = {f"Q: {row['question']}\nA: {row['reply']['text']}" for row in kept}
+    prepared = {text.replace("tools@example.org", "name@example.com") for text in texts}
+    assert set(documents_of(out / "decay_mix")["forum"]) == prepared != texts
+    assert "Also removed from forum: 1 as duplicates, 1 by reject." in printed(result)
     assert len(Feed(out / "decay_mix")) == 125
