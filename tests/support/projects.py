@@ -13,7 +13,7 @@ from pipelines._recipe.load import parse_recipe, read_toml
 from pipelines._stages.tokens.encoder import open_json
 from shards import Feed
 
-TOKENIZER = Path(pipelines.__file__).parent / "_templates/starter/starter-data/tokenizer.json"
+TOKENIZER = Path(__file__).with_name("tokenizer.json")  # the golden bytes depend on it
 QUESTION = "which of the seven lighthouse keepers rowed out first on the night the ferry was lost"
 SHORT = "why do the northern geese leave the lake before sunrise"
 _WORDS = ("apple", "river", "stone", "cloud", "green", "little", "house", "walks", "under")
