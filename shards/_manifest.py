@@ -195,7 +195,7 @@ def read_chain(folder: Path) -> list[tuple[Path, Manifest]]:
             )
         if (
             parent.steps > manifest.steps
-            or _vocabulary(manifest) != _vocabulary(child)
+            or _encoding(manifest) != _encoding(child)
             or any(manifest.build_id == each.build_id for _, each in chain)
         ):
             raise ShardError(f"{later / MANIFEST_FILE} does not fit its parent's. {REMEDY}")
@@ -227,8 +227,9 @@ def _beside(folder: Path, name: str) -> Path:
     return folder.resolve().parent / name
 
 
-def _vocabulary(manifest: Manifest) -> tuple[object, ...]:
-    return manifest.dtype, manifest.vocab_size, manifest.eos, manifest.bos
+def _encoding(manifest: Manifest) -> tuple[object, ...]:
+    """Without `vocab_size`: tokens added for one branch leave the parent's batches and id alone."""
+    return manifest.dtype, manifest.eos, manifest.bos
 
 
 def _not_a_mix(folder: Path) -> str:

@@ -63,8 +63,10 @@ class MixLayout(Covered):
         return len({(finished[n].part, b.file.name) for n in numbers for b in finished[n].blocks})
 
     def _used(self, source: str) -> list[Window]:
-        start, stop = self.demand.cursors[source], self.demand.need(source)
-        return [each for each in self.windows[source] if each.start < stop and start < each.stop]
+        taken = self.demand.stretch(source)
+        return [
+            w for w in self.windows[source] if max(w.start, taken.start) < min(w.stop, taken.stop)
+        ]
 
 
 @dataclass(frozen=True)

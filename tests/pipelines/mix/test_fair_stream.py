@@ -178,6 +178,28 @@ def test_new_validation_documents_leave_the_build_id_and_the_shards(project):
     assert pipelines.verify("branch", out=project.out, workers=1).ok
 
 
+def test_a_token_added_for_one_branch_leaves_the_others_open(project):
+    project.source("web", numbered(9))
+    project.mix("stable", 3, {"web": 1})
+    project.mix("decay", 1, {"web": 1}, after="stable", frozen=True)
+    project.mix("chat", 1, {"web": 1}, after="stable")
+    project.run("decay")
+    size, path = Feed(project.out / "decay").vocab_size, project.folder / "tokenizer.json"
+    tokenizer = json.loads(path.read_text())
+    tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | {"id": size, "content": "<u>"})
+    path.write_text(json.dumps(tokenizer))
+    assert project.run("chat").stale == ()
+    assert [Feed(project.out / mix).vocab_size for mix in ("decay", "chat")] == [size, size + 1]
+
+
+def test_a_last_window_with_no_rows_is_passed_over_on_the_way_to_the_next_epoch(project):
+    rows = project.source("web", numbered(1.6), files=8, order="listed", max_epochs=3)
+    (project.folder / "web/blank.jsonl").write_text("\n")
+    project.mix("main", 8, {"web": 1})
+    project.run(scale=0.5)
+    assert sorted(project.documents()["web"][: 2 * len(rows)]) == sorted(2 * rows)
+
+
 def test_a_pilot_is_not_taken_for_the_full_build(project):
     project.source("web", numbered(40), files=4)
     project.mix("main", 1, {"web": 1})
