@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from decontam._for_pipelines import Findings, Group, from_texts
 from pipelines._built.rescan import SERVED, Fault
-from pipelines._mix.trace import is_trace
+from pipelines._mix.trace import is_trace, read_trace
 from shards._for_pipelines import TOKENIZER_FILE, Manifest
 
 Chain = Sequence[tuple[Path, Manifest]]
@@ -41,9 +41,8 @@ def served_duplicates(findings: Findings, chain: Chain) -> Iterator[str]:
     assert findings.duplicates is not None
     removed = pq.read_table(pa.BufferReader(findings.duplicates), columns=_PLACE)
     for trace in _traces(chain):
-        keys = [name for name in _PLACE if name in trace.column_names]
-        served = trace.select(keys).cast(removed.select(keys).schema)
-        for each in removed.join(served, keys, join_type="left semi").to_pylist():
+        served = trace.select(_PLACE).cast(removed.schema)
+        for each in removed.join(served, _PLACE, join_type="left semi").to_pylist():
             yield f"{each['file']}, row {each['row']} of {each['source']} is a removed duplicate."
 
 
@@ -82,4 +81,4 @@ def _ends_of_first_epochs(chain: Chain) -> dict[str, int]:
 def _traces(chain: Chain, filters: object = None) -> Iterator[pa.Table]:
     for folder, manifest in chain:
         names = (each.name for each in manifest.files if is_trace(each.name))
-        yield from (pq.read_table(folder / name, filters=filters) for name in names)
+        yield from (read_trace(folder / name, filters) for name in names)

@@ -210,7 +210,8 @@ def plan(
             for name in names:
                 supply = workspace.supply(name, purpose, tokens)
                 stretches = [demand.stretch(name) for demand in demands]
-                guesses[name] = estimate(supply, tokens, stretches, validating=validating)
+                loses_copies = validating or pinned.group_of(name) is not None
+                guesses[name] = estimate(supply, tokens, stretches, loses_copies=loses_copies)
                 if fitted and name in fitted.supplies:
                     guesses[name] = replace(guesses[name], supply=fitted.supplies[name], exact=True)
                 bar.advance()
@@ -223,7 +224,7 @@ def plan(
         mixes.append(_mix_plan(pinned, demand, state, files, width))
     disk = sum(m.size for m in mixes if m.reasons) + sum(s.download + s.cache_size for s in sources)
     warnings = [
-        *_supply_warnings(sources),
+        *_supply_warnings(pinned, sources),
         *_share_warnings(demands),
         *_spread_warnings(guesses),
         *unsuited,
@@ -315,7 +316,7 @@ def _mix_plan(
     return MixPlan(mix.name, mix.steps, tokens, shards, status.reasons, licenses, drawn)
 
 
-def _supply_warnings(sources: Sequence[SourcePlan]) -> Iterator[str]:
+def _supply_warnings(recipe: Recipe, sources: Sequence[SourcePlan]) -> Iterator[str]:
     for each in sources:
         if each.supply == 0:
             yield f"{each.name} gave no document in the sample. Check its `where` and `text`."
@@ -326,6 +327,15 @@ def _supply_warnings(sources: Sequence[SourcePlan]) -> Iterator[str]:
                 f"max_epochs is {each.max_epochs:g}. The run stops if that is so. "
                 "`plan --fit` gives shares within the caps."
             )
+        elif recipe.group_of(each.name) and not each.exact and _is_near_cap(each):
+            yield (
+                f"{each.name} needs about {each.epochs:,.2f} epochs before its duplicates are "
+                f"removed, and its max_epochs is {each.max_epochs:g}. `plan --fit` counts them."
+            )
+
+
+def _is_near_cap(source: SourcePlan) -> bool:
+    return (source.epochs or 0) > source.max_epochs / 2
 
 
 def _share_warnings(demands: Sequence[Demand]) -> Iterator[str]:

@@ -30,7 +30,7 @@ class Traced:
     epoch: int
     start: int
     stop: int
-    piece: int = 0  # the table has this column only if a row was split
+    piece: int
 
 
 def trace_name(shard: int) -> str:
@@ -58,15 +58,22 @@ def write_trace(path: Path, runs: Iterable[tuple[str, Run]]) -> None:
 
 def trace(folder: Path, shard: int, source: str, start: int, stop: int) -> list[Traced]:
     """The documents that have a token in this span of the source's stream."""
-    path = folder / trace_name(shard)
     wanted = [("source", "=", source), ("start", "<", stop), ("stop", ">", start)]
+    table = read_trace(folder / trace_name(shard), wanted)
+    return [Traced(**row) for row in table.drop_columns("source").to_pylist()]
+
+
+def read_trace(path: Path, filters: object = None) -> pa.Table:
+    """With `piece`, which is stored only if the shard has a later piece of some row."""
     try:
-        table = pq.read_table(path, filters=wanted)
+        table = pq.read_table(path, filters=filters)
     except (OSError, pa.ArrowException):
         raise CleanmixError(
             f"{path} is missing or damaged. `datatrove run` writes it again."
         ) from None
-    return [Traced(**row) for row in table.drop_columns("source").to_pylist()]
+    if "piece" in table.column_names:
+        return table
+    return table.append_column("piece", from_numbers(np.zeros(len(table), np.int64)))
 
 
 def _table(source: str, run: Run, has_pieces: bool) -> pa.Table:

@@ -42,7 +42,7 @@ class Covered:
     """What was read and removed up to the end of one turn."""
 
     intakes: dict[str, Intake]
-    duplicates: pa.Table | None  # of `DUPLICATES`; None if no source is in a group
+    duplicates: tuple[pa.Table, ...]  # of `DUPLICATES`
 
 
 def cover_distinct(
@@ -73,11 +73,8 @@ def cover_distinct(
         for turn in turns:
             for each in claims:
                 each.cover(waves, turn, measure)
-            tables = [table for own in claims for table in own.found]
-            duplicates = pa.concat_tables(tables) if claims else None
-            covered.append(
-                Covered({s.name: s.intake(n, measure) for s, n in turn.items()}, duplicates)
-            )
+            intakes = {supply.name: supply.intake(need, measure) for supply, need in turn.items()}
+            covered.append(Covered(intakes, tuple(table for own in claims for table in own.found)))
     return covered
 
 
@@ -102,7 +99,7 @@ def _likely_documents(supply: Supply, need: float, measure: Measure) -> float:
 
 
 def _has_key(columns: UnitColumns) -> bool:
-    return SIGNATURES in columns and "hashes" in columns[SIGNATURES]
+    return SIGNATURES in columns and "keyed" in columns[SIGNATURES]
 
 
 class _Gate:
@@ -134,7 +131,7 @@ class _Claims:
         self._files: dict[tuple[str, int, str], int] = {}  # numbered, by source, part and name
         self._places: list[tuple[str, int, str]] = []
         self._seen = Seen(NEAR if group.rule == "near" else EXACT, supplies[0].sieve.cache.folder)
-        self.found = [self._table(*(np.empty(0, self._seen.record)["place"],) * 2, np.empty(0))]
+        self.found: list[pa.Table] = []
         read = sum(tally.kept for each in supplies for tally in each.tallies)
         self._seen.reserve(min(read, MOST_DOCUMENTS[group.rule]))
         for held in (validation[name] for name in group.sources if name in validation):
@@ -170,10 +167,11 @@ class _Claims:
     def _judge(self, columns: UnitColumns, documents: Ints) -> bool:
         """Whether any of them was a duplicate."""
         records = self._records(columns, documents)
-        judged = follows = np.arange(len(documents))
-        if _has_key(columns):  # it is the row's, so the first piece is judged for all of them
-            rows = columns[HITS]["rows"][documents]
-            _, judged, follows = np.unique(rows, return_index=True, return_inverse=True)
+        deciders = np.arange(len(documents))
+        if _has_key(columns):  # a key is the row's, so its first piece decides for all of them
+            rows, keyed = columns[HITS]["rows"][documents], columns[SIGNATURES]["keyed"][documents]
+            deciders = np.where(keyed, np.searchsorted(rows, rows), deciders)
+        judged, follows = np.unique(deciders, return_inverse=True)
         kept, agreement = (each[follows] for each in self._seen.add(records[judged]))
         if self._seen.count > MOST_DOCUMENTS[self._group.rule]:
             raise CleanmixError(too_many(self._group, self._seen.count))

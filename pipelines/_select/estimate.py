@@ -103,11 +103,12 @@ class SampleStage(Stage):
 
 
 def estimate(
-    supply: Supply, tokens: TokensStage, stretches: Sequence[range], *, validating: bool
+    supply: Supply, tokens: TokensStage, stretches: Sequence[range], *, loses_copies: bool
 ) -> Estimate:
     """`stretches` are what each mix takes of the source's token stream.
 
-    `validating` says that some source has validation documents, which this one may repeat.
+    `loses_copies` says that a run may remove more than is seen here: the source's duplicates, or
+    its copies of validation documents.
     """
     units, sieve = supply.units, supply.sieve
     cached = sample = _cached(units, sieve, tokens.encoder.unknown)
@@ -125,7 +126,9 @@ def estimate(
     seen = sample.unfiltered + sample.filtered_by.total()
     return Estimate(
         supply=None if units.size is None else max(round(rate * units.size - held_out), 0),
-        exact=units.is_whole(cached.units) and min(done.values()) == cached.size and not validating,
+        exact=units.is_whole(cached.units)
+        and min(done.values()) == cached.size
+        and not loses_copies,
         cached={verb: min(size / reach, 1) for verb, size in done.items()},
         filtered_by={fate: count / seen for fate, count in (+sample.filtered_by).items()},
         documents=round(reach * density),

@@ -4,7 +4,7 @@ The hits are compressed as they come, so memory holds those of one unit at a tim
 """
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from operator import attrgetter
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from decontam._for_pipelines import (
+    DUPLICATES,
     HITS as HITS_SCHEMA,
     HITS_AT_ONCE,
     EvalFindings,
@@ -52,6 +53,7 @@ def gather_findings(
     """Without a `mix`, they are those of a scan."""
     intakes, names = covered.intakes, sorted(covered.intakes)
     tables = (table for name in names for table in _hits(intakes[name]))
+    groups = [_group(each, recipe, names) for each in recipe.dedup if {*each.sources} & {*names}]
     return Findings(
         scope="scan" if mix is None else "run",
         mix=mix,
@@ -67,8 +69,8 @@ def gather_findings(
         algorithm=recipe.traits.number,
         hits=parquet_bytes(tables, HITS_SCHEMA),
         repeats=count_repeats(intakes),
-        dedup=tuple(_group(each, recipe) for each in recipe.dedup if {*each.sources} & {*names}),
-        duplicates=None if covered.duplicates is None else duplicates_bytes(covered.duplicates),
+        dedup=tuple(groups),
+        duplicates=_duplicates(covered.duplicates) if groups else None,
     )
 
 
@@ -76,8 +78,14 @@ def license_of(source: Source) -> str | None:
     return ", ".join(source.licenses) or None
 
 
-def _group(group: Dedup, recipe: Recipe) -> Group:
-    keys = {name: recipe.sources[name].dedup_key for name in group.sources}
+def _duplicates(found: Sequence[pa.Table]) -> bytes:
+    none = pa.Table.from_batches([], DUPLICATES)
+    return duplicates_bytes(pa.concat_tables(found) if found else none)
+
+
+def _group(group: Dedup, recipe: Recipe, read: Collection[str]) -> Group:
+    """The key of a source that was not read is no input of the mix, and so is left out."""
+    keys = {name: recipe.sources[name].dedup_key for name in group.sources if name in read}
     return Group(group.sources, group.rule, {name: key for name, key in keys.items() if key})
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pipelines._errors import CleanmixError, warn
 from pipelines._recipe.model import CodeStep, ReplaceStep
 from pipelines._runtime.tasks import Workers, run_tasks
+from pipelines._select.fates import DUPLICATE, Fates
 from pipelines._select.supply import Intake
 from pipelines._stages.scan import HITS, removed_rows
 from pipelines._storage.files import File, Stamp
@@ -88,7 +89,7 @@ def write_copies(
         sieve = intake.supply.sieve
         for unit in intake.units:
             columns, homes = sieve.columns(unit), unit.homes
-            rejected = columns[HITS]["rows"][~sieve.fates(columns).kept]
+            rejected = _rejected_rows(columns[HITS]["rows"], sieve.fates(columns))
             edited_out = removed_rows(columns[HITS]).values()
             numbers, rows = homes.of(np.concatenate([rejected, *edited_out]))
             for number in np.unique(numbers).tolist():
@@ -101,3 +102,9 @@ def write_copies(
         stamp = files.stamp(copy.file)
         tasks.append(replace(copy, stamp=stamp, dropped=tuple(dropped.get(place, ()))))
     run_tasks(workers, tasks, "Writing clean copies")
+
+
+def _rejected_rows(rows: NDArray[np.int64], fates: Fates) -> NDArray[np.int64]:
+    """A split row is copied whole or not at all. It stays if only some pieces are duplicates."""
+    is_spared = fates.of(DUPLICATE) & np.isin(rows, rows[fates.kept])
+    return rows[~(fates.kept | is_spared)]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from unicodedata import unidata_version
 
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from decontam._for_pipelines import from_bytes
+from decontam._for_pipelines import from_bytes, to_ints
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.templates import parse_template
 from pipelines._runtime.cache import Entry
@@ -20,12 +21,16 @@ if TYPE_CHECKING:
     from pipelines._units.documents import Documents
 
 SIGNATURES = "signatures"
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass(frozen=True)
 class SignaturesStage(Stage):
-    """Under `near`: `signed`, and the `slots` end to end. With a key: its `hashes` and `checks`."""
+    """Columns under `near`: `signed`, and the `slots` end to end.
+
+    With a key, also `keyed`, and the `hashes` and `checks` of what is compared. A row whose fields
+    are empty is not keyed: it is compared by its document, or all such rows would be copies.
+    """
 
     name, verb = SIGNATURES, "sign"
 
@@ -37,8 +42,16 @@ class SignaturesStage(Stage):
         return key_of(_VERSION, self.near and unidata_version, self.dedup_key)
 
     def run(self, documents: Documents) -> Entry:
-        texts = _keys(documents, self.dedup_key) if self.dedup_key else documents.text
-        columns = hashes_of(texts) if self.dedup_key else {}
+        texts, columns = documents.text, dict[str, NDArray[Any]]()
+        if self.dedup_key:
+            import pyarrow.compute as pc
+
+            keys = documents.beside[self.dedup_key]
+            assert not isinstance(keys, list)
+            is_empty = pc.is_in(keys, from_bytes([b"", _without_fields(self.dedup_key).encode()]))
+            texts = pc.if_else(is_empty, texts, keys)
+            columns = hashes_of(pc.if_else(is_empty, documents.exact, keys.view(pa.large_binary())))
+            columns["keyed"] = to_ints(is_empty) == 0
         if self.near:
             from decontam._for_pipelines import sign
 
@@ -57,10 +70,5 @@ def steps(setting: Setting) -> Steps:
     return Steps(templates=(setting.value,))
 
 
-def _keys(documents: Documents, template: str) -> pa.LargeStringArray:
-    """A row whose fields are empty is compared by its document, or all such would be one."""
-    import pyarrow.compute as pc
-
-    keys = documents.beside[template]
-    bare = "".join(piece for piece in parse_template(template).pieces if isinstance(piece, str))
-    return pc.if_else(pc.is_in(keys, from_bytes([b"", bare.encode()])), documents.text, keys)
+def _without_fields(template: str) -> str:
+    return "".join(piece for piece in parse_template(template).pieces if isinstance(piece, str))

@@ -17,7 +17,7 @@ from pipelines._select import duplicates, repeats
 from shards import Feed
 from support.minhash import signature, verdicts
 from support.printing import printed
-from support.projects import QUESTION, decode, files_of, texts
+from support.projects import QUESTION, count_tokens, decode, files_of, texts
 
 
 def essays(name, count):
@@ -124,6 +124,65 @@ def test_a_key_is_compared_in_place_of_the_document_unless_it_is_empty(project):
         ("math", 5, "math", 3),
         ("other", 0, "math", 1),
     }
+
+
+def test_with_an_empty_key_each_piece_is_compared_by_itself(project):
+    rows = [("", "same start\n\none"), ("", "same start\n\ntwo")]
+    rows += [("key", "own start\n\nthree"), ("key", "new start\n\nfour")]
+    keys = {"dedup_key": "{q}", "prepare": [{"use": "split", "chars": 12}], "max_epochs": 99}
+    project.source("web", [{"q": q, "text": text} for q, text in rows], **keys)
+    project.mix("main", 1, {"web": 1})
+    group(project, "web")
+    project.run()
+    assert [(d["row"], d["piece"]) for d in removed(project)] == [(1, 0), (3, 0), (3, 1)]
+    assert {"one", "two", "three"} < set(project.documents()["web"])
+
+
+@pytest.fixture
+def repeated_pieces(project):
+    """Only first pieces are kept, and the last row has nothing of its own."""
+    rows = ["the footer\n\n", "first text\n\nthe footer\n\n", "first text\n\nthe footer\n\n"]
+    project.source("web", rows, prepare=[{"use": "split", "chars": 12}], max_epochs=99)
+    project.mix("main", 1, {"web": 1})
+    group(project, "web")
+    return project
+
+
+def test_verify_does_not_take_a_rows_first_piece_for_its_removed_second(repeated_pieces):
+    repeated_pieces.run()
+    assert len(removed(repeated_pieces)) == 3 and verified(repeated_pieces).status == "passed"
+
+
+def test_a_clean_copy_keeps_a_row_of_which_only_some_pieces_are_duplicates(repeated_pieces):
+    project = repeated_pieces
+    pipelines.scan(recipe=project.recipe, out=project.out, keep=project.folder / "kept", workers=1)
+    kept, read = (project.folder / name for name in ("kept/web/000.jsonl", "web/000.jsonl"))
+    assert kept.read_text().splitlines() == read.read_text().splitlines()[:2]
+
+
+@pytest.mark.parametrize("held_out", [0, 2])
+def test_a_group_that_only_a_later_mix_trains_on_changes_no_earlier_file(overlapping, held_out):
+    project = overlapping
+    project.source("c", texts("c", 20), max_epochs=9)
+    project.tables["sources"]["a"]["validation_documents"] = held_out
+    project.mix("first", 2, {"c": 1})
+    project.mix("main", 2, {"a": 1, "b": 1}, after="first")
+    group(project, "a", "b")
+    project.run("first")
+    assert pipelines.verify("first", out=project.out, workers=1).ok
+    project.tables["sources"]["b"]["dedup_key"] = "{text}"
+    project.run(out=project.folder / "chain")
+    assert files_of(project.folder / "chain/first") == project.files("first")
+
+
+def test_the_plan_does_not_call_a_supply_exact_that_still_holds_duplicates(overlapping):
+    group(overlapping, "a", "b")
+    overlapping.tables["sources"]["b"]["max_epochs"] = 3
+    overlapping.run()
+    assert "before its duplicates are removed" in overlapping.plan().warnings[0]
+    guessed, counted = (overlapping.plan(fit=fit, workers=1).sources[1] for fit in (False, True))
+    assert (guessed.exact, counted.exact) == (False, True)
+    assert counted.supply == count_tokens([*{*overlapping.documents()["b"]}]) < guessed.supply
 
 
 @pytest.fixture
