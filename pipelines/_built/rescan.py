@@ -17,10 +17,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from decontam._for_pipelines import from_numbers, to_numbers
+from decontam._for_pipelines import Ints, from_numbers, from_texts, to_numbers
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.progress import progress
 from pipelines._runtime.tasks import Workers
@@ -39,7 +40,9 @@ from shards._for_pipelines import (
 
 if TYPE_CHECKING:
     from decontam import Index
+    from pipelines._stages.tokens.decoder import Decoder
     from pipelines._stages.tokens.encoder import Encoder
+    from pipelines._stages.tokens.engine import Ids
 
 MOST_SHOWN = 20
 _BATCH_TOKENS = 2**20
@@ -109,63 +112,63 @@ class Judge:
         self.verdict = Verdict()
         self._case = case
         self._held_out = _held_out(case)
-        self._waiting: list[tuple[str, int, NDArray[Any]]] = []
-        self._size = 0
 
-    def add(self, source: str, position: int, tokens: NDArray[Any]) -> None:
-        self.verdict.counts["documents"] += 1
-        if position >= 0 and self._held_out and _hash(tokens) in self._held_out:
-            self.verdict.add(Fault(source, position, "validation", "is a validation document"))
-        if position >= 0 and source in self._case.noted and tokens[-1] == self._case.eos:
-            record = position.to_bytes(8, "little") + xxhash.xxh3_128_digest(tokens.data)
-            self.verdict.served.setdefault(source, bytearray()).extend(record)
-        if (largest := int(tokens.max())) >= self._case.vocab_size:
-            what = f"has the id {largest:,}, which is not in the vocabulary"
-            self.verdict.add(Fault(source, position, "rows", what))
-        elif self._case.scanning:
-            self._waiting.append((source, position, tokens))
-            self._size += len(tokens)
-            if self._size > _BATCH_TOKENS:
-                self.finish()
+    def add(self, source: str, start: int | None, ids: Ids, edges: Ints) -> None:
+        """The documents between the edges. `start` is where `ids` lie in the source's stream, or
+        None for validation documents."""
+        self.verdict.counts["documents"] += len(edges) - 1
+        breaks = np.flatnonzero(np.diff(edges // _BATCH_TOKENS)) + 1
+        for first, last in pairwise(sorted({0, *breaks.tolist(), len(edges) - 1})):
+            own = edges[first : last + 1]
+            positions = np.full(len(own), -1) if start is None else start + own
+            batch = ids[own[0] : own[-1]], own - own[0]
+            if start is not None and (self._held_out or source in self._case.noted):
+                self._compare(source, positions, *batch)
+            self._scan(source, positions, *batch)
 
-    def finish(self) -> Verdict:
-        waiting, self._waiting, self._size = self._waiting, [], 0
-        if waiting and (scanning := self._case.scanning):
-            indexes, encoder = _tools(self._case)
-            texts = [self._text(encoder, source, tokens) for source, _, tokens in waiting]
-            dropping = ChainMap(*(_first_dropping_hits(index, texts) for index in indexes))
-            for document, hit in sorted(dropping.items()):
-                source, position, _ = waiting[document]
-                if source in scanning.audit_only:
-                    self.verdict.counts["audit_only"] += 1
-                else:
-                    what = f"holds item {hit['item']} of {hit['eval']} ({hit['rule']})"
-                    self.verdict.add(Fault(source, position, "overlap", what))
-        return self.verdict
+    def add_one(self, source: str, start: int, pieces: Sequence[Ids]) -> None:
+        ids = np.concatenate(pieces)
+        self.add(source, start, ids, np.array([0, len(ids)]))
 
-    def _text(self, encoder: Encoder, source: str, tokens: NDArray[Any]) -> str:
-        is_special = _special(self._case, source)
-        ids = tokens[1:] if self._case.bos is not None and tokens[0] == self._case.bos else tokens
-        if len(ids) and ids[-1] == self._case.eos:
-            return _decode(encoder, ids[:-1], is_special)
-        # The mix ends inside this document. Half a word is another word, which might hit.
-        text = _decode(encoder, ids, is_special)
-        return text[:-_LAST_WORD] + re.sub(r"\S+\Z", "", text[-_LAST_WORD:])
+    def _compare(self, source: str, positions: Ints, ids: Ids, edges: Ints) -> None:
+        hashes = _hashes(ids, edges)
+        for position, hashed in zip(positions.tolist(), hashes, strict=False):
+            if hashed in self._held_out:
+                self.verdict.add(Fault(source, position, "validation", "is a validation document"))
+        if source in self._case.noted:
+            halves = np.frombuffer(b"".join(hashes), "<u8").reshape(-1, 2)
+            records = np.rec.fromarrays([positions[:-1], *halves.T], dtype=SERVED)
+            is_whole = ids[edges[1:] - 1] == self._case.eos
+            self.verdict.served.setdefault(source, bytearray()).extend(records[is_whole].tobytes())
 
-
-def _decode(encoder: Encoder, ids: NDArray[Any], is_special: NDArray[np.bool_]) -> str:
-    """The scan takes a special token as a space."""
-    edges = pairwise([-1, *np.flatnonzero(is_special[ids]).tolist(), len(ids)])
-    return " ".join(encoder.decode(ids[before + 1 : stop]) for before, stop in edges)
-
-
-@functools.lru_cache(maxsize=256)
-def _special(case: Case, source: str) -> NDArray[np.bool_]:
-    assert case.scanning
-    return _tools(case)[1].special_mask(dict(case.scanning.special).get(source, ()))
+    def _scan(self, source: str, positions: Ints, ids: Ids, edges: Ints) -> None:
+        case, largest = self._case, np.maximum.reduceat(ids, edges[:-1])
+        for at in (strange := np.flatnonzero(largest >= case.vocab_size).tolist()):
+            what = f"has the id {largest[at]:,}, which is not in the vocabulary"
+            self.verdict.add(Fault(source, int(positions[at]), "rows", what))
+        if not case.scanning:
+            return
+        if strange:  # those documents cannot be decoded, so they are scanned as empty
+            ids = np.where(np.repeat(largest < case.vocab_size, np.diff(edges)), ids, case.eos)
+        decoder = _decoder(case, dict(case.scanning.special).get(source, ()))
+        texts = decoder.texts(ids, edges)
+        if ids[-1] != case.eos:
+            texts = pa.concat_arrays([texts[:-1], _without_last_word(texts[-1].as_py())])
+        dropping = ChainMap(*(_first_dropping_hits(index, texts) for index in _indexes(case)))
+        for at, hit in sorted(dropping.items()):
+            if source in case.scanning.audit_only:
+                self.verdict.counts["audit_only"] += 1
+            else:
+                what = f"holds item {hit['item']} of {hit['eval']} ({hit['rule']})"
+                self.verdict.add(Fault(source, int(positions[at]), "overlap", what))
 
 
-def _first_dropping_hits(index: Index, texts: Sequence[str]) -> dict[int, dict[str, Any]]:
+def _without_last_word(text: str) -> pa.LargeStringArray:
+    """For the document inside which a mix ends. Half a word is another word, which might hit."""
+    return from_texts([text[:-_LAST_WORD] + re.sub(r"\S+\Z", "", text[-_LAST_WORD:])])
+
+
+def _first_dropping_hits(index: Index, texts: pa.LargeStringArray) -> dict[int, dict[str, Any]]:
     """By document. A phrase that the items share can give each of them thousands of hits."""
     from decontam._for_pipelines import TooManyHitsError, scan_within
 
@@ -182,32 +185,51 @@ def _first_dropping_hits(index: Index, texts: Sequence[str]) -> dict[int, dict[s
     return {hit["document"]: hit for hit in hits.take(from_numbers(dropping[firsts])).to_pylist()}
 
 
-def validation_documents(case: Case, file: Stored) -> list[NDArray[Any]]:
-    stream = map_stored(case.folder, file, DTYPES[case.dtype])
-    starts = np.flatnonzero(follows_end(stream, case.eos, case.bos)) + 1
-    return np.split(stream, starts) if len(stream) else []
+def _validation_documents(case: Case, file: Stored) -> tuple[Ids, Ints]:
+    """Their ids, and the edges between them."""
+    ids = map_stored(case.folder, file, DTYPES[case.dtype])
+    return ids, np.unique([0, *_starts(case, ids), len(ids)])
 
 
-def _hash(tokens: NDArray[Any]) -> int:
-    return xxhash.xxh3_128_intdigest(tokens.data)
+def _starts(case: Case, ids: Ids) -> Ints:
+    """Where a document starts, other than at the first token."""
+    return np.flatnonzero(follows_end(ids, case.eos, case.bos)) + 1
+
+
+def _hashes(ids: Ids, edges: Ints) -> list[bytes]:
+    view = ids.data
+    return [xxhash.xxh3_128_digest(view[start:stop]) for start, stop in pairwise(edges.tolist())]
 
 
 @functools.lru_cache(maxsize=1)
-def _held_out(case: Case) -> frozenset[int]:
-    documents = (each for file in case.validation for each in validation_documents(case, file))
-    return frozenset(map(_hash, documents))
+def _held_out(case: Case) -> frozenset[bytes]:
+    files = (_validation_documents(case, file) for file in case.validation)
+    return frozenset(each for documents in files for each in _hashes(*documents))
 
 
 @functools.lru_cache(maxsize=1)
-def _tools(case: Case) -> tuple[list[Index], Encoder]:
+def _indexes(case: Case) -> list[Index]:
     from pipelines._stages.scan import open_index
+
+    assert case.scanning
+    return [open_index(Cache(case.scanning.cache), key) for key in case.scanning.index_keys]
+
+
+@functools.lru_cache(maxsize=1)
+def _encoder(case: Case) -> Encoder:
     from pipelines._stages.tokens.encoder import open_encoder, open_json
 
     assert case.scanning
-    indexes = [open_index(Cache(case.scanning.cache), key) for key in case.scanning.index_keys]
     if isinstance(tokenizer := case.scanning.tokenizer, Path):
-        return indexes, open_json(tokenizer, case.eos, case.bos)
-    return indexes, open_encoder(tokenizer)
+        return open_json(tokenizer, case.eos, case.bos)
+    return open_encoder(tokenizer)
+
+
+@functools.lru_cache(maxsize=16)
+def _decoder(case: Case, special: tuple[str, ...]) -> Decoder:
+    from pipelines._stages.tokens.decoder import Decoder
+
+    return Decoder(_encoder(case), special)
 
 
 SEAM = "does not begin with the last token of the source's row before it"
@@ -216,8 +238,8 @@ SEAM = "does not begin with the last token of the source's row before it"
 @dataclass(frozen=True)
 class Edges:
     start: int  # in the source's stream
-    head: NDArray[Any]  # from the first token up to the first document that starts after it
-    tail: NDArray[Any]  # the last document, to the last token; empty if none starts here
+    head: Ids  # from the first token up to the first document that starts after it
+    tail: Ids  # the last document, to the last token; empty if none starts here
     stop: int  # the position of the last token
 
 
@@ -252,13 +274,12 @@ class Stretch:
             for row in (np.flatnonzero(own[1:, 0] != own[:-1, -1]) + 1).tolist():
                 judge.verdict.add(Fault(source, cursor + row * seq_len, "rows", SEAM))
             span = joined(own)
-            starts = np.flatnonzero(follows_end(span, case.eos, case.bos)) + 1
-            head, *documents = np.split(span, starts)
-            tail = documents.pop() if documents else span[:0]
-            for start, document in zip(starts.tolist(), documents, strict=False):
-                judge.add(source, cursor + start, document)
+            head, tail = span, span[:0]
+            if len(starts := _starts(case, span)):
+                head, tail = span[: starts[0]], span[starts[-1] :]
+                judge.add(source, cursor, span, starts)
             edges[source] = Edges(cursor, head.copy(), tail.copy(), cursor + len(span) - 1)
-        return judge.finish(), edges
+        return judge.verdict, edges
 
 
 STRETCH_TOKENS = 2**23
@@ -306,8 +327,7 @@ def judge_all(
 
         workers.submit(stretches, done)
         for source, file in zip(held_out, case.validation, strict=True):
-            for document in validation_documents(case, file):
-                joiner.judge.add(source, -1, document)
+            joiner.judge.add(source, None, *_validation_documents(case, file))
         workers.wait()
     return joiner.finish()
 
@@ -333,7 +353,7 @@ class _Joiner:
 
     def __init__(self, judge: Judge) -> None:
         self.judge = judge
-        self._open: dict[str, tuple[int, list[NDArray[Any]]]] = {}
+        self._open: dict[str, tuple[int, list[Ids]]] = {}
 
     def add(self, verdict: Verdict, edges: dict[str, Edges]) -> None:
         self.judge.verdict.merge(verdict)
@@ -344,10 +364,10 @@ class _Joiner:
             if len(each.head) > 1:
                 pieces.append(each.head[1:])
             if len(each.tail):
-                self.judge.add(source, start, np.concatenate(pieces))
+                self.judge.add_one(source, start, pieces)
                 self._open[source] = each.stop + 1 - len(each.tail), [each.tail]
 
     def finish(self) -> Verdict:
         for source, (start, pieces) in self._open.items():
-            self.judge.add(source, start, np.concatenate(pieces))
-        return self.judge.finish()
+            self.judge.add_one(source, start, pieces)
+        return self.judge.verdict
