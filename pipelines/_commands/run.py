@@ -24,6 +24,7 @@ from pipelines._mix.details import SourceSummary, details_of, summarize
 from pipelines._mix.folder import discard_staging, require_ours, sweep_temporary
 from pipelines._mix.freshness import MixState, check_mixes, mixes_that_open
 from pipelines._mix.frozen import Hold, holds_in, require_same_batches, require_same_shapes
+from pipelines._mix.ids import confirm_ids
 from pipelines._mix.stream import IN_TOKENS, lay_out, tokens_taken, tokens_wanted
 from pipelines._recipe.algorithm import MOVE, NEWEST
 from pipelines._recipe.chain import SizedMix, chain_of, sources_read
@@ -227,6 +228,7 @@ def _build(
         workers, workspace.cache, digests, workspace.tokens, validation, recipe.traits
     )
     for state, layout in zip(states[len(done) :], layouts[len(done) :], strict=True):
+        waves.done[TOKENS] += confirm_ids(workers, workspace.tokens, layout, validation.values())
         for warning in mix_warnings(layout, workspace.tokens.encoder.unknown):
             warn(warning)
         draft = builder.draft(layout, state, parent)

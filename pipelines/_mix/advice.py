@@ -1,15 +1,17 @@
 """Warnings about what a mix draws on: documents that are too long, and unknown tokens."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from pipelines._mix.stream import MixLayout
+from pipelines._select.fates import Sieve
 from pipelines._select.supply import Intake
 from pipelines._stages.texts import TEXTS
 from pipelines._stages.tokens import TOKENS
 from pipelines._stages.tokens.advice import unknown_warnings
+from pipelines._units.unit import Unit
 
 _MANY_STEPS, _TOO_MUCH = 8, 0.1
 # A piece of the advised size fills this many steps, or up to three times as many in a script whose
@@ -25,7 +27,8 @@ def mix_warnings(layout: MixLayout, unknown: int | None) -> Iterator[str]:
             intake, a_step = layout.intakes[source], max(rows / mix.steps, 1) * mix.seq_len
             yield from _long_documents(intake, a_step, mix.name)
             if unknown is not None:
-                yield from unknown_warnings(source, _share_of(unknown, intake))
+                share = _share_of(unknown, intake.supply.sieve, layout.units(source))
+                yield from unknown_warnings(source, share)
 
 
 def _long_documents(intake: Intake, a_step: float, mix: str) -> Iterator[str]:
@@ -50,12 +53,11 @@ def _long_documents(intake: Intake, a_step: float, mix: str) -> Iterator[str]:
         )
 
 
-def _share_of(token: int, intake: Intake) -> float:
-    units = intake.units
+def _share_of(token: int, sieve: Sieve, units: Sequence[Unit]) -> float:
     sample = units[:: math.ceil(len(units) / _SAMPLE_UNITS)]
     found = total = 0
-    for columns in map(intake.supply.sieve.columns, sample):
-        kept, lengths = intake.supply.sieve.fates(columns).kept, columns[TOKENS]["lengths"]
+    for columns in map(sieve.columns, sample):
+        kept, lengths = sieve.fates(columns).kept, columns[TOKENS]["lengths"]
         places = np.flatnonzero(columns[TOKENS]["tokens"] == token)
         found += int(kept[np.searchsorted(np.cumsum(lengths), places, side="right")].sum())
         total += int(lengths[kept].sum())

@@ -26,7 +26,7 @@ from pipelines._select.supply import Intake, Supply
 from pipelines._stages.scan import HITS
 from pipelines._stages.tokens import TOKENS
 from pipelines._units.line import EVERYWHERE, WINDOW_DOCUMENTS, WINDOW_UNITS, Interval
-from pipelines._units.unit import Homes, scramble, told_apart
+from pipelines._units.unit import Homes, Unit, scramble, told_apart
 
 # With the two bounds in `line`, the most that is shuffled as one where windows are cut by tokens.
 WINDOW_TOKENS = 10**9
@@ -56,11 +56,14 @@ class MixLayout(Covered):
         """Of the windows that this mix takes tokens from."""
         return [Shuffle.of(self.intakes[source].supply, each) for each in self._used(source)]
 
-    def files(self, source: str) -> int:
-        """How many of the source's files those windows are shuffled from."""
-        finished = self.intakes[source].supply.finished
+    def units(self, source: str) -> list[Unit]:
+        """Those that these windows are shuffled from."""
         numbers = {number for window in self._used(source) for number in window.units}
-        return len({(finished[n].part, b.file.name) for n in numbers for b in finished[n].blocks})
+        return [self.intakes[source].supply.finished[number] for number in sorted(numbers)]
+
+    def files(self, source: str) -> int:
+        """How many of the source's files those units lie in."""
+        return len({(unit.part, b.file.name) for unit in self.units(source) for b in unit.blocks})
 
     def _used(self, source: str) -> list[Window]:
         taken = self.demand.stretch(source)

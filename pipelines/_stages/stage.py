@@ -182,7 +182,7 @@ class UnitTask:
                 _last_read[self.unit.key] = documents
             for stage, (kind, key) in zip(self.stages, self.entries, strict=True):
                 entry = self._run(stage, documents)
-                self.cache.save(kind, key, entry.arrays, entry.header)
+                self.cache.save(kind, key, entry.arrays, entry.header, entry.bulk)
         except CleanmixError as failure:
             return failure
         return None

@@ -67,7 +67,7 @@ class TokensStage(Stage):
         view, spans = tokens.data, pairwise([0, *np.cumsum(lengths).tolist()])
         digests = (xxhash.xxh3_64_intdigest(view[start:stop]) for start, stop in spans)
         hashes = np.fromiter(digests, np.uint64, len(lengths))
-        return Entry({"tokens": tokens, "lengths": lengths, "hashes": hashes}, {})
+        return Entry({"tokens": tokens, "lengths": lengths, "hashes": hashes}, {}, bulk="tokens")
 
     def warm_up(self) -> None:
         self.encoder.warm_up()

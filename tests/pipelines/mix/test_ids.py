@@ -1,0 +1,59 @@
+"""On a warm cache, a mix reads only the ids that it draws on, and notices damage to them."""
+
+import shutil
+
+import pyarrow.parquet as pq
+import pytest
+
+from pipelines import CleanmixError
+from pipelines._mix import ids
+from pipelines._stages.tokens.encoder import Encoder
+from support.projects import texts
+
+pytestmark = pytest.mark.usefixtures("either_algorithm", "small_windows")
+
+
+@pytest.fixture
+def built(project):
+    project.source("web", texts("web", 600), files=60)
+    project.source("held", texts("held", 20), validation_documents=2)
+    project.mix("first", 90, {"web": 1})
+    project.mix("main", 2, {"web": 1}, after="first")
+    project.run()
+    return project
+
+
+def damage_all_ids(project):
+    entries = sorted(project.out.glob("cache/tokens/*/*"))
+    for path in entries:
+        content = path.read_bytes()
+        path.write_bytes(bytes([content[0] ^ 1]) + content[1:])
+    return entries
+
+
+def test_only_the_units_that_a_mix_draws_on_are_checked_and_made_again(built):
+    before, entries = built.files(), damage_all_ids(built)
+    drawn = set(pq.read_table(built.out / "main/00000.documents.parquet")["file"].to_pylist())
+    shutil.rmtree(built.out / "main")
+    result = built.run()
+    assert result.scanned == 0
+    assert len(drawn) < result.tokenized < len(entries) / 2
+    assert built.files() == before
+    shutil.rmtree(built.out / "main")
+    assert built.run().tokenized == 0
+
+
+def test_entries_that_this_run_wrote_are_not_read_again(built, monkeypatch):
+    monkeypatch.setattr(ids.CheckTask, "run", None)
+    shutil.rmtree(built.out)
+    assert built.run().tokenized > 0
+
+
+def test_other_ids_in_place_of_damaged_ones_stop_the_run(built, monkeypatch):
+    damage_all_ids(built)
+    shutil.rmtree(built.out / "main")
+    encode = Encoder.encode
+    monkeypatch.setattr(Encoder, "encode", lambda self, text: encode(self, text[::-1]))
+    with pytest.raises(CleanmixError, match="now gives other ids"):
+        built.run()
+    assert not (built.out / "main").exists()
