@@ -1,18 +1,23 @@
-"""Shard bytes, build ids and keys of algorithm 1, as the first release gave them.
+"""Shard bytes, build ids and keys, as the first release with each algorithm gave them.
 
-The digests are never updated: a lock that says 1 must give these bytes for ever.
+The digests are never updated: a lock that names the number must give these bytes for ever.
 """
 
 import hashlib
 import json
+import random
 
 import pytest
 
 from pipelines._mix import stream
+from pipelines._select import seen
 from pipelines._stages.tokens import encoder
+from pipelines._units import bundles, line, order
 from pipelines._units.formats import reader
 from shards import _write
 from support.projects import QUESTION, Project, texts
+
+pytestmark = pytest.mark.filterwarnings("ignore::pipelines.CleanmixWarning")
 
 
 @pytest.fixture
@@ -37,10 +42,10 @@ def project(tmp_path):
     return project
 
 
-def built(project, mix):
+def built(project, mix, **options):
     """Each mix's build id, with a digest of what a trainer is served."""
     found = {}
-    for each in project.run(mix, locked=True).mixes:
+    for each in project.run(mix, locked=True, **options).mixes:
         files = project.files(each.name)
         served = b"".join(files[name] for name in files if name.endswith((".bin", ".sources")))
         found[each.name] = f"{each.build_id} {hashlib.sha256(served).hexdigest()[:16]}"
@@ -95,3 +100,95 @@ def test_the_keys_of_cached_units_and_of_a_mixs_settings(project):
         hashlib.sha256(json.dumps(each, sort_keys=True).encode()) for each in (cached, settings)
     ]
     assert [each.hexdigest()[:16] for each in digests] == ["3b03c242528de25a", "e2dbea36c0ce00df"]
+
+
+class TestAlgorithm2:
+    @pytest.fixture
+    def project(self, project):
+        return project.lock_algorithm(2)
+
+    @pytest.fixture
+    def small(self, monkeypatch):
+        """Several bundles, units, windows and shards in a few kilobytes."""
+        monkeypatch.setattr(reader, "BLOCK_BYTES", 1000)
+        monkeypatch.setattr(bundles, "SMALL_BYTES", 2000)
+        monkeypatch.setattr(bundles, "_MEAN_BYTES", 12_000)
+        monkeypatch.setattr(line, "SMALLEST_WINDOW_BYTES", 6000)
+        monkeypatch.setattr(_write, "SHARD_BYTES", 9000)
+
+    @pytest.fixture
+    def prepared(self, project):
+        """Copies and near copies within and between two sources, cut into pieces, and a key."""
+        rng, long = random.Random(0), texts("long", 60, words=(30, 60))
+        copies = [rng.choice(long) + rng.choice(["", " too", "\n\nand more"]) for _ in range(60)]
+        prepare = [
+            {"use": "length", "min": 20},
+            {"use": "reject", "pattern": "^long 1"},
+            {"use": "replace", "pattern": "(river) stone", "with": r"\1 bed"},
+            {"use": "split", "chars": 250},
+        ]
+        keys = {"prepare": prepare, "max_epochs": 9}
+        project.source("one", [*long, *copies[:20]], files=4, validation_documents=3, **keys)
+        project.source("two", [*copies[20:], *texts("two", 200), QUESTION], files=9, **keys)
+        project.tables["sources"]["both"]["dedup_key"] = "{q}"
+        project.write("plain.jsonl", [{"q": f"q{n % 90}", "text": f"plain {n}"} for n in range(99)])
+        project.mix("early", 20, {"one": 1, "two": 3, "both": 1})
+        project.mix("late", 150, {"one": 3, "two": 2, "both": 2}, after="early", ramp_steps=9)
+        return project
+
+    def test_the_limits_that_decide_the_bytes(self):
+        assert (line.SMALLEST_WINDOW_BYTES, line.WINDOW_BYTES) == (2**29, 4 * 10**9)
+        assert (line.WINDOW_DOCUMENTS, line.WINDOW_UNITS, line.MIN_UNITS) == (8 * 10**6, 4096, 8)
+        assert (order.SPREAD, order.OPEN_BYTES) == (8, 4 * 10**9)
+        assert (bundles.SMALL_BYTES, bundles._MEAN_BYTES) == (2**20, 2**23)
+        assert bundles._BYTES_A_FILE == 2**12
+        assert (seen.BANDS, seen.BAND_SLOTS, seen.AGREEING_SLOTS) == (21, 6, 96)
+
+    def test_a_chain_with_a_ramp_and_a_branch(self, project):
+        assert built(project, "decay") | built(project, "branch") == {
+            "stable": "1e61357b8c9aba6b cbfd85fc19cd0c2c",
+            "decay": "2d456c4f40f672ab aa9ba46e36f6d519",
+            "branch": "396e0e91d6739b7b 14eb92a8c2e7469a",
+        }
+
+    def test_several_windows_bundles_and_shards(self, project, small):
+        project.tables["sources"]["web"]["spread"] = 3
+        assert built(project, "decay") | built(project, "branch") == {
+            "stable": "24c175c032ea0e8c 9b34ba20d785e6f5",
+            "decay": "e9435c9e30bb1f2f 7e63644f45c4499e",
+            "branch": "e04a57844795bd68 14dbd91c227f6192",
+        }
+        assert len([*project.out.glob("stable/*.bin")]) == 4
+
+    @pytest.mark.slow
+    @pytest.mark.parametrize(
+        ("limit", "value", "golden"),
+        [
+            ("WINDOW_DOCUMENTS", 250, "77527a4e63fd8dcb 111080a959d0b513"),
+            ("WINDOW_UNITS", 10, "b68c40d2b5867ad5 8ef5a035cc7cafb5"),
+            ("WINDOW_BYTES", 2000, "76d4129c13e74667 72b546bd864bbea8"),
+        ],
+    )
+    def test_windows_at_their_bounds(self, project, small, monkeypatch, limit, value, golden):
+        monkeypatch.setattr(line, "SMALLEST_WINDOW_BYTES", 40_000)
+        monkeypatch.setattr(line, limit, value)
+        assert built(project, "decay")["decay"] == golden
+
+    @pytest.mark.slow
+    def test_a_pilot(self, project, small):
+        assert built(project, "decay", scale=0.5)["decay"] == "ec3932f595d3d0d0 bbdffe36c6a333e0"
+
+    @pytest.mark.parametrize(
+        ("rule", "golden", "removed"),
+        [
+            ("exact", "ad0acc5cb6ac1698 21c55c1915e7ffd6", [25, 33, 9]),
+            ("near", "5e515405da1247e4 6dc20b2ed30637b2", [37, 44, 9]),
+        ],
+    )
+    def test_prepared_documents_without_duplicates(self, prepared, small, rule, golden, removed):
+        groups = ["one", "two"], ["both"]
+        prepared.tables["dedup"] = [{"sources": each, "rule": rule} for each in groups]
+        found = built(prepared, "late")["late"]
+        sources = prepared.findings("late")["sources"]
+        counts = [sources[name]["duplicates"] for name in ("one", "two", "both")]
+        assert (found, counts) == (golden, removed) and sources["one"]["extra_pieces"]

@@ -1,7 +1,9 @@
 """What a release stored opens in every later one. Never regenerate a sample: add a folder.
 
 `v1` has format 1 of the lock, manifest, trace, findings, origin, report and feed state, and was
-built under algorithm 1. Its texts are model-written.
+built under algorithm 1. `v2` was built under algorithm 2. It has the keys and columns that those
+formats gained, and format 1 of the duplicates, a scan's findings, `export.json` and
+`trained_on.json`. The texts are model-written.
 """
 
 import json
@@ -10,6 +12,7 @@ import unicodedata
 from importlib.metadata import version
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 import pipelines
@@ -18,29 +21,42 @@ from pipelines._storage.hub import Hub
 from shards import Feed
 from support.projects import documents_of, files_of
 
-SAMPLE = Path(__file__).parent / "v1"
+pytestmark = pytest.mark.filterwarnings("ignore::pipelines.CleanmixWarning")
+
+
+def in_a_copy(*samples):
+    return pytest.mark.parametrize("sample", samples, indirect=True)
 
 
 @pytest.fixture(autouse=True)
-def _in_a_copy(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(SAMPLE, tmp_path / "moved"))
+def sample(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "moved"))
+    return request.param
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
 
 
 def holds(new, old):
     """A later release may add keys."""
     if isinstance(old, dict):
         return all(holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
     return new == old
 
 
-def test_the_mixes_open_and_the_feed_resumes():
+@in_a_copy("v1", "v2")
+def test_the_mixes_open_and_the_feed_resumes(sample):
     feed = Feed("out/decay_mix")
-    feed.load_state_dict(json.loads(Path("feed-state.json").read_text()))
+    feed.load_state_dict(read("feed-state.json"))
     assert [batch.step for batch in feed] == [9, 10, 11, 12, 13]
     assert feed.validation(seq_len=4)["notes"].tokens.shape[1] == 5
-    assert len(set(documents_of(Path("out/decay_mix"))["notes"])) == 28
+    assert len(set(documents_of(Path("out/decay_mix"))["notes"])) == {"v1": 28, "v2": 11}[sample]
 
 
+@in_a_copy("v1", "v2")
 def test_the_mixes_verify_and_trace_to_their_rows():
     verified = pipelines.verify("decay_mix", workers=1)
     assert verified.ok and verified.complete
@@ -48,16 +64,20 @@ def test_the_mixes_verify_and_trace_to_their_rows():
     assert {each.file[:4] for row in rows for each in row.documents} <= {"note", "rows"} and rows
 
 
-def test_the_report_opens_and_the_findings_give_its_figures_again():
+@in_a_copy("v1", "v2")
+def test_the_report_opens_and_the_findings_give_its_figures_again(sample):
     assert pipelines.publish("acme/report", dry_run=True).mix == "decay_mix"
-    old = json.loads(Path("out/report/report.json").read_text())
+    old, old_clean = read("out/report/report.json"), read("out/report/clean.json")
     pipelines.report()
-    new = json.loads(Path("out/report/report.json").read_text())
+    figures = old.keys() & {"build_id", "evals", "sources", "repeats", "dedup", "algorithm"}
     assert old["sources"]["notes"]["dropped"] == 1
-    assert holds(new, {key: old[key] for key in ("build_id", "evals", "sources")})
-    assert pipelines.show(rule="13-gram").matches[0].place.file == "notes-1.jsonl"
+    assert holds(read("out/report/report.json"), {key: old[key] for key in figures})
+    assert holds(read("out/report/clean.json")["evals"], old_clean["evals"])
+    leaking = {"v1": "notes-1.jsonl", "v2": "notes.jsonl"}[sample]
+    assert pipelines.show(rule="13-gram").matches[0].place.file == leaking
 
 
+@in_a_copy("v1")
 def test_the_lock_pins_without_the_network(tmp_path):
     recipe = pin_recipe(Path("hub.toml"), Hub(tmp_path / "hub"), locked=True)
     (web,) = recipe.sources["web"].parts
@@ -65,16 +85,27 @@ def test_the_lock_pins_without_the_network(tmp_path):
     assert recipe.evals["piqa"].choices == ("{sol1}", "{sol2}")
 
 
+@in_a_copy("v2")
+def test_the_lock_keeps_its_algorithm_and_the_newer_keys_of_a_preset(tmp_path):
+    recipe = pin_recipe(Path("hub.toml"), Hub(tmp_path / "hub"), locked=True)
+    assert (recipe.algorithm, recipe.evals["winogrande"].blank) == (2, "_")
+
+
+@in_a_copy("v1", "v2")
 def test_the_recipe_and_lock_still_give_the_same_shards():
     result = pipelines.run("decay_mix", out="again", workers=1, locked=True)
     assert result.mixes[-1].build_id == Feed("out/decay_mix").build_id
     for mix in ("stable_mix", "decay_mix"):
         new, old = files_of(Path("again", mix)), files_of(Path("out", mix))
         assert all(new[name] == old[name] for name in old if name.endswith((".bin", ".sources")))
+        for name in (name for name in old if name.endswith(".parquet")):
+            tables = (pq.read_table(Path(out, mix, name)).to_pylist() for out in ("again", "out"))
+            assert holds(*tables)
 
 
+@in_a_copy("v1", "v2")
 def test_the_mixes_are_up_to_date_without_their_cache():
-    built_with = json.loads(Path("out/decay_mix/manifest.json").read_text())["details"]["inputs"]
+    built_with = read("out/decay_mix/manifest.json")["details"]["inputs"]
     same_tools = (built_with["unicode"], built_with["tokenizer"]["tokenizers"]) == (
         unicodedata.unidata_version,
         version("tokenizers").partition(".")[0],
@@ -85,3 +116,33 @@ def test_the_mixes_are_up_to_date_without_their_cache():
     assert (result.scanned == result.tokenized == 0) == same_tools
     assert (files_of(Path("out/decay_mix")) == before) == same_tools
     assert result.mixes[-1].build_id == json.loads(before["manifest.json"])["build_id"]
+
+
+@in_a_copy("v2")
+def test_the_validation_documents_come_with_their_bytes():
+    feed = Feed("out/decay_mix")
+    tokens = sum(len(each) - 1 for each in feed.validation_documents()["notes"])
+    assert feed.validation_bytes == {"notes": tokens} and tokens  # each byte is a token here
+
+
+@in_a_copy("v2")
+def test_the_duplicates_of_the_mix_and_of_the_scan_lead_to_their_texts():
+    of_mix = pipelines.show(duplicates=True, limit=1)
+    (pair,) = of_mix.duplicates
+    assert pair.removed.text == f"{pair.kept.text} too" and pair.agreement == 122 / 128
+    shutil.rmtree("out/stable_mix")
+    shutil.rmtree("out/decay_mix")
+    assert (of_mix.total, pipelines.show(duplicates=True).total) == (3, 4)
+    assert pipelines.report().scope == "scan"
+
+
+@in_a_copy("v2")
+def test_the_notes_of_an_export_and_of_a_tokenizer_keep_their_keys():
+    pipelines.export("decay_mix", format="llmc", to="e")
+    old, new = read("export.json"), read("e/export.json")
+    for each in (old, *old["datasets"]):
+        for key in each.keys() & {"notes", "settings", "folder"}:  # advice, and paths
+            del each[key]
+    assert holds(new, old)
+    pipelines.tokenizer("decay_mix", vocab_size=260, bytes=200, to="t", workers=1)
+    assert holds(read("t/trained_on.json"), read("trained_on.json"))
