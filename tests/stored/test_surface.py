@@ -1,13 +1,12 @@
 """A program written against a release keeps working. `surface.txt` only ever gains lines."""
 
 import inspect
-from pathlib import Path
 
 import pipelines
 from support.needs import needs
-from support.surface import PACKAGES, classes_in, surface
+from support.surface import PACKAGES, PROMISED, classes_in, surface
 
-RELEASED = set(Path(__file__).with_name("surface.txt").read_text().splitlines())
+RELEASED = set(PROMISED.read_text().splitlines())
 
 
 def test_every_released_name_argument_flag_and_key_is_still_there():

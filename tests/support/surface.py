@@ -1,29 +1,33 @@
 """All that a program can name: functions, classes, arguments, result fields, flags, recipe keys.
 
-At a release, run `python -m support.surface > stored/surface.txt` in `tests`.
+At a release, run `python -m support.surface` in `tests`, which adds to `stored/surface.txt`.
 """
 
+import ast
 import dataclasses
 import importlib
 import inspect
 import re
 import typing
+from pathlib import Path
 
 import typer
 from pydantic import BaseModel
 from typer.testing import CliRunner
 
+import shards
 from pipelines._cli import datatrove, decontam
-from pipelines._recipe.model import Tables
+from pipelines._recipe.model import CodeStep, Tables
 
 PACKAGES = ("pipelines", "decontam", "shards", "shards.torch")
 OURS = ("pipelines.", "decontam.", "shards.")
+PROMISED = Path(__file__).parents[1] / "stored/surface.txt"
 
 
 def surface(packages=PACKAGES):
     """One line for each promise, so that a later release may only add lines."""
     lines = [*_flags("datatrove", datatrove.app), *_flags("decontam", decontam.app)]
-    lines += _keys("recipe", Tables)
+    lines += [*_keys("recipe", Tables), *_unimported("transformers")]
     for package in packages:
         module = importlib.import_module(package)
         for name in module.__all__:
@@ -43,6 +47,8 @@ def _members(name, value):
     yield name
     if not inspect.isclass(value):
         yield from _call(name, value)
+        return
+    if name.endswith("Result"):  # only we make these, and the fields stand under the functions
         return
     yield from (f"{name} is a {base.__name__}" for base in value.__mro__[1:-1])
     if not issubclass(value, Exception) and not getattr(value, "_is_protocol", False):
@@ -73,11 +79,29 @@ def _fields(name, record):
                 yield from _fields(f"{name}.{key}", inner)
 
 
+def _unimported(module):
+    """From its source, because it needs packages that cannot be installed beside the others."""
+    tree = ast.parse(Path(shards.__file__).with_name(f"{module}.py").read_text())
+    assigned = (each for each in tree.body if isinstance(each, ast.Assign))
+    (public,) = (each.value for each in assigned if ast.unparse(each.targets[0]) == "__all__")
+    classes = {each.name: each for each in tree.body if isinstance(each, ast.ClassDef)}
+    for own in map(classes.get, ast.literal_eval(public)):
+        yield (name := f"shards.{module}.{own.name}")
+        yield from (f"{name} is a {ast.unparse(base)}" for base in own.bases)
+        (given,) = (each.args for each in own.body if getattr(each, "name", "") == "__init__")
+        placed = [each.arg for each in given.args[1:]]
+        defaults = [None] * (len(placed) - len(given.defaults)) + given.defaults + given.kw_defaults
+        keys = placed + [each.arg for each in given.kwonlyargs]
+        for key, default in zip(keys, defaults, strict=True):
+            value = f"={ast.unparse(default)}" if default else ""
+            yield f"{name}({key}{value})" + (f" at {placed.index(key)}" if key in placed else "")
+
+
 def _flags(program, app):
     for name, command in typer.main.get_command(app).commands.items():
         yield f"{program} {name}"
         for each in command.params:
-            flags = [flag for flag in each.opts if flag.startswith("-")] or ["ARGUMENT"]
+            flags = [f for f in (*each.opts, *each.secondary_opts) if f[0] == "-"] or ["ARGUMENT"]
             yield from (f"{program} {name} {flag}" for flag in flags)
         manual = CliRunner().invoke(app, [name, "--help"]).output
         for flag, choices in re.findall(r"(--[\w-]+) [<[](\w+(?:\|\w+)+)", manual):
@@ -86,11 +110,13 @@ def _flags(program, app):
 
 def _keys(name, table):
     for key, field in table.model_fields.items():
-        yield f"{name}.{key}"
+        if (table, key) != (CodeStep, "arguments"):  # it gathers the user's own keys
+            yield f"{name}.{field.alias or key}"
         for inner in classes_in(field.annotation):
             if issubclass(inner, BaseModel):
                 yield from _keys(f"{name}.{key}", inner)
 
 
 if __name__ == "__main__":
-    print("\n".join(surface()))
+    lines = {*PROMISED.read_text().splitlines(), *surface()}
+    PROMISED.write_text("".join(f"{line}\n" for line in sorted(lines)))
