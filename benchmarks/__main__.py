@@ -6,6 +6,7 @@ missed.
 """
 
 import argparse
+import compileall
 import importlib
 import multiprocessing
 import os
@@ -27,6 +28,7 @@ PARTS = {
     "scan": "The scan, on one core",
     "scan_command": "The whole scan command",
     "run": "The whole run",
+    "afterwards": "After a build",
     "growth": "Ten times the data",
     "fairness": "A fair sample",
     "waiting": "Waiting",
@@ -58,6 +60,9 @@ def main() -> int:
     if arguments.write and lacking:
         raise SystemExit(f"--write rewrites every table, so also run: {' '.join(lacking)}")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    # pip does this for the peers. An editable install may never have been allowed to.
+    for package in ("pipelines", "decontam", "shards"):
+        compileall.compile_dir(HERE.parent / package, quiet=1)
     missed = False
     for part in parts:
         print(f"Measuring {part}...", end="", file=sys.stderr, flush=True)
@@ -82,7 +87,7 @@ def _arguments() -> argparse.Namespace:
     listed = f"default: {', '.join(PARTS)}; on request: {', '.join(ON_REQUEST)}"
     parser.add_argument("parts", nargs="*", metavar="PART", help=listed)
     parser.add_argument("--data", type=Path, required=True, help="holds corpora/ and evals/")
-    parser.add_argument("--work", type=Path, default=HERE / "work", help="needs about 10 GB")
+    parser.add_argument("--work", type=Path, default=HERE / "work", help="needs about 15 GB")
     parser.add_argument("--megabytes", type=int, default=1000, help="of text in the large corpus")
     parser.add_argument("--repeats", type=int, default=3, help="the best time of so many counts")
     parser.add_argument(

@@ -48,15 +48,24 @@ def timed(command: Command, cwd: Path | None = None, **environment: str) -> tupl
     return time.perf_counter() - start, done.stdout
 
 
-def race(commands: Mapping[str, Command], folder: Path, repeats: int) -> dict[str, float]:
-    """The best time of each. They take turns, so that a slow minute does not fall on one alone."""
-    times: dict[str, list[float]] = {name: [] for name in commands}
-    for _ in range(repeats):
+def rounds(commands: Mapping[str, Command], folder: Path, repeats: int) -> list[dict[str, float]]:
+    """Each one's time in each round. They take turns, so that a slow minute falls on them all."""
+    times: list[dict[str, float]] = [{} for _ in range(repeats)]
+    for own in times:
         for name, command in commands.items():
             clear(folder)
-            times[name].append(timed(command, folder)[0])
+            own[name] = timed(command, folder)[0]
     clear(folder)
-    return {name: min(own) for name, own in times.items()}
+    return times
+
+
+def race(commands: Mapping[str, Command], folder: Path, repeats: int) -> dict[str, float]:
+    """The best time of each."""
+    return best(rounds(commands, folder, repeats))
+
+
+def best(times: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    return {name: min(each[name] for each in times) for name in times[0]}
 
 
 def clear(folder: Path) -> None:
@@ -84,28 +93,33 @@ def encode_command(bench: Bench, corpus: Corpus, processes: int = WORKERS) -> Co
     return [sys.executable, PEERS / "decode_encode.py", tokenizer(bench), processes, *corpus.files]
 
 
-def write_recipe(bench: Bench, name: str, sources: dict[str, Any], mix: dict[str, Any]) -> Path:
+def write_recipe(
+    bench: Bench, name: str, sources: dict[str, Any], mix: dict[str, Any], **later: dict[str, Any]
+) -> Path:
     recipe = {
         "tokenizer": {"path": str(tokenizer(bench)), "eos": EOS},
         "batch": {"rows": _ROWS, "seq_len": _SEQ_LEN},
         "sources": sources,
         "evals": _evals(bench),
-        "mixes": {"mix": mix},
+        "mixes": {"mix": mix, **later},
     }
     path = scratch(bench) / f"{name}.toml"
     path.write_text(tomli_w.dumps(recipe))
     return path
 
 
-def recipe_for(bench: Bench, corpus: Corpus) -> Path:
-    """Asks for as many tokens as the corpus has, so all of it is read and as much is written."""
+def steps_in(bench: Bench, corpus: Corpus) -> int:
     tokens = corpus.folder / "tokens.txt"
     if not tokens.exists():
         tokens.write_text(timed(encode_command(bench, corpus))[1])
-    steps = -(-int(tokens.read_text()) // (_ROWS * _SEQ_LEN))
+    return -(-int(tokens.read_text()) // (_ROWS * _SEQ_LEN))
+
+
+def recipe_for(bench: Bench, corpus: Corpus) -> Path:
+    """Asks for as many tokens as the corpus has, so all of it is read and as much is written."""
     # A second epoch makes up for the dropped documents.
     source = {"files": str(corpus.folder / "*.parquet"), "max_epochs": 3}
-    mix = {"steps": steps, "shares": {"text": 1}}
+    mix = {"steps": steps_in(bench, corpus), "shares": {"text": 1}}
     return write_recipe(bench, corpus.folder.name, {"text": source}, mix)
 
 

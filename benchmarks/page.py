@@ -19,6 +19,7 @@ def figure(value: float, unit: str) -> str:
 
 
 def table(rows: Sequence[Row]) -> str:
+    """For the terminal, with the targets."""
     lines = ["| Measure | Result | Target |", "|---|--:|---|"]
     for row in rows:
         limits = (("at least", row.at_least), ("at most", row.at_most))
@@ -59,7 +60,12 @@ def update(page: Path, sections: Mapping[str, Sequence[Row]], machine: str) -> N
         raise SystemExit(f"{page} needs the lines {_START} and {_END}.")
     picture = page.with_suffix(".svg")
     picture.write_text(chart([row for rows in sections.values() for row in rows]))
-    tables = [f"### {title}\n\n{table(rows)}" for title, rows in sections.items()]
-    image = f"![Speeds of cleanmix and its peers, as in the tables below]({picture.name})"
-    block = "\n\n".join([_START, machine, image, *tables, _END])
+    lines = ["| Measure | Result |", "|---|--:|"]
+    for title, rows in sections.items():
+        lines.append(f"| **{title}** ||")
+        lines += (
+            f"| {row.what} | {figure(row.value, row.unit)} |" for row in rows if row.in_manual
+        )
+    image = f"![Speeds of cleanmix and its peers, as in the table below]({picture.name})"
+    block = "\n\n".join([_START, machine, image, "\n".join(lines), _END])
     page.write_text(text[: marked.start()] + block + text[marked.end() :])

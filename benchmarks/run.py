@@ -1,82 +1,74 @@
 """The whole `datatrove run`, beside the least that any tool must do, and datatrove's steps."""
 
 import json
+from statistics import median
 
 from benchmarks import commands
-from benchmarks.commands import WORKERS, encode_command, race, run_command, scratch
+from benchmarks.commands import WORKERS, best, encode_command, race, rounds, run_command, scratch
 from benchmarks.corpus import Corpus, corpus
 from benchmarks.harness import Bench, Row, peer_python
 
 _CHART = "From Parquet to tokens, two cores"
 _DATATROVE = ["datatrove==0.10.1", "tokenizers==0.23.3", "xxhash<4", "spacy", "regex", "pyarrow"]
 _SAMPLE_MEGABYTES = 3
-_FLOOR = "only decoding and encoding"
-_OTHERS = {
-    "english": "English",
-    "languages": "Chinese, Russian, French, German and Spanish",
-    "sentences": "one sentence in each document",
-    "leaky": "an eval item in every fourth document",
+_KINDS = {
+    "english": "",
+    "languages": " in five other languages",
+    "sentences": " of one-sentence documents",
+    "leaky": " with a leak in every fourth document",
 }
 
 
 def measure(bench: Bench) -> list[Row]:
-    many = corpus(bench, "english", bench.megabytes)
-    single = corpus(bench, "english", bench.megabytes, files=1)
+    text, size = corpus(bench, "english", bench.megabytes), f"{bench.megabytes:,} MB"
     racers = {
-        "floor": encode_command(bench, many),
-        "floor one": encode_command(bench, many, processes=1),
-        "two": run_command(bench, many),
-        "one": run_command(bench, many, workers=1),
-        "single two": run_command(bench, single),
-        "single one": run_command(bench, single, workers=1),
+        "floor": encode_command(bench, text),
+        "ours": run_command(bench, text),
+        "one file": run_command(bench, corpus(bench, "english", bench.megabytes, files=1)),
     }
     seconds = race(racers, scratch(bench), bench.repeats)
-    ours, floor = many.megabytes / seconds["two"], many.megabytes / seconds["floor"]
-    filtering, tokenizing = _datatrove_rates(bench, many)
+    ours, floor = text.megabytes / seconds["ours"], text.megabytes / seconds["floor"]
+    filtering, tokenizing = _datatrove_rates(bench, text)
     theirs = WORKERS / (1 / filtering + 1 / tokenizing)
-    scaling = seconds["floor one"] / seconds["floor"]
-    size = f"{bench.megabytes:,} MB"
     return [
-        Row(f"cleanmix: `datatrove run`, {size}", ours, "MB/s", chart=_CHART),
-        Row(f"Only decoding and encoding with tokenizers 1.0, {size}", floor, "MB/s", chart=_CHART),
-        Row("datatrove's n-gram filter, one core", filtering, "MB/s"),
-        Row("datatrove's `DocumentTokenizer`, one core", tokenizing, "MB/s"),
-        Row(
-            "datatrove's filter and tokenizer, doubled for two cores", theirs, "MB/s", chart=_CHART
-        ),
-        Row(f"`datatrove run` against {_FLOOR}", ours / floor, "x", at_least=0.6),
-        Row("`datatrove run` against datatrove's steps", ours / theirs, "x", at_least=100),
-        Row(f"Two workers against one, {size}", seconds["one"] / seconds["two"], "x", at_least=1.7),
-        Row(
-            f"Two workers against one, {size} in a single file",
-            seconds["single one"] / seconds["single two"],
-            "x",
-            at_least=1.7,
-        ),
-        _large_row(bench),
-        Row(f"For comparison, two processes against one, {_FLOOR}", scaling, "x"),
-        *(row for kind in _OTHERS for row in _small_rows(bench, kind)),
+        Row(f"`datatrove run`, {size}", ours, "MB/s", chart=_CHART),
+        Row(f"The baseline: only decoding and encoding, {size}", floor, "MB/s", chart=_CHART),
+        Row("datatrove's n-gram filter, one core", filtering, "MB/s", in_manual=False),
+        Row("datatrove's `DocumentTokenizer`, one core", tokenizing, "MB/s", in_manual=False),
+        Row("datatrove's filter and tokenizer, doubled", theirs, "MB/s", chart=_CHART),
+        Row("The run against datatrove's steps", ours / theirs, "x", at_least=100),
+        Row(f"The run against the baseline, {size}", ours / floor, "x", at_least=0.9),
+        Row("The same, in a single file", seconds["floor"] / seconds["one file"], "x"),
+        *(_small_row(bench, kind) for kind in _KINDS),
+        *_large_rows(bench),
     ]
 
 
-def _large_row(bench: Bench) -> Row:
-    """Each worker's start-up costs the same at any size, so the ratio rises with the data."""
-    text = corpus(bench, "english", 4 * bench.megabytes)
-    racers = {"two": run_command(bench, text), "one": run_command(bench, text, workers=1)}
-    seconds = race(racers, scratch(bench), min(bench.repeats, 2))
-    what = f"Two workers against one, {4 * bench.megabytes:,} MB"
-    return Row(what, seconds["one"] / seconds["two"], "x", at_least=1.7)
+def _large_rows(bench: Bench) -> list[Row]:
+    """A gain is a ratio of two times, so it is taken within each round."""
+    text, size = corpus(bench, "english", 4 * bench.megabytes), f"{4 * bench.megabytes:,} MB"
+    racers = {
+        "floor one": encode_command(bench, text, processes=1),
+        "one": run_command(bench, text, workers=1),
+        "floor": encode_command(bench, text),
+        "ours": run_command(bench, text),
+    }
+    times = rounds(racers, scratch(bench), bench.repeats)
+    gains = [(each["one"] / each["ours"], each["floor one"] / each["floor"]) for each in times]
+    seconds, share = best(times), median(ours / floor for ours, floor in gains)
+    return [
+        Row(f"The same, {size}", seconds["floor"] / seconds["ours"], "x", at_least=1),
+        Row(f"Two workers against one, {size}, median", median(own for own, _ in gains), "x"),
+        Row("That gain against the baseline's own, median", share, "x", at_least=0.9),
+    ]
 
 
-def _small_rows(bench: Bench, kind: str) -> list[Row]:
+def _small_row(bench: Bench, kind: str) -> Row:
     text = corpus(bench, kind, bench.megabytes / 10)
     racers = {"ours": run_command(bench, text), "floor": encode_command(bench, text)}
-    seconds = race(racers, scratch(bench), min(bench.repeats, 2))
-    what = f"`datatrove run`, {bench.megabytes / 10:,g} MB: {_OTHERS[kind]}"
-    return [
-        Row(what, text.megabytes / seconds["ours"], "MB/s"),
-        Row(f"The same, against {_FLOOR}", seconds["floor"] / seconds["ours"], "x"),
-    ]
+    seconds = race(racers, scratch(bench), bench.repeats)
+    what = f"The same, {bench.megabytes / 10:,g} MB{_KINDS[kind]}"
+    return Row(what, seconds["floor"] / seconds["ours"], "x", 0.5 if kind == "english" else None)
 
 
 def _datatrove_rates(bench: Bench, text: Corpus) -> tuple[float, float]:

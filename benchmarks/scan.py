@@ -69,7 +69,7 @@ def measure(bench: Bench) -> list[Row]:
         Row("A plain Python set of 13-grams", plain, "MB/s", chart=CHART),
         Row("Ai2's decon, detection only", decon, "MB/s", chart=CHART),
         Row("cleanmix against the plain set", ours / plain, "x", at_least=50),
-        Row("cleanmix against decon", ours / decon, "x", at_least=50),
+        Row("cleanmix against decon", ours / decon, "x", at_least=161),
         Row("The slowest language against English", min(others.values()) / ours, "x", 1 / 3),
     ]
 

@@ -19,10 +19,12 @@ def measure(bench: Bench) -> list[Row]:
     seconds = race(racers, scratch(bench), bench.repeats)
     rates = {name: text.megabytes / seconds[name] for name, (text, _) in cases.items()}
     plain = plain_set_rate(eval_items(bench), large.sample(_SAMPLE_MEGABYTES))
-    two, one, _ = rates.values()
+    first, *others = rates
     return [
-        *(Row(f"`decontam scan`, {name}", rate, "MB/s") for name, rate in rates.items()),
-        Row("A plain Python set, one core, on text already in memory", plain, "MB/s"),
-        Row("The command with two workers against the plain set", two / plain, "x", at_least=20),
-        Row("The command with one worker against the plain set", one / plain, "x"),
+        Row(f"`decontam scan`, {first}", rates[first], "MB/s"),
+        *(Row(f"The same, {name}", rates[name], "MB/s", in_manual=False) for name in others),
+        Row("A plain Python set, one core", plain, "MB/s", in_manual=False),
+        Row(
+            "That command against the plain set on one core", rates[first] / plain, "x", at_least=25
+        ),
     ]
