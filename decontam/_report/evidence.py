@@ -148,6 +148,7 @@ class Match:
     excerpt: Excerpt
     score: float | None = None  # under the `similar` rule, which has no coverage
     document_dropped: bool = False  # for this item or for another
+    piece: int = 0  # a match across a cut of `split` is a hit of each piece, at the same place
 
 
 def ranked(hits: Hits, chosen: Ints) -> Ints:
@@ -175,6 +176,7 @@ def read_matches(hits: Hits, shown: Ints, texts: TextFinder, context: int) -> tu
             eval_item=items[eval_set][item],
             excerpt=excerpts[place],
             document_dropped=bool(hits.document_dropped[hit]),
+            piece=int(hits.piece[hit]),
         )
 
     return tuple(map(match, shown))

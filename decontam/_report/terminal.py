@@ -14,7 +14,7 @@ from decontam._report import outline, sections
 from decontam._report.duplicates import Copy, Duplicate
 from decontam._report.evidence import Match, item_lines
 from decontam._report.outline import Form
-from decontam._report.schema import Phrase, Report, Scores
+from decontam._report.schema import Phrase, Place, Report, Scores
 from decontam._report.scores import section_of
 from decontam._report.similar import PAIRS_TITLE, quoted_pairs
 from decontam._report.text import (
@@ -109,7 +109,7 @@ def _closest_pairs(report: Report) -> Iterator[RenderableType]:
 def render_match(match: Match, beside: bool) -> Iterator[RenderableType]:
     place, excerpt = match.place, match.excerpt
     effect = "drops the document" if match.dropped else "reported only"
-    where = f"{place.source}: {place.file}, row {place.row}, offsets {place.start} to {place.end}"
+    where = f"{_place(place, match.piece)}, offsets {place.start} to {place.end}"
     yield Text(one_line(f"{match.eval} item {match.item} in {where}"), style="bold")
     measure = f"coverage {percent(match.coverage)}"
     if match.score is not None:
@@ -131,9 +131,9 @@ def render_duplicates(
     shown: Sequence[Duplicate], total: int, beside: bool
 ) -> Iterator[RenderableType]:
     for pair in shown:
-        yield Text(f"Removed {_place(pair.removed)}", style="bold")
+        yield Text(f"Removed {_place(pair.removed, pair.removed.piece)}", style="bold")
         alike = "identical" if pair.identical else f"agreement {pair.agreement:.0%}"
-        yield Text(f"Kept {_place(pair.kept)}; {alike}")
+        yield Text(f"Kept {_place(pair.kept, pair.kept.piece)}; {alike}")
         removed, kept = _differences(pair.removed, pair.kept)
         if beside:
             yield _side_by_side(Removed=removed, Kept=kept)
@@ -146,9 +146,8 @@ def render_duplicates(
         yield Text(f"{counted(total, 'duplicate')}." if total else "No duplicate matches.")
 
 
-def _place(copy: Copy) -> str:
-    piece = f", piece {copy.piece}" if copy.piece else ""
-    return one_line(f"{copy.source}: {copy.file}, row {copy.row}{piece}")
+def _place(at: Copy | Place, piece: int) -> str:
+    return one_line(f"{at.source}: {at.file}, row {at.row}{f', piece {piece}' if piece else ''}")
 
 
 def _differences(*copies: Copy) -> list[Text]:

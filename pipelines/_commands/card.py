@@ -196,15 +196,21 @@ def _overlap(findings: Findings, sources: Sequence[SourceUse], left: int) -> Lin
     if rules.drop:
         dropped = sum(each.dropped for each in sources)
         floor = f", at {rules.min_coverage * 100:g}% coverage or more" * bool(rules.min_coverage)
-        line += [f"Documents dropped under {' or '.join(rules.drop)}{floor}: {dropped:,}. "]
+        line += [f"Documents dropped under {_any_of(rules.drop)}{floor}: {dropped:,}. "]
         if unchecked := sum(len(each.unchecked) for each in evals):
             line += [f"Items too short for that to find: {unchecked:,}. "]
     else:
         line += ["**Not decontaminated:** no rule drops documents. "]
     if spared := listed(each.name for each in sources if findings.sources[each.name].audit_only):
         line += ["**Not decontaminated**, being `audit_only`: ", *spared, ". "]
-    line += [f"Items that a kept document still touches under {' or '.join(exact)}: {left:,}. "]
+    if audited := listed(name for name, each in findings.evals.items() if each.audit_only):
+        line += ["Nothing was dropped for these eval sets, being `audit_only`: ", *audited, ". "]
+    line += [f"Items that a kept document still touches under {_any_of(exact)}: {left:,}. "]
     return (*line, "These rules find shared words, and miss rewordings.")
+
+
+def _any_of(rules: Sequence[str]) -> str:
+    return " or ".join(filter(None, (", ".join(rules[:-1]), rules[-1])))
 
 
 def _pins(findings: Findings, sources: Sequence[SourceUse]) -> Iterator[Block]:

@@ -97,11 +97,19 @@ def test_any_further_reason_is_listed_by_its_name(tmp_path):
 def test_the_line_on_overlap_counts_what_went_and_what_is_left(built):
     markdown = pipelines.card("second", out=built.out).markdown
     assert "the 2 items of `quiz`. Documents dropped under 13-gram or short: 1. " in markdown
-    assert "still touches under 13-gram or short or 10-gram: 1. " in markdown
-    assert "still touches under 13-gram or short or 10-gram: 0. " in (
+    assert "still touches under 13-gram, short or 10-gram: 1. " in markdown
+    assert "still touches under 13-gram, short or 10-gram: 0. " in (
         pipelines.card("decay_mix", out=STORED).markdown
     )
     assert "Not decontaminated" not in markdown and "pilot" not in markdown
+
+
+def test_an_eval_set_that_drops_nothing_is_named(project):
+    project.source("web", WEB)
+    project.tables["evals"]["quiz"]["audit_only"] = True
+    project.mix("main", 2, {"web": 1})
+    project.run()
+    assert "being `audit_only`: `quiz`. " in pipelines.card("main", out=project.out).markdown
 
 
 @pytest.mark.parametrize("change", ["audit_only", "no drop rule", "no eval set"])

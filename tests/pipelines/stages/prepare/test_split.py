@@ -129,7 +129,10 @@ def test_pieces_are_shuffled_apart_traced_and_counted(books, either_algorithm):
     assert (found["rows"], found["dropped"], found["flagged"]) == (8, 2, 2)
     assert found["overlap"]["quiz"]["10-gram"]["items_left"] == 1
     assert f"{len(pieces) - 8} by splitting" in pipelines.card("main", out=books.out).markdown
-    match = pipelines.show(out=books.out).matches[0]
+    printed = pipelines.show(out=books.out)
+    assert [(each.place.file, 1, each.piece) for each in printed.matches[:2]] == lost
+    assert f"row 1, piece {lost[1][2]}, offsets" in shown(printed)
+    match = printed.matches[0]
     assert (match.place.row, match.excerpt.match.split()) == (1, QUESTION.split())
     assert pipelines.verify("main", out=books.out).ok
 
