@@ -34,6 +34,7 @@ from pipelines._select.sample import (
 )
 from pipelines._select.validation import hold_out_validation
 from pipelines._select.waves import Waves
+from pipelines._storage.globs import LocalTree, reaches
 from pipelines._units.order import SURVEY
 from pipelines._workspace import Workspace, open_workspace
 from shards._for_pipelines import whole
@@ -80,7 +81,20 @@ def sample(
         tasks = [Lines(**vars(each)) for each in found.drawn if len(each.taken)]
         run_in_order(pool, tasks, "Writing the sample", IN_BYTES, lambda _, own: sink.write(own))
         require_new([file])
+    _warn_if_read(file, workspace)
     return SampleResult(file, found.sources)
+
+
+def _warn_if_read(file: Path, workspace: Workspace) -> None:
+    recipe = workspace.recipe
+    tree = LocalTree(recipe.folder, workspace.hub.folder)
+    for name, source in recipe.sources.items():
+        patterns = (each for part in source.parts if not part.repo for each in part.files)
+        if any(reaches(tree, pattern, file) for pattern in patterns):
+            warn(
+                f"The `files` of sources.{name} take in {file}, so the next run would train on "
+                "the sample too. Move it."
+            )
 
 
 @contextmanager
@@ -143,6 +157,10 @@ def parse_bytes(given: int | str) -> int:
 
 
 def require_new(files: Sequence[Path]) -> None:
+    """They share one folder. Call it before the work too, so that none is wasted."""
+    home = next(each for each in files[0].absolute().parents if os.path.lexists(each))
+    if not (home.is_dir() and os.access(home, os.W_OK | os.X_OK)):
+        raise CleanmixError(f"{home} is no folder that you can write to. Give another --to.")
     if taken := [str(each) for each in files if os.path.lexists(each)]:
         raise CleanmixError(
             f"Nothing was written, because this is in the way: {', '.join(taken)}. "

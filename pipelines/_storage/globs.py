@@ -136,6 +136,13 @@ def below(tree: Tree, folder: str) -> list[str]:
     return sorted(set(_walk(tree, folder.removeprefix("./"), ["**"], False)))
 
 
+def reaches(tree: LocalTree, pattern: str, file: Path) -> bool:
+    """Whether the pattern names this file, or a folder above it."""
+    found = (below(tree, name) if name.endswith("/") else [name] for name in match(tree, pattern))
+    real = os.path.realpath(file)
+    return any(tree.identity(name) == real for names in found for name in names)
+
+
 def is_private(name: str, pattern: str) -> bool:
     """Whether a wildcard has matched a name that starts with "_", as writers' own files do."""
     if "/_" not in f"/{name}":

@@ -1,4 +1,5 @@
 import json
+import warnings
 from collections import Counter
 
 import pytest
@@ -134,3 +135,18 @@ def test_sizes_are_read_as_people_write_them():
     for wrong in (0, -1, "", "MB", "2GiB", "1.5", "2BB", "lots", True):
         with pytest.raises(CleanmixError, match="is not a size"):
             parse_bytes(wrong)
+
+
+@pytest.mark.parametrize("files", ["web", "web/*.jsonl", "w*/**"])
+def test_a_sample_that_a_source_would_take_in_gets_a_warning(project, files):
+    project.tables["sources"]["web"]["files"] = files
+    with warnings.catch_warnings(action="error", category=CleanmixWarning):
+        sample(project, 100, "web.jsonl")
+    with pytest.warns(CleanmixWarning, match="`files` of sources.web take in .*sample.jsonl"):
+        sample(project, 100, "web/sample.jsonl")
+
+
+def test_a_place_that_cannot_be_written_is_refused_before_any_work(project):
+    with pytest.raises(CleanmixError, match=r"quiz\.jsonl is no folder that you can write to"):
+        sample(project, 100, "quiz.jsonl/new/sample.jsonl")
+    assert not project.out.exists()
