@@ -63,7 +63,8 @@ class Stated:
             meant, called = _MEANT_FOR[key]
             if layouts.isdisjoint(meant):
                 raise CleanmixError(
-                    f"`{key}` is for {called}, and {names[0]} is not read as that. Remove the key."
+                    f"`{key}` is for {called}, and {names[0]} is not read as that. Remove the key, "
+                    "or move it to the part that it is meant for."
                 )
 
     def takes_archives(self, name: str, lenient: bool) -> bool:

@@ -95,7 +95,8 @@ def check_fields(
         if not folder_fields(reader.name, [each.field]):
             searched = neighbours.search(each.field, reader.name) if neighbours else ""
             if searched is not None:
-                raise CleanmixError(f"{reader.name}: {_explain(each, reader, stated)}{searched}")
+                reason = _explain(each, reader, stated, has_others=len(unfit) < len(probes))
+                raise CleanmixError(f"{reader.name}: {reason}{searched}")
     return [each.field for each in lacking]
 
 
@@ -122,9 +123,12 @@ def _unfit(reader: FileReader, probes: Sequence[Probe], past_bad_rows: bool) -> 
     return [each for each in probes if not each.is_fit]
 
 
-def _explain(probe: Probe, reader: FileReader, stated: Stated) -> str:
+def _explain(probe: Probe, reader: FileReader, stated: Stated, *, has_others: bool) -> str:
+    """If the rows have other fields that were asked for, they are the rows that were meant."""
     assert probe.absent is not None
     missing = Absent(probe.absent.depth, probe.names).explain(probe.field)
+    if has_others:
+        return missing
     layout = stated.format_of(reader.name).layout
     if reader.typed and not probe.absent.depth:
         return missing + _nested_advice(stated, probe.absent.parent, (), probe.field.column)

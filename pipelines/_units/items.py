@@ -63,6 +63,11 @@ def read_items(
             raise CleanmixError(
                 f"no row has any text for {spec.question!r}, so nothing could be found."
             )
+    if spec.blank and not any(spec.blank in item.question for item in items):
+        warn(
+            f"evals.{eval_name}: no question has the blank {spec.blank!r}, so none is looked for "
+            "with its gap filled. Give `blank` as the questions spell it."
+        )
     return items
 
 

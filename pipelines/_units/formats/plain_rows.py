@@ -21,7 +21,8 @@ from pipelines._units.formats.values import Bad, decode
 # A scan has no tokenizer, and a corpus may spell the marker of another one.
 _END_MARKERS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>")
 # Joining files leaves their byte-order marks in the middle.
-_LINE_ENDS = re.compile(rb"(?:[\r\n]|%b)*+" % BOM)
+_BLANK_LINES = re.compile(rb"(?:[ \t]*+[\r\n]|%b)*+" % BOM)
+_REST_OF_LINE = re.compile(rb"[ \t]*+")
 
 
 def plain_dialect(head: bytes, start: int, columns: tuple[str, ...], stated: Stated) -> Dialect:
@@ -64,7 +65,7 @@ def plain_dialect(head: bytes, start: int, columns: tuple[str, ...], stated: Sta
 
 
 def _piece_splitter(separator: str) -> Splitter:
-    """Line ends beside a separator belong to it, and one within it matches every kind."""
+    """Blank lines beside a separator belong to it, and a line end in it matches every kind."""
     lines = with_newlines(separator).encode().split(b"\n")
     pattern = re.compile(rb"(?>\r\n|\r|\n)".join(map(re.escape, lines)))
 
@@ -74,10 +75,11 @@ def _piece_splitter(separator: str) -> Splitter:
         starts, stops, used = [], [], 0
         for stop, after in [*found, (len(data), len(data))] if final else found:
             if not BLANK.fullmatch(data, used, stop):
-                while data[stop - 1] in b"\r\n":
-                    stop -= 1
-                starts.append(_LINE_ENDS.match(data, used).end())  # type: ignore[union-attr]
-                stops.append(stop)
+                last = stop
+                while data[last - 1] in b" \t\r\n":
+                    last -= 1
+                starts.append(_BLANK_LINES.match(data, used).end())  # type: ignore[union-attr]
+                stops.append(_REST_OF_LINE.match(data, last, stop).end())  # type: ignore[union-attr]
             used = after
         return Spans(starts, stops, used)
 

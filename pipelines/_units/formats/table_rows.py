@@ -84,6 +84,8 @@ class _Cells:
         spans_lines = any("\n" in cell for cell in cells)
         needs = "needs quotes" if self.stated.quotes else "cannot be read with quotes = false"
         remedy = f"A cell that holds the delimiter or a line break {needs}."
+        if self.stated.columns:
+            remedy = f"`columns` must name them all, used or not. {remedy}"
         return Bad(
             f"the row has {len(cells)} cells and "
             f"{'`columns`' if self.stated.columns else 'the header'} has {len(names)}. "

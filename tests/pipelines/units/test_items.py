@@ -1,7 +1,7 @@
 import pytest
 
 from decontam import Index, Item
-from pipelines._errors import CleanmixError
+from pipelines._errors import CleanmixError, CleanmixWarning
 from pipelines._recipe.model import EvalSet
 from pipelines._recipe.presets import PRESETS
 from pipelines._units.items import read_items
@@ -215,3 +215,14 @@ def test_presets_read_the_real_sets(shared_data, preset, file, count):
     found = read_items(preset, [(path, path.name)], EvalSet(**PRESETS[preset]))
     assert len(found) == count
     assert all(item.question and item.answer is not None for item in found)
+
+
+def test_a_blank_that_no_question_has_gets_a_warning(tmp_path):
+    with pytest.warns(CleanmixWarning, match="no question has the blank '___'"):
+        items_of(save(tmp_path / "a.jsonl", pairs(0)), **PAIR, blank="___")
+
+
+def test_records_is_not_advised_for_rows_that_have_the_other_fields(tmp_path):
+    path = save(tmp_path / "a.jsonl", [{"q": "Which?", "options": [{"text": "sun"}]}])
+    with pytest.raises(CleanmixError, match=r"no column 'choices'\. Available: q, options\.$"):
+        items_of(path, choices="{choices}")

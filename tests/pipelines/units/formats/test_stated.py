@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import warnings
 
 import numpy as np
@@ -46,7 +47,10 @@ def test_columns_name_a_table_without_a_header(tmp_path, delimiter, header):
 def test_columns_that_fit_no_row_are_refused_even_when_skipping(tmp_path):
     path = written(tmp_path / "a.csv", "1,a,x\n2,b\n3,c\n")
     assert read(path, columns=("id", "text"), skip=True) == Read(["b", "c"], [1, 2], skipped=1)
-    with pytest.raises(CleanmixError, match=r"fits none.* 3 cells and `columns` has 4"):
+    with pytest.raises(
+        CleanmixError,
+        match=r"fits none.* 3 cells and `columns` has 4. .* name them all",
+    ):
         read(path, columns=("id", "text", "c", "d"), skip=True)
 
 
@@ -69,7 +73,8 @@ def test_quotation_marks_that_join_rows_get_a_warning_or_are_text(tmp_path):
 def test_a_separator_parts_text_as_split_does(tmp_path, separator, line_end):
     draw = random.Random(0)
     text = "".join(draw.choices(["word", " ", "\n", "é", "* *", separator], k=1500))
-    pieces = [each.strip("\n") for each in text.split(separator) if each.strip()]
+    blank_lines = re.compile(r"\A( *\n)+|(\n *)+\Z")
+    pieces = [blank_lines.sub("", each) for each in text.split(separator) if each.strip()]
     path = tmp_path / "a.txt.gz"
     path.write_bytes(PACKERS["gz"](f"\ufeff{text}".replace("\n", line_end).encode()))
     assert read(path, separator=separator) == Read(pieces, list(range(len(pieces))))
