@@ -96,8 +96,18 @@ def _template_with_field(text: str) -> str:
     return text
 
 
-def _field(text: str) -> str:
-    parse_field(text)
+def _row_field(text: str) -> str:
+    if lists := parse_field(text).lists:
+        raise ValueError(f'takes one value a row. Name the whole list: "{lists[0]}"')
+    return text
+
+
+def _condition_field(text: str) -> str:
+    if lists := parse_field(text).lists:
+        raise ValueError(
+            f"{text} has a value for each element of {lists[0]}, and `where` compares one value a "
+            "row. To choose among the elements, make them the rows with `records`"
+        )
     return text
 
 
@@ -135,7 +145,8 @@ Globs = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 TokenCount = Annotated[int, BeforeValidator(parse_count)]
 TemplateText = Annotated[Text, AfterValidator(_template)]
 FieldTemplate = Annotated[TemplateText, AfterValidator(_template_with_field)]
-FieldName = Annotated[Text, AfterValidator(_field)]
+RowField = Annotated[Text, AfterValidator(_row_field)]
+ConditionField = Annotated[Text, AfterValidator(_condition_field)]
 RepoName = Annotated[Text, AfterValidator(_repo)]
 CodeReference = Annotated[Text, AfterValidator(_code)]
 
@@ -221,7 +232,7 @@ class CodeStep(Table):
     """A function, or a datatrove class, whose `arguments` are all the table's other keys."""
 
     use: CodeReference
-    columns: Annotated[tuple[FieldName, ...], BeforeValidator(_listed)] = ()
+    columns: Annotated[tuple[RowField, ...], BeforeValidator(_listed)] = ()
     files: Globs = ()
     arguments: dict[str, Any]
 
@@ -256,6 +267,8 @@ def _known_step(given: Any) -> Any:
     if not isinstance(use, str):
         raise ValueError('should be a table with `use`, such as { use = "length", min = 200 }')
     if use not in STEPS and ":" not in use:
+        if "." in use:
+            raise ValueError(f'needs a colon before its name: "{":".join(use.rsplit(".", 1))}"')
         raise ValueError(f"there is no step {use!r}. {suggest(use, [*STEPS, 'module:name'])}")
     return given
 
@@ -313,7 +326,7 @@ class Location(Table):
 @keyed("repo revision files config split license text where order bad_rows")
 class Part(Location):
     text: FieldTemplate = "{text}"
-    where: dict[FieldName, Condition] = Field(default_factory=dict)
+    where: dict[ConditionField, Condition] = Field(default_factory=dict)
     order: Literal["shuffled", "listed"] = "shuffled"
     bad_rows: Literal["stop", "skip"] = "stop"
     spread: Positive | None = None  # how many files are drawn on at a time

@@ -2,6 +2,8 @@
 
 import re
 
+from pipelines._errors import warn
+
 
 def check_pattern(pattern: str) -> str:
     if "\b" in pattern:
@@ -22,8 +24,15 @@ def check_replacement(pattern: str, replacement: str) -> None:
     if fault := _fault(pattern, replacement):
         raise ValueError(
             f"`with` cannot be filled in: {fault}. Write \\1 for the first group, and \\\\ for a "
-            "backslash"
+            'backslash. A line break needs double quotes: "\\n"'
         )
+    # Other tools name a group so. It cannot be refused, as a price is spelled the same.
+    for spelled, number in re.findall(r"(\$\{?([1-9])\}?)", replacement):
+        if not _fault(pattern, f"\\{number}"):
+            warn(
+                f"`with` has {spelled}, which is put in as it stands. For what group {number} "
+                f"matched, write \\{number}, in single quotes."
+            )
 
 
 def _fault(pattern: str, replacement: str) -> str | None:

@@ -20,6 +20,8 @@ Step = str | int | EllipsisType
 _NAME = r"""[^\s.\[\]{}:!"](?:[^.\[\]{}:!"\n]*[^\s.\[\]{}:!"])?"""
 _STEP = re.compile(rf"""\.({_NAME})|\[(\*|-?[0-9]{{1,9}})\]|\["([^"{{}}]*)"\]""")
 _PIECE = re.compile(r"\{\{|\}\}|\{[^{}]*\}|[{}]|[^{}]+")
+# How jq, Python and JSONPath may spell `[*]`.
+_OTHER_EVERY = re.compile(r"\.?\[:?\]|\.\*(?=[.\[]|$)")
 _SHOWN = 80
 
 
@@ -65,6 +67,10 @@ class Template:
         """Each lies in an element of the one before."""
         return max((field.lists for field in self.fields), key=len, default=())
 
+    def spells(self, text: str) -> bool:
+        """Whether the text stands in the template itself, between its fields."""
+        return text in "".join(each if isinstance(each, str) else "\0" for each in self.pieces)
+
 
 @functools.lru_cache(maxsize=256)
 def parse_template(text: str) -> Template:
@@ -100,26 +106,27 @@ def needs_field(text: str) -> None:
 
 
 def parse_field(text: str) -> Field:
-    """A key of `where`: what stands between a template's braces, for one value a row."""
-    field = _field(text)
-    if field.lists:
-        raise CleanmixError(
-            f"{field} has a value for each element of {field.lists[0]}, and `where` compares one "
-            "value a row. To choose among the elements, make them the rows with `records`."
-        )
-    return field
+    """A key of `where`, or one of a step's `columns`: what stands between a template's braces."""
+    if braced := re.fullmatch(r"\{([^{}]+)\}", text):
+        raise CleanmixError(f"Only a template needs braces. Write {braced[1][:_SHOWN]!r}.")
+    return _field(text)
 
 
 def parse_records(text: str) -> tuple[Step, ...]:
     """The way from a stored row to the rows inside it."""
     steps = _steps(text)
-    named = [EVERY if isinstance(step, int) else step for step in steps or ["examples"]]
-    if (*named,) != steps or steps[-1] is not EVERY:
-        raise CleanmixError(
-            f"{text[:_SHOWN]!r} should lead to every element of a list, as in "
-            f'"{spell(named if named[-1] is EVERY else [*named, EVERY])}".'
-        )
-    return steps
+    if steps and steps == _to_elements(steps):
+        return steps
+    meant = _steps(_OTHER_EVERY.sub("[*]", text.strip("{}").removeprefix("$").removeprefix(".")))
+    raise CleanmixError(
+        f"{text[:_SHOWN]!r} should lead to every element of a list, as in "
+        f'"{spell(_to_elements(meant or ("examples",)))}".'
+    )
+
+
+def _to_elements(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+    every = tuple(EVERY if isinstance(step, int) else step for step in steps)
+    return every if every[-1] is EVERY else (*every, EVERY)
 
 
 def _field(text: str) -> Field:

@@ -67,11 +67,7 @@ class OwnCode:
             return settled(self._with_function(named, documents), self.fate)
 
     def _with_function(self, function: Callable[..., Any], documents: Documents) -> Documents:
-        if unknown := next(iter(self.step.arguments), None):
-            raise CleanmixError(
-                f"{self.step.use} is a function, so its step takes only `columns` and `files`. "
-                f"Remove `{unknown}`."
-            )
+        self._require_function(function)
         rows = self._rows(documents)
         texts, marks = _with_stand_ins(documents, rows)
         results: list[object] = []
@@ -88,6 +84,19 @@ class OwnCode:
             exact = [_STAND_IN.sub(lambda at: marks.get(at[0], at[0]), each) for each in exact]
         has_marks = any(MARK in each for each in exact)
         return documents.rewritten(from_bytes(exact), has_marks=has_marks)
+
+    def _require_function(self, function: Callable[..., Any]) -> None:
+        if unknown := next(iter(self.step.arguments), None):
+            raise CleanmixError(
+                f"{self.step.use} is a function, so its step takes only `columns` and `files`. "
+                f"Remove `{unknown}`."
+            )
+        if inspect.iscoroutinefunction(function) or not _takes_two_arguments(function):
+            name = self.step.use.partition(":")[2]
+            raise CleanmixError(
+                f"{self.step.use} is called with a text and its row. Start it with "
+                f"`def {name}(text, row):`."
+            )
 
     def _with_class(self, kind: type, seed: int, documents: Documents) -> Documents:
         from datatrove.pipeline.filters.base_filter import BaseFilter
@@ -206,6 +215,16 @@ def own_code(fate: str, step: CodeStep, recipe: Recipe) -> OwnCode:
     hashes = {name: hash_file(path) for name, path in found.items()}
     files = tuple(zip(found.values(), hashes.values(), strict=True))
     return OwnCode(fate, step, code, files, key_of(code.digest, hashes), recipe.seed)
+
+
+def _takes_two_arguments(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind("text", {})
+    except TypeError:
+        return False
+    except ValueError:
+        pass  # A compiled function may not tell, and then its call will.
+    return True
 
 
 def _library_version(reference: str) -> str | None:

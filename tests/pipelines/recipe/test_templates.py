@@ -2,7 +2,14 @@ import pytest
 from hypothesis import given, strategies as st
 
 from pipelines._errors import CleanmixError
-from pipelines._recipe.templates import MAX_STEPS, Field, needs_field, parse_field, parse_template
+from pipelines._recipe.templates import (
+    MAX_STEPS,
+    Field,
+    needs_field,
+    parse_field,
+    parse_records,
+    parse_template,
+)
 
 NAMES = st.text(st.characters(exclude_characters='"{}'), max_size=6)
 STEPS = NAMES | st.integers(-99, 99) | st.just(...)
@@ -40,8 +47,15 @@ def test_a_template_runs_through_one_list_or_lists_within_it():
     for text in ("{a[*]} {b[*]}", "{a[*].x[*]} {a[*].y[*]}", "{a[0][*]} {a[*]}"):
         with pytest.raises(CleanmixError, match="two different lists"):
             parse_template(text)
-    with pytest.raises(CleanmixError, match="one value a row"):
-        parse_field("a[*]")
+
+
+@pytest.mark.parametrize(
+    "given", ["data", "data[0]", "data[]", ".data[]", "data[:]", "data.*", "$.data", "{data[*]}"]
+)
+def test_the_advice_on_records_is_the_path_that_was_meant(given):
+    with pytest.raises(CleanmixError, match=r'as in "data\[\*\]"'):
+        parse_records(given)
+    assert parse_records('["a[]"][*].b[*]') == ("a[]", ..., "b", ...)
 
 
 def test_depth_is_limited():

@@ -200,3 +200,10 @@ def test_real_filters_keep_what_they_keep_in_datatrove(project, shared_data):
     removed = project.run(trust_code=True).mixes[0].sources[0].removed
     assert set(project.documents()["web"]) == set(kept)
     assert len(removed) == 2 and sum(removed.values()) == len(pages) - len(kept)
+
+
+@pytest.mark.parametrize("start", ["def fix(text)", "def fix(a, b, c)", "async def fix(text, row)"])
+def test_a_function_of_another_shape_is_given_its_first_line(project, start):
+    use(project, f"{start}: return ''", ["a", "b"])
+    with pytest.raises(CleanmixError, match=r"Start it with `def fix\(text, row\):`"):
+        inspect(project)

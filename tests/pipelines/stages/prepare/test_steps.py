@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 
 import pytest
 
@@ -147,6 +148,10 @@ def test_a_clean_copy_has_no_row_that_a_step_removed(prepared):
         ([{"use": "length", "min": "9"}], "min: should be a whole number"),
         ([{"use": "split", "chars": 9}, {"use": "length", "min": 1}], "Move `split` to the end"),
         ([{"use": "my code:fix"}], 'should have the form "module:name"'),
+        ([{"use": "a.b.Filter"}], 'needs a colon before its name: "a.b:Filter"'),
+        ([{"use": "a:fix", "columns": ["{url}"]}], "Only a template needs braces. Write 'url'"),
+        ([{"use": "a:fix", "columns": ["turns[*].role"]}], 'Name the whole list: "turns"'),
+        ([{"use": "replace", "pattern": "a", "with": r"\n"}], "line break needs double quotes"),
         (["length"], "should be a table with `use`"),
         ({"use": "length", "min": 1}, "prepare: should be a list"),
     ],
@@ -155,3 +160,30 @@ def test_a_bad_step_is_refused_when_the_recipe_is_loaded(project, steps, message
     project.source("web", ["text"], prepare=steps)
     with pytest.raises(CleanmixError, match=message):
         load_recipe(project.recipe)
+
+
+def test_where_is_refused_a_value_for_each_element(project):
+    project.source("web", ["text"], where={"turns[*].role": "user"})
+    with pytest.raises(CleanmixError, match="`where` compares one value a row"):
+        load_recipe(project.recipe)
+
+
+@pytest.mark.parametrize("spelled", ["$1", "${1}"])
+def test_a_group_spelled_as_in_other_tools_gets_a_warning_and_a_price_does_not(project, spelled):
+    project.source("web", ["text"], prepare=[{"use": "replace", "pattern": "(a)", "with": spelled}])
+    with pytest.warns(CleanmixWarning, match=r"put in as it stands.* write \\1"):
+        load_recipe(project.recipe)
+    project.tables["sources"]["web"]["prepare"][0]["pattern"] = "a"
+    with warnings.catch_warnings(action="error"):
+        load_recipe(project.recipe)
+
+
+def test_special_tokens_that_only_the_fields_can_hold_get_a_warning(project):
+    parts = [{"files": "a.jsonl"}, {"files": "b.jsonl", "text": "<{text}b>"}]
+    project.tables["sources"]["chat"] = {"parts": parts, "special": ["<a>", "<b>"]}
+    with pytest.warns(CleanmixWarning, match="sources.chat spells no token of its `special`"):
+        load_recipe(project.recipe)
+    for keys in ({"text": "<a>{text}"}, {"prepare": [{"use": "own:fix"}]}):
+        parts[1] = {"files": "b.jsonl", **keys}
+        with warnings.catch_warnings(action="error"):
+            load_recipe(project.recipe)
