@@ -281,6 +281,8 @@ def _warn_of_bare_questions(result: "pipelines.ReportResult", evals: list[str]) 
 
 
 def _fail_on_overlap(result: "pipelines.ReportResult") -> None:
+    if not result.evals:
+        raise CleanmixError("--fail-on-overlap needs an eval set, or it cannot fail. Add --eval.")
     if set(result.rules.names) <= {"similar"}:
         raise CleanmixError("--fail-on-overlap needs an N-gram rule or short, or it cannot fail.")
     flagged = sum(source.flagged for source in result.sources.values())

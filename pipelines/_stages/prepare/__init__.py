@@ -13,6 +13,9 @@ from pipelines._stages.prepare.filters import Characters, Length, Reject, Replac
 from pipelines._stages.prepare.split import Split
 from pipelines._stages.stage import Edit, Setting, Steps
 
+# Tables count these beside the steps, so a function of such a name keeps its module's too.
+_OTHER_FATES = ("filtered", "empty", "skipped", "dropped", "held_out", "duplicates")
+
 
 def steps(setting: Setting) -> Steps:
     named = list(zip(_names(setting.value), setting.value, strict=True))
@@ -36,6 +39,7 @@ def _names(listed: Sequence[PrepareStep]) -> Iterator[str]:
     seen = Counter[str]()
     for step in listed:
         name = step.use.rpartition(":")[2]
+        name = step.use if name in _OTHER_FATES else name
         seen[name] += 1
         yield name if seen[name] == 1 else f"{name} {seen[name]}"
 

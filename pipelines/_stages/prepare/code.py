@@ -11,8 +11,9 @@ import json
 import random
 import re
 import reprlib
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -58,13 +59,15 @@ class OwnCode:
     def apply(self, documents: Documents) -> Documents:
         if not len(documents.rows):
             return documents
-        named = _load(self.code, self.files)
         first = xxhash.xxh3_64_intdigest(documents.exact[0].as_py()), int(documents.rows[0])
         seed = salt_of(self.seed, self.fate, self.step.arguments.get("seed"), first) >> 32
-        with _seeded(seed):
-            if inspect.isclass(named):
-                return settled(self._with_class(named, seed, documents), self.fate)
-            return settled(self._with_function(named, documents), self.fate)
+        # Standard output is for a command's result, which may be JSON.
+        with redirect_stdout(sys.stderr):
+            named = _load(self.code, self.files)
+            with _seeded(seed):
+                if inspect.isclass(named):
+                    return settled(self._with_class(named, seed, documents), self.fate)
+                return settled(self._with_function(named, documents), self.fate)
 
     def _with_function(self, function: Callable[..., Any], documents: Documents) -> Documents:
         self._require_function(function)

@@ -3,7 +3,9 @@
 import functools
 import importlib
 import reprlib
+import sys
 from collections.abc import Iterable, Mapping, Set
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,7 +34,9 @@ class Generated:
             module = importlib.import_module(f"pipelines._units.generators.{self.name}")
             return from_texts(module.generate(seed, number))
         call = f"The generator {self.name}({seed}, {number})"
-        texts = _collect(self.code, call, seed, number)
+        # Standard output is for a command's result, which may be JSON.
+        with redirect_stdout(sys.stderr):
+            texts = _collect(self.code, call, seed, number)
         try:
             return from_texts(texts)
         except UnicodeEncodeError as error:

@@ -62,6 +62,9 @@ def test_overlap_fails_only_on_request_and_then_for_an_audit_only_source_too(pro
 def test_a_check_that_could_not_fail_is_an_error(project, decontam):
     with pytest.raises(CleanmixError, match="cannot fail"):
         decontam("scan", "--drop", "none", "--audit", "none", "--fail-on-overlap")
+    project.recipe.unlink()
+    with pytest.raises(CleanmixError, match="needs an eval set, or it cannot fail"):
+        decontam("scan", "web", "--dedup", "exact", "--fail-on-overlap")
 
 
 def test_a_pass_on_part_of_a_source_is_said_to_be_one(project, small_windows, decontam):

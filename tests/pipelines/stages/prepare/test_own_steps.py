@@ -10,6 +10,7 @@ import pytest
 import pipelines
 from pipelines import CleanmixError
 from pipelines._runtime.slurm import Slurm
+from pipelines._select import fates
 from support.needs import needs
 from support.projects import QUESTION, count_tokens, files_of, texts
 from support.slurm import cluster
@@ -207,3 +208,21 @@ def test_a_function_of_another_shape_is_given_its_first_line(project, start):
     use(project, f"{start}: return ''", ["a", "b"])
     with pytest.raises(CleanmixError, match=r"Start it with `def fix\(text, row\):`"):
         inspect(project)
+
+
+def test_what_a_function_or_a_generator_prints_stays_out_of_the_result(project, capsys):
+    code = "print(1)\ndef fix(text, row): return print(2) or text\n"
+    use(project, code + "def make(seed, block): return print(3) or ['a']", ["a", "b"])
+    project.tables["sources"]["web"] = {"generator": "own:make", "prepare": [{"use": "own:fix"}]}
+    inspect(project)
+    printed = capsys.readouterr()
+    assert not printed.out and {"1", "2", "3"} <= set(printed.err.split())
+
+
+def test_a_function_named_as_a_fate_is_not_counted_as_that(project):
+    numbered = list(enumerate(fates._SAID))
+    code = "".join(f"def {name}(t, _): return t * (t != '{n}')\n" for n, name in numbered)
+    use(project, code, [*map(str, range(9)), *texts("web", 30), QUESTION])
+    project.tables["sources"]["web"]["prepare"] = [{"use": f"own:{name}"} for _, name in numbered]
+    [source] = project.run(trust_code=True).mixes[0].sources
+    assert (source.dropped, source.removed) == (1, {f"own:{name}": 1 for _, name in numbered})
