@@ -244,7 +244,7 @@ def _count_of(given: str | None, name: str = "--words") -> int | None:
     if given is None:
         return None
 
-    from pipelines._recipe.model import parse_count
+    from pipelines._recipe.value_types import parse_count
 
     try:
         return parse_count(given)

@@ -19,6 +19,7 @@ from pipelines._recipe import model
 from pipelines._recipe.algorithm import MOVE, NEWEST
 from pipelines._recipe.chain import SizedMix, sized
 from pipelines._recipe.model import Part, Recipe, Tables
+from pipelines._recipe.prepare import STEPS, CodeStep
 from pipelines._recipe.presets import PRESETS, stands_alone, with_overrides
 from pipelines._recipe.templates import parse_template
 from shards._for_pipelines import MAX_ROWS, MAX_SOURCES, MAX_STEPS
@@ -220,8 +221,8 @@ def _sentence(detail: ErrorDetails, place: _Place) -> str:
 def _known_keys(table: _Place) -> list[str]:
     if not table:
         return [*model.Tables.model_fields]
-    if table[-3:-2] == ("prepare",) and table[-1] in model.STEPS:
-        keys = model.STEPS[str(table[-1])].model_fields
+    if table[-3:-2] == ("prepare",) and table[-1] in STEPS:
+        keys = STEPS[str(table[-1])].model_fields
         return [field.alias or name for name, field in keys.items()]
     if table[0] == "sources" and len(table) > 2:
         return _BOUNDS if len(table) > 4 else [*model.Part.model_fields]
@@ -362,5 +363,5 @@ def _warn_of_unspelled_tokens(recipe: Recipe) -> None:
 
 
 def _may_give_tokens(part: Part) -> bool:
-    has_code = any(isinstance(step, model.CodeStep) for step in part.prepare)
+    has_code = any(isinstance(step, CodeStep) for step in part.prepare)
     return has_code or any(map(parse_template(part.text).spells, part.special))

@@ -1,154 +1,41 @@
-"""The keys of a recipe, as frozen records. No value is coerced: "5" and true are not numbers.
+"""The tables of a recipe and their keys, as frozen records.
 
 Each table checks itself, and `load` checks them against each other.
 """
 
-import json
-import re
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Discriminator,
-    Field,
-    StrictBool,
-    StrictInt,
-    StrictStr,
-    Tag,
-    model_serializer,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
 from decontam import Rules
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError
 from pipelines._recipe.algorithm import ALGORITHMS, NEWEST, Algorithm
-from pipelines._recipe.file_types import check_format
-from pipelines._recipe.patterns import check_pattern, check_replacement
-from pipelines._recipe.templates import needs_field, parse_field, parse_records, parse_template
+from pipelines._recipe.prepare import CodeStep as CodeStep, PrepareSteps, ReplaceStep as ReplaceStep
+from pipelines._recipe.value_types import (
+    CodeReference,
+    ColumnNames,
+    ConditionField,
+    Count,
+    Exact,
+    FieldTemplate,
+    Flag,
+    FormatName,
+    Number,
+    Positive,
+    RecordsPath,
+    RepoName,
+    Scalars,
+    Separator,
+    Table,
+    TemplateText,
+    Text,
+    Texts,
+    TokenCount,
+)
 from pipelines._runtime.keys import keyed
-
-_MOST_DIGITS = 18
-_MULTIPLES = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
-
-
-def parse_count(given: Any) -> int:
-    """A whole number above 0, written as such or as "7.1B"."""
-    found = re.fullmatch(r"(\d{1,18}(?:\.\d{1,12})?) ?([KMBT]?)", str(given).strip().upper())
-    if isinstance(given, Decimal) and given.is_finite() and 0 < given < 10**_MOST_DIGITS:
-        count = given
-    elif found:
-        count = Decimal(found[1]) * _MULTIPLES[found[2]]
-    else:
-        count = Decimal(0)
-    if count <= 0 or count != count.to_integral_value():
-        raise ValueError(f'{given} is not a count such as 500000, "300M" or "7.1B"')
-    return int(count)
-
-
-def _exact(given: Any) -> Decimal:
-    if isinstance(given, bool) or not isinstance(given, int | float | Decimal):
-        raise ValueError(f"should be a number, without quotes or a % sign, not {given!r}")
-    number = Decimal(str(given))
-    if not number.is_finite() or (number and abs(number.adjusted()) > _MOST_DIGITS):
-        raise ValueError(f"should be a number of at most {_MOST_DIGITS} digits, not {given}")
-    return number
-
-
-def _number(given: Any) -> int | float:
-    number = _exact(given)
-    return given if isinstance(given, int) else float(number)
-
-
-def _listed(given: Any) -> Any:
-    return given if isinstance(given, list | tuple) else [given]
-
-
-def _scalars(given: Any) -> list[Any]:
-    values = [each if isinstance(each, str | int) else _number(each) for each in _listed(given)]
-    if not values:
-        raise ValueError("is an empty list, so no row can match")
-    return values
-
-
-def _template(text: str) -> str:
-    parse_template(text)
-    return _without_escapes(text)
-
-
-def _without_escapes(text: str) -> str:
-    # The letter would join the next word, and so hide a leak that starts there.
-    if escape := re.search(r"\\[nrt](?![a-z])", text):
-        raise ValueError(
-            f"has a backslash and a letter, {escape[0]}, where white space is probably meant. "
-            "Write it in double quotes, with one backslash"
-        )
-    return text
-
-
-def _template_with_field(text: str) -> str:
-    needs_field(text)
-    return text
-
-
-def _row_field(text: str) -> str:
-    if lists := parse_field(text).lists:
-        raise ValueError(f'takes one value a row. Name the whole list: "{lists[0]}"')
-    return text
-
-
-def _condition_field(text: str) -> str:
-    if lists := parse_field(text).lists:
-        raise ValueError(
-            f"{text} has a value for each element of {lists[0]}, and `where` compares one value a "
-            "row. To choose among the elements, make them the rows with `records`"
-        )
-    return text
-
-
-def _records(text: str) -> str:
-    parse_records(text)
-    return text
-
-
-def _columns(names: tuple[str, ...]) -> tuple[str, ...]:
-    if len(set(names)) < len(names):
-        raise ValueError("has a name twice. Give each column a name of its own")
-    return names
-
-
-def _repo(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name, re.ASCII) or ".." in name:
-        raise ValueError(f'{name!r} is not a Hub repository name such as "owner/name"')
-    return name
-
-
-def _code(reference: str) -> str:
-    if not re.fullmatch(r"\w+(\.\w+)*:\w+", reference):
-        raise ValueError(f'{reference!r} should have the form "module:name"')
-    return reference
-
-
-Text = Annotated[StrictStr, Field(min_length=1)]
-Flag = StrictBool
-Count = Annotated[StrictInt, Field(ge=0)]
-Positive = Annotated[StrictInt, Field(gt=0)]
-Exact = Annotated[Decimal, BeforeValidator(_exact)]
-Number = Annotated[int | float, BeforeValidator(_number)]
-Scalars = Annotated[tuple[bool | int | float | str, ...], BeforeValidator(_scalars)]
-Globs = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
-TokenCount = Annotated[int, BeforeValidator(parse_count)]
-TemplateText = Annotated[Text, AfterValidator(_template)]
-FieldTemplate = Annotated[TemplateText, AfterValidator(_template_with_field)]
-RowField = Annotated[Text, AfterValidator(_row_field)]
-ConditionField = Annotated[Text, AfterValidator(_condition_field)]
-RepoName = Annotated[Text, AfterValidator(_repo)]
-CodeReference = Annotated[Text, AfterValidator(_code)]
 
 
 @dataclass(frozen=True)
@@ -158,8 +45,7 @@ class Adds:
     module: str
 
 
-class Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+Prepare = Annotated[PrepareSteps, Adds("pipelines._stages.prepare")]
 
 
 @keyed("values min max")
@@ -184,130 +70,21 @@ class Condition(Table):
         return self
 
 
-@keyed("use min max")
-class LengthStep(Table):
-    use: Literal["length"]
-    min: Count = 0
-    max: Positive | None = None
-
-    @model_validator(mode="after")
-    def _can_hold(self) -> Self:
-        if not self.min and self.max is None:
-            raise ValueError("needs `min` or `max`, in characters")
-        if self.max is not None and self.min > self.max:
-            raise ValueError(f"min ({self.min}) is above max ({self.max}), so nothing is kept")
-        return self
-
-
-@keyed("use pattern")
-class RejectStep(Table):
-    use: Literal["reject"]
-    pattern: Annotated[Text, AfterValidator(check_pattern)]
-
-
-@keyed("use pattern replacement")
-class ReplaceStep(Table):
-    use: Literal["replace"]
-    pattern: Annotated[Text, AfterValidator(check_pattern)]
-    replacement: StrictStr = Field(alias="with")
-
-    @model_validator(mode="after")
-    def _can_be_filled_in(self) -> Self:
-        check_replacement(self.pattern, self.replacement)
-        return self
-
-    @model_serializer
-    def _as_written(self) -> dict[str, Any]:
-        return {"use": self.use, "pattern": self.pattern, "with": self.replacement}
-
-
-@keyed("use chars")
-class SplitStep(Table):
-    use: Literal["split"]
-    chars: Positive
-
-
-@keyed("use columns files arguments")
-class CodeStep(Table):
-    """A function, or a datatrove class, whose `arguments` are all the table's other keys."""
-
-    use: CodeReference
-    columns: Annotated[tuple[RowField, ...], BeforeValidator(_listed)] = ()
-    files: Globs = ()
-    arguments: dict[str, Any]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _gather_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
-        own = {key: given[key] for key in ("use", "columns", "files") if key in given}
-        others = {key: value for key, value in given.items() if key not in own}
-        return own | {"arguments": json.loads(json.dumps(others, default=_number))}
-
-    @model_serializer
-    def _as_written(self) -> dict[str, Any]:
-        return {"use": self.use, "columns": self.columns, "files": self.files, **self.arguments}
-
-
-STEPS: dict[str, type[Table]] = {
-    "length": LengthStep,
-    "reject": RejectStep,
-    "replace": ReplaceStep,
-    "split": SplitStep,
-}
-PrepareStep = LengthStep | RejectStep | ReplaceStep | SplitStep | CodeStep
-
-
-def _kind_of_step(step: Any) -> str:
-    use = step["use"] if isinstance(step, dict) else step.use
-    return use if use in STEPS else "code"
-
-
-def _known_step(given: Any) -> Any:
-    use = given.get("use") if isinstance(given, dict) else None
-    if not isinstance(use, str):
-        raise ValueError('should be a table with `use`, such as { use = "length", min = 200 }')
-    if use not in STEPS and ":" not in use:
-        if "." in use:
-            raise ValueError(f'needs a colon before its name: "{":".join(use.rsplit(".", 1))}"')
-        raise ValueError(f"there is no step {use!r}. {suggest(use, [*STEPS, 'module:name'])}")
-    return given
-
-
-def _split_last(steps: tuple[PrepareStep, ...]) -> tuple[PrepareStep, ...]:
-    if any(isinstance(step, SplitStep) for step in steps[:-1]):
-        raise ValueError("has a step after `split`. Move `split` to the end")
-    return steps
-
-
-_Step = Annotated[
-    Annotated[LengthStep, Tag("length")]
-    | Annotated[RejectStep, Tag("reject")]
-    | Annotated[ReplaceStep, Tag("replace")]
-    | Annotated[SplitStep, Tag("split")]
-    | Annotated[CodeStep, Tag("code")],
-    Discriminator(_kind_of_step),
-    BeforeValidator(_known_step),
-]
-Prepare = Annotated[
-    tuple[_Step, ...], AfterValidator(_split_last), Adds("pipelines._stages.prepare")
-]
-
-
 class Location(Table):
     """Where files are: in a Hub dataset, or without `repo` beside the recipe."""
 
     repo: RepoName | None = None
     revision: Text | None = None  # None with a repo means "main"
-    files: Globs = ()
+    files: Texts = ()
     config: Text | None = None
     split: Text | None = None
     license: Text | None = None
     # What the files are, where their names and their first rows do not say. See `stated.py`.
-    format: Annotated[Text, AfterValidator(check_format)] | None = None
-    columns: Annotated[tuple[Text, ...], AfterValidator(_columns)] = ()
+    format: FormatName | None = None
+    columns: ColumnNames = ()
     quotes: Flag = True
-    records: Annotated[Text, AfterValidator(_records)] | None = None
-    separator: Annotated[Text, AfterValidator(_without_escapes)] | None = None
+    records: RecordsPath | None = None
+    separator: Separator | None = None
 
     @model_validator(mode="after")
     def _is_findable(self) -> Self:
@@ -330,7 +107,7 @@ class Part(Location):
     order: Literal["shuffled", "listed"] = "shuffled"
     bad_rows: Literal["stop", "skip"] = "stop"
     spread: Positive | None = None  # how many files are drawn on at a time
-    special: Annotated[tuple[Text, ...], BeforeValidator(_listed)] = ()
+    special: Texts = ()
     prepare: Prepare = ()
 
 

@@ -7,7 +7,7 @@ is a gate instead, which lets its bounds change without anything being tokenized
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from pipelines._recipe.model import CodeStep, LengthStep, PrepareStep, RejectStep, ReplaceStep
+from pipelines._recipe.prepare import CodeStep, LengthStep, PrepareStep, RejectStep, ReplaceStep
 from pipelines._stages.prepare.code import OwnCode, own_code
 from pipelines._stages.prepare.filters import Characters, Length, Reject, Replace
 from pipelines._stages.prepare.split import Split

@@ -25,7 +25,8 @@ import xxhash
 from decontam._for_pipelines import PinnedInput, from_bytes
 from pipelines._errors import CleanmixError
 from pipelines._protocols import Special
-from pipelines._recipe.model import CodeStep, Recipe
+from pipelines._recipe.model import Recipe
+from pipelines._recipe.prepare import CodeStep
 from pipelines._runtime.keys import hash_file, key_of, salt_of
 from pipelines._runtime.user_code import Code, blamed, failure_of, find_code, load_code
 from pipelines._stages.prepare.filters import settled

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from decontam._for_pipelines import Ints, Mask, to_ints
-from pipelines._recipe.model import LengthStep, RejectStep, ReplaceStep
+from pipelines._recipe.prepare import LengthStep, RejectStep, ReplaceStep
 from pipelines._runtime.cache import Entry
 from pipelines._runtime.keys import key_of
 from pipelines._stages.scan import ScanStage

@@ -1,0 +1,182 @@
+"""The steps that a `prepare` list may hold. `_stages/prepare` runs them.
+
+A pattern is checked by the library that will run it, which is imported only for that.
+"""
+
+import json
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    StrictStr,
+    Tag,
+    model_serializer,
+    model_validator,
+)
+
+from pipelines._errors import suggest, warn
+from pipelines._recipe.value_types import (
+    CodeReference,
+    Count,
+    Positive,
+    RowFields,
+    Table,
+    Text,
+    Texts,
+    as_number,
+)
+from pipelines._runtime.keys import keyed
+
+
+def _pattern(pattern: str) -> str:
+    if "\b" in pattern:
+        raise ValueError(
+            "has a backspace, which is what \\b means in double quotes. Use single quotes"
+        )
+    if "\\C" in re.findall(r"\\.", pattern):
+        raise ValueError("has \\C, which can match half a character. Write a dot instead")
+    if fault := _fault(pattern, ""):
+        raise ValueError(
+            f"is not an RE2 pattern: {fault}. RE2 has no look-ahead, look-behind or "
+            "back-reference; for those, write a function"
+        )
+    return pattern
+
+
+def _check_replacement(pattern: str, replacement: str) -> None:
+    if fault := _fault(pattern, replacement):
+        raise ValueError(
+            f"`with` cannot be filled in: {fault}. Write \\1 for the first group, and \\\\ for a "
+            'backslash. A line break needs double quotes: "\\n"'
+        )
+    # Other tools name a group so. It cannot be refused, as a price is spelled the same.
+    for spelled, number in re.findall(r"(\$\{?([1-9])\}?)", replacement):
+        if not _fault(pattern, f"\\{number}"):
+            warn(
+                f"`with` has {spelled}, which is put in as it stands. For what group {number} "
+                f"matched, write \\{number}, in single quotes."
+            )
+
+
+def _fault(pattern: str, replacement: str) -> str | None:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    from decontam._for_pipelines import from_texts
+
+    try:
+        pc.replace_substring_regex(from_texts(["a"]), pattern, replacement)
+    except pa.ArrowInvalid as error:
+        return str(error).partition(": ")[2].rstrip(".")
+    return None
+
+
+@keyed("use min max")
+class LengthStep(Table):
+    use: Literal["length"]
+    min: Count = 0
+    max: Positive | None = None
+
+    @model_validator(mode="after")
+    def _can_hold(self) -> Self:
+        if not self.min and self.max is None:
+            raise ValueError("needs `min` or `max`, in characters")
+        if self.max is not None and self.min > self.max:
+            raise ValueError(f"min ({self.min}) is above max ({self.max}), so nothing is kept")
+        return self
+
+
+@keyed("use pattern")
+class RejectStep(Table):
+    use: Literal["reject"]
+    pattern: Annotated[Text, AfterValidator(_pattern)]
+
+
+@keyed("use pattern replacement")
+class ReplaceStep(Table):
+    use: Literal["replace"]
+    pattern: Annotated[Text, AfterValidator(_pattern)]
+    replacement: StrictStr = Field(alias="with")
+
+    @model_validator(mode="after")
+    def _can_be_filled_in(self) -> Self:
+        _check_replacement(self.pattern, self.replacement)
+        return self
+
+    @model_serializer
+    def _as_written(self) -> dict[str, Any]:
+        return {"use": self.use, "pattern": self.pattern, "with": self.replacement}
+
+
+@keyed("use chars")
+class SplitStep(Table):
+    use: Literal["split"]
+    chars: Positive
+
+
+@keyed("use columns files arguments")
+class CodeStep(Table):
+    """A function, or a datatrove class, whose `arguments` are all the table's other keys."""
+
+    use: CodeReference
+    columns: RowFields = ()
+    files: Texts = ()
+    arguments: dict[str, Any]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_arguments(cls, given: dict[str, Any]) -> dict[str, Any]:
+        own = {key: given[key] for key in ("use", "columns", "files") if key in given}
+        others = {key: value for key, value in given.items() if key not in own}
+        return own | {"arguments": json.loads(json.dumps(others, default=as_number))}
+
+    @model_serializer
+    def _as_written(self) -> dict[str, Any]:
+        return {"use": self.use, "columns": self.columns, "files": self.files, **self.arguments}
+
+
+STEPS: dict[str, type[Table]] = {
+    "length": LengthStep,
+    "reject": RejectStep,
+    "replace": ReplaceStep,
+    "split": SplitStep,
+}
+PrepareStep = LengthStep | RejectStep | ReplaceStep | SplitStep | CodeStep
+
+
+def _kind_of_step(step: Any) -> str:
+    use = step["use"] if isinstance(step, dict) else step.use
+    return use if use in STEPS else "code"
+
+
+def _known_step(given: Any) -> Any:
+    use = given.get("use") if isinstance(given, dict) else None
+    if not isinstance(use, str):
+        raise ValueError('should be a table with `use`, such as { use = "length", min = 200 }')
+    if use not in STEPS and ":" not in use:
+        if "." in use:
+            raise ValueError(f'needs a colon before its name: "{":".join(use.rsplit(".", 1))}"')
+        raise ValueError(f"there is no step {use!r}. {suggest(use, [*STEPS, 'module:name'])}")
+    return given
+
+
+def _split_last(steps: tuple[PrepareStep, ...]) -> tuple[PrepareStep, ...]:
+    if any(isinstance(step, SplitStep) for step in steps[:-1]):
+        raise ValueError("has a step after `split`. Move `split` to the end")
+    return steps
+
+
+_Step = Annotated[
+    Annotated[LengthStep, Tag("length")]
+    | Annotated[RejectStep, Tag("reject")]
+    | Annotated[ReplaceStep, Tag("replace")]
+    | Annotated[SplitStep, Tag("split")]
+    | Annotated[CodeStep, Tag("code")],
+    Discriminator(_kind_of_step),
+    BeforeValidator(_known_step),
+]
+PrepareSteps = Annotated[tuple[_Step, ...], AfterValidator(_split_last)]

@@ -1,0 +1,146 @@
+"""What a recipe's keys may hold. No value is coerced: "5" and true are not numbers."""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    StrictStr,
+)
+
+from pipelines._recipe.file_types import check_format
+from pipelines._recipe.templates import needs_field, parse_field, parse_records, parse_template
+
+_MOST_DIGITS = 18
+_MULTIPLES = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
+
+
+def parse_count(given: Any) -> int:
+    """A whole number above 0, written as such or as "7.1B"."""
+    found = re.fullmatch(r"(\d{1,18}(?:\.\d{1,12})?) ?([KMBT]?)", str(given).strip().upper())
+    if isinstance(given, Decimal) and given.is_finite() and 0 < given < 10**_MOST_DIGITS:
+        count = given
+    elif found:
+        count = Decimal(found[1]) * _MULTIPLES[found[2]]
+    else:
+        count = Decimal(0)
+    if count <= 0 or count != count.to_integral_value():
+        raise ValueError(f'{given} is not a count such as 500000, "300M" or "7.1B"')
+    return int(count)
+
+
+def _exact(given: Any) -> Decimal:
+    if isinstance(given, bool) or not isinstance(given, int | float | Decimal):
+        raise ValueError(f"should be a number, without quotes or a % sign, not {given!r}")
+    number = Decimal(str(given))
+    if not number.is_finite() or (number and abs(number.adjusted()) > _MOST_DIGITS):
+        raise ValueError(f"should be a number of at most {_MOST_DIGITS} digits, not {given}")
+    return number
+
+
+def as_number(given: Any) -> int | float:
+    number = _exact(given)
+    return given if isinstance(given, int) else float(number)
+
+
+def _listed(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+def _scalars(given: Any) -> list[Any]:
+    values = [each if isinstance(each, str | int) else as_number(each) for each in _listed(given)]
+    if not values:
+        raise ValueError("is an empty list, so no row can match")
+    return values
+
+
+def _template(text: str) -> str:
+    parse_template(text)
+    return _without_escapes(text)
+
+
+def _without_escapes(text: str) -> str:
+    # The letter would join the next word, and so hide a leak that starts there.
+    if escape := re.search(r"\\[nrt](?![a-z])", text):
+        raise ValueError(
+            f"has a backslash and a letter, {escape[0]}, where white space is probably meant. "
+            "Write it in double quotes, with one backslash"
+        )
+    return text
+
+
+def _template_with_field(text: str) -> str:
+    needs_field(text)
+    return text
+
+
+def _row_field(text: str) -> str:
+    if lists := parse_field(text).lists:
+        raise ValueError(f'takes one value a row. Name the whole list: "{lists[0]}"')
+    return text
+
+
+def _condition_field(text: str) -> str:
+    if lists := parse_field(text).lists:
+        raise ValueError(
+            f"{text} has a value for each element of {lists[0]}, and `where` compares one value a "
+            "row. To choose among the elements, make them the rows with `records`"
+        )
+    return text
+
+
+def _records(text: str) -> str:
+    parse_records(text)
+    return text
+
+
+def _columns(names: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(names)) < len(names):
+        raise ValueError("has a name twice. Give each column a name of its own")
+    return names
+
+
+def _repo(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name, re.ASCII) or ".." in name:
+        raise ValueError(f'{name!r} is not a Hub repository name such as "owner/name"')
+    return name
+
+
+def _code(reference: str) -> str:
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+", reference):
+        raise ValueError(f'{reference!r} should have the form "module:name"')
+    return reference
+
+
+Text = Annotated[StrictStr, Field(min_length=1)]
+Flag = StrictBool
+Count = Annotated[StrictInt, Field(ge=0)]
+Positive = Annotated[StrictInt, Field(gt=0)]
+Exact = Annotated[Decimal, BeforeValidator(_exact)]
+Number = Annotated[int | float, BeforeValidator(as_number)]
+Scalars = Annotated[tuple[bool | int | float | str, ...], BeforeValidator(_scalars)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]  # one may stand alone
+TokenCount = Annotated[int, BeforeValidator(parse_count)]
+TemplateText = Annotated[Text, AfterValidator(_template)]
+FieldTemplate = Annotated[TemplateText, AfterValidator(_template_with_field)]
+RowFields = Annotated[
+    tuple[Annotated[Text, AfterValidator(_row_field)], ...], BeforeValidator(_listed)
+]
+ConditionField = Annotated[Text, AfterValidator(_condition_field)]
+RepoName = Annotated[Text, AfterValidator(_repo)]
+CodeReference = Annotated[Text, AfterValidator(_code)]
+FormatName = Annotated[Text, AfterValidator(check_format)]
+ColumnNames = Annotated[tuple[Text, ...], AfterValidator(_columns)]
+RecordsPath = Annotated[Text, AfterValidator(_records)]
+Separator = Annotated[Text, AfterValidator(_without_escapes)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
