@@ -13,6 +13,7 @@ from ._buffers import (
 )
 from ._items import LONGEST_PROBE as LONGEST_PROBE, probe_of as probe_of
 from ._minhash import sign as sign
+from ._report.arrays import distinct as distinct
 from ._report.bundle import (
     REPORT_FILE as REPORT_FILE,
     other_files as other_files,
@@ -65,7 +66,7 @@ from ._report.findings import (
     load_findings as load_findings,
     parquet_bytes as parquet_bytes,
 )
-from ._report.hits import Hits as Hits, distinct as distinct, open_hits as open_hits
+from ._report.hits import Hits as Hits, open_hits as open_hits
 from ._report.markdown import markdown_of as markdown_of
 from ._report.schema import (
     LeftOut as LeftOut,

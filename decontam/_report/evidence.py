@@ -12,8 +12,9 @@ import numpy as np
 
 from decontam._buffers import Ints
 from decontam._items import Item
+from decontam._report.arrays import changes
 from decontam._report.findings import SimilarFindings, SimilarHit
-from decontam._report.hits import Hits, changes
+from decontam._report.hits import Hits
 from decontam._report.schema import Overlap, Phrase, Place, Report
 
 CONTEXT = 200

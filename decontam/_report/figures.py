@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from decontam._buffers import Ints, Mask
 from decontam._errors import DecontamError
+from decontam._report.arrays import changes, distinct, narrowed, stretches
 from decontam._report.findings import Findings
-from decontam._report.hits import Hits, changes, distinct, narrowed, stretches, top_phrases
+from decontam._report.hits import Hits, top_phrases
 from decontam._report.schema import (
     FORMAT,
     Comparison,

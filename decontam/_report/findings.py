@@ -22,6 +22,7 @@ import xxhash
 
 from decontam._buffers import from_mask, from_numbers
 from decontam._errors import DecontamError
+from decontam._report.arrays import changes
 from decontam._rules import Rules
 
 # The `similar` rule counts the items' best scores in the bands between these edges.
@@ -369,11 +370,11 @@ def _dropped_documents(findings: Findings) -> Counter[str]:
     places: set[tuple[Any, ...]] = set()
     for hits in findings.hit_tables(["source", "part", "file", "row", "dropped"]):
         hits = hits.filter(hits["dropped"])
+        if not len(hits):
+            continue
         # A document's hits are neighbours, and only the first of them becomes a Python object.
-        opens = np.arange(len(hits)) == 0
-        for column in hits.columns if len(hits) else ():
-            codes = np.from_dlpack(column.combine_chunks().dictionary_encode().indices)
-            opens[1:] |= codes[1:] != codes[:-1]
+        codes = (column.combine_chunks().dictionary_encode().indices for column in hits.columns)
+        opens = changes(*map(np.from_dlpack, codes))
         places.update(zip(*hits.filter(from_mask(opens)).to_pydict().values(), strict=True))
     return Counter(place[0] for place in places)
 

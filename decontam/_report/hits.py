@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from decontam._buffers import Ints, Mask, from_mask, from_names, from_numbers, to_numbers, to_picks
+from decontam._report.arrays import changes, distinct, narrowed, stretches
 from decontam._report.findings import HITS, HITS_AT_ONCE, Findings
 from decontam._report.schema import Phrase, Place
 
@@ -128,35 +129,6 @@ def _is_sorted(keys: Sequence[NDArray[Any]]) -> bool:
     for key in reversed(keys):
         in_order = (key[:-1] < key[1:]) | ((key[:-1] == key[1:]) & in_order)
     return bool(in_order.all())
-
-
-def narrowed(values: Ints) -> Ints:
-    """Numbers that are not negative, in the smallest signed type that holds them."""
-    return values.astype(np.min_scalar_type(-1 - int(values.max(initial=0))))
-
-
-def changes(*columns: NDArray[Any]) -> NDArray[np.bool_]:
-    """Where a row differs from the one before it. The first row does."""
-    changed = np.zeros(len(columns[0]), np.bool_)
-    changed[:1] = True
-    for column in columns:
-        changed[1:] |= column[1:] != column[:-1]
-    return changed
-
-
-def distinct(values: Ints) -> Ints:
-    ordered = np.sort(values)
-    return ordered[changes(ordered)]
-
-
-def stretches(start: Ints, end: Ints) -> Ints:
-    """A number for each half-open span, shared by those that are joined by overlaps."""
-    order = narrowed(np.argsort(start))
-    reach = end[order]
-    opens = start[order][1:] >= np.maximum.accumulate(reach, out=reach)[:-1]
-    numbers = np.zeros(len(order), order.dtype)
-    numbers[order[1:]] = np.cumsum(opens, dtype=order.dtype)
-    return numbers
 
 
 def top_phrases(hits: Hits, chosen: Ints, most: int) -> tuple[Phrase, ...]:
