@@ -21,7 +21,7 @@ from pipelines._lock.lock import LOCK_FILE
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.sharing import limits_on_sharing
 from pipelines._storage.files import stamp_of
-from pipelines._storage.upload import CARD, Section, require_name
+from pipelines._storage.upload import CARD, CardSection, require_name
 from pipelines._workspace import open_hub
 from shards._for_pipelines import MANIFEST_FILE, REMEDY, read_chain
 
@@ -96,7 +96,7 @@ def push(
     refuse_paths(pinned)
     refuse_leaks(chain)
     card, mixes = describe(chain, Path(_CHART)), tuple(each.name for _, each in chain)
-    section = Section(_HEADER, _START, f"{card.markdown}\n{_usage(repo, mixes)}".encode(), _END)
+    section = CardSection(_HEADER, _START, f"{card.markdown}\n{_usage(repo, mixes)}".encode(), _END)
     beside = {
         pinned.path.name: pinned.path.read_bytes(),
         LOCK_FILE: pinned.path.with_name(LOCK_FILE).read_bytes(),

@@ -53,7 +53,7 @@ class SampleResult:
 
 
 @dataclass(frozen=True)
-class Lines(Drawn):
+class LinesTask(Drawn):
     def run(self) -> bytes:
         texts = self.read()[0].spelled().to_pylist()
         rows = ({"text": text, "source": self.unit.source} for text in texts)
@@ -78,7 +78,7 @@ def sample(
     require_new([file])
     workspace = open_workspace(recipe, out, cache, trust_code)
     with sampling(workspace, mix, wanted, Path(out), workers) as (pool, found), whole(file) as sink:
-        tasks = [Lines(**vars(each)) for each in found.drawn if len(each.taken)]
+        tasks = [LinesTask(**vars(each)) for each in found.drawn if len(each.taken)]
         run_in_order(pool, tasks, "Writing the sample", IN_BYTES, lambda _, own: sink.write(own))
         require_new([file])
     _warn_if_read(file, workspace)

@@ -62,22 +62,22 @@ class TokenizerResult:
 
 
 @dataclass(frozen=True)
-class Counted:
+class WordCounts:
     words: Words
     special: list[str]  # those that the documents hold
     measured: dict[str, list[str]]  # by source, the texts to measure on
 
 
 @dataclass(frozen=True)
-class Count(Drawn):
+class CountTask(Drawn):
     digits: int | None
 
-    def run(self) -> Counted:
+    def run(self) -> WordCounts:
         from pipelines._units.special import Parted
         from pipelines._vocabulary.words import count_words
 
         taken, aside = self.read()
-        return Counted(
+        return WordCounts(
             count_words(taken.stretches(), self.digits),
             [] if taken.marked is None else Parted.of(taken.marked).distinct_tokens,
             {self.unit.source: [e[:_MEASURED_CHARACTERS] for e in aside.stretches().to_pylist()]},
@@ -141,19 +141,19 @@ def tokenizer(
     return TokenizerResult(folder, vocab_size, found.sources, rates, inside, lines)
 
 
-def _count(workers: Workers, found: Sample, digits: int | None) -> Counted:
+def _count(workers: Workers, found: Sample, digits: int | None) -> WordCounts:
     from pipelines._vocabulary.words import WordSum
 
     total, measured = WordSum(), {each.name: list[str]() for each in found.sources}
-    tasks, special = [Count(**vars(each), digits=digits) for each in found.drawn], set[str]()
+    tasks, special = [CountTask(**vars(each), digits=digits) for each in found.drawn], set[str]()
 
-    def add(task: Count, own: Counted) -> None:
+    def add(task: CountTask, own: WordCounts) -> None:
         total.add(own.words)
         special.update(own.special)
         measured[task.unit.source] += own.measured[task.unit.source]
 
     run_in_order(workers, tasks, "Counting words", IN_BYTES, add)
-    return Counted(total.finish(), sorted(special), measured)
+    return WordCounts(total.finish(), sorted(special), measured)
 
 
 def _bytes_per_token(tables: Json, measured: dict[str, list[str]]) -> dict[str, float]:

@@ -24,7 +24,7 @@ from pipelines._storage import client
 from pipelines._storage.files import Listed, Repo, Stamp, require_unchanged, stamp_of
 from pipelines._storage.upload import (
     CARD,
-    Section,
+    CardSection,
     open_repository,
     read_card,
     refuse_taken,
@@ -59,7 +59,7 @@ def mirror(
     name: str,
     folders: Sequence[Folder],
     beside: Mapping[str, bytes],
-    section: Section,
+    section: CardSection,
     private: bool,
 ) -> Mirrored:
     """`beside` are small files for the top of the repository, and `section` is for its card."""

@@ -59,7 +59,7 @@ class Uploaded:
 
 
 @dataclass(frozen=True)
-class Section:
+class CardSection:
     """A command's part of a card. `header` starts a card where there is none."""
 
     header: bytes
@@ -77,7 +77,7 @@ class Section:
 
 
 def card_with(report: bytes, card: bytes | None = None) -> bytes:
-    return Section(_HEADER, START, report.strip() + b"\n\n" + _FILES, END).put_in(card)
+    return CardSection(_HEADER, START, report.strip() + b"\n\n" + _FILES, END).put_in(card)
 
 
 def upload(name: str, report: dict[str, bytes], *, private: bool) -> Uploaded:

@@ -40,24 +40,24 @@ class Spans:
 Splitter = Callable[[bytes, bool], Spans]
 
 
-Record = dict[str, Any] | Bad
+ParsedRow = dict[str, Any] | Bad
 
 
 @dataclass
-class Records:
-    records: list[Record]
+class ParsedRows:
+    rows: list[ParsedRow]
     count: int = field(init=False)
 
     def __post_init__(self) -> None:
-        self.count = len(self.records)
+        self.count = len(self.rows)
 
     def column(self, field: Field) -> list[Any]:
         if not field.steps:
             try:
-                return [record[field.column] for record in self.records]  # type: ignore[index]
+                return [row[field.column] for row in self.rows]  # type: ignore[index]
             except (KeyError, TypeError):
                 pass
-        return look_up(self.records, field)
+        return look_up(self.rows, field)
 
     def sizes(self, field: Field) -> tuple[Ints, dict[int, Bad]]:
         lists = [as_list(value, field) for value in self.column(field)]
@@ -69,7 +69,7 @@ class Records:
 class Dialect:
     start: int  # the offset of the rows, past a byte-order mark, a header or a bracket
     split: Splitter
-    parse: Callable[[bytes, Spans], list[Record]]
+    parse: Callable[[bytes, Spans], list[ParsedRow]]
     too_long: str
     limit: int = MAX_ROW_BYTES
     names: tuple[str, ...] = ()  # the columns that every row has

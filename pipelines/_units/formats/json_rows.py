@@ -16,7 +16,7 @@ from pipelines._recipe.templates import EVERY, Step, parse_records
 from pipelines._units.formats.dialect import (
     BOM,
     Dialect,
-    Record,
+    ParsedRow,
     Spans,
     Splitter,
     split_lines,
@@ -55,7 +55,7 @@ def json_dialect(head: bytes, start: int, columns: tuple[str, ...], stated: Stat
         split = split_lines
     by_line = split is split_lines
 
-    def parse(data: bytes, spans: Spans) -> list[Record]:
+    def parse(data: bytes, spans: Spans) -> list[ParsedRow]:
         view = memoryview(data)
         rows = [view[at:to] for at, to in zip(spans.starts, spans.stops, strict=True)]
         # The quick decoder does not look into the fields that it skips.
@@ -131,17 +131,17 @@ def _objects(rows: list[memoryview], steps: tuple[Step, ...]) -> Iterable[bytes 
 
 def _parse(
     rows: Iterable[bytes | memoryview], columns: tuple[str, ...], by_line: bool
-) -> list[Record]:
+) -> list[ParsedRow]:
     """Only `columns` become Python objects, except in a row that is odd in some way."""
     parse = _decoder(columns).decode
-    records: list[Record] = []
+    parsed: list[ParsedRow] = []
     for row in rows:
         try:
             crowded = len(row) > MAX_ROW_VALUES and _is_crowded(_in_use(row, columns))
-            records.append(Bad(_CROWDED, skippable=False) if crowded else parse(row))
+            parsed.append(Bad(_CROWDED, skippable=False) if crowded else parse(row))
         except (ValueError, RecursionError):
-            records.append(_parse_odd(bytes(row), by_line))
-    return records
+            parsed.append(_parse_odd(bytes(row), by_line))
+    return parsed
 
 
 def _in_use(row: bytes | memoryview, columns: tuple[str, ...]) -> bytes:
@@ -165,7 +165,7 @@ def _decoder(columns: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(TypedDict("Row", dict.fromkeys(columns, Any)))  # type: ignore[operator]
 
 
-def _parse_odd(raw: bytes, by_line: bool) -> Record:
+def _parse_odd(raw: bytes, by_line: bool) -> ParsedRow:
     """The json module takes the NaN and lone surrogates that it writes, and says what is wrong."""
     if _is_crowded(raw):
         return Bad(_CROWDED, skippable=False)
@@ -173,7 +173,7 @@ def _parse_odd(raw: bytes, by_line: bool) -> Record:
     if isinstance(text, Bad):
         return text
     try:
-        record = json.loads(text)
+        value = json.loads(text)
     except json.JSONDecodeError as error:
         near = text[max(error.pos - 20, 0) : error.pos + 20]
         cause = error.msg.removesuffix(" at")
@@ -182,7 +182,7 @@ def _parse_odd(raw: bytes, by_line: bool) -> Record:
         return Bad("its JSON is nested too deeply to read.", skippable=False)
     except ValueError:
         return Bad("it holds a number with too many digits to read.")
-    if isinstance(record, dict):
-        return record
-    kind = "null" if record is None else kind_of(record)
+    if isinstance(value, dict):
+        return value
+    kind = "null" if value is None else kind_of(value)
     return Bad(f'the row is {kind}, not a JSON object such as {{"text": "..."}}.')

@@ -7,7 +7,7 @@ from pipelines._units.formats.dialect import (
     BLANK,
     BOM,
     Dialect,
-    Record,
+    ParsedRow,
     Spans,
     Splitter,
     split_lines,
@@ -33,7 +33,7 @@ def plain_dialect(head: bytes, start: int, columns: tuple[str, ...], stated: Sta
             "Use either {text} for a document, or {line} for each line."
         )
 
-    def parse(data: bytes, spans: Spans) -> list[Record]:
+    def parse(data: bytes, spans: Spans) -> list[ParsedRow]:
         texts = (decode(raw, "the text") for raw in spans.rows_of(data))
         return [t if isinstance(t, Bad) else {names[0]: with_newlines(t)} for t in texts]
 

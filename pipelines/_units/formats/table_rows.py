@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import islice
 
 from pipelines._recipe.stated import Stated
-from pipelines._units.formats.dialect import Dialect, Record, Spans, too_long, with_newlines
+from pipelines._units.formats.dialect import Dialect, ParsedRow, Spans, too_long, with_newlines
 from pipelines._units.formats.reader import MAX_ROW_BYTES, UnreadableError
 from pipelines._units.formats.values import Bad, decode
 
@@ -75,7 +75,7 @@ class _Cells:
             finally:
                 csv.field_size_limit(limit)
 
-    def name(self, raw: bytes, names: Sequence[str]) -> Record:
+    def name(self, raw: bytes, names: Sequence[str]) -> ParsedRow:
         cells = self.parse(raw)
         if isinstance(cells, Bad):
             return cells
@@ -112,7 +112,7 @@ def table_dialect(
             cells = _Cells(_delimiter(first[0].decode(errors="replace"), columns, marks), stated)
             names, start = _header(cells.parse(first[0]), columns), first.end()
 
-    def parse(data: bytes, spans: Spans) -> list[Record]:
+    def parse(data: bytes, spans: Spans) -> list[ParsedRow]:
         return [cells.name(raw, names) for raw in spans.rows_of(data)]
 
     def doubt(data: bytes, spans: Spans) -> str | None:

@@ -18,7 +18,7 @@ from pipelines._recipe.file_types import archive_in, check_head
 from pipelines._recipe.stated import Stated
 from pipelines._recipe.templates import Field
 from pipelines._units.formats.compression import CutShortError, Stream, compressing
-from pipelines._units.formats.dialect import BOM, Dialect, Record, Records, Spans
+from pipelines._units.formats.dialect import BOM, Dialect, ParsedRow, ParsedRows, Spans
 from pipelines._units.formats.json_rows import json_dialect, not_an_object
 from pipelines._units.formats.plain_rows import plain_dialect
 from pipelines._units.formats.reader import Block, UnreadableError, blocks_of, changed
@@ -67,7 +67,7 @@ class TextFile:
         names = self._dialect.names
         return Absent(0, names) if names and field.column not in names else None
 
-    def preview(self) -> Iterator[Records]:
+    def preview(self) -> Iterator[ParsedRows]:
         rows = _PREVIEW_ROWS
         for chunk in self._all_chunks():
             starts, stops = chunk.spans.starts, chunk.spans.stops
@@ -76,7 +76,7 @@ class TextFile:
                 first, end = starts[at], at + rows
                 few = [[edge - first for edge in edges[at:end]] for edges in (starts, stops)]
                 data = chunk.data[first : first + few[1][-1]]
-                yield Records(self._dialect.parse(data, Spans(few[0], few[1], len(data))))
+                yield ParsedRows(self._dialect.parse(data, Spans(few[0], few[1], len(data))))
                 at, rows = end, min(2 * rows, _MOST_PREVIEW_ROWS)
 
     def cut(self, weighed: Sequence[Field]) -> list[Block]:
@@ -97,13 +97,13 @@ class TextFile:
         warn(f"{self.name} is cut short at row {count}. The lost end counts as one skipped row.")
         return [*blocks, Block(count, 1, 0, 0, 1)]
 
-    def read(self, block: Block) -> Records:
-        records: list[Record] = []
+    def read(self, block: Block) -> ParsedRows:
+        rows: list[ParsedRow] = []
         for chunk in self._chunks(self._stream, block.start, block.stop):
-            records += self._dialect.parse(chunk.data, chunk.spans)
-        if len(records) != block.rows:
+            rows += self._dialect.parse(chunk.data, chunk.spans)
+        if len(rows) != block.rows:
             raise changed(self.name)
-        return Records(records)
+        return ParsedRows(rows)
 
     def copy(self, without: Ints, to: BinaryIO) -> None:
         """Rows keep their bytes, and so does what stands before, between and after them."""
