@@ -6,7 +6,6 @@ from pathlib import Path
 from urllib.parse import quote
 
 from rich.console import RenderableType
-from rich.segment import Segment, Segments
 
 from decontam._for_pipelines import (
     Block,
@@ -27,7 +26,7 @@ from pipelines._built.chart import shares_chart
 from pipelines._built.contents import Chain, Phase, SourceUse, items_left, phases_of, sources_of
 from pipelines._built.find import local_folder, mix_folder
 from pipelines._built.reports import open_findings
-from pipelines._commands.tables import percent, short
+from pipelines._commands.tables import percent, short, to_paste
 from pipelines._errors import CleanmixError
 from pipelines._mix.details import details_of
 from pipelines._recipe.sharing import UNSTATED, is_absolute
@@ -48,7 +47,7 @@ class CardResult:
     chart: Path | None
 
     def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
-        yield Segments([Segment(self.markdown)])  # not wrapped, so that it can be pasted
+        yield to_paste(self.markdown.removesuffix("\n"))
 
 
 def card(

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rich.console import RenderableType
-from rich.segment import Segment, Segments
 from rich.text import Text
 
 from decontam._for_pipelines import one_line
 from pipelines._built.find import local_folder, mix_folder
+from pipelines._commands.tables import to_paste
 from pipelines._errors import CleanmixError, suggest
 from pipelines._mix.details import details_of
 from pipelines._runtime.progress import progress
@@ -35,9 +35,8 @@ class ExportResult(Export):
         for each in self.datasets:
             shape = f"{each.steps:,} steps of {each.rows:,} rows x {each.seq_len:,} tokens"
             yield Text(one_line(f"{', '.join(each.mixes)}: {shape}, in {each.folder}"), "bold")
-            # Neither wrapped nor indented, so that they can be pasted.
             between = " \\\n" if each.settings[0].startswith("--") else "\n"
-            yield Segments([Segment(between.join(map(one_line, each.settings)) + "\n")])
+            yield to_paste(between.join(map(one_line, each.settings)))
             yield Text()
         yield Text(f"Vocabulary: {self.vocab_size:,} ids. End of document: {self.eos}.")
         ranks = f"{self.world_size} (--world-size)"

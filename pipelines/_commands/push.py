@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rich.console import RenderableType
-from rich.segment import Segment, Segments
 from rich.text import Text
 
 from decontam._for_pipelines import counted, one_line
@@ -15,7 +14,7 @@ from pipelines._built.contents import Chain
 from pipelines._built.find import cache_folder, mix_folder
 from pipelines._built.shareable import recipe_of, refuse_leaks, refuse_paths, sources_held
 from pipelines._commands.card import chart_of, describe
-from pipelines._commands.tables import cell, new_table, size
+from pipelines._commands.tables import cell, new_table, size, to_paste
 from pipelines._errors import CleanmixError, warn
 from pipelines._lock.lock import LOCK_FILE
 from pipelines._recipe.model import Recipe
@@ -70,8 +69,7 @@ class PushResult:
         yield Text(f"{what} to {self.repo} ({'private' if self.private else 'public'}).")
         yield Text(f"On the other machine{', after `hf auth login`' if self.private else ''}:")
         lines = str(self.download), _verify_line(self.repo, self.mixes[-1])
-        # Not wrapped, so that they can be pasted.
-        yield Segments([Segment(f"  {one_line(line)}\n") for line in lines])
+        yield from (to_paste(f"  {one_line(line)}") for line in lines)
 
 
 def push(
@@ -119,9 +117,14 @@ def push(
     ]
     done = mirror(repo, folders, beside, section, private)
     only = [*(f"{name}/*" for name in mixes), *beside] if done.has_others else []
-    download = _download_line(repo, done.commit, only)
-    outcome = {"changed": done.changed, "sent": done.sent, "private": done.private}
-    return replace(result, commit=done.commit, download=download, **outcome)  # type: ignore[arg-type]
+    return replace(
+        result,
+        private=done.private,
+        changed=done.changed,
+        sent=done.sent,
+        commit=done.commit,
+        download=_download_line(repo, done.commit, only),
+    )
 
 
 def _sizes(chain: Chain) -> dict[str, int]:

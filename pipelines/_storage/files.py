@@ -5,11 +5,12 @@ stamp, so a rerun reads none of them.
 """
 
 import errno
+import hashlib
 import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pipelines._errors import CleanmixError
 from pipelines._runtime.cache import Cache
@@ -53,6 +54,13 @@ class Listed(NamedTuple):
     name: str
     size: int
     checksum: str  # empty for a folder
+
+
+def new_digest(kind: str, size: int) -> Any:
+    """For the Hub's checksum of this kind, of a file of this size."""
+    if kind == "git":
+        return hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
+    return hashlib.sha256()
 
 
 def stamp_of(path: Path) -> Stamp | None:

@@ -5,7 +5,6 @@ download lands in a scratch folder, and gets its name only if its checksum is th
 """
 
 import errno
-import hashlib
 import json
 import shutil
 import threading
@@ -21,7 +20,7 @@ from pipelines._errors import CleanmixError, require_utf8, warn
 from pipelines._runtime.keys import hash_file, key_of
 from pipelines._runtime.locks import holding, holding_if_free
 from pipelines._storage.conversion import CONVERSION
-from pipelines._storage.files import File, Listed, Repo, Stamp, is_commit, stamp_of
+from pipelines._storage.files import File, Listed, Repo, Stamp, is_commit, new_digest, stamp_of
 
 Progress = Callable[[int], None]  # called with the bytes of the file that are on disk so far
 
@@ -186,8 +185,7 @@ class Hub:
 
 def _has_checksum(path: Path, file: File) -> bool:
     kind, _, expected = str(file.checksum).partition(":")
-    git_blob = partial(hashlib.sha1, b"blob %d\0" % file.size, usedforsecurity=False)
-    return hash_file(path, git_blob if kind == "git" else hashlib.sha256) == expected
+    return hash_file(path, partial(new_digest, kind, file.size)) == expected
 
 
 def _remove(scratch: Path) -> None:

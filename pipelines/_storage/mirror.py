@@ -21,7 +21,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 from pipelines._errors import CleanmixError
 from pipelines._runtime.progress import progress
 from pipelines._storage import client
-from pipelines._storage.files import Listed, Repo, Stamp, require_unchanged, stamp_of
+from pipelines._storage.files import Listed, Repo, Stamp, new_digest, require_unchanged, stamp_of
 from pipelines._storage.upload import (
     CARD,
     CardSection,
@@ -153,11 +153,10 @@ class _Local:
 
 
 def _is_listed(content: bytes, listed: Listed) -> bool:
-    blob = hashlib.sha1(b"blob %d\0%s" % (len(content), content), usedforsecurity=False)
-    return listed.checksum in (
-        f"git:{blob.hexdigest()}",
-        f"sha256:{hashlib.sha256(content).hexdigest()}",
-    )
+    kind, _, expected = listed.checksum.partition(":")
+    digest = new_digest(kind, len(content))
+    digest.update(content)
+    return bool(digest.hexdigest() == expected)
 
 
 def _hashed(folders: Sequence[Folder]) -> dict[str, _Local]:
