@@ -188,3 +188,16 @@ def test_a_passage_in_a_later_piece_is_placed_in_its_rows_prepared_text(project)
     for hit in (each for each in hits if each["row"] % 10 == 0):
         text = project.web[hit["row"]].replace("😀", "ab")
         assert text[hit["start"] : hit["end"]].strip() == text.split("\n")[1]
+
+
+def test_the_rule_sees_prepared_text_and_places_a_piece_in_its_row(project):
+    copy, before = reworded(project.items[0]), prose(project.chance, 40)
+    steps = [
+        {"use": "replace", "pattern": "#", "with": ""},
+        {"use": "split", "chars": len(before) + 9},
+    ]
+    rows = [f"{before}\n\n{'#'.join(copy)}"]
+    project.source("web", rows, text="<s>{text}", special="<s>", prepare=steps)
+    project.scan()
+    [match] = pipelines.show(out=project.out, rule="similar").matches
+    assert (match.place.start, match.excerpt.match) == (len(f"<s>{before}\n\n"), copy)
