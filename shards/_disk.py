@@ -38,6 +38,15 @@ def write_whole(path: Path, content: bytes | memoryview) -> None:
         file.write(content)
 
 
+def send_to_disk(file: BinaryIO) -> None:
+    """Start to write out what is buffered, and let the system forget what is on the disk already.
+
+    The last flush then has little to wait for, and a large file pushes nothing out of memory.
+    """
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def map_file(path: Path) -> NDArray[np.uint8]:
     """The file's bytes, read-only. They stay the same if the file is renamed over or deleted.
 

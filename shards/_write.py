@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from shards._disk import whole
+from shards._disk import send_to_disk, whole
 from shards._manifest import Shard, Stored, Validation
 from shards._rows import (
     DTYPES,
@@ -97,4 +97,5 @@ def _store(folder: Path, name: str, blocks: Iterable[NDArray[Any]]) -> Stored:
         for block in blocks:
             digest.update(block.data)
             file.write(block.data)
+            send_to_disk(file)
         return Stored(name, file.tell(), digest.hexdigest())

@@ -155,7 +155,9 @@ def build_vocabulary(text: Array, ends: Array) -> tuple[Vocabulary, Array]:
 
 def _numbered(text: Array, ends: Array) -> tuple[Vocabulary, Array]:
     slots = np.full(2 * len(ends), UNKNOWN, np.int32)
-    writable = Vocabulary(lookup.MULTIPLIER, slots, np.zeros_like(text), np.zeros_like(ends))
+    # Unlike `zeros_like`, `zeros` takes no memory for the part that stays unused.
+    spare = (np.zeros(len(each), each.dtype) for each in (text, ends))
+    writable = Vocabulary(lookup.MULTIPLIER, slots, *spare)
     known = Vocabulary(lookup.MULTIPLIER, *map(frozen, writable[1:]))
     ids = np.empty(len(ends), np.int32)
     size = _number(known, writable, text, ends, ids)
