@@ -131,7 +131,8 @@ def _listed(forms: Sequence[Form], folding: Folding, below: int) -> list[tuple[i
 def spread_out(starts: Array, sizes: Array) -> Array:
     """`range(start, start + size)` for each pair, joined."""
     shifts = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
-    return np.asarray(shifts + np.arange(len(shifts)))
+    shifts += np.arange(len(shifts))
+    return shifts
 
 
 def _surrogate_error(evals: Mapping[str, Sequence[Item]], piece: str) -> DecontamError:

@@ -45,17 +45,12 @@ def build_grams(
     """The search, and for each rule's place the items that it could match as they are spelled."""
     n = min(places)
     anchor = min(_LONGEST_ANCHOR, (n + 3) // 2)
-    chosen, string, left = _long_strings(strings, n)
-    owners, in_json = strings.item.astype(np.int32)[string], strings.in_json[string]
-    ends, counts = strings.words.ends[chosen], left >= n
-    if masked:
-        numbers = strings.classes[chosen] == NUMBER
-        ends[numbers] = ZERO_END
-        before = np.r_[0, np.cumsum(numbers)]
-        counts[: 1 - n] &= 2 * (before[n:] - before[:-n]) <= n
-    sums = summed(strings.words.text, ends, strings.words.bounds).sums
+    sums, owners, in_json, left, counts = _words_in_turn(strings, n, masked)
+    anchors = build_filter(
+        run_hashes(sums, np.flatnonzero(left >= anchor), anchor), seldom_new=in_json[left >= anchor]
+    )
     windows = run_hashes(sums, np.flatnonzero(counts), n)
-    anchors = run_hashes(sums, np.flatnonzero(left >= anchor), anchor)
+    del sums, left  # the next step is the peak of the build's memory
 
     sizes = np.diff(strings.bank.pieces)
     lengths = sizes[strings.question] + sizes[strings.ending]
@@ -66,7 +61,7 @@ def build_grams(
         longest=int(lengths.max()),
         anchor=anchor,
         stride=n - anchor + 1,
-        anchors=build_filter(anchors, seldom_new=in_json[left >= anchor]),
+        anchors=anchors,
         windows=build_filter(windows, seldom_new=in_json[counts]),
         holders=build_postings(windows, owners[counts]),
     )
@@ -76,6 +71,22 @@ def build_grams(
         else strings.item[(lengths >= size) & ~strings.in_json]
         for size, place in places.items()
     }
+
+
+def _words_in_turn(strings: ItemStrings, n: int, masked: bool) -> tuple[Array, ...]:
+    """For each word of the long strings: its running hash, its item, whether JSON spells its
+    string, the words from it to that string's end, and whether a window that counts starts at it.
+    """
+    chosen, string, left = _long_strings(strings, n)
+    ends, counts = strings.words.ends[chosen], left >= n
+    if masked:
+        numbers = strings.classes[chosen] == NUMBER
+        ends[numbers] = ZERO_END
+        before = np.r_[0, np.cumsum(numbers)]
+        counts[: 1 - n] &= 2 * (before[n:] - before[:-n]) <= n
+    del chosen
+    sums = summed(strings.words.text, ends, strings.words.bounds).sums
+    return sums, strings.item.astype(np.int32)[string], strings.in_json[string], left, counts
 
 
 def _long_strings(strings: ItemStrings, n: int) -> tuple[Array, Array, Array]:

@@ -21,6 +21,7 @@ from decontam._for_pipelines import plain
 from pipelines._errors import CleanmixError, CleanmixWarning
 from pipelines._runtime.progress import end_bars, showing_progress
 from pipelines._runtime.slurm import Slurm
+from pipelines._runtime.tasks import FEW_COLLECTIONS, tune_allocator
 
 RecipeOption = Annotated[Path, Option("--recipe", help="The recipe file.")]
 MovedRecipeOption = Annotated[
@@ -104,7 +105,6 @@ def answer(function: Callable[..., T], options: dict[str, Any], **converted: Any
 @contextmanager
 def heavy_work(workers: int | None, executor: Executor, *, likely: bool = True) -> Iterator[None]:
     """Around a command that reads sources, before its modules are loaded."""
-    from pipelines._runtime.tasks import tune_allocator
     from pipelines._runtime.workers import head_start
 
     tune_allocator()
@@ -140,10 +140,8 @@ def main(app: typer.Typer) -> None:
     # numpy would otherwise start a thread for each core, in every process, and use none of them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    # Imports and eval items make many objects and little garbage. Walking them, again and again
-    # and once more at exit, would cost about a second.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    gc.set_threshold(FEW_COLLECTIONS)
+    atexit.register(gc.freeze)  # spares the last collection
     # Threads that hash files and hand out tasks need the interpreter often, and only for a moment.
     sys.setswitchinterval(0.0005)
     warnings.showwarning = _print_warning

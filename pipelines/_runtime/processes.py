@@ -8,6 +8,7 @@ import gc
 import importlib
 import multiprocessing.resource_tracker
 import os
+import pickle
 import re
 import shutil
 import signal
@@ -26,6 +27,7 @@ from loky.process_executor import TerminatedWorkerError
 
 from pipelines._errors import CleanmixError
 from pipelines._runtime.tasks import (
+    FEW_COLLECTIONS,
     ONE_THREAD,
     Task,
     Warm,
@@ -95,7 +97,8 @@ class Processes:
             ended(future.result, error is not None)
 
         try:
-            future = self._pool.submit(_run, task, self._notes)
+            # loky would pickle it later, in a thread that waits for ours, and several times slower.
+            future = self._pool.submit(_run, pickle.dumps(task), self._notes)
         except loky.BrokenProcessPool as error:
             future = _failed(error)
         future.add_done_callback(finished)
@@ -139,6 +142,7 @@ def _tasks_of_dead_processes(notes: Path) -> list[str]:
 def _prepare(parent: int, modules: Sequence[str]) -> None:
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     tune_allocator()
+    gc.set_threshold(FEW_COLLECTIONS)
     _quietly(lambda: [importlib.import_module(name) for name in modules])
 
 
@@ -158,7 +162,8 @@ def _end_with(parent: int) -> None:
     os._exit(1)
 
 
-def _run(task: Task, notes: Path) -> Any:
+def _run(pickled: bytes, notes: Path) -> Any:
+    task: Task = pickle.loads(pickled)
     note = notes / f"{os.getpid()}.running"
     note.write_bytes(os.fsencode(task.label))
     modules = len(sys.modules)

@@ -20,7 +20,9 @@ ONE_THREAD = {
     "RAYON_NUM_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
 }
-
+# A threshold for the garbage collector. Imports and eval items make many objects and little
+# garbage, and walking them again and again would cost about a second.
+FEW_COLLECTIONS = 200_000
 
 READING_MODULES = ("pipelines._select.waves", "pipelines._units.blocks", "decontam._scan.index")
 

@@ -17,7 +17,7 @@ from pipelines._runtime.progress import Bar, progress
 from pipelines._runtime.tasks import READING_MODULES, Warm, Workers
 from pipelines._select.fates import total
 from pipelines._select.supply import Intake, Measure, Supply
-from pipelines._stages.scan import INDEX, Evals, IndexTask
+from pipelines._stages.scan import INDEX, Evals, IndexTask, load_kernels
 from pipelines._stages.stage import Stage, UnitTask
 from pipelines._stages.tokens import TOKENS
 
@@ -68,7 +68,10 @@ class Waves:
         self._supplies += supplies
         stages = self._supplies[0].sieve.stages
         self._workers.start(READING_MODULES)
-        task = None if self._whole_waves else evals.index_task()
+        task = None
+        if evals.lacks_index() and not self._whole_waves:
+            self._workers.warm(partial(load_kernels, evals.rules.words))
+            task = evals.index_task()
         with progress(IndexTask.label, int(bool(task))) as bar:
             self._workers.submit([task] if task else [], lambda *_: bar.advance())
             self._workers.warm(partial(_warm_up, stages))

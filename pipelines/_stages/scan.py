@@ -170,16 +170,21 @@ class Evals:
                 items[name] = read_items(name, paths, spec, self.files.stated(spec))
         return items
 
-    def index_task(self) -> IndexTask | None:
-        """None if there is nothing to look for, or the index is in the cache. Reads the items."""
+    def lacks_index(self) -> bool:
+        """False also if there is nothing to look for."""
+        key, cache = self.stage.index_key, self.cache
+        return bool(key and not (cache.has(INDEX, key) and _ITEMS in cache.load(INDEX, key).arrays))
+
+    def index_task(self) -> IndexTask:
+        """Reads the items."""
         key = self.stage.index_key
-        if not key or (self.cache.has(INDEX, key) and _ITEMS in self.cache.load(INDEX, key).arrays):
-            return None
+        assert key
         return IndexTask(key, self.read(), self.specs, self.rules, self.algorithm, self.cache)
 
     def build_index(self) -> str | None:
         """See that the index is in the cache, and give its key."""
-        if task := self.index_task():
+        if self.lacks_index():
+            task = self.index_task()
             with progress(task.label, 1) as bar:
                 task.run()
                 bar.advance()
@@ -213,15 +218,22 @@ class IndexTask:
 
     def run(self) -> None:
         from decontam import Index
-        from decontam._for_pipelines import compile_kernels, index_arrays
+        from decontam._for_pipelines import index_arrays
 
         evals, spared = self.evals, [name for name, spec in self.specs.items() if spec.audit_only]
-        compile_kernels(self.rules.words)
+        load_kernels(self.rules.words)
         index = Index(evals, self.rules, algorithm=self.algorithm, audit_only=spared)
         header = {name: (len(own), index.unchecked[name]) for name, own in evals.items()}
         texts = {name: (self.specs[name].remove, [*map(pieces_of, evals[name])]) for name in evals}
         quoted = {_ITEMS: np.frombuffer(msgspec.json.encode(texts), np.uint8)}
         self.cache.save(INDEX, self.key, index_arrays(index) | quoted, header)
+
+
+def load_kernels(words: str) -> None:
+    """What building an index needs before it needs the items."""
+    from decontam._for_pipelines import compile_kernels
+
+    compile_kernels(words)
 
 
 def open_index(cache: Cache, key: str) -> Index:
