@@ -123,6 +123,7 @@ def _data(report: Report, hits: Hits, listed: Ints, quotes: Quotes | None) -> st
         "coverage": np.floor(hits.coverage[listed] * 1000 + 1e-9).astype(np.int64).tolist(),
         "drops": hits.dropped[listed].view(np.uint8).tolist(),
         "document": hits.document_dropped[listed].view(np.uint8).tolist(),
+        **({"piece": hits.piece[listed].tolist()} if hits.piece.any() else {}),
         **(_quoted(hits, listed, quotes) if quotes else {}),
     }
     # Inside a script element only "<" can end the data, and JSON has it only within strings.

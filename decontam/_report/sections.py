@@ -219,7 +219,9 @@ def removed(report: Report) -> Section:
     ]
     head = ("Source", "Read", "Documents", "Words", "Dropped", "Per million", "Words dropped")
     notes = [
-        Paragraph((Name(name), f" has {counted(source.extra_pieces, 'document')} more by `split`."))
+        Paragraph(
+            (Name(name), f" has {counted(source.extra_pieces, 'document')} more by splitting.")
+        )
         for name, source in report.sources.items()
         if source.extra_pieces
     ]

@@ -144,10 +144,11 @@ function showHits(view) {
 function rowsOf(hit, at, shown) {
   const nameOf = (key) => data.names[key][data[key][hit]];
   const name = (key) => element("td", [nameOf(key)], { className: "name" });
-  const figure = (text) => element("td", [text], { className: "r" });
+  const figure = (...text) => element("td", text, { className: "r" });
+  const piece = data.piece?.[hit] ? [element("small", [`piece ${data.piece[hit]}`])] : [];
   const reason = data.document[hit] && !data.drops[hit] ? [element("small", ["for another hit"])] : [];
   const row = element("tr", [
-    name("source"), name("file"), figure(data.row[hit]), figure(`${data.start[hit]}–${data.end[hit]}`),
+    name("source"), name("file"), figure(data.row[hit], ...piece), figure(`${data.start[hit]}–${data.end[hit]}`),
     name("eval"), figure(data.item[hit]), element("td", [nameOf("rule")]), figure(data.length[hit]),
     figure(`${data.coverage[hit] / 10}%`), element("td", [nameOf("document"), ...reason]),
   ]);

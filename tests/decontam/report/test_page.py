@@ -407,3 +407,8 @@ def test_printed_on_a4_nothing_is_cut_off_and_the_marks_show(opened, eval_sets):
     for selector in ("mark", ".heat5"):
         style = page.locator(selector).first.evaluate("each => ({...getComputedStyle(each)})")
         assert style["printColorAdjust"] == "exact"
+
+
+def test_a_match_across_a_cut_names_the_later_piece(opened):
+    page = opened(findings_of([hit(row=3), hit(row=3, piece=1)]))
+    assert page.locator("#rows td:nth-child(3)").all_inner_texts() == ["3", "3\npiece 1"]
