@@ -25,7 +25,7 @@ from pipelines._units.formats.reader import (
     owners_of,
     values_of,
 )
-from pipelines._units.formats.values import Absent, Bad, as_list, is_null, kind_of
+from pipelines._units.formats.values import Absent, Bad, as_list, is_null, kind_of, template_advice
 
 _MOST_NAMES = 100
 _DEEPEST_ADVICE = 8
@@ -86,7 +86,7 @@ def check_fields(
             row, bad, value = each.bad
             nested = _nested_advice(stated, value, each.field.path, None)
             reason = bad.reason
-            if nested and stated.is_eval and sum(r.count for r in islice(reader.preview(), 2)) == 1:
+            if nested and stated.is_eval and _is_one_row(reader):
                 # Its advice to join the elements would make one item of the whole set.
                 reason = f"{each.field} is {kind_of(value)}, not text."
             raise CleanmixError(f"{reader.place(row)}: {reason}{nested}")
@@ -131,7 +131,10 @@ def _explain(probe: Probe, reader: FileReader, stated: Stated, *, has_others: bo
         return missing
     layout = stated.format_of(reader.name).layout
     if reader.typed and not probe.absent.depth:
-        return missing + _nested_advice(stated, probe.absent.parent, (), probe.field.column)
+        row = probe.absent.parent
+        if probe.field == Field("text") and not stated.is_eval and not _is_one_row(reader):
+            missing += _joining_advice(row)
+        return missing + _nested_advice(stated, row, (), probe.field.column)
     if layout not in ("csv", "tsv") or stated.columns:
         return missing
     names = [probe.field.column, *(f"column{n + 1}" for n in range(1, len(probe.absent.parent)))]
@@ -139,6 +142,18 @@ def _explain(probe: Probe, reader: FileReader, stated: Stated, *, has_others: bo
         f"{missing} The first row must name the columns. If it is data, name them all yourself, "
         f"in their order: {stated.advise('columns', names)}"
     )
+
+
+def _is_one_row(reader: FileReader) -> bool:
+    return sum(rows.count for rows in islice(reader.preview(), 2)) == 1
+
+
+def _joining_advice(row: Any) -> str:
+    """A list of objects in each of many rows is most often a conversation, and so one document."""
+    for name, value in row.items() if isinstance(row, dict) else ():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            return f" To join all {name} of a row, {template_advice(value, Field(name))}"
+    return ""
 
 
 def _nested_advice(stated: Stated, value: Any, to: tuple[Step, ...], column: str | None) -> str:

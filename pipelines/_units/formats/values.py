@@ -108,8 +108,12 @@ def as_text(value: Any, field: Field) -> str | Bad:
         # A column that mixes 3 and 3.5 holds 3.0 once it is stored with types.
         return str(int(value) if abs(value) < 1e16 and value == int(value) else value)
     if isinstance(value, list):
-        return Bad(f"{field} is a list, not text. To join its elements, {_write(value, field)}")
-    return Bad(f"{field} is an object, not text. To read its fields, {_write(value, field)}")
+        return Bad(
+            f"{field} is a list, not text. To join its elements, {template_advice(value, field)}"
+        )
+    return Bad(
+        f"{field} is an object, not text. To read its fields, {template_advice(value, field)}"
+    )
 
 
 def as_value(value: Any) -> Any:
@@ -126,8 +130,8 @@ def _first_bad(value: Any) -> Bad | None:
     return value if isinstance(value, Bad) else None
 
 
-def _write(value: Any, field: Field) -> str:
-    """Advice on a template. It singles out no element, as the others would be lost."""
+def template_advice(value: Any, field: Field) -> str:
+    """For a list or an object. It singles out no element, as the others would be lost."""
     while isinstance(value, list):
         field, value = field.then(EVERY), next((each for each in value if each is not None), None)
     if not isinstance(value, dict):

@@ -239,3 +239,17 @@ def test_two_columns_of_one_name_are_refused(tmp_path, name):
         save(tmp_path / name, pa.table([["a"], ["b"]], names=["text", "text"]))
     with pytest.raises(CleanmixError, match="Rename one"):
         read(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_conversations_are_advised_to_be_joined_and_a_wrapped_file_is_not(tmp_path, name):
+    row = {"turns": [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Hello"}]}
+    template = "{turns[*].from} {turns[*].value}"
+    path = save(tmp_path / name, [row, row])
+    with pytest.raises(CleanmixError) as refusal:
+        read(path)
+    assert f'To join all turns of a row, write "{template}"' in str(refusal.value)
+    assert read(path, text=template).texts == ["human Hi\ngpt Hello"] * 2
+    with pytest.raises(CleanmixError) as refusal:
+        read(save(tmp_path / f"one-{name}", [row]))
+    assert "To join" not in str(refusal.value)
