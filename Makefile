@@ -14,7 +14,9 @@ run: $(VENV)/.has-package
 	$(BIN)/datatrove run decay_mix
 	$(BIN)/decontam report
 
+# Many tests start a process, which would compile the source anew where Python may not store it.
 test: $(VENV)/.has-test
+	$(BIN)/python -m compileall -q pipelines decontam shards
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(if $(SLOW),,-m "not slow") $(ARGS)
 
 lint: $(VENV)/.has-lint

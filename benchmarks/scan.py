@@ -64,13 +64,23 @@ def measure(bench: Bench) -> list[Row]:
         Row("cleanmix, one sentence a document", rate(sentences), "MB/s", chart=CHART),
         Row(heavy, rate(leaky, 0), "MB/s", chart=CHART),
         Row(
-            "cleanmix, each document a copy of a GSM8K item", rate(copies, 1e7), "MB/s", chart=CHART
+            "cleanmix, each document a copy of a GSM8K item",
+            rate(copies, 1e7),
+            "MB/s",
+            chart=CHART,
+            in_manual=False,
         ),
         Row("A plain Python set of 13-grams", plain, "MB/s", chart=CHART),
         Row("Ai2's decon, detection only", decon, "MB/s", chart=CHART),
         Row("cleanmix against the plain set", ours / plain, "x", at_least=50),
         Row("cleanmix against decon", ours / decon, "x", at_least=161),
-        Row("The slowest language against English", min(others.values()) / ours, "x", 1 / 3),
+        Row(
+            "The slowest language against English",
+            min(others.values()) / ours,
+            "x",
+            1 / 3,
+            in_manual=False,
+        ),
     ]
 
 

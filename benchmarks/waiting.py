@@ -14,7 +14,7 @@ def measure(bench: Bench) -> list[Row]:
     folder, text = scratch(bench), corpus(bench, "english", bench.megabytes)
     helps = {name: [installed(name), "--help"] for name in ("datatrove", "decontam")}
     seconds = race(helps, folder, 5)
-    rows = [Row(f"`{name} --help`", seconds[name], "s", at_most=0.5) for name in helps]
+    rows = [Row("`--help`, of the slower command", max(seconds.values()), "s", at_most=0.5)]
     run = run_command(bench, text)
     timed(run, folder)
     again = min(timed(run, folder)[0] for _ in range(bench.repeats))
@@ -58,7 +58,7 @@ def _compiling() -> list[Row]:
     return [
         Row("The starter, first run after installing", first, "s", at_most=60),
         Row("The starter, built again from nothing", second, "s"),
-        Row("Functions compiled by that second run", again, "", at_most=0),
+        Row("Functions compiled by that second run", again, "", at_most=0, in_manual=False),
     ]
 
 
