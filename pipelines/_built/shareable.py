@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from pathlib import Path
 
+import numpy as np
+
 from decontam._for_pipelines import Findings, counted, distinct, exact_rules, open_hits
 from pipelines._built.contents import Chain
 from pipelines._built.origin import stored_recipe
@@ -70,6 +72,9 @@ def _leaks(findings: Findings) -> Mapping[str, int]:
         return {}
     hits = open_hits(findings)
     leaks = hits.under(rules.drop or exact_rules(rules)) & (hits.coverage >= rules.min_coverage)
+    leaks &= ~np.array([findings.evals[name].audit_only for name in hits.evals], np.bool_)[
+        hits.eval
+    ]
     return {
         name: len(distinct(hits.document[leaks & (hits.source == hits.sources.index(name))]))
         for name in spared
@@ -84,6 +89,8 @@ def _changes(mix: Manifest, then: Recipe, now: Recipe) -> Iterator[str]:
     for source in (*(each.name for each in mix.sources), *then.always_read):
         if then.sources[source] != now.sources.get(source):
             yield f"sources.{source}"
+        if then.group_of(source) != now.group_of(source):
+            yield "dedup"
     if mix.name not in now.mixes or not _has_shape(mix, now):
         yield f"mixes.{mix.name}"
 

@@ -314,6 +314,18 @@ def test_shards_that_keep_an_eval_item_are_refused(hub, own, remedy):
     assert hub.requests == []
 
 
+def test_a_group_added_after_the_build_is_refused(own):
+    own.tables["dedup"] = [{"sources": ["web"], "rule": "exact"}]
+    with pytest.raises(CleanmixError, match=r"^dedup .* has changed since"):
+        push(own, recipe=own.recipe, dry_run=True)
+
+
+def test_an_item_of_an_eval_set_that_drops_nothing_is_no_leak_in_any_source(own):
+    own.tables["sources"]["web"]["audit_only"] = own.tables["evals"]["quiz"]["audit_only"] = True
+    own.run("decay")
+    assert push(own, dry_run=True).mixes == ("stable", "decay")
+
+
 def test_a_mix_of_too_many_files_is_refused_at_once(builds, monkeypatch):
     monkeypatch.setattr("pipelines._commands.push._MOST_IN_FOLDER", 5)
     with pytest.raises(CleanmixError, match="holds at most 5"):
