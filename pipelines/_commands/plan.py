@@ -319,7 +319,7 @@ def _mix_plan(
 def _supply_warnings(recipe: Recipe, sources: Sequence[SourcePlan]) -> Iterator[str]:
     for each in sources:
         if each.supply == 0:
-            yield f"{each.name} gave no document in the sample. Check its `where` and `text`."
+            yield f"A sample of {each.name} gave no document. Check `where`, `text` and `prepare`."
         elif each.epochs and each.epochs > each.max_epochs:
             about = "" if each.exact else "about "
             yield (

@@ -112,11 +112,14 @@ def estimate(
     """
     units, sieve = supply.units, supply.sieve
     cached = sample = _cached(units, sieve, tokens.encoder.unknown)
-    if cached.units < units.least and not (cached.units and units.is_whole(cached.units)):
+    is_whole = cached.units > 0 and units.is_whole(cached.units)
+    if cached.units < units.least and not is_whole:
         sample = _first_unit(supply.catalog, sieve, tokens)
+    size = cached.size if is_whole else units.size  # the first leaves out the files with no rows
     rate, density = (count / max(sample.size, 1) for count in (sample.tokens, sample.documents))
     need, like = max((each.stop for each in stretches), default=0), sample.first
-    reach = max(units.likely_span(0, need / rate if rate else 0, like)[1] if like else 0, 1)
+    reach = units.likely_span(0, need / rate if rate else 0, like)[1] if like else 0
+    reach = max(min(reach, size or reach), 1)
     done = {stage.verb: cached.cached[stage.verb] for stage in sieve.all_stages}
     files = _upcoming(units, reach) if cached.size < reach else set()
     if min(done.values()) < min(cached.size, reach):
@@ -125,10 +128,8 @@ def estimate(
     held_out = supply.catalog.spec.validation_documents * sample.tokens / max(sample.documents, 1)
     seen = sample.unfiltered + sample.filtered_by.total()
     return Estimate(
-        supply=None if units.size is None else max(round(rate * units.size - held_out), 0),
-        exact=units.is_whole(cached.units)
-        and min(done.values()) == cached.size
-        and not loses_copies,
+        supply=None if size is None else max(round(rate * size - held_out), 0),
+        exact=is_whole and min(done.values()) == cached.size and not loses_copies,
         cached={verb: min(size / reach, 1) for verb, size in done.items()},
         filtered_by={fate: count / seen for fate, count in (+sample.filtered_by).items()},
         documents=round(reach * density),

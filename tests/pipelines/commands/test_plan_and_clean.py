@@ -48,6 +48,14 @@ def test_the_plan_says_what_will_run_again_and_why(project):
     assert (by_name(plan)["web"].scanned, by_name(plan)["web"].tokenized) == (0, 1)
 
 
+def test_a_file_with_no_rows_adds_neither_supply_nor_work(project, small_windows):
+    (project.folder / "books/blank.jsonl").write_text("\n" * 999)
+    project.run("first")
+    books = by_name(project.plan("first"))["books"]
+    assert (books.supply, books.exact) == (count_tokens(texts("books", 50)), True)
+    assert (books.tokenized, books.cache_size) == (1, 0)
+
+
 def test_the_plan_warns_of_epochs_small_shares_shared_rows_and_licences(project):
     project.tables["sources"]["twin"] = {"files": "web/00*.jsonl"}
     project.mix("first", 100, {"web": 60, "books": 39, "twin": 1})
