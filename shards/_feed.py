@@ -96,7 +96,7 @@ class _Shard:
     renumber: NDArray[np.int64]  # from the mix's own numbers of sources to the feed's
 
 
-class Steps:
+class StepNumbers:
     """The numbers from `start` up to `stop`, without those in `skip`."""
 
     def __init__(self, start: int, stop: int, skip: Sequence[int]) -> None:
@@ -186,7 +186,7 @@ class Feed:
         self._check_world(start, rank, world_size)
         self._step = start
 
-        def serve(steps: Steps) -> Iterator[Batch]:
+        def serve(steps: StepNumbers) -> Iterator[Batch]:
             return (self.batch(steps[index], rank, world_size) for index in range(len(steps)))
 
         return self._walk(start, self._jumps, serve)
@@ -286,8 +286,8 @@ class Feed:
             )
         return int(step)
 
-    def _steps(self, start: int) -> Steps:
-        return Steps(start, len(self), self._skip)
+    def _steps(self, start: int) -> StepNumbers:
+        return StepNumbers(start, len(self), self._skip)
 
     def _check_world(self, start: int, rank: int, world_size: int) -> None:
         """A later mix that does not split must stop the run now, and not days into it."""
@@ -296,7 +296,7 @@ class Feed:
                 _slice(mix, rank, world_size)
 
     def _walk(
-        self, start: int, jumps: int, serve: Callable[[Steps], Iterator[_Item]]
+        self, start: int, jumps: int, serve: Callable[[StepNumbers], Iterator[_Item]]
     ) -> Iterator[_Item]:
         """An item for each step. `serve` is called anew when `step` is set to another place.
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shards._errors import ShardError
-from shards._feed import Feed, Steps
+from shards._feed import Feed, StepNumbers
 
 try:
     import torch
@@ -121,7 +121,7 @@ class FeedLoader:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         yield from self.feed._walk(self.feed.step, self.feed._jumps, self._load)
 
-    def _load(self, steps: Steps) -> Iterator[dict[str, Any]]:
+    def _load(self, steps: StepNumbers) -> Iterator[dict[str, Any]]:
         dataset = FeedDataset(
             self.feed,
             start=steps.start,

@@ -11,7 +11,7 @@ import operator
 from typing import Any
 
 from shards._errors import ShardError
-from shards._feed import Batch, Feed, Steps
+from shards._feed import Batch, Feed, StepNumbers
 
 try:
     import torch
@@ -94,7 +94,7 @@ class _MicroBatches(Dataset[dict[str, torch.Tensor]]):
     def __init__(
         self,
         feed: Feed,
-        steps: Steps,
+        steps: StepNumbers,
         ranks: int,
         accumulation: int,
         targets: bool,
@@ -141,7 +141,7 @@ def _validation(feed: Feed, positions: bool) -> dict[str, list[dict[str, torch.T
 class _Place(TrainerCallback):
     """Keeps the feed's state in trainer_state.json, and holds a resumed run to it."""
 
-    def __init__(self, feed: Feed, steps: Steps) -> None:
+    def __init__(self, feed: Feed, steps: StepNumbers) -> None:
         self.feed, self.steps = feed, steps
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -165,7 +165,7 @@ class _Place(TrainerCallback):
             )
 
 
-def _require_one_pass(args: Any, steps: Steps) -> None:
+def _require_one_pass(args: Any, steps: StepNumbers) -> None:
     if args.ignore_data_skip:
         raise ShardError("ignore_data_skip would start the feed again on resuming. Leave it out.")
     if args.max_steps > len(steps) or not len(steps):
@@ -181,7 +181,7 @@ def _require_one_pass(args: Any, steps: Steps) -> None:
 
 
 def _require_whole_steps(
-    feed: Feed, steps: Steps, micro_batch: int, accumulation: int, ranks: int
+    feed: Feed, steps: StepNumbers, micro_batch: int, accumulation: int, ranks: int
 ) -> None:
     """A later mix with other rows keeps the number of micro-batches, and changes their size."""
     first, parts = feed.mix_at(steps[0]), accumulation * ranks

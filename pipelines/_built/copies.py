@@ -6,18 +6,16 @@ finds depends on the order in which it meets them.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from decontam._for_pipelines import Findings, Group, from_texts
+from pipelines._built.contents import Chain
 from pipelines._built.rescan import SERVED, Fault
 from pipelines._mix.trace import is_trace, read_trace
-from shards._for_pipelines import TOKENIZER_FILE, Manifest
-
-Chain = Sequence[tuple[Path, Manifest]]
+from shards._for_pipelines import TOKENIZER_FILE
 
 _NEVER = 2**62
 _PLACE = ["source", "part", "file", "row", "piece"]

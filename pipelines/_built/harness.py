@@ -23,7 +23,7 @@ _ONE_RUN = "Name one run's folder, or its results file."
 
 
 @dataclass(frozen=True)
-class Sample:
+class LoggedSample:
     """A task's row under one filter, with its value for each metric."""
 
     doc: dict[str, Any]
@@ -49,7 +49,7 @@ class Results(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Run:
+class HarnessRun:
     results: Results
     files: dict[str, Path] = field(default_factory=dict)  # of samples, by task
 
@@ -60,17 +60,17 @@ class Run:
         return {n: own for n, own in found.items() if n not in own and self.files.keys() >= {*own}}
 
 
-def find_runs(path: Path, wanted: Sequence[str]) -> list[Run]:
+def find_runs(path: Path, wanted: Sequence[str]) -> list[HarnessRun]:
     """The runs at or under `path`, cut down to the tasks and groups that match a `wanted` glob."""
     by_time: dict[tuple[Path, str], dict[str, Path]] = {}
     for file, task, time in _sample_files(path):
         by_time.setdefault((file.parent, time), {})[task] = file
     if not by_time:
         raise CleanmixError(
-            f"{path} holds no samples_TASK_TIME.jsonl. Run lm-eval with --log_samples and "
+            f"{path} holds no samples_TASK_TIME.jsonl. HarnessRun lm-eval with --log_samples and "
             "--output_path, and name that path."
         )
-    runs = [Run(_read_results(*place), files) for place, files in by_time.items()]
+    runs = [HarnessRun(_read_results(*place), files) for place, files in by_time.items()]
     runs = _only(runs, wanted) if wanted else runs
     if len(models := {run.results.model_name for run in runs} - {None}) > 1:
         names = ", ".join(sorted(map(str, models)))
@@ -82,7 +82,7 @@ def find_runs(path: Path, wanted: Sequence[str]) -> list[Run]:
     return runs
 
 
-def read_samples(file: Path) -> Iterator[Sample]:
+def read_samples(file: Path) -> Iterator[LoggedSample]:
     with file.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             if not line.removeprefix(BOM_UTF8).strip():
@@ -90,7 +90,7 @@ def read_samples(file: Path) -> Iterator[Sample]:
             try:
                 row = json.loads(line)  # not msgspec: the harness writes NaN and Infinity
                 values = {metric: row[metric] for metric in row["metrics"]}
-                sample = Sample({**row["doc"]}, str(row["filter"]), values)
+                sample = LoggedSample({**row["doc"]}, str(row["filter"]), values)
             except (ValueError, KeyError, TypeError, RecursionError) as error:
                 fault = f"it has no {error}" if isinstance(error, KeyError) else str(error)
                 raise CleanmixError(
@@ -123,7 +123,7 @@ def _read_results(folder: Path, time: str) -> Results:
         ) from None
 
 
-def _only(runs: list[Run], wanted: Sequence[str]) -> list[Run]:
+def _only(runs: list[HarnessRun], wanted: Sequence[str]) -> list[HarnessRun]:
     tasks: dict[str, list[str]] = {}
     for run in runs:
         tasks |= run.groups | {task: [task] for task in run.files}
@@ -132,5 +132,7 @@ def _only(runs: list[Run], wanted: Sequence[str]) -> list[Run]:
         if not (found := [name for name in tasks if fnmatchcase(name, pattern)]):
             raise CleanmixError(f"--task: the logs have no {pattern!r}. {suggest(pattern, tasks)}")
         chosen |= {task for name in found for task in tasks[name]}
-    cut = (Run(run.results, {t: f for t, f in run.files.items() if t in chosen}) for run in runs)
+    cut = (
+        HarnessRun(run.results, {t: f for t, f in run.files.items() if t in chosen}) for run in runs
+    )
     return [run for run in cut if run.files]

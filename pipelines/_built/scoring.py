@@ -25,7 +25,7 @@ from decontam._for_pipelines import (
     counted,
     score_of,
 )
-from pipelines._built.harness import Results, Run, read_samples
+from pipelines._built.harness import HarnessRun, Results, read_samples
 from pipelines._errors import CleanmixError
 from pipelines._recipe.model import EvalSet
 from pipelines._recipe.templates import Field, Template, parse_template
@@ -88,7 +88,7 @@ class _Column:
     evals: set[str] = field(default_factory=set)
 
 
-def score_runs(runs: Sequence[Run], lookups: Mapping[str, EvalLookup]) -> Scores:
+def score_runs(runs: Sequence[HarnessRun], lookups: Mapping[str, EvalLookup]) -> Scores:
     """Groups come first, and each task and group is checked against the harness's own figure."""
     groups: list[Score | LeftOut] = []
     tasks, strangers = [], []
@@ -144,7 +144,7 @@ def _read(
 
 
 def _pooled(
-    group: str, tasks: Sequence[dict[_Metric, _Column]], run: Run
+    group: str, tasks: Sequence[dict[_Metric, _Column]], run: HarnessRun
 ) -> dict[_Metric, _Column]:
     """Only the metrics that the harness gives for the group."""
     pooled: dict[_Metric, _Column] = defaultdict(_Column)

@@ -117,7 +117,7 @@ class PlanResult:
             tokens = short(sum(mix.tokens.values()))
             shape = f"{mix.steps:,} steps, {tokens} tokens, {size(mix.size)}"
             yield Text.assemble((mix.name, "bold"), f": {shape}")
-            yield cell(f"  {_state(mix.reasons)}")
+            yield cell(f"  {_outlook(mix.reasons)}")
             if mix.files:
                 yield cell(f"  {files_drawn(mix.files)}")
             licenses = (f"{name} ({', '.join(own)})" for name, own in mix.licenses.items())
@@ -134,7 +134,7 @@ class PlanResult:
             yield to_paste(self.shares_line)
 
 
-def _state(reasons: tuple[str, ...]) -> str:
+def _outlook(reasons: tuple[str, ...]) -> str:
     more = f", and {len(reasons) - _MOST_REASONS:,} more" if len(reasons) > _MOST_REASONS else ""
     return f"Will run: {', '.join(reasons[:_MOST_REASONS])}{more}." if reasons else "Up to date."
 
@@ -304,7 +304,7 @@ def _column_bytes(recipe: Recipe, source: str) -> int:
 
 
 def _mix_plan(
-    recipe: Recipe, demand: Demand, status: MixState, files: dict[str, tuple[int, int]], width: int
+    recipe: Recipe, demand: Demand, state: MixState, files: dict[str, tuple[int, int]], width: int
 ) -> MixPlan:
     mix, licenses = demand.mix, dict[str, list[str]]()
     for source in mix.shares:
@@ -313,7 +313,7 @@ def _mix_plan(
     tokens = {source: demand.tokens(source) for source in mix.shares}
     shards = mix.steps * mix.rows * row_width(mix.seq_len) * width
     drawn = {source: counts for source, counts in files.items() if counts[0]}
-    return MixPlan(mix.name, mix.steps, tokens, shards, status.reasons, licenses, drawn)
+    return MixPlan(mix.name, mix.steps, tokens, shards, state.reasons, licenses, drawn)
 
 
 def _supply_warnings(recipe: Recipe, sources: Sequence[SourcePlan]) -> Iterator[str]:

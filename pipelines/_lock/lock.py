@@ -31,7 +31,7 @@ _HEADING = "# Written by `datatrove lock`. Commit it beside the recipe, and do n
 _ALGORITHM = "algorithm"  # can be moved by name, like a pin
 _MODELS = ("tokenizer", "decontam.similar")
 
-Table = TypeVar("Table", bound=Location | TokenizerSpec | Similar)
+_Pinnable = TypeVar("_Pinnable", bound=Location | TokenizerSpec | Similar)
 
 
 class LockedPin(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -276,7 +276,7 @@ def _nearest(wanted: _Wanted, known: Sequence[LockedPin]) -> LockedPin | None:
 def _with_pins(recipe: Recipe, pins: Iterable[LockedPin]) -> Recipe:
     by_wanted = {_wanted_by(pin): pin for pin in pins}
 
-    def pinned(name: str, table: Table) -> Table:
+    def pinned(name: str, table: _Pinnable) -> _Pinnable:
         wanted = _wanted_in(name, table)
         if wanted not in by_wanted:
             return table

@@ -17,13 +17,11 @@ from pipelines._stages.scan import HITS, removed_rows
 from pipelines._storage.files import File, Stamp
 from pipelines._units.formats.reader import Reading
 from pipelines._units.prefetch import unchanged
-from pipelines._units.unit import Catalog
-
-Place = tuple[str, int, str]  # source, part and file
+from pipelines._units.unit import Catalog, SourceFile
 
 
 @dataclass(frozen=True)
-class Copy:
+class CopyTask:
     file: File
     reading: Reading
     to: Path
@@ -43,11 +41,13 @@ class Copy:
             copy_without(self.file.path, self.file.name, self.reading, rows, self.to)
 
 
-def plan_copies(catalogs: Iterable[Catalog], to: Path, *, by_source: bool) -> dict[Place, Copy]:
+def plan_copies(
+    catalogs: Iterable[Catalog], to: Path, *, by_source: bool
+) -> dict[SourceFile, CopyTask]:
     """Where each copy will go. Files keep their places below the folder that they share."""
     if to.exists() and not to.is_dir():
         raise CleanmixError(f"--keep needs a folder, and {to} is a file.")
-    groups: dict[Path, list[tuple[Place, File, Reading]]] = {}
+    groups: dict[Path, list[tuple[SourceFile, File, Reading]]] = {}
     for catalog in catalogs:
         name, source = catalog.name, catalog.spec
         if source.generator:
@@ -77,14 +77,14 @@ def plan_copies(catalogs: Iterable[Catalog], to: Path, *, by_source: bool) -> di
                     f"--keep would write over {target}. Name each file once, and use a new folder."
                 )
             taken.add(target)
-            copies[place] = Copy(file, reading, target)
+            copies[place] = CopyTask(file, reading, target)
     return copies
 
 
 def write_copies(
-    workers: Workers, copies: Mapping[Place, Copy], intakes: Mapping[str, Intake]
+    workers: Workers, copies: Mapping[SourceFile, CopyTask], intakes: Mapping[str, Intake]
 ) -> None:
-    dropped: dict[Place, list[NDArray[np.int64]]] = {}
+    dropped: dict[SourceFile, list[NDArray[np.int64]]] = {}
     for source, intake in intakes.items():
         sieve = intake.supply.sieve
         for unit in intake.units:

@@ -44,7 +44,7 @@ class Document:
 
 
 @dataclass
-class Seen:
+class RowCounts:
     rows: int = 0
     lost: Counter[str] = field(default_factory=Counter)  # in reading
     tried: int = 0  # the rows that went through the source's own steps
@@ -62,9 +62,9 @@ class _Group:
 
 def preview(
     catalog: Catalog, cache: Cache, limit: int, *, removed: bool
-) -> tuple[tuple[Document, ...], Seen]:
+) -> tuple[tuple[Document, ...], RowCounts]:
     """Reads a unit of every part, since each has its own template. Parts and steps take turns."""
-    parts, seen, deadline = len(catalog.spec.parts), Seen(), time.monotonic() + _SECONDS
+    parts, seen, deadline = len(catalog.spec.parts), RowCounts(), time.monotonic() + _SECONDS
     found: dict[tuple[int, str | None], list[Document]] = {}
     for number, unit in enumerate(islice(Units(catalog), _MOST_UNITS + parts), 1):
         catalog.fetch(unit)

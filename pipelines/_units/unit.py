@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from pipelines._stages.stage import Edit, Steps
     from pipelines._units.documents import Documents
 
+SourceFile = tuple[str, int, str]  # a source, the number of one of its parts, and a file's name
+
 
 @dataclass(frozen=True)
 class FileBlock:
@@ -165,7 +167,7 @@ class Catalog:
     files: Files
     generated: Generated | None
     steps: tuple[Steps, ...]  # for each part; a generator counts as one
-    is_fair: bool  # as `Algorithm.fair_stream`
+    is_fair: bool  # the lock's `Algorithm.fair_stream`
     _bundles: dict[int, list[Bundle]] = field(default_factory=dict, init=False)
 
     def listed(self, part: int) -> list[File]:
