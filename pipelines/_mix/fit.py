@@ -22,8 +22,8 @@ from pipelines._select.validation import hold_out_validation
 from pipelines._select.waves import Waves
 from pipelines._units.order import GLANCE, Purpose
 
-# A source is measured if the chain would read more than one part in so many of its estimate. Of
-# its own duplicates a glance sees few, so under `[[dedup]]` that starts sooner.
+# A source is measured if its estimated supply is less than this many times what the chain needs.
+# The first units show few of its duplicates, so under `[[dedup]]` the margin is wider.
 _NEAR, _NEAR_WITH_DEDUP = 4, 16
 # A source claims a quarter more than it needs at most, and two smallest windows.
 _CLAIMED, _WINDOWS_TOKENS = 1.25, 5 * 10**8
@@ -51,7 +51,7 @@ def fit_chain(
         shares = fit_shares(present, asked, most, even)
         demands = demands_of([*chain[:-1], with_shares(chain[-1], shares)])
         for name, tokens in _measure(recipe, waves, supplies_for(purpose), demands, likely).items():
-            # Under `[[dedup]]` it depends on the shares. Only falling, it is sure to settle.
+            # Under `[[dedup]]` a supply depends on the shares. Keeping the lowest ends the loop.
             counted[name] = likely[name] = min(tokens, counted.get(name, tokens))
             most[name] = most_tokens(recipe.sources[name], counted[name])
         if all(need <= most.get(name, math.inf) for name, need in needs_of(demands).items()):

@@ -28,7 +28,7 @@ from pipelines._stages.tokens import TOKENS
 from pipelines._units.line import EVERYWHERE, WINDOW_DOCUMENTS, WINDOW_UNITS, Interval
 from pipelines._units.unit import Homes, Unit, scramble, told_apart
 
-# With the two bounds in `line`, the most that is shuffled as one where windows are cut by tokens.
+# Under algorithm 1, and for a generator, a window also holds at most about this many tokens.
 WINDOW_TOKENS = 10**9
 
 MAX_EPOCHS = 10_000
@@ -99,7 +99,7 @@ class Shuffle:
         members, hashed = [], []
         for unit in (supply.finished[number] for number in window.units):
             columns = supply.sieve.columns(unit)
-            kept = supply.sieve.fates(columns).kept & supply.within(columns, window.interval)
+            kept = supply.kept(columns, window.interval)
             keys, bits = (columns.key(HITS), columns.key(TOKENS)), np.packbits(kept).tobytes()
             members.append(Member(unit.part, unit.homes, unit.file_number, *keys, bits))
             place = unit.part, unit.file, unit.file_number
@@ -216,6 +216,7 @@ def _lack(supply: Supply, demands: Sequence[Demand]) -> str | None:
 
 
 def _along_legs(earlier: tuple[Window, ...], supply: Supply, need: int) -> tuple[Window, ...]:
+    """A window for each leg, epoch after epoch, as far as this mix or an earlier one needs."""
     need, length, windows = max(need, earlier[-1].stop if earlier else 0), 0, []
     legs = list(zip(supply.units.legs, supply.yields, strict=False))
     for turn, (leg, own) in enumerate(cycle(legs)):
@@ -231,6 +232,7 @@ def _along_legs(earlier: tuple[Window, ...], supply: Supply, need: int) -> tuple
 
 
 def _by_demand(earlier: tuple[Window, ...], supply: Supply, need: int) -> tuple[Window, ...]:
+    """Algorithm 1: the earlier windows, and new ones of the fewest units that cover `need`."""
     windows = list(earlier)
     epoch, taken, length = (
         (earlier[-1].epoch, earlier[-1].units[-1] + 1, earlier[-1].stop) if earlier else (0, 0, 0)
@@ -246,7 +248,10 @@ def _by_demand(earlier: tuple[Window, ...], supply: Supply, need: int) -> tuple[
 
 
 def _balanced(tallies: Sequence[Tally], units: range) -> Iterator[tuple[range, int]]:
-    """Runs and their tokens. They weigh alike, so that the last is no poorly shuffled scrap."""
+    """Cut units into the fewest runs that fit a window, and give each with its tokens.
+
+    The runs are of about one size, since a short last one would be poorly shuffled.
+    """
     weights = [
         max(
             Fraction(tally.tokens, WINDOW_TOKENS),

@@ -29,8 +29,9 @@ from pipelines._stages.scan import HITS
 from pipelines._stages.signatures import SIGNATURES
 from pipelines._stages.stage import UnitColumns
 from pipelines._stages.texts import TEXTS
+from pipelines._units.unit import SourceFile
 
-# The documents that one group may keep, by rule. They take 12 GB and 6 GB of memory.
+# The documents that one group may keep. That many take 12 GB of memory, or 6 GB under `exact`.
 MOST_DOCUMENTS = {"near": 10**8, "exact": 10**9}
 _SURELY_TOO_MANY = 1.25  # times the limit, in an estimate from the first window
 
@@ -128,8 +129,8 @@ class _Claims:
 
         self._group, self._gate = group, _Gate()
         self._legs = dict.fromkeys(supplies, 0)  # how many each source has claimed
-        self._files: dict[tuple[str, int, str], int] = {}  # numbered, by source, part and name
-        self._places: list[tuple[str, int, str]] = []
+        self._files: list[SourceFile] = []  # a record names its file by a place in this list
+        self._numbers: dict[SourceFile, int] = {}
         self._seen = Seen(NEAR if group.rule == "near" else EXACT, supplies[0].sieve.cache.folder)
         self.found: list[pa.Table] = []
         read = sum(tally.kept for each in supplies for tally in each.tallies)
@@ -146,9 +147,10 @@ class _Claims:
     def cover(self, waves: Waves, needs: Needs, measure: Measure) -> None:
         for supply in (each for each in self._legs if needs.get(each)):
             # Removing only lowers the yield, so every leg that is needed now will stay needed.
-            while (legs := waves.cover({supply: needs[supply]}, measure)[supply.name].legs) > (
-                self._legs[supply]
-            ):
+            while True:
+                legs = waves.cover({supply: needs[supply]}, measure)[supply.name].legs
+                if legs <= self._legs[supply]:
+                    break
                 self._claim(supply, range(self._legs[supply], legs))
                 self._legs[supply] = legs
 
@@ -158,8 +160,7 @@ class _Claims:
             for leg in legs:
                 for number in leg.units:
                     columns = supply.sieve.columns(supply.finished[number])
-                    live = supply.sieve.fates(columns).kept & supply.within(columns, leg.interval)
-                    if self._judge(columns, np.flatnonzero(live)):
+                    if self._judge(columns, np.flatnonzero(supply.kept(columns, leg.interval))):
                         changed.add(number)
                     bar.advance()
         supply.recount(changed)
@@ -196,11 +197,11 @@ class _Claims:
             records["place"]["piece"] = scanned["pieces"][documents]
         return records
 
-    def _number(self, file: tuple[str, int, str]) -> int:
-        if file not in self._files:
-            self._files[file] = len(self._places)
-            self._places.append(file)
-        return self._files[file]
+    def _number(self, file: SourceFile) -> int:
+        if file not in self._numbers:
+            self._numbers[file] = len(self._files)
+            self._files.append(file)
+        return self._numbers[file]
 
     def _table(
         self, removed: NDArray[Any], kept: NDArray[Any], agreement: NDArray[Any]
@@ -208,7 +209,7 @@ class _Claims:
         columns = []
         for places in (removed, kept):
             numbers, picks = np.unique(places["file"], return_inverse=True)
-            files = [self._places[number] for number in numbers.tolist()]
+            files = [self._files[number] for number in numbers.tolist()]
             columns += [
                 from_names([source for source, _, _ in files], picks),
                 from_numbers(np.array([part for _, part, _ in files], np.int64)[picks]),

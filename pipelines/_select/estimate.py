@@ -115,7 +115,8 @@ def estimate(
     is_whole = cached.units > 0 and units.is_whole(cached.units)
     if cached.units < units.least and not is_whole:
         sample = _first_unit(supply.catalog, sieve, tokens)
-    size = cached.size if is_whole else units.size  # the first leaves out the files with no rows
+    # Files with no rows count in the listed size, and so would make a counted supply too large.
+    size = cached.size if is_whole else units.size
     rate, density = (count / max(sample.size, 1) for count in (sample.tokens, sample.documents))
     need, like = max((each.stop for each in stretches), default=0), sample.first
     reach = units.likely_span(0, need / rate if rate else 0, like)[1] if like else 0

@@ -18,7 +18,6 @@ from pipelines._runtime.keys import salt_of
 from pipelines._select.findings import pins_of
 from pipelines._select.supply import Intake
 from pipelines._stages.texts import TEXTS
-from pipelines._units.line import Interval
 from pipelines._units.unit import Unit, scramble
 
 if TYPE_CHECKING:
@@ -88,10 +87,10 @@ def draw_sample(intakes: Mapping[str, Intake], asked: Mapping[str, int]) -> Samp
 
 
 def _draw(intake: Intake, wanted: int) -> Iterator[Drawn]:
-    supply, read = intake.supply, Interval(0, intake.last.interval.stop)
+    supply = intake.supply
     documents, ranks, sizes = [], [], []
     for columns in map(supply.sieve.columns, intake.units):
-        kept = np.flatnonzero(supply.sieve.fates(columns).kept & supply.within(columns, read))
+        kept = np.flatnonzero(supply.kept(columns, intake.interval))
         salt = salt_of("sample", supply.catalog.seed, supply.name, *columns.unit.identity)
         documents.append(kept)
         ranks.append(scramble(kept, salt))

@@ -77,7 +77,11 @@ class Supply:
     def first_legs(self, legs: int) -> "Intake":
         return Intake(self, legs, self.tallies[: self.units.legs[legs - 1].count])
 
-    def within(self, columns: UnitColumns, interval: Interval) -> Mask:
+    def kept(self, columns: UnitColumns, interval: Interval) -> Mask:
+        """Which of a unit's documents lie in this interval and pass every gate."""
+        return self.sieve.fates(columns).kept & self._within(columns, interval)
+
+    def _within(self, columns: UnitColumns, interval: Interval) -> Mask:
         """Which of a unit's documents lie in this interval of the source's line."""
         unit = columns.unit
         salt = salt_of("place", self.catalog.seed, self.name, unit.part, unit.file_number)
@@ -93,7 +97,7 @@ class Supply:
         if lies_within(self.finished[number], interval):
             return self.tallies[number]
         columns = self.sieve.columns(self.finished[number])
-        return tally_of(columns, self.sieve.fates(columns).among(self.within(columns, interval)))
+        return tally_of(columns, self.sieve.fates(columns).among(self._within(columns, interval)))
 
 
 @dataclass(frozen=True)
@@ -109,6 +113,10 @@ class Intake:
     @property
     def last(self) -> Leg:
         return self.supply.units.legs[self.legs - 1]
+
+    @property
+    def interval(self) -> Interval:
+        return Interval(0, self.last.interval.stop)
 
     @property
     def complete(self) -> bool:

@@ -25,7 +25,6 @@ from pipelines._stages.scan import HITS
 from pipelines._stages.stage import UnitColumns
 from pipelines._stages.texts import TEXTS
 from pipelines._stages.tokens import TOKENS
-from pipelines._units.line import Interval
 from pipelines._units.order import GLANCE, Units
 from pipelines._units.unit import scramble
 
@@ -116,6 +115,7 @@ def _hashes(unit: UnitColumns, stage: str) -> list[NDArray[np.uint64]]:
 
 
 def _prefix(supply: Supply) -> Supply:
+    """The same source in the order that validation documents are chosen from."""
     if supply.units.purpose == GLANCE:
         return supply
     return Supply(Units(supply.catalog, GLANCE), supply.sieve)
@@ -148,10 +148,10 @@ def _with_later_pieces(intake: Intake, firsts: Ints) -> Ints:
 
 def _distinct(intake: Intake, by: str) -> tuple[NDArray[np.uint64], Ints]:
     """The different hashes, and the place of each one's first document."""
-    supply, read = intake.supply, Interval(0, intake.last.interval.stop)
+    supply = intake.supply
     hashes, places = [np.empty(0, np.uint64)], [np.empty((0, 2), np.int64)]
     for number, columns in enumerate(map(supply.sieve.columns, intake.units)):
-        kept = np.flatnonzero(supply.sieve.fates(columns).kept & supply.within(columns, read))
+        kept = np.flatnonzero(supply.kept(columns, intake.interval))
         hashes.append(columns[TEXTS].get("wholes", columns[by]["hashes"])[kept])
         places.append(np.column_stack([np.full(len(kept), number), kept]))
     unique, first = np.unique(np.concatenate(hashes), return_index=True)

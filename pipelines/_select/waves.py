@@ -21,7 +21,7 @@ from pipelines._stages.scan import INDEX, Evals, IndexTask, load_kernels
 from pipelines._stages.stage import Stage, UnitTask
 from pipelines._stages.tokens import TOKENS
 
-# A wave aims a little past its need. One that is rounded up to a whole window aims short of it.
+# A wave aims a little past its need, or short of it if it then goes on to a window's end.
 _MARGIN, _WINDOW_MARGIN = 1.02, 0.95
 _MOST_GROWTH = 16
 _MOST_BARREN_BLOCKS = 64

@@ -68,7 +68,7 @@ class _Part:
         self.number, self.reading, self._catalog = number, catalog.reading(number), catalog
         bundles, spec = catalog.bundles(number), catalog.spec.parts[number]
         spread = spread_of(spec, catalog.listed(number)) if purpose.spreads else 1
-        # Each hand is the bundles that are open together.
+        # A hand is a set of bundles that are open at the same time, and take turns.
         self.hands = [bundles[at : at + spread] for at in range(0, len(bundles), spread)]
         self.unopened = deque(self.hands)
         self.waiting: deque[Unit] = deque()  # of the open hand
@@ -107,6 +107,7 @@ class _Part:
         if not self._catalog.is_fair:
             return sorted(units, key=lambda unit: salt_of(salt, bundle.number, unit.first_row))
         first = salt_of(salt, bundle.number)
+        # Turn n takes the unit at the place that n times the golden ratio has among all the turns.
         turns = sorted(range(len(units)), key=lambda turn: (first + turn * _GOLDEN) % 2**64)
         return [unit for _, unit in sorted(zip(turns, units, strict=True))]
 
@@ -194,7 +195,10 @@ class Units:
         return start + 0.9 * (self._units[-1].reach - start) / share if share else 0
 
     def likely_span(self, start: float, stop: float, like: Unit) -> tuple[float, float]:
-        """These stored bytes, widened to whole legs as if every unit were like this one."""
+        """A span of the source's stored bytes, widened to the legs that a run would read.
+
+        The legs are guessed by taking every unit to be `like` the given one.
+        """
         stop = max(stop, self.least * like.size)
         if self.size is None or self.purpose != MIX:
             return start, min(stop, self.size or stop)
