@@ -5,6 +5,7 @@ At a release, run `python -m support.surface` in `tests`, which adds to `stored/
 
 import ast
 import dataclasses
+import dis
 import importlib
 import inspect
 import re
@@ -58,7 +59,15 @@ def _members(name, value):
             if key[0] != "_" or key in ("__len__", "__iter__", "__getitem__", "__call__"):
                 yield f"{name}.{key}"
                 yield from _call(f"{name}.{key}", member) if inspect.isfunction(member) else ()
+        yield from (f"{name}.{key}" for key in _attributes(owner) if key[0] != "_")
     yield from _fields(name, value)
+
+
+def _attributes(owner):
+    """Those that its own `__init__` sets."""
+    made = vars(owner).get("__init__")
+    code = dis.get_instructions(made) if inspect.isfunction(made) else ()
+    return (each.argval for each in code if each.opname == "STORE_ATTR")
 
 
 def _call(name, function):
