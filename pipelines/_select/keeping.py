@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipelines._errors import CleanmixError, warn
-from pipelines._recipe.model import CodeStep, ReplaceStep
+from pipelines._recipe.prepare import CodeStep, ReplaceStep
 from pipelines._runtime.tasks import Workers, run_tasks
 from pipelines._select.fates import DUPLICATE, Fates
 from pipelines._select.supply import Intake

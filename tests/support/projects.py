@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import tomli_w
-from rich.console import Console
 
 import pipelines
 from pipelines._recipe.load import parse_recipe, read_toml
@@ -29,12 +28,6 @@ def texts(name, count, words=(3, 20)):
 
 def load_recipe(path):
     return parse_recipe(read_toml(path), path)
-
-
-def shown(result):
-    with (console := Console(width=200)).capture() as printed:
-        console.print(result)
-    return printed.get()
 
 
 def count_tokens(documents):

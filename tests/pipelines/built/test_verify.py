@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pytest
-from rich.console import Console
 
 import pipelines
 from pipelines._built import rescan
@@ -16,6 +15,7 @@ from pipelines._stages.tokens.encoder import open_json
 from shards import Feed
 from shards._manifest import read_chain, read_manifest, served_steps, write_manifest
 from support.mixes import mend_checksums
+from support.printing import printed
 from support.projects import QUESTION, SHORT, TOKENIZER, streams_of, texts
 
 
@@ -27,13 +27,6 @@ def failed(result):
     breaches = {c.name: c.breaches or (c.detail,) for c in result.checks if c.status == "failed"}
     assert result.ok == (not breaches)
     return breaches
-
-
-def printed(result):
-    console = Console(width=300)
-    with console.capture() as capture:
-        console.print(result)
-    return capture.get()
 
 
 def encode(text):

@@ -1,8 +1,8 @@
 import pytest
-from rich.console import Console
 
 import pipelines
 from pipelines._select import duplicates
+from support.printing import printed
 from support.projects import count_tokens, texts
 
 
@@ -93,10 +93,7 @@ def test_a_sources_name_stays_text_in_the_tables(project):
     project.tables["sources"][name] = project.tables["sources"]["web"]
     project.mix("main", 1, {name: 1})
     for result in (project.plan(), project.run()):
-        console = Console(width=200)
-        with console.capture() as printed:
-            console.print(result)
-        assert "[red]\\x1b[2J" in printed.get() and "\x1b[2J" not in printed.get()
+        assert "[red]\\x1b[2J" in printed(result) and "\x1b[2J" not in printed(result)
 
 
 def test_clean_frees_only_what_the_recipe_no_longer_uses(project):

@@ -22,7 +22,8 @@ from pipelines._stages.prepare.split import Split
 from pipelines._units.documents import Documents
 from pipelines._units.special import mark
 from shards import Feed
-from support.projects import QUESTION, decode, shown, texts
+from support.printing import printed
+from support.projects import QUESTION, decode, texts
 
 
 def documents(rows):
@@ -121,7 +122,7 @@ def test_pieces_are_shuffled_apart_traced_and_counted(books, either_algorithm):
     first = pipelines.inspect("main", step=0, out=books.out).rows[0].documents[0]
     assert (first.file, first.row, first.piece) == places[0]
 
-    assert f"Documents added by split: books {len(pieces) - 8}." in shown(result)
+    assert f"Documents added by split: books {len(pieces) - 8}." in printed(result)
     pipelines.report(out=books.out)
     assert f"has {len(pieces) - 8} documents more" in (books.out / "report/report.md").read_text()
     found = json.loads((books.out / "report/report.json").read_text())["sources"]["books"]
@@ -129,10 +130,10 @@ def test_pieces_are_shuffled_apart_traced_and_counted(books, either_algorithm):
     assert (found["rows"], found["dropped"], found["flagged"]) == (8, 2, 2)
     assert found["overlap"]["quiz"]["10-gram"]["items_left"] == 1
     assert f"{len(pieces) - 8} by splitting" in pipelines.card("main", out=books.out).markdown
-    printed = pipelines.show(out=books.out)
-    assert [(each.place.file, 1, each.piece) for each in printed.matches[:2]] == lost
-    assert f"row 1, piece {lost[1][2]}, offsets" in shown(printed)
-    match = printed.matches[0]
+    shown = pipelines.show(out=books.out)
+    assert [(each.place.file, 1, each.piece) for each in shown.matches[:2]] == lost
+    assert f"row 1, piece {lost[1][2]}, offsets" in printed(shown)
+    match = shown.matches[0]
     assert (match.place.row, match.excerpt.match.split()) == (1, QUESTION.split())
     assert pipelines.verify("main", out=books.out).ok
 

@@ -8,7 +8,8 @@ import pytest
 
 import pipelines
 from pipelines import CleanmixError, CleanmixWarning
-from support.projects import QUESTION, load_recipe, shown, texts
+from support.printing import printed
+from support.projects import QUESTION, load_recipe, texts
 
 STEPS = [
     {"use": "reject", "pattern": "(?i)LOREM"},
@@ -47,15 +48,15 @@ def test_steps_run_in_order_and_each_is_counted(prepared):
     assert sampled.sources[0].filtered_by == prepared.plan().sources[0].filtered_by == shares
     kept = {text for text, step in prepared.expected if not step} - {QUESTION}
     assert set(prepared.documents()["web"]) == kept
-    report = shown(pipelines.report(out=prepared.out))
+    report = printed(pipelines.report(out=prepared.out))
     found = json.loads((prepared.out / "report/report.json").read_text())["sources"]["web"]
     assert found["filtered_by"] == prepared.counts
     assert (found["rows"], found["filtered"]) == (202, sum(prepared.counts.values()))
     assert (found["kept"], found["dropped"], found["dropped_words"]) == (len(kept), 1, 16)
     for step, count in prepared.counts.items():
-        assert f"{count} by {step}" in shown(result) and re.search(rf"{step} +{count}", report)
-    assert f"Words dropped: web 16 ({16 / found['words']:.2%})" in shown(result)
-    assert f"{16 / found['words']:.2%} of the words" in shown(prepared.plan())
+        assert f"{count} by {step}" in printed(result) and re.search(rf"{step} +{count}", report)
+    assert f"Words dropped: web 16 ({16 / found['words']:.2%})" in printed(result)
+    assert f"{16 / found['words']:.2%} of the words" in printed(prepared.plan())
 
 
 def test_only_a_last_length_changes_without_tokenizing(prepared):
@@ -81,8 +82,8 @@ def test_inspect_shows_what_is_kept_and_what_each_step_removes(prepared):
     few = inspect(limit=4, removed=True)
     assert {each.removed_by for each in few.documents} == set(few.filtered_by)
     assert few.filtered_by == prepared.counts
-    assert "web/001.jsonl, row 99 (91 characters), removed by reject\n" in shown(few)
-    assert "Removed of the 202 that were prepared: 1 (0.50%) by reject, " in shown(few)
+    assert "web/001.jsonl, row 99 (91 characters), removed by reject\n" in printed(few)
+    assert "Removed of the 202 that were prepared: 1 (0.50%) by reject, " in printed(few)
     del prepared.tables["sources"]["web"]["prepare"]
     with pytest.raises(CleanmixError, match="has no `prepare`"):
         inspect(removed=True)

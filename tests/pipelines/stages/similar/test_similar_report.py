@@ -1,19 +1,11 @@
-from rich.console import Console
-
 import pipelines
 from support.embedding import reworded
-
-
-def printed(result):
-    console = Console(width=80, record=True)
-    with console.capture() as capture:
-        console.print(result)
-    return capture.get()
+from support.printing import printed
 
 
 def forms(project, result):
     files = (project.out / "report" / f"report.{kind}" for kind in ("json", "md", "html"))
-    return [printed(result), *(path.read_text() for path in files)]
+    return [printed(result, width=80), *(path.read_text() for path in files)]
 
 
 def test_every_form_says_that_it_is_a_lead_and_quotes_only_with_evidence(project):
@@ -33,7 +25,7 @@ def test_a_document_that_the_exact_rules_dropped_is_told_apart(project):
     found = result.similar.sources["web"].evals["quiz"]
     assert (found.items, found.items_left, found.bands) == (21, 20, (19, 0, 0, 0, 21))
     assert not any(pair.dropped for pair in found.closest)
-    assert "web has passages similar to 20 items of quiz (50.00%)" in printed(result)
+    assert "web has passages similar to 20 items of quiz (50.00%)" in printed(result, width=80)
 
 
 def test_the_spread_beside_the_control_is_that_of_a_sample_of_equal_words(project):
@@ -72,4 +64,4 @@ def test_show_prints_the_pairs_and_takes_the_filters(project):
     assert pipelines.show(out=project.out, rule="similar", source="wiki").total == 0
     shown = pipelines.show(out=project.out, rule="similar", item=0, file="web/000.jsonl")
     assert [match.excerpt.match for match in shown.matches] == [reworded(project.items[0])]
-    assert "a lead to read" in printed(shown)
+    assert "a lead to read" in printed(shown, width=80)
