@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 from decontam import Rules
 from pipelines._errors import CleanmixError
 from pipelines._recipe.algorithm import ALGORITHMS, NEWEST, Algorithm
-from pipelines._recipe.prepare import CodeStep as CodeStep, PrepareSteps, ReplaceStep as ReplaceStep
+from pipelines._recipe.prepare import CodeStep, PrepareSteps
 from pipelines._recipe.value_types import (
     CodeReference,
     ColumnNames,
