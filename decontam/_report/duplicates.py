@@ -8,7 +8,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from decontam._report.schema import Report
-from decontam._report.text import Cells, Grid, Name, Paragraph, Section, listed, percent
+from decontam._report.text import (
+    Block,
+    Bullets,
+    Cells,
+    Grid,
+    Name,
+    Paragraph,
+    Section,
+    listed,
+    percent,
+)
 
 _MOST_COLUMNS = 6
 
@@ -100,13 +110,14 @@ def repeats_section(report: Report) -> Section | None:
             for number, one in enumerate(names, 1)
         ]
         head = ("Source", *(f"In {number}" for number in range(1, len(names) + 1)))
-        grid = Grid(head, "l" + "r" * len(names), rows)
+        legend = "Under each number are the documents that the source of that number has too."
+        blocks: list[Block] = [Grid(head, "l" + "r" * len(names), rows), Bullets([legend])]
     else:
         rows = [(Name(one), Name(b), cell(one, b)) for one in names for b in counts[one]]
-        grid = Grid(("Source", "Also in", "Documents"), "llr", rows)
+        blocks = [Grid(("Source", "Also in", "Documents"), "llr", rows)]
     note = (
         "Of a source's documents as they were read: those whose text the other source has too, or "
         "within one source, those that repeat an earlier one. What is not listed is zero."
         + estimate
     )
-    return Section(title, [grid, Paragraph(note)])
+    return Section(title, [*blocks, Paragraph(note)])

@@ -144,6 +144,8 @@ def render_duplicates(
         yield Text(f"{len(shown):,} of {counted(total, 'duplicate')}. Use --limit for more.")
     else:
         yield Text(f"{counted(total, 'duplicate')}." if total else "No duplicate matches.")
+    if any(len(each.text) < each.length for pair in shown for each in (pair.removed, pair.kept)):
+        yield Text("Long texts are cut short. Raise --context to see more.")
 
 
 def _place(at: Copy | Place, piece: int) -> str:
