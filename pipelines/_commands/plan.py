@@ -29,6 +29,7 @@ from pipelines._mix.fit import Fit, fit_chain
 from pipelines._mix.freshness import MixState, check_mixes
 from pipelines._mix.frozen import Hold, holds_in
 from pipelines._mix.shares import largest_share, most_tokens
+from pipelines._mix.stream import epochs_needed
 from pipelines._recipe.chain import SizedMix, chain_of, sources_read
 from pipelines._recipe.load import require_evals
 from pipelines._recipe.model import Recipe
@@ -224,7 +225,7 @@ def plan(
         mixes.append(_mix_plan(pinned, demand, state, files, width))
     disk = sum(m.size for m in mixes if m.reasons) + sum(s.download + s.cache_size for s in sources)
     warnings = [
-        *_supply_warnings(pinned, sources),
+        *_supply_warnings(pinned, sources, is_fitted=fitted is not None),
         *_share_warnings(demands),
         *_spread_warnings(guesses),
         *unsuited,
@@ -316,18 +317,20 @@ def _mix_plan(
     return MixPlan(mix.name, mix.steps, tokens, shards, state.reasons, licenses, drawn)
 
 
-def _supply_warnings(recipe: Recipe, sources: Sequence[SourcePlan]) -> Iterator[str]:
+def _supply_warnings(
+    recipe: Recipe, sources: Sequence[SourcePlan], *, is_fitted: bool
+) -> Iterator[str]:
     for each in sources:
         if each.supply == 0:
             yield f"A sample of {each.name} gave no document. Check `where`, `text` and `prepare`."
-        elif each.epochs and each.epochs > each.max_epochs:
+        elif each.supply and each.epochs and each.epochs > each.max_epochs:
             about = "" if each.exact else "about "
+            remedy = "" if is_fitted else " `plan --fit` gives shares within the caps."
             yield (
-                f"{each.name} needs {about}{each.epochs:,.2f} epochs, and its "
-                f"max_epochs is {each.max_epochs:g}. The run stops if that is so. "
-                "`plan --fit` gives shares within the caps."
+                f"{each.name} needs {about}{epochs_needed(each.tokens, each.supply):,.2f} epochs, "
+                f"and its max_epochs is {each.max_epochs:g}. The run stops if that is so.{remedy}"
             )
-        elif recipe.group_of(each.name) and not each.exact and _is_near_cap(each):
+        elif recipe.group_of(each.name) and not (each.exact or is_fitted) and _is_near_cap(each):
             yield (
                 f"{each.name} needs about {each.epochs:,.2f} epochs before its duplicates are "
                 f"removed, and its max_epochs is {each.max_epochs:g}. `plan --fit` counts them."

@@ -190,6 +190,11 @@ def lay_out(
     return layouts
 
 
+def epochs_needed(need: int, supply: int) -> float:
+    """Rounded up to hundredths, so that it serves as `max_epochs`."""
+    return math.ceil(Fraction(100 * need, supply)) / 100
+
+
 def _epoch_cap(supply: Supply) -> Fraction:
     """A generator has no end, so only its first epoch is ever used."""
     return Fraction(1 if supply.catalog.generated else supply.catalog.spec.max_epochs)
@@ -203,7 +208,7 @@ def _lack(supply: Supply, demands: Sequence[Demand]) -> str | None:
         return f"sources.{name} has a share in {mix}, but no document to train on. {have.explain()}"
     if need <= min(max_epochs, Fraction(MAX_EPOCHS)) * have.tokens:
         return None
-    epochs = math.ceil(Fraction(100 * need, have.tokens)) / 100
+    epochs = epochs_needed(need, have.tokens)
     cap = f"max_epochs is {float(max_epochs):g}"
     remedy = f"set max_epochs = {epochs:.2f} under [sources.{name}]"
     if epochs > MAX_EPOCHS:

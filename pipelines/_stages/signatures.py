@@ -32,7 +32,7 @@ class SignaturesStage(Stage):
     are empty is not keyed: it is compared by its document, or all such rows would be copies.
     """
 
-    name, verb = SIGNATURES, "sign"
+    name, verb = SIGNATURES, "hash"
 
     near: bool
     dedup_key: str | None

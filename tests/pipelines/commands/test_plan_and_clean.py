@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import pipelines
@@ -54,6 +56,18 @@ def test_a_file_with_no_rows_adds_neither_supply_nor_work(project, small_windows
     books = by_name(project.plan("first"))["books"]
     assert (books.supply, books.exact) == (count_tokens(texts("books", 50)), True)
     assert (books.tokenized, books.cache_size) == (1, 0)
+
+
+def test_the_epochs_that_the_plan_warns_of_are_enough_for_the_run(project):
+    project.mix("main", 30, {"books": 1})
+    (warning,) = (each for each in project.plan().warnings if "epochs" in each)
+    assert warning.endswith("`plan --fit` gives shares within the caps.")
+    project.mix("main", 50, {"books": 9, "web": 1})
+    plan = project.plan(fit=True, workers=1)
+    said = re.fullmatch(r"books needs (\S+) epochs, .* if that is so\.", plan.warnings[0])
+    assert float(said[1]) > round(by_name(plan)["books"].epochs, 2)
+    project.tables["sources"]["books"]["max_epochs"] = float(said[1])
+    assert project.run().mixes[0].built
 
 
 def test_the_plan_warns_of_epochs_small_shares_shared_rows_and_licences(project):
