@@ -19,7 +19,9 @@ pytestmark = pytest.mark.slow
 
 
 def scanned(folder, sources, rule):
-    (folder / "sources.toml").write_text(tomli_w.dumps({"sources": sources}))
+    # A `dedup_key` needs a group in the recipe. The scan's own rule then takes its place.
+    tables = {"sources": sources, "dedup": [{"sources": [*sources], "rule": "exact"}]}
+    (folder / "sources.toml").write_text(tomli_w.dumps(tables))
     result = pipelines.scan(
         recipe=folder / "sources.toml", out=folder / "out", dedup=rule, workers=1
     )
@@ -35,7 +37,7 @@ def test_known_values(shared_data, tmp_path):
     assert scanned(tmp_path, both, "exact") == [9, 0]
     assert scanned(tmp_path, both, "near") == [84, 0]
     keyed = source("math_gsm8k_socratic", text="{question}\n{answer}", dedup_key="{question}")
-    keyed |= source("math_llm_adapters", text="{output}", dedup_key="{instruction}")
+    keyed |= {"math_llm_adapters": adapters["math_llm_adapters"] | {"dedup_key": "{instruction}"}}
     scanned(tmp_path, keyed, "exact")
     kept = pq.read_table(tmp_path / "out/report/duplicates.parquet")["kept_source"].to_pylist()
     assert kept.count("math_gsm8k_socratic") == 1055
