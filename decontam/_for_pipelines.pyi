@@ -68,6 +68,7 @@ from ._report.findings import (
 )
 from ._report.hits import Hits as Hits, open_hits as open_hits
 from ._report.markdown import markdown_of as markdown_of
+from ._report.page import page_template as page_template
 from ._report.schema import (
     LeftOut as LeftOut,
     Phrase as Phrase,

@@ -5,6 +5,7 @@ which the script draws one screenful at a time, so their number costs only the p
 """
 
 import base64
+import functools
 import hashlib
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
@@ -78,10 +79,9 @@ class Quotes:
     excerpts: Mapping[int, Excerpt]
 
 
-def render_page(report: Report, hits: Hits, quotes: Quotes | None) -> str:
-    script = "".join((_FOLDER / name).read_text("utf-8") for name in ("words.js", "page.js"))
-    rules = exact_rules(report.rules)
-    listed = fair_choice(hits, LISTED_HITS)
+@functools.cache
+def page_template() -> jinja2.Template:
+    """Compiling it takes a tenth of a second, so a command may ask for it while it waits."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FOLDER),
         autoescape=True,
@@ -91,7 +91,15 @@ def render_page(report: Report, hits: Hits, quotes: Quotes | None) -> str:
         keep_trailing_newline=True,
     )
     environment.filters["name"] = one_line
-    return environment.get_template("page.html").render(
+    page, *_ = map(environment.get_template, ["page.html", *environment.list_templates(["html"])])
+    return page
+
+
+def render_page(report: Report, hits: Hits, quotes: Quotes | None) -> str:
+    script = "".join((_FOLDER / name).read_text("utf-8") for name in ("words.js", "page.js"))
+    rules = exact_rules(report.rules)
+    listed = fair_choice(hits, LISTED_HITS)
+    return page_template().render(
         report=report,
         rules=(ANY_RULE, *rules) if len(rules) > 1 else (ANY_RULE,),
         results=outline.results(report, outline.Form.PAGE),

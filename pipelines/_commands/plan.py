@@ -39,7 +39,7 @@ from pipelines._runtime.progress import progress
 from pipelines._runtime.workers import open_workers
 from pipelines._select.duplicates import MOST_DOCUMENTS, too_many
 from pipelines._select.estimate import Estimate, estimate
-from pipelines._select.sharing import shared_rows
+from pipelines._select.shared_rows import shared_rows
 from pipelines._select.supply import Supply
 from pipelines._select.waves import Waves
 from pipelines._stages.phrases import phrase_warnings

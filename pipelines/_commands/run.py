@@ -38,7 +38,7 @@ from pipelines._select.duplicates import cover_distinct
 from pipelines._select.fates import DUPLICATE
 from pipelines._select.findings import gather_findings, license_of
 from pipelines._select.repeats import repeat_warning
-from pipelines._select.sharing import shared_rows
+from pipelines._select.shared_rows import shared_rows
 from pipelines._select.supply import Intake
 from pipelines._select.validation import hold_out_validation
 from pipelines._select.waves import Waves

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from decontam._for_pipelines import DUPLICATES_FILE, findings_files
+from decontam._for_pipelines import DUPLICATES_FILE, findings_files, page_template
 from pipelines._built.find import SCAN, cache_folder, findings_folder, local_folder
 from pipelines._built.origin import save_origin
 from pipelines._commands.report import ReportResult, report
@@ -128,7 +128,7 @@ def scan(
 
 def _read(workspace: Workspace, waves: Waves, words: int | None) -> Covered:
     supplies = [workspace.supply(name, SURVEY) for name in workspace.recipe.sources]
-    waves.start(supplies, workspace.evals)
+    waves.start(supplies, workspace.evals, meanwhile=page_template)
     # A generator has no end, so without a budget it gives the smallest fair sample.
     needs = {each: words or (1 if each.catalog.generated else math.inf) for each in supplies}
     (covered,) = cover_distinct(waves, [needs], _words, workspace.recipe.dedup, {})

@@ -67,10 +67,10 @@ _KINDS = {
 # Text, in a length that the header of no compression has without a control character.
 _PLAIN = re.compile(rb"(?!BZh)[^\x00-\x08\x0e-\x1f]{12}")
 _ARCHIVES = {
-    "a 7z": rb"7z\xbc\xaf\x27\x1c",
-    "a RAR": rb"Rar!\x1a\x07",
-    "a cpio": rb"07070[127][0-9A-Fa-f]{70}[^\0]*\0|\xc7\x71",
-    "an ar": rb"!<arch>\n",
+    "a 7z": re.compile(rb"7z\xbc\xaf\x27\x1c"),
+    "a RAR": re.compile(rb"Rar!\x1a\x07"),
+    "a cpio": re.compile(rb"07070[127][0-9A-Fa-f]{70}[^\0]*\0|\xc7\x71"),
+    "an ar": re.compile(rb"!<arch>\n"),
 }
 _ARCHIVE_ENDINGS = {"tar", "tgz", "tbz2", "txz", "tzst", "zip", "7z", "rar", "cpio"}
 _UNPACK = "Unpack it, and name the files that it holds."
@@ -115,7 +115,7 @@ def unknown_format(name: str, advise: Advise) -> str:
 
 def archive_in(head: bytes) -> str | None:
     """What is wrong with the file, if it is an archive. Some would pass for text."""
-    kind = next((kind for kind, start in _ARCHIVES.items() if re.match(start, head)), None)
+    kind = next((kind for kind, start in _ARCHIVES.items() if start.match(head)), None)
     if not kind and _is_tar(head):
         kind = "a tar"
     return kind and f"is {kind} archive, whose headers would be read as text. {_UNPACK}"

@@ -77,11 +77,14 @@ def as_json(value: object) -> Any:
 
 
 def _spell(value: object) -> bytes:
-    return json.dumps(value, sort_keys=True, default=_plain).encode()
+    return _ENCODER.encode(value).encode()
 
 
 def _plain(value: object) -> object:
     return str(Fraction(value)) if isinstance(value, Decimal | Fraction) else hashed_fields(value)
+
+
+_ENCODER = json.JSONEncoder(sort_keys=True, default=_plain)
 
 
 def _defaults(record: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
@@ -102,9 +102,15 @@ def load_code(code: Code) -> Callable[..., Any]:
 def blamed(code: Code, doing: str) -> Iterator[None]:
     """Turn an exception in the user's code into a message with the user's own last line."""
     try:
-        yield
+        with printing_aside():
+            yield
     except (Exception, SystemExit) as error:
         raise CleanmixError(failure_of(code, doing, error)) from error
+
+
+def printing_aside() -> AbstractContextManager[object]:
+    """For users' code. Standard output is for a command's result, which may be JSON."""
+    return redirect_stdout(sys.stderr)
 
 
 def failure_of(code: Code, doing: str, error: BaseException) -> str:

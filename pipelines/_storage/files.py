@@ -87,41 +87,44 @@ class Digests:
         self._cache = cache
         stored = cache.load(_KIND, _KEY).header if cache.has(_KIND, _KEY) else {}
         self._stored = {path: (tuple(stamp), digest) for path, (stamp, digest) in stored.items()}
-        self._seen: dict[Path, tuple[Stamp, str]] = {}
+        self._seen: dict[str, tuple[Stamp, str]] = {}
 
     def known(self, path: Path) -> str | None:
         """The hash, if it can be had without reading the file."""
-        if path not in self._seen:
-            stamp = stamp_of(path)
-            stored_stamp, digest = self._stored.get(str(path), (None, ""))
-            if stamp is None or stamp != stored_stamp:
-                return None
-            self._seen[path] = stamp, digest
-        return self._seen[path][1]
+        found = self._seen.get(str(path)) or self._remembered(path)
+        return found[1] if found else None
 
     def digest(self, path: Path) -> str:
-        if self.known(path) is None:
-            stamp = _settled_stamp(path)
-            digest = hash_file(path)
-            require_unchanged(path, stamp)
-            self._seen.setdefault(path, (stamp, digest))
-        return self._seen[path][1]
+        return self._hashed(path)[1]
 
     def stamp(self, path: Path) -> Stamp:
-        self.digest(path)
-        return self._seen[path][0]
+        return self._hashed(path)[0]
 
     def remember(self, path: Path, digest: str) -> None:
         """Note the hash of a file that this command has just written."""
         if stamp := stamp_of(path):
-            self._seen[path] = stamp, digest
+            self._seen[str(path)] = stamp, digest
 
     def save(self) -> None:
-        seen = {str(path): known for path, known in list(self._seen.items())}
+        seen = self._seen.copy()
         if not seen.items() <= self._stored.items():
             kept = {path: known for path, known in self._stored.items() if Path(path).exists()}
             self._stored = kept | seen
             self._cache.save(_KIND, _KEY, {}, self._stored)
+
+    def _hashed(self, path: Path) -> tuple[Stamp, str]:
+        if found := self._seen.get(str(path)) or self._remembered(path):
+            return found
+        stamp = _settled_stamp(path)
+        digest = hash_file(path)
+        require_unchanged(path, stamp)
+        return self._seen.setdefault(str(path), (stamp, digest))
+
+    def _remembered(self, path: Path) -> tuple[Stamp, str] | None:
+        """From an earlier command, if the file still looks as it did then."""
+        stored = self._stored.get(str(path))
+        is_same = stored and stored[0] == stamp_of(path)
+        return self._seen.setdefault(str(path), stored) if stored and is_same else None
 
 
 def _settled_stamp(path: Path) -> Stamp:

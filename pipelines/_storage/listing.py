@@ -168,7 +168,8 @@ def _warn_of_held_out(
     names: list[str], pattern: str, repo: Repo | None, say: Callable[[str], None]
 ) -> None:
     # The part of a local path that the user typed is exempt, since any folder may be called "dev".
-    held = [n for n in names if _HELD_OUT.search(n if repo else globs.unspelled(n, pattern))]
+    held = [n for n in names if _HELD_OUT.search(n)]
+    held = [n for n in held if repo or _HELD_OUT.search(globs.unspelled(n, pattern))]
     if held:
         say(
             f"{pattern!r} takes in what looks like a test or validation split: "

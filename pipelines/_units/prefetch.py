@@ -75,8 +75,9 @@ class Files:
 
     def confirmed_version(self, file: File) -> str:
         """As `version`, and raises if a local file has changed since it was hashed."""
-        with unchanged(file.path, self.stamp(file)):
-            return self.version(file)
+        if stamp := self.stamp(file):
+            require_unchanged(file.path, stamp)
+        return self.version(file)
 
     def stamp(self, file: File) -> Stamp | None:
         return None if file.repo else self.digests.stamp(file.path)
@@ -103,7 +104,8 @@ class Files:
 
     def prepare(self, files: Sequence[File], reading: Reading) -> Future[Cut]:
         """Have the bundle on disk, and cut."""
-        futures, asked = self._prepared.setdefault(files[0].path, {}), (repr(reading), *files[1:])
+        futures = self._prepared.setdefault(files[0].path, {})
+        asked = repr(reading), *(file.name for file in files[1:])
         if asked not in futures:
             future = futures[asked] = Future()
 
@@ -171,15 +173,18 @@ class Files:
                 self.version(file)  # hashes a local file, by which its cached blocks are found
             if self.is_cut(files, reading):
                 return self.blocks(files, reading)
-            found = [self._cut_file(file, reading, is_small=len(files) > 1) for file in files]
+            found = list(self._cut_each(files, reading))
             plain = [[tuple(vars(block).values()) for block in blocks] for blocks in found]
             header = {"files": plain} if len(files) > 1 else {"blocks": plain[0]}
             self._cache.save(BLOCKS, self.bundle_key(files, reading), {}, header)
             return found
 
-    def _cut_file(self, file: File, reading: Reading, *, is_small: bool) -> list[Block]:
+    def _cut_each(self, files: Sequence[File], reading: Reading) -> Iterator[list[Block]]:
         from pipelines._units.blocks import cut
         from pipelines._units.whole_files import cut_whole
 
-        with unchanged(file.path, self.stamp(file)):
-            return (is_small and cut_whole(file, reading)) or cut(file.path, file.name, reading)
+        for file in files:
+            with unchanged(file.path, self.stamp(file)):
+                whole = cut_whole(file, reading) if len(files) > 1 else None
+                blocks = whole or cut(file.path, file.name, reading)
+            yield blocks

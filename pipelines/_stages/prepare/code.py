@@ -11,9 +11,8 @@ import json
 import random
 import re
 import reprlib
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -28,7 +27,14 @@ from pipelines._protocols import Special
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.prepare import CodeStep
 from pipelines._runtime.keys import hash_file, key_of, salt_of
-from pipelines._runtime.user_code import Code, blamed, failure_of, find_code, load_code
+from pipelines._runtime.user_code import (
+    Code,
+    blamed,
+    failure_of,
+    find_code,
+    load_code,
+    printing_aside,
+)
 from pipelines._stages.prepare.filters import settled
 from pipelines._units.documents import Documents, RowError, bytes_of
 from pipelines._units.special import MARK, Parted, mark
@@ -62,8 +68,7 @@ class OwnCode:
             return documents
         first = xxhash.xxh3_64_intdigest(documents.exact[0].as_py()), int(documents.rows[0])
         seed = salt_of(self.seed, self.fate, self.step.arguments.get("seed"), first) >> 32
-        # Standard output is for a command's result, which may be JSON.
-        with redirect_stdout(sys.stderr):
+        with printing_aside():
             named = _load(self.code, self.files)
             with _seeded(seed):
                 if inspect.isclass(named):

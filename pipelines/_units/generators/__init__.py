@@ -3,9 +3,7 @@
 import functools
 import importlib
 import reprlib
-import sys
 from collections.abc import Iterable, Mapping, Set
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,9 +32,7 @@ class Generated:
             module = importlib.import_module(f"pipelines._units.generators.{self.name}")
             return from_texts(module.generate(seed, number))
         call = f"The generator {self.name}({seed}, {number})"
-        # Standard output is for a command's result, which may be JSON.
-        with redirect_stdout(sys.stderr):
-            texts = _collect(self.code, call, seed, number)
+        texts = _collect(self.code, call, seed, number)
         try:
             return from_texts(texts)
         except UnicodeEncodeError as error:

@@ -116,3 +116,8 @@ def test_the_example_runs_in_other_processes(tmp_path):
     assert len(numbers) > 1000
     assert all(a + b == total for a, b, total in numbers)
     assert Feed(tmp_path / "out/sums").vocab_size == 1040
+
+
+def test_what_a_tokenizer_prints_stays_out_of_the_result(tmp_path, capsys):
+    encoded(open_with(tmp_path, giving("print('busy') or [[66]]")), ["A"])
+    assert capsys.readouterr() == ("", "busy\n")
