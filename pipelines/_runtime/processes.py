@@ -97,7 +97,7 @@ class Processes:
             ended(future.result, error is not None)
 
         try:
-            # loky would pickle it later, in a thread that waits for ours, and several times slower.
+            # loky would pickle it later, in a thread that must wait for this one to pause.
             future = self._pool.submit(_run, pickle.dumps(task), self._notes)
         except loky.BrokenProcessPool as error:
             future = _failed(error)

@@ -179,7 +179,8 @@ class Evals:
         """Reads the items."""
         key = self.stage.index_key
         assert key
-        return IndexTask(key, self.read(), self.specs, self.rules, self.algorithm, self.cache)
+        items = msgspec.msgpack.encode(self.read())
+        return IndexTask(key, items, self.specs, self.rules, self.algorithm, self.cache)
 
     def build_index(self) -> str | None:
         """See that the index is in the cache, and give its key."""
@@ -210,7 +211,7 @@ class IndexTask:
     label = "Indexing eval sets"
 
     key: str
-    evals: dict[str, list[Item]]
+    items: bytes  # by eval set, as MessagePack, which travels several times as fast as a pickle
     specs: Mapping[str, EvalSet]
     rules: Rules
     algorithm: int
@@ -220,7 +221,8 @@ class IndexTask:
         from decontam import Index
         from decontam._for_pipelines import index_arrays
 
-        evals, spared = self.evals, [name for name, spec in self.specs.items() if spec.audit_only]
+        evals = msgspec.msgpack.decode(self.items, type=dict[str, list[Item]])
+        spared = [name for name, spec in self.specs.items() if spec.audit_only]
         load_kernels(self.rules.words)
         index = Index(evals, self.rules, algorithm=self.algorithm, audit_only=spared)
         header = {name: (len(own), index.unchecked[name]) for name, own in evals.items()}
