@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipelines import CleanmixError
-from pipelines._mix import ids
+from pipelines._mix import ids, stream
 from pipelines._stages.tokens.encoder import Encoder
 from support.projects import texts
 
@@ -14,7 +14,8 @@ pytestmark = pytest.mark.usefixtures("either_algorithm", "small_windows")
 
 
 @pytest.fixture
-def built(project):
+def built(project, monkeypatch):
+    monkeypatch.setattr(stream, "WINDOW_TOKENS", 2000)
     project.source("web", texts("web", 600), files=60)
     project.source("held", texts("held", 20), validation_documents=2)
     project.mix("first", 90, {"web": 1})

@@ -64,7 +64,12 @@ def test_steps_and_shares_are_the_published_ones(name, table, shapes):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("error::pipelines._errors.CleanmixWarning", "ignore:.* share rows of")
+@pytest.mark.filterwarnings(
+    "error::pipelines._errors.CleanmixWarning",
+    # Pulvis draws on the GSM8K rows of one repository twice, on purpose.
+    "ignore:.* share rows of",
+    "ignore:.* of the documents read from openmath_gsm8k are also in openmath",
+)
 @pytest.mark.parametrize(
     ("name", "table", "scale"), [("mantis-50m", MANTIS, 9e-5), ("pulvis-v2", PULVIS, 5e-5)]
 )

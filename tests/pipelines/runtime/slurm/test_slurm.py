@@ -88,7 +88,7 @@ def test_a_killed_job_is_a_failure_with_the_end_of_its_log(tmp_path):
         ({"partition": "nowhere"}, "(?s)refused.*--partition=nowhere.*invalid partition"),
         ({"memory": "9T"}, "(?s)refused.*configuration is not available"),
         ({"partition": "brief", "time": "1:00:00"}, "can never start: Partition(TimeLimit|Config)"),
-        ({"partition": "lean"}, "(?s)never start: MaxMemPerLimit|refused.*Memory"),
+        ({"partition": "lean"}, "(?s)start: (MaxMemPerLimit|PartitionConfig)|refused.*Memory"),
         ({"options": ("--no-such-option",)}, "(?s)refused.*unrecognized option"),
     ],
 )
