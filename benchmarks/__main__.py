@@ -70,7 +70,8 @@ def main() -> int:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             rows = process.submit(importlib.import_module(f"benchmarks.{part}").measure, bench)
         print(f" {time.monotonic() - start:.0f} s", file=sys.stderr)
-        (results / f"{part}.json").write_bytes(msgspec.json.encode(rows.result()))
+        stored = msgspec.json.encode(rows.result(), enc_hook=float)  # for NumPy's numbers
+        (results / f"{part}.json").write_bytes(stored)
         print(f"### {(PARTS | ON_REQUEST)[part]}\n\n{page.table(rows.result())}\n", flush=True)
         missed |= not all(row.met for row in rows.result())
     if arguments.write:

@@ -31,8 +31,12 @@ def _verify(bench: Bench, megabytes: float) -> Row:
 
 
 def _new_shares(bench: Bench) -> list[Row]:
-    """The entries that are read are counted by damaging them all: each is then made again."""
-    folder, text = scratch(bench), corpus(bench, "english", bench.megabytes)
+    """The entries that are read are counted by damaging them all: each is then made again.
+
+    A mix draws on whole windows, so the corpus is large enough for each source to have several.
+    """
+    megabytes = 4 * bench.megabytes
+    folder, text = scratch(bench), corpus(bench, "english", megabytes)
     steps, half = commands.steps_in(bench, text), len(text.files) // 2
     files = {"a": text.files[:half], "b": text.files[half:]}
     sources = {name: {"files": list(map(str, own))} for name, own in files.items()}
@@ -54,8 +58,9 @@ def _new_shares(bench: Bench) -> list[Row]:
     shutil.rmtree(folder / "out/decay")
     read = run(10)[1] / len(entries)
     clear(folder)
+    what = f"New shares for a decay mix of 3% of {megabytes:,} MB: speed against the first run"
     return [
-        Row("New shares for a decay mix of 3%: speed against the first run", first / again, "x"),
+        Row(what, first / again, "x"),
         Row("The cached units whose ids that reads", 100 * read, "%", at_least=1, at_most=50),
     ]
 

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,6 +44,12 @@ def best_seconds(work: Callable[[], object], repeats: int) -> float:
         work()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def best_rates(rivals: Mapping[str, Callable[[], float]], repeats: int) -> dict[str, float]:
+    """The highest rate that each gives. They take turns, so that a slow minute falls on all."""
+    rounds = [{name: rate() for name, rate in rivals.items()} for _ in range(repeats)]
+    return {name: max(each[name] for each in rounds) for name in rivals}
 
 
 def peer_python(bench: Bench, name: str, packages: Sequence[str], version: str = "") -> Path:

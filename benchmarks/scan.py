@@ -9,14 +9,14 @@ import random
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from benchmarks.corpus import KINDS, read_field
-from benchmarks.harness import Bench, Row, best_seconds, peer_python
+from benchmarks.harness import Bench, Row, best_rates, best_seconds, peer_python
 from decontam import Index, Item
 from decontam._scan.index import compile_kernels
 from pipelines._filter import read_eval_sets
@@ -45,9 +45,12 @@ def measure(bench: Bench) -> list[Row]:
         size = pc.sum(pc.binary_length(column)).as_py()
         return float(size / 1e6 / best_seconds(lambda: index.scan(column), bench.repeats))
 
-    ours = rate(english)
-    plain = plain_set_rate([item for items in evals.values() for item in items], sample)
-    decon = decon_rate(bench, evals, sample)
+    rivals = {
+        "ours": lambda: rate(english),
+        "plain": plain_set([item for items in evals.values() for item in items], sample),
+        "decon": lambda: decon_rate(bench, evals, sample),
+    }
+    ours, plain, decon = best_rates(rivals, bench.repeats).values()
     others = {name: rate(corpus_texts(bench, corpus)) for name, corpus in LANGUAGES.items()}
     sentences, leaky = KINDS["sentences"](bench)[:300_000], KINDS["leaky"](bench)[:25_000]
     # Hundreds of MMLU items share their opening, so one leak can be a hit for each of them.
@@ -94,15 +97,16 @@ def corpus_texts(bench: Bench, name: str) -> list[str]:
     return read_field(bench.data / "corpora" / f"{name}.jsonl.zst")
 
 
-def plain_set_rate(items: Iterable[Item], texts: Sequence[str]) -> float:
-    """MB/s of the filter that one would write in five minutes."""
+def plain_set(items: Iterable[Item], texts: Sequence[str]) -> Callable[[], float]:
+    """The filter that one would write in five minutes. A call runs it, and gives its MB/s."""
 
     def grams(text: str) -> Iterable[tuple[str, ...]]:
         words = _PUNCTUATION.sub("", text.lower()).split()
         return zip(*(words[skip:] for skip in range(13)), strict=False)
 
     known = {gram for item in items for string in item.strings for gram in grams(string)}
-    return _size(texts) / 1e6 / best_seconds(lambda: [known.isdisjoint(grams(t)) for t in texts], 2)
+    megabytes = _size(texts) / 1e6
+    return lambda: megabytes / best_seconds(lambda: [known.isdisjoint(grams(t)) for t in texts], 1)
 
 
 def decon_rate(bench: Bench, evals: Mapping[str, Sequence[Item]], texts: list[str]) -> float:

@@ -1,9 +1,11 @@
 """The whole `decontam scan`, which also reads, indexes and reports, beside a plain Python set."""
 
+from functools import partial
+
 from benchmarks.commands import eval_items, race, scan_command, scratch
-from benchmarks.corpus import corpus
-from benchmarks.harness import Bench, Row
-from benchmarks.scan import plain_set_rate
+from benchmarks.corpus import Corpus, corpus
+from benchmarks.harness import Bench, Row, best_rates
+from benchmarks.scan import plain_set
 
 _SAMPLE_MEGABYTES = 10
 
@@ -15,10 +17,10 @@ def measure(bench: Bench) -> list[Row]:
         f"{bench.megabytes:,} MB, one worker": (large, 1),
         f"{bench.megabytes / 10:,g} MB, two workers": (small, 2),
     }
-    racers = {name: scan_command(bench, *case) for name, case in cases.items()}
-    seconds = race(racers, scratch(bench), bench.repeats)
-    rates = {name: text.megabytes / seconds[name] for name, (text, _) in cases.items()}
-    plain = plain_set_rate(eval_items(bench), large.sample(_SAMPLE_MEGABYTES))
+    rivals = {"plain": plain_set(eval_items(bench), large.sample(_SAMPLE_MEGABYTES))}
+    rivals |= {name: partial(_rate, bench, *case) for name, case in cases.items()}
+    rates = best_rates(rivals, bench.repeats)
+    plain = rates.pop("plain")
     first, *others = rates
     return [
         Row(f"`decontam scan`, {first}", rates[first], "MB/s"),
@@ -28,3 +30,8 @@ def measure(bench: Bench) -> list[Row]:
             "That command against the plain set on one core", rates[first] / plain, "x", at_least=25
         ),
     ]
+
+
+def _rate(bench: Bench, text: Corpus, workers: int) -> float:
+    command = {"scan": scan_command(bench, text, workers)}
+    return text.megabytes / race(command, scratch(bench), 1)["scan"]
