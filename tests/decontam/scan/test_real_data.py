@@ -55,6 +55,7 @@ def test_known_leaks_of_a_published_fine_tuning_set(read, problems):
     ]
 
 
+@pytest.mark.slow
 def test_real_leaks_equal_the_reference(read, problems):
     texts = read("math_llm_adapters", "{instruction}\n{output}")[::10]
     rules = Rules(["13-gram", "short"], ["10-gram", "8-gram-masked"], min_coverage=0.5)
@@ -92,6 +93,7 @@ def test_short_checks_most_of_the_items_that_a_13_gram_cannot(arc_and_piqa):
     assert unchecked("13-gram", "short") <= 0.02
 
 
+@pytest.mark.slow
 def test_short_drops_no_wikipedia_article(read, evals):
     assert not Index(evals, Rules(["short"], [])).scan(read("wikipedia_en")).dropped.any()
 

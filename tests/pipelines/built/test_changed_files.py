@@ -69,6 +69,7 @@ def test_a_changed_manifest_is_refused_by_every_reader_and_mended_by_a_run(built
     assert (feed.build_id, len(feed)) == (json.loads(before)["build_id"], steps)
 
 
+@pytest.mark.slow
 def test_changed_findings_are_refused_even_if_they_add_up_and_mended_by_a_run(built):
     add(FINDINGS, {"dropped": -1, "kept": 1}, "sources", "notes")
     for read in REPORTERS:

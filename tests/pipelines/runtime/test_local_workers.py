@@ -156,6 +156,7 @@ except KeyboardInterrupt:
         (os.kill, signal.SIGKILL, -9, True),
     ],
 )
+@pytest.mark.slow
 def test_a_stopped_parent_leaves_no_process_and_no_noise(send, number, status, early, tmp_path):
     (tmp_path / "script.py").write_text(UNGUARDED_SCRIPT)
     with started([sys.executable, "script.py"], tmp_path) as process:

@@ -56,6 +56,7 @@ def letters(text):
     return sum(map(str.isalpha, text))
 
 
+@pytest.mark.slow
 def test_the_manuals_example_needs_one_file_and_its_key(project, tmp_path_factory):
     page = (ROOT / "docs/architecture.md").read_text()
     source = tmp_path_factory.mktemp("source") / "pipelines"

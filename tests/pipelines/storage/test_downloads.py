@@ -101,6 +101,7 @@ def test_a_stalled_download_is_tried_again(hub, cache, listed, impatient, fault)
 
 
 @pytest.mark.parametrize("route", ["/revision/", "/tree/", "/resolve/"])
+@pytest.mark.slow
 def test_a_reply_that_always_stalls_is_an_error(hub, cache, listed, impatient, route):
     hub.fail(route, "stall", "stall")
     with pytest.raises(CleanmixError, match="stalled on every try"):

@@ -105,6 +105,7 @@ def test_delete_downloads_leaves_no_raw_file_and_needs_none_again(hub, project, 
     assert built("kept") == first
 
 
+@pytest.mark.slow
 def test_delete_downloads_keeps_the_disk_small_during_the_run(hub, project, monkeypatch):
     files, held, fetch = web(80), [], Hub.fetch
     hub.add("acme/web", files)
@@ -161,6 +162,7 @@ def test_a_private_source_is_built_and_the_token_is_written_nowhere(
     assert len(Feed("out/mix")) == 90
 
 
+@pytest.mark.slow
 def test_downloads_are_deleted_while_no_other_run_can_use_them(hub, project, monkeypatch):
     hub.add("acme/web", web(40))
     project(20)
@@ -178,6 +180,7 @@ def test_downloads_are_deleted_while_no_other_run_can_use_them(hub, project, mon
 
 
 @pytest.mark.parametrize("files", [3, 9.5, 21])
+@pytest.mark.slow
 def test_a_pilot_downloads_no_more_than_under_algorithm_1(hub, project, tmp_path, files):
     hub.add("acme/web", web(40))
     project(2 * files, 'repo = "acme/web"\nfiles = "data/*.parquet"\nvalidation_documents = 3')

@@ -61,6 +61,7 @@ def as_counter(words):
 
 
 @pytest.mark.parametrize("digits", [None, 1, 2, 3])
+@pytest.mark.slow
 def test_words_are_those_of_the_regular_expressions(digits):
     texts = [text for seed in range(30) for text in random_texts(seed, 100)]
     assert as_counter(count_words(from_texts(texts), digits)) == plain_words(texts, digits)

@@ -37,6 +37,7 @@ def test_a_run_killed_at_any_point_goes_on_to_the_clean_bytes(stop, point):
 
 
 @pytest.mark.parametrize("point", points(2, 5))
+@pytest.mark.slow
 def test_a_killed_run_takes_its_workers_with_it(stop, point):
     assert stop(point, "SIGKILL", "run", workers=2)[0] == -signal.SIGKILL
 
