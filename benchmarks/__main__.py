@@ -90,7 +90,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--data", type=Path, required=True, help="holds corpora/ and evals/")
     parser.add_argument("--work", type=Path, default=HERE / "work", help="needs about 15 GB")
     parser.add_argument("--megabytes", type=int, default=1000, help="of text in the large corpus")
-    parser.add_argument("--repeats", type=int, default=3, help="the best time of so many counts")
+    parser.add_argument("--repeats", type=int, default=5, help="the best time of so many counts")
     parser.add_argument(
         "--write", action="store_true", help="put each part's latest results in docs/performance.md"
     )

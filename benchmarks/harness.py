@@ -15,7 +15,7 @@ class Bench:
     data: Path  # holds corpora/ and evals/
     work: Path  # for what is built once and kept: corpora and the peers' environments
     megabytes: int = 1000  # of text in the large corpus
-    repeats: int = 3
+    repeats: int = 5
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def _large_rows(bench: Bench) -> list[Row]:
         "floor": encode_command(bench, text),
         "ours": run_command(bench, text),
     }
-    times = rounds(racers, scratch(bench), bench.repeats)
+    times = rounds(racers, scratch(bench), min(bench.repeats, 3))
     gains = [(each["one"] / each["ours"], each["floor one"] / each["floor"]) for each in times]
     seconds, share = best(times), median(ours / floor for ours, floor in gains)
     return [

@@ -48,6 +48,7 @@ def add(path, amounts, *within):
     path.write_text(json.dumps(whole))
 
 
+@pytest.mark.slow
 def test_a_changed_manifest_is_refused_by_every_reader_and_mended_by_a_run(built):
     before, first = MANIFEST.read_bytes(), Path("out/stable_mix/manifest.json")
     steps = len(Feed(MANIFEST.parent))

@@ -111,6 +111,7 @@ def test_a_file_of_the_users_is_not_overwritten(hub, folder):
 
 @pytest.mark.parametrize("route", ["/repos/create", "/validate-yaml", "/commit/"])
 @pytest.mark.parametrize("fault", [503, "stall", "cut"])
+@pytest.mark.slow
 def test_a_passing_fault_still_gives_one_commit(hub, folder, monkeypatch, route, fault):
     monkeypatch.setattr(client, "SILENCE_SECONDS", 0.3)
     hub.fail(route, fault)

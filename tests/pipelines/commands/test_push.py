@@ -81,6 +81,7 @@ def uploads(hub):
     return [path for method, path, _ in hub.requests if method == "PUT"]
 
 
+@pytest.mark.slow
 def test_downloaded_elsewhere_a_chain_serves_the_same_batches(hub, builds, tmp_path):
     result = push(builds[0])
     push(builds[1])

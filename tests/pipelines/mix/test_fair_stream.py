@@ -104,6 +104,7 @@ def test_windows_grow_by_a_quarter_and_a_short_tail_joins_the_last(project, monk
 
 
 @pytest.mark.parametrize("steps", [1, 33, 97, 130])
+@pytest.mark.slow
 def test_a_source_reads_a_quarter_more_than_it_needs_and_two_windows_at_most(project, steps):
     project.source("web", numbered(400), files=5)
     project.mix("main", steps, {"web": 1})

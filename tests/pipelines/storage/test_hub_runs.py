@@ -70,6 +70,7 @@ def test_a_moved_branch_gives_the_same_build_from_an_empty_cache(hub, project):
     assert built() == first.replace("old", "new")
 
 
+@pytest.mark.slow
 def test_a_bad_network_gives_the_same_build(hub, project):
     hub.add("acme/web", web(12))
     project(9)
@@ -93,6 +94,7 @@ def test_with_a_warm_cache_every_command_works_offline(hub, project):
     assert hub.requests == []
 
 
+@pytest.mark.slow
 def test_delete_downloads_leaves_no_raw_file_and_needs_none_again(hub, project, tmp_path):
     hub.add("acme/web", web(40))
     project(20)

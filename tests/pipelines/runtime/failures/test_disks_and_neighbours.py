@@ -80,6 +80,7 @@ def flip(data, rng):
     [flip, lambda data, rng: data[: rng.randrange(len(data))], lambda data, _: bytes(len(data))],
     ids=["flipped", "cut", "zeroed"],
 )
+@pytest.mark.slow
 def test_each_damaged_cache_entry_is_noticed_and_made_again(trial, damage):
     project, rng = trial.project, random.Random(0)
     project.run("second")
