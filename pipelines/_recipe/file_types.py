@@ -29,6 +29,7 @@ _LAYOUTS: dict[str, FileLayout] = {
     "text": "text",
     "md": "text",
 }
+_USUAL_ENDINGS = {layout: ending for ending, layout in reversed(_LAYOUTS.items())}
 _COMPRESSIONS = {
     "gz": "gzip",
     "gzip": "gzip",
@@ -83,9 +84,13 @@ class Format:
     compression: str | None
 
 
-@functools.lru_cache(maxsize=64)
 def find_format(name: str) -> Format | None:
-    endings = name.rpartition("/")[2].lower().split(".")[1:]
+    return _format_of(name.rpartition("/")[2].partition(".")[2])
+
+
+@functools.lru_cache(maxsize=64)
+def _format_of(ending: str) -> Format | None:
+    endings = ending.lower().split(".")
     compression = _COMPRESSIONS[endings.pop()] if endings and endings[-1] in _COMPRESSIONS else None
     layout = _LAYOUTS.get(endings[-1]) if endings else None
     if layout is None or (compression and layout in ("parquet", "arrow")):
@@ -141,7 +146,7 @@ def check_head(name: str, head: bytes, found: Format, advise: Advise, *, unpacke
 
 def _contradiction(head: bytes, found: Format, advise: Advise, unpacked: bool) -> str | None:
     expected = found.layout if unpacked else found.compression or found.layout
-    usual = next(ending for ending, layout in _LAYOUTS.items() if layout == found.layout)
+    usual = _USUAL_ENDINGS[found.layout]
     if head.startswith(_LFS):
         return "is a Git LFS pointer, not the data. Run `git lfs pull` in its repository."
     for kind, (starts, called, ending) in _KINDS.items():

@@ -118,10 +118,11 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 
 def tune_allocator() -> None:
-    """For a process of our own. glibc would give each unit's arrays back to the system, and then
-    take a page fault for every 4 KB of the next unit's."""
+    """For a process of our own, before it imports Arrow. glibc and Arrow would each give a unit's
+    arrays back to the system, and then take a page fault for every 4 KB of the next unit's."""
     import ctypes
 
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         trim_threshold, mmap_threshold = -1, -3
         mallopt(trim_threshold, 128 << 20)

@@ -38,7 +38,8 @@ class LocalTree:
     def __init__(self, root: Path, downloads: Path) -> None:
         self._root = Path(root).absolute()
         self._downloads = downloads
-        self._real: dict[str, str] = {}
+        self._real_folders: dict[str, str] = {}
+        self._real_files: dict[str, str] = {}
         self._children: dict[str, dict[str, bool]] = {}
 
     def __str__(self) -> str:
@@ -65,11 +66,14 @@ class LocalTree:
 
     def identity(self, name: str) -> str:
         """The path without links. A folder's is worked out once, as it may hold very many files."""
-        folder, slash, last = name.rpartition("/")
-        if (folder := folder + slash) not in self._real:
-            self._real[folder] = os.path.realpath(self._path(folder)).rstrip("/")
-        path = f"{self._real[folder]}/{last}"
-        return os.path.realpath(path) if os.path.islink(path) else path  # noqa: PTH114
+        if name not in self._real_files:
+            folder, slash, last = name.rpartition("/")
+            if (folder := folder + slash) not in self._real_folders:
+                self._real_folders[folder] = os.path.realpath(self._path(folder)).rstrip("/")
+            path = f"{self._real_folders[folder]}/{last}"
+            is_link = os.path.islink(path)  # noqa: PTH114
+            self._real_files[name] = os.path.realpath(path) if is_link else path
+        return self._real_files[name]
 
     def _path(self, name: str) -> Path:
         return self._root / (Path(name).expanduser() if name.startswith("~/") else name)

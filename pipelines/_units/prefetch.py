@@ -42,6 +42,7 @@ class Files:
         self._local = LocalTree(recipe.folder, hub.folder)
         self._readings: dict[int, Reading] = {}
         self._listed: dict[str, list[File]] = {}
+        self._bundle_keys: dict[tuple[str, ...], str] = {}  # only local files are bundled
         self._prepared: dict[Path, dict[object, Future[Cut]]] = {}  # by the first file
         self._start: Callable[[Callable[[], None]], object] = lambda job: job()
         self._downloads: Bar | None = None
@@ -88,7 +89,11 @@ class Files:
 
     def bundle_key(self, files: Sequence[File], reading: Reading) -> str:
         key = self.blocks_key(files[0], reading)
-        return key if len(files) == 1 else key_of(key, [(f.name, self.version(f)) for f in files])
+        if len(files) == 1:
+            return key
+        if (asked := (key, *[file.name for file in files])) not in self._bundle_keys:
+            self._bundle_keys[asked] = key_of(key, [(f.name, self.version(f)) for f in files])
+        return self._bundle_keys[asked]
 
     def is_cut(self, files: Sequence[File], reading: Reading) -> bool:
         """Whether the bundle's blocks are known without reading it."""
