@@ -172,24 +172,29 @@ class Files:
     def _cut(self, files: Sequence[File], reading: Reading) -> Cut:
         # Small files are all Python's work, so threads would only get in each other's way.
         with self._in_turn if len(files) > 1 else nullcontext():
+            held = [self.digests.read_new(file.path) if len(files) > 1 else b"" for file in files]
             for file in files:
                 if file.repo:
                     self.fetch(file)
                 self.version(file)  # hashes a local file, by which its cached blocks are found
             if self.is_cut(files, reading):
                 return self.blocks(files, reading)
-            found = list(self._cut_each(files, reading))
+            found = list(self._cut_each(files, held, reading))
             plain = [[tuple(vars(block).values()) for block in blocks] for blocks in found]
             header = {"files": plain} if len(files) > 1 else {"blocks": plain[0]}
             self._cache.save(BLOCKS, self.bundle_key(files, reading), {}, header)
             return found
 
-    def _cut_each(self, files: Sequence[File], reading: Reading) -> Iterator[list[Block]]:
+    def _cut_each(
+        self, files: Sequence[File], held: Sequence[bytes], reading: Reading
+    ) -> Iterator[list[Block]]:
+        """`held` has the bytes of the files that were just hashed, which need no second look."""
         from pipelines._units.blocks import cut
         from pipelines._units.whole_files import cut_whole
 
-        for file in files:
-            with unchanged(file.path, self.stamp(file)):
-                whole = cut_whole(file, reading) if len(files) > 1 else None
-                blocks = whole or cut(file.path, file.name, reading)
+        for file, data in zip(files, held, strict=True):
+            if not (blocks := cut_whole(file, reading, data) if data else None):
+                with unchanged(file.path, self.stamp(file)):
+                    whole = cut_whole(file, reading) if len(files) > 1 and not data else None
+                    blocks = whole or cut(file.path, file.name, reading)
             yield blocks

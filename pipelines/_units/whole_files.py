@@ -14,7 +14,7 @@ import numpy as np
 from decontam._for_pipelines import from_bytes, is_utf8
 from pipelines._errors import CleanmixError
 from pipelines._recipe.file_types import Format, archive_in, check_head
-from pipelines._storage.files import File, require_unchanged
+from pipelines._storage.files import File, read_small, require_unchanged
 from pipelines._units.documents import Documents
 from pipelines._units.formats.dialect import BOM
 from pipelines._units.formats.plain_rows import spelled_marker
@@ -36,8 +36,11 @@ def _is_whole(file: File, reading: Reading) -> bool:
     )
 
 
-def cut_whole(file: File, reading: Reading) -> list[Block] | None:
-    if not _is_whole(file, reading) or not (data := _read(file)) or data.startswith(BOM):
+def cut_whole(file: File, reading: Reading, data: bytes = b"") -> list[Block] | None:
+    """`data` is the file's bytes, if they are at hand."""
+    if not _is_whole(file, reading):
+        return None
+    if not (data := data or read_small(file.path)) or data.startswith(BOM):
         return None
     try:
         check_head(file.name, data, _PLAIN, reading.stated.advise_format, unpacked=False)
@@ -52,18 +55,9 @@ def read_whole(blocks: Sequence[FileBlock], first_row: int) -> Documents | None:
     for each in blocks:
         if not _is_whole(each.file, each.reading) or not each.stamp:
             return None
-        data = _read(each.file)[each.block.start :]
+        data = read_small(each.file.path)[each.block.start :]
         require_unchanged(each.file.path, each.stamp)
         texts.append(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
     if not all(texts) or not is_utf8(text := from_bytes(texts)):
         return None
     return Documents(text, first_row + np.arange(len(texts)), 0, 0, 0)
-
-
-def _read(file: File) -> bytes:
-    """Nothing, if it cannot be read. The general reader then says why."""
-    try:
-        with open(file.path, "rb", buffering=0) as opened:  # noqa: PTH123
-            return opened.readall()
-    except OSError:
-        return b""
