@@ -34,6 +34,7 @@ class Matching:
 MATCHINGS = {
     1: Matching(2, json_spelling=False, listed_choices=False, whole_question=False),
     2: Matching(3, json_spelling=True, listed_choices=True, whole_question=True),
+    3: Matching(3, json_spelling=True, listed_choices=True, whole_question=True),
 }
 NEWEST = max(MATCHINGS)
 

@@ -5,9 +5,12 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 _MOST_NAMES = 20
+# This thread's open `recorded_warnings` blocks, innermost first: each one's list, and `quietly`.
+_recorders: ContextVar[tuple[tuple[list[str], bool], ...]] = ContextVar("recorders", default=())
 
 
 class CleanmixError(ValueError):
@@ -19,7 +22,23 @@ class CleanmixWarning(UserWarning):
 
 
 def warn(message: str) -> None:
+    for recorded, quietly in _recorders.get():
+        if message not in recorded:
+            recorded.append(message)
+        if quietly:
+            return
     warnings.warn(message, CleanmixWarning, stacklevel=2)
+
+
+@contextmanager
+def recorded_warnings(*, quietly: bool = False) -> Iterator[list[str]]:
+    """List the block's warnings, so that they can be stored with its result and given again."""
+    recorded: list[str] = []
+    token = _recorders.set(((recorded, quietly), *_recorders.get()))
+    try:
+        yield recorded
+    finally:
+        _recorders.reset(token)
 
 
 @contextmanager

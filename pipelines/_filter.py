@@ -19,7 +19,6 @@ from decontam._for_pipelines import compile_kernels
 from pipelines._errors import CleanmixError, suggest
 from pipelines._lock.lock import pin_unlocked
 from pipelines._recipe.adhoc import default_question, short_names
-from pipelines._recipe.algorithm import NEWEST
 from pipelines._recipe.file_types import find_format
 from pipelines._recipe.load import parse_evals
 from pipelines._recipe.presets import PRESETS
@@ -37,7 +36,6 @@ class DecontamFilter(BaseFilter):  # type: ignore[misc]
 
     `evals` is a list of presets and files, or a mapping from a name to a preset, a file, the keys
     of a recipe's `[evals.NAME]` table, or a list of `Item`. `cache` keeps downloads between runs.
-    `algorithm=1` gives the first release's hits.
 
     A dropped document gets its hits in `metadata["overlap"]`; a kept one is not changed. The stat
     `overlap/EVAL/RULE` counts the documents with such a hit, under `audit` rules too.
@@ -53,7 +51,6 @@ class DecontamFilter(BaseFilter):  # type: ignore[misc]
         exclusion_writer: DiskWriter | None = None,
         batch_size: int = 500,
         cache: str | Path | None = None,
-        algorithm: int = NEWEST,
     ) -> None:
         if not isinstance(batch_size, int) or batch_size < 1:
             raise CleanmixError(f"batch_size is {batch_size!r:.80}. Give a number from 1.")
@@ -65,7 +62,7 @@ class DecontamFilter(BaseFilter):  # type: ignore[misc]
         spared = [
             n for n, each in named.items() if isinstance(each, Mapping) and each.get("audit_only")
         ]
-        self.index = Index(items, rules, algorithm=algorithm, audit_only=spared)
+        self.index = Index(items, rules, audit_only=spared)
         compile_kernels(rules.words)
 
     def filter(self, doc: Document) -> bool | tuple[bool, str]:

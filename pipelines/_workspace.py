@@ -23,7 +23,7 @@ from pipelines._stages.scan import Evals, OverlapGate
 from pipelines._stages.signatures import signing
 from pipelines._stages.stage import Stage, Steps, steps_of
 from pipelines._stages.texts import TextsStage
-from pipelines._stages.tokens import TokensStage, tokens_stage
+from pipelines._stages.tokens import TokensStage
 from pipelines._stages.tokens.locate import locate_tokenizer, tokenizer_identity
 from pipelines._storage.hub import Hub
 from pipelines._units.generators import find_generator
@@ -61,9 +61,9 @@ class Workspace:
                 if ":" in spec.generator:
                     recipe.require_trust(spec.generator, self._trust_code)
                 generated = find_generator(spec.generator, recipe.folder)
-            steps, is_fair = self.steps(source), recipe.traits.fair_stream
+            steps = self.steps(source)
             self._catalogs[source] = Catalog(
-                source, spec, recipe.seed, self.files, generated, steps, is_fair
+                source, spec, recipe.seed, self.files, generated, steps
             )
         return self._catalogs[source]
 
@@ -106,7 +106,7 @@ class Workspace:
         """Downloads the tokenizer, if it is on the Hub."""
         key = key_of(self.tokenizer_identity)
         files = locate_tokenizer(self.tokenizer, self.recipe.folder, self.hub)
-        return tokens_stage(key, files, mends=self.recipe.traits.mends_reading)
+        return TokensStage(key, files)
 
     @contextmanager
     def working(self) -> Iterator["Workspace"]:

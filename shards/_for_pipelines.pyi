@@ -10,7 +10,6 @@ from ._manifest import (
     Share as Share,
     Stored as Stored,
     batches_id_of as batches_id_of,
-    build_id_of as build_id_of,
     read_chain as read_chain,
     read_manifest as read_manifest,
     served_steps as served_steps,

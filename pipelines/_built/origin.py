@@ -23,7 +23,7 @@ from pipelines._built.find import findings_folder, latest_file, origin_file
 from pipelines._errors import CleanmixError, require_readable
 from pipelines._recipe.model import Recipe, TokenizerSpec
 from pipelines._runtime.keys import key_of
-from pipelines._units.bundles import Bundle, singly
+from pipelines._units.bundles import Bundle
 from pipelines._units.formats.reader import Block
 from pipelines._units.unit import Unit
 from pipelines._workspace import Workspace
@@ -188,7 +188,7 @@ class Origin:
         """What must be read with each file. An edit may depend on the other documents of a unit."""
         if (source, part) not in self._by_file:
             catalog = self.workspace.catalog(source)
-            alone = singly(enumerate(catalog.listed(part)))
+            alone = (Bundle(n, (f,), f.size) for n, f in enumerate(catalog.listed(part)))
             bundles = catalog.bundles(part) if catalog.steps[part].edits else alone
             self._by_file[source, part] = {f.name: each for each in bundles for f in each.files}
         return self._by_file[source, part]

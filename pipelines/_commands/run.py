@@ -26,11 +26,9 @@ from pipelines._mix.freshness import MixState, check_mixes, mixes_that_open
 from pipelines._mix.frozen import Hold, holds_in, require_same_batches, require_same_shapes
 from pipelines._mix.ids import confirm_ids
 from pipelines._mix.stream import IN_TOKENS, lay_out, tokens_taken, tokens_wanted
-from pipelines._recipe.algorithm import MOVE, NEWEST
 from pipelines._recipe.chain import SizedMix, chain_of, sources_read
 from pipelines._recipe.load import require_evals
 from pipelines._runtime.locks import alone_in
-from pipelines._runtime.progress import note
 from pipelines._runtime.slurm import Slurm
 from pipelines._runtime.tasks import Workers
 from pipelines._runtime.workers import open_workers
@@ -141,8 +139,6 @@ def run_many(
     chains = [chain_of(workspace.recipe, mix, scale) for mix in mixes]
     require_evals(workspace.recipe)
     folder, pilot = out_folder(out, scale), is_pilot(scale)
-    if workspace.recipe.algorithm < NEWEST:
-        note(f"Algorithm {NEWEST} samples more fairly, and changes every batch. For it: {MOVE}")
     with (
         alone_in(folder, workspace.cache.folder),
         workspace.working(),
@@ -214,7 +210,7 @@ def _build(
     evals = workspace.evals.findings()
 
     # Read, scan and tokenize until every source covers the chain. This is where the hours go.
-    validation = hold_out_validation(waves, supplies.values(), recipe.traits)
+    validation = hold_out_validation(waves, supplies.values())
     besides = [each.intake for each in validation.values()]
     if control := recipe.decontam.control:  # it needs only a fair sample
         besides += waves.cover({supplies[control]: 0}, IN_TOKENS).values()
@@ -224,9 +220,7 @@ def _build(
 
     # Lay out each source's stream, and write each mix from its stretch of them.
     layouts = lay_out(demands, supplies, covered, besides)
-    builder = Builder(
-        workers, workspace.cache, digests, workspace.tokens, validation, recipe.traits
-    )
+    builder = Builder(workers, workspace.cache, digests, workspace.tokens, validation)
     for state, layout in zip(states[len(done) :], layouts[len(done) :], strict=True):
         waves.done[TOKENS] += confirm_ids(workers, workspace.tokens, layout, validation.values())
         for warning in mix_warnings(layout, workspace.tokens.encoder.unknown):

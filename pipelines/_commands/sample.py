@@ -16,10 +16,8 @@ from rich.table import Table
 from pipelines._built.find import local_folder
 from pipelines._commands.tables import cell, new_table, percent, size
 from pipelines._errors import CleanmixError, warn
-from pipelines._recipe.algorithm import MOVE, NEWEST
 from pipelines._recipe.chain import chain_of
 from pipelines._recipe.load import require_evals
-from pipelines._recipe.model import Recipe
 from pipelines._runtime.locks import alone_in
 from pipelines._runtime.tasks import Workers, run_in_order
 from pipelines._runtime.workers import open_workers
@@ -106,12 +104,6 @@ def sampling(
     shares = chain_of(recipe, mix)[-1].shares
     asked = {name: math.ceil(share * wanted) for name, share in shares.items() if share}
     require_evals(recipe)
-    stages = [workspace.tokens] if is_held_out_by_tokens(recipe) and recipe.tokenizer else []
-    if is_held_out_by_tokens(recipe) and not stages:
-        raise CleanmixError(held_out_by_tokens(recipe))
-    if not recipe.traits.fair_stream:
-        held = ", and holds out the validation documents of this tokenizer only" if stages else ""
-        warn(f"Algorithm {recipe.algorithm} samples one file at a time{held}. To move on: {MOVE}")
     with (
         alone_in(out, workspace.cache.folder),
         workspace.working(),
@@ -119,9 +111,9 @@ def sampling(
     ):
         workspace.cache.sweep()
         names, waves = dict.fromkeys([*asked, *recipe.always_read]), Waves(pool)
-        supplies = {name: workspace.supply(name, SURVEY, *stages) for name in names}
+        supplies = {name: workspace.supply(name, SURVEY) for name in names}
         waves.start(supplies.values(), workspace.evals)
-        validation = hold_out_validation(waves, supplies.values(), recipe.traits)
+        validation = hold_out_validation(waves, supplies.values())
         needs = {supplies[name]: own + ASIDE_BYTES for name, own in asked.items()}
         (covered,) = cover_distinct(waves, [needs], IN_BYTES, recipe.dedup, validation)
         found = draw_sample(covered.intakes, asked)
@@ -132,20 +124,6 @@ def sampling(
                     f"{each.asked:,}. The sample has all of it, once."
                 )
         yield pool, found
-
-
-def is_held_out_by_tokens(recipe: Recipe) -> bool:
-    validating = any(each.validation_documents for each in recipe.sources.values())
-    return validating and not recipe.traits.stable_validation
-
-
-def held_out_by_tokens(recipe: Recipe) -> str:
-    return (
-        f"The lock says algorithm {recipe.algorithm}, under which each tokenizer gets other "
-        "validation documents, so a new tokenizer's cannot be kept out of its sample. Under "
-        f"{NEWEST} they depend on the text alone. Run `{MOVE}`. That changes every batch, as a "
-        "new tokenizer does."
-    )
 
 
 def parse_bytes(given: int | str) -> int:

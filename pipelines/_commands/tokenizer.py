@@ -14,8 +14,6 @@ from rich.text import Text
 
 from pipelines._built.find import local_folder
 from pipelines._commands.sample import (
-    held_out_by_tokens,
-    is_held_out_by_tokens,
     parse_bytes,
     require_new,
     sample_table,
@@ -23,6 +21,7 @@ from pipelines._commands.sample import (
 )
 from pipelines._commands.tables import cell, to_paste, toml_text
 from pipelines._errors import CleanmixError, require_utf8
+from pipelines._recipe.model import ALGORITHM
 from pipelines._runtime.progress import progress
 from pipelines._runtime.tasks import Workers, run_in_order
 from pipelines._select.sample import IN_BYTES, Drawn, Sample, SampledSource
@@ -113,8 +112,6 @@ def tokenizer(
     require_new(files := [folder / name for name in (*TOKENIZER_FILES, NOTE_FILE)])
     design = Design.checked(vocab_size, digits, [special] if isinstance(special, str) else special)
     workspace = open_workspace(recipe, out, cache, trust_code)
-    if is_held_out_by_tokens(workspace.recipe):
-        raise CleanmixError(held_out_by_tokens(workspace.recipe))
     parts = (part for source in workspace.recipe.sources.values() for part in source.parts)
     design = design.including([token for part in parts for token in part.special])
     with sampling(workspace, mix, wanted, Path(out), workers) as (pool, found):
@@ -172,7 +169,7 @@ def _cleaning(workspace: Workspace) -> dict[str, object]:
     recipe, evals = workspace.recipe, workspace.evals
     return {
         "seed": recipe.seed,
-        "algorithm": recipe.algorithm,
+        "algorithm": ALGORITHM,
         "drop": recipe.decontam.drop,
         "dedup": [group.model_dump() for group in recipe.dedup],
         "evals": {name: evals.pins(name) for name in evals.specs},

@@ -17,9 +17,8 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from pipelines._errors import CleanmixError, about, require_readable, require_utf8, suggest, warn
-from pipelines._recipe.algorithm import NEWEST
-from pipelines._recipe.load import MAX_RECIPE_BYTES, parse_recipe, read_toml, require_algorithm
-from pipelines._recipe.model import Location, Recipe, Similar, TokenizerSpec
+from pipelines._recipe.load import MAX_RECIPE_BYTES, parse_recipe, read_toml
+from pipelines._recipe.model import ALGORITHM, Location, Recipe, Similar, TokenizerSpec
 from pipelines._recipe.presets import PRESETS
 from pipelines._runtime.progress import note
 from pipelines._storage.files import Repo, is_commit
@@ -101,7 +100,7 @@ def lock_recipe(
         anew = _names_to_update(recipe, update)
         if stale := {name for name in presets if f"evals.{name}" in anew and name in PRESETS}:
             recipe = parse_recipe(given, path, {n: presets[n] for n in presets.keys() - stale})
-        algorithm = NEWEST if _ALGORITHM in anew else _algorithm(tables, lock)
+        algorithm = ALGORITHM if _ALGORITHM in anew else _algorithm(tables, lock)
         if locked:
             _require_current(recipe, before, lock)
         writable = _is_writable(path.parent)
@@ -112,13 +111,12 @@ def lock_recipe(
         if written := writable and not locked and after != before:
             _write_lock(lock, recipes | {path.name: after})
     pinned = _with_pins(recipe, pins).model_copy(update={"algorithm": algorithm})
-    require_algorithm(pinned)
     return Locking(pinned, before, after, written)
 
 
 def _algorithm(tables: list[Locked], lock: Path) -> int:
-    algorithm = tables[0].algorithm if tables else NEWEST
-    require_readable(lock, algorithm, NEWEST, "algorithm")
+    algorithm = tables[0].algorithm if tables else ALGORITHM
+    require_readable(lock, algorithm, ALGORITHM, "algorithm")
     return algorithm
 
 

@@ -21,13 +21,12 @@ from pipelines._mix.freshness import MixState
 from pipelines._mix.stream import MixLayout, Shuffle
 from pipelines._mix.trace import is_trace
 from pipelines._mix.writing import WrittenShard, write_shards
-from pipelines._recipe.algorithm import Algorithm
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.tasks import Workers
 from pipelines._select.validation import HeldOut
 from pipelines._stages.texts import TEXTS
-from pipelines._stages.tokens import TOKENS, TokensStage
+from pipelines._stages.tokens import TokensStage
 from pipelines._storage.files import Digests
 from shards._for_pipelines import (
     Manifest,
@@ -36,7 +35,6 @@ from shards._for_pipelines import (
     Share,
     Stored,
     batches_id_of,
-    build_id_of,
     stored,
     write_manifest,
     write_tokenizer,
@@ -89,7 +87,6 @@ class Builder:
     digests: Digests
     tokens: TokensStage
     validation: Mapping[str, HeldOut]
-    traits: Algorithm
 
     def draft(self, layout: MixLayout, state: MixState, parent: Manifest | None) -> Draft:
         demand, old = layout.demand, state.manifest
@@ -119,7 +116,6 @@ class Builder:
         parent: Manifest | None,
         shuffles: Mapping[str, Sequence[Shuffle]],
     ) -> str:
-        in_build_id = {} if self.traits.stable_validation else self.validation
         return key_of(
             state.inputs["algorithm"],
             demand.mix,
@@ -127,10 +123,6 @@ class Builder:
             parent and (parent.name, parent.build_id),
             self.tokens.key,
             {source: [each.key for each in own] for source, own in shuffles.items()},
-            {
-                source: each.column(TOKENS, "hashes").tolist()
-                for source, each in in_build_id.items()
-            },
         )
 
     def _manifest(
@@ -177,8 +169,7 @@ class Builder:
             validation=validation,
             files=tuple(files),
         )
-        id_of = batches_id_of if self.traits.stable_validation else build_id_of
-        return replace(manifest, build_id=id_of(manifest))
+        return replace(manifest, build_id=batches_id_of(manifest))
 
 
 def _reusable(old: Manifest, layout_key: str) -> list[Stored]:

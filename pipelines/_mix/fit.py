@@ -62,7 +62,7 @@ def _glance(
     recipe: Recipe, waves: Waves, supplies: Mapping[str, Supply], demands: Sequence[Demand]
 ) -> dict[str, float]:
     """The clean tokens that each source with an end is likely to have, from its first units."""
-    validation = hold_out_validation(waves, supplies.values(), recipe.traits)
+    validation = hold_out_validation(waves, supplies.values())
     finite = [supplies[name] for name in needs_of(demands) if not supplies[name].catalog.generated]
     cover_distinct(waves, [dict.fromkeys(finite, 1)], IN_TOKENS, recipe.dedup, validation)
     return {s.name: total(s.tallies).tokens * (s.units.size or 0) / (s.reach or 1) for s in finite}
@@ -82,7 +82,7 @@ def _measure(
     def of_near(needs: Needs) -> Needs:
         return {each: need for each, need in needs.items() if each.name in near}
 
-    validation = hold_out_validation(waves, supplies.values(), recipe.traits)
+    validation = hold_out_validation(waves, supplies.values())
     turns = [of_near(tokens_taken(demand, supplies)) for demand in demands]
     cover_distinct(waves, turns, IN_TOKENS, recipe.dedup, validation)
     intakes = waves.cover(of_near(wanted), IN_TOKENS)

@@ -15,7 +15,7 @@ from pipelines._errors import CleanmixError
 from pipelines._mix.details import details_of
 from pipelines._mix.folder import holds_intact
 from pipelines._recipe.chain import SizedMix
-from pipelines._recipe.model import Source
+from pipelines._recipe.model import ALGORITHM, Source
 from pipelines._runtime.keys import as_json, key_of
 from pipelines._stages.similar import SIMILAR_VERSION
 from pipelines._workspace import Workspace
@@ -41,7 +41,7 @@ def check_mixes(
 ) -> list[MixState]:
     states: list[MixState] = []
     shared = _shared_inputs(workspace)
-    if pilot and workspace.recipe.traits.fair_stream:
+    if pilot:
         shared["--scale"] = True  # a pilot draws on fewer files
     for mix in chain:
         shared |= {f"sources.{name}": _source_inputs(workspace, name) for name in mix.shares}
@@ -84,7 +84,7 @@ def _state(
 def _shared_inputs(workspace: Workspace) -> dict[str, Any]:
     recipe, decontam, evals = workspace.recipe, workspace.recipe.decontam, workspace.evals
     return {
-        "algorithm": [recipe.algorithm, _VERSION],
+        "algorithm": [ALGORITHM, _VERSION],
         "seed": recipe.seed,
         "unicode": unicodedata.unidata_version,
         "tokenizer": workspace.tokenizer_identity,

@@ -1,9 +1,8 @@
 """Each source's token stream: windows of units, each shuffled as one. Shard bytes depend on this.
 
 The streams of a whole chain are laid out before any writing. The windows are the source's legs, so
-a stream does not depend on the mixes. Under algorithm 1 each mix makes windows of the fewest units
-that cover its demand. Every document is used once before any is used again. A window's order takes
-32 bytes for each document, and holds no token.
+a stream does not depend on the mixes. Every document is used once before any is used again. A
+window's order takes 32 bytes for each document, and holds no token.
 """
 
 import math
@@ -25,10 +24,10 @@ from pipelines._select.fates import Tally, total
 from pipelines._select.supply import Intake, Supply
 from pipelines._stages.scan import HITS
 from pipelines._stages.tokens import TOKENS
-from pipelines._units.line import EVERYWHERE, WINDOW_DOCUMENTS, WINDOW_UNITS, Interval
+from pipelines._units.line import WINDOW_DOCUMENTS, WINDOW_UNITS, Interval
 from pipelines._units.unit import Homes, Unit, scramble, told_apart
 
-# Under algorithm 1, and for a generator, a window also holds at most about this many tokens.
+# For a generator, a window also holds at most about this many tokens.
 WINDOW_TOKENS = 10**9
 
 MAX_EPOCHS = 10_000
@@ -182,8 +181,7 @@ def lay_out(
         for supply, need in tokens_taken(demand, supplies).items():
             source = supply.name
             intakes[source] = own.intakes[source].joined(intakes.get(source))
-            extend = _along_legs if supply.units.purpose.in_windows else _by_demand
-            windows[source] = extend(windows.get(source, ()), supply, int(need))
+            windows[source] = _along_legs(windows.get(source, ()), supply, int(need))
             if not need and demand.mix.shares[source]:
                 warn(f"{demand.mix.name} is too short to give {source} even one row.")
         layouts.append(MixLayout(dict(intakes), own.duplicates, demand, dict(windows)))
@@ -233,22 +231,6 @@ def _along_legs(earlier: tuple[Window, ...], supply: Supply, need: int) -> tuple
         for units, tokens in cuts:
             windows.append(Window(turn // len(legs), units, leg.interval, length, length + tokens))
             length += tokens
-    return tuple(windows)
-
-
-def _by_demand(earlier: tuple[Window, ...], supply: Supply, need: int) -> tuple[Window, ...]:
-    """Algorithm 1: the earlier windows, and new ones of the fewest units that cover `need`."""
-    windows = list(earlier)
-    epoch, taken, length = (
-        (earlier[-1].epoch, earlier[-1].units[-1] + 1, earlier[-1].stop) if earlier else (0, 0, 0)
-    )
-    while length < need:
-        this_epoch = sum(map(IN_TOKENS, supply.tallies[:taken]))
-        stop = supply.intake(need - length + this_epoch, IN_TOKENS).last.count
-        for units, tokens in _balanced(supply.tallies, range(taken, stop)):
-            windows.append(Window(epoch, units, EVERYWHERE, length, length + tokens))
-            length += tokens
-        epoch, taken = epoch + 1, 0
     return tuple(windows)
 
 

@@ -16,7 +16,6 @@ from pydantic_core import ErrorDetails
 
 from pipelines._errors import CleanmixError, suggest, warn
 from pipelines._recipe import model
-from pipelines._recipe.algorithm import MOVE, NEWEST
 from pipelines._recipe.chain import SizedMix, sized
 from pipelines._recipe.model import Part, Recipe, Tables
 from pipelines._recipe.prepare import STEPS, CodeStep
@@ -108,18 +107,6 @@ def require_evals(recipe: Recipe) -> None:
         raise CleanmixError(
             f"{recipe.path} names no eval set, so nothing would be removed. Add one, such as "
             "[evals.piqa], or say that you mean it with `drop = []` under [decontam]."
-        )
-
-
-def require_algorithm(recipe: Recipe) -> None:
-    """Refuse a key that means nothing under the lock's algorithm."""
-    sources = recipe.sources.items()
-    keys = [f"sources.{name}.spread" for name, own in sources if any(p.spread for p in own.parts)]
-    keys += ["[[dedup]]"] if recipe.dedup else []
-    if keys and not recipe.traits.fair_stream:
-        raise CleanmixError(
-            f"{recipe.path}: {keys[0]} needs algorithm {NEWEST}, and the lock says "
-            f"{recipe.algorithm}. Run `{MOVE}`, which changes every mix's batches."
         )
 
 

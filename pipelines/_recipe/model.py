@@ -12,7 +12,6 @@ from pydantic import Field, model_validator
 
 from decontam import Rules
 from pipelines._errors import CleanmixError
-from pipelines._recipe.algorithm import ALGORITHMS, NEWEST, Algorithm
 from pipelines._recipe.prepare import CodeStep, PrepareSteps
 from pipelines._recipe.value_types import (
     CodeReference,
@@ -36,6 +35,9 @@ from pipelines._recipe.value_types import (
     TokenCount,
 )
 from pipelines._runtime.keys import keyed
+
+# Stamped on locks and builds. Raise it when an unchanged recipe would get other batches or hits.
+ALGORITHM = 3
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,7 @@ class Part(Location):
     bad_rows: Literal["stop", "skip"] = "stop"
     spread: Positive | None = None  # how many files are drawn on at a time
     special: Texts = ()
+    special_in_fields: Flag | None = None  # whether a special token in a field becomes its id
     prepare: Prepare = ()
 
 
@@ -148,6 +151,7 @@ class EvalSet(Location):
     remove: tuple[Text, ...] = ()  # markers that the benchmark added to its text
     blank: Text | None = None  # marks the gap in a question that each choice fills
     audit_only: Flag = False
+    allow_unchecked: Flag = False  # most items may be too short for the default rules
 
     @model_validator(mode="after")
     def _keys_have_a_use(self) -> Self:
@@ -173,6 +177,7 @@ class TokenizerSpec(Table):
     python: CodeReference | None = None
     eos: Text
     bos: Text | None = None
+    lossy: Flag = False  # it may lose letters, or make them unknown tokens
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -275,11 +280,7 @@ class Recipe(Tables):
 
     path: Path
     presets: dict[str, dict[str, Any]] = Field(default_factory=dict)  # those used, unmodified
-    algorithm: int = NEWEST
-
-    @property
-    def traits(self) -> Algorithm:
-        return ALGORITHMS[self.algorithm]
+    algorithm: int = ALGORITHM  # the stamp in its lock
 
     @property
     def folder(self) -> Path:

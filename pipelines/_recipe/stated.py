@@ -39,14 +39,13 @@ class Stated:
     records: str | None = None
     separator: str | None = None
     is_eval: bool = False
-    mends: bool = True  # the trait `mends_reading`
     end_marker: str | None = None  # the tokenizer's, for a warning
 
     @classmethod
-    def of(cls, location: Location, mends: bool = True, end_marker: str | None = None) -> Stated:
+    def of(cls, location: Location, end_marker: str | None = None) -> Stated:
         keys: dict[str, Any] = {key: getattr(location, key) for key in KEYS}
         is_eval = hasattr(location, "question")
-        return cls(**keys, is_eval=is_eval, mends=mends, end_marker=end_marker)
+        return cls(**keys, is_eval=is_eval, end_marker=end_marker)
 
     def find_format(self, name: str) -> Format | None:
         return find_format(f".{self.format}" if self.format else name)
@@ -67,15 +66,10 @@ class Stated:
                     "or move it to the part that it is meant for."
                 )
 
-    def takes_archives(self, name: str, lenient: bool) -> bool:
-        """Whether an archive is read as data, which is how the first algorithm did it."""
-        return not self.mends and self._could_take_archives(name, lenient)
-
     def identity(self, name: str, fields: Iterable[Field], lenient: bool = False) -> dict[str, Any]:
         """All that decides a file's rows, besides its bytes and its format. Usually nothing."""
         folders = {str(field): value for field, value in folder_fields(name, fields).items()}
-        # So that rows cached under the first algorithm cannot hide an archive from the second.
-        strict = self.mends and self._could_take_archives(name, lenient)
+        strict = self._could_take_archives(name, lenient)
         extras = {"folders": folders, "refuses_archives": strict}
         return self._given() | {key: value for key, value in extras.items() if value}
 

@@ -30,7 +30,7 @@ from decontam._for_pipelines import (
     parquet_bytes,
     to_numbers,
 )
-from pipelines._recipe.model import Dedup, Recipe, Source
+from pipelines._recipe.model import ALGORITHM, Dedup, Recipe, Source
 from pipelines._runtime.keys import salt_of
 from pipelines._select.duplicates import Covered
 from pipelines._select.fates import DUPLICATE, HELD_OUT, Sieve
@@ -66,7 +66,7 @@ def gather_findings(
         evals=evals,
         sources={name: _source(intakes[name]) for name in names},
         similar=similar,
-        algorithm=recipe.traits.number,
+        algorithm=ALGORITHM,
         hits=parquet_bytes(tables, HITS_SCHEMA),
         repeats=count_repeats(intakes),
         dedup=tuple(groups),

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decontam._for_pipelines import Findings, Repeats
-from pipelines._recipe.algorithm import MOVE
 from pipelines._recipe.model import Recipe
 from pipelines._select.supply import Intake
 from pipelines._stages.texts import TEXTS
@@ -67,10 +66,9 @@ def repeat_warning(recipe: Recipe, findings: Findings, trained: Collection[str])
     sources += (name for name in recipe.sources if name in involved and name not in sources)
     rule = "near" if any(group.rule == "near" for group in replaced) else "exact"
     how = "put this in place of their [[dedup]] tables" if replaced else "add this to the recipe"
-    first = "" if recipe.traits.fair_stream else f"run `{MOVE}` and "
     return (
         f"{'; '.join(said)}. Each copy is trained on, which max_epochs does not count. "
-        f"To keep only the first, {first}{how}:\n"
+        f"To keep only the first, {how}:\n"
         f'[[dedup]]\nsources = {json.dumps(sources, ensure_ascii=False)}\nrule = "{rule}"'
     )
 

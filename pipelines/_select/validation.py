@@ -3,7 +3,7 @@
 They are the distinct clean documents with the smallest hashes in the shortest prefix that has
 enough. That prefix is read one file at a time, whatever the mixes read, so only the declared
 sources decide the choice. The hash is of the text, so that any tokenizer gets the same documents.
-Under algorithm 1 it is of the tokens. A split row is chosen by its whole text, and counts once.
+A split row is chosen by its whole text, and counts once.
 """
 
 from collections.abc import Collection, Iterator
@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 
 from decontam._for_pipelines import Ints, Mask
 from pipelines._errors import CleanmixError
-from pipelines._recipe.algorithm import Algorithm
 from pipelines._runtime.keys import salt_of
 from pipelines._select.fates import HELD_OUT
 from pipelines._select.supply import Intake, Supply
@@ -81,9 +80,7 @@ class ValidationGate:
         return is_held
 
 
-def hold_out_validation(
-    waves: Waves, supplies: Collection[Supply], traits: Algorithm
-) -> dict[str, HeldOut]:
+def hold_out_validation(waves: Waves, supplies: Collection[Supply]) -> dict[str, HeldOut]:
     """The documents of those sources that ask for some. All of `supplies` get the gate."""
     wanted = {
         _prefix(supply): count
@@ -92,8 +89,8 @@ def hold_out_validation(
     }
     if not wanted:
         return {}
-    intakes, by = waves.cover(wanted, _KEPT), TEXTS if traits.stable_validation else TOKENS
-    chosen = {s.name: _choose(waves, intakes[s.name], count, by) for s, count in wanted.items()}
+    intakes = waves.cover(wanted, _KEPT)
+    chosen = {s.name: _choose(waves, intakes[s.name], count) for s, count in wanted.items()}
     stages = {stage.name for stage in next(iter(wanted)).sieve.stages} & {TEXTS, TOKENS}
     gate = ValidationGate(
         {
@@ -121,9 +118,9 @@ def _prefix(supply: Supply) -> Supply:
     return Supply(Units(supply.catalog, GLANCE), supply.sieve)
 
 
-def _choose(waves: Waves, intake: Intake, count: int, by: str) -> HeldOut:
+def _choose(waves: Waves, intake: Intake, count: int) -> HeldOut:
     supply = intake.supply
-    while len((distinct := _distinct(intake, by))[0]) < count:
+    while len((distinct := _distinct(intake))[0]) < count:
         stuck = supply.catalog.generated and intake.tally.kept > _MOST_GENERATED_COPIES * count
         if intake.complete or stuck:
             raise CleanmixError(
@@ -146,13 +143,13 @@ def _with_later_pieces(intake: Intake, firsts: Ints) -> Ints:
     return np.array(places, np.int64)
 
 
-def _distinct(intake: Intake, by: str) -> tuple[NDArray[np.uint64], Ints]:
+def _distinct(intake: Intake) -> tuple[NDArray[np.uint64], Ints]:
     """The different hashes, and the place of each one's first document."""
     supply = intake.supply
     hashes, places = [np.empty(0, np.uint64)], [np.empty((0, 2), np.int64)]
     for number, columns in enumerate(map(supply.sieve.columns, intake.units)):
         kept = np.flatnonzero(supply.kept(columns, intake.interval))
-        hashes.append(columns[TEXTS].get("wholes", columns[by]["hashes"])[kept])
+        hashes.append(columns[TEXTS].get("wholes", columns[TEXTS]["hashes"])[kept])
         places.append(np.column_stack([np.full(len(kept), number), kept]))
     unique, first = np.unique(np.concatenate(hashes), return_index=True)
     return unique, np.concatenate(places)[first]

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from decontam import Item, Rules
 from decontam._for_pipelines import EvalFindings, Ints, Mask, PinnedInput, matching_of
-from pipelines._recipe.model import EvalSet, Recipe
+from pipelines._recipe.model import ALGORITHM, EvalSet, Recipe
 from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import hashed_fields, key_of, keyed
 from pipelines._runtime.progress import progress
@@ -125,7 +125,6 @@ class Evals:
 
     specs: Mapping[str, EvalSet]
     rules: Rules  # without "similar", which has no use for the index
-    algorithm: int
     files: Files
     cache: Cache
 
@@ -133,7 +132,7 @@ class Evals:
     def of(cls, recipe: Recipe, files: Files, cache: Cache) -> Evals:
         rules = recipe.decontam.rules
         exact = replace(rules, audit=tuple(rule for rule in rules.audit if rule != "similar"))
-        return cls(dict(sorted(recipe.evals.items())), exact, recipe.traits.number, files, cache)
+        return cls(dict(sorted(recipe.evals.items())), exact, files, cache)
 
     def listed(self, name: str) -> list[File]:
         return sorted(self.files.listed(self.specs[name], f"evals.{name}"), key=lambda f: f.name)
@@ -155,7 +154,7 @@ class Evals:
     @functools.cached_property
     def stage(self) -> ScanStage:
         keys = {name: self.key(name) for name in self.specs}
-        versions = matching_of(self.algorithm).version, unicodedata.unidata_version
+        versions = matching_of(ALGORITHM).version, unicodedata.unidata_version
         return ScanStage(key_of(versions, self.rules, keys) if keys else None, self.cache)
 
     def read(self) -> dict[str, list[Item]]:
@@ -180,7 +179,7 @@ class Evals:
         key = self.stage.index_key
         assert key
         items = msgspec.msgpack.encode(self.read())
-        return IndexTask(key, items, self.specs, self.rules, self.algorithm, self.cache)
+        return IndexTask(key, items, self.specs, self.rules, self.cache)
 
     def build_index(self) -> str | None:
         """See that the index is in the cache, and give its key."""
@@ -214,7 +213,6 @@ class IndexTask:
     items: bytes  # by eval set, as MessagePack, which travels several times as fast as a pickle
     specs: Mapping[str, EvalSet]
     rules: Rules
-    algorithm: int
     cache: Cache
 
     def run(self) -> None:
@@ -224,7 +222,7 @@ class IndexTask:
         evals = msgspec.msgpack.decode(self.items, type=dict[str, list[Item]])
         spared = [name for name, spec in self.specs.items() if spec.audit_only]
         load_kernels(self.rules.words)
-        index = Index(evals, self.rules, algorithm=self.algorithm, audit_only=spared)
+        index = Index(evals, self.rules, audit_only=spared)
         header = {name: (len(own), index.unchecked[name]) for name, own in evals.items()}
         texts = {name: (self.specs[name].remove, [*map(pieces_of, evals[name])]) for name in evals}
         quoted = {_ITEMS: np.frombuffer(msgspec.json.encode(texts), np.uint8)}

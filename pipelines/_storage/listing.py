@@ -12,7 +12,6 @@ from typing import TypeVar
 import msgspec
 
 from pipelines._errors import CleanmixError, about, require_utf8, suggest, warn
-from pipelines._recipe.algorithm import MOVE
 from pipelines._recipe.file_types import find_format
 from pipelines._recipe.model import Location, Part
 from pipelines._recipe.stated import Stated
@@ -78,8 +77,7 @@ def find_files(
         data = [name for name in reached if name in private and stated.find_format(name)]
         hidden = [name for name in globs.hidden(tree, pattern) if find_format(name)]
         aside |= dict.fromkeys(_data(tree, [*data, *hidden]))
-        left_out = private if stated.mends or stated.format else private.difference(data)
-        found = [name for name in reached if name not in left_out]
+        found = [name for name in reached if name not in private]
         if repo and not any(map(stated.find_format, found)):
             refuse_script(tree, repo)
         if not found:
@@ -92,18 +90,9 @@ def find_files(
             stated.format_of(name)
             names.setdefault(tree.identity(name), name)
     stated.check_use([*names.values()])
-    _warn_of_leftovers([name for name in aside if name not in spelled], {*names.values()}, say)
-    return [tree.file(name) for name in names.values()]
-
-
-def _warn_of_leftovers(aside: list[str], taken: set[str], say: Callable[[str], None]) -> None:
-    if passed := [name for name in aside if name not in taken]:
+    if passed := [name for name in aside if name not in spelled]:
         say(_passed_over(passed))
-    if kept := [name for name in aside if name in taken]:
-        say(
-            f"a wildcard takes in {_some(kept)}. Such names, which start with _, are often a "
-            f"writer's leftovers that repeat rows. Narrow `files`, or run `{MOVE}`."
-        )
+    return [tree.file(name) for name in names.values()]
 
 
 def _passed_over(names: list[str]) -> str:

@@ -27,10 +27,6 @@ class Bundle:
     size: int
 
 
-def singly(numbered: Iterable[tuple[int, File]]) -> Iterator[Bundle]:
-    return (Bundle(number, (file,), file.size) for number, file in numbered)
-
-
 def bundled(numbered: Iterable[tuple[int, File]]) -> Iterator[Bundle]:
     """Join the small files that follow each other. Shard bytes depend on this."""
     runs: list[tuple[int, list[File]]] = []

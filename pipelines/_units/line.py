@@ -32,9 +32,6 @@ class Interval(NamedTuple):
     stop: int
 
 
-EVERYWHERE = Interval(0, END + 1)
-
-
 @dataclass(frozen=True)
 class Leg:
     interval: Interval

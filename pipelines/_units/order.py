@@ -3,7 +3,7 @@
 Files are taken in a hashed order, `spread` of them at a time, and those take turns in proportion
 to their size. A file's blocks come in golden-ratio order, so any run of them is spread evenly over
 a sorted file. The next unit comes from the part of which the smallest share has been taken.
-Algorithm 1 takes one file at a time, and its blocks in a hashed order. Shard bytes depend on this.
+Shard bytes depend on this.
 """
 
 from bisect import bisect_left
@@ -104,8 +104,6 @@ class _Part:
     def _ordered(self, bundle: Bundle, units: list[Unit]) -> list[Unit]:
         if (salt := self._catalog.order_salt(self.number)) is None:
             return units
-        if not self._catalog.is_fair:
-            return sorted(units, key=lambda unit: salt_of(salt, bundle.number, unit.first_row))
         first = salt_of(salt, bundle.number)
         # Turn n takes the unit at the place that n times the golden ratio has among all the turns.
         turns = sorted(range(len(units)), key=lambda turn: (first + turn * _GOLDEN) % 2**64)
@@ -117,7 +115,7 @@ class Units:
         self, catalog: Catalog, purpose: Purpose = GLANCE, only_part: int | None = None
     ) -> None:
         self.catalog, self._files, spec = catalog, catalog.files, catalog.spec
-        self.purpose = purpose if catalog.is_fair else GLANCE
+        self.purpose = purpose
         parts = range(len(spec.parts)) if only_part is None else [only_part]
         self._parts = [_Part(catalog, number, self.purpose) for number in parts]
         self._units: list[Unit] = []
@@ -253,7 +251,7 @@ class Units:
         part.units += 1
         if not any(each.has_more for each in self._parts):
             self._last = len(self._units) + 1
-        self._append(unit, (start, part.place) if self.catalog.is_fair else None)
+        self._append(unit, (start, part.place))
 
     def _append(self, unit: Unit, interval: tuple[int, int] | None) -> None:
         """Without an interval, the unit lies alone after the one before it."""

@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from queue import SimpleQueue
 
+from pipelines._errors import recorded_warnings, warn
 from pipelines._recipe.model import Location, Part, Recipe
 from pipelines._recipe.stated import Stated
 from pipelines._runtime.cache import Cache
@@ -43,7 +44,7 @@ class Files:
         self._readings: dict[int, Reading] = {}
         self._listed: dict[str, list[File]] = {}
         self._bundle_keys: dict[tuple[str, ...], str] = {}  # only local files are bundled
-        self._prepared: dict[Path, dict[object, Future[Cut]]] = {}  # by the first file
+        self._prepared: dict[Path, dict[object, Future[None]]] = {}  # by the first file
         self._start: Callable[[Callable[[], None]], object] = lambda job: job()
         self._downloads: Bar | None = None
         self._counting, self._in_turn = threading.Lock(), threading.Lock()
@@ -57,7 +58,7 @@ class Files:
 
     def stated(self, location: Location) -> Stated:
         end_marker = self._recipe.tokenizer.eos if self._recipe.tokenizer else None
-        return Stated.of(location, self._recipe.traits.mends_reading, end_marker)
+        return Stated.of(location, end_marker)
 
     def reading(self, part: Part) -> Reading:
         """The same one each time, since it remembers which fields the part's files have."""
@@ -101,13 +102,15 @@ class Files:
         return is_hashed and self._cache.has(BLOCKS, self.bundle_key(files, reading))
 
     def blocks(self, files: Sequence[File], reading: Reading) -> Cut:
-        """Downloads nothing that is cut already."""
+        """Downloads nothing that is cut already. Gives the warnings of the cut each time."""
         if not self.is_cut(files, reading):
-            return self.prepare(files, reading).result()
+            self.prepare(files, reading).result()
         header = self._cache.load(BLOCKS, self.bundle_key(files, reading)).header
-        return [[Block(*b) for b in own] for own in header.get("files") or [header["blocks"]]]
+        for warning in header["warnings"]:
+            warn(warning)
+        return [[Block(*each) for each in own] for own in header["files"]]
 
-    def prepare(self, files: Sequence[File], reading: Reading) -> Future[Cut]:
+    def prepare(self, files: Sequence[File], reading: Reading) -> Future[None]:
         """Have the bundle on disk, and cut."""
         futures = self._prepared.setdefault(files[0].path, {})
         asked = repr(reading), *(file.name for file in files[1:])
@@ -116,7 +119,8 @@ class Files:
 
             def job() -> None:
                 try:
-                    future.set_result(self._cut(files, reading))
+                    self._cut(files, reading)
+                    future.set_result(None)
                 except Exception as error:
                     future.set_exception(error)
 
@@ -169,7 +173,7 @@ class Files:
             for _ in range(_THREADS):
                 jobs.put(None)
 
-    def _cut(self, files: Sequence[File], reading: Reading) -> Cut:
+    def _cut(self, files: Sequence[File], reading: Reading) -> None:
         # Small files are all Python's work, so threads would only get in each other's way.
         with self._in_turn if len(files) > 1 else nullcontext():
             held = [self.digests.read_new(file.path) if len(files) > 1 else b"" for file in files]
@@ -178,12 +182,12 @@ class Files:
                     self.fetch(file)
                 self.version(file)  # hashes a local file, by which its cached blocks are found
             if self.is_cut(files, reading):
-                return self.blocks(files, reading)
-            found = list(self._cut_each(files, held, reading))
+                return
+            with recorded_warnings(quietly=True) as warnings:
+                found = list(self._cut_each(files, held, reading))
             plain = [[tuple(vars(block).values()) for block in blocks] for blocks in found]
-            header = {"files": plain} if len(files) > 1 else {"blocks": plain[0]}
+            header = {"files": plain, "warnings": warnings}
             self._cache.save(BLOCKS, self.bundle_key(files, reading), {}, header)
-            return found
 
     def _cut_each(
         self, files: Sequence[File], held: Sequence[bytes], reading: Reading

@@ -21,11 +21,11 @@ from pipelines._errors import CleanmixError, about
 from pipelines._recipe.model import Source
 from pipelines._runtime.keys import key_of, salt_of
 from pipelines._storage.files import File, Stamp
-from pipelines._units.bundles import Bundle, bundled, singly
+from pipelines._units.bundles import Bundle, bundled
 from pipelines._units.formats import reader
 from pipelines._units.formats.reader import Block, Reading
 from pipelines._units.generators import Generated
-from pipelines._units.prefetch import Cut, Files, unchanged
+from pipelines._units.prefetch import Files, unchanged
 
 if TYPE_CHECKING:
     from pipelines._stages.stage import Edit, Steps
@@ -167,7 +167,6 @@ class Catalog:
     files: Files
     generated: Generated | None
     steps: tuple[Steps, ...]  # for each part; a generator counts as one
-    is_fair: bool  # the lock's `Algorithm.fair_stream`
     _bundles: dict[int, list[Bundle]] = field(default_factory=dict, init=False)
 
     def listed(self, part: int) -> list[File]:
@@ -199,7 +198,7 @@ class Catalog:
             files = list(enumerate(self.listed(part)))
             if salt := self.order_salt(part):
                 files.sort(key=lambda each: salt_of(salt, each[1].name))
-            self._bundles[part] = list(bundled(files) if self.is_fair else singly(files))
+            self._bundles[part] = list(bundled(files))
         return self._bundles[part]
 
     def units_of(self, part: int, bundle: Bundle) -> list[Unit]:
@@ -235,7 +234,7 @@ class Catalog:
         """Whether `fetch` would return at once. If not, the download is under way."""
         return all(download.done() for download in self._downloads(unit))
 
-    def _downloads(self, unit: Unit) -> list[Future[Cut]]:
+    def _downloads(self, unit: Unit) -> list[Future[None]]:
         remote = (each for each in unit.blocks if each.file.repo)
         return [self.files.prepare((each.file,), each.reading) for each in remote]
 

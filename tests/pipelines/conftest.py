@@ -21,8 +21,3 @@ def small_windows(monkeypatch):
     """Each file is a unit, and eight units make a window, so that a little text has many."""
     monkeypatch.setattr(bundles, "SMALL_BYTES", 0)
     monkeypatch.setattr(line, "SMALLEST_WINDOW_BYTES", 1)
-
-
-@pytest.fixture(params=[pytest.param(1, marks=pytest.mark.slow), 2], ids="algorithm {}".format)
-def either_algorithm(request, project):
-    project.lock_algorithm(request.param)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 
 from pipelines._runtime.cache import Entry
-from pipelines._stages.stage import Stage, variant_key
+from pipelines._stages.stage import Stage
 
 if TYPE_CHECKING:
     from pipelines._stages.tokens.encoder import Encoder
@@ -18,13 +18,6 @@ if TYPE_CHECKING:
     from pipelines._units.documents import Documents
 
 TOKENS = "tokens"
-
-
-def tokens_stage(key: str, files: TokenizerFiles, *, mends: bool) -> TokensStage:
-    from pipelines._stages.tokens.engine import has_misread_split
-
-    is_mended = bool(mends and files.json and has_misread_split(files.json))
-    return TokensStage(key, replace(files, mends_split=mends), is_mended)
 
 
 @dataclass(frozen=True)
@@ -35,7 +28,6 @@ class TokensStage(Stage):
 
     tokenizer_key: str
     files: TokenizerFiles | None = None  # None for a command that only looks entries up
-    is_mended: bool = False  # whether the ids differ from those of the first release
 
     @property
     def key(self) -> str:
@@ -54,10 +46,6 @@ class TokensStage(Stage):
 
         assert self.files is not None
         return open_encoder(self.files, special) if self.files.json else self.encoder
-
-    def entry_key(self, unit_key: str) -> str:
-        key = super().entry_key(unit_key)
-        return variant_key(key, "mended") if self.is_mended else key
 
     def run(self, documents: Documents) -> Entry:
         if documents.marked is None:

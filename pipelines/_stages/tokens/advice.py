@@ -6,7 +6,6 @@ import json
 from collections.abc import Iterable, Iterator
 
 from pipelines._errors import about
-from pipelines._recipe.algorithm import MOVE
 from pipelines._recipe.model import Part, Recipe
 from pipelines._recipe.templates import parse_template
 from pipelines._stages.tokens import TokensStage
@@ -16,13 +15,7 @@ _MUCH_UNKNOWN = 0.01
 
 def check_tokenizer(tokens: TokensStage, recipe: Recipe, sources: Iterable[str]) -> list[str]:
     """Fail before any heavy work if it cannot be used. Gives the warnings."""
-    warnings = []
-    if tokens.encoder.misreads_split:
-        warnings.append(
-            f"{tokens.encoder.name} splits numbers by a pattern that tokenizers 1 takes for groups "
-            "of three digits, so the shards have other ids than transformers gives. For the right "
-            f"ones, run `{MOVE}`, which changes every batch."
-        )
+    warnings: list[str] = []
     for name in sources:
         for part in recipe.sources[name].parts:
             with about(f"sources.{name}.special"):

@@ -189,9 +189,7 @@ def open_encoder(files: TokenizerFiles, special: tuple[str, ...] | None = None) 
             raise CleanmixError(f"{path} changed during the run. Run again.")
     if files.code is None:
         assert files.json
-        return _of(
-            read_sealed(files.json, files.eos, files.bos, special, mends_split=files.mends_split)
-        )
+        return _of(read_sealed(files.json, files.eos, files.bos, special))
     engine = PythonEngine(files.code, files.folder, files.eos, files.bos)
     return Encoder(engine.name, engine, engine.vocab_size, engine.eos, engine.bos)
 

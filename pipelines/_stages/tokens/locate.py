@@ -33,7 +33,6 @@ class TokenizerFiles:
     eos: str
     bos: str | None
     hashes: tuple[tuple[Path, str], ...]  # of the local files, to notice an edit
-    mends_split: bool = True  # as `Algorithm.mends_reading`
 
 
 def tokenizer_identity(spec: TokenizerSpec, folder: Path) -> dict[str, Any]:

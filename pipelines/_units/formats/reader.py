@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 # Part of every cache key. Where blocks end decides the shard bytes, so a change to that also
 # needs a new `algorithm` number.
-READ_VERSION = 1
+READ_VERSION = 2
 
 BLOCK_BYTES = 16 << 20
 # Each row costs some memory however short it is, so the rows of a block are limited too.

@@ -49,7 +49,7 @@ class TextFile:
         self._was_cut = self._has_warned = False
         head = self._head()
         self._archive = archive_in(head)
-        if self._archive and not stated.takes_archives(name, lenient):
+        if self._archive:
             raise CleanmixError(f"{name} {self._archive}")
         if not self._archive:
             is_packed = self._compression is not None

@@ -10,8 +10,6 @@ from pipelines import CleanmixError
 from pipelines._mix import build
 from support.projects import QUESTION, texts
 
-pytestmark = pytest.mark.usefixtures("either_algorithm")
-
 
 @pytest.fixture
 def project(project):

@@ -7,8 +7,6 @@ import pytest
 from pipelines import CleanmixError
 from support.projects import files_of, texts
 
-pytestmark = pytest.mark.usefixtures("either_algorithm")
-
 
 @pytest.fixture
 def built(project):

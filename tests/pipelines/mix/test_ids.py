@@ -10,7 +10,7 @@ from pipelines._mix import ids, stream
 from pipelines._stages.tokens.encoder import Encoder
 from support.projects import texts
 
-pytestmark = pytest.mark.usefixtures("either_algorithm", "small_windows")
+pytestmark = pytest.mark.usefixtures("small_windows")
 
 
 @pytest.fixture

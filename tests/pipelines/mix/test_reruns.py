@@ -11,7 +11,7 @@ from pipelines._mix import build, folder
 from pipelines._storage import files
 from support.projects import QUESTION, files_of, texts
 
-pytestmark = pytest.mark.usefixtures("either_algorithm", "small_windows")
+pytestmark = pytest.mark.usefixtures("small_windows")
 
 
 @pytest.fixture

@@ -94,7 +94,7 @@ def test_an_earlier_mix_or_a_ramp_that_passes_a_cap_is_named():
     assert fit_shares(demands, {"b": 1}, {"a": 1501}, False) == {"b": 1}
 
 
-def test_the_printed_line_builds_though_most_of_a_source_is_removed(project, either_algorithm):
+def test_the_printed_line_builds_though_most_of_a_source_is_removed(project):
     rows = [{"text": text, "good": n % 2} for n, text in enumerate(texts("small", 200))]
     rows += [{"text": f"{text} {QUESTION}", "good": 1} for text in texts("leak", 200)]
     name = 'sm.all "\x1b[2J'

@@ -16,7 +16,7 @@ from pipelines._units.formats import reader
 from shards import Feed, _write
 from support.projects import count_tokens, streams_of, texts
 
-pytestmark = pytest.mark.usefixtures("either_algorithm", "small_windows")
+pytestmark = pytest.mark.usefixtures("small_windows")
 
 
 def numbers(documents):

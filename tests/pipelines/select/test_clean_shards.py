@@ -5,8 +5,6 @@ import pytest
 
 from support.projects import QUESTION, SHORT, texts
 
-pytestmark = pytest.mark.usefixtures("either_algorithm")
-
 TEN_WORDS = " ".join(QUESTION.split()[:10])
 LEAKS = [f"Someone asked: {QUESTION.upper()}?", f"{SHORT}, he wondered"]
 

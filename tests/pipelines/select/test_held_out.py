@@ -6,7 +6,7 @@ import pytest
 from pipelines import CleanmixError
 from support.projects import QUESTION, decode, texts
 
-pytestmark = pytest.mark.usefixtures("either_algorithm", "small_windows")
+pytestmark = pytest.mark.usefixtures("small_windows")
 
 
 def held_out(project, number=0):

@@ -110,7 +110,7 @@ def pieces_of(project):
     return {(each.file, each.row, each.piece): each.text for each in found.documents}
 
 
-def test_pieces_are_shuffled_apart_traced_and_counted(books, either_algorithm):
+def test_pieces_are_shuffled_apart_traced_and_counted(books):
     result, pieces = books.run(), pieces_of(books)
     assert "".join(pieces[place] for place in sorted(pieces)) == "".join(books.rows)
     trace = pq.read_table(books.out / "main/00000.documents.parquet").to_pylist()
