@@ -22,15 +22,7 @@ from decontam._report.text import (
     rate,
     rounded,
 )
-from decontam._rules import (
-    SHORT_ALONE,
-    SHORT_REACH,
-    SHORT_TOGETHER,
-    Matching,
-    Rules,
-    matching_of,
-    parse_gram,
-)
+from decontam._rules import SHORT_ALONE, SHORT_REACH, SHORT_TOGETHER, Rules, parse_gram
 
 _WORDS = {
     "unicode": "Case, punctuation, layout and Unicode variants of a character make no difference",
@@ -123,9 +115,10 @@ def summary(report: Report) -> Line:
 
 
 def method(report: Report) -> Section:
-    rules, matching = report.rules, matching_of(report.algorithm)
-    spelt = ", also as JSON spells it" if matching.json_spelling else ""
-    whole = ", or 100% if it holds the whole question" if matching.whole_question else ""
+    # Stored findings are described by the rules that made them, which algorithm 2 widened.
+    rules, widened = report.rules, report.algorithm >= 2
+    spelt = ", also as JSON spells it" if widened else ""
+    whole = ", or 100% if it holds the whole question" if widened else ""
     read = "that the build read" if report.scope == "run" else "of each source"
     blocks: list[Block] = [
         Paragraph(
@@ -138,7 +131,7 @@ def method(report: Report) -> Section:
     ]
     if rules.names:
         rows: list[Cells] = [
-            (rule, _meaning(rule, rules, matching), _effect(rule, rules)) for rule in rules.names
+            (rule, _meaning(rule, rules, widened), _effect(rule, rules)) for rule in rules.names
         ]
         blocks.append(Grid(("Rule", "A document hits an item when", "Effect"), "lll", rows))
     return Section("Method", blocks)
@@ -183,13 +176,13 @@ def limits(report: Report) -> Section:
     return Section("What this check cannot see", [Bullets(lines)])
 
 
-def _meaning(rule: str, rules: Rules, matching: Matching) -> str:
+def _meaning(rule: str, rules: Rules, widened: bool) -> str:
     if gram := parse_gram(rule):
         masked = ", with all numbers counted as one word" if gram.masked else ""
         return f"they share {gram.n} words in a row{masked}"
     if rule == "similar":
         return "an embedding model finds a passage close to it (an estimate, counted apart)"
-    or_choices = ", or all the choices in a row," if matching.listed_choices else ""
+    or_choices = ", or all the choices in a row," if widened else ""
     return (
         f"it holds all of a question of under {rules.short_below} words; under {SHORT_ALONE} "
         f"words, the answer{or_choices} must start within {SHORT_REACH} words and bring the two "
