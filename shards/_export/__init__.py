@@ -5,16 +5,14 @@ joined up again, so that its windows do not straddle unrelated rows. All formats
 Reads each shard twice, once for its checksum, and holds a few MB.
 """
 
-import contextlib
-import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 import xxhash
 
-from shards._disk import write_whole
+from shards._disk import JOURNAL, STAGING, whole_folder, write_whole
 from shards._errors import ShardError
 from shards._export.dataset import Chain, Dataset, Tokenizer
 from shards._export.llmc import TRAINER as LLMC
@@ -36,7 +34,6 @@ TRAINERS = {
 
 _FORMAT = 1
 _RECORD = "export.json"
-_STAGING = ".export.tmp"
 _UNKNOWN_TOKENIZER = Tokenizer()
 
 
@@ -95,7 +92,9 @@ def export_chain(
     validation = tuple(each for each in chain[-1].validation.values() if len(each))
     whole = Chain(groups, validation, tokenizer, world_size, to, advance)
 
-    with _staging(to) as staging:
+    with whole_folder(to, last=_RECORD) as staging:
+        if found := {each.name for each in to.iterdir()} - {JOURNAL, STAGING}:
+            raise ShardError(f"{to} already holds {min(found)}. Give a new or empty folder.")
         for mix in chain:
             _check(mix)
         if not tokenizer.hub_name and (folder / TOKENIZER_FILE).exists():
@@ -132,23 +131,3 @@ def _check(mix: OpenMix) -> None:
     for file, content in zip(files, arrays, strict=True):
         if xxhash.xxh3_128_hexdigest(content.data) != file.checksum:
             raise ShardError(f"{file.name} of {manifest.name!r} fails its checksum. {REMEDY}")
-
-
-@contextlib.contextmanager
-def _staging(to: Path) -> Iterator[Path]:
-    """Inside `to`, which may be a mount point. Its entries move up at the end, the record last."""
-    made = not to.exists()
-    if not made and not to.is_dir():
-        raise ShardError(f"{to} is a file. Give a new or empty folder.")
-    if not made and (found := min(to.iterdir(), default=None)):
-        raise ShardError(f"{to} already holds {found.name}. Give a new or empty folder.")
-    staging = to / _STAGING
-    staging.mkdir(parents=True)
-    try:
-        yield staging
-        for entry in sorted(staging.iterdir(), key=lambda each: each.name == _RECORD):
-            entry.rename(to / entry.name)
-    finally:
-        shutil.rmtree(staging)
-        if made and not any(to.iterdir()):
-            to.rmdir()
