@@ -1,4 +1,4 @@
-from ._disk import whole as whole, write_whole as write_whole
+from ._disk import whole as whole, whole_folder as whole_folder, write_whole as write_whole
 from ._export import TRAINERS as TRAINERS, Export as Export, export_chain as export_chain
 from ._export.dataset import Tokenizer as Tokenizer
 from ._manifest import (
