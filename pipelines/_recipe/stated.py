@@ -26,6 +26,8 @@ _MEANT_FOR = {
     "records": (("json", "parquet", "arrow"), "JSON, Parquet and Arrow"),
     "separator": (("text",), "plain text"),
 }
+# A scan has no tokenizer, and a corpus may spell the marker of another one.
+_END_MARKERS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -35,17 +37,21 @@ class Stated:
 
     format: str | None = None
     columns: tuple[str, ...] = ()
-    quotes: bool = True
+    quotes: bool | None = None
     records: str | None = None
     separator: str | None = None
     is_eval: bool = False
-    end_marker: str | None = None  # the tokenizer's, for a warning
+    # A text file that spells one of these between its documents is refused.
+    end_markers: tuple[str, ...] = _END_MARKERS
 
     @classmethod
     def of(cls, location: Location, end_marker: str | None = None) -> Stated:
         keys: dict[str, Any] = {key: getattr(location, key) for key in KEYS}
         is_eval = hasattr(location, "question")
-        return cls(**keys, is_eval=is_eval, end_marker=end_marker)
+        markers = tuple(dict.fromkeys(filter(None, (end_marker, *_END_MARKERS))))
+        if getattr(location, "special_in_fields", None) is not None:
+            markers = ()
+        return cls(**keys, is_eval=is_eval, end_markers=markers)
 
     def find_format(self, name: str) -> Format | None:
         return find_format(f".{self.format}" if self.format else name)
@@ -58,26 +64,27 @@ class Stated:
     def check_use(self, names: Sequence[str]) -> None:
         """Refuse a key that would be ignored for all of these files."""
         layouts = {self.format_of(name).layout for name in names}
-        for key in self._given():
-            meant, called = _MEANT_FOR[key]
-            if layouts.isdisjoint(meant):
+        for key, (meant, called) in _MEANT_FOR.items():
+            # The recipes stored with earlier builds have `quotes = true` for every format.
+            if getattr(self, key) not in (None, (), True) and layouts.isdisjoint(meant):
                 raise CleanmixError(
                     f"`{key}` is for {called}, and {names[0]} is not read as that. Remove the key, "
                     "or move it to the part that it is meant for."
                 )
 
-    def identity(self, name: str, fields: Iterable[Field], lenient: bool = False) -> dict[str, Any]:
-        """All that decides a file's rows, besides its bytes and its format. Usually nothing."""
+    def identity(self, name: str, fields: Iterable[Field]) -> dict[str, Any]:
+        """All that decides a file's rows, or whether it is refused, besides its bytes."""
+        found = self.format_of(name)
+        keys = [key for key, (meant, _) in _MEANT_FOR.items() if found.layout in meant]
+        keys += ["end_markers"] if found.layout == "text" else []
         folders = {str(field): value for field, value in folder_fields(name, fields).items()}
-        strict = self._could_take_archives(name, lenient)
-        extras = {"folders": folders, "refuses_archives": strict}
-        return self._given() | {key: value for key, value in extras.items() if value}
+        return {key: getattr(self, key) for key in keys} | {"format": found, "folders": folders}
 
     def advise(self, key: str, value: str | bool | Sequence[str]) -> str:
         """The end of a sentence that tells how to state this."""
         flag = f"eval-{key}" if self.is_eval else key
         if isinstance(value, bool):
-            flag = f"no-{flag}"
+            flag = flag if value else f"no-{flag}"
         else:
             typed = value if isinstance(value, str) else ",".join(value)
             flag += " " + shlex.quote(typed.replace("\n", r"\n"))
@@ -88,15 +95,6 @@ class Stated:
     def advise_format(self, ending: str) -> str:
         mixed = " Files of another format then need a part of their own." if self.format else ""
         return self.advise("format", ending) + mixed
-
-    def _could_take_archives(self, name: str, lenient: bool) -> bool:
-        layout = self.format_of(name).layout
-        passes = layout == "text" or (lenient and layout not in ("parquet", "arrow"))
-        return passes and not self.format and not self._given()
-
-    def _given(self) -> dict[str, Any]:
-        values = {key: getattr(self, key) for key in _MEANT_FOR}
-        return {key: value for key, value in values.items() if value != getattr(Stated, key)}
 
 
 def folder_fields(name: str, fields: Iterable[Field]) -> dict[Field, str | None]:

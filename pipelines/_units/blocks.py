@@ -33,7 +33,7 @@ from pipelines._units.formats.reader import (
     mib,
     values_of,
 )
-from pipelines._units.formats.values import Bad, as_text, as_value, matcher
+from pipelines._units.formats.values import Bad, as_text, as_value, is_missing_column, matcher
 from pipelines._units.render import fill
 from pipelines._units.special import with_marks
 from shards._for_pipelines import whole, write_whole
@@ -53,9 +53,7 @@ class _RowFates:
 def cut(path: Path, name: str, reading: Reading) -> list[Block]:
     stated, lenient = reading.stated, reading.skip_bad_rows
     if _has_no_bytes(path):
-        found = stated.format_of(name)
-        if found.compression or found.layout in ("parquet", "arrow"):
-            warn(f"{name} has no bytes, and so no rows. If it should have some, fetch it again.")
+        _refuse_loss(f"{name} has no bytes. Fetch or write it again, or delete it.", reading)
         return []
     with open_file(path, name, reading.fields, stated, lenient=lenient) as reader:
         unsure = [field for field in reading.spelled_fields if not reader.vouches_for(field)]
@@ -63,9 +61,12 @@ def cut(path: Path, name: str, reading: Reading) -> list[Block]:
         probes += [_where_probe(*each, reader.typed) for each in reading.where.items()]
         lacking = check_fields(reader, probes, stated, reading.neighbours, past_bad_rows=lenient)
         given = folder_fields(name, lacking)
-        _warn_of_lost_file(name, reading, {*lacking} - given.keys())
+        if lost := [field for field in lacking if field not in given]:
+            _check_lacking(name, reading, lost)
         _warn_of_near_values(reader, reading, given)
         blocks = reader.cut(reading.text_fields)
+    if _gives_nothing(reading, lost):
+        return [replace(block, start=0, stop=0) for block in blocks]
     return [replace(b, from_folders=tuple(sorted(map(str, given)))) for b in blocks]
 
 
@@ -79,15 +80,26 @@ def _where_probe(key: str, condition: Condition, typed: bool) -> Probe:
     return Probe(field, lambda value, _: meets(value))
 
 
-def _warn_of_lost_file(name: str, reading: Reading, lacking: Collection[Field]) -> None:
-    lost = [field for field in map(parse_field, reading.where) if field in lacking]
-    if all({field, *field.lists} & {*lacking} for field in reading.text_fields):
-        lost = [reading.text_fields[0]]
-    if lost:
-        warn(
-            f"{name} has no {lost[0]}, which other files have, and so gives no document. "
-            "If it has another name for it, make the file a part of its own."
+def _check_lacking(name: str, reading: Reading, lacking: Collection[Field]) -> None:
+    needed = (*reading.text_fields, *map(parse_field, reading.where))
+    if lost := next((each for each in needed if {each, *each.lists} & {*lacking}), None):
+        outcome = "no document" if _gives_nothing(reading, lacking) else "documents without it"
+        _refuse_loss(
+            f"{name} has no {lost}, which other files have, and so gives {outcome}. "
+            "If it has another name for it, make the file a part of its own.",
+            reading,
         )
+
+
+def _gives_nothing(reading: Reading, lacking: Collection[Field]) -> bool:
+    lacks_text = all({field, *field.lists} & {*lacking} for field in reading.text_fields)
+    return lacks_text or any(parse_field(key) in lacking for key in reading.where)
+
+
+def _refuse_loss(message: str, reading: Reading) -> None:
+    if not reading.skip_bad_rows:
+        raise CleanmixError(f"{message} {SKIP_HINT}")
+    warn(message)
 
 
 def _warn_of_near_values(
@@ -128,7 +140,8 @@ def _read_rows(path: Path, name: str, block: Block, reading: Reading) -> _RowFat
     if block.is_lost:
         beside: dict[str, Beside] = {name: [] for name in reading.values}
         beside |= dict.fromkeys(reading.templates, from_bytes([]))
-        return _RowFates(from_bytes([]), np.zeros(1, bool), np.zeros(1, bool), 1, beside)
+        none = np.zeros(block.rows, bool)
+        return _RowFates(from_bytes([]), none, none, block.rows, beside)
     with resume_file(path, name, reading, block) as reader:
         given = folder_fields(name, map(parse_field, block.from_folders))
         rows = WithFolders(reader.read(block), given)
@@ -137,8 +150,9 @@ def _read_rows(path: Path, name: str, block: Block, reading: Reading) -> _RowFat
         filling = fill(with_marks(parse_template(reading.text), reading.special), rows, wanted, bad)
         others = {each: fill(parse_template(each), rows, wanted, bad) for each in reading.templates}
         values = {each: _values(rows, each, wanted, bad) for each in reading.values}
-        del rows
         filled, sizes = filling.filled, filling.sizes
+        bad = _without_columns(rows, reading, wanted, filled) | bad
+        del rows
         for row in np.flatnonzero(wanted & (sizes > MAX_DOCUMENT_BYTES)).tolist():
             bad.setdefault(row, _too_long(int(sizes[row])))
         for row in sorted(bad):
@@ -153,6 +167,22 @@ def _read_rows(path: Path, name: str, block: Block, reading: Reading) -> _RowFat
         beside = {template: other.joined(kept) for template, other in others.items()}
         beside |= {key: list(compress(own, kept.tolist())) for key, own in values.items()}
         return _RowFates(filling.joined(kept), kept, wanted & ~filled, len(bad), beside)
+
+
+def _without_columns(
+    rows: WithFolders, reading: Reading, wanted: Mask, filled: Mask
+) -> dict[int, Bad]:
+    """Some writers leave nulls out, so a few such rows are empty. More suggest another name."""
+    most, empty = max(int(wanted.sum()) // 100, 3), np.flatnonzero(wanted & ~filled).tolist()
+    if len(empty) <= most:
+        return {}
+    fields = [(*each.lists, each)[0] for each in reading.text_fields]
+    first, *_ = columns = [values_of(rows.column(each)) for each in fields]
+    lacking = [row for row in empty if all(is_missing_column(own[row]) for own in columns)]
+    if len(lacking) <= most:
+        return {}
+    reason = f"in this and {len(lacking) - 1:,} more rows, {first[lacking[0]].explain(fields[0])}"
+    return dict.fromkeys(lacking, Bad(reason))
 
 
 def _values(rows: WithFolders, name: str, wanted: Mask, bad: dict[int, Bad]) -> list[Any]:

@@ -84,12 +84,10 @@ def check_fields(
     for each in unfit:
         if each.bad and not (each.absent and past_bad_rows):
             row, bad, value = each.bad
-            nested = _nested_advice(stated, value, each.field.path, None)
-            reason = bad.reason
-            if nested and stated.is_eval and _is_one_row(reader):
-                # Its advice to join the elements would make one item of the whole set.
-                reason = f"{each.field} is {kind_of(value)}, not text."
-            raise CleanmixError(f"{reader.place(row)}: {reason}{nested}")
+            reason = bad.reason + _nested_advice(stated, value, each.field.path, None)
+            if isinstance(value, list | dict) and _is_one_row(reader):
+                reason = _wrapped(stated, value, each.field) or reason
+            raise CleanmixError(f"{reader.place(row)}: {reason}")
     lacking = [each for each in unfit if each.absent and not each.is_null]
     for each in lacking:
         if not folder_fields(reader.name, [each.field]):
@@ -148,6 +146,22 @@ def _is_one_row(reader: FileReader) -> bool:
     return sum(rows.count for rows in islice(reader.preview(), 2)) == 1
 
 
+def _wrapped(stated: Stated, value: Any, field: Field) -> str | None:
+    """For a file of one row, where advice to join the elements would make one document of all."""
+    fault = f"{field} is {kind_of(value)}, not text."
+    if nested := _nested_advice(stated, value, field.path, None):
+        return fault + nested if stated.is_eval or isinstance(value, dict) else None
+    elements = value.values() if isinstance(value, dict) else value
+    if stated.records or field.steps or any(isinstance(each, list | dict) for each in elements):
+        return None
+    records = str(field.then(EVERY))
+    return (
+        f"{fault} If each of {records} is a row of its own, as pandas saves a column, "
+        f"{stated.advise('records', records)} Its one field is then {{{BARE_RECORD}}}. To use "
+        'several columns, save the table with to_json(orient="records", lines=True).'
+    )
+
+
 def _joining_advice(row: Any) -> str:
     """A list of objects in each of many rows is most often a conversation, and so one document."""
     for name, value in row.items() if isinstance(row, dict) else ():
@@ -159,9 +173,9 @@ def _joining_advice(row: Any) -> str:
 def _nested_advice(stated: Stated, value: Any, to: tuple[Step, ...], column: str | None) -> str:
     """Point to `records`, if `value` holds what could be rows. `to` is the way to `value`."""
     ways = list(islice(_ways(value, ()), _MOST_NAMES))
-    fitting = [
-        way for way, row in ways if column in (row if isinstance(row, dict) else [BARE_RECORD])
-    ]
+    fitting = [way for way, row in ways if isinstance(row, dict) and column in row]
+    if len(ways) == 1 and column == BARE_RECORD:
+        fitting = [ways[0][0]]
     objects = [way for way, row in ways if isinstance(row, dict) and (column or len(way) == 1)]
     found = fitting or objects
     if not found or any(isinstance(step, int) for step in to):

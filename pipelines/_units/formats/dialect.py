@@ -74,7 +74,7 @@ class Dialect:
     limit: int = MAX_ROW_BYTES
     names: tuple[str, ...] = ()  # the columns that every row has
     closing: bytes = b""
-    # Gives a warning if these rows look misread for want of a key in the recipe.
+    # Gives a refusal if these rows look misread for want of a key in the recipe.
     doubt: Callable[[bytes, Spans], str | None] = lambda data, spans: None
 
 

@@ -18,8 +18,7 @@ from pipelines._units.formats.dialect import (
 from pipelines._units.formats.reader import MAX_DOCUMENT_BYTES, MAX_ROW_BYTES, UnreadableError, mib
 from pipelines._units.formats.values import Bad, decode
 
-# A scan has no tokenizer, and a corpus may spell the marker of another one.
-_END_MARKERS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>")
+_FEWEST_MARKERS = 3
 # Joining files leaves their byte-order marks in the middle.
 _BLANK_LINES = re.compile(rb"(?:[ \t]*+[\r\n]|%b)*+" % BOM)
 _REST_OF_LINE = re.compile(rb"[ \t]*+")
@@ -41,9 +40,10 @@ def plain_dialect(head: bytes, start: int, columns: tuple[str, ...], stated: Sta
         if not (marker := spelled_marker(data, stated)):
             return None
         return (
-            f"has {marker} on a line of its own, which is read as text. If it parts documents, "
-            + stated.advise("separator", marker)
+            f"has {marker} between what look like documents, which would be read as one. To part "
+            f"them, {stated.advise('separator', marker)}"
             + (" Then write {text} for {line}." if names == ("line",) else "")
+            + ("" if stated.is_eval else " If it is text, put special_in_fields = false instead.")
         )
 
     limit = MAX_ROW_BYTES
@@ -87,10 +87,12 @@ def _piece_splitter(separator: str) -> Splitter:
 
 
 def spelled_marker(data: bytes, stated: Stated) -> str | None:
-    for marker in filter(None, (stated.end_marker, *_END_MARKERS)):
+    """An end marker that has a line of its own, or that comes several times and is not quoted."""
+    for marker in stated.end_markers:
         # Its own separator is no part of a file's text, whatever it looks like.
-        if marker not in (stated.separator or "") and (raw := marker.encode()) in data:
-            alone = rb"%b(?<![^\r\n]%b)[ \t]*(?![^\r\n])" % (re.escape(raw), re.escape(raw))
-            if re.search(alone, data):
+        if marker not in (stated.separator or "") and marker.encode() in data:
+            raw = re.escape(marker.encode())
+            is_alone = re.search(rb"(?<![^\r\n])[ \t]*+%b[ \t]*+(?![^\r\n])" % raw, data)
+            if is_alone or len(re.findall(rb"%b(?![\"'`])" % raw, data)) >= _FEWEST_MARKERS:
                 return marker
     return None

@@ -6,7 +6,7 @@ Imports nothing heavy.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
 import numpy as np
@@ -15,15 +15,15 @@ from decontam._for_pipelines import Ints
 from pipelines._errors import CleanmixError
 from pipelines._recipe.stated import Stated
 from pipelines._recipe.templates import Field, parse_field, parse_template
-from pipelines._runtime.keys import hashed_fields, keyed
+from pipelines._runtime.keys import keyed
 
 if TYPE_CHECKING:
     from pipelines._recipe.model import Condition, EvalSet
     from pipelines._units.formats.values import Absent, Bad
 
 # Part of every cache key. Where blocks end decides the shard bytes, so a change to that also
-# needs a new `algorithm` number.
-READ_VERSION = 2
+# raises `ALGORITHM`.
+READ_VERSION = 3
 
 BLOCK_BYTES = 16 << 20
 # Each row costs some memory however short it is, so the rows of a block are limited too.
@@ -41,7 +41,7 @@ MAX_BLOCK_BYTES = 512 << 20
 MAX_EVAL_BYTES = 256 << 20
 MAX_EVAL_ITEMS = 2_000_000
 
-SKIP_HINT = 'To skip such rows and count them, set bad_rows = "skip" or pass --skip-bad-rows.'
+SKIP_HINT = 'To go on and count what is skipped, set bad_rows = "skip" or pass --skip-bad-rows.'
 
 
 class Neighbours(Protocol):
@@ -51,7 +51,6 @@ class Neighbours(Protocol):
         """None if a file other than `name` has the field. Else what to add to the refusal."""
 
 
-@keyed("text where skip_bad_rows")
 @dataclass(frozen=True)
 class Reading:
     """Which rows of a file become documents, and with what text."""
@@ -84,10 +83,9 @@ class Reading:
 
     def identity(self, name: str) -> tuple[object, ...]:
         """All that decides the documents of the file with this name, besides its bytes."""
-        others = hashed_fields(replace(self, stated=Stated(), neighbours=None))
-        settings = [others.pop(key) for key in ("text", "where", "skip_bad_rows")]
-        others |= self.stated.identity(name, self.fields, self.skip_bad_rows)
-        return self.stated.format_of(name), [*settings, others] if others else settings
+        rows = self.stated.identity(name, self.fields)
+        beside = self.templates, self.values
+        return rows, self.text, self.where, self.skip_bad_rows, self.special, beside
 
 
 def templates_in(given: str | Sequence[str] | None) -> Sequence[str]:
@@ -102,8 +100,7 @@ def eval_fields(spec: EvalSet) -> tuple[Field, ...]:
 
 def eval_identity(spec: EvalSet, stated: Stated, name: str) -> tuple[object, ...]:
     """As `Reading.identity`, for a file of an eval set."""
-    others = stated.identity(name, eval_fields(spec))
-    return (stated.format_of(name), others) if others else (stated.format_of(name),)
+    return (stated.identity(name, eval_fields(spec)),)
 
 
 @keyed("first_row rows start stop size")
@@ -127,7 +124,7 @@ class Block:
 
     @property
     def is_lost(self) -> bool:
-        """Whether this block marks the missing end of a cut file, which counts as one bad row."""
+        """Whether its rows count as skipped without being read, as the end of a cut file does."""
         return self.start == self.stop
 
 

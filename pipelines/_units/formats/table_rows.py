@@ -26,6 +26,10 @@ class _Cells:
     delimiter: str
     stated: Stated
 
+    @property
+    def has_quotes(self) -> bool:
+        return self.stated.quotes is not False
+
     @cached_property
     def _patterns(self) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
         """A row as the csv module sees it, in which a quote counts only at the start of a cell."""
@@ -35,7 +39,7 @@ class _Cells:
         row = rb"(?=[^\r\n])%b(?:%b%b)*+" % (cell, mark, cell)
         # Spreadsheets save a blank row as delimiters alone.
         blank = re.compile(rb"[\s%b]*+" % mark)
-        return re.compile(row if self.stated.quotes else rb"[^\r\n]++"), blank
+        return re.compile(row if self.has_quotes else rb"[^\r\n]++"), blank
 
     def rows(self, data: bytes, start: int) -> Iterator[re.Match[bytes]]:
         row, blank = self._patterns
@@ -58,7 +62,7 @@ class _Cells:
         if isinstance(text, Bad):
             return text
         mark, padded = self.delimiter[0], len(self.delimiter) > 1
-        if '"' not in text or not self.stated.quotes:
+        if '"' not in text or not self.has_quotes:
             return [each.lstrip(" ") for each in text.split(mark)] if padded else text.split(mark)
         # The limit belongs to the whole process, so it is put back, and threads take turns.
         with _CSV_LIMIT:
@@ -82,7 +86,7 @@ class _Cells:
         if len(cells) >= len(names) and not any(cells[len(names) :]):
             return dict(zip(names, cells, strict=False))
         spans_lines = any("\n" in cell for cell in cells)
-        needs = "needs quotes" if self.stated.quotes else "cannot be read with quotes = false"
+        needs = "needs quotes" if self.has_quotes else "cannot be read with quotes = false"
         remedy = f"A cell that holds the delimiter or a line break {needs}."
         if self.stated.columns:
             remedy = f"`columns` must name them all, used or not. {remedy}"
@@ -115,22 +119,29 @@ def table_dialect(
     def parse(data: bytes, spans: Spans) -> list[ParsedRow]:
         return [cells.name(raw, names) for raw in spans.rows_of(data)]
 
+    mark = cells.delimiter[0].encode()
+    is_settled = stated.quotes is not None or (mark != b"\t" and len(names) < 2)
+
     def doubt(data: bytes, spans: Spans) -> str | None:
-        # Commas are too common in prose to show where a row was meant to end.
-        if cells.delimiter[0] != "\t" or len(names) < 2 or b'"' not in data:
-            return None
-        for raw in spans.rows_of(data):
-            lines = [line for line in raw.splitlines() if line]
-            if len(lines) > 1 and all(line.count(b"\t") == len(names) - 1 for line in lines):
-                shown = lines[0].decode(errors="replace")[:40]
-                return (
-                    f"has {len(lines):,} lines that each look like a row, but quotation marks "
-                    f"join them into one: {shown!r}. {cells.unquote}"
-                )
-        return None
+        """Two stray quotation marks join the rows between them into one that looks sound."""
+        nonlocal is_settled
+        joined = None
+        for raw in () if is_settled or b'"' not in data else spans.rows_of(data):
+            lines = [line for line in raw.splitlines() if line.strip()] if b'"' in raw else []
+            if 2 * sum(line.count(mark) == len(names) - 1 for line in lines) > len(lines):
+                joined = joined or (lines if len(lines) > 1 else None)
+            elif lines and mark != b"\t" and not isinstance(cells.name(raw, names), Bad):
+                # Prose is full of commas, so one row that needs its quotes speaks for the file.
+                is_settled = True
+                return None
+        return joined and (
+            f"has {len(joined):,} lines that each look like a row, but quotation marks join them "
+            f"into one: {joined[0].decode(errors='replace')[:40]!r}. {cells.unquote} "
+            f"If they enclose cells, {stated.advise('quotes', True)}"
+        )
 
     unclosed = f'Look for a " that is never closed. {cells.unquote}'
-    refusal = too_long(unclosed if stated.quotes else "Split the line.")
+    refusal = too_long(unclosed if cells.has_quotes else "Split the line.")
     return Dialect(start, cells.split, parse, refusal, names=names, doubt=doubt)
 
 

@@ -46,14 +46,11 @@ class TextFile:
         self.name, self.typed = name, self._format.layout == "json"
         self._path, self._compression = path, self._format.compression
         self._stated, self._lenient = stated, lenient
-        self._was_cut = self._has_warned = False
+        self._was_cut = False
         head = self._head()
-        self._archive = archive_in(head)
-        if self._archive:
-            raise CleanmixError(f"{name} {self._archive}")
-        if not self._archive:
-            is_packed = self._compression is not None
-            check_head(name, head, self._format, stated.advise_format, unpacked=is_packed)
+        if archive := archive_in(head):
+            raise CleanmixError(f"{name} {archive}")
+        check_head(name, head, self._format, stated.advise_format, unpacked=bool(self._compression))
         self._dialect = self._find_dialect(head, tuple(dict.fromkeys(f.column for f in fields)))
 
     @cached_property
@@ -90,7 +87,10 @@ class TextFile:
         )
         blocks = blocks_of(rows, self._dialect.start)
         if self._is_unparted(blocks):
-            warn(f"{self.name} is one document of {blocks[0].size:,} bytes. Check `separator`.")
+            raise UnreadableError(
+                f"{self._stated.separator!r} does not part its {blocks[0].size:,} bytes. Correct "
+                "`separator`. If the file is one document, put it in a part without that key."
+            )
         if not self._was_cut:
             return blocks
         count = sum(block.rows for block in blocks)
@@ -171,19 +171,13 @@ class TextFile:
             return plain_dialect(head, start, columns, self._stated)
         return table_dialect(head, start, columns, "\t" if layout == "tsv" else ",", self._stated)
 
-    def _warn_of_misreading(self, chunk: _Chunk) -> None:
-        if self._has_warned:
-            return
-        if doubt := self._archive or self._dialect.doubt(chunk.data, chunk.spans):
-            warn(f"{self.name} {doubt}")
-            self._has_warned = True
-
     def _all_chunks(self) -> Iterator[_Chunk]:
         row = 0
         try:
             with closing(Stream(self._path, self._compression)) as stream:
                 for chunk in self._chunks(stream, self._dialect.start):
-                    self._warn_of_misreading(chunk)
+                    if doubt := self._dialect.doubt(chunk.data, chunk.spans):
+                        raise CleanmixError(f"{self.name} {doubt}")
                     yield chunk
                     row += len(chunk.spans.starts)
         except CutShortError as error:

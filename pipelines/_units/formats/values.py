@@ -95,6 +95,10 @@ def is_null(value: Any) -> bool:
     return value is None or isinstance(value, Absent) or value != value
 
 
+def is_missing_column(value: Any) -> bool:
+    return isinstance(value, Absent) and not value.depth
+
+
 def as_text(value: Any, field: Field) -> str | Bad:
     if isinstance(value, str):
         return value if value.isascii() else _without_surrogates(value, field)

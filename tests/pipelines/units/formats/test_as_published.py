@@ -5,7 +5,6 @@ import json
 import re
 import shlex
 import tomllib
-import warnings
 
 import pytest
 from typer.testing import CliRunner
@@ -108,6 +107,11 @@ def misnamed(key):
         "bare.csv": "".join(f"{text},1,1\n" for text in TEXTS),
         "loose.tsv": "\n".join([f"{key}\tn", *(f'{text}\t"1' for text in TEXTS)]),
         "task.json": json.dumps({"canary": "x", "examples": rows}),
+        "columns.json": json.dumps({"id": dict(enumerate("abc")), key: dict(enumerate(TEXTS))}),
+        "lists.json": json.dumps({"id": [1, 2, 3], key: TEXTS}),
+        "table.json": json.dumps({"schema": {"primaryKey": ["index"]}, "data": rows}),
+        "joined.tsv": f'n\t{key}\n"0\t{TEXTS[0]}\n1\t{TEXTS[1]}\n2"\t{TEXTS[2]}',
+        "tales.txt": "".join(f"{text}<|endoftext|>" for text in TEXTS),
         "wrapped.gz": gzip.compress(json.dumps({"data": [{"qas": rows}]}).encode()),
     }
 
@@ -127,7 +131,7 @@ def test_the_advised_lines_lead_to_every_row(project, name):
     pytest.fail(f"still refused with {keys}")
 
 
-@pytest.mark.parametrize("name", ["bare.csv", "loose.tsv", "wrapped.gz"])
+@pytest.mark.parametrize("name", ["bare.csv", "loose.tsv", "joined.tsv", "wrapped.gz"])
 def test_so_do_the_advised_flags(project, name):
     put(project, name, misnamed("text")[name])
     put(project, f"quiz/{name}", misnamed("question")[name])
@@ -189,7 +193,9 @@ def test_a_folder_is_a_field(project, name):
     put(project, "d/lang=en/year=__HIVE_DEFAULT_PARTITION__/a.txt", "x")
     where = {"lang": ["en", "a/b"], "year": {"min": 10}}
     with pytest.warns(CleanmixWarning, match="lang=fr.* has no year"):
-        found = documents(project, files="d", text="{text} {lang} {year}", where=where)
+        found = documents(
+            project, files="d", text="{text} {lang} {year}", where=where, bad_rows="skip"
+        )
     assert found == ["x a/b 2021", "x en 2020"]
 
 
@@ -222,22 +228,38 @@ def test_an_optional_field_reads_the_same_however_rows_are_split(project, name):
     put(project, "whole.jsonl", rows)
     for number, row in enumerate(rows):
         put(project, f"d/{number}{name}", [row])
-    with warnings.catch_warnings(action="error"):
-        assert documents(project, files="whole.jsonl", text=text) == [
-            "T|1|a|b",
-            "U|||",
-            "|2||c\n|2||d",
-        ]
-        assert documents(project, files="d", text=text) == ["T|1|a|b", "U|||", "|2||c\n|2||d"]
+    expected = ["T|1|a|b", "U|||", "|2||c\n|2||d"]
+    assert documents(project, files="whole.jsonl", text=text) == expected
+    with pytest.raises(CleanmixError, match=r"gives documents without it.*bad_rows"):
+        documents(project, files="d", text=text)
+    with pytest.warns(CleanmixWarning, match="gives documents without it"):
+        assert documents(project, files="d", text=text, bad_rows="skip") == expected
     with pytest.raises(CleanmixError, match=r"no column 'titel'.*No other file has it"):
-        documents(project, files="d", text="{titel} {m.n}")
+        documents(project, files="d", text="{titel} {m.n}", bad_rows="skip")
 
 
-def test_a_file_that_gives_nothing_for_want_of_a_field_is_named(project):
+@pytest.mark.parametrize("name", ["b.parquet", "b.jsonl", "b.csv"])
+def test_a_file_that_gives_nothing_for_want_of_a_field_is_refused_or_counted(project, name):
     put(project, "d/a.csv", RECORDS)
-    put(project, "d/b.parquet", [{"content": "lost"}])
-    with pytest.warns(CleanmixWarning, match="d/b.parquet has no text, which other files have"):
-        assert documents(project, files="d") == TEXTS
+    put(project, f"d/{name}", [{"content": "lost"}] * 2)
+    with pytest.raises(CleanmixError, match=f"d/{name} has no text, which other files have"):
+        pipelines.scan("d", evals="quiz.jsonl", workers=1)
+    with pytest.warns(CleanmixWarning, match="gives no document"):
+        found = pipelines.scan("d", evals="quiz.jsonl", workers=1, skip_bad_rows=True).sources["d"]
+    assert (found.documents, found.skipped) == (3, 2)
+
+
+@pytest.mark.parametrize("marker", ["<|endoftext|>", "</s>", "[END]"])
+@pytest.mark.parametrize("keys", [{}, {"separator": "<|endoftxt|>"}])
+def test_a_marker_between_documents_is_refused_until_the_recipe_explains_it(project, marker, keys):
+    project.tables["tokenizer"]["eos"] = "[END]"
+    put(project, "a.txt", f"One.\r\n{marker}\r\nTwo.")
+    assert len(documents(project, files="a.txt", special_in_fields=False, **keys)) == 1
+    with pytest.raises(CleanmixError, match=re.escape(f'separator = "{marker}"')):
+        documents(project, files="a.txt", **keys)
+    assert documents(project, files="a.txt", separator=marker) == ["One.", "Two."]
+    put(project, "a.txt", f"It ends with {marker}\n{marker} starts it. Write `{marker}`.")
+    assert len(documents(project, files="a.txt")) == 1
 
 
 def test_a_misspelt_field_downloads_few_files(project, hub, monkeypatch):

@@ -10,7 +10,7 @@ import pytest
 
 from decontam._buffers import from_bytes
 from pipelines._errors import CleanmixError, CleanmixWarning
-from support.saved import EVERY, PACKERS, Read, json_lines, read, reading, save
+from support.saved import EVERY, PACKERS, Read, json_lines, read, save
 
 RECORDS = [{"text": f"document {n}", "id": f"id{n}"} for n in range(30)]
 TEXTS = [each["text"] for each in RECORDS]
@@ -161,13 +161,6 @@ def test_an_archive_is_called_one(tmp_path, name, kind, data):
     path = written(tmp_path / name, PACKERS.get(name.rpartition(".")[2], bytes)(data))
     with pytest.raises(CleanmixError, match=f"^{name} is an? {kind} archive.*Unpack it"):
         read(path, skip=True)
-
-
-def test_under_the_first_algorithm_an_archive_is_text_with_a_warning(tmp_path):
-    path = written(tmp_path / "a.txt", tar_of(b"A tale."))
-    with pytest.warns(CleanmixWarning, match="a.txt is a tar archive"):
-        assert read(path, mends=False).texts == [path.read_text()]
-    assert reading(mends=False).identity("a.txt") != reading().identity("a.txt")
 
 
 def test_a_bad_byte_in_a_columns_name_is_refused(tmp_path):

@@ -218,9 +218,13 @@ def test_a_field_that_is_not_text_is_refused(tmp_path, name, template, message, 
         read(save(tmp_path / name, NESTED), template, skip=skip)
 
 
-def test_a_field_that_only_a_late_row_has_is_not_missing(tmp_path, small_blocks):
-    path = save(tmp_path / "a.jsonl", [{"id": 1}] * 500 + [{"text": "late"}])
-    assert read(path) == Read(["late"], [500], empty=500)
+def test_a_few_rows_without_the_column_are_empty_and_many_are_bad(tmp_path):
+    path = save(tmp_path / "a.jsonl", [{"id": 1}] * 3 + [{"text": "late"}])
+    assert read(path) == Read(["late"], [3], empty=3)
+    save(path, [{"content": "lost"}] * 500 + [{"text": "late"}])
+    with pytest.raises(CleanmixError, match=r"row 0 .* 499 more rows.*Available: content"):
+        read(path)
+    assert read(path, skip=True) == Read(["late"], [500], skipped=500)
 
 
 def test_a_list_in_one_row_is_a_bad_row_unless_where_leaves_it_out(tmp_path):

@@ -40,7 +40,8 @@ def test_every_format_gives_the_same_documents(tmp_path, name):
 def test_any_text_comes_back_as_written(tmp_path, name, texts):
     path = save(tmp_path / name, [{"id": "x", "text": text} for text in texts])
     rows = [row for row, text in enumerate(texts) if text]
-    assert read(path) == Read([texts[row] for row in rows], rows, empty=texts.count(""))
+    found = read(path, quotes=True)
+    assert found == Read([texts[row] for row in rows], rows, empty=texts.count(""))
 
 
 @pytest.mark.parametrize(
@@ -137,12 +138,9 @@ def test_a_column_that_is_always_null_is_empty_not_missing(tmp_path, name):
 @pytest.mark.parametrize(
     ("name", "data"),
     [
-        ("a.jsonl", b""),
         ("a.jsonl", b"\n\n"),
         ("a.json", b"[ ]\n"),
         ("a.csv", b"text\n"),
-        ("a.csv", b""),
-        ("a.txt", b""),
     ],
 )
 def test_a_file_without_rows_has_no_blocks(tmp_path, name, data):
@@ -164,11 +162,13 @@ def test_nor_has_one_without_columns(tmp_path, name):
     assert read(tmp_path / f"b{name}") == Read()
 
 
-@pytest.mark.parametrize("name", ["a.jsonl.gz", "a.csv.zst", "a.parquet", "a.arrow"])
-def test_a_file_of_no_bytes_has_no_rows_and_is_named(tmp_path, name):
+@pytest.mark.parametrize("name", [*EVERY, "a.txt"])
+def test_a_file_of_no_bytes_is_refused_or_named(tmp_path, name):
     (tmp_path / name).touch()
+    with pytest.raises(CleanmixError, match=f"{name} has no bytes.*bad_rows"):
+        read(tmp_path / name)
     with pytest.warns(CleanmixWarning, match=f"{name} has no bytes"):
-        assert read(tmp_path / name) == Read()
+        assert read(tmp_path / name, skip=True) == Read()
 
 
 @pytest.mark.parametrize("line", ["sep={}", '"sep={}"', "\ufeffSEP={}"])

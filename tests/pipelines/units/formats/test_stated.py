@@ -3,14 +3,13 @@
 import json
 import random
 import re
-import warnings
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipelines._errors import CleanmixError, CleanmixWarning
+from pipelines._errors import CleanmixError
 from pipelines._units.blocks import copy_without, cut
 from support.saved import PACKERS, Read, json_lines, read, reading, save
 
@@ -37,9 +36,9 @@ def test_format_stands_for_the_ending(tmp_path, name, ending):
 @pytest.mark.parametrize("delimiter", [",", ";", "\t", ", "])
 @pytest.mark.parametrize("header", [[], ["ID|Text"]])
 def test_columns_name_a_table_without_a_header(tmp_path, delimiter, header):
-    lines = [*header, '1|"a,;\n\tb"', "", "2|c|", "|", "3|d"]
+    lines = [*header, '1|"a,;\t\nb"', "", "2|c|", "|", "3|d"]
     path = written(tmp_path / "a.csv", "\ufeff" + "\r\n".join(lines).replace("|", delimiter))
-    assert read(path, columns=("id", "text")) == Read(["a,;\n\tb", "c", "d"], [0, 1, 2])
+    assert read(path, columns=("id", "text")) == Read(["a,;\t\nb", "c", "d"], [0, 1, 2])
     written(path, f"1{delimiter}a\n2{delimiter}b\n")
     assert read(path, columns=("id", "text")).texts == ["a", "b"]
 
@@ -54,18 +53,25 @@ def test_columns_that_fit_no_row_are_refused_even_when_skipping(tmp_path):
         read(path, columns=("id", "text", "c", "d"), skip=True)
 
 
-def test_quotation_marks_that_join_rows_get_a_warning_or_are_text(tmp_path):
-    texts = ['"Never again', "second", '"Hi," she said', 'twelve"']
-    lines = ["id\ttext", *(f"{n}\t{text}" for n, text in enumerate(texts))]
-    path = written(tmp_path / "a.tsv", "\r\n".join(lines))
-    with warnings.catch_warnings(action="error"):
-        assert read(path, quotes=False).texts == texts
-        assert read(save(tmp_path / "b.tsv", RECORDS)) == WHOLE
-    with pytest.raises(CleanmixError, match="quotes = false"):
-        read(path)
-    del lines[3]
-    with pytest.warns(CleanmixWarning, match="a.tsv has 3 lines .*quotes = false.*--no-quotes"):
-        assert len(read(written(path, "\n".join(lines))).texts) == 1
+@pytest.mark.parametrize(
+    ("name", "row"),
+    [("a.tsv", "{}\t{}"), ("a.tsv", "{1}"), ("a.tsv", "{1}\t{0}"), ("a.csv", "{},{}")],
+)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n\r\n"])
+def test_quotation_marks_that_join_rows_are_refused_until_stated(tmp_path, name, row, line_end):
+    texts = ["first", '"Never again', "second", 'twelve"', "last"]
+    lines = [row.format("id", "text"), *(row.format(*each) for each in enumerate(texts))]
+    path = written(tmp_path / name, line_end.join(lines))
+    with pytest.raises(CleanmixError, match=r"has 3 lines .*--no-quotes.*quotes = true.* --quotes"):
+        read(path, skip=True)
+    assert read(path, quotes=False).texts == texts
+    assert len(read(path, quotes=True).texts) == 3
+
+
+def test_a_csv_that_needs_its_quotes_is_not_doubted(tmp_path):
+    texts = ["yes, no", "one\ntwo, three"]
+    path = save(tmp_path / "a.csv", [{"id": 1, "text": text} for text in texts])
+    assert read(path).texts == texts
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
@@ -81,16 +87,9 @@ def test_a_separator_parts_text_as_split_does(tmp_path, separator, line_end):
     assert len(cut(path, path.name, reading(separator=separator))) > 5
 
 
-@pytest.mark.parametrize("marker", ["<|endoftext|>", "</s>", "[END]"])
-@pytest.mark.parametrize("keys", [{}, {"separator": "<|endoftxt|>"}])
-def test_an_end_marker_on_a_line_of_its_own_gets_a_warning(tmp_path, marker, keys):
-    path = written(tmp_path / "a.txt", f"One.\r\n{marker}\r\nTwo.")
-    with pytest.warns(CleanmixWarning) as said:
-        assert len(read(path, end_marker="[END]", **keys).texts) == 1
-    assert [f'separator = "{marker}"' in str(each.message) for each in said] == [True]
-    with warnings.catch_warnings(action="error"):
-        assert read(path, end_marker="[END]", separator=marker).texts == ["One.", "Two."]
-        read(written(path, f"It ends with {marker}\n{marker} starts it."), end_marker="[END]")
+def test_a_separator_that_does_not_part_a_large_file_is_refused(tmp_path):
+    with pytest.raises(CleanmixError, match="'==' does not part"):
+        read(written(tmp_path / "a.txt", "A tale.\n--\n" * 100_000), separator="==")
 
 
 def nested(seed, dropped=()):
