@@ -3,14 +3,17 @@
 import difflib
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+from decontam._for_pipelines import one_line
+
 _MOST_NAMES = 20
 # This thread's open `recorded_warnings` blocks, innermost first: each one's list, and `quietly`.
 _recorders: ContextVar[tuple[tuple[list[str], bool], ...]] = ContextVar("recorders", default=())
+_names: ContextVar[Sequence[str]] = ContextVar("names", default=())
 
 
 class CleanmixError(ValueError):
@@ -22,9 +25,11 @@ class CleanmixWarning(UserWarning):
 
 
 def warn(message: str) -> None:
+    message = _escaped(message)
     for recorded, quietly in _recorders.get():
-        if message not in recorded:
-            recorded.append(message)
+        if message in recorded:
+            return
+        recorded.append(message)
         if quietly:
             return
     warnings.warn(message, CleanmixWarning, stacklevel=2)
@@ -42,12 +47,34 @@ def recorded_warnings(*, quietly: bool = False) -> Iterator[list[str]]:
 
 
 @contextmanager
+def escaping(names: Iterable[str]) -> Iterator[None]:
+    """Spell out the line breaks of these names in the block's errors and warnings.
+
+    A message may have lines of its own, so this cannot wait until it is printed.
+    """
+    token = _names.set([name for name in names if "\n" in name])
+    try:
+        yield
+    except CleanmixError as error:
+        error.args = (_escaped(str(error)),)
+        raise
+    finally:
+        _names.reset(token)
+
+
+def _escaped(message: str) -> str:
+    for name in _names.get():
+        message = message.replace(name, one_line(name))
+    return message
+
+
+@contextmanager
 def about(place: str) -> Iterator[None]:
     """Start the message of any error inside the block with the recipe's table that it concerns."""
     try:
         yield
     except CleanmixError as error:
-        raise CleanmixError(f"{place}: {error}") from None
+        raise CleanmixError(f"{one_line(place)}: {error}") from None
 
 
 def require_utf8(path: str | Path) -> None:
@@ -66,7 +93,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(name.casefold(), by_case, n=1)
     guess = f"Did you mean {by_case[nearest[0]]!r}? " if nearest else ""
     more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return f"{guess}Available: {', '.join(names[:_MOST_NAMES]) or 'none'}{more}."
+    return one_line(f"{guess}Available: {', '.join(names[:_MOST_NAMES]) or 'none'}{more}.")
 
 
 def require_readable(what: object, version: int, newest: int, kind: str = "format") -> None:

@@ -23,7 +23,7 @@ from shards._errors import ShardError
 MAX_ROWS = 2**20
 MAX_SOURCES = 2**12
 MAX_STEPS = 2**31
-_MAX_BYTES = 2**30
+_MAX_SOLVED = 2**30  # sources times the steps before the schedule repeats
 
 _BITS = 62
 _MASK = 2**_BITS - 1
@@ -158,11 +158,12 @@ class Schedule:
         return 0
 
     def _extend(self, end: int) -> None:
-        known, width = self._ahead.shape
-        if end * width > _MAX_BYTES:
+        known, sources = len(self._ahead), len(self._targets.rate)
+        if end * sources > _MAX_SOLVED:
             raise ShardError(
-                f"These shares do not repeat within {_MAX_BYTES // width:,} steps. Give them "
-                "fewer digits and a round sum, shorten the ramp, or split the mix in two."
+                f"The shares of {sources:,} sources do not repeat within {end:,} steps, and the "
+                f"limit for sources times such steps is {_MAX_SOLVED:,}. Give the shares fewer "
+                "digits and a round sum, shorten the ramp, or split the mix in two."
             )
         self._ahead = np.pad(self._ahead, ((0, end + 1 - known), (0, 0)))
         for step, missing in sweep(self._targets, self._ahead, known - 1, end):

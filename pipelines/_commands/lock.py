@@ -58,7 +58,7 @@ def lock(
 
     A pin stays where it is until `update` moves it to what its revision names today. True moves
     them all; a name moves those of one source, eval set or repository, or "tokenizer".
-    "algorithm" moves to the newest way of sampling and scanning, and moves no pin.
+    "algorithm" and "tokenizers" move those stamps to what is installed, and move no pin.
     """
     path = Path(recipe)
     hub = open_hub(cache_folder(out, cache))
@@ -94,6 +94,8 @@ def _notes(locking: Locking) -> Iterator[str]:
         return
     if before.algorithm != after.algorithm:
         yield f"The algorithm moved from {before.algorithm} to {after.algorithm}."
+    if before.tokenizers not in (None, after.tokenizers):
+        yield f"tokenizers moved from {before.tokenizers}.x to {after.tokenizers}.x."
     for name in sorted(before.presets.keys() & after.presets.keys()):
         old, new = before.presets[name], after.presets[name]
         if keys := sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key)):

@@ -7,27 +7,34 @@ repository and revision. With nothing new to pin, this reads two small files.
 
 import fcntl
 import os
+import shlex
 import tomllib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import msgspec
+import tomli_w
 
+from decontam._for_pipelines import one_line
 from pipelines._errors import CleanmixError, about, require_readable, require_utf8, suggest, warn
-from pipelines._recipe.load import MAX_RECIPE_BYTES, parse_recipe, read_toml
+from pipelines._recipe.load import MAX_RECIPE_BYTES, parse_evals, parse_recipe, read_toml
 from pipelines._recipe.model import ALGORITHM, Location, Recipe, Similar, TokenizerSpec
-from pipelines._recipe.presets import PRESETS
+from pipelines._recipe.presets import PRESETS, with_overrides
 from pipelines._runtime.progress import note
 from pipelines._storage.files import Repo, is_commit
 from pipelines._storage.hub import Hub
+from shards._for_pipelines import write_whole
 
 FORMAT = 1
 LOCK_FILE = "sources.lock"
 _HEADING = "# Written by `datatrove lock`. Commit it beside the recipe, and do not edit it.\n"
-_ALGORITHM = "algorithm"  # can be moved by name, like a pin
+_STAMPS = ("algorithm", "tokenizers")  # can be moved by name, like a pin
+# What makes the bytes of each older algorithm.
+_RELEASES = dict.fromkeys((1, 2), "cleanmix 0.2.0 (commit a2537e1)")
 _MODELS = ("tokenizer", "decontam.similar")
 
 _Pinnable = TypeVar("_Pinnable", bound=Location | TokenizerSpec | Similar)
@@ -41,6 +48,7 @@ class LockedPin(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_
     config: str | None = None
     split: str | None = None
     files: tuple[str, ...] = ()  # the globs that `config` and `split` came to
+    renamed_to: str | None = None  # what the Hub called the repository when it was pinned
 
     def __post_init__(self) -> None:
         if not is_commit(self.commit):
@@ -57,6 +65,8 @@ class Locked(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     algorithm: Annotated[int, msgspec.Meta(ge=1)]
     pins: tuple[LockedPin, ...] = ()
     presets: dict[str, dict[str, Any]] = {}
+    # The library's major version. None under an older algorithm, whose release refuses the key.
+    tokenizers: int | None = None
 
     def __post_init__(self) -> None:
         for name, preset in self.presets.items():
@@ -72,12 +82,48 @@ class Locking:
     written: bool
 
 
+def check_stamps(path: Path, *, locked: bool) -> None:
+    """Before a run touches anything: whether this installation makes the bytes that are locked."""
+    lock = path.with_name(LOCK_FILE)
+    recipes = _read_lock(lock)
+    if (table := recipes.get(path.name)) is None:
+        return
+    flag = "" if path == Path("sources.toml") else f" --recipe {shlex.quote(str(path))}"
+    if table.algorithm < ALGORITHM:
+        newer = [name for name, each in recipes.items() if each.algorithm >= ALGORITHM]
+        copy = f", on a copy of the lock without the tables of {', '.join(newer)}" if newer else ""
+        raise CleanmixError(
+            f"{lock} has algorithm {table.algorithm} for {path.name}, and this cleanmix builds by "
+            f"algorithm {ALGORITHM}, which may give other batches. Nothing was changed.\n"
+            f"For the same batches, run {_RELEASES[table.algorithm]}{copy}.\n"
+            "Or move on, which keeps the builds that you have:\n"
+            f"datatrove lock --update algorithm{flag}"
+        )
+    if table.tokenizers not in (None, installed := _tokenizers_major()):
+        message = (
+            f"{lock} has tokenizers {table.tokenizers}.x for {path.name}, but {installed}.x is "
+            "installed, which gives a few rare characters other ids. "
+            f"Use tokenizers {table.tokenizers}.x, or move on:\n"
+            f"datatrove lock --update tokenizers{flag}"
+        )
+        if locked:
+            raise CleanmixError(message)
+        warn(message)
+
+
 def pin_recipe(path: Path, hub: Hub, *, locked: bool = False) -> Recipe:
     """The recipe with a commit for every revision, and globs for every Hub split."""
     locking = lock_recipe(path, hub, locked=locked)
     if locking.written:
         note(f"Wrote {path.with_name(LOCK_FILE)}. Commit it beside the recipe.")
     return locking.recipe
+
+
+def locked_evals(path: Path) -> Recipe:
+    """The recipe's eval sets alone, with the pins that the lock has. Asks and writes nothing."""
+    table = _read_lock(path.with_name(LOCK_FILE)).get(path.name, Locked(ALGORITHM))
+    recipe = parse_evals(read_toml(path).get("evals", {}), path, table.presets)
+    return _with_pins(recipe, table.pins)
 
 
 def pin_unlocked(recipe: Recipe, hub: Hub) -> Recipe:
@@ -100,31 +146,50 @@ def lock_recipe(
         anew = _names_to_update(recipe, update)
         if stale := {name for name in presets if f"evals.{name}" in anew and name in PRESETS}:
             recipe = parse_recipe(given, path, {n: presets[n] for n in presets.keys() - stale})
-        algorithm = ALGORITHM if _ALGORITHM in anew else _algorithm(tables, lock)
+        if before and before.algorithm < ALGORITHM:
+            _refuse_new_presets(recipe, given, before)
+        algorithm = before.algorithm if before and "algorithm" not in anew else ALGORITHM
+        require_readable(lock, algorithm, ALGORITHM, "algorithm")
+        tokenizers = before.tokenizers if before and "tokenizers" not in anew else None
+        if tokenizers is None and algorithm == ALGORITHM:
+            tokenizers = _tokenizers_major()
         if locked:
             _require_current(recipe, before, lock)
         writable = _is_writable(path.parent)
         if not writable:
             _require_fixed(recipe, before, anew)
         pins = _resolve(_all_wanted(recipe), [pin for t in tables for pin in t.pins], hub, anew)
-        after = Locked(algorithm, pins, dict(sorted(recipe.presets.items())))
+        after = Locked(algorithm, pins, dict(sorted(recipe.presets.items())), tokenizers)
+        if anew and before and after != before and not writable:
+            raise CleanmixError(f"{lock} is in a read-only folder. Update a copy of the folder.")
         if written := writable and not locked and after != before:
             _write_lock(lock, recipes | {path.name: after})
     pinned = _with_pins(recipe, pins).model_copy(update={"algorithm": algorithm})
     return Locking(pinned, before, after, written)
 
 
-def _algorithm(tables: list[Locked], lock: Path) -> int:
-    algorithm = tables[0].algorithm if tables else ALGORITHM
-    require_readable(lock, algorithm, ALGORITHM, "algorithm")
-    return algorithm
+def _tokenizers_major() -> int:
+    return int(version("tokenizers").partition(".")[0])
+
+
+def _refuse_new_presets(recipe: Recipe, given: dict[str, Any], before: Locked) -> None:
+    """A stored recipe's own eval set must not gain keys because it shares a preset's name."""
+    for name in sorted(recipe.presets.keys() - before.presets.keys()):
+        table = given["evals"][name]
+        gained = with_overrides(recipe.presets[name], table).keys() - table.keys()
+        if gained and "question" in table and table.keys() & {"files", "repo"}:
+            raise CleanmixError(
+                f"{recipe.path}: evals.{name} was locked as an eval set of your own, but would now "
+                f"take {', '.join(sorted(gained))} from the preset of that name. "
+                f"To keep it as it is, head its table with:\n[evals.my_{name}]"
+            )
 
 
 def _names_to_update(recipe: Recipe, update: bool | Collection[str]) -> set[str]:
     """A table may be named in full ("sources.web"), in short ("web") or by its repository."""
     owners = [(wanted.name, wanted.repo.name) for wanted in _all_wanted(recipe)]
     owners += [(f"evals.{name}", name) for name in recipe.presets]
-    owners.append((_ALGORITHM, _ALGORITHM))
+    owners += [(stamp, stamp) for stamp in _STAMPS]
     if isinstance(update, bool):
         return {name for name, _ in owners if update}
     names = set()
@@ -133,7 +198,7 @@ def _names_to_update(recipe: Recipe, update: bool | Collection[str]) -> set[str]
         if not found:
             hint = suggest(asked, dict.fromkeys(_short(name) for name, _ in owners))
             raise CleanmixError(f"{recipe.path} pins nothing named {asked!r}. {hint}")
-        names |= found - {_ALGORITHM} or found  # a table of that name comes first
+        names |= {asked} if asked in _STAMPS else found
     return names
 
 
@@ -149,7 +214,8 @@ def _require_current(recipe: Recipe, before: Locked | None, lock: Path) -> None:
     names = {wanted.name for wanted in set(_all_wanted(recipe)) ^ set(map(_wanted_by, before.pins))}
     names |= {f"evals.{name}" for name in recipe.presets.keys() ^ before.presets.keys()}
     if names:
-        raise CleanmixError(f"{lock} is out of date for {', '.join(sorted(names))}, and {remedy}")
+        outdated = one_line(", ".join(sorted(names)))
+        raise CleanmixError(f"{lock} is out of date for {outdated}, and {remedy}")
 
 
 def _require_fixed(recipe: Recipe, before: Locked | None, anew: set[str]) -> None:
@@ -158,8 +224,8 @@ def _require_fixed(recipe: Recipe, before: Locked | None, anew: set[str]) -> Non
     for wanted in _all_wanted(recipe):
         if wanted not in held and not is_commit(wanted.repo.revision):
             raise CleanmixError(
-                f"{wanted.name}: {wanted.repo} needs pinning, but {recipe.folder} is read-only, so "
-                f"{LOCK_FILE} cannot be written. Copy the recipe, or give a commit as `revision`."
+                f"{one_line(wanted.name)}: {wanted.repo} needs pinning, but {recipe.folder} is "
+                "read-only. Copy the recipe, or give a commit as `revision`."
             )
 
 
@@ -190,10 +256,6 @@ def _read_lock(path: Path) -> dict[str, Locked]:
 
 
 def _write_lock(path: Path, recipes: dict[str, Locked]) -> None:
-    import tomli_w
-
-    from shards._for_pipelines import write_whole
-
     tables = msgspec.to_builtins(_Lock(FORMAT, dict(sorted(recipes.items()))))
     try:
         write_whole(path.resolve(), (_HEADING + tomli_w.dumps(tables)).encode())
@@ -251,17 +313,23 @@ def _resolve(
     all_wanted: Iterable[_Wanted], known: Sequence[LockedPin], hub: Hub, anew: Collection[str] = ()
 ) -> tuple[LockedPin, ...]:
     """Take each commit from a known pin. Ask the Hub if there is none, or `anew` has the name."""
-    asked: dict[Repo, str] = {}
+    asked: dict[Repo, tuple[str, str | None]] = {}
     pins = []
     for wanted in all_wanted:
         with about(wanted.name):
             near = None if wanted.name in anew else _nearest(wanted, known)
             if near is None and wanted.repo not in asked:
                 asked[wanted.repo] = _ask(wanted, hub)
-            commit = near.commit if near else asked[wanted.repo]
+            commit, renamed_to = (near.commit, near.renamed_to) if near else asked[wanted.repo]
             files = _globs(wanted, commit, known, hub)
-        repo, choice = wanted.repo, (wanted.config, wanted.split)
-        pins.append(LockedPin(wanted.name, repo.name, repo.revision, commit, *choice, files))
+        repo, choice = wanted.repo, (wanted.config, wanted.split, files)
+        pins.append(LockedPin(wanted.name, repo.name, repo.revision, commit, *choice, renamed_to))
+        if renamed_to:
+            warn(
+                f"{one_line(wanted.name)}: {repo.name} has been renamed to {renamed_to}. The old "
+                "name works only while the Hub redirects it. For the same data, "
+                f'write repo = "{renamed_to}" and revision = "{commit}".'
+            )
     return tuple(pins)
 
 
@@ -311,15 +379,10 @@ def _wanted(name: str, repo: str, revision: str, config: str | None, split: str 
     return _Wanted(name, Repo(kind, repo, revision), config, split)  # type: ignore[arg-type]
 
 
-def _ask(wanted: _Wanted, hub: Hub) -> str:
-    commit, present_name = hub.find_commit(wanted.repo)
-    if present_name.casefold() != wanted.repo.name.casefold():
-        warn(
-            f"{wanted.name}: {wanted.repo.name} has been renamed to {present_name}. The old name "
-            "works only while the Hub redirects it. For the same data, "
-            f'write repo = "{present_name}" and revision = "{commit}".'
-        )
-    return commit
+def _ask(wanted: _Wanted, hub: Hub) -> tuple[str, str | None]:
+    """The commit, and the repository's new name if it has one."""
+    commit, name = hub.find_commit(wanted.repo)
+    return commit, None if name.casefold() == wanted.repo.name.casefold() else name
 
 
 def _globs(wanted: _Wanted, commit: str, known: Sequence[LockedPin], hub: Hub) -> tuple[str, ...]:

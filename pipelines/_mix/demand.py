@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pipelines._errors import CleanmixError
 from pipelines._recipe.chain import SizedMix
 from pipelines._recipe.load import size_problems
+from shards import ShardError
 from shards._for_pipelines import Schedule, span_length
 
 
@@ -41,9 +42,12 @@ def demands_of(chain: Sequence[SizedMix]) -> list[Demand]:
             for source, rows in _rows(earlier.mix, earlier.schedule, mix.after_step).items():
                 cursors[source] = earlier.cursors[source] + rows * earlier.mix.seq_len
         ramp_from = list(mix.ramp_from.values()) if mix.ramp_steps else None
-        schedule = Schedule(
-            list(mix.shares.values()), mix.rows, mix.steps, ramp_from, mix.ramp_steps
-        )
+        try:
+            schedule = Schedule(
+                list(mix.shares.values()), mix.rows, mix.steps, ramp_from, mix.ramp_steps
+            )
+        except ShardError as error:
+            raise CleanmixError(f"mixes.{mix.name}: {error}") from None
         own = {source: cursors.get(source, 0) for source in mix.shares}
         demands.append(Demand(mix, schedule, own, _rows(mix, schedule, mix.steps), dict(cursors)))
     return demands

@@ -8,10 +8,8 @@ from fractions import Fraction
 
 from pipelines._errors import CleanmixError, suggest
 from pipelines._recipe.model import Mix, Recipe
-from pipelines._runtime.keys import keyed
 
 
-@keyed("name steps rows seq_len after_step ramp_steps shares ramp_from")
 @dataclass(frozen=True)
 class SizedMix:
     name: str
@@ -34,9 +32,9 @@ def chain_of(recipe: Recipe, name: str, scale: float | None = None) -> list[Size
     # By way of its digits, so that 0.1 of 30 steps is 3 and not 4.
     factor = Fraction(1) if scale is None else Fraction(Decimal(str(scale)))
     names = [name]
-    while after := recipe.mixes[names[0]].after:
-        names.insert(0, after)
-    return [sized(recipe, each, factor) for each in names]
+    while after := recipe.mixes[names[-1]].after:
+        names.append(after)
+    return [sized(recipe, each, factor) for each in reversed(names)]
 
 
 def sources_read(recipe: Recipe, chain: Sequence[SizedMix]) -> list[str]:
@@ -57,18 +55,13 @@ def sized(recipe: Recipe, name: str, factor: Fraction = Fraction(1)) -> SizedMix
         after_step=math.ceil(after_step * factor),
         ramp_steps=math.ceil(mix.ramp_steps * factor),
         shares={},
-        ramp_from=_exact(shares_of(recipe, mix.after)) if mix.after and mix.ramp_steps else {},
+        ramp_from=_exact(recipe.shares[mix.after]) if mix.after and mix.ramp_steps else {},
     )
-    return with_shares(unshared, shares_of(recipe, name))
+    return with_shares(unshared, recipe.shares[name])
 
 
 def shares_of(recipe: Recipe, name: str) -> dict[str, Decimal]:
-    """As written: in the mix, or else in the nearest one before it."""
-    mix = recipe.mixes[name]
-    while mix.shares is None:
-        assert mix.after is not None
-        mix = recipe.mixes[mix.after]
-    return mix.shares
+    return recipe.shares[name]
 
 
 def with_shares(mix: SizedMix, written: Mapping[str, Decimal]) -> SizedMix:

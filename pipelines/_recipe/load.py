@@ -8,18 +8,20 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
+from graphlib import CycleError
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from decontam._for_pipelines import one_line
 from pipelines._errors import CleanmixError, suggest, warn
 from pipelines._recipe import model
 from pipelines._recipe.chain import SizedMix, sized
 from pipelines._recipe.model import Part, Recipe, Tables
 from pipelines._recipe.prepare import STEPS, CodeStep
-from pipelines._recipe.presets import PRESETS, stands_alone, with_overrides
+from pipelines._recipe.presets import PRESETS, with_overrides
 from pipelines._recipe.templates import parse_template
 from shards._for_pipelines import MAX_ROWS, MAX_SOURCES, MAX_STEPS
 
@@ -58,8 +60,7 @@ def parse_recipe(given: dict[str, Any], path: Path, presets: Presets | None = No
     `presets` are the lock's copies, which win over the built-in ones.
     """
     known = {**PRESETS, **(presets or {})}
-    evals = _subtables(given, "evals")
-    used = {n: known[n] for n in evals if n in known and not stands_alone(n, evals[n])}
+    used = {name: known[name] for name in _subtables(given, "evals") if name in known}
     tables = dict(given)
     if sources := _subtables(given, "sources"):
         tables["sources"] = given["sources"] | {k: _with_parts(v) for k, v in sources.items()}
@@ -140,7 +141,7 @@ def _inherit(shared: dict[str, Any], part: Any) -> Any:
 
 
 def _mistakes(path: Path, problems: list[str]) -> CleanmixError:
-    lines = [f"{path}: {problem}" for problem in problems[:_MOST_PROBLEMS]]
+    lines = [one_line(f"{path}: {problem}") for problem in problems[:_MOST_PROBLEMS]]
     if len(problems) > _MOST_PROBLEMS:
         lines.append(f"... and {len(problems) - _MOST_PROBLEMS} more.")
     return CleanmixError("\n".join(lines))
@@ -308,13 +309,11 @@ def _missing_tables(recipe: Recipe) -> Iterator[str]:
 
 
 def _loops(recipe: Recipe) -> Iterator[str]:
-    for name in recipe.mixes:
-        path = [name]
-        while (after := recipe.mixes[path[-1]].after) and after not in path:
-            path.append(after)
-        if after == name:
-            yield f"mixes.{name}.after: the mixes form a loop: {' after '.join([*path, name])}."
-            return
+    try:
+        recipe.shares  # noqa: B018
+    except CycleError as error:
+        loop = error.args[1][::-1]
+        yield f"mixes.{loop[0]}.after: the mixes form a loop: {' after '.join(loop)}."
 
 
 def _late_branches(recipe: Recipe) -> Iterator[str]:

@@ -5,6 +5,8 @@ Each table checks itself, and `load` checks them against each other.
 
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -34,7 +36,6 @@ from pipelines._recipe.value_types import (
     Texts,
     TokenCount,
 )
-from pipelines._runtime.keys import keyed
 
 # Stamped on locks and builds. Raise it when an unchanged recipe would get other batches or hits.
 ALGORITHM = 3
@@ -50,7 +51,6 @@ class Adds:
 Prepare = Annotated[PrepareSteps, Adds("pipelines._stages.prepare")]
 
 
-@keyed("values min max")
 class Condition(Table):
     """What `where` asks of one field: to be one of `values`, or to lie within inclusive bounds."""
 
@@ -102,7 +102,6 @@ class Location(Table):
         return self
 
 
-@keyed("repo revision files config split license text where order bad_rows")
 class Part(Location):
     text: FieldTemplate = "{text}"
     where: dict[ConditionField, Condition] = Field(default_factory=dict)
@@ -114,7 +113,6 @@ class Part(Location):
     prepare: Prepare = ()
 
 
-@keyed("parts generator license max_epochs validation_documents audit_only")
 class Source(Table):
     """Parts or a generator. `load` turns a source's own `files` into its only part."""
 
@@ -142,7 +140,6 @@ class Source(Table):
         return tuple(dict.fromkeys(each for each in stated if each))
 
 
-@keyed("question choices answer labels remove")
 class EvalSet(Location):
     question: FieldTemplate
     choices: TemplateText | tuple[TemplateText, ...] = ()  # one template names a list column
@@ -193,7 +190,6 @@ class Batch(Table):
     seq_len: Positive
 
 
-@keyed("repo revision file threshold words")
 class Similar(Table):
     """Settings of the `similar` audit rule."""
 
@@ -232,7 +228,6 @@ class Decontam(Table):
         return Rules(self.drop, self.audit, self.words, float(self.min_coverage))
 
 
-@keyed("sources rule")
 class Dedup(Table):
     sources: Annotated[tuple[Text, ...], Field(min_length=1)]  # an earlier one keeps the copy
     rule: Literal["exact", "near"]
@@ -291,6 +286,15 @@ class Recipe(Tables):
         """The sources that every mix reads, share or not: for validation, or as the control."""
         sources, control = self.sources.items(), self.decontam.control
         return [name for name, each in sources if each.validation_documents or name == control]
+
+    @cached_property
+    def shares(self) -> dict[str, dict[str, Decimal]]:
+        """Each mix's as written: in the mix, or else in the nearest one before it."""
+        before = {name: [mix.after] if mix.after else [] for name, mix in self.mixes.items()}
+        shares: dict[str, dict[str, Decimal]] = {}
+        for name in TopologicalSorter(before).static_order():
+            shares[name] = self.mixes[name].shares or shares[before[name][0]]
+        return shares
 
     def group_of(self, source: str) -> Dedup | None:
         return next((group for group in self.dedup if source in group.sources), None)

@@ -25,8 +25,9 @@ _PIQA = {
     "choices": ["{sol1}", "{sol2}"],
     "answer": "{label}",
 }
+_SCIQ_CHOICES = ["{distractor1}", "{distractor2}", "{distractor3}", "{correct_answer}"]
 
-_FIRST: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, dict[str, Any]] = {
     "arc_challenge": {**_ARC, "files": "ARC-Challenge/test-00000-of-00001.parquet"},
     "arc_easy": {**_ARC, "files": "ARC-Easy/test-00000-of-00001.parquet"},
     "arithmark3": {
@@ -44,6 +45,21 @@ _FIRST: dict[str, dict[str, Any]] = {
         "question": "{body} {question}",
         "answer": "{answer}",
     },
+    "boolq": {
+        "repo": "aps/super_glue",
+        "revision": "3de24cf8022e94f4ee4b9d55a6f539891524d646",
+        "files": "boolq/validation-00000-of-00001.parquet",
+        "question": "{question}",
+        "choices": ["no", "yes"],
+        "answer": "{label}",
+    },
+    "commonsense_qa": {
+        **_LABELLED,
+        "repo": "tau/commonsense_qa",
+        "revision": "94630fe30dad47192a8546eb75f094926d47e155",
+        "files": "data/validation-00000-of-00001.parquet",
+        "question": "{question}",
+    },
     "gsm8k": {
         "repo": "openai/gsm8k",
         "revision": "740312add88f781978c0658806c59bc2815b9866",
@@ -60,44 +76,6 @@ _FIRST: dict[str, dict[str, Any]] = {
         "answer": "{label}",
         # The web pages that these items come from lack the markers.
         "remove": ["[header]", "[title]", "[step]", "[substeps]"],
-    },
-    "mmlu": {
-        "repo": "cais/mmlu",
-        "revision": "c30699e8356da336a370243923dbaf21066bb9fe",
-        "files": "all/test-00000-of-00001.parquet",
-        "question": "{question}",
-        "choices": "{choices}",
-        "answer": "{answer}",
-    },
-    "piqa": {**_PIQA, "files": "piqa_validation.parquet"},
-    "piqa_train": {**_PIQA, "files": "piqa_train.parquet"},
-    "svamp": {
-        "repo": "ChilleD/SVAMP",
-        "revision": "5e0bf1e5e7c0e9c4bc39180d224f41f3f801b7ef",
-        "files": ["test.json", "train.json"],
-        "question": "{Body} {Question}",
-        "answer": "{Answer}",
-    },
-}
-
-_SCIQ_CHOICES = ["{distractor1}", "{distractor2}", "{distractor3}", "{correct_answer}"]
-
-# A recipe may have given these names to eval sets of its own before they were presets.
-_LATER: dict[str, dict[str, Any]] = {
-    "boolq": {
-        "repo": "aps/super_glue",
-        "revision": "3de24cf8022e94f4ee4b9d55a6f539891524d646",
-        "files": "boolq/validation-00000-of-00001.parquet",
-        "question": "{question}",
-        "choices": ["no", "yes"],
-        "answer": "{label}",
-    },
-    "commonsense_qa": {
-        **_LABELLED,
-        "repo": "tau/commonsense_qa",
-        "revision": "94630fe30dad47192a8546eb75f094926d47e155",
-        "files": "data/validation-00000-of-00001.parquet",
-        "question": "{question}",
     },
     "humaneval": {
         "repo": "openai/openai_humaneval",
@@ -126,6 +104,14 @@ _LATER: dict[str, dict[str, Any]] = {
         "question": "{text}",
         "answer": "{code}",
     },
+    "mmlu": {
+        "repo": "cais/mmlu",
+        "revision": "c30699e8356da336a370243923dbaf21066bb9fe",
+        "files": "all/test-00000-of-00001.parquet",
+        "question": "{question}",
+        "choices": "{choices}",
+        "answer": "{answer}",
+    },
     "mmlu_pro": {
         "repo": "TIGER-Lab/MMLU-Pro",
         "revision": "b189ec765aa7ed75c8acfea42df31fdae71f97be",
@@ -148,6 +134,8 @@ _LATER: dict[str, dict[str, Any]] = {
         "files": "main/test-00000-of-00001.parquet",
         "question": "{question_stem}",
     },
+    "piqa": {**_PIQA, "files": "piqa_validation.parquet"},
+    "piqa_train": {**_PIQA, "files": "piqa_train.parquet"},
     "sciq": {
         "repo": "allenai/sciq",
         "revision": "2c94ad3e1aafab77146f384e23536f97a4849815",
@@ -165,6 +153,13 @@ _LATER: dict[str, dict[str, Any]] = {
         "choices": ["{answerA}", "{answerB}", "{answerC}"],
         "labels": ["1", "2", "3"],
         "answer": "{label}",
+    },
+    "svamp": {
+        "repo": "ChilleD/SVAMP",
+        "revision": "5e0bf1e5e7c0e9c4bc39180d224f41f3f801b7ef",
+        "files": ["test.json", "train.json"],
+        "question": "{Body} {Question}",
+        "answer": "{Answer}",
     },
     "triviaqa": {
         "repo": "mandarjoshi/trivia_qa",
@@ -193,13 +188,6 @@ _LATER: dict[str, dict[str, Any]] = {
         "blank": "_",
     },
 }
-
-PRESETS = dict(sorted((_FIRST | _LATER).items()))
-
-
-def stands_alone(name: str, given: dict[str, Any]) -> bool:
-    """Whether a table takes nothing from the preset of its name, since it is a whole eval set."""
-    return name in _LATER and "question" in given and ("files" in given or "repo" in given)
 
 
 def with_overrides(preset: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

@@ -1,13 +1,9 @@
-"""Hashes of plain data, the same on every machine. Never give one a path, a time or a share.
-
-Stored builds and caches are found by these hashes, so a new release must not change them by
-accident. A record is therefore hashed only as `keyed` has declared.
-"""
+"""Hashes of plain data, the same on every machine. Never give one a path, a time or a share."""
 
 import json
 import os
 from collections.abc import Callable
-from dataclasses import MISSING, fields
+from dataclasses import fields
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
@@ -21,32 +17,17 @@ from pipelines._errors import CleanmixError
 Record = TypeVar("Record")
 
 _CHUNK_BYTES = 4 << 20
-_ALWAYS_HASHED: dict[type, list[str]] = {}
 
 
 def keyed(names: str) -> Callable[[type[Record]], type[Record]]:
-    """Let a dataclass or a recipe's table be part of a key, with these fields always in it.
-
-    Any other field counts only when it is not at its default. So do not add to `names`: give the
-    new field a default that means "as before", and no existing key changes.
-    """
-
-    def declare(record: type[Record]) -> type[Record]:
-        _ALWAYS_HASHED[record] = names.split()
-        return record
-
-    return declare
+    return lambda record: record
 
 
 def hashed_fields(record: Any) -> dict[str, Any]:
-    if type(record) not in _ALWAYS_HASHED:
-        raise TypeError(f"A {type(record).__name__} cannot be part of a key.")
-    always = _ALWAYS_HASHED[type(record)]
-    return {
-        name: getattr(record, name)
-        for name, default in _defaults(type(record)).items()
-        if name in always or getattr(record, name) != default
-    }
+    """A recipe's table, or the fields by which a dataclass is compared."""
+    if isinstance(record, BaseModel):
+        return dict(record)
+    return {each.name: getattr(record, each.name) for each in fields(record) if each.compare}
 
 
 def key_of(*parts: object) -> str:
@@ -54,7 +35,7 @@ def key_of(*parts: object) -> str:
 
 
 def salt_of(*parts: object) -> int:
-    """64 bits to order things by."""
+    """64 bits to order things by. Give it no record, or a new field would change the batches."""
     return xxhash.xxh3_64_intdigest(_spell(parts))
 
 
@@ -90,13 +71,3 @@ def _plain(value: object) -> object:
 
 
 _ENCODER = json.JSONEncoder(sort_keys=True, default=_plain)
-
-
-def _defaults(record: Any) -> dict[str, Any]:
-    if issubclass(record, BaseModel):
-        declared = record.model_fields.items()
-        return {name: each.get_default(call_default_factory=True) for name, each in declared}
-    return {
-        each.name: each.default if each.default_factory is MISSING else each.default_factory()
-        for each in fields(record)
-    }

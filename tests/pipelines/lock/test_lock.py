@@ -3,13 +3,15 @@ import shutil
 import subprocess
 import sys
 import tomllib
+import warnings
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 
 import pytest
 from rich.console import Console
 
 from pipelines._commands.lock import lock
-from pipelines._errors import CleanmixError
+from pipelines._errors import CleanmixError, CleanmixWarning
 from pipelines._lock.lock import pin_recipe, pin_unlocked
 from pipelines._recipe.presets import PRESETS
 from support.projects import load_recipe
@@ -21,6 +23,7 @@ TABLES = [
     '[sources.notes]\nfiles = "notes.jsonl"\n',
     "[evals.piqa]\n",
 ]
+MAJOR = int(version("tokenizers").partition(".")[0])
 PIQA = PRESETS["piqa"]["revision"]
 
 
@@ -67,7 +70,8 @@ def test_the_lock_has_its_version_the_algorithm_each_commit_and_the_presets(hub,
         ("tokenizer", "acme/model", "main", "1" * 40),
     ]
     table = {
-        "algorithm": 2,
+        "algorithm": 3,
+        "tokenizers": MAJOR,
         "pins": [dict(zip(("name", "repo", "revision", "commit"), p, strict=True)) for p in pins],
         "presets": {"piqa": PRESETS["piqa"]},
     }
@@ -136,16 +140,16 @@ def test_a_preset_that_a_release_changed_waits_for_update(recipe, stored, cache,
 
 @pytest.mark.parametrize("update", [True, "algorithm"])
 def test_a_newer_algorithm_waits_to_be_asked_for(recipe, stored, cache, update):
-    edit(stored, "algorithm = 2", "algorithm = 1")
+    edit(stored, "algorithm = 3", "algorithm = 1")
     relock(recipe, update="web")
     assert pin_recipe(recipe, cache).algorithm == 1
-    assert relock(recipe, update=update).notes == ("The algorithm moved from 1 to 2.",)
-    assert pin_recipe(recipe, cache).algorithm == 2
+    assert relock(recipe, update=update).notes == ("The algorithm moved from 1 to 3.",)
+    assert pin_recipe(recipe, cache).algorithm == 3
 
 
 def test_moving_the_algorithm_moves_no_pin(hub, recipe, stored):
     newest = stored.read_text()
-    edit(stored, "algorithm = 2", "algorithm = 1")
+    edit(stored, "algorithm = 3", "algorithm = 1")
     hub.requests.clear()
     relock(recipe, update="algorithm")
     assert (stored.read_text(), hub.requests) == (newest, [])
@@ -188,12 +192,12 @@ def test_a_lock_saved_on_windows_is_used_and_not_rewritten(hub, recipe, stored, 
     ("old", "new", "said"),
     [
         ("format = 1", "format = 2\nnovelty = 1", "format 2.*Upgrade"),
-        ("algorithm = 2", "algorithm = 3", "algorithm 3.*Upgrade"),
+        ("algorithm = 3", "algorithm = 4", "algorithm 4.*Upgrade"),
         ("format = 1", "<<<<<<< HEAD\nformat = 1", "merge conflict"),
         ("format = 1", "", "damaged.*format"),
         ("a" * 40, "main", "damaged.*not a commit"),
         (f'commit = "{PIQA}"', f'commit = "{"f" * 40}"', "damaged.*spells out"),
-        ("algorithm = 2", "algorithm = [", "damaged"),
+        ("algorithm = 3", "algorithm = [", "damaged"),
     ],
 )
 def test_a_damaged_or_newer_lock_is_refused_and_kept(recipe, stored, cache, old, new, said):
@@ -231,6 +235,34 @@ def test_a_read_only_folder_serves_only_a_recipe_that_is_all_commits(recipe, cac
     with pytest.raises(CleanmixError, match=r"sources\.books: .* is read-only"):
         pin_recipe(folder / "open.toml", cache)
     assert not (folder / "sources.lock").exists()
+
+
+def test_a_read_only_folder_refuses_an_update(recipe, stored):
+    edit(stored, "algorithm = 3", "algorithm = 2")
+    recipe.parent.chmod(0o555)
+    with pytest.raises(CleanmixError, match="read-only"):
+        relock(recipe, update="algorithm")
+    recipe.parent.chmod(0o755)
+
+
+def test_a_renamed_repository_is_named_each_time_until_the_recipe_follows(hub, recipe, cache):
+    hub.add("newco/web", {}, commit="c" * 40)
+    hub.renamed["acme/web"] = "newco/web"
+    for _ in range(2):
+        with pytest.warns(CleanmixWarning, match="renamed to newco/web"):
+            pin_recipe(recipe, cache)
+    edit(recipe, '"acme/web"', f'"newco/web"\nrevision = "{"c" * 40}"')
+    with warnings.catch_warnings(action="error", category=CleanmixWarning):
+        assert commits(pin_recipe(recipe, cache)) == "1cc"
+
+
+def test_a_source_named_algorithm_does_not_hide_the_stamp(hub, recipe, stored, cache):
+    edit(recipe, "sources.web", "sources.algorithm")
+    edit(stored, "algorithm = 3", "algorithm = 2")
+    move(hub)
+    relock(recipe, update="algorithm")
+    pinned = pin_recipe(recipe, cache)
+    assert (pinned.algorithm, commits(pinned)) == (3, "1aa")
 
 
 def test_pinning_without_a_lock_writes_none(recipe, cache):

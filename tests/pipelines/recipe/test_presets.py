@@ -8,7 +8,6 @@ from decontam import Index, Rules
 from pipelines._cli.decontam import app
 from pipelines._filter import read_eval_sets
 from pipelines._recipe.load import parse_evals
-from pipelines._recipe.model import EvalSet
 from pipelines._recipe.presets import PRESETS
 from support.benchmark_rows import NAMES, items_of, rows_of
 
@@ -36,14 +35,11 @@ def test_the_command_lists_every_preset():
     assert json.loads(CliRunner().invoke(app, ["presets", "--json"]).output)["presets"] == PRESETS
 
 
-def test_a_whole_eval_set_that_has_a_new_presets_name_takes_nothing_from_it(tmp_path):
-    own = {"files": "q.jsonl", "question": "{q}"}
-    tables = {"humaneval": own, "winogrande": {"files": "q.jsonl"}, "gsm8k": own}
-    tables["sciq"] = {"split": "validation", "question": "{question}"}
-    recipe = parse_evals(tables, tmp_path / "sources.toml")
-    assert recipe.evals["humaneval"] == EvalSet(**own)
-    assert (recipe.evals["winogrande"].blank, recipe.evals["gsm8k"].answer) == ("_", "{answer}")
-    assert sorted(recipe.presets) == ["gsm8k", "sciq", "winogrande"]
+def test_every_preset_fills_in_what_a_table_of_its_name_leaves_out(tmp_path):
+    tables = {name: {"files": "q.jsonl", "question": "{q}"} for name in PRESETS}
+    evals = parse_evals(tables, tmp_path / "sources.toml").evals
+    assert {(each.repo, each.question) for each in evals.values()} == {(None, "{q}")}
+    assert all(evals[name].answer == PRESETS[name].get("answer") for name in PRESETS)
 
 
 @pytest.fixture(scope="module")

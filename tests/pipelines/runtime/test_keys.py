@@ -3,7 +3,7 @@ from dataclasses import dataclass, field
 import pytest
 from pydantic import BaseModel
 
-from pipelines._runtime.keys import key_of, keyed
+from pipelines._runtime.keys import key_of
 
 
 def test_keys_ignore_the_order_of_a_table_and_refuse_a_path(tmp_path):
@@ -14,22 +14,14 @@ def test_keys_ignore_the_order_of_a_table_and_refuse_a_path(tmp_path):
 
 @dataclass
 class Record:
-    old: int = 0
-    new: int = 0
-    newer: dict = field(default_factory=dict)
+    size: int = 0
+    note: str = field(default="", compare=False)
 
 
 class Table(BaseModel):
-    old: int = 0
-    new: int = 0
-    newer: dict = {}
+    size: int = 0
 
 
-@pytest.mark.parametrize("kind", [Record, Table])
-def test_a_new_field_counts_only_when_it_is_not_at_its_default(kind):
-    with pytest.raises(TypeError, match="cannot be part of a key"):
-        key_of(kind())
-    keyed("old")(kind)
-    assert key_of(kind()) == key_of({"old": 0})
-    assert key_of(kind(new=1)) == key_of({"old": 0, "new": 1})
-    assert key_of(kind(newer={"a": 1})) == key_of({"old": 0, "newer": {"a": 1}})
+def test_a_default_counts_in_a_key_since_a_release_may_change_it():
+    assert key_of(Table()) == key_of(Record(note="any")) == key_of({"size": 0})
+    assert key_of(Table(size=1)) == key_of(Record(1)) == key_of({"size": 1})
