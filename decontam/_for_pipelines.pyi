@@ -97,7 +97,7 @@ from ._report.text import (
     one_line as one_line,
     plain as plain,
 )
-from ._rules import SLOTS as SLOTS, matching_of as matching_of, parse_gram as parse_gram
+from ._rules import INDEX_VERSION as INDEX_VERSION, SLOTS as SLOTS, parse_gram as parse_gram
 from ._scan.index import (
     compile_kernels as compile_kernels,
     index_arrays as index_arrays,

@@ -6,43 +6,23 @@ from dataclasses import dataclass
 
 from decontam._errors import DecontamError
 
+# Stored with an index, and part of its cache key. Raise it when an index or its hits change.
+INDEX_VERSION = 3
+
 MIN_N, MAX_N = 5, 64
 WORD_MODES = ("unicode", "simple")
 
-SHORT_DEFAULT_BELOW = 13
-SHORT_ALONE = 8
-SHORT_TOGETHER = 6
-SHORT_REACH = 30
+# The `short` rule's limits, in words.
+SHORT_DEFAULT_BELOW = 13  # it takes questions shorter than this, if `drop` has no plain N-gram
+SHORT_ALONE = 8  # a question of this length matches without its answer
+SHORT_TOGETHER = 6  # a shorter one needs its answer, and this length together with it
+SHORT_REACH = 30  # how far after the question the answer may start
 # What a character of a script without spaces counts for, towards SHORT_ALONE and SHORT_TOGETHER.
 SHORT_CHARACTER = 0.5
 
 SLOTS = 128  # of a MinHash signature
 
 _GRAM = re.compile(r"(0|[1-9][0-9]{0,8})-gram(-masked)?")
-
-
-@dataclass(frozen=True)
-class Matching:
-    """All that differs in the scan between the algorithms that a lock can name."""
-
-    version: int  # part of every cache key, and stored with an index
-    json_spelling: bool  # an item is also looked for with JSON's escapes
-    listed_choices: bool  # under `short`, all the choices in a row count as the answer
-    whole_question: bool  # a document that holds it has coverage 1.0
-
-
-MATCHINGS = {
-    1: Matching(2, json_spelling=False, listed_choices=False, whole_question=False),
-    2: Matching(3, json_spelling=True, listed_choices=True, whole_question=True),
-    3: Matching(3, json_spelling=True, listed_choices=True, whole_question=True),
-}
-NEWEST = max(MATCHINGS)
-
-
-def matching_of(algorithm: int) -> Matching:
-    if type(algorithm) is not int or algorithm not in MATCHINGS:
-        raise DecontamError(f"algorithm is {algorithm!r:.80}. Give a number from 1 to {NEWEST}.")
-    return MATCHINGS[algorithm]
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ def fuzz(seed):
         mock.patch.object(lookup, "MULTIPLIER", multiplier),
         mock.patch.object(batches, "BATCH_BYTES", rng.choice([1, 500, batches.BATCH_BYTES])),
     ):
-        hits = check_case(evals, rules, texts, algorithm=rng.choice([1, 2, 2]))
+        hits = check_case(evals, rules, texts)
     index = Index(evals, rules)
     for text in texts:
         with suppress(DecontamError):

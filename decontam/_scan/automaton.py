@@ -12,8 +12,9 @@ from decontam._scan.lookup import bucket
 from decontam._words.native import Array, Bits, i64, inlined, u64
 
 ROOT, NONE = 0, -1
-# A state is a set of runs that end at the same places. Its columns are the longest run's length,
-# the state of the next shorter runs, and where in the batch the first occurrence ends.
+# A state stands for the runs of words that end at the same places in the document. LENGTH is that
+# of its longest run. LINK is the state of the longest suffix that also ends somewhere else. END is
+# where in the batch the runs first end.
 LENGTH, LINK, END = range(3)
 _STATE, _ID, _TARGET, _NEXT = range(4)
 _STATES, _EDGES, _SLOTS = range(3)
@@ -22,7 +23,8 @@ _STATES, _EDGES, _SLOTS = range(3)
 class Automaton(NamedTuple):
     multiplier: Bits
     states: Array
-    # Most states have one edge, so row s is state s's first edge. Further edges come after those.
+    # Most states have only one edge, so state s keeps its first in row s, where it is found without
+    # hashing. Any further edges are in the rows after those.
     edges: Array
     slots: Array  # a hash table of the further edges, with open addressing
     used: Array
@@ -122,7 +124,10 @@ def extend(automaton: Automaton, last: int, word: int, end: int) -> int:
 
 @inlined
 def follow(automaton: Automaton, state: int, length: int, word: int, most: int) -> tuple[int, int]:
-    """From a matched run to the longest one, of at most `most` words, that ends with `word`."""
+    """Add `word` to a matched run. Gives the state and length of the longest match that ends so.
+
+    The length is at most `most`.
+    """
     states = automaton.states
     edge = _edge(automaton, state, word)
     while edge == NONE:

@@ -1,6 +1,7 @@
-"""All items as word ids. An item's form is a run of pieces: its question, then each of its endings.
+"""All items as word ids.
 
-A question is held once, however many choices follow it.
+Each form of an item is stored as consecutive pieces: its question, then each of its endings. So a
+question is held once, however many choices follow it.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +14,6 @@ import numpy as np
 from decontam._buffers import packed
 from decontam._errors import DecontamError
 from decontam._items import Item
-from decontam._rules import Matching
 from decontam._scan import limits, lookup
 from decontam._scan.forms import Form, forms_of, listings
 from decontam._scan.lookup import bucket
@@ -58,26 +58,25 @@ class ItemStrings:
     bank: Bank
     words: Words
     classes: Array  # of each word
-    original: Array  # for each piece of a form, the piece that it spells as JSON, or else itself
-    # For each string: its item, the pieces that are its question and its ending, whether that
-    # ending counts as the answer, and whether the string is one that JSON spells.
+    original: Array  # for each piece, the same piece without JSON's escapes
+    # These five have a value for each string, which is a question with one of its endings.
     item: Array
-    question: Array
-    ending: Array
-    right: Array
-    in_json: Array
+    question: Array  # a piece
+    ending: Array  # a piece
+    right: Array  # whether the ending counts as the answer
+    in_json: Array  # whether the string has JSON's escapes
     # For each listing of a short question's choices: its form and its piece.
     listed_form: Array
     listing: Array
 
 
 def build_strings(
-    evals: Mapping[str, Sequence[Item]], folding: Folding, matching: Matching, short_below: int
+    evals: Mapping[str, Sequence[Item]], folding: Folding, short_below: int
 ) -> ItemStrings:
     """Questions of fewer words than `short_below` get listings of their choices."""
-    forms = forms_of(chain(*evals.values()), matching.json_spelling)
+    forms = forms_of(chain(*evals.values()))
     try:
-        listed = _listed(forms, folding, short_below) if matching.listed_choices else []
+        listed = _listed(forms, folding, short_below)
         pieces = (piece for form in forms for piece in (form.question, *form.endings))
         words = _split(chain(pieces, (text for _, text in listed)), folding)
     except UnicodeEncodeError as error:
@@ -150,7 +149,8 @@ def build_vocabulary(text: Array, ends: Array) -> tuple[Vocabulary, Array]:
     ends = np.concatenate([[np.uint32(ZERO_END)], ends])
     ids = _numbered(text, ends)[1]
     firsts = np.flatnonzero(np.diff(np.maximum.accumulate(ids), prepend=np.int32(-1)))
-    # The first table had room for every word to be new. This one is small enough to stay cached.
+    # The first table was sized for the case that all words differ. A second one, of the distinct
+    # words alone, is small enough to stay in the processor's cache.
     return _numbered(text, ends[firsts])[0], ids[1:]
 
 
@@ -210,7 +210,11 @@ def same_words(bank: Bank, place: int, words: Words, start: int, size: int) -> b
 
 @kernel
 def _number(known: Vocabulary, writable: Vocabulary, text: Array, ends: Array, ids: Array) -> int:
-    """Add the words to `known` through its `writable` twin. Returns the size of its text."""
+    """Give each word its id, adding new words to the vocabulary. Returns the size of its text.
+
+    `known` and `writable` view the same memory. Lookups use the read-only view, as the scan does,
+    so that Numba compiles them only once.
+    """
     count, out = 0, 8
     for word in range(len(ids)):
         end = i64(ends[word])

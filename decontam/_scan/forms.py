@@ -24,7 +24,7 @@ class Form(NamedTuple):
     original: int  # the place of the form that this one spells as JSON, or else its own
 
 
-def forms_of(items: Iterable[Item], as_json: bool) -> list[Form]:
+def forms_of(items: Iterable[Item]) -> list[Form]:
     """The forms of each item in turn."""
     forms: list[Form] = []
     for number, item in enumerate(items):
@@ -32,15 +32,15 @@ def forms_of(items: Iterable[Item], as_json: bool) -> list[Form]:
             endings = each.endings
             right = (each.answer,) if isinstance(each.answer, int) else tuple(range(len(endings)))
             form = Form(number, each.question, endings, right, len(each.choices) > 1, len(forms))
-            forms += (form, *_in_json(form)) if as_json else (form,)
+            forms += (form, *_in_json(form))
     return forms
 
 
 def listings(choices: tuple[str, ...]) -> list[str]:
     """All the choices in a row: bare, numbered and lettered.
 
-    The first label is left out, since anything may stand between a question and its answer. So
-    are empty choices at the end, which only fill a table's columns.
+    The first label is left out, since anything may stand between a question and its answer.
+    Empty choices at the end are left out too, because they only fill a table's unused columns.
     """
     first, *rest = choices
     while rest and not rest[-1].strip():
@@ -62,8 +62,9 @@ def _filled(item: Item) -> list[Item]:
 
 
 def _in_json(form: Form) -> list[Form]:
-    """With and without `\\uXXXX`. The escapes of the quotation mark and the backslash part no
-    words, so a form that needs only those has no other spelling.
+    """The form as a JSON line spells it, with and without `\\uXXXX`, where that gives other words.
+
+    Escaped quotation marks and backslashes change no word, so they need no form of their own.
     """
     pieces = (form.question, *form.endings)
     text = "".join(pieces)

@@ -1,8 +1,9 @@
 """Find the N-gram rules' matches in a batch of words.
 
-Anchors rule out nearly all text at a cost of one filter test for several words. What is left
-goes into an automaton, and each item that it proposes is walked through that once. So a document
-costs its length plus the length of the items that it hits.
+A window is a run of N words, and an anchor is a shorter run inside it. Testing only every few
+words for an item's anchor rules out nearly all text. The windows that remain go into an automaton,
+and each item that may hold one of them is walked through it once. So a document costs its length
+plus the length of the items that it hits.
 """
 
 from typing import NamedTuple
@@ -31,17 +32,16 @@ from decontam._words.split import Words, run_hash
 
 class _Scratch(NamedTuple):
     automaton: Automaton
-    proposed: Array  # items, for this document
+    proposed: Array  # the items that may hold one of this document's windows
     is_proposed: Array  # for each item
-    # For each word of a string: the longest matched run that ends there, and the numbers before it.
-    runs: Array
-    numbers: Array
+    runs: Array  # for each word of a string, the length of the longest match that ends there
+    numbers: Array  # for each word of a string, how many of the words before it are numbers
     coverage: Array  # for each rule
-    asked: Array  # for each rule, `_covered` of the question
+    asked: Array  # for each rule, what `_covered` gave for the question alone
 
 
 def match_grams(search: GramSearch, bank: Bank, words: Words, room: int) -> Array:
-    """`words` are masked if the search is. More hits than there is `room` for are refused."""
+    """A masked search needs masked `words`. Raises if it finds more than `room` matches."""
     n = int(search.sizes[0])
     anchors = sift(search.anchors, words.sums, search.anchor, search.stride)
     starts = np.empty(len(anchors) * search.stride, np.int32)
@@ -68,7 +68,7 @@ def match_grams(search: GramSearch, bank: Bank, words: Words, room: int) -> Arra
 def _find_starts(
     windows: Filter, words: Words, n: int, stride: int, anchors: Array, starts: Array
 ) -> int:
-    """Where, around the anchors, a run of n words starts that some item may hold."""
+    """Of the windows that contain one of the anchors, list those that some item may hold."""
     count = document = 0
     for place in range(len(anchors)):
         later = anchors[min(place + 4, len(anchors) - 1)]
@@ -119,7 +119,7 @@ def _match(
 
 @inlined
 def _read(search: GramSearch, bank: Bank, words: Words, windows: Array, scratch: _Scratch) -> int:
-    """Put one document's windows into the automaton, and count the items that they propose."""
+    """Put one document's windows into the automaton. Returns how many items may hold one."""
     n, states = search.sizes[0], scratch.automaton.states
     state, count, done = ROOT, 0, 0
     for window in range(len(windows)):
@@ -142,7 +142,7 @@ def _read(search: GramSearch, bank: Bank, words: Words, windows: Array, scratch:
 
 @inlined
 def _measure(search: GramSearch, bank: Bank, item: int, scratch: _Scratch) -> tuple[int, int]:
-    """The first word and length of an item's longest run. Leaves each rule's coverage."""
+    """The first word and length of an item's longest match. Also sets `scratch.coverage`."""
     for rule in range(len(search.sizes)):
         scratch.coverage[rule] = 0.0
     best_end = best = 0
@@ -155,7 +155,7 @@ def _measure(search: GramSearch, bank: Bank, item: int, scratch: _Scratch) -> tu
 
 @inlined
 def _measure_form(search: GramSearch, bank: Bank, form: int, scratch: _Scratch) -> tuple[int, int]:
-    """The end and length of a form's longest run. Raises each rule's coverage to the form's."""
+    """The end and length of a form's longest match. `scratch.coverage` keeps the best so far."""
     n, runs, numbers, asked = search.sizes[0], scratch.runs, scratch.numbers, scratch.asked
     for rule in range(len(search.sizes)):
         asked[rule, 0], asked[rule, 1] = 0, -1
@@ -192,7 +192,7 @@ def _measure_form(search: GramSearch, bank: Bank, form: int, scratch: _Scratch) 
 def _covered(
     runs: Array, start: int, stop: int, n: int, so_far: tuple[int, int]
 ) -> tuple[int, int]:
-    """How many words lie in runs of n or more, and the last that does."""
+    """How many words lie in matches of n words or more, and the place of the last such word."""
     covered, last = so_far
     for word in range(start, stop):
         if runs[word] >= n:

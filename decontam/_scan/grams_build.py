@@ -22,8 +22,9 @@ class GramSearch(NamedTuple):
     masked: int
     sizes: Array  # the N of each rule, rising
     rules: Array  # and its place in `Rules.names`
-    longest: int  # words in a string
-    # Every run of sizes[0] words holds an anchor that starts at a multiple of the stride.
+    longest: int  # the most words in any string
+    # An anchor is a run of `anchor` words. A document is tested for one at every `stride` words,
+    # which is often enough that each window of sizes[0] words contains a tested run.
     anchor: int
     stride: int
     anchors: Filter
@@ -42,7 +43,7 @@ def group_rules(rules: Rules) -> list[tuple[bool, dict[int, int]]]:
 def build_grams(
     strings: ItemStrings, masked: bool, places: dict[int, int]
 ) -> tuple[GramSearch, dict[int, Array]]:
-    """The search, and for each rule's place the items that it could match as they are spelled."""
+    """The search, and for each rule the items that it could match without JSON's escapes."""
     n = min(places)
     anchor = min(_LONGEST_ANCHOR, (n + 3) // 2)
     sums, owners, in_json, left, counts = _words_in_turn(strings, n, masked)
@@ -74,8 +75,10 @@ def build_grams(
 
 
 def _words_in_turn(strings: ItemStrings, n: int, masked: bool) -> tuple[Array, ...]:
-    """For each word of the long strings: its running hash, its item, whether JSON spells its
-    string, the words from it to that string's end, and whether a window that counts starts at it.
+    """Five arrays over the words of the strings that are long enough.
+
+    They give a word's running hash, its item, whether its string has JSON's escapes, how many
+    words are left in that string, and whether a window that the rule accepts starts at the word.
     """
     chosen, string, left = _long_strings(strings, n)
     ends, counts = strings.words.ends[chosen], left >= n
@@ -90,10 +93,10 @@ def _words_in_turn(strings: ItemStrings, n: int, masked: bool) -> tuple[Array, .
 
 
 def _long_strings(strings: ItemStrings, n: int) -> tuple[Array, Array, Array]:
-    """The strings of n words or more, end to end. Of a form's later strings, only the end of the
-    question is taken, since the first string has the rest.
+    """The words of the strings of n words or more, end to end.
 
-    For each word: its place in the bank, its string, and the words from it to its string's end.
+    A form's strings share their question, so only the first takes all of it, and the others its
+    last n - 1 words. Gives each word's place in the bank, its string, and the words left in that.
     """
     pieces, sizes = strings.bank.pieces, np.diff(strings.bank.pieces)
     asked = sizes[strings.question]

@@ -14,7 +14,7 @@ import numpy as np
 
 from decontam._errors import DecontamError
 from decontam._items import Item
-from decontam._rules import MATCHINGS, NEWEST, Rules, matching_of
+from decontam._rules import INDEX_VERSION, Rules
 from decontam._scan import limits
 from decontam._scan.bank import Bank, build_strings
 from decontam._scan.batches import Texts, batches
@@ -37,11 +37,10 @@ class Index:
     """Eval sets by name, ready to be looked for under `rules`. The rule "similar" is left out.
 
     `unchecked` lists, for each eval set, the items that no `drop` rule could match. Hits of the
-    eval sets named in `audit_only` drop nothing. `algorithm=1` gives the first release's hits.
+    eval sets named in `audit_only` drop nothing.
     """
 
     rules: Rules
-    algorithm: int
     audit_only: tuple[str, ...]
     unchecked: dict[str, tuple[int, ...]]
 
@@ -50,20 +49,19 @@ class Index:
         evals: Mapping[str, Sequence[Item]],
         rules: Rules = _DEFAULT_RULES,
         *,
-        algorithm: int = NEWEST,
         audit_only: Collection[str] = (),
     ) -> None:
         if not isinstance(rules, Rules):
             raise DecontamError(f"rules is {rules!r:.80}. Give a decontam.Rules.")
-        ordered, matching = _checked(evals), matching_of(algorithm)
-        self.rules, self.algorithm = rules, algorithm
+        ordered = _checked(evals)
+        self.rules = rules
         self.audit_only = _checked_names(audit_only, ordered)
         self._sizes = {name: len(items) for name, items in ordered.items()}
         self._folding = build_folding(rules.words)
         has_short = "short" in rules.names
-        strings = build_strings(ordered, self._folding, matching, has_short * rules.short_below)
+        strings = build_strings(ordered, self._folding, has_short * rules.short_below)
         self._bank = strings.bank
-        self._questions = build_questions(strings) if matching.whole_question else None
+        self._questions = build_questions(strings)
 
         self._grams: list[GramSearch] = []
         matchable: dict[int, Array] = {}
@@ -107,13 +105,14 @@ class Index:
             except limits.TooManyHitsError as error:
                 if 2 * hits <= most:
                     raise limits.TooManyHitsError(done + error.document) from None
-                # This batch only took up the last of the room, and may be an ordinary one.
+                # Most of the hits came from earlier batches, so the document to blame is in those.
                 raise limits.TooManyHitsError(busiest(max(found, key=len)["document"])) from None
             if len(matches):
                 found.append(place_matches(matches, self._folding, documents, folded, words, done))
             counts.append(words.bounds[1:] - words.bounds[:-1])
             done, hits = done + len(counts[-1]), hits + len(matches)
-            del folded, words, matches  # the next batch reuses their memory, which is still cached
+            # Freed now, so that the next batch gets memory that is still in the processor's cache.
+            del folded, words, matches
         return gather(counts, found, self._sizes, self.rules, self.audit_only)
 
     def _match(self, words: Words, room: int) -> Array:
@@ -122,7 +121,7 @@ class Index:
             if search.masked:
                 masked = masked or mask_numbers(words, self._folding.tables.traits)
             matches = match_grams(search, self._bank, masked or words, room)
-            if len(matches) and self._questions:
+            if len(matches):
                 cover_whole_questions(
                     matches, self._questions, self._bank, words, bool(search.masked)
                 )
@@ -141,8 +140,7 @@ class Index:
 
     def _arrays(self) -> dict[str, Array]:
         """The whole index as flat arrays."""
-        version = MATCHINGS[self.algorithm].version
-        header = [version, dataclasses.asdict(self.rules), self._sizes, self.unchecked]
+        header = [INDEX_VERSION, dataclasses.asdict(self.rules), self._sizes, self.unchecked]
         header += self.audit_only
         records: dict[str, Any] = {
             "folding": self._folding,
@@ -159,20 +157,16 @@ class Index:
     @classmethod
     def _from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
         version, *header = json.loads(arrays["header"].tobytes())
-        algorithms = {each.version: number for number, each in MATCHINGS.items()}
-        if version not in algorithms:
+        if version != INDEX_VERSION:
             raise DecontamError("This index is from another version of cleanmix. Build it again.")
         self = cls.__new__(cls)
         rules, self._sizes, unchecked, *audit_only = header
-        self.rules, self.algorithm = Rules(**rules), algorithms[version]
+        self.rules = Rules(**rules)
         self.audit_only = tuple(audit_only)
         self.unchecked = {name: tuple(items) for name, items in unchecked.items()}
         self._folding = _restore("folding", Folding, arrays)
-        # The first release stored no forms, since each item had one.
-        absent = {"bank.forms": np.arange(len(arrays["bank.questions"]))}
-        self._bank = _restore("bank", Bank, {**absent, **arrays})
-        is_asked = MATCHINGS[self.algorithm].whole_question
-        self._questions = _restore("questions", Questions, arrays) if is_asked else None
+        self._bank = _restore("bank", Bank, arrays)
+        self._questions = _restore("questions", Questions, arrays)
         searches = range(len(group_rules(self.rules)))
         self._grams = [_restore(f"grams{number}", GramSearch, arrays) for number in searches]
         self._short = (

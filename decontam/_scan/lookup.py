@@ -2,7 +2,7 @@
 
 Either may find a key that is absent, but neither misses one that is there.
 A filter takes 1 or 2 bytes a key, postings 9 more. With a million keys they outgrow the
-processor's caches, so their loops keep many loads in flight.
+processor's caches, so the loops here ask for memory well before they read it.
 """
 
 from typing import NamedTuple
@@ -32,7 +32,10 @@ class Postings(NamedTuple):
 
 
 def build_filter(hashes: Array, bits_a_key: int = 8, seldom_new: Array | None = None) -> Filter:
-    """The keys marked `seldom_new` get room only if they are new, as a smaller filter is faster."""
+    """Keys marked `seldom_new` mostly repeat others, and add to the size only where they do not.
+
+    That keeps the filter small, and a smaller filter is faster.
+    """
 
     def size_for(keys: int) -> int:
         return max(_LEAST_WORDS, 1 << (keys * bits_a_key // 64).bit_length())
@@ -43,7 +46,7 @@ def build_filter(hashes: Array, bits_a_key: int = 8, seldom_new: Array | None = 
     else:
         _insert(hashes[~seldom_new] * MULTIPLIER, words)
         keys += _insert(hashes[seldom_new] * MULTIPLIER, words) - int(seldom_new.sum())
-    # A key's word is the low bits of a number, so a filter shrinks by laying it over itself.
+    # A key's place is a number modulo the size, so ORing equal slices gives a smaller filter.
     return Filter(MULTIPLIER, frozen(np.bitwise_or.reduce(words.reshape(-1, size_for(keys)))))
 
 

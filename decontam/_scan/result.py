@@ -30,7 +30,7 @@ _HIT = np.dtype([*MATCH.descr, ("start", np.int32), ("end", np.int32), ("phrase"
 def record(
     matches: Array, at: int, where: tuple[int, int, int], word: int, length: int, coverage: float
 ) -> None:
-    """Past the end nothing is written: the caller sees the count, and comes back with more room."""
+    """Write a match if it fits. If not, `collect` sees that by the count, and runs again."""
     if at < len(matches):
         match = matches[at]
         match["document"], match["item"], match["rule"] = where
@@ -38,7 +38,10 @@ def record(
 
 
 def collect(match: Callable[[Array, int], int], room: int) -> Array:
-    """Run a kernel that takes an array to fill and a count to give up at, and returns its count."""
+    """Run `match(array, limit)`, which fills the array and returns how many matches it found.
+
+    If they did not all fit, it runs again with a larger array.
+    """
     matches, count = NO_MATCHES, _USUAL
     while count > len(matches):
         matches = np.empty(count, MATCH)

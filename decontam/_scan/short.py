@@ -1,7 +1,7 @@
 """Find the `short` rule's matches in a batch of words.
 
-Every word costs one filter test. Only the few dozen words before a cue are tried as the start
-of a question, each of them once, and a pattern is confirmed once for a document.
+Every word costs one filter test, for the start of a cue: a rare run of words in a question or its
+answer. Only the few dozen words before a cue are then tried as the start of a question.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ from decontam._words.split import ODD, Words, run_hash
 
 
 def match_short(search: ShortSearch, bank: Bank, words: Words, room: int) -> Array:
-    """Each item's earliest match in each document. More than there is `room` for are refused."""
+    """Each item's earliest match in each document. Raises if there are more than `room`."""
     triggers = sift(search.triggers, words.sums, TRIGGER, 1)
     cues = triggers[: _keep_cues(search.cues, words.sums, triggers)]
     if not len(cues):
@@ -45,7 +45,7 @@ def _keep_cues(cues: Filter, sums: Array, triggers: Array) -> int:
 
 
 def _credit_items(search: ShortSearch, matches: Array, room: int) -> Array:
-    """From patterns to the items that have them. One item may have several."""
+    """Turn matches of patterns into matches of their items, keeping the earliest in a document."""
     firsts = search.item_bounds[matches["item"]]
     counts = search.item_bounds[matches["item"] + 1] - firsts
     if counts.sum() > room:
@@ -67,7 +67,7 @@ def _match(
     matches: Array,
     most: int,
 ) -> int:
-    """Records patterns in place of items. `found_in` is the last document that held each."""
+    """A match's `item` is a pattern here. `found_in` has the last document that held each."""
     count = document = done = 0
     for place in range(len(cues)):
         cue = i64(cues[place])

@@ -41,7 +41,7 @@ class ShortSearch(NamedTuple):
 
 
 def build_short(strings: ItemStrings, rules: Rules) -> tuple[ShortSearch, Array]:
-    """The search, and the items that it could match as they are spelled."""
+    """The search, and the items that it could match without JSON's escapes."""
     spans, owners, in_json = _spans(strings, rules.short_below)
     ids = strings.bank.ids
     numbers: dict[tuple[bytes, bytes], int] = {}
@@ -81,8 +81,8 @@ def build_short(strings: ItemStrings, rules: Rules) -> tuple[ShortSearch, Array]
 
 
 def _spans(strings: ItemStrings, below: int) -> tuple[Array, Array, Array]:
-    """A row of places and sizes for each string and listing that the rule applies to, with its
-    item and whether JSON spells it.
+    """For each string and listing that the rule applies to: where its question and answer lie in
+    the bank and their sizes, its item, and whether it has JSON's escapes.
     """
     bank, form = strings.bank, strings.listed_form
     sizes, weights = np.diff(bank.pieces), _weights(strings)
@@ -90,7 +90,7 @@ def _spans(strings: ItemStrings, below: int) -> tuple[Array, Array, Array]:
     ending = np.r_[strings.ending, strings.listing]
     item = np.r_[strings.item, bank.forms.searchsorted(form, "right") - 1]
     right = np.r_[strings.right, np.ones(len(form), np.bool_)]
-    # A listing weighs what its choices do, since its labels say nothing of the item.
+    # Only a listing's choices count towards its length, since any text may have the labels A to D.
     before = np.r_[0, np.cumsum(weights)]
     listed = before[bank.questions[form + 1]] - before[bank.questions[form] + 1]
     answered = np.r_[weights[strings.ending], listed]
@@ -105,7 +105,7 @@ def _spans(strings: ItemStrings, below: int) -> tuple[Array, Array, Array]:
 
 
 def _weights(strings: ItemStrings) -> Array:
-    """What each piece of a form counts for. JSON's escapes are words, but add nothing to that."""
+    """Each piece's length for the rule's limits. JSON's escapes do not make a piece longer."""
     pieces = strings.bank.pieces[: len(strings.original) + 1]
     characters = np.diff(np.searchsorted(np.flatnonzero(strings.classes == CHARACTER), pieces))
     weights = np.diff(pieces) - (1 - SHORT_CHARACTER) * characters
@@ -113,7 +113,10 @@ def _weights(strings: ItemStrings) -> Array:
 
 
 def _cues(ids: Array, start: Array, size: Array) -> tuple[Array, Array]:
-    """A place and a size inside each run. Words that items seldom have are rare in text too."""
+    """The place and size of each run's cue: the part that starts with its rarest words.
+
+    Rarity is counted in the items, since words that they seldom have are rare in text too.
+    """
     cue_size = np.minimum(size, LONGEST_CUE)
     shifts = np.minimum(np.arange(_CUE_PLACES), (size - cue_size)[:, None])
     counts = np.bincount(ids).astype(np.float64)

@@ -31,7 +31,7 @@ def cover_whole_questions(
     matches: Array, questions: Questions, bank: Bank, words: Words, masked: bool
 ) -> None:
     """`words` are not masked, even if the matches are those of a masked rule."""
-    # A plain match is the longest shared run, so the document holds no longer question.
+    # An unmasked match is the longest shared run, so a longer question cannot be in the document.
     possible = masked or questions.shortest[matches["item"]] <= matches["length"]
     partial = np.flatnonzero(possible & (matches["coverage"] < 1))
     if not len(partial):

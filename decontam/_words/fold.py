@@ -1,4 +1,4 @@
-"""Fold documents into a text of normalised words with zero bytes between them, and lead back.
+"""Normalise documents into words with zero bytes between them, and map places back to the text.
 
 Plain ASCII goes 64 bytes at a time, other characters through a table, and what the table cannot
 hold (marks that combine, Σ, long expansions, the higher planes) cluster by cluster.
@@ -91,7 +91,7 @@ def fold(folding: Folding, documents: Documents) -> Folded:
 
 @inlined
 def unplain_bytes(simple: int, data: Array, at: int) -> Bits:
-    """The bytes of a block that `copy_lowered` gets wrong."""
+    """A bit for each byte of a block that `copy_lowered` cannot fold, such as one outside ASCII."""
     if not simple:
         return bytes_between(data, at, 0x80, 0xFF) | bytes_between(data, at, 0x27, 0x27)
     letters = bytes_between(data, at, 0x41, 0x5A) | bytes_between(data, at, 0x61, 0x7A)
@@ -154,7 +154,7 @@ def _fold_block(
     """Fold the characters that start in the next `size` bytes, but stop at a hard one."""
     for place in range(BLOCK):
         points[place] = basic_point(data, at + place)
-    # Starts come from a mask, so that no character waits for the length of the one before.
+    # All the characters' starts are found at once, so that the processor can work on several.
     starts = ~bytes_between(data, at, 0x80, 0xBF) & ~u64(0) >> u64(BLOCK - size)
     while starts:
         entry = quick[u64(points[u64(lowest_bit(starts))])]
@@ -198,7 +198,7 @@ def _locate(
         start = at = bounds[document]
         end, out, offset = bounds[document + 1], folded.bounds[document], 0
         while done < len(places) and places[done] < folded.bounds[document + 1]:
-            # Skip plain bytes but for the last, because a mark may attach to it.
+            # Skip plain ASCII, except its last byte, because a mark may attach to that.
             plain = min(lowest_bit(unplain_bytes(tables.simple, data, at)) - 1, places[done] - out)
             if plain > 0:
                 at, out, offset = at + plain, out + plain, offset + plain

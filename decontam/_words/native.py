@@ -37,8 +37,8 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
 
 def kernel(function: _Function) -> _Function:
     """Compile a function that Python calls. It releases the GIL."""
-    # Numba names its cache files after the function, and notices neither an edit to a callee in
-    # another file nor that bounds checks were turned on.
+    # Numba's cache notices neither an edit to a callee in another file nor that bounds checks were
+    # turned on. It names its files after the function, so a hash of both goes into that name.
     function.__qualname__ += f"_{_stamp()}"
     try:
         compiled = numba.njit(function, cache=True, nogil=True, **_OPTIONS)

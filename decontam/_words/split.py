@@ -1,7 +1,7 @@
 """Cut a folded text into words, and sum their hashes so that any run's hash takes one step.
 
 Only a word's end is stored. It is read backwards, 8 bytes at a time, up to the zero before it.
-That costs 12 bytes of memory for a word, and no branch that depends on it.
+A word then takes 12 bytes of memory, and the loops need no branch on its length.
 """
 
 from typing import NamedTuple

@@ -115,7 +115,7 @@ def _ends_in_final_sigma(before: str) -> Array:
 
 
 def _decompose(text: str) -> str:
-    """NFKD, less the Hangul syllables, which would only be composed again."""
+    """NFKD, except that Hangul syllables stay whole, as they would only be composed again."""
     return text if "가" <= text[0] <= text[-1] <= "힣" else unicodedata.normalize("NFKD", text)
 
 

@@ -21,8 +21,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from decontam import Item, Rules
-from decontam._for_pipelines import EvalFindings, Ints, Mask, PinnedInput, matching_of
-from pipelines._recipe.model import ALGORITHM, EvalSet, Recipe
+from decontam._for_pipelines import INDEX_VERSION, EvalFindings, Ints, Mask, PinnedInput
+from pipelines._recipe.model import EvalSet, Recipe
 from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import hashed_fields, key_of, keyed
 from pipelines._runtime.progress import progress
@@ -154,7 +154,7 @@ class Evals:
     @functools.cached_property
     def stage(self) -> ScanStage:
         keys = {name: self.key(name) for name in self.specs}
-        versions = matching_of(ALGORITHM).version, unicodedata.unidata_version
+        versions = INDEX_VERSION, unicodedata.unidata_version
         return ScanStage(key_of(versions, self.rules, keys) if keys else None, self.cache)
 
     def read(self) -> dict[str, list[Item]]:

@@ -104,14 +104,8 @@ def test_a_document_that_cannot_be_scanned_is_named():
         list(DecontamFilter({"quiz": [Item(LEAK)]}).run(documents(["fine", "\ud83d"])))
 
 
-def test_the_algorithm_and_audit_only_sets_reach_the_index(tmp_path):
-    row = {"question": "\n".join(f"w{number}" for number in range(13))}
-    (tmp_path / "quiz.jsonl").write_text(json.dumps(row))
+def test_an_audit_only_set_drops_nothing(tmp_path):
+    (tmp_path / "quiz.jsonl").write_text(json.dumps({"question": LEAK}))
     table = {"files": tmp_path / "quiz.jsonl", "question": "{question}"}
-    for keys, options, verdict in [
-        ({}, {}, (False, "contaminated")),
-        ({}, {"algorithm": 1}, True),
-        ({"audit_only": True}, {}, True),
-    ]:
-        step = DecontamFilter({"quiz": table | keys}, **options)
-        assert step.filter(Document(json.dumps(row), "0")) == verdict
+    assert kept(DecontamFilter({"quiz": table})) == ["doc0", "doc2"]
+    assert len(kept(DecontamFilter({"quiz": table | {"audit_only": True}}))) == 3

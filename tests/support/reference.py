@@ -116,14 +116,14 @@ def weight(run, mode):
     return sum(0.5 if mode == "unicode" and spaced(word[0])[0] == " " else 1 for word in run)
 
 
-def forms(item, algorithm):
+def forms(item):
     """Each form as (item, the item that it spells as JSON or else itself)."""
     plain = [item]
     if item.blank and item.blank in item.question:
         before, _, after = item.question.partition(item.blank)
         plain += [Item(before + ending + after) for ending in item.endings if ending]
     found = [(each, each) for each in plain]
-    for each, only_ascii in itertools.product(plain, [True, False] if algorithm > 1 else []):
+    for each, only_ascii in itertools.product(plain, [True, False]):
 
         def spell(text, only_ascii=only_ascii):
             return (
@@ -145,7 +145,7 @@ def listed(choices, mode):
             yield tuple(words(" ".join([choices[0], *rest]), mode))
 
 
-def short_patterns(form, original, rules, algorithm):
+def short_patterns(form, original, rules):
     """The (question, answer) pairs that `short` looks for. The answer is () if none is needed."""
     plain = [int(rule.split("-")[0]) for rule in rules.drop if rule.endswith("-gram")]
     mode = rules.words
@@ -160,15 +160,15 @@ def short_patterns(form, original, rules, algorithm):
         return [(question, ())]
     right = [form.answer] if isinstance(form.answer, int) else range(len(weights))
     answers = [(tuple(words(form.endings[n], mode)), weights[n]) for n in right]
-    if algorithm > 1 and len(form.choices) > 1:
+    if len(form.choices) > 1:
         answers += [(run, sum(weights)) for run in listed(form.choices, mode)]
     return [(question, run) for run, size in answers if size and asked + size >= 6]
 
 
 class Reference:
-    def __init__(self, evals, rules=None, *, algorithm=2, audit_only=()):
+    def __init__(self, evals, rules=None, *, audit_only=()):
         self.rules = rules = rules or Rules()
-        self.algorithm, self.audit_only = algorithm, audit_only
+        self.audit_only = audit_only
         self.gram_rules = [rule for rule in rules.names if "gram" in rule]
         self.strings = defaultdict(list)
         self.asked = defaultdict(set)
@@ -182,7 +182,7 @@ class Reference:
     def _add(self, key, item):
         """Whether a drop rule could match the item, JSON's spelling aside."""
         able = set()
-        for form, original in forms(item, self.algorithm):
+        for form, original in forms(item):
             rules = self._add_form(key, form, original)
             able |= rules if form is original else set()
         return bool(able & set(self.rules.drop))
@@ -197,7 +197,7 @@ class Reference:
                 self.holders[rule][gram].add(key)
                 able.add(rule)
         if "short" in self.rules.names:
-            for question, answer in short_patterns(form, original, self.rules, self.algorithm):
+            for question, answer in short_patterns(form, original, self.rules):
                 if (key, answer) not in self.questions[question]:
                     self.questions[question].append((key, answer))
                 able.add("short")
@@ -211,7 +211,7 @@ class Reference:
                 strings = [windows(string, rule) for string in self.strings[key]]
                 *place, coverage = gram_match(document, strings, int(rule.split("-")[0]))
                 whole = any(each in ngrams(run, len(each)) for each in self.asked[key] if each)
-                found[*key, rule] = *place, 1.0 if whole and self.algorithm > 1 else coverage
+                found[*key, rule] = *place, 1.0 if whole else coverage
         for size in {len(question) for question in self.questions}:
             for start, question in enumerate(ngrams(run, size)):
                 for key, answer in self.questions.get(question, ()):

@@ -6,20 +6,19 @@ import pickle
 import pytest
 
 from decontam import DecontamError, Index, Item, Rules
-from decontam._scan.index import index_arrays, index_from_arrays
-from support.hard_text import case, check_case
+from support.hard_text import check_case
 
 
 def run(first, count):
     return " ".join(f"w{number}" for number in range(first, first + count))
 
 
-def hits(item, text, algorithm=2, **rules):
-    return check_case({"quiz": [item]}, Rules(**rules), [text], algorithm=algorithm)
+def hits(item, text, **rules):
+    return check_case({"quiz": [item]}, Rules(**rules), [text])
 
 
-def is_dropped(item, text, algorithm=2, **rules):
-    return any(hit["dropped"] for hit in hits(item, text, algorithm, **rules))
+def is_dropped(item, text, **rules):
+    return any(hit["dropped"] for hit in hits(item, text, **rules))
 
 
 PILOTS = Item("The harbour pilots", [run(100 * n, 10) for n in range(1, 5)], 3)
@@ -48,7 +47,6 @@ def listing(item, label):
 def test_a_question_with_all_its_choices_is_dropped_however_far_the_right_one_is(item, label):
     text = f"Quiz. {listing(item, label)}. Done."
     rules = {"drop": ["21-gram", "short"], "audit": []}
-    assert not is_dropped(item, text, algorithm=1, **rules)
     [hit] = hits(item, text, **rules)
     assert (hit["rule"], text[hit["start"] : hit["end"]]) == ("short", listing(item, label))
 
@@ -68,14 +66,13 @@ def test_empty_choices_that_fill_a_table_need_no_label():
     assert is_dropped(padded, listing(PILOTS, "\n{letter}. "))
 
 
-@pytest.mark.parametrize("algorithm", [1, 2])
 @pytest.mark.parametrize("size", [4, 9])
-def test_a_sentence_with_its_first_blank_filled_stands_as_a_question(algorithm, size):
+def test_a_sentence_with_its_first_blank_filled_stands_as_a_question(size):
     sentence = f"{run(0, size)} _ {run(50, size)} _"
     for choice in ("Nadia", "Ilse"):
         text = sentence.replace("_", choice, 1)
-        assert not is_dropped(Item(sentence, ["Nadia", "Ilse"], 0), text, algorithm)
-        found = hits(Item(sentence, ["Nadia", "Ilse"], 0, blank="_"), text, algorithm, audit=[])
+        assert not is_dropped(Item(sentence, ["Nadia", "Ilse"], 0), text)
+        found = hits(Item(sentence, ["Nadia", "Ilse"], 0, blank="_"), text, audit=[])
         assert [(hit["dropped"], hit["coverage"]) for hit in found] == [(True, 1.0)]
 
 
@@ -100,7 +97,6 @@ def test_an_item_without_its_blank_is_read_as_usual():
 )
 def test_an_item_is_found_in_its_json_line(question, ensure_ascii):
     line = json.dumps({"id": "x", "prompt": question, "more": "y"}, ensure_ascii=ensure_ascii)
-    assert not is_dropped(Item(question), line, algorithm=1)
     [hit] = [hit for hit in hits(Item(question), line) if hit["dropped"]]
     assert hit["coverage"] == 1.0
     assert line[hit["start"] : hit["end"]] == json.dumps(question, ensure_ascii=ensure_ascii).strip(
@@ -122,12 +118,8 @@ def test_a_whole_question_has_full_coverage_however_long_the_answer(rule):
         Item(run(0, 20), answer=run(100, 60)),
         {"drop": [rule], "audit": [], "min_coverage": 0.5},
     )
-    for algorithm, text, coverage in [
-        (1, run(0, 20), 0.25),
-        (2, run(0, 20), 1),
-        (2, run(1, 19), 19 / 80),
-    ]:
-        found = hits(item, text, algorithm, **rules)
+    for text, coverage in [(run(0, 20), 1), (run(1, 19), 19 / 80)]:
+        found = hits(item, text, **rules)
         assert [(hit["coverage"], hit["dropped"]) for hit in found] == [(coverage, coverage == 1)]
 
 
@@ -153,47 +145,7 @@ def test_an_audit_only_set_is_reported_and_drops_nothing():
     assert twin.scan(texts).dropped.tolist() == [True, False]
 
 
-@pytest.mark.parametrize(
-    ("given", "message"),
-    [
-        ({"algorithm": 3}, "from 1 to 2"),
-        ({"algorithm": True}, "from 1 to 2"),
-        ({"audit_only": "quiz"}, "list of names from: quiz"),
-        ({"audit_only": ["qiuz"]}, "list of names from: quiz"),
-    ],
-)
-def test_wrong_options_are_refused(given, message):
-    with pytest.raises(DecontamError, match=message):
-        Index({"quiz": [PILOTS]}, **given)
-
-
-def test_algorithm_1_equals_its_reference_and_2_only_adds_to_it():
-    added = 0
-    for seed in range(3000, 3020):
-        evals, rules, texts = case(seed)
-        first = check_case(evals, rules, texts, algorithm=1)
-        rows = Index(evals, rules).scan(texts).hits.to_pylist()
-        second = {(h["document"], h["eval"], h["item"], h["rule"]): h for h in rows}
-        for h in first:
-            assert (
-                second[h["document"], h["eval"], h["item"], h["rule"]]["coverage"] >= h["coverage"]
-            )
-        added += len(second) - len(first)
-    assert added
-
-
-def test_an_index_that_the_first_release_stored_gives_its_hits():
-    index = Index({"quiz": [PILOTS, Item(run(0, 20), answer=run(500, 20))]}, algorithm=1)
-    arrays = index_arrays(index)
-    del arrays["bank.forms"]
-    rules = {
-        "drop": ["13-gram", "short"],
-        "audit": ["10-gram"],
-        "words": "unicode",
-        "min_coverage": 0.0,
-    }
-    assert json.loads(arrays["header"].tobytes()) == [2, rules, {"quiz": 2}, {"quiz": []}]
-    opened = index_from_arrays(arrays)
-    scan = opened.scan([listing(PILOTS, " {letter} "), run(0, 20)])
-    assert (opened.algorithm, scan.dropped.tolist()) == (1, [False, True])
-    assert scan.hits["coverage"].to_pylist()[-2:] == [0.5, 0.5]
+@pytest.mark.parametrize("names", ["quiz", ["qiuz"]])
+def test_audit_only_takes_a_list_of_known_names(names):
+    with pytest.raises(DecontamError, match="list of names from: quiz"):
+        Index({"quiz": [PILOTS]}, audit_only=names)

@@ -140,7 +140,7 @@ def test_an_index_can_be_pickled_and_copied(index):
 
 def test_an_index_of_another_version_is_refused(index, monkeypatch):
     stored = pickle.dumps(index)
-    monkeypatch.setattr("decontam._scan.index.MATCHINGS", {})
+    monkeypatch.setattr("decontam._scan.index.INDEX_VERSION", 0)
     with pytest.raises(DecontamError, match="another version"):
         pickle.loads(stored)
 

@@ -1,6 +1,5 @@
-"""An eval set's keys, the lock's algorithm, and phrases that many items share, through a run."""
+"""An eval set's keys, and phrases that many items share, through a run."""
 
-import json
 import tomllib
 
 import pytest
@@ -15,7 +14,6 @@ from pipelines._stages.phrases import phrase_warnings
 from support.projects import QUESTION, Project, files_of, texts
 
 PREAMBLE = 'Read the  passage "below" with care,\nand then choose the one answer that fits it best:'
-ESCAPED = json.dumps({"question": QUESTION.replace(" ", "\n")})
 
 
 @pytest.fixture
@@ -80,20 +78,6 @@ def test_a_blank_with_nothing_to_fill_it_is_refused(project):
     project.tables["evals"]["quiz"]["blank"] = "_"
     with pytest.raises(CleanmixError, match="`blank` needs `choices` or `answer`"):
         project.run()
-
-
-def test_the_lock_chooses_the_algorithm_and_verify_keeps_to_the_builds(project):
-    project.write("quiz.jsonl", [json.loads(ESCAPED)])
-    project.source("web", [ESCAPED], max_epochs=99)
-    lock = project.folder / "sources.lock"
-    lock.write_text('format = 1\n[recipes."sources.toml"]\nalgorithm = 1\n')
-    assert dropped(project) == 0
-    lock.write_text(lock.read_text().replace("algorithm = 1", "algorithm = 2"))
-    assert pipelines.verify("main", out=project.out).ok
-    (project.out / ".origin/main.json").unlink()
-    assert pipelines.verify("main", out=project.out, recipe=project.recipe).ok
-    project.source("web", [ESCAPED, *texts("web", 50)])
-    assert dropped(project) == 1
 
 
 def test_too_many_hits_name_the_source_the_set_and_a_line_that_mends_them(project, monkeypatch):
