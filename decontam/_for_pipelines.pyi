@@ -69,6 +69,11 @@ from ._report.findings import (
 from ._report.hits import Hits as Hits, open_hits as open_hits
 from ._report.markdown import markdown_of as markdown_of
 from ._report.page import page_template as page_template
+from ._report.public_names import (
+    is_outside as is_outside,
+    public_names as public_names,
+    renamed as renamed,
+)
 from ._report.schema import (
     LeftOut as LeftOut,
     Phrase as Phrase,
@@ -78,6 +83,7 @@ from ._report.schema import (
     exact_rules as exact_rules,
 )
 from ._report.scores import Standing as Standing, score_of as score_of
+from ._report.sections import not_checked_notice as not_checked_notice
 from ._report.terminal import (
     render_duplicates as render_duplicates,
     render_match as render_match,

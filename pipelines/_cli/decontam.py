@@ -95,8 +95,8 @@ def scan(
     format: Annotated[Text, option("ENDING", "Read FILES as, say, jsonl.zst.")] = None,
     columns: Annotated[Text, option("A,B,...", "The columns of FILES with no header.")] = None,
     quotes: Annotated[
-        bool, flag("--quotes/--no-quotes", "Whether quotes in FILES enclose cells.")
-    ] = True,
+        bool | None, flag("--quotes/--no-quotes", "Whether quotes in FILES enclose cells.")
+    ] = None,
     records: Annotated[Text, option("PATH", "The rows of FILES, such as 'data[*]'.")] = None,
     separator: Annotated[Text, option("TEXT", "What parts documents in plain FILES.")] = None,
     question: Annotated[Text, option("TEMPLATE", "An eval file's question.")] = None,
@@ -114,8 +114,8 @@ def scan(
     eval_format: Annotated[Text, option("ENDING", "--format, for eval files.")] = None,
     eval_columns: Annotated[Text, option("A,B,...", "--columns, for eval files.")] = None,
     eval_quotes: Annotated[
-        bool, flag("--eval-quotes/--no-eval-quotes", "--quotes, for eval files.")
-    ] = True,
+        bool | None, flag("--eval-quotes/--no-eval-quotes", "--quotes, for eval files.")
+    ] = None,
     eval_records: Annotated[Text, option("PATH", "--records, for eval files.")] = None,
     eval_separator: Annotated[Text, option("TEXT", "--separator, for eval files.")] = None,
     drop: Annotated[

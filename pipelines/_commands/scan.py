@@ -42,7 +42,7 @@ def scan(
     skip_bad_rows: bool = False,
     format: str | None = None,
     columns: str | Sequence[str] = (),
-    quotes: bool = True,
+    quotes: bool | None = None,
     records: str | None = None,
     separator: str | None = None,
     question: str | None = None,
@@ -51,7 +51,7 @@ def scan(
     labels: str | Sequence[str] | None = None,
     eval_format: str | None = None,
     eval_columns: str | Sequence[str] = (),
-    eval_quotes: bool = True,
+    eval_quotes: bool | None = None,
     eval_records: str | None = None,
     eval_separator: str | None = None,
     drop: Sequence[str] | None = None,
@@ -155,7 +155,7 @@ def _one_or_all(templates: str | Sequence[str] | None) -> str | Sequence[str] | 
 def _stated(
     format: str | None,
     columns: str | Sequence[str],
-    quotes: bool,
+    quotes: bool | None,
     records: str | None,
     separator: str | None,
 ) -> dict[str, Any]:
@@ -163,7 +163,7 @@ def _stated(
     return _given(
         format=format,
         columns=names or None,
-        quotes=None if quotes else False,
+        quotes=quotes,
         records=records,
         separator=separator,
     )
