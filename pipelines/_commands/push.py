@@ -59,9 +59,8 @@ class PushResult:
             table.add_row(cell(top), f"{counts[top]:,}", size(sizes[top]))
         yield table
         if self.dry_run:
-            yield Text(
-                f"Nothing was sent. Without --dry-run, {size(sizes.total())} go to {self.repo}."
-            )
+            where = f"{self.repo} ({'private' if self.private else 'public'})"
+            yield Text(f"Nothing was sent. Without --dry-run, {size(sizes.total())} go to {where}.")
             return
         what = (
             f"Pushed {size(self.sent)} of shards and tables" if self.changed else "Already pushed"
@@ -77,16 +76,20 @@ def push(
     repo: str,
     *,
     dry_run: bool = False,
+    public: bool = False,
     private: bool = False,
     recipe: str | Path | None = None,
     out: str | Path = "out",
 ) -> PushResult:
     """Upload `mix` and the mixes before it to a Hub dataset repository, which is made if need be.
 
-    Sends only what the Hub lacks, so the same call finishes one that was stopped. `recipe` says
-    where the recipe that built the mix is now, if it has moved.
+    Shards hold the text, so the repository must be private unless `public` is given. Sends only
+    what the Hub lacks, so the same call finishes one that was stopped. `recipe` says where the
+    recipe that built the mix is now, if it has moved.
     """
     require_name(repo)
+    if public and private:
+        raise CleanmixError("Give --public or --private, not both.")
     chain = read_chain(mix_folder(mix, out))
     manifests = [(folder / MANIFEST_FILE).read_bytes() for folder, _ in chain]
     moved_to = None if recipe is None else Path(recipe)
@@ -106,7 +109,7 @@ def push(
         raise CleanmixError(f"{chain[-1][0]} was rebuilt just now. Push again.")
     for warning in (warnings := tuple(_warnings(chain, pinned, card.items_left))):
         warn(warning)
-    result = PushResult(repo, mixes, chain[-1][1].build_id, files, warnings, dry_run, private)
+    result = PushResult(repo, mixes, chain[-1][1].build_id, files, warnings, dry_run, not public)
     if dry_run:
         return result
     from pipelines._storage.mirror import Folder, mirror
@@ -115,7 +118,7 @@ def push(
         Folder(each.name, folder, each.stored, manifest)
         for (folder, each), manifest in zip(chain, manifests, strict=True)
     ]
-    done = mirror(repo, folders, beside, section, private)
+    done = mirror(repo, folders, beside, section, not public)
     only = [*(f"{name}/*" for name in mixes), *beside] if done.has_others else []
     return replace(
         result,
@@ -167,8 +170,10 @@ def _download_line(repo: str, commit: str | None, only: Sequence[str] = ()) -> s
 
 
 def _verify_line(repo: str, mix: str) -> str:
-    """`hf download` checks only sizes."""
-    return shlex.join(["datatrove", "verify", f"{repo.partition('/')[2]}/{mix}"])
+    """`hf download` checks only sizes. The overlap check needs the eval sets, which stay here."""
+    return shlex.join(
+        ["datatrove", "verify", f"{repo.partition('/')[2]}/{mix}", "--skip", "overlap"]
+    )
 
 
 def _usage(repo: str, mixes: Sequence[str]) -> str:

@@ -33,6 +33,7 @@ from pipelines._storage.upload import (
 from shards._for_pipelines import MANIFEST_FILE, REMEDY, Stored
 
 FILES_IN_COMMIT = 96  # the Hub advises fewer than 100
+_PUBLIC = " To let anyone read the text that the shards hold, add --public."
 _HASHING_THREADS = 4
 _NUMBERED = re.compile(r"(validation/)?\d{5,}\.[\w.]+")
 _ALWAYS_THERE = "00000.documents.parquet"  # in the first commit of every mix
@@ -95,7 +96,7 @@ class _Remote:
     """The repository at the last commit that this push has seen or made."""
 
     def __init__(self, name: str, private: bool) -> None:
-        info = sending(name, lambda: open_repository(name, private))
+        info = sending(name, lambda: open_repository(name, private, _PUBLIC))
         self.name, self.commit, self.private = name, str(info.sha), bool(info.private)
 
     @property
@@ -116,7 +117,7 @@ class _Remote:
             left = deleted
             # An earlier try may have gone through, and a second deletion is an error.
             if next(tries) and deleted:
-                self.commit = str(open_repository(self.name, self.private).sha)
+                self.commit = str(open_repository(self.name, self.private, _PUBLIC).sha)
                 left = sorted(self.listing().keys() & deleted)
             operations = [
                 *(CommitOperationDelete(path) for path in left),

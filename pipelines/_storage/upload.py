@@ -124,8 +124,8 @@ def sending(name: str, attempt: Callable[[], T]) -> T:
         session.timeout = usual
 
 
-def open_repository(name: str, private: bool) -> "DatasetInfo":
-    """Makes it if need be."""
+def open_repository(name: str, private: bool, remedy: str = "") -> "DatasetInfo":
+    """Makes it if need be. `remedy` says how to allow a public one."""
     from huggingface_hub import errors
 
     from pipelines._storage import client
@@ -139,7 +139,7 @@ def open_repository(name: str, private: bool) -> "DatasetInfo":
     if private and not info.private:
         raise CleanmixError(
             f"{name} exists and is public, so nothing was sent. "
-            "Make it private in its settings, or name another repository."
+            f"Make it private in its settings, or name another repository.{remedy}"
         )
     return info
 

@@ -220,23 +220,39 @@ def test_a_report_and_a_mix_share_a_card(hub, own):
 @pytest.mark.parametrize("path", ["sources.toml", "decay/00000.bin"])
 def test_a_file_of_the_users_is_not_overwritten(hub, builds, path):
     hub.add("me/mix", {path: "mine"})
+    repository(hub).private = True
     with pytest.raises(CleanmixError, match=f"me/mix has a {path}"):
         push(builds[0])
     assert len(repository(hub).commits) == 1
 
 
-def test_private_makes_a_private_repository_and_refuses_a_public_one(hub, builds):
-    assert push(builds[0], private=True).private and push(builds[1]).private
-    repository(hub).private = False
+@pytest.mark.parametrize("options", [{}, {"private": True}])
+def test_a_new_repository_is_private(hub, builds, options):
+    assert push(builds[0], dry_run=True, **options).private
+    assert push(builds[0], **options).private and repository(hub).private
+
+
+def test_a_public_repository_needs_public_each_time(hub, builds):
+    assert not push(builds[0], public=True).private and not repository(hub).private
     head = repository(hub).branches["main"]
-    with pytest.raises(CleanmixError, match="exists and is public"):
-        push(builds[0], private=True)
-    assert repository(hub).branches["main"] == head
+    hub.requests.clear()
+    with pytest.raises(CleanmixError, match=r"exists and is public.*add --public"):
+        push(builds[1])
+    assert (repository(hub).branches["main"], uploads(hub)) == (head, [])
+    assert push(builds[1], public=True).changed
+
+
+def test_public_never_opens_a_private_repository(hub, builds):
+    push(builds[0], "stable")
+    assert push(builds[0], public=True).private and repository(hub).private
+    with pytest.raises(CleanmixError, match="not both"):
+        push(builds[0], public=True, private=True)
 
 
 @pytest.mark.parametrize("glob", ["*.bin", "*.lock"])
 def test_a_file_that_the_hub_ignores_is_an_error(hub, builds, glob):
     hub.add("me/mix", {".gitignore": glob})
+    repository(hub).private = True
     with pytest.raises(CleanmixError, match=r"does not hold .*\.gitignore"):
         push(builds[0])
     assert ("decay/manifest.json" in repository(hub).files()) == (glob == "*.lock")
@@ -364,7 +380,7 @@ def test_a_killed_push_does_not_open_and_the_printed_lines_work_after_the_next(
     hub, builds, tmp_path
 ):
     programs = Path(sys.executable).parent
-    arguments = ["push", "decay", "me/mix", "--private", "--out", str(builds[0].out)]
+    arguments = ["push", "decay", "me/mix", "--out", str(builds[0].out)]
     hub.fail("/commit/", None, "stall")
     with started([programs / "datatrove", *arguments], tmp_path) as process:
         until(lambda: len(hub.asked("/commit/")) == 2)
