@@ -5,29 +5,37 @@ That costs a listing of the whole repository and an import of about a second, on
 commit: the lock keeps the globs, so a later version of `datasets` cannot change a build.
 """
 
-import os
 import re
 import tempfile
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from pipelines._errors import CleanmixError, suggest, warn
-from pipelines._storage import globs
-from pipelines._storage.conversion import converted_splits
+import yaml
+
+from pipelines._errors import CleanmixError, suggest
+from pipelines._lock.card import reader_settings
+from pipelines._storage import globs, held_out
+from pipelines._storage.conversion import converted_splits, refuse_partial
 from pipelines._storage.files import Repo
-from pipelines._storage.globs import HubTree, Tree
+from pipelines._storage.globs import HubTree, Tree, shorten
 from pipelines._storage.hub import Hub
 from pipelines._storage.listing import refuse_script
 
-_VERSION = 2  # of the answers kept in the cache
+_VERSION = 3  # of the answers kept in the cache
 _FINDING = ("config_name", "data_files", "data_dir", "default")
-_HARMLESS = ("description", "features", "version")
 _USE_FILES = "Name its data with `files`."
 
 
 def split_globs(repo: Repo, config: str | None, split: str, hub: Hub) -> tuple[str, ...]:
-    def ask() -> list[str]:
+    return resolve_split(repo, config, split, hub, is_source=False)[0]
+
+
+def resolve_split(
+    repo: Repo, config: str | None, split: str, hub: Hub, *, is_source: bool
+) -> tuple[tuple[str, ...], str]:
+    """The split's globs, and the card's settings for reading them."""
+
+    def ask() -> tuple[list[str], str]:
         tree = HubTree(repo, hub)
         names = globs.match(tree, "**")
         refuse_script(tree, repo)
@@ -39,48 +47,24 @@ def split_globs(repo: Repo, config: str | None, split: str, hub: Hub) -> tuple[s
         # With no card to go by, `datasets` would merge the configs of the Hub's own conversion.
         if converted := converted_splits(names):
             chosen = _choose([{"config_name": name} for name in converted], config, repo)
-            splits = converted[chosen["config_name"]]
+            splits, settings = converted[chosen["config_name"]], ""
         else:
-            splits = _ask_datasets(names, _choose(_configs(tree, repo, hub), config, repo), repo)
+            chosen = _choose(_configs(tree, repo, hub), config, repo)
+            splits, settings = _ask_datasets(names, chosen, repo)
         if split not in splits:
             raise CleanmixError(f"{repo} has no split {split!r}. {suggest(split, splits)}")
-        return shorten(tree, list(dict.fromkeys(splits[split])))
+        files = list(dict.fromkeys(splits[split]))
+        refuse_partial(tree, files)
+        if is_source:
+            held_out.refuse_in_split(tree, files, split)
+        return shorten(tree, files), settings
 
-    return tuple(hub.remember(repo, ["split", _VERSION, config, split], ask))
-
-
-def shorten(tree: Tree, names: list[str]) -> list[str]:
-    """A few globs that match exactly these names, in this order."""
-    if len(names) == 1:
-        return names
-    steps = [name.split("/") for name in names]
-    if len(set(map(len, steps))) == 1:
-        glob = "/".join(map(_covering, zip(*steps, strict=True)))
-        if globs.match(tree, glob) == names:
-            return [glob]
-    # Part the names at the first folder in which they differ, or else at their first number.
-    depth = os.path.commonprefix(names).count("/")  # noqa: RUF071
-    runs = [list(run) for _, run in groupby(names, lambda name: _family(name, depth))]
-    return names if len(runs) == 1 else [glob for run in runs for glob in shorten(tree, run)]
-
-
-def _family(name: str, depth: int) -> str:
-    step, *below = name.split("/")[depth:]
-    return f"{step}/" if below else re.split(r"\d", step)[0]
-
-
-def _covering(steps: tuple[str, ...]) -> str:
-    if len(set(steps)) == 1:
-        return steps[0]
-    start = os.path.commonprefix(steps).rstrip("0123456789")  # noqa: RUF071
-    end = os.path.commonprefix([step[::-1] for step in steps])[::-1]  # noqa: RUF071
-    return f"{start}*{''.join(end.partition('.')[1:])}"
+    patterns, settings = hub.remember(repo, ["split", _VERSION, config, split, is_source], ask)
+    return tuple(patterns), settings
 
 
 def _configs(tree: Tree, repo: Repo, hub: Hub) -> list[dict[str, Any]]:
     """The `configs` of the card, or of the file that overrides the card."""
-    import yaml
-
     from pipelines._storage.client import card_header
 
     names = [name for name in ("README.md", ".huggingface.yaml") if name in tree.children("")]
@@ -103,20 +87,19 @@ def _choose(configs: list[dict[str, Any]], config: str | None, repo: Repo) -> di
         raise CleanmixError(f"{repo} has several configs, so give `config`. {suggest('', known)}")
     if config is not None and config not in known:
         raise CleanmixError(f"{repo} has no config {config!r}. {suggest(config, known)}")
-    chosen = known[config or defaults[0]]
-    if ignored := sorted(chosen.keys() - {*_FINDING, *_HARMLESS}):
-        warn(f"{repo}: only files are taken from its card, not {', '.join(ignored)}.")
-    finding = {key: chosen[key] for key in _FINDING if key in chosen}
+    return known[config or defaults[0]]
+
+
+def _ask_datasets(
+    names: list[str], config: dict[str, Any], repo: Repo
+) -> tuple[dict[str, list[str]], str]:
+    """The files of each split, and the settings for reading them."""
+    import datasets
+
+    finding = {key: config[key] for key in _FINDING if key in config}
     # A stranger wrote the card, and `datasets` would follow any address or path in it.
     if re.search(r"""://|::|["'](/|~|data:)|["'/]\.\.["'/]""", repr(finding)):
         raise CleanmixError(f"the card of {repo} names files outside the repository. {_USE_FILES}")
-    return finding
-
-
-def _ask_datasets(names: list[str], config: dict[str, Any], repo: Repo) -> dict[str, list[str]]:
-    import datasets
-    import yaml
-
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch).resolve() / "skeleton"
         for folder in {"", *(name.rpartition("/")[0] for name in names)}:
@@ -125,14 +108,17 @@ def _ask_datasets(names: list[str], config: dict[str, Any], repo: Repo) -> dict[
             # `datasets` opens these whatever the card says, and would refuse an empty one.
             if not name.endswith((".py", "dataset_infos.json")):
                 (root / name).touch()
-        header = yaml.safe_dump({"configs": [config]} if config else {})
+        header = yaml.safe_dump({"configs": [finding]} if finding else {})
         (root / "README.md").write_text(f"---\n{header}---\n", encoding="utf-8")
         try:
             builder = datasets.load_dataset_builder(str(root), cache_dir=f"{scratch}/cache")
         except Exception as error:  # it has no common base for its errors
             said = " ".join(str(error).replace(str(root), repo.name).split())[:200]
             raise CleanmixError(f"no splits found in {repo}: {said} {_USE_FILES}") from None
-        return {
+        splits = {
             str(split): [Path(file).relative_to(root).as_posix() for file in files]
             for split, files in builder.config.data_files.items()
         }
+    # `load_dataset` too ignores a key that the format's reader does not have.
+    used = (key for key in config if key not in _FINDING and hasattr(builder.config, str(key)))
+    return splits, reader_settings({key: config[key] for key in used})

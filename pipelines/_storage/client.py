@@ -36,9 +36,9 @@ from huggingface_hub.utils import (
     tqdm,
 )
 
-from pipelines._errors import CleanmixError, warn
-from pipelines._storage.conversion import CONVERSION
-from pipelines._storage.files import Listed, Repo, is_commit
+from pipelines._errors import CleanmixError
+from pipelines._runtime.progress import note
+from pipelines._storage.files import CONVERSION, Listed, Repo, is_commit
 
 SILENCE_SECONDS = 60.0  # without a byte, before a reply counts as stalled
 FIRST_WAIT_SECONDS = 1.0
@@ -306,7 +306,7 @@ def _seconds_to_wait(state: tenacity.RetryCallState) -> float:
             asked = int(headers["Retry-After"])
     asked = min(asked, _LONGEST_WAIT_SECONDS)
     if asked > 10:
-        warn(f"The Hub asks for a pause of {asked} s. With HF_TOKEN set, its limits are higher.")
+        note(f"The Hub asks for a pause of {asked} s. With HF_TOKEN set, its limits are higher.")
     return asked + FIRST_WAIT_SECONDS * 2.0 ** (state.attempt_number - 1)
 
 

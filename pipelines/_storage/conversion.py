@@ -5,11 +5,10 @@ lies in {split}-part0 and so on, and one that the Hub cut short in partial-{spli
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from pipelines._errors import warn
-
-CONVERSION = "refs/convert/parquet"
+from pipelines._errors import CleanmixError
+from pipelines._storage.globs import Tree, files_line, shorten
 
 _FILE = re.compile(
     r"(?P<config>[^/]+)/(?P<partial>partial-)?(?P<split>[\w.]+)(-part(?P<part>\d+))?"
@@ -27,11 +26,18 @@ def converted_splits(names: Sequence[str]) -> dict[str, dict[str, list[str]]]:
     return configs
 
 
-def warn_of_partial(names: Iterable[str], label: str) -> None:
+def refuse_partial(tree: Tree, names: Sequence[str]) -> None:
+    """For files that the recipe reaches without spelling out "partial"."""
     files = (_FILE.fullmatch(name) for name in names)
     if cut := next((file for file in files if file and file["partial"]), None):
-        warn(
-            f"{label}: {cut[0].rpartition('/')[0]} has only the start of the split "
-            f"{cut['split']!r}, because the Hub stops converting at about 5 GB. "
-            "For all of it, name the dataset's own files, or a whole copy."
+        folders = dict.fromkeys(name.rpartition("/")[0] for name in names)
+        patterns = [
+            pattern
+            for folder in folders
+            for pattern in shorten(tree, [name for name in names if name.startswith(f"{folder}/")])
+        ]
+        raise CleanmixError(
+            f"{tree} has only the start of the split {cut['split']!r}, because the Hub stops "
+            "converting at about 5 GB. For all of it, name the dataset's own files, or a whole "
+            f"copy. To take that start, write {files_line(patterns)}, with no `config` or `split`."
         )

@@ -19,6 +19,8 @@ from pipelines._runtime.keys import hash_bytes, hash_file
 Kind = Literal["dataset", "model"]
 Stamp = tuple[int, int, int]  # size, and the times of the last write and the last change, in ns
 
+CONVERSION = "refs/convert/parquet"  # the revision that holds the Hub's own copy as Parquet
+
 _KIND, _KEY = "digests", "v1"
 _SECOND = 10**9
 

@@ -6,12 +6,14 @@ folders that a glob can reach are listed.
 """
 
 import fnmatch
+import json
 import os
 import re
 import stat
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from typing import Protocol
 
@@ -169,13 +171,6 @@ def hidden(tree: Tree, pattern: str) -> list[str]:
     return sorted(name for name in found if "/._" not in f"/{name}")
 
 
-def unspelled(name: str, pattern: str) -> str:
-    """The end of a matched name, from the first step that the pattern does not give in full."""
-    steps = _names(pattern)
-    first = next((at for at, step in enumerate(steps) if has_wildcard(step)), len(steps))
-    return "/".join(_names(name)[first:])
-
-
 def what_is_there(tree: Tree, pattern: str) -> str:
     """For a pattern that matches nothing: the last folder that it reaches, and what that holds."""
     folder, names = _start(tree, pattern)
@@ -191,6 +186,43 @@ def what_is_there(tree: Tree, pattern: str) -> str:
     if not shown:
         return f"{where} is empty or missing."
     return f"In {where}: {suggest(names[0] if names else '', shown)}"
+
+
+def files_line(patterns: Sequence[str]) -> str:
+    """The line of a recipe that gives these globs."""
+    return f"files = {json.dumps(patterns if patterns[1:] else patterns[0], ensure_ascii=False)}"
+
+
+def some(names: Sequence[str]) -> str:
+    return names[0] + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
+
+
+def shorten(tree: Tree, names: list[str]) -> list[str]:
+    """A few globs that match exactly these names, in this order."""
+    if len(names) == 1:
+        return names
+    steps = [name.split("/") for name in names]
+    if len(set(map(len, steps))) == 1:
+        glob = "/".join(map(_covering, zip(*steps, strict=True)))
+        if match(tree, glob) == names:
+            return [glob]
+    # Part the names at the first folder in which they differ, or else at their first number.
+    depth = os.path.commonprefix(names).count("/")  # noqa: RUF071
+    runs = [list(run) for _, run in groupby(names, lambda name: _family(name, depth))]
+    return names if len(runs) == 1 else [glob for run in runs for glob in shorten(tree, run)]
+
+
+def _family(name: str, depth: int) -> str:
+    step, *below = name.split("/")[depth:]
+    return f"{step}/" if below else re.split(r"\d", step)[0]
+
+
+def _covering(steps: tuple[str, ...]) -> str:
+    if len(set(steps)) == 1:
+        return steps[0]
+    start = os.path.commonprefix(steps).rstrip("0123456789")  # noqa: RUF071
+    end = os.path.commonprefix([step[::-1] for step in steps])[::-1]  # noqa: RUF071
+    return f"{start}*{''.join(end.partition('.')[1:])}"
 
 
 def _is_output(folder: Path) -> bool:

@@ -16,10 +16,9 @@ from typing import Any
 
 import xxhash
 
-from pipelines._errors import CleanmixError, require_utf8, warn
+from pipelines._errors import CleanmixError, require_utf8
 from pipelines._runtime.keys import hash_file, key_of
 from pipelines._runtime.locks import holding, holding_if_free
-from pipelines._storage.conversion import CONVERSION
 from pipelines._storage.files import File, Listed, Repo, Stamp, is_commit, new_digest, stamp_of
 
 Progress = Callable[[int], None]  # called with the bytes of the file that are on disk so far
@@ -48,11 +47,6 @@ class Hub:
             return client.find_commit(repo, self._stopped)
 
         commit, name = self.remember(repo, ["commit"], ask) if is_commit(repo.revision) else ask()
-        if repo.revision == CONVERSION:
-            warn(
-                f"The Hub rewrites the history of {repo}, so the commit that is pinned now can "
-                "vanish. To build the same mix later, keep the cache or name a copy of your own."
-            )
         return commit, name
 
     def entries(self, repo: Repo, folder: str, *, deep: bool) -> list[Listed]:

@@ -4,21 +4,20 @@ A Hub folder costs one request for each 1,000 entries the first time, and none a
 """
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from pipelines._errors import CleanmixError, about, require_utf8, suggest, warn
+from pipelines._errors import CleanmixError, about, recorded_warnings, require_utf8, suggest, warn
 from pipelines._recipe.file_types import find_format
 from pipelines._recipe.model import Location, Part
 from pipelines._recipe.stated import Stated
-from pipelines._storage import globs
-from pipelines._storage.conversion import warn_of_partial
+from pipelines._storage import globs, held_out
+from pipelines._storage.conversion import refuse_partial
 from pipelines._storage.files import File, Repo
-from pipelines._storage.globs import HubTree, LocalTree, Tree
+from pipelines._storage.globs import HubTree, LocalTree, Tree, some
 from pipelines._storage.hub import Hub
 
 T = TypeVar("T")
@@ -26,11 +25,10 @@ T = TypeVar("T")
 
 # Files that lie among data and describe it. Wildcards pass over them.
 _NOT_DATA = re.compile(
-    r"readme(\.\w+)?|licen[cs]e(\.\w+)?|dataset_(infos?|dict)\.json|_success|_(common_)?metadata"
-    r"|thumbs\.db|desktop\.ini|.*_\$folder\$",
+    r"(readme|licen[cs]e)(\.(?!jsonl?|parquet|arrow|[ct]sv)\w+)?|dataset_(infos?|dict)\.json"
+    r"|_success|_(common_)?metadata|thumbs\.db|desktop\.ini|.*_\$folder\$",
     re.IGNORECASE,
 )
-_HELD_OUT = re.compile(r"(?<![a-z])(test|validation|valid|val|dev|eval)(?![a-z])", re.IGNORECASE)
 
 
 def list_files(
@@ -42,23 +40,20 @@ def list_files(
     stated: Stated | None = None,
 ) -> list[File]:
     """As `find_files`, with warnings, and with `label` at the start of each message."""
-    with about(label):
-        stated = stated or Stated.of(location)
-        files = find_files(
-            location, stated, folder, hub, local, lambda text: warn(f"{label}: {text}")
-        )
-    if location.repo:
-        warn_of_partial([file.name for file in files], label)
+    with about(label), recorded_warnings(quietly=True) as warnings:
+        files = _find(location, stated or Stated.of(location), folder, hub, local)
+    for warning in warnings:
+        warn(f"{label}: {warning}")
     return files
 
 
-def find_files(
-    location: Location,
-    stated: Stated,
-    folder: Path,
-    hub: Hub,
-    local: Tree | None = None,
-    say: Callable[[str], None] = lambda _: None,
+def find_files(location: Location, stated: Stated, folder: Path, hub: Hub) -> list[File]:
+    with recorded_warnings(quietly=True):
+        return _find(location, stated, folder, hub, None)
+
+
+def _find(
+    location: Location, stated: Stated, folder: Path, hub: Hub, local: Tree | None
 ) -> list[File]:
     """Each file once: globs in their order, and sorted by name within a glob.
 
@@ -70,6 +65,7 @@ def find_files(
     names: dict[object, str] = {}
     aside: dict[str, None] = {}  # data files that a wildcard reached, and should pass over
     spelled: set[str] = set()
+    matched: dict[str, list[str]] = {}
     for pattern in location.files:
         reached = _expand(tree, pattern, location.split, repo, hub)
         private = {name for name in reached if globs.is_private(name, pattern)}
@@ -83,27 +79,26 @@ def find_files(
         if not found:
             there = _passed_over(data) if data else globs.what_is_there(tree, pattern)
             raise CleanmixError(f"no data file of {tree} matches {pattern!r}. {there}")
-        if isinstance(location, Part):
-            _warn_of_held_out(found, pattern, repo, say)
+        matched[pattern] = found
         for name in found:
             require_utf8(name)
             stated.format_of(name)
             names.setdefault(tree.identity(name), name)
+    if isinstance(location, Part):
+        held_out.refuse_unnamed(tree, matched, location.split)
+    if repo and not any("partial" in pattern for pattern in matched):
+        refuse_partial(tree, [*names.values()])
     stated.check_use([*names.values()])
     if passed := [name for name in aside if name not in spelled]:
-        say(_passed_over(passed))
+        warn(_passed_over(passed))
     return [tree.file(name) for name in names.values()]
 
 
 def _passed_over(names: list[str]) -> str:
     return (
-        f"Wildcards pass over names that start with _ or a dot, and so over {_some(names)}. "
+        f"Wildcards pass over names that start with _ or a dot, and so over {some(names)}. "
         "If that is data, spell out the start of its name in `files`."
     )
-
-
-def _some(names: list[str]) -> str:
-    return names[0] + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
 
 
 def model_files(repo: str, revision: str, hub: Hub) -> list[File]:
@@ -143,7 +138,9 @@ def _expand(tree: Tree, pattern: str, split: str | None, repo: Repo | None, hub:
         elif name.endswith("/"):
             names += _data(tree, globs.below(tree, name))
         else:
-            names += _data(tree, [name]) if globs.has_wildcard(pattern) else [name]
+            names += (
+                _data(tree, [name]) if globs.has_wildcard(pattern.rpartition("/")[2]) else [name]
+            )
     return names
 
 
@@ -151,19 +148,6 @@ def _data(tree: Tree, names: list[str]) -> list[str]:
     return [
         n for n in names if not (_NOT_DATA.fullmatch(n.rpartition("/")[2]) or _is_aside(tree, n))
     ]
-
-
-def _warn_of_held_out(
-    names: list[str], pattern: str, repo: Repo | None, say: Callable[[str], None]
-) -> None:
-    # The part of a local path that the user typed is exempt, since any folder may be called "dev".
-    held = [n for n in names if _HELD_OUT.search(n)]
-    held = [n for n in held if repo or _HELD_OUT.search(globs.unspelled(n, pattern))]
-    if held:
-        say(
-            f"{pattern!r} takes in what looks like a test or validation split: "
-            f"{_some(held)}. Narrow `files`, unless you mean to train on it."
-        )
 
 
 @dataclass(frozen=True)

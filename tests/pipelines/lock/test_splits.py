@@ -7,13 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from pipelines._errors import CleanmixError, CleanmixWarning
+from pipelines._errors import CleanmixError
 from pipelines._lock.lock import pin_recipe
-from pipelines._lock.splits import shorten
 from pipelines._recipe.model import EvalSet
 from pipelines._storage import globs
 from pipelines._storage.files import Repo
-from pipelines._storage.globs import HubTree
+from pipelines._storage.globs import HubTree, shorten
 from pipelines._storage.listing import list_files
 
 CARD = """\
@@ -103,12 +102,6 @@ def test_a_split_that_cannot_be_found_says_why(hub, find, card, keys, said):
     serve(hub, CARDED, card)
     with pytest.raises(CleanmixError, match=f"evals.quiz: .*{said}"):
         find(f'repo = "acme/quiz"\n{keys}')
-
-
-def test_reader_settings_in_a_card_are_not_ignored_silently(hub, find):
-    serve(hub, CARDED, CARD.replace("default: true", "default: true\n  field: data"))
-    with pytest.warns(CleanmixWarning, match="not field"):
-        find('repo = "acme/quiz"\nsplit = "test"')
 
 
 def test_two_repositories_with_one_commit_and_split_are_each_asked(hub, tmp_path, cache):

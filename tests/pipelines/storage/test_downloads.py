@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from huggingface_hub import get_session
 
-from pipelines._errors import CleanmixError, CleanmixWarning
+from pipelines._errors import CleanmixError
 from pipelines._storage import client
 from pipelines._storage.files import File, Repo
 from pipelines._storage.hub import Hub
@@ -113,10 +113,9 @@ def test_a_reply_that_always_stalls_is_an_error(hub, cache, listed, impatient, r
 def test_the_pause_that_the_hub_asks_for_is_kept(hub, headers):
     commit, pauses = hub.add("acme/web", {}), []
     hub.fail("/revision/", Reply(429, {}, headers))
-    with pytest.warns(CleanmixWarning, match="pause of 42 s"):
-        found = client.find_commit(
-            Repo("dataset", "acme/web", "main"), SimpleNamespace(wait=pauses.append)
-        )
+    found = client.find_commit(
+        Repo("dataset", "acme/web", "main"), SimpleNamespace(wait=pauses.append)
+    )
     assert found == (commit, "acme/web")
     assert [int(pause) for pause in pauses if pause] == [42]
 

@@ -72,10 +72,12 @@ def convert(hub, *folders):
     return hub.add("acme/web", files, branch="refs/convert/parquet")
 
 
+@pytest.mark.filterwarnings("ignore:.*can vanish")
 def test_the_conversion_can_be_pinned_with_a_warning_that_comes_true(hub, fetch, cache):
     commit = convert(hub, "default/train")
-    with pytest.warns(CleanmixWarning, match="can vanish"):
-        assert fetch(CONVERTED) == [b"default/train"]
+    for _ in ("pinning", "pinned"):
+        with pytest.warns(CleanmixWarning, match="can vanish"):
+            assert fetch(CONVERTED) == [b"default/train"]
     del hub.repos["dataset", "acme/web"].commits[commit]
     assert fetch(CONVERTED) == [b"default/train"]
     shutil.rmtree(cache.folder)
@@ -91,15 +93,6 @@ def test_the_configs_of_a_conversion_are_kept_apart(hub, fetch):
         fetch(CONVERTED)
     assert fetch(CONVERTED + 'config = "en"') == [b"en/train"]
     assert fetch(CONVERTED + 'config = "fr"') == [each.encode() for each in parts]
-
-
-@pytest.mark.filterwarnings("ignore:.*can vanish")
-@pytest.mark.parametrize("keys", [CONVERTED, 'revision = "refs/convert/parquet"\nfiles = "*/*/*"'])
-def test_a_conversion_that_stopped_early_is_not_taken_for_the_whole_split(hub, fetch, keys):
-    convert(hub, "default/partial-train")
-    for _ in ("locking", "locked"):
-        with pytest.warns(CleanmixWarning, match="only the start of the split 'train'"):
-            assert fetch(keys) == [b"default/partial-train"]
 
 
 def test_a_dataset_that_was_never_converted_says_so(hub, fetch):

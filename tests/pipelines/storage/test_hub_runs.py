@@ -181,19 +181,6 @@ def test_downloads_are_deleted_while_no_other_run_can_use_them(hub, project, mon
     assert len(set(was_locked)) == 40
 
 
-@pytest.mark.parametrize("files", [3, 9.5, 21])
-@pytest.mark.slow
-def test_a_pilot_downloads_no_more_than_under_algorithm_1(hub, project, tmp_path, files):
-    hub.add("acme/web", web(40))
-    project(2 * files, 'repo = "acme/web"\nfiles = "data/*.parquet"\nvalidation_documents = 3')
-    built(scale=0.5)
-    downloads, lock = set(hub.downloads("acme/web")), tmp_path / "sources.lock"
-    lock.write_text(lock.read_text().replace("algorithm = 2", "algorithm = 1"))
-    hub.requests.clear()
-    built("old", scale=0.5)
-    assert downloads <= set(hub.downloads("acme/web")) and len(downloads) < 25
-
-
 def test_plan_gives_the_spread_line_where_the_bound_narrows_a_source(hub, project, monkeypatch):
     files = web(40)
     hub.add("acme/web", files)

@@ -6,8 +6,7 @@ import warnings
 import pytest
 
 from pipelines._errors import CleanmixError, CleanmixWarning
-from pipelines._recipe.model import EvalSet, Part
-from pipelines._recipe.stated import Stated
+from pipelines._recipe.model import Part
 from pipelines._storage.hub import Hub
 from pipelines._storage.listing import list_files
 
@@ -101,11 +100,10 @@ def test_a_name_whose_underscore_is_spelled_out_is_data(place):
         find("e/*")
 
 
-def test_under_the_first_algorithm_leftovers_stay_with_a_warning(tmp_path, cache):
-    write(tmp_path, "d/a.parquet", *LEFTOVERS, *MARKERS)
-    with pytest.warns(CleanmixWarning, match="takes in d/_delta_log/0.json and 2 more.*algorithm"):
-        found = list_files(Part(files="d"), tmp_path, cache, "web", stated=Stated(mends=False))
-    assert [file.name for file in found] == sorted(["d/a.parquet", *LEFTOVERS])
+def test_data_that_is_named_like_a_note_is_data(place):
+    find = place("a/license.jsonl", "a/LICENSE.txt", "a/Readme.parquet", "a/README.md")
+    assert find("a") == ["a/Readme.parquet", "a/license.jsonl"]
+    assert find("*/README.md") == ["a/README.md"]
 
 
 def test_brackets_and_accents_in_names_are_matched_as_typed(place):
@@ -136,22 +134,6 @@ def test_a_file_of_unknown_format_or_an_address_is_refused(place):
         find("data/*")
     with pytest.raises(CleanmixError, match='write repo = "owner/name"'):
         find("hf://datasets/acme/web/data/*")
-
-
-@pytest.mark.parametrize("held", ["test-00000.parquet", "validation/0.parquet", "wiki.valid.txt"])
-def test_a_glob_that_takes_in_a_held_out_split_warns(place, held):
-    find = place(f"data/{held}", "data/train-latest.parquet", "data/train-contest.parquet")
-    with pytest.warns(CleanmixWarning, match=f"sources.web: .* validation split: data/{held}\\. "):
-        find("data/**")
-    with warnings.catch_warnings(action="error"):
-        assert len(find("data/train-*")) == 2
-
-
-def test_eval_sets_and_folders_that_were_spelled_out_do_not_warn(tmp_path, cache):
-    write(tmp_path, "dev/a.jsonl", "test.jsonl")
-    with warnings.catch_warnings(action="error"):
-        assert names(Part(files="dev/*"), tmp_path, cache) == ["dev/a.jsonl"]
-        assert names(EvalSet(files="*.jsonl", question="{q}"), tmp_path, cache) == ["test.jsonl"]
 
 
 def test_local_files_may_lie_outside_the_recipes_folder(tmp_path, cache, monkeypatch):
