@@ -2,7 +2,6 @@
 
 import math
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -12,8 +11,9 @@ import numpy as np
 from rich.console import RenderableType
 from rich.text import Text
 
-from decontam._for_pipelines import SLOTS
+from decontam._for_pipelines import SLOTS, one_line, plain
 from pipelines._built.find import is_pilot, out_folder
+from pipelines._commands.room import overfull
 from pipelines._commands.tables import (
     cell,
     files_drawn,
@@ -24,6 +24,9 @@ from pipelines._commands.tables import (
     to_paste,
     toml_text,
 )
+from pipelines._errors import CleanmixError
+from pipelines._lock.lock import check_stamps
+from pipelines._mix.advice import rowless_sources
 from pipelines._mix.demand import Demand, demands_of, needs_of
 from pipelines._mix.fit import Fit, fit_chain
 from pipelines._mix.freshness import MixState, check_mixes
@@ -128,7 +131,9 @@ class PlanResult:
         download, disk = size(sum(each.download for each in self.sources)), size(self.disk)
         yield Text(f"To download: {download}. New on disk, with cache and shards: {disk}.")
         for warning in self.warnings:
-            yield Text.assemble(("warning: ", "yellow"), cell(warning))
+            said, *lines = plain(warning).split("\n")
+            yield Text.assemble(("warning: ", "yellow"), said)
+            yield from map(to_paste, lines)
         if self.shares_line:
             yield Text()
             yield cell(f"With these shares, {self.mixes[-1].name} passes no epoch cap:")
@@ -223,10 +228,13 @@ def plan(
             s: (guesses[s].files[number], workspace.catalog(s).file_count) for s in demand.rows
         }
         mixes.append(_mix_plan(pinned, demand, state, files, width))
-    disk = sum(m.size for m in mixes if m.reasons) + sum(s.download + s.cache_size for s in sources)
+    shards = sum(each.size for each in mixes if each.reasons)
+    cached = sum(each.download + each.cache_size for each in sources)
+    lacks = overfull([(folder, shards), (workspace.cache.folder, cached)])
     warnings = [
         *_supply_warnings(pinned, sources, is_fitted=fitted is not None),
         *_share_warnings(demands),
+        *(each for demand in demands for each in rowless_sources(demand)),
         *_spread_warnings(guesses),
         *unsuited,
         *(each for name in names for each in unknown_warnings(name, guesses[name].unknown)),
@@ -235,12 +243,10 @@ def plan(
         *dict.fromkeys(shared_rows([workspace.catalog(name) for name in needs])),
         *_license_warnings(mixes),
         *phrase_warnings(evals, pinned.evals, pinned.decontam.rules),
+        *(f"The run needs about {lack}." for lack in lacks),
     ]
-    if (free := shutil.disk_usage(workspace.cache.folder).free) < disk:
-        warnings.append(
-            f"The run needs about {size(disk)}, and the cache's disk has {size(free)} free."
-        )
-    result = PlanResult(tuple(mixes), tuple(sources), items, disk, tuple(warnings))
+    warnings = [*_stamp_warnings(pinned), *map(one_line, warnings)]
+    result = PlanResult(tuple(mixes), tuple(sources), items, shards + cached, tuple(warnings))
     return replace(result, shares=fitted.shares, shares_line=_line(fitted)) if fitted else result
 
 
@@ -315,6 +321,13 @@ def _mix_plan(
     shards = mix.steps * mix.rows * row_width(mix.seq_len) * width
     drawn = {source: counts for source, counts in files.items() if counts[0]}
     return MixPlan(mix.name, mix.steps, tokens, shards, state.reasons, licenses, drawn)
+
+
+def _stamp_warnings(recipe: Recipe) -> Iterator[str]:
+    try:
+        check_stamps(recipe.path, locked=False)
+    except CleanmixError as error:
+        yield f"The run will refuse. {error}"
 
 
 def _supply_warnings(

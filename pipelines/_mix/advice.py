@@ -1,11 +1,15 @@
 """Warnings about what a mix draws on: documents that are too long, and unknown tokens."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from decontam._for_pipelines import Ints
+from pipelines._mix.demand import Demand
 from pipelines._mix.stream import MixLayout
+from pipelines._recipe.chain import shape_of
+from pipelines._recipe.model import Recipe
 from pipelines._select.fates import Sieve
 from pipelines._select.supply import Intake
 from pipelines._stages.texts import TEXTS
@@ -14,43 +18,65 @@ from pipelines._stages.tokens.advice import unknown_warnings
 from pipelines._units.unit import Unit
 
 _MANY_STEPS, _TOO_MUCH = 8, 0.1
-# A piece of the advised size fills this many steps, or up to three times as many in a script whose
-# characters take three bytes.
 _STEPS_A_PIECE = 2
 _SAMPLE_UNITS = 16
 
+Sizes = tuple[Ints, Ints]  # the tokens and the bytes of each of some documents
+
+
+def mix_advice(recipe: Recipe, layout: MixLayout) -> Iterator[str]:
+    yield from rowless_sources(layout.demand)
+    for source in layout.demand.rows:
+        yield from long_documents(recipe, source, _kept_sizes(layout.intakes[source]))
+
+
+def rowless_sources(demand: Demand) -> Iterator[str]:
+    for source, rows in demand.rows.items():
+        if not rows and demand.mix.shares[source]:
+            yield f"{demand.mix.name} is too short to give {source} even one row."
+
+
+def long_documents(recipe: Recipe, source: str, sizes: Iterable[Sizes]) -> Iterator[str]:
+    """One warning for all the recipe's mixes, and the same from a sample as from the whole."""
+    steps = (_a_step(recipe, mix, source) for mix, own in recipe.shares.items() if own.get(source))
+    a_step, mix = min(steps, default=(math.inf, ""))
+    total = tokens = size = 0
+    for lengths, text_bytes in sizes:
+        is_long = lengths > _MANY_STEPS * a_step
+        total += int(lengths.sum())
+        tokens += int(lengths[is_long].sum())
+        size += int(text_bytes[is_long].sum())
+    if tokens > _TOO_MUCH * total:
+        # Only two rates, so that a sample gives the same figure. With either, a piece stays under
+        # `_MANY_STEPS` also in a script whose characters take three bytes.
+        characters_a_token = 3 if size > 2.5 * tokens else 1
+        chars = int(_STEPS_A_PIECE * a_step * characters_a_token)
+        chars -= chars % 10 ** int(math.log10(chars))
+        yield (
+            f"Over {_TOO_MUCH:.0%} of the tokens of {source} lie in documents that each fill its "
+            f"rows for more than {_MANY_STEPS} steps of {mix}. To mix them, end its `prepare` "
+            f'with a split: prepare = [{{ use = "split", chars = {chars:_} }}]'
+        )
+
+
+def _a_step(recipe: Recipe, mix: str, source: str) -> tuple[float, str]:
+    """The tokens that the source gives to a step in which it has a row, and the mix."""
+    shares, (_, rows, seq_len) = recipe.shares[mix], shape_of(recipe, recipe.mixes[mix])
+    return max(float(rows * shares[source] / sum(shares.values())), 1) * seq_len, mix
+
+
+def _kept_sizes(intake: Intake) -> Iterator[Sizes]:
+    sieve = intake.supply.sieve
+    for columns in map(sieve.columns, intake.units):
+        kept = sieve.fates(columns).kept
+        yield columns[TOKENS]["lengths"][kept], columns[TEXTS]["bytes"][kept]
+
 
 def mix_warnings(layout: MixLayout, unknown: int | None) -> Iterator[str]:
-    mix = layout.demand.mix
     for source, rows in layout.demand.rows.items():
-        if rows:
-            intake, a_step = layout.intakes[source], max(rows / mix.steps, 1) * mix.seq_len
-            yield from _long_documents(intake, a_step, mix.name)
-            if unknown is not None:
-                share = _share_of(unknown, intake.supply.sieve, layout.units(source))
-                yield from unknown_warnings(source, share)
-
-
-def _long_documents(intake: Intake, a_step: float, mix: str) -> Iterator[str]:
-    """`a_step` is how many tokens the source gives to a step in which it has a row."""
-    sieve, tokens, size, longest = intake.supply.sieve, 0, 0, 0
-    for columns in map(sieve.columns, intake.units):
-        lengths = columns[TOKENS]["lengths"]
-        if (is_long := lengths > _MANY_STEPS * a_step).any():
-            is_long &= sieve.fates(columns).kept
-            tokens += int(lengths[is_long].sum())
-            size += int(columns[TEXTS]["bytes"][is_long].sum())
-            longest = max(longest, int(lengths[is_long].max(initial=0)))
-    if tokens > _TOO_MUCH * intake.tally.tokens:
-        chars = max(int(_STEPS_A_PIECE * a_step * size / tokens), 1)
-        chars -= chars % 10 ** int(math.log10(chars))
-        name, share = intake.supply.name, tokens / intake.tally.tokens
-        yield (
-            f"In {mix}, {share:.0%} of the tokens of {name} lie in documents "
-            f"that each fill its rows for more than {_MANY_STEPS} steps, and the longest for "
-            f"{longest / a_step:,.0f}. To mix them, end its `prepare` with a split: "
-            f'prepare = [{{ use = "split", chars = {chars:_} }}]'
-        )
+        if rows and unknown is not None:
+            share = _share_of(unknown, layout.intakes[source].supply.sieve, layout.units(source))
+            yield from unknown_warnings(source, share)
 
 
 def _share_of(token: int, sieve: Sieve, units: Sequence[Unit]) -> float:

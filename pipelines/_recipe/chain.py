@@ -44,9 +44,9 @@ def sources_read(recipe: Recipe, chain: Sequence[SizedMix]) -> list[str]:
 
 def sized(recipe: Recipe, name: str, factor: Fraction = Fraction(1)) -> SizedMix:
     mix = recipe.mixes[name]
-    steps, rows, seq_len = _shape(recipe, mix)
+    steps, rows, seq_len = shape_of(recipe, mix)
     earlier = recipe.mixes[mix.after] if mix.after else None
-    after_step = (mix.after_step or _shape(recipe, earlier)[0]) if earlier else 0
+    after_step = (mix.after_step or shape_of(recipe, earlier)[0]) if earlier else 0
     unshared = SizedMix(
         name=name,
         steps=math.ceil(steps * factor),
@@ -75,7 +75,8 @@ def with_shares(mix: SizedMix, written: Mapping[str, Decimal]) -> SizedMix:
     )
 
 
-def _shape(recipe: Recipe, mix: Mix) -> tuple[int, int, int]:
+def shape_of(recipe: Recipe, mix: Mix) -> tuple[int, int, int]:
+    """Its steps, rows and seq_len."""
     batch = recipe.batch
     rows = mix.rows or (batch.rows if batch else 0)
     seq_len = mix.seq_len or (batch.seq_len if batch else 0)
