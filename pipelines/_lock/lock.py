@@ -21,11 +21,13 @@ import tomli_w
 
 from decontam._for_pipelines import one_line
 from pipelines._errors import CleanmixError, about, require_readable, require_utf8, suggest, warn
+from pipelines._lock.card import require_stated
+from pipelines._lock.splits import resolve_split
 from pipelines._recipe.load import MAX_RECIPE_BYTES, parse_evals, parse_recipe, read_toml
 from pipelines._recipe.model import ALGORITHM, Location, Recipe, Similar, TokenizerSpec
 from pipelines._recipe.presets import PRESETS, with_overrides
 from pipelines._runtime.progress import note
-from pipelines._storage.files import Repo, is_commit
+from pipelines._storage.files import CONVERSION, Repo, is_commit
 from pipelines._storage.hub import Hub
 from shards._for_pipelines import write_whole
 
@@ -48,6 +50,7 @@ class LockedPin(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_
     config: str | None = None
     split: str | None = None
     files: tuple[str, ...] = ()  # the globs that `config` and `split` came to
+    card: str = ""  # how the dataset's card has those files read, as JSON
     renamed_to: str | None = None  # what the Hub called the repository when it was pinned
 
     def __post_init__(self) -> None:
@@ -127,7 +130,7 @@ def locked_evals(path: Path) -> Recipe:
 
 
 def pin_unlocked(recipe: Recipe, hub: Hub) -> Recipe:
-    return _with_pins(recipe, _resolve(_all_wanted(recipe), (), hub))
+    return _with_pins(recipe, _resolve(_all_wanted(recipe), (), (), hub))
 
 
 def lock_recipe(
@@ -158,7 +161,10 @@ def lock_recipe(
         writable = _is_writable(path.parent)
         if not writable:
             _require_fixed(recipe, before, anew)
-        pins = _resolve(_all_wanted(recipe), [pin for t in tables for pin in t.pins], hub, anew)
+        known = [pin for table in tables for pin in table.pins]
+        # Splits are resolved again under a new algorithm, which may refuse what an older one took.
+        splits = [pin for table in tables if table.algorithm == algorithm for pin in table.pins]
+        pins = _resolve(_all_wanted(recipe), known, splits, hub, anew)
         after = Locked(algorithm, pins, dict(sorted(recipe.presets.items())), tokenizers)
         if anew and before and after != before and not writable:
             raise CleanmixError(f"{lock} is in a read-only folder. Update a copy of the folder.")
@@ -310,7 +316,11 @@ def _tables_of(recipe: Recipe) -> Iterator[tuple[str, Location | TokenizerSpec |
 
 
 def _resolve(
-    all_wanted: Iterable[_Wanted], known: Sequence[LockedPin], hub: Hub, anew: Collection[str] = ()
+    all_wanted: Iterable[_Wanted],
+    known: Sequence[LockedPin],
+    splits: Sequence[LockedPin],
+    hub: Hub,
+    anew: Collection[str] = (),
 ) -> tuple[LockedPin, ...]:
     """Take each commit from a known pin. Ask the Hub if there is none, or `anew` has the name."""
     asked: dict[Repo, tuple[str, str | None]] = {}
@@ -321,16 +331,26 @@ def _resolve(
             if near is None and wanted.repo not in asked:
                 asked[wanted.repo] = _ask(wanted, hub)
             commit, renamed_to = (near.commit, near.renamed_to) if near else asked[wanted.repo]
-            files = _globs(wanted, commit, known, hub)
-        repo, choice = wanted.repo, (wanted.config, wanted.split, files)
+            found = _split(wanted, commit, splits, hub)
+        repo, choice = wanted.repo, (wanted.config, wanted.split, *found)
         pins.append(LockedPin(wanted.name, repo.name, repo.revision, commit, *choice, renamed_to))
-        if renamed_to:
-            warn(
-                f"{one_line(wanted.name)}: {repo.name} has been renamed to {renamed_to}. The old "
-                "name works only while the Hub redirects it. For the same data, "
-                f'write repo = "{renamed_to}" and revision = "{commit}".'
-            )
+        _warn_if_fragile(pins[-1])
     return tuple(pins)
+
+
+def _warn_if_fragile(pin: LockedPin) -> None:
+    name = one_line(pin.name)
+    if pin.renamed_to:
+        warn(
+            f"{name}: {pin.repo} has been renamed to {pin.renamed_to}. The old name works only "
+            "while the Hub redirects it. For the same data, "
+            f'write repo = "{pin.renamed_to}" and revision = "{pin.commit}".'
+        )
+    if pin.revision == CONVERSION:
+        warn(
+            f"{name}: the Hub rewrites the history of {pin.repo}@{pin.revision}, so the pinned "
+            "commit can vanish. To build the same mix later, keep the cache, or name a copy."
+        )
 
 
 def _nearest(wanted: _Wanted, known: Sequence[LockedPin]) -> LockedPin | None:
@@ -347,6 +367,9 @@ def _with_pins(recipe: Recipe, pins: Iterable[LockedPin]) -> Recipe:
         if wanted not in by_wanted:
             return table
         pin = by_wanted[wanted]
+        if isinstance(table, Location):
+            with about(name):
+                require_stated(table, pin.card, pin.files)
         globs = {"files": pin.files, "config": None, "split": None} if pin.files else {}
         return table.model_copy(update={"revision": pin.commit, **globs})  # type: ignore[return-value]
 
@@ -385,13 +408,17 @@ def _ask(wanted: _Wanted, hub: Hub) -> tuple[str, str | None]:
     return commit, None if name.casefold() == wanted.repo.name.casefold() else name
 
 
-def _globs(wanted: _Wanted, commit: str, known: Sequence[LockedPin], hub: Hub) -> tuple[str, ...]:
+def _split(
+    wanted: _Wanted, commit: str, known: Sequence[LockedPin], hub: Hub
+) -> tuple[tuple[str, ...], str]:
+    """A pin's `files` and `card`."""
     if wanted.split is None:
-        return ()
+        return (), ""
+    # A source is refused a split that an eval set may have.
+    is_source = wanted.name.startswith("sources.")
+    asked = wanted.repo.name, commit, wanted.config, wanted.split, is_source
     for pin in known:
-        same_data = (pin.repo, pin.commit) == (wanted.repo.name, commit)
-        if same_data and (pin.config, pin.split) == (wanted.config, wanted.split):
-            return pin.files
-    from pipelines._lock.splits import split_globs
-
-    return split_globs(Repo("dataset", wanted.repo.name, commit), wanted.config, wanted.split, hub)
+        if (pin.repo, pin.commit, pin.config, pin.split, pin.name.startswith("sources.")) == asked:
+            return pin.files, pin.card
+    repo = Repo("dataset", wanted.repo.name, commit)
+    return resolve_split(repo, wanted.config, wanted.split, hub, is_source=is_source)

@@ -84,7 +84,7 @@ class Location(Table):
     # What the files are, where their names and their first rows do not say. See `stated.py`.
     format: FormatName | None = None
     columns: ColumnNames = ()
-    quotes: Flag = True
+    quotes: Flag | None = None  # None: as True, unless quotation marks seem to join rows
     records: RecordsPath | None = None
     separator: Separator | None = None
 
