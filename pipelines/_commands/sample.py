@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
@@ -73,26 +73,15 @@ def sample(
     file, wanted = local_folder(to, "--to"), parse_bytes(bytes)
     if file.suffix.lower() != ".jsonl":
         raise CleanmixError(f"--to {file}: a sample is plain JSON Lines. End its name in .jsonl.")
+    require_writable(file.parent)
     require_new([file])
     workspace = open_workspace(recipe, out, cache, trust_code)
-    with sampling(workspace, mix, wanted, Path(out), workers) as (pool, found), whole(file) as sink:
+    require_unread([file], workspace)
+    with whole(file) as sink, sampling(workspace, mix, wanted, Path(out), workers) as (pool, found):
         tasks = [LinesTask(**vars(each)) for each in found.drawn if len(each.taken)]
         run_in_order(pool, tasks, "Writing the sample", IN_BYTES, lambda _, own: sink.write(own))
         require_new([file])
-    _warn_if_read(file, workspace)
     return SampleResult(file, found.sources)
-
-
-def _warn_if_read(file: Path, workspace: Workspace) -> None:
-    recipe = workspace.recipe
-    tree = LocalTree(recipe.folder, workspace.hub.folder)
-    for name, source in recipe.sources.items():
-        patterns = (each for part in source.parts if not part.repo for each in part.files)
-        if any(reaches(tree, pattern, file) for pattern in patterns):
-            warn(
-                f"The `files` of sources.{name} take in {file}, so the next run would train on "
-                "the sample too. Move it."
-            )
 
 
 @contextmanager
@@ -134,11 +123,39 @@ def parse_bytes(given: int | str) -> int:
     return int(count)
 
 
-def require_new(files: Sequence[Path]) -> None:
-    """They share one folder. Call it before the work too, so that none is wasted."""
-    home = next(each for each in files[0].absolute().parents if os.path.lexists(each))
+class _TreeWith(LocalTree):
+    """The local files as they will be once `file` is written."""
+
+    def __init__(self, workspace: Workspace, file: Path) -> None:
+        super().__init__(workspace.recipe.folder, workspace.hub.folder)
+        self._new = [path for path in (file, *file.parents) if not path.exists()]
+        self._file = file
+
+    def children(self, folder: str, *, deep: bool = False) -> Mapping[str, bool]:
+        home = self._path(folder).resolve()
+        new = {path.name: path != self._file for path in self._new if path.parent == home}
+        return {**super().children(folder), **new}
+
+
+def require_unread(files: Sequence[Path], workspace: Workspace) -> None:
+    for file in files:
+        tree = _TreeWith(workspace, file.resolve())
+        for name, source in workspace.recipe.sources.items():
+            patterns = (each for part in source.parts if not part.repo for each in part.files)
+            if any(reaches(tree, pattern, file) for pattern in patterns):
+                raise CleanmixError(
+                    f"The `files` of sources.{name} would take in {file}, so the next run would "
+                    "train on it too. Give a --to that they do not match."
+                )
+
+
+def require_writable(folder: Path) -> None:
+    home = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
     if not (home.is_dir() and os.access(home, os.W_OK | os.X_OK)):
         raise CleanmixError(f"{home} is no folder that you can write to. Give another --to.")
+
+
+def require_new(files: Sequence[Path]) -> None:
     if taken := [str(each) for each in files if os.path.lexists(each)]:
         raise CleanmixError(
             f"Nothing was written, because this is in the way: {', '.join(taken)}. "

@@ -16,6 +16,8 @@ from pipelines._built.find import local_folder
 from pipelines._commands.sample import (
     parse_bytes,
     require_new,
+    require_unread,
+    require_writable,
     sample_table,
     sampling,
 )
@@ -26,10 +28,11 @@ from pipelines._runtime.progress import progress
 from pipelines._runtime.tasks import Workers, run_in_order
 from pipelines._select.sample import IN_BYTES, Drawn, Sample, SampledSource
 from pipelines._workspace import Workspace, open_workspace
-from shards._for_pipelines import TOKENIZER_FILES, write_tokenizer, write_whole
+from shards._for_pipelines import TOKENIZER_FILES, whole_folder, write_tokenizer, write_whole
 
 if TYPE_CHECKING:
     from pipelines._stages.tokens.giga import Json
+    from pipelines._vocabulary.design import Design
     from pipelines._vocabulary.words import Words
 
 NOTE_FILE = "trained_on.json"
@@ -70,6 +73,7 @@ class WordCounts:
 @dataclass(frozen=True)
 class CountTask(Drawn):
     digits: int | None
+    keeps_marks: bool
 
     def run(self) -> WordCounts:
         from pipelines._units.special import Parted
@@ -77,7 +81,7 @@ class CountTask(Drawn):
 
         taken, aside = self.read()
         return WordCounts(
-            count_words(taken.stretches(), self.digits),
+            count_words(taken.stretches(), self.digits, self.keeps_marks),
             [] if taken.marked is None else Parted.of(taken.marked).distinct_tokens,
             {self.unit.source: [e[:_MEASURED_CHARACTERS] for e in aside.stretches().to_pylist()]},
         )
@@ -103,46 +107,43 @@ def tokenizer(
     the first of them ends documents; by default it is "<|endoftext|>". Those of the sources follow.
     """
     from pipelines._vocabulary.design import Design
-    from pipelines._vocabulary.merges import learn_merges
+    from pipelines._vocabulary.words import cuts_at_marks
 
     folder, wanted = local_folder(to, "--to"), parse_bytes(bytes)
     require_utf8(folder)
-    if os.path.lexists(folder) and not folder.is_dir():
-        raise CleanmixError(f"--to needs a folder, and {folder} is a file. Name another.")
-    require_new(files := [folder / name for name in (*TOKENIZER_FILES, NOTE_FILE)])
+    require_writable(folder)
     design = Design.checked(vocab_size, digits, [special] if isinstance(special, str) else special)
-    workspace = open_workspace(recipe, out, cache, trust_code)
-    parts = (part for source in workspace.recipe.sources.values() for part in source.parts)
-    design = design.including([token for part in parts for token in part.special])
-    with sampling(workspace, mix, wanted, Path(out), workers) as (pool, found):
-        counted = _count(pool, found, digits)
-        cleaned, inside = _cleaning(workspace), found.used_up
-    design = design.including(counted.special)
-    merges = learn_merges(counted.words, design.merges)
-    if (missing := design.merges - len(merges)) > 0:
-        size = sum(map(IN_BYTES, found.sources))
-        remedy = "or for more --bytes" if size >= wanted else "or add data to the mix"
-        raise CleanmixError(
-            f"--vocab-size is {vocab_size:,}, but the sample's {size:,} bytes can fill only "
-            f"{vocab_size - missing:,} tokens. Ask for fewer, {remedy}."
-        )
-    tables = design.tables(merges)
-    rates = _bytes_per_token(tables, counted.measured)
-    note = {"format": 1, "mix": mix, "bytes": wanted, **vars(design), **cleaned}
-    note |= {"sources": found.sources, "bytes_per_token": rates, "measured_inside": inside}
-    require_new(files)
-    write_tokenizer(folder, msgspec.json.encode(tables), eos=0, bos=None)
-    write_whole(folder / NOTE_FILE, msgspec.json.format(msgspec.json.encode(note)) + b"\n")
+    files = [folder / name for name in (*TOKENIZER_FILES, NOTE_FILE)]
+    with whole_folder(folder) as staging:
+        require_new(files)
+        workspace = open_workspace(recipe, out, cache, trust_code)
+        require_unread(files, workspace)
+        parts = (part for source in workspace.recipe.sources.values() for part in source.parts)
+        design = design.including([token for part in parts for token in part.special])
+        with sampling(workspace, mix, wanted, Path(out), workers) as (pool, found):
+            counted = _count(pool, found, digits, keeps_marks=False)
+            # GPT-2's and Llama 3's own patterns stay where they can, as libraries run them fastest.
+            if keeps_marks := cuts_at_marks(counted.words):
+                counted = _count(pool, found, digits, keeps_marks)
+            cleaned, inside = _cleaning(workspace), found.used_up
+        design = design.including(counted.special)
+        tables = design.tables(_merges(counted.words, design, found), keeps_marks)
+        rates = _bytes_per_token(tables, counted.measured)
+        note = {"format": 1, "mix": mix, "bytes": wanted, **vars(design), **cleaned}
+        note |= {"sources": found.sources, "bytes_per_token": rates, "measured_inside": inside}
+        write_tokenizer(staging, msgspec.json.encode(tables), eos=0, bos=None)
+        write_whole(staging / NOTE_FILE, msgspec.json.format(msgspec.json.encode(note)) + b"\n")
     path = folder if folder.is_absolute() else os.path.relpath(folder, workspace.recipe.folder)
     lines = "[tokenizer]", f"path = {toml_text(str(path))}", f"eos = {toml_text(design.special[0])}"
     return TokenizerResult(folder, vocab_size, found.sources, rates, inside, lines)
 
 
-def _count(workers: Workers, found: Sample, digits: int | None) -> WordCounts:
+def _count(workers: Workers, found: Sample, digits: int | None, keeps_marks: bool) -> WordCounts:
     from pipelines._vocabulary.words import WordSum
 
     total, measured = WordSum(), {each.name: list[str]() for each in found.sources}
-    tasks, special = [CountTask(**vars(each), digits=digits) for each in found.drawn], set[str]()
+    tasks = [CountTask(**vars(e), digits=digits, keeps_marks=keeps_marks) for e in found.drawn]
+    special = set[str]()
 
     def add(task: CountTask, own: WordCounts) -> None:
         total.add(own.words)
@@ -151,6 +152,20 @@ def _count(workers: Workers, found: Sample, digits: int | None) -> WordCounts:
 
     run_in_order(workers, tasks, "Counting words", IN_BYTES, add)
     return WordCounts(total.finish(), sorted(special), measured)
+
+
+def _merges(words: Words, design: Design, found: Sample) -> list[tuple[int, int]]:
+    from pipelines._vocabulary.merges import learn_merges
+
+    merges = learn_merges(words, design.merges)
+    if (missing := design.merges - len(merges)) > 0:
+        size, asked = sum(map(IN_BYTES, found.sources)), sum(each.asked for each in found.sources)
+        remedy = "or for more --bytes" if size >= asked else "or add data to the mix"
+        raise CleanmixError(
+            f"--vocab-size is {design.vocab_size:,}, but the sample's {size:,} bytes can fill only "
+            f"{design.vocab_size - missing:,} tokens. Ask for fewer, {remedy}."
+        )
+    return merges
 
 
 def _bytes_per_token(tables: Json, measured: dict[str, list[str]]) -> dict[str, float]:

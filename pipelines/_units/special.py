@@ -5,7 +5,7 @@ a document that only mentions a token has no marks, whatever it holds.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -29,9 +29,13 @@ def own_text(template: Template) -> list[str]:
     return [piece for piece in with_marks(template, ()).pieces if isinstance(piece, str)]
 
 
+def pattern_of(tokens: Iterable[str]) -> str:
+    """Finds any of the tokens. Where two of them start at one place, it takes the longer."""
+    return "|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)"
+
+
 def with_marks(template: Template, tokens: Sequence[str]) -> Template:
-    """Where two of the tokens start at one place, the longer is meant."""
-    spelled = re.compile("|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)")
+    spelled = re.compile(pattern_of(tokens))
     pieces: list[str | Field] = []
     for is_field, run in groupby(template.pieces, lambda piece: isinstance(piece, Field)):
         if is_field:

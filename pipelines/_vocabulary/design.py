@@ -11,16 +11,10 @@ from typing import Self
 from decontam._for_pipelines import from_texts
 from pipelines._errors import CleanmixError
 from pipelines._stages.tokens.engine import FLAGS
-from pipelines._stages.tokens.giga import ALPHABET, LLAMA_3, Json, split_on
-from pipelines._vocabulary.words import GPT_2, count_words
+from pipelines._stages.tokens.giga import ALPHABET, Json
+from pipelines._vocabulary.words import BYTES, count_words, pre_tokenizer
 
 _END_OF_TEXT = "<|endoftext|>"
-_STEPS: dict[int | None, list[Json]] = {
-    None: [GPT_2],
-    1: [{"type": "Digits", "individual_digits": True}, GPT_2],
-    2: [GPT_2],  # added tokens have taken the digits out before
-    3: [split_on(LLAMA_3), GPT_2 | {"use_regex": False}],
-}
 
 
 @dataclass(frozen=True)
@@ -31,7 +25,7 @@ class Design:
 
     @classmethod
     def checked(cls, vocab_size: int, digits: int | None, special: Sequence[str]) -> Self:
-        if digits not in _STEPS:
+        if digits not in (None, 1, 2, 3):
             raise CleanmixError(f"--digits is {digits!r}. Give 1, 2 or 3, or leave it out.")
         design = cls(vocab_size, digits, tuple(special) or (_END_OF_TEXT,))
         for number, token in enumerate(design.special):
@@ -66,8 +60,8 @@ class Design:
     def merges(self) -> int:
         return self.vocab_size - len(self.special) - len(ALPHABET) - len(self.digit_pairs)
 
-    def tables(self, merges: Sequence[tuple[int, int]]) -> Json:
-        tokens, pairs, steps = sorted(ALPHABET), self.digit_pairs, _STEPS[self.digits]
+    def tables(self, merges: Sequence[tuple[int, int]], keeps_marks: bool = False) -> Json:
+        tokens, pairs = sorted(ALPHABET), self.digit_pairs
         for left, right in merges:
             tokens.append(tokens[left] + tokens[right])
         ids = {token: number for number, token in enumerate([*self.special, *tokens, *pairs])}
@@ -80,9 +74,9 @@ class Design:
                 for token in (*self.special, *(string.digits if pairs else ()), *pairs)
             ],
             "normalizer": None,
-            "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps} if steps[1:] else GPT_2,
+            "pre_tokenizer": pre_tokenizer(self.digits, keeps_marks),
             "post_processor": None,
-            "decoder": GPT_2,
+            "decoder": BYTES,
             "model": {
                 "type": "BPE",
                 "vocab": ids,
@@ -97,6 +91,7 @@ def _problem_with(token: str, digits: int | None) -> str | None:
     if not token.isascii() and set(token) <= set(ALPHABET):
         return "has only characters that a byte-level vocabulary uses for bytes"
     # Merges stay within a word, so a token of several words is never learned.
-    if token.isdigit() or count_words(from_texts([token]), digits).counts.sum() < 2:
+    cuts = (count_words(from_texts([token]), digits, keeps_marks) for keeps_marks in (False, True))
+    if token.isdigit() or any(words.counts.sum() < 2 for words in cuts):
         return "could also be a token of ordinary text"
     return None

@@ -17,17 +17,25 @@ from numpy.typing import NDArray
 
 from decontam._for_pipelines import Ints, decode, from_numbers, inlined, kernel, to_ints
 from pipelines._stages.tokens.engine import Library
-from pipelines._stages.tokens.giga import probe_tokenizer
+from pipelines._stages.tokens.giga import (
+    GPT_2,
+    LLAMA_3,
+    Json,
+    keeping_marks,
+    probe_tokenizer,
+    split_on,
+)
 from pipelines._units.documents import bytes_of, edges_of
 
 Array = NDArray[Any]
 
-GPT_2 = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
 
 _UNKNOWN, _LETTER, _NUMBER, _OTHER, _SPACE = range(5)
 _BLANK, _QUOTE, _ZERO, _NINE, _E, _L = b" '09el"
 _LINE_ENDS, _ALONE, _BEFORE_E = tuple(b"\r\n"), tuple(b"stmd"), tuple(b"rv")
 _LOWER_CASE = 0x20
+_MOST_CUT = 0.001
 
 
 @dataclass(frozen=True)
@@ -41,10 +49,28 @@ class Words:
         return len(self.counts)
 
 
-def count_words(text: pa.LargeStringArray, digits: int | None) -> Words:
+def pre_tokenizer(digits: int | None, keeps_marks: bool) -> Json:
+    """Pairs of digits need no step here, since they are added tokens."""
+    steps: list[Json] = [{"type": "Digits", "individual_digits": True}] if digits == 1 else []
+    if digits == 3 or keeps_marks:
+        pattern = LLAMA_3 if digits == 3 else GPT_2
+        steps.append(split_on(keeping_marks(pattern) if keeps_marks else pattern))
+    steps.append(BYTES | {"use_regex": not (digits == 3 or keeps_marks)})
+    return {"type": "Sequence", "pretokenizers": steps} if steps[1:] else steps[0]
+
+
+def cuts_at_marks(words: Words) -> bool:
+    """Whether many of the words start with a mark, which was cut from its letter."""
+    spellings = words.spellings.view(pa.large_string())
+    # U+FE0F is a mark too, but only gives an emoji its colours.
+    is_cut = to_ints(pc.match_substring_regex(spellings, r"^[^\PM\x{FE0F}]")) > 0
+    return bool(words.counts[is_cut].sum() > _MOST_CUT * words.counts.sum())
+
+
+def count_words(text: pa.LargeStringArray, digits: int | None, keeps_marks: bool = False) -> Words:
     data, documents = buffers_of(text)
     edges = np.empty(len(data) + 1, np.int64)
-    count = _cut(data, documents, _kinds_for(data), digits or 0, edges)
+    count = _cut(data, documents, _kinds_for(data, keeps_marks), digits or 0, edges)
     buffers = [None, pa.py_buffer(edges), pa.py_buffer(data)]
     found = pc.value_counts(pa.Array.from_buffers(pa.large_binary(), count, buffers))
     return Words(found.field("values"), np.array(np.from_dlpack(found.field("counts"))))
@@ -97,9 +123,9 @@ def _summed(parts: list[Words]) -> Words:
     return Words(encoded.dictionary, counts)
 
 
-def _kinds_for(data: Array) -> Array:
+def _kinds_for(data: Array, keeps_marks: bool) -> Array:
     """The kind of each code point, known at least for those in this text."""
-    kinds, probe = _known_kinds()
+    kinds, probe = _known_kinds(keeps_marks)
     points = np.frombuffer(data[data > 0x7F].tobytes().decode().encode("utf-32-le"), np.uint32)
     if len(new := np.unique(points[kinds[points] == _UNKNOWN])):
         kinds[new] = _SPACE
@@ -111,7 +137,7 @@ def _kinds_for(data: Array) -> Array:
 
 
 @functools.cache
-def _known_kinds() -> tuple[Array, Library]:
+def _known_kinds(keeps_marks: bool) -> tuple[Array, Library]:
     kinds = np.zeros(sys.maxunicode + 1, np.uint8)
     kinds[:0x80] = _OTHER
     for kind, characters in (
@@ -120,7 +146,7 @@ def _known_kinds() -> tuple[Array, Library]:
         (_SPACE, string.whitespace),
     ):
         kinds[list(characters.encode())] = kind
-    return kinds, Library(probe_tokenizer({"pre_tokenizer": GPT_2}))
+    return kinds, Library(probe_tokenizer({"pre_tokenizer": pre_tokenizer(None, keeps_marks)}))
 
 
 @kernel

@@ -10,6 +10,7 @@ import numpy as np
 import xxhash
 
 from pipelines._runtime.cache import Entry
+from pipelines._runtime.keys import key_of
 from pipelines._stages.stage import Stage
 
 if TYPE_CHECKING:
@@ -18,11 +19,15 @@ if TYPE_CHECKING:
     from pipelines._units.documents import Documents
 
 TOKENS = "tokens"
+_VERSION = 2
 
 
 @dataclass(frozen=True)
 class TokensStage(Stage):
-    """Columns: `lengths`, and `hashes` of each document's ids. `tokens` has the ids, end to end."""
+    """Columns: `lengths`, and `hashes` of each document's ids. `tokens` has the ids, end to end.
+
+    The header is what `measure` gives.
+    """
 
     name, verb = TOKENS, "tokenize"
 
@@ -31,7 +36,18 @@ class TokensStage(Stage):
 
     @property
     def key(self) -> str:
-        return self.tokenizer_key
+        return key_of(_VERSION, self.tokenizer_key)
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        assert self.files is not None
+        return tuple(filter(None, (self.files.eos, self.files.bos)))
+
+    @property
+    def special(self) -> tuple[str, ...]:
+        """The other special tokens, as far as the tokenizer names them."""
+        sealed = self.encoder.sealed
+        return tuple(sorted(set(sealed.hidden if sealed else ()) - set(self.markers)))
 
     @property
     def encoder(self) -> Encoder:
@@ -47,15 +63,22 @@ class TokensStage(Stage):
         assert self.files is not None
         return open_encoder(self.files, special) if self.files.json else self.encoder
 
+    def encoder_of(self, documents: Documents) -> Encoder:
+        return self.encoder if documents.marked is None else self.encoder_for(documents.special)
+
     def run(self, documents: Documents) -> Entry:
+        from pipelines._stages.tokens.measure import measure
+
+        encoder = self.encoder_of(documents)
         if documents.marked is None:
-            tokens, lengths = self.encoder.encode(documents.text)
+            tokens, lengths = encoder.encode(documents.text)
         else:
-            tokens, lengths = self.encoder_for(documents.special).encode_marked(documents.marked)
+            tokens, lengths = encoder.encode_marked(documents.marked)
         view, spans = tokens.data, pairwise([0, *np.cumsum(lengths).tolist()])
         digests = (xxhash.xxh3_64_intdigest(view[start:stop]) for start, stop in spans)
         hashes = np.fromiter(digests, np.uint64, len(lengths))
-        return Entry({"tokens": tokens, "lengths": lengths, "hashes": hashes}, {}, bulk="tokens")
+        columns = {"tokens": tokens, "lengths": lengths, "hashes": hashes}
+        return Entry(columns, dict(measure(documents, encoder)), bulk="tokens")
 
     def warm_up(self) -> None:
         self.encoder.warm_up()

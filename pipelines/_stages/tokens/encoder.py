@@ -24,7 +24,7 @@ from pipelines._stages.tokens.engine import Engine, Ids, PythonEngine, SealedJso
 from pipelines._stages.tokens.giga import GigaEngine, fastest_engine
 from pipelines._stages.tokens.locate import TokenizerFiles
 from pipelines._units.documents import edges_of
-from pipelines._units.special import Parted
+from pipelines._units.special import Parted, pattern_of
 
 _BATCH_BYTES = 2**20
 PIECE = 2**18  # characters; part of what decides the ids
@@ -58,8 +58,9 @@ class Encoder:
         return self.sealed.unknown if self.sealed else None
 
     @property
-    def misreads_split(self) -> bool:
-        return bool(self.sealed and self.sealed.misreads_split)
+    def is_lossless(self) -> bool:
+        """Whether its design shows that it keeps every visible character."""
+        return isinstance(self.engine, GigaEngine) and self.engine.has_every_byte
 
     @property
     def dtype(self) -> Literal["uint16", "uint32"]:
@@ -121,14 +122,15 @@ class Encoder:
         return found
 
     def special_in(self, text: str) -> list[str]:
-        """The special tokens that a text spells, other than the markers."""
+        """The special tokens that a text spells, `eos` and `bos` included."""
         if isinstance(self.engine, PythonEngine):
-            spelled = filter(self.engine.knows, _LIKE_A_TOKEN.findall(text))
-            ids = {token: self.engine.id_of(token) for token in spelled}
-        else:
-            assert self.sealed is not None
-            ids = {token: self.sealed.ids[token] for token in self.sealed.hidden if token in text}
-        return [token for token, found in ids.items() if found not in (self.eos, self.bos)]
+            found = filter(self.engine.is_special, _LIKE_A_TOKEN.findall(text))
+            return list(dict.fromkeys(found))
+        return list(dict.fromkeys(self._special_pattern.findall(text)))
+
+    @functools.cached_property
+    def _special_pattern(self) -> re.Pattern[str]:
+        return re.compile(pattern_of(self.sealed.hidden if self.sealed else ()))
 
     def special_mask(self, listed: Sequence[str]) -> NDArray[np.bool_]:
         """For each id, whether it is a special token in a source that lists these."""

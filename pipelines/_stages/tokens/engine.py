@@ -15,7 +15,6 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from importlib.metadata import version
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Protocol, cast
@@ -26,6 +25,7 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
+from decontam._for_pipelines import from_texts
 from pipelines._errors import CleanmixError, suggest
 from pipelines._protocols import Tokenizer
 from pipelines._runtime.tasks import environment
@@ -75,7 +75,6 @@ class SealedJson:
     ids: dict[str, int]  # of the added tokens
     hidden: dict[str, str]  # the new name of each added token that no text can give
     unknown: int | None
-    misreads_split: bool
 
 
 class Library:
@@ -153,7 +152,12 @@ class JsonEngine:
 
     @functools.cached_property
     def _decoder(self) -> Library:
-        return self._open(_bare(self._original))
+        tables = _bare(self._original)
+        # A file may lack its decoder, and the library would then spell bytes as it stores them.
+        steps = steps_in(tables.get("pre_tokenizer"))
+        implied = [step for step in steps if step["type"] == "ByteLevel"]
+        implied += [{"type": "ByteFallback"}] if tables["model"].get("byte_fallback") else []
+        return self._open(tables | {"decoder": tables.get("decoder") or next(iter(implied), None)})
 
     def _open(self, tables: dict[str, Any]) -> Library:
         try:
@@ -200,12 +204,20 @@ class PythonEngine:
             raise self._wrong("decode", text, "a string")
         return text
 
-    def knows(self, token: str) -> bool:
-        try:
-            self.id_of(token)
-        except CleanmixError:
+    def is_special(self, token: str) -> bool:
+        """Whether the token has an id of its own, which its spelling in a text does not give."""
+        found = self._id_or_none(token)
+        # Some tokenizers answer every token that they lack with the unknown token's id.
+        if found in (None, self._id_or_none("<no such token>")):
             return False
+        with suppress(CleanmixError):
+            return found not in self.encode(from_texts([token]))[:-1]
         return True
+
+    def _id_or_none(self, token: str) -> int | None:
+        with suppress(CleanmixError):
+            return self.id_of(token)
+        return None
 
     def id_of(self, token: str) -> int:
         with blamed(self._code, self.name):
@@ -240,12 +252,7 @@ def _listed(ids: object) -> object:
 
 
 def read_sealed(
-    path: Path,
-    eos: str | int,
-    bos: str | int | None,
-    special: Sequence[str] | None = None,
-    *,
-    mends_split: bool = True,
+    path: Path, eos: str | int, bos: str | int | None, special: Sequence[str] | None = None
 ) -> SealedJson:
     """Markers are given by name or by id.
 
@@ -258,7 +265,7 @@ def read_sealed(
         original = path.read_text(encoding="utf-8-sig")
         if original.startswith("version https://git-lfs"):
             raise ValueError("it is a Git LFS pointer, so run `git lfs pull`")
-        return _seal(path, original, eos, bos, special, mends_split)
+        return _seal(path, original, eos, bos, special)
     except CleanmixError:
         raise
     except OSError as error:
@@ -284,36 +291,21 @@ def _bare(original: str) -> dict[str, Any]:
     return tables | {"truncation": None, "padding": None, "post_processor": None}
 
 
-def has_misread_split(path: Path) -> bool:
-    """False for a file that cannot be read, which is reported when it is opened."""
-    with suppress(OSError, ValueError, TypeError, AttributeError, RecursionError):
-        if path.stat().st_size <= MAX_JSON_BYTES:
-            text = path.read_text(encoding="utf-8-sig")
-            step = msgspec.json.decode(text, type=dict[str, msgspec.Raw]).get("pre_tokenizer")
-            return bool(step and _misread_steps(msgspec.json.decode(step)))
-    return False
-
-
-def _misread_steps(step: dict[str, Any] | None) -> list[dict[str, Any]]:
-    if not step or version("tokenizers").startswith("0."):
-        return []
-    inner = [each for own in step.get("pretokenizers", ()) for each in _misread_steps(own)]
-    return [step] if step.get("pattern") in _MISREAD else inner
+def steps_in(step: dict[str, Any] | None) -> list[dict[str, Any]]:
+    """The steps of a pre-tokenizer, which may be a sequence of sequences."""
+    if step and step.get("type") == "Sequence":
+        return [inner for each in step["pretokenizers"] for inner in steps_in(each)]
+    return [step] if step else []
 
 
 def _seal(
-    path: Path,
-    original: str,
-    eos: str | int,
-    bos: str | int | None,
-    asked: Sequence[str] | None,
-    mends_split: bool,
+    path: Path, original: str, eos: str | int, bos: str | int | None, asked: Sequence[str] | None
 ) -> SealedJson:
     tables = _bare(original)
-    misread = _misread_steps(tables.get("pre_tokenizer"))
-    for step in misread if mends_split else ():
-        # In a group it means the same, and the library takes it as it is written.
-        step["pattern"] = {"Regex": f"(?:{step['pattern']['Regex']})"}
+    for step in steps_in(tables.get("pre_tokenizer")):
+        if step.get("pattern") in _MISREAD:
+            # In a group it means the same, and the library takes it as it is written.
+            step["pattern"] = {"Regex": f"(?:{step['pattern']['Regex']})"}
     model, added = tables["model"], tables.get("added_tokens") or []
     ids = _ids(model["vocab"], added)
     listed = [token["content"] for token in added]
@@ -361,7 +353,6 @@ def _seal(
         ids={each: ids[each] for each in (*listed, *markers)},
         hidden=names,
         unknown=unknown,
-        misreads_split=bool(misread) and not mends_split,
     )
 
 

@@ -36,11 +36,13 @@ from pipelines._stages.tokens.engine import (
     JsonEngine,
     Library,
     SealedJson,
+    steps_in,
 )
 
 Json = dict[str, Any]
 
 LLAMA_3, QWEN_2 = WORDS + r"\p{N}{1,3}" + REST, WORDS + r"\p{N}" + REST
+GPT_2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 
 _BYTES = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": False}
 _GPT_2 = _BYTES | {"use_regex": True}
@@ -51,7 +53,8 @@ _OTHER_MODELS = ("continuing_subword_prefix", "end_of_word_suffix", "byte_fallba
 _PRINTABLE = (*range(33, 127), *range(161, 173), *range(174, 256))
 _OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
 ALPHABET = [chr(byte if byte in _PRINTABLE else 256 + _OTHERS.index(byte)) for byte in range(256)]
-
+# The bytes that UTF-8 has for letters, numbers and signs.
+_TEXT_BYTES = (*range(0x21, 0x7F), *range(0x80, 0xC0), *range(0xC2, 0xF1))
 
 _WORTH_LOADING = 2**20  # bytes of text
 _MOST_GROWTH = 2**27
@@ -83,7 +86,8 @@ class GigaEngine:
         self._reference, self._json = reference, msgspec.json.encode(tables)
         self._characters = Characters(sealed.tables)
         self._eos_text, self._vocab_size = sealed.eos_text.encode(), sealed.vocab_size
-        self._eos = sealed.eos
+        self._eos, vocab = sealed.eos, sealed.tables["model"]["vocab"]
+        self.has_every_byte = all(ALPHABET[byte] in vocab for byte in _TEXT_BYTES)
         self._tokenizer: Any = None
         self._bytes = self._growth = 0
 
@@ -186,13 +190,18 @@ def split_on(pattern: str) -> Json:
     return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
 
 
+def keeping_marks(pattern: str) -> str:
+    """GPT-2's or Llama 3's pattern, with accents and vowel signs counted as letters."""
+    return pattern.replace(r"\p{L}", r"\p{L}\p{M}").replace(r"\p{L}\p{M}+", r"[\p{L}\p{M}]+")
+
+
 def for_gigatoken(tables: Json, vocab_size: int) -> Json | None:
     """A sealed tokenizer in the form to give to gigatoken, or None for a shape not compared.
 
     It needs a token for every byte, so those that are missing get ids from `vocab_size` up.
     """
     model, added = tables["model"], tables["added_tokens"]
-    steps = _steps(tables.get("pre_tokenizer") or {})
+    steps = _steps(tables.get("pre_tokenizer"))
     live = [token for token in added if not _is_renamed(token)]
     if (
         not _is_plain_bpe(model)
@@ -233,13 +242,18 @@ def probe_text(characters: str) -> str:
     return "".join("a?\n.?\n1?\n'?a\n??a\n..?a ?\n".replace("?", each) for each in characters)
 
 
-def _steps(step: Json) -> list[Json]:
+def _steps(pre_tokenizer: Json | None) -> list[Json]:
     """What a pre-tokenizer does, with defaults filled in and without what only moves offsets."""
-    if step.get("type") == "Sequence":
-        return [inner for each in step["pretokenizers"] for inner in _steps(each)]
-    if step.get("type") == "ByteLevel":
-        return [{key: step.get(key, True) for key in _BYTES}]
-    return [step]
+    steps = [
+        {key: step.get(key, True) for key in _BYTES} if step.get("type") == "ByteLevel" else step
+        for step in steps_in(pre_tokenizer)
+    ]
+    # These split text without marks as the plain patterns do. A mark comes out as disputed.
+    if steps[-2:] == [split_on(keeping_marks(GPT_2)), _BYTES]:
+        return [*steps[:-2], _GPT_2]
+    if steps == [split_on(keeping_marks(LLAMA_3)), _BYTES]:
+        return [split_on(LLAMA_3), _BYTES]
+    return steps
 
 
 def _is_plain_bpe(model: Json) -> bool:

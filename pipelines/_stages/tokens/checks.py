@@ -1,0 +1,168 @@
+"""Refuse a tokenizer that would lose a source's text, or train on special tokens as text.
+
+`plan` and `run` make the same checks. None depends on what is in the cache.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from pipelines._errors import CleanmixError, about
+from pipelines._recipe.model import Part, Recipe, Source
+from pipelines._recipe.prepare import CodeStep
+from pipelines._recipe.templates import parse_template
+from pipelines._runtime.cache import Cache, Entry
+from pipelines._stages.stage import Stage, UnitColumns, UnitTask
+from pipelines._stages.tokens import TokensStage
+from pipelines._stages.tokens.measure import Measured, measure
+from pipelines._units.documents import Documents
+from pipelines._units.order import Units
+from pipelines._units.special import MARK_CHARACTER, own_text, with_marks
+from pipelines._units.unit import Catalog, Unit
+
+_MOST_LOST, _MOST_SPELLING = 0.01, 0.5
+
+
+@dataclass(frozen=True)
+class MeasureStage(Stage):
+    """The header that the tokens stage would give a unit, without the work of tokenizing it."""
+
+    name, verb, takes_any_slice = "measures", "sample", False
+
+    tokens: TokensStage
+
+    @property
+    def key(self) -> str:
+        return self.tokens.key
+
+    def run(self, documents: Documents) -> Entry:
+        return Entry({}, dict(measure(documents, self.tokens.encoder_of(documents))))
+
+
+def check_templates(tokens: TokensStage, recipe: Recipe, sources: Iterable[str]) -> None:
+    """What can be told without reading a source. Also fails if the tokenizer does not load."""
+    tokens.encoder  # noqa: B018
+    for name in sources:
+        source = recipe.sources[name]
+        for number, part in enumerate(source.parts):
+            with about(f"{_place(name, source, number)}.special"):
+                for token in part.special:
+                    tokens.encoder_for(part.special).control(token)
+            with about(_place(name, source, number)):
+                _check_template(tokens, part)
+        listing = [part for part in source.parts if part.special]
+        if listing and not any(map(_uses_its_list, listing)):
+            raise CleanmixError(
+                f"sources.{name}: its `text` spells no token of its `special`. If those in its "
+                "fields should become ids, add `special_in_fields = true`. To train on them as "
+                "ordinary text, add `special_in_fields = false`."
+            )
+
+
+def check_text(
+    tokens: TokensStage, recipe: Recipe, cache: Cache, catalog: Catalog, read: Sequence[Unit] = ()
+) -> None:
+    """Judge each part by its first unit, which is all that `plan` sees, and then by all `read`."""
+    source = catalog.spec
+    for number, part in enumerate(source.parts or [source]):
+        first = Units(catalog, only_part=number if source.parts else None).get(0)
+        for units in ([first] if first else [], [each for each in read if each.part == number]):
+            found = [_measured(unit, tokens, cache, catalog) for unit in units]
+            with about(_place(catalog.name, source, number)):
+                if recipe.tokenizer and not recipe.tokenizer.lossy:
+                    _check_loss(found)
+                if part.special_in_fields is not False:
+                    _check_fields(found, tokens, part)
+
+
+def _place(name: str, source: Source, part: int) -> str:
+    return f"sources.{name}" + (f".parts[{part}]" if len(source.parts) > 1 else "")
+
+
+def _measured(unit: Unit, tokens: TokensStage, cache: Cache, catalog: Catalog) -> Measured:
+    stage: Stage = MeasureStage(tokens)
+    if not UnitColumns(unit, [tokens], cache).missing():
+        stage = tokens
+    elif UnitColumns(unit, [stage], cache).missing():
+        catalog.fetch(unit)
+        if failure := UnitTask(unit, (stage,), cache).run():
+            raise failure
+    return Measured(**cache.load(stage.name, stage.entry_key(unit.key)).header)  # type: ignore[typeddict-item]
+
+
+def _share(found: Sequence[Measured], kind: str) -> float:
+    counts = [each["counts"].get(kind, (0, 0)) for each in found]
+    return sum(some for some, _ in counts) / (sum(whole for _, whole in counts) or 1)
+
+
+def _check_loss(found: Sequence[Measured]) -> None:
+    for kind in ("letters", "characters"):
+        if (share := _share(found, kind)) > _MOST_LOST:
+            worst = max(found, key=lambda each: each["counts"].get(kind, (0, 0))[0])
+            raise CleanmixError(
+                f"the tokenizer loses {share:.1%} of the {kind} in a sample, such as "
+                f"{' '.join(worst['lost'])}. It drops them or makes them its unknown token, so "
+                "they do not come back from the ids. Use a tokenizer that has them, such as a "
+                "byte-level BPE. To train without them, add this under [tokenizer]:\nlossy = true"
+            )
+
+
+def _check_fields(found: Sequence[Measured], tokens: TokensStage, part: Part | Source) -> None:
+    if (share := _share(found, "documents")) <= _MOST_SPELLING:
+        return
+    spelled = list(dict.fromkeys(token for each in found for token in each["spelled"]))
+    listed = part.special if isinstance(part, Part) else ()
+    markers = [each for each in spelled if each in tokens.markers]
+    others = [each for each in spelled if each not in markers]
+    # Without a list, all special tokens become ids. A Python tokenizer cannot name its own.
+    unlisted = [each for each in others if each not in (listed or tokens.special)]
+    lines = ["special_in_fields = true"] if others and not part.special_in_fields else []
+    lines += [f"special = {_toml([*listed, *unlisted])}"] if unlisted else []
+    remedies = ["To make them ids, give it:", *lines] if lines else []
+    if others and not lines:
+        remedies.append("To make one an id, a function must return it as a pipelines.Special.")
+    if markers:
+        pattern = _toml("|".join(map(re.escape, markers)))
+        remedies.append(
+            "`eos` and `bos` mark only the edges of documents, and are added there. Choose other "
+            "ones under [tokenizer], or take them out of the text with this first step:\n"
+            f'prepare = [{{ use = "replace", pattern = {pattern}, with = "" }}]'
+        )
+    raise CleanmixError(
+        f"{share:.0%} of a sample of its documents spell {' and '.join(spelled)}, which would be "
+        "trained on as ordinary text. If you want that, give it `special_in_fields = false`. "
+        + "\n".join(remedies)
+    )
+
+
+def _check_template(tokens: TokensStage, part: Part) -> None:
+    listed = part.special or (tokens.special if part.special_in_fields else ())
+    texts = own_text(with_marks(parse_template(part.text), listed))
+    plain = "\0".join(each for text in texts for each in text.split(MARK_CHARACTER)[::2])
+    if not (spelled := tokens.encoder.special_in(plain)):
+        return
+    said, text = [], part.text
+    if unlisted := [each for each in spelled if each not in tokens.markers]:
+        said += ["For the ids, give it:", f"special = {_toml([*part.special, *unlisted])}"]
+    for marker in set(spelled) - set(unlisted):
+        text = text.replace(marker, "")
+    if text != part.text:
+        said.append(
+            "`eos` and `bos` mark only the edges of documents, and are added there. Choose other "
+            f"ones under [tokenizer], or take them out of the template:\ntext = {_toml(text)}"
+        )
+    raise CleanmixError(
+        f"its `text` spells {' and '.join(spelled)}, which would be trained on as ordinary text. "
+        + "\n".join(said)
+    )
+
+
+def _uses_its_list(part: Part) -> bool:
+    has_code = any(isinstance(step, CodeStep) for step in part.prepare)
+    spells_one = any(map(parse_template(part.text).spells, part.special))
+    return has_code or spells_one or part.special_in_fields is not None
+
+
+def _toml(value: str | list[str]) -> str:
+    return json.dumps(value, ensure_ascii=False)

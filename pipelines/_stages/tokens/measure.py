@@ -1,0 +1,106 @@
+"""Measure on a sample of a unit what a tokenizer loses, and which special tokens stay text.
+
+The counts are scaled to the whole unit, so those of several units can be added up. `checks.py`
+judges them.
+"""
+
+import re
+import unicodedata
+from collections import Counter
+from itertools import pairwise
+from typing import TypedDict
+
+import numpy as np
+import pyarrow as pa
+
+from decontam._for_pipelines import from_texts
+from pipelines._errors import CleanmixError
+from pipelines._stages.tokens.encoder import Encoder
+from pipelines._units.documents import Documents, bytes_of, edges_of
+
+# Many short excerpts, because the letters that a tokenizer lacks tend to lie in a few documents.
+_EXCERPTS, _EXCERPT_BYTES = 1024, 64
+_REST_OF_WORD = re.compile(rb"[^ \n]{0,48}[\x80-\xbf]*")
+_DOCUMENTS, _END_BYTES = 128, 1024
+_EXAMPLES = 8
+
+
+class Measured(TypedDict):
+    # Of "letters", "characters" and "documents": how many are at fault, and how many there are.
+    counts: dict[str, tuple[float, float]]
+    lost: list[str]  # the characters that are lost most often
+    spelled: list[str]  # the special tokens that the documents spell as text
+
+
+def measure(documents: Documents, encoder: Encoder) -> Measured:
+    spelled = [encoder.special_in(text) for text in _some_documents(documents)]
+    count = len(documents.rows)
+    counts = {"documents": (count * sum(map(bool, spelled)) / max(len(spelled), 1), float(count))}
+    lost = Counter[str]()
+    if count and not encoder.is_lossless:
+        excerpts, scale = _excerpts(documents.stretches())
+        given = _characters("".join(excerpts))
+        lost = given - _characters(_round_trip(excerpts, encoder))
+        counts["characters"] = scale * lost.total(), scale * given.total()
+        counts["letters"] = scale * _letters(lost), scale * _letters(given)
+    return Measured(
+        counts=counts,
+        lost=[each for each, _ in lost.most_common(_EXAMPLES)],
+        spelled=list(dict.fromkeys(token for own in spelled for token in own)),
+    )
+
+
+def _some_documents(documents: Documents) -> list[str]:
+    """Of a long document only the start and the end, where a chat has markers too."""
+    data, edges, count = bytes_of(documents.text), edges_of(documents.text), len(documents.rows)
+    texts = []
+    for number in np.random.default_rng(0).choice(count, min(count, _DOCUMENTS), replace=False):
+        own = data[edges[number] : edges[number + 1]]
+        ends = b"".join([own[:_END_BYTES], own[_END_BYTES:][-_END_BYTES:]])
+        texts.append(ends.decode(errors="ignore"))
+    return texts
+
+
+def _excerpts(texts: pa.LargeStringArray) -> tuple[list[str], float]:
+    """Whole words from all over the texts, and how many times as large the texts are."""
+    data, edges = bytes_of(texts), edges_of(texts)
+    first, end = int(edges[0]), int(edges[-1])
+    stride = max((end - first) // _EXCERPTS, _EXCERPT_BYTES)
+    starts = np.arange(first, end, stride)
+    # At even steps, the excerpts could all miss something that comes at even steps too.
+    starts += np.random.default_rng(0).integers(stride - _EXCERPT_BYTES + 1, size=len(starts))
+    bounds = np.minimum(np.column_stack([starts, starts + _EXCERPT_BYTES]).ravel(), end)
+    text_ends = edges[edges.searchsorted(bounds)]
+    words = map(_REST_OF_WORD.match, [data] * len(bounds), bounds.tolist(), text_ends.tolist())
+    cuts = np.array([word.end() for word in words if word], np.int64)
+    excerpts = []
+    for start, stop in cuts.reshape(-1, 2).tolist():
+        inside = edges[edges.searchsorted(start, "right") : edges.searchsorted(stop)].tolist()
+        excerpts += [str(data[a:b], "utf-8") for a, b in pairwise([start, *inside, stop]) if a < b]
+    return excerpts, stride / _EXCERPT_BYTES
+
+
+def _round_trip(texts: list[str], encoder: Encoder) -> str:
+    try:
+        ids, _ = encoder.encode(from_texts(texts))
+    except CleanmixError:
+        # It may need whole documents. One that fails on text that it cannot read loses none unseen.
+        return "".join(texts)
+    left_out = [each for each in (encoder.eos, encoder.bos, encoder.unknown) if each is not None]
+    return encoder.decode(ids[~np.isin(ids, left_out)])
+
+
+def _characters(text: str) -> Counter[str]:
+    """The visible ones, in a form that case folding and Unicode normalisation do not change."""
+    counts = Counter[str]()
+    for written, count in Counter(text).items():
+        for each in unicodedata.normalize(
+            "NFKD", unicodedata.normalize("NFKD", written).casefold()
+        ):
+            if each.isprintable() and not each.isspace():
+                counts[each] += count
+    return counts
+
+
+def _letters(counts: Counter[str]) -> int:
+    return sum(count for each, count in counts.items() if unicodedata.category(each)[0] in "LM")
