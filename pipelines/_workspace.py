@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pipelines._built.find import cache_folder
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, escaping, suggest
 from pipelines._lock.lock import pin_recipe
 from pipelines._recipe.model import Recipe, Source, TokenizerSpec
 from pipelines._runtime.cache import Cache
@@ -112,7 +112,7 @@ class Workspace:
     def working(self) -> Iterator["Workspace"]:
         """Allow downloads in the background, and end them however the block ends."""
         try:
-            with self.files.in_background():
+            with self.files.in_background(), escaping([*self.recipe.sources, *self.recipe.evals]):
                 yield self
         finally:
             with suppress(OSError):  # the hashes only save time, and an earlier error matters more
