@@ -50,8 +50,10 @@ class Workspace:
         """For each part. A generator counts as one."""
         if source not in self._steps:
             parts = self.source(source).parts or (None,)
-            own = (steps_of(self.recipe, source, part, self._trust_code) for part in parts)
-            self._steps[source] = tuple(own)
+            self._steps[source] = tuple(
+                steps_of(self.recipe, source, part, self._trust_code, lambda: self.tokens.special)
+                for part in parts
+            )
         return self._steps[source]
 
     def catalog(self, source: str) -> Catalog:

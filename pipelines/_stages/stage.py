@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -107,15 +107,22 @@ class Setting:
     source: str
     part: Part | None  # None for a generator
     trust_code: bool
+    special_tokens: Callable[[], tuple[str, ...]]  # opens the tokenizer, to ask for its own
 
 
-def steps_of(recipe: Recipe, source: str, part: Part | None, trust_code: bool) -> Steps:
+def steps_of(
+    recipe: Recipe,
+    source: str,
+    part: Part | None,
+    trust_code: bool,
+    special_tokens: Callable[[], tuple[str, ...]] = tuple,
+) -> Steps:
     """Ask the module of each marked key that is set, the part's keys first."""
     found: list[Steps] = []
     for table in filter(None, (part, recipe.sources[source])):
         for key, declared in type(table).model_fields.items():
             if value := getattr(table, key):
-                setting = Setting(value, recipe, source, part, trust_code)
+                setting = Setting(value, recipe, source, part, trust_code, special_tokens)
                 modules = (mark.module for mark in declared.metadata if isinstance(mark, Adds))
                 found += (importlib.import_module(name).steps(setting) for name in modules)
     kinds = (kind.name for kind in fields(Steps))
