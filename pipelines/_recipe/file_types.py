@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pipelines._errors import CleanmixError
-from pipelines._runtime.keys import keyed
 
 FileLayout = Literal["parquet", "arrow", "json", "csv", "tsv", "text"]
 
@@ -77,7 +76,6 @@ _ARCHIVE_ENDINGS = {"tar", "tgz", "tbz2", "txz", "tzst", "zip", "7z", "rar", "cp
 _UNPACK = "Unpack it, and name the files that it holds."
 
 
-@keyed("layout compression")
 @dataclass(frozen=True)
 class Format:
     layout: FileLayout

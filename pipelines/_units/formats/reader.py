@@ -15,7 +15,6 @@ from decontam._for_pipelines import Ints
 from pipelines._errors import CleanmixError
 from pipelines._recipe.stated import Stated
 from pipelines._recipe.templates import Field, parse_field, parse_template
-from pipelines._runtime.keys import keyed
 
 if TYPE_CHECKING:
     from pipelines._recipe.model import Condition, EvalSet
@@ -103,7 +102,6 @@ def eval_identity(spec: EvalSet, stated: Stated, name: str) -> tuple[object, ...
     return (stated.identity(name, eval_fields(spec)),)
 
 
-@keyed("first_row rows start stop size")
 @dataclass(frozen=True)
 class Block:
     """Consecutive rows of one file, which a worker can read by themselves."""
