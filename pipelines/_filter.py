@@ -6,7 +6,7 @@ of the index, about 30 MB for a million n-grams, and so needs neither their file
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,15 @@ from datatrove.pipeline.writers.disk_base import DiskWriter
 
 from decontam import DecontamError, Index, Item, Rules, Scan
 from decontam._for_pipelines import compile_kernels
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, suggest, warn
 from pipelines._lock.lock import pin_unlocked
+from pipelines._recipe import model
 from pipelines._recipe.adhoc import default_question, short_names
 from pipelines._recipe.file_types import find_format
 from pipelines._recipe.load import parse_evals
 from pipelines._recipe.presets import PRESETS
+from pipelines._stages.phrases import phrase_warnings
+from pipelines._stages.unchecked import check_unchecked
 from pipelines._workspace import Workspace, open_hub
 
 # A preset, a file, the keys of a recipe's [evals.NAME] table, or the items themselves.
@@ -36,6 +39,8 @@ class DecontamFilter(BaseFilter):  # type: ignore[misc]
 
     `evals` is a list of presets and files, or a mapping from a name to a preset, a file, the keys
     of a recipe's `[evals.NAME]` table, or a list of `Item`. `cache` keeps downloads between runs.
+    Under the default `drop`, a set of which most items are too short for it needs
+    `allow_unchecked`.
 
     A dropped document gets its hits in `metadata["overlap"]`; a kept one is not changed. The stat
     `overlap/EVAL/RULE` counts the documents with such a hit, under `audit` rules too.
@@ -51,18 +56,23 @@ class DecontamFilter(BaseFilter):  # type: ignore[misc]
         exclusion_writer: DiskWriter | None = None,
         batch_size: int = 500,
         cache: str | Path | None = None,
+        allow_unchecked: bool = False,
     ) -> None:
         if not isinstance(batch_size, int) or batch_size < 1:
             raise CleanmixError(f"batch_size is {batch_size!r:.80}. Give a number from 1.")
         super().__init__(exclusion_writer, batch_size)
         if isinstance(rules, Rules) and "similar" in rules.names:
             raise CleanmixError("DecontamFilter lacks the rule 'similar'. Use `decontam scan`.")
-        named = _by_name(evals)
-        items = read_eval_sets(named, cache)
-        spared = [
-            n for n, each in named.items() if isinstance(each, Mapping) and each.get("audit_only")
-        ]
+        items, specs = _read(_by_name(evals), cache)
+        spared = [name for name, spec in specs.items() if spec.audit_only]
         self.index = Index(items, rules, audit_only=spared)
+        # By identity, because a stated `drop` is the user's choice even if it equals the default.
+        if rules.drop is _DEFAULT_RULES.drop and not allow_unchecked:
+            for name, unchecked in self.index.unchecked.items():
+                flag = "allow_unchecked=True"
+                check_unchecked(name, specs.get(name), len(items[name]), len(unchecked), flag)
+        for warning in phrase_warnings({name: items[name] for name in specs}, specs, rules):
+            warn(warning)
         compile_kernels(rules.words)
 
     def filter(self, doc: Document) -> bool | tuple[bool, str]:
@@ -106,6 +116,13 @@ def _by_name(
 def read_eval_sets(
     evals: Mapping[str, EvalSet], cache: str | Path | None = None
 ) -> dict[str, Sequence[Item]]:
+    return _read(evals, cache)[0]
+
+
+def _read(
+    evals: Mapping[str, EvalSet], cache: str | Path | None
+) -> tuple[dict[str, Sequence[Item]], dict[str, model.EvalSet]]:
+    """The items of every set, and the tables of those that are read from files."""
     items, tables, presets = {}, {}, dict(PRESETS)
     for name, given in evals.items():
         if isinstance(given, Mapping):
@@ -113,13 +130,14 @@ def read_eval_sets(
         elif isinstance(given, str | Path):
             tables[name], presets[name] = _table(given), {}
         else:
-            items[name] = given
+            items[name] = list(given) if isinstance(given, Iterable) else given
     if not tables:
-        return items
+        return items, {}
     recipe = parse_evals(tables, Path("DecontamFilter"), presets)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(cache or scratch)
-        return items | Workspace(pin_unlocked(recipe, open_hub(folder)), folder).evals.read()
+        read = Workspace(pin_unlocked(recipe, open_hub(folder)), folder).evals.read()
+    return items | read, recipe.evals
 
 
 def _table(given: str | Path) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import typer
 import pipelines
 from pipelines._cli import shell
 from pipelines._cli.shell import CacheOption, JsonOption, OutOption, TrustOption
-from pipelines._errors import CleanmixError, warn
+from pipelines._errors import CleanmixError
 from pipelines._runtime.progress import note
 
 app = shell.new_app("Find benchmark items in training text, and report what overlaps.")
@@ -118,6 +118,9 @@ def scan(
     ] = None,
     eval_records: Annotated[Text, option("PATH", "--records, for eval files.")] = None,
     eval_separator: Annotated[Text, option("TEXT", "--separator, for eval files.")] = None,
+    allow_unchecked: Annotated[
+        bool, flag("--allow-unchecked", "Go on though most items are too short to be found.")
+    ] = False,
     drop: Annotated[
         Texts, option("RULES", "Rules that drop, or none. Default: 13-gram,short.")
     ] = None,
@@ -180,12 +183,11 @@ def scan(
             drop=_rules(drop),
             audit=_rules(audit),
             words=_count_of(words),
+            strict=fail_on_overlap,
         )
     _show_report(result, as_json)
     if keep:
         note(f"The copies without the dropped documents are in {keep}.")
-    if not choices and answer is None:
-        _warn_of_bare_questions(result, evals or [])
     if fail_on_overlap:
         _fail_on_overlap(result)
 
@@ -270,26 +272,9 @@ def _rules(given: list[str] | None) -> list[str] | None:
     return [] if rules == ["none"] else rules
 
 
-def _warn_of_bare_questions(result: "pipelines.ReportResult", evals: list[str]) -> None:
-    named = {Path(file).name for file in evals if Path(file).is_file()}
-    for name, each in result.evals.items():
-        if each.unchecked and any(Path(pin.name).name in named for pin in each.pins):
-            warn(
-                f"{name}: {each.unchecked:,} of {each.items:,} questions are too short to check "
-                "alone. Add --answer, and --choices if there are any."
-            )
-
-
 def _fail_on_overlap(result: "pipelines.ReportResult") -> None:
-    if not result.evals:
-        raise CleanmixError("--fail-on-overlap needs an eval set, or it cannot fail. Add --eval.")
-    if set(result.rules.names) <= {"similar"}:
-        raise CleanmixError("--fail-on-overlap needs an N-gram rule or short, or it cannot fail.")
-    flagged = sum(source.flagged for source in result.sources.values())
-    # With no drop rule, the audit rules are all that the user can have meant.
-    if flagged or (result.hits and not result.rules.drop):
-        found = f"the drop rules find {flagged:,} of the documents" if flagged else "audit hits"
+    from pipelines._commands.verdict import overlap_in
+
+    if found := overlap_in(result):
         typer.echo(f"overlap: {found}. `decontam show` prints the text.", err=True)
         raise typer.Exit(OVERLAP_FOUND)
-    if not all(source.complete for source in result.sources.values()):
-        warn("No overlap was found, but some sources were read only in part.")

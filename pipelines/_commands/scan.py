@@ -9,9 +9,11 @@ from decontam._for_pipelines import DUPLICATES_FILE, findings_files, page_templa
 from pipelines._built.find import SCAN, cache_folder, findings_folder, local_folder
 from pipelines._built.origin import save_origin
 from pipelines._commands.report import ReportResult, report
+from pipelines._commands.verdict import check_pass, overlap_in, require_able_to_fail
 from pipelines._errors import CleanmixError
 from pipelines._lock.lock import pin_recipe, pin_unlocked
 from pipelines._recipe.adhoc import Asked, scan_recipe
+from pipelines._recipe.model import Dedup
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.locks import alone_in
 from pipelines._runtime.slurm import Slurm
@@ -20,6 +22,7 @@ from pipelines._select.duplicates import Covered, cover_distinct
 from pipelines._select.fates import Tally
 from pipelines._select.findings import gather_findings
 from pipelines._select.keeping import plan_copies, write_copies
+from pipelines._select.supply import Supply
 from pipelines._select.waves import Waves
 from pipelines._units.order import SURVEY
 from pipelines._workspace import Workspace, open_hub
@@ -54,6 +57,7 @@ def scan(
     eval_quotes: bool | None = None,
     eval_records: str | None = None,
     eval_separator: str | None = None,
+    allow_unchecked: bool = False,
     drop: Sequence[str] | None = None,
     audit: Sequence[str] | None = None,
     word_mode: str | None = None,
@@ -63,6 +67,7 @@ def scan(
     dedup: str | None = None,
     dedup_key: str | None = None,
     keep: str | Path | None = None,
+    strict: bool = False,
     evidence: bool = False,
     trust_code: bool = False,
 ) -> ReportResult:
@@ -73,6 +78,7 @@ def scan(
     describe `files`, and with `eval_` the eval files. `keep` is a folder for clean copies.
     With `words` and no `keep`, a large source is read only until it has given that many.
     `dedup`, "exact" or "near", removes duplicates among all that is scanned, and needs no `evals`.
+    `strict` refuses a scan in which finding nothing would prove nothing.
     """
     asked = Asked(
         _listed(files),
@@ -89,10 +95,13 @@ def scan(
         | _stated(eval_format, eval_columns, eval_quotes, eval_records, eval_separator),
         _given(drop=drop, audit=audit, words=word_mode, min_coverage=min_coverage, control=control),
         dedup,
+        allow_unchecked,
     )
     out, cache = Path(out), cache_folder(out, cache)
     hub = open_hub(cache)
     pinned = pin_unlocked(scan_recipe(asked, Path(recipe), lambda path: pin_recipe(path, hub)), hub)
+    if strict:
+        require_able_to_fail(pinned)
     workspace, folder = Workspace(pinned, cache, trust_code), findings_folder(out, SCAN)
     copies = {}
     if keep:
@@ -106,13 +115,17 @@ def scan(
         workspace.cache.sweep()
         if similar := workspace.similar:
             similar.check()
-        covered = _read(workspace, Waves(pool, whole_waves=bool(slurm)), None if keep else words)
+        waves = Waves(pool, whole_waves=bool(slurm))
+        supplies = [workspace.supply(name, SURVEY) for name in pinned.sources]
+        waves.start(supplies, workspace.evals, meanwhile=page_template)
+        eval_sets = workspace.evals.findings()
+        covered = _read(waves, supplies, pinned.dedup, None if keep else words)
         intakes = covered.intakes
         units = {name: [unit.key for unit in each.units] for name, each in intakes.items()}
         findings = gather_findings(
             pinned,
             covered,
-            workspace.evals.findings(),
+            eval_sets,
             similar.run(pool, intakes) if similar else None,
             build_id=key_of(workspace.evals.stage.key, pinned.seed, units, *pinned.dedup)[:16],
         )
@@ -123,15 +136,20 @@ def scan(
             write_whole(folder / name, content)
         save_origin(pinned, cache, out, SCAN)
         budget = words if pinned.decontam.control else None
-        return report(out=out, cache=cache, words=budget, evidence=evidence, trust_code=trust_code)
+        result = report(
+            out=out, cache=cache, words=budget, evidence=evidence, trust_code=trust_code
+        )
+    if strict and not overlap_in(result):
+        check_pass(pinned, result)
+    return result
 
 
-def _read(workspace: Workspace, waves: Waves, words: int | None) -> Covered:
-    supplies = [workspace.supply(name, SURVEY) for name in workspace.recipe.sources]
-    waves.start(supplies, workspace.evals, meanwhile=page_template)
+def _read(
+    waves: Waves, supplies: Sequence[Supply], dedup: Sequence[Dedup], words: int | None
+) -> Covered:
     # A generator has no end, so without a budget it gives the smallest fair sample.
     needs = {each: words or (1 if each.catalog.generated else math.inf) for each in supplies}
-    (covered,) = cover_distinct(waves, [needs], _words, workspace.recipe.dedup, {})
+    (covered,) = cover_distinct(waves, [needs], _words, dedup, {})
     for name, intake in covered.intakes.items():
         if not intake.tally.documents:
             raise CleanmixError(f"{name} gave no document to scan. {intake.tally.explain()}")

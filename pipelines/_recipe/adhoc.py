@@ -35,6 +35,7 @@ class Asked:
     eval_keys: dict[str, Any]
     decontam_keys: dict[str, Any]
     dedup: str | None  # the rule of one group of all that is scanned
+    allow_unchecked: bool  # in every eval set
 
 
 def scan_recipe(asked: Asked, path: Path, pin: Callable[[Path], Recipe]) -> Recipe:
@@ -69,6 +70,10 @@ def scan_recipe(asked: Asked, path: Path, pin: Callable[[Path], Recipe]) -> Reci
         recipe = parse_recipe(given, path, expanded)
     except CleanmixError as error:
         raise CleanmixError(_in_flags(str(error), path)) from None
+    if asked.allow_unchecked:
+        allowed = {"allow_unchecked": True}
+        evals = {name: each.model_copy(update=allowed) for name, each in recipe.evals.items()}
+        recipe = recipe.model_copy(update={"evals": evals})
     return recipe.model_copy(update={"algorithm": base.algorithm}) if base else recipe
 
 

@@ -22,12 +22,14 @@ from numpy.typing import NDArray
 
 from decontam import Item, Rules
 from decontam._for_pipelines import INDEX_VERSION, EvalFindings, Ints, Mask, PinnedInput
+from pipelines._errors import recorded_warnings, warn
 from pipelines._recipe.model import EvalSet, Recipe
 from pipelines._runtime.cache import Arrays, Cache, Entry
-from pipelines._runtime.keys import hashed_fields, key_of, keyed
+from pipelines._runtime.keys import hashed_fields, key_of
 from pipelines._runtime.progress import progress
-from pipelines._stages.phrases import advice, commonest_phrase, pieces_of
+from pipelines._stages.phrases import advice, commonest_phrase, phrase_warnings, pieces_of
 from pipelines._stages.stage import Stage, UnitColumns, WholeUnitError
+from pipelines._stages.unchecked import check_unchecked
 from pipelines._storage.files import File
 from pipelines._units.formats.reader import READ_VERSION, eval_identity
 from pipelines._units.prefetch import Files, unchanged
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
 HITS, INDEX = "hits", "index"
 DROPPED = "dropped"
 MAX_UNIT_HITS = 4_000_000
+_VERSION = 1  # of what is stored beside the index
 
 # Stored beside the index, so that a worker can quote the items when it finds too many hits.
 _ITEMS = "items"
@@ -47,9 +50,6 @@ _FEW_WORDS = 5  # to start from, since the items may spell parts of their phrase
 
 # These keys say where an eval set's files are. The files' own hashes count instead.
 _WHEREABOUTS = ("repo", "revision", "files", "config", "split", "license")
-
-keyed("drop audit words min_coverage")(Rules)
-keyed("name version")(PinnedInput)
 
 
 @dataclass(frozen=True)
@@ -127,12 +127,15 @@ class Evals:
     rules: Rules  # without "similar", which has no use for the index
     files: Files
     cache: Cache
+    # Whoever states `drop` has chosen what it misses. A build's stored recipe always states it.
+    has_default_drop: bool
 
     @classmethod
     def of(cls, recipe: Recipe, files: Files, cache: Cache) -> Evals:
         rules = recipe.decontam.rules
         exact = replace(rules, audit=tuple(rule for rule in rules.audit if rule != "similar"))
-        return cls(dict(sorted(recipe.evals.items())), exact, files, cache)
+        is_default = "drop" not in recipe.decontam.model_fields_set
+        return cls(dict(sorted(recipe.evals.items())), exact, files, cache, is_default)
 
     def listed(self, name: str) -> list[File]:
         return sorted(self.files.listed(self.specs[name], f"evals.{name}"), key=lambda f: f.name)
@@ -154,7 +157,7 @@ class Evals:
     @functools.cached_property
     def stage(self) -> ScanStage:
         keys = {name: self.key(name) for name in self.specs}
-        versions = INDEX_VERSION, unicodedata.unidata_version
+        versions = INDEX_VERSION, _VERSION, unicodedata.unidata_version
         return ScanStage(key_of(versions, self.rules, keys) if keys else None, self.cache)
 
     def read(self) -> dict[str, list[Item]]:
@@ -171,15 +174,16 @@ class Evals:
 
     def lacks_index(self) -> bool:
         """False also if there is nothing to look for."""
-        key, cache = self.stage.index_key, self.cache
-        return bool(key and not (cache.has(INDEX, key) and _ITEMS in cache.load(INDEX, key).arrays))
+        key = self.stage.index_key
+        return bool(key and not self.cache.has(INDEX, key))
 
     def index_task(self) -> IndexTask:
         """Reads the items."""
         key = self.stage.index_key
         assert key
-        items = msgspec.msgpack.encode(self.read())
-        return IndexTask(key, items, self.specs, self.rules, self.cache)
+        with recorded_warnings(quietly=True) as warnings:
+            items = msgspec.msgpack.encode(self.read())
+        return IndexTask(key, items, warnings, self.specs, self.rules, self.cache)
 
     def build_index(self) -> str | None:
         """See that the index is in the cache, and give its key."""
@@ -191,8 +195,15 @@ class Evals:
         return self.stage.index_key
 
     def findings(self) -> dict[str, EvalFindings]:
-        key = self.build_index()
-        header = self.cache.load(INDEX, key).header if key else {}
+        """Refuses a set that is mostly unchecked, and gives the sets' warnings on every call."""
+        if not (key := self.build_index()):
+            return {}
+        header = self.cache.load(INDEX, key).header
+        for name, (items, unchecked) in header["sets"].items() if self.has_default_drop else ():
+            flag = "--allow-unchecked to a scan"
+            check_unchecked(name, self.specs[name], items, len(unchecked), flag)
+        for warning in header["warnings"]:
+            warn(warning)
         return {
             name: EvalFindings(
                 items,
@@ -201,7 +212,7 @@ class Evals:
                 fields=self.specs[name].item_fields,
                 audit_only=self.specs[name].audit_only,
             )
-            for name, (items, unchecked) in header.items()
+            for name, (items, unchecked) in header["sets"].items()
         }
 
 
@@ -211,6 +222,7 @@ class IndexTask:
 
     key: str
     items: bytes  # by eval set, as MessagePack, which travels several times as fast as a pickle
+    warnings: list[str]  # from reading them
     specs: Mapping[str, EvalSet]
     rules: Rules
     cache: Cache
@@ -223,7 +235,10 @@ class IndexTask:
         spared = [name for name, spec in self.specs.items() if spec.audit_only]
         load_kernels(self.rules.words)
         index = Index(evals, self.rules, audit_only=spared)
-        header = {name: (len(own), index.unchecked[name]) for name, own in evals.items()}
+        header = {
+            "sets": {name: (len(own), index.unchecked[name]) for name, own in evals.items()},
+            "warnings": [*self.warnings, *phrase_warnings(evals, self.specs, self.rules)],
+        }
         texts = {name: (self.specs[name].remove, [*map(pieces_of, evals[name])]) for name in evals}
         quoted = {_ITEMS: np.frombuffer(msgspec.json.encode(texts), np.uint8)}
         self.cache.save(INDEX, self.key, index_arrays(index) | quoted, header)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from decontam import Item
-from pipelines._errors import CleanmixError, about, suggest, warn
+from pipelines._errors import CleanmixError, about, suggest
 from pipelines._recipe.model import EvalSet
 from pipelines._recipe.stated import Stated, folder_fields
 from pipelines._recipe.templates import EVERY, Field, Template, needs_field, parse_template
@@ -29,6 +29,7 @@ from pipelines._units.formats.reader import (
     values_of,
 )
 from pipelines._units.formats.values import Absent, Bad, as_list, as_text, is_null, read_number
+from pipelines._units.item_shapes import check_blank, require_unwrapped
 from pipelines._units.render import Filling, fill
 
 _A_LIST = 'Name a field that holds a list, or give a template for each, as in ["{a}", "{b}"].'
@@ -63,11 +64,7 @@ def read_items(
             raise CleanmixError(
                 f"no row has any text for {spec.question!r}, so nothing could be found."
             )
-    if spec.blank and not any(spec.blank in item.question for item in items):
-        warn(
-            f"evals.{eval_name}: no question has the blank {spec.blank!r}, so none is looked for "
-            "with its gap filled. Give `blank` as the questions spell it."
-        )
+        check_blank(eval_name, spec, items)
     return items
 
 
@@ -120,18 +117,7 @@ def _read_file(path: Path, name: str, spec: EvalSet, files: _SetFiles) -> Iterat
                 raise CleanmixError(f"{reader.place(count)}: {error}") from None
     if not count:
         raise CleanmixError(f"{name} has no rows. An empty eval set would let every leak through.")
-    if count == 1 and not stated.records:
-        _warn_of_wrapping(name, asked[0], stated)
-
-
-def _warn_of_wrapping(name: str, asked: Field, stated: Stated) -> None:
-    lists = [at for at, step in enumerate(asked.steps) if not isinstance(step, str)]
-    if lists:
-        records = str(asked.before(lists[0]).then(EVERY))
-        warn(
-            f"{name} is one row, and so gives one item. If each of {records} is an item, "
-            f"{stated.advise('records', records)} Then name their fields alone."
-        )
+    require_unwrapped(path, name, spec, stated, count)
 
 
 def _check_braces(path: Path, name: str, spec: EvalSet, stated: Stated) -> None:

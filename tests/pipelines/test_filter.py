@@ -109,3 +109,21 @@ def test_an_audit_only_set_drops_nothing(tmp_path):
     table = {"files": tmp_path / "quiz.jsonl", "question": "{question}"}
     assert kept(DecontamFilter({"quiz": table})) == ["doc0", "doc2"]
     assert len(kept(DecontamFilter({"quiz": table | {"audit_only": True}}))) == 3
+
+
+def test_a_set_that_is_mostly_unchecked_is_refused_under_the_default_drop(tmp_path):
+    items = [Item(LEAK), Item("Why rust?"), Item("Which oil?")]
+    rows = (json.dumps({"question": each.question}) for each in items)
+    (tmp_path / "quiz.jsonl").write_text("\n".join(rows))
+    table = {"files": tmp_path / "quiz.jsonl", "question": "{question}"}
+    for given in (items, table, table["files"]):
+        for rules in (Rules(), Rules(audit=[])):
+            with pytest.raises(CleanmixError, match=r"2 of 3 items .* pass allow_unchecked=True"):
+                DecontamFilter({"quiz": given}, rules)
+        assert kept(DecontamFilter({"quiz": given}, allow_unchecked=True)) == ["doc0", "doc2"]
+        assert kept(DecontamFilter({"quiz": given}, Rules(("13-gram", "short")))) == [
+            "doc0",
+            "doc2",
+        ]
+    assert kept(DecontamFilter({"quiz": table | {"allow_unchecked": True}})) == ["doc0", "doc2"]
+    assert kept(DecontamFilter({"quiz": items[:2]})) == ["doc0", "doc2"]

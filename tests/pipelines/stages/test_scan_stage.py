@@ -87,6 +87,7 @@ def test_too_many_hits_name_the_source_the_set_and_a_line_that_mends_them(projec
         "files": "exam.jsonl",
         "question": "{q}",
         "remove": ["[mark]"],
+        "allow_unchecked": True,
     }
     copies = [f"{PREAMBLE.upper()} {each}" for each in texts("web", 20)]
     project.source("web", [QUESTION, *texts("other", 30), *copies])

@@ -1,3 +1,6 @@
+import re
+import tomllib
+
 import pytest
 
 from decontam import Index, Item
@@ -217,9 +220,90 @@ def test_presets_read_the_real_sets(shared_data, preset, file, count):
     assert all(item.question and item.answer is not None for item in found)
 
 
-def test_a_blank_that_no_question_has_gets_a_warning(tmp_path):
-    with pytest.warns(CleanmixWarning, match="no question has the blank '___'"):
-        items_of(save(tmp_path / "a.jsonl", pairs(0)), **PAIR, blank="___")
+def advised(error):
+    """The keys that a refusal gives."""
+    lines = re.findall(r'\w+ = "[^"]*"', str(error.value))
+    lines += [f"question = {each}" for each in re.findall(r'write ("{.*?")', str(error.value))]
+    return tomllib.loads("\n".join(lines))
+
+
+@pytest.mark.parametrize(
+    ("gaps", "blank"),
+    [(["_"] * 3, "[MASK]"), (["[MASK]"] * 3, "[mask]"), (["_"] * 3, "___"), (["_", "_", "@"], "@")],
+)
+def test_a_blank_that_the_questions_spell_otherwise_is_refused(tmp_path, gaps, blank):
+    sentence = "The kettle would not fit since {} was far too wide"
+    rows = [{"q": sentence.format(gap), "a": "the lid", "b": "it"} for gap in gaps]
+    path, keys = save(tmp_path / "a.jsonl", rows), {"choices": ["{a}", "{b}"]}
+    with pytest.raises(CleanmixError, match=r"^evals.quiz: [01] of 3 questions have the") as error:
+        items_of(path, blank=blank, **keys)
+    index = Index({"quiz": items_of(path, **keys | advised(error))})
+    assert index.scan([sentence.format("the lid")]).dropped.all()
+
+
+def test_a_blank_is_refused_if_no_question_has_a_gap_or_remove_takes_it(tmp_path):
+    path = save(tmp_path / "a.jsonl", [pairs(0)[0] | {"q": "Which ## is it?"}])
+    for keys in ({"blank": "_"}, {"blank": "##", "remove": ["##"]}):
+        with pytest.raises(CleanmixError, match="or leave it out"):
+            items_of(path, **PAIR, **keys)
+
+
+@pytest.mark.filterwarnings("error")
+def test_gaps_that_nothing_fills_are_pointed_out(tmp_path):
+    questions = ["Pick _ now", "Take _ too", "Call my_name"]
+    path = save(tmp_path / "a.jsonl", [pairs(0)[0] | {"q": each} for each in questions])
+    with pytest.warns(CleanmixWarning, match="2 of 3 questions have '_'.* blank = \"_\""):
+        items_of(path, **PAIR)
+    assert len(items_of(path, **PAIR, blank="_")) == len(items_of(path)) == 3
+
+
+ASKED = [f"Question {n}?" for n in range(4)]
+OBJECTS = [{"q": each} for each in ASKED]
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "keys"),
+    [
+        ("a.jsonl", [{"data": OBJECTS}], {"question": "{data[0].q}"}),
+        ("a.parquet", [{"data": OBJECTS}], {"question": "{data[-1].q}"}),
+        ("a.jsonl", [{"data": OBJECTS}], {"question": "{data[*].q}"}),
+        ("a.jsonl", [{"data": ASKED}], {"question": "{data[0]}"}),
+        ("a.jsonl", [dict(zip("abcd", OBJECTS, strict=True))], {"question": "{a.q}"}),
+        ("a.jsonl", [{"q": dict(zip("0123", ASKED, strict=True))}], {"question": "{q.0}"}),
+        ("a.jsonl", [{"qas": OBJECTS[:1]}, {"qas": OBJECTS[1:]}], {"question": "{qas[0].q}"}),
+        ("a.arrow", [{"all": ASKED[:2]}, {"all": ASKED[2:]}], {"question": "{all[0]}"}),
+        (
+            "a.jsonl",
+            [{"data": [{"qas": OBJECTS[:2]}, {"qas": OBJECTS[2:]}]}],
+            {"question": "{data[0].qas[0].q}"},
+        ),
+        (
+            "a.jsonl",
+            [{"data": [{"qas": OBJECTS[:2]}, {"qas": OBJECTS[2:]}]}],
+            {"question": "{qas[0].q}", "records": "data[*]"},
+        ),
+    ],
+)
+def test_items_inside_a_row_are_refused_until_each_is_read(tmp_path, name, rows, keys):
+    path = save(tmp_path / name, rows)
+    with pytest.raises(CleanmixError, match=f"^evals.quiz: {name} has 4 questions") as error:
+        items_of(path, **keys)
+    assert items_of(path, **advised(error)) == [*map(Item, ASKED)]
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(
+    ("row", "question"),
+    [
+        ({"turns": ["Why?", "And then?"]}, "{turns[0]}"),
+        ({"messages": [{"content": "Why?"}, {"content": "So."}]}, "{messages[0].content}"),
+        ({"pair": ["Why?", "How?"]}, "{pair[0]} {pair[1]}"),
+        ({"data": [{"q": "Why?"}]}, "{data[0].q}"),
+        ({"q": {"stem": "Why?", "topic": "Causes"}, "id": "x"}, "{q.stem}"),
+    ],
+)
+def test_the_parts_of_one_item_are_not_taken_for_items(tmp_path, row, question, count):
+    assert len(items_of(save(tmp_path / "a.jsonl", [row] * count), question)) == count
 
 
 def test_records_is_not_advised_for_rows_that_have_the_other_fields(tmp_path):

@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -62,25 +64,44 @@ def test_overlap_fails_only_on_request_and_then_for_an_audit_only_source_too(pro
 def test_a_check_that_could_not_fail_is_an_error(project, decontam):
     with pytest.raises(CleanmixError, match="cannot fail"):
         decontam("scan", "--drop", "none", "--audit", "none", "--fail-on-overlap")
+    project.tables["evals"]["quiz"]["audit_only"] = True
+    with pytest.raises(CleanmixError, match="not audit_only, or it cannot fail"):
+        decontam("scan", "--recipe", project.recipe, "--fail-on-overlap")
+    assert not (project.out / "report").exists()
     project.recipe.unlink()
     with pytest.raises(CleanmixError, match="needs an eval set, or it cannot fail"):
         decontam("scan", "web", "--dedup", "exact", "--fail-on-overlap")
 
 
-def test_a_pass_on_part_of_a_source_is_said_to_be_one(project, small_windows, decontam):
+def test_a_file_that_was_read_in_part_cannot_pass(project, small_windows, decontam):
     project.source("wiki", texts("wiki", 200), files=20)
-    arguments = ("--recipe", project.recipe, "--source", "wiki", "--words", "100")
-    with pytest.warns(CleanmixWarning, match="read only in part"):
-        report = scanned(decontam, *arguments, "--fail-on-overlap")
-    assert not report["sources"]["wiki"]["complete"]
+    scan = ("scan", "--recipe", project.recipe, "--source", "wiki", "--fail-on-overlap")
+    with pytest.raises(CleanmixError, match=r"only a part of wiki was read.*Leave out --words"):
+        decontam(*scan, "--words", "100")
+    assert decontam(*scan).exit_code == 0
+    project.source("wiki", [f"{QUESTION} {n}" for n in range(200)], files=20)
+    assert decontam(*scan, "--words", "100").exit_code == 3
 
 
-def test_questions_too_short_without_their_answers_get_a_warning(project, decontam):
+def test_a_generator_passes_on_a_sample(project, decontam):
+    project.tables["sources"]["made"] = {"generator": "brackets"}
+    scan = ("scan", "--recipe", project.recipe, "--source", "made", "--fail-on-overlap")
+    with pytest.warns(CleanmixWarning, match="a sample of made"):
+        assert decontam(*scan).exit_code == 0
+
+
+def test_questions_too_short_without_their_answers_are_refused(project, decontam):
     project.write("mine.jsonl", [{"question": "Why so blue?", "answer": "light scatters in air"}])
-    with pytest.warns(CleanmixWarning, match="mine: 1 of 1 questions are too short.*--answer"):
-        decontam("scan", "web", "--eval", "mine.jsonl")
-    report = scanned(decontam, "web", "--eval", "mine.jsonl", "--answer", "{answer}")
-    assert report["evals"]["mine"]["unchecked"] == 0
+    project.write("made.jsonl", ["Why so blue? Light scatters in air.", "Nothing."])
+    scan = ("scan", "made.jsonl", "--eval", "mine.jsonl", "--fail-on-overlap")
+    with pytest.raises(CleanmixError, match="mine: 1 of 1 items are too short") as error:
+        decontam(*scan)
+    assert not (project.out / "report").exists()
+    answer, allow = map(shlex.split, re.findall(r"--[\w-]+(?: '.*?')?", str(error.value)))
+    assert decontam(*scan, *answer).exit_code == 3
+    for options in (allow, ("--drop", "13-gram,short")):
+        with pytest.warns(CleanmixWarning, match="could not look for 1 item of mine"):
+            assert decontam(*scan, *options).exit_code == 0
 
 
 def test_boilerplate_is_named_as_the_top_match_and_spared_by_min_coverage(project, decontam):
