@@ -125,7 +125,7 @@ def test_the_advised_lines_lead_to_every_row(project, name):
             assert documents(project, **keys) == TEXTS
             return
         except CleanmixError as error:
-            advised = tomllib.loads(re.search("put (.*) in the recipe", str(error))[1])
+            advised = tomllib.loads(re.search("put (.*?) in the recipe", str(error))[1])
             assert not advised.keys() & keys.keys()
             keys |= advised
     pytest.fail(f"still refused with {keys}")
