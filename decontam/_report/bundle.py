@@ -5,13 +5,15 @@ evidence is true of every file that `read_report` returns, after a crash too.
 """
 
 import json
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import xxhash
 
 from decontam._errors import DecontamError
@@ -22,11 +24,12 @@ from decontam._report.evidence import (
     read_excerpts,
     with_phrase_texts,
 )
-from decontam._report.figures import count_overlap, item_subsets
+from decontam._report.figures import Subsets, count_overlap, item_subsets
 from decontam._report.findings import (
     DUPLICATES_FILE,
     HITS,
     Findings,
+    duplicates_bytes,
     parquet_bytes,
     reading,
     with_checksum,
@@ -34,7 +37,8 @@ from decontam._report.findings import (
 from decontam._report.hits import Hits, open_hits
 from decontam._report.markdown import render_markdown
 from decontam._report.page import QUOTED_HITS, Quotes, render_page
-from decontam._report.schema import FORMAT, Report, Scores
+from decontam._report.public_names import public_names, renamed
+from decontam._report.schema import FORMAT, Report, Scores, StoredReport
 from decontam._report.similar import count_similar, similar_hits, with_similar_counts
 
 REPORT_FILE = "report.json"
@@ -44,15 +48,6 @@ _COLUMNS = [
     *map(HITS.field, dict.fromkeys([*_FIRST, *HITS.names])),
     pa.field("document_dropped", pa.bool_()),
 ]
-
-
-@dataclass(frozen=True)
-class StoredReport:
-    evidence: bool = True
-    mix: str | None = None
-    made_from: str | None = None
-    checksums: dict[str, str] = field(default_factory=dict)
-    files: dict[str, bytes] = field(default_factory=dict)  # read from beside report.json
 
 
 def other_files(*, has_duplicates: bool) -> list[str]:
@@ -73,6 +68,7 @@ def report_files(
     """The report, and its files by name in the order to write them.
 
     With `texts` the files quote items and documents. Without, they hold no text of either.
+    They never name a folder outside the recipe's, though the report that is returned does.
     `made_from` is the checksum of the stored findings, by which a stale report is known.
     """
     hits = open_hits(findings)
@@ -89,16 +85,19 @@ def report_files(
         excerpts = read_excerpts([*places.values(), *phrase_places(report)], texts.documents)
         report = with_phrase_texts(report, excerpts)
         quotes = Quotes(items, {hit: excerpts[place] for hit, place in places.items()})
+    subsets = item_subsets(findings, hits)
+    names = public_names(findings, *not_checked)
+    public, hits = renamed(report, names), renamed(hits, names)
     files = {
-        "report.md": render_markdown(report).encode(),
-        "report.html": render_page(report, hits, quotes).encode(),
-        "hits.parquet": _hits_file(findings, hits, report),
-        "clean.json": _clean_subsets(findings, hits, report),
+        "report.md": render_markdown(public).encode(),
+        "report.html": render_page(public, hits, renamed(quotes, names)).encode(),
+        "hits.parquet": _hits_file(findings, hits, public, names),
+        "clean.json": _clean_subsets(renamed(subsets, names), public),
     }
     if findings.duplicates is not None:
-        files[DUPLICATES_FILE] = findings.duplicates
+        files[DUPLICATES_FILE] = _duplicates_file(findings.duplicates, names)
     checksums = {name: xxhash.xxh3_128_hexdigest(content) for name, content in files.items()}
-    fields = with_similar_counts(msgspec.to_builtins(report))
+    fields = with_similar_counts(msgspec.to_builtins(public))
     # ASCII, so that no name can act on a terminal that prints the file.
     summary = json.dumps(with_checksum(fields | {"made_from": made_from, "checksums": checksums}))
     files[REPORT_FILE] = msgspec.json.format(summary.encode(), indent=1) + b"\n"
@@ -117,7 +116,7 @@ def read_report(folder: Path) -> StoredReport:
     return replace(header, files={REPORT_FILE: content, **files})
 
 
-def _hits_file(findings: Findings, hits: Hits, report: Report) -> bytes:
+def _hits_file(findings: Findings, hits: Hits, report: Report, names: Mapping[str, str]) -> bytes:
     notes = {"cleanmix_version": report.cleanmix_version, "fields": json.dumps(_fields(report))}
     schema = pa.schema(_COLUMNS, {"format": str(FORMAT), **notes})
     tables = hits.tables(schema.names)
@@ -125,10 +124,26 @@ def _hits_file(findings: Findings, hits: Hits, report: Report) -> bytes:
         return parquet_bytes(tables, schema)
     schema = schema.append(pa.field("score", pa.float64()))
     exact = (table.append_column("score", pa.nulls(len(table), pa.float64())) for table in tables)
-    return parquet_bytes(chain(exact, [similar_hits(findings.similar, schema)]), schema)
+    similar = _with_names(similar_hits(findings.similar, schema), names)
+    return parquet_bytes(chain(exact, [similar]), schema)
 
 
-def _clean_subsets(findings: Findings, hits: Hits, report: Report) -> bytes:
+def _duplicates_file(stored: bytes, names: Mapping[str, str]) -> bytes:
+    if not names:
+        return stored
+    return duplicates_bytes(_with_names(pq.read_table(pa.BufferReader(stored)), names))
+
+
+def _with_names(table: pa.Table, names: Mapping[str, str]) -> pa.Table:
+    for number, column in enumerate(table.schema):
+        if column.type == pa.string():
+            codes = table[number].combine_chunks().dictionary_encode()
+            public = pa.array(renamed(tuple(codes.dictionary.to_pylist()), names), column.type)
+            table = table.set_column(number, column, public.take(codes.indices))
+    return table
+
+
+def _clean_subsets(subsets: Mapping[str, Subsets], report: Report) -> bytes:
     evals = {
         name: {
             "items": len(each.touched),
@@ -136,16 +151,17 @@ def _clean_subsets(findings: Findings, hits: Hits, report: Report) -> bytes:
             "unchecked": np.flatnonzero(each.unchecked).tolist(),
             "left": np.flatnonzero(each.left).tolist(),
         }
-        for name, each in item_subsets(findings, hits).items()
+        for name, each in subsets.items()
     }
-    subsets = {
+    content = {
         "format": FORMAT,
         "build_id": report.build_id,
         "cleanmix_version": report.cleanmix_version,
         "fields": _fields(report),
+        "not_checked": report.not_checked,
         "evals": evals,
     }
-    return json.dumps(subsets, separators=(",", ":")).encode() + b"\n"
+    return json.dumps(content, separators=(",", ":")).encode() + b"\n"
 
 
 def _fields(report: Report) -> dict[str, object]:

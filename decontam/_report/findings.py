@@ -6,8 +6,7 @@ its columns. With `[[dedup]]` there is `duplicates.parquet` too.
 
 import io
 from codecs import BOM_UTF8
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from importlib.metadata import version
@@ -20,9 +19,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from decontam._buffers import from_mask, from_numbers
+from decontam._buffers import from_numbers
 from decontam._errors import DecontamError
-from decontam._report.arrays import changes
 from decontam._rules import Rules
 
 # The `similar` rule counts the items' best scores in the bands between these edges.
@@ -130,7 +128,7 @@ class PinnedInput:
 
 @dataclass(frozen=True)
 class EvalFindings:
-    """`fields` are the recipe's keys that made items of the rows. The first release kept none."""
+    """`fields` are the recipe's keys that made items of the rows. Older findings have none."""
 
     items: int
     unchecked: tuple[int, ...]
@@ -163,7 +161,7 @@ class SourceFindings:
     pins: tuple[PinnedInput, ...]
     filtered_by: dict[str, int] = field(default_factory=dict, kw_only=True)
     extra_pieces: int = field(default=0, kw_only=True)
-    dropped_words: int | None = field(default=None, kw_only=True)  # the first release kept none
+    dropped_words: int | None = field(default=None, kw_only=True)  # older findings have none
     duplicates: int = field(default=0, kw_only=True)
 
 
@@ -200,7 +198,7 @@ class _Summary:
     evals: dict[str, EvalFindings]
     sources: dict[str, SourceFindings]
     similar: SimilarFindings | None = field(default=None, kw_only=True)
-    # The first release wrote none of these.
+    # The oldest findings have none of these.
     algorithm: int = field(default=1, kw_only=True)
     cleanmix_version: str = field(default="0.1.0", kw_only=True)
     repeats: Repeats | None = field(default=None, kw_only=True)
@@ -224,7 +222,7 @@ class Findings(_Summary):
     def hit_tables(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         """These columns of the hits, a stretch of rows at a time."""
         stored = _opened(self.hits).schema if isinstance(self.hits, bytes) else self.hits.schema
-        if "piece" in columns and "piece" not in stored.names:  # the first release split no row
+        if "piece" in columns and "piece" not in stored.names:  # the oldest findings lack it
             for hits in self.hit_tables([*{*columns, "row"} - {"piece"}]):
                 zeros = from_numbers(np.zeros(len(hits), np.int64))
                 yield hits.append_column("piece", zeros).select(columns)
@@ -241,7 +239,7 @@ class Findings(_Summary):
 @dataclass(frozen=True)
 class _Header:
     format: int
-    checksum: str | None = None  # the first release wrote none
+    checksum: str | None = None  # the oldest files have none
     hits_checksum: str = ""
     duplicates_checksum: str | None = None
 
@@ -277,8 +275,6 @@ def load_findings(folder: Path, max_hits: int | None = None) -> Findings:
             "share, such as an instruction: list it under the eval set's `remove`, and run again. "
             f"If they are real, run `decontam report --max-hits {findings.hit_count}`."
         )
-    if header.checksum is None and not _adds_up(findings):
-        raise DecontamError(f"{path} is damaged: its counts and hits do not agree. {remedy}")
     return findings
 
 
@@ -345,38 +341,6 @@ def _checksum(content: bytes) -> str:
     values = msgspec.json.Decoder(float_hook=number).decode(content)
     values.pop("checksum", None)
     return xxhash.xxh3_128_hexdigest(msgspec.json.encode(values, order="sorted"))
-
-
-def _adds_up(findings: Findings) -> bool:
-    """What can be checked in findings of the first release, which have no checksum."""
-    named: dict[str, Collection[str]] = {
-        "source": findings.sources,
-        "eval": findings.evals,
-        "rule": findings.rules.names,
-    }
-    for hits in findings.hit_tables([*named]):
-        if not all(set(hits[key].unique().to_pylist()) <= {*named[key]} for key in named):
-            return False
-    dropped = _dropped_documents(findings) if findings.scope == "scan" else None
-    return all(
-        each.rows == each.documents + each.filtered + each.empty + each.skipped
-        and each.documents == each.kept + each.dropped + each.held_out
-        and (dropped is None or each.dropped == dropped[name])
-        for name, each in findings.sources.items()
-    )
-
-
-def _dropped_documents(findings: Findings) -> Counter[str]:
-    places: set[tuple[Any, ...]] = set()
-    for hits in findings.hit_tables(["source", "part", "file", "row", "dropped"]):
-        hits = hits.filter(hits["dropped"])
-        if not len(hits):
-            continue
-        # A document's hits are neighbours, and only the first of them becomes a Python object.
-        codes = (column.combine_chunks().dictionary_encode().indices for column in hits.columns)
-        opens = changes(*map(np.from_dlpack, codes))
-        places.update(zip(*hits.filter(from_mask(opens)).to_pydict().values(), strict=True))
-    return Counter(place[0] for place in places)
 
 
 def _summary_fields(summary: _Summary) -> dict[str, object]:

@@ -271,7 +271,21 @@ class Report:
     dedup: tuple[Group, ...] = ()
     cleanmix_version: str = ""
     scanned_with: str = ""  # the version that made the findings
-    not_checked: tuple[str, ...] = ()  # eval sets that the recipe gained or changed since
+    not_checked: tuple[str, ...] = ()  # eval sets that are new or have changed since
+
+
+@dataclass(frozen=True)
+class StoredReport:
+    """What must be known of a `report.json` before it is published."""
+
+    evidence: bool = True
+    mix: str | None = None
+    made_from: str | None = None
+    sources: dict[str, SourceFindings] = field(default_factory=dict)
+    evals: dict[str, EvalReport] = field(default_factory=dict)
+    tokenizer: PinnedInput | None = None
+    checksums: dict[str, str] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)  # read from beside report.json
 
 
 def exact_rules(rules: Rules) -> tuple[str, ...]:

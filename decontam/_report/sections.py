@@ -1,7 +1,7 @@
 """The sentences and tables of a report, for the terminal, Markdown and the page alike."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from decontam._report.findings import ItemFields, PinnedInput
 from decontam._report.schema import ANY_RULE, Comparison, Phrase, Report, SourceReport, exact_rules
@@ -50,13 +50,7 @@ def notices(report: Report) -> list[Line]:
         if each.audit_only
     ]
     if report.not_checked:
-        lines.append(
-            (
-                "The build was not checked against ",
-                *listed(report.not_checked),
-                ", which the recipe has gained or changed since. Run the mix again.",
-            )
-        )
+        lines.append(not_checked_notice(report.not_checked, report.scope))
     if not report.evals:
         lines.append("No eval set was given, so nothing was checked or removed.")
     elif not exact_rules(report.rules):
@@ -66,10 +60,20 @@ def notices(report: Report) -> list[Line]:
     return lines
 
 
+def not_checked_notice(names: Sequence[str], scope: str) -> tuple[str | Name, ...]:
+    subject, command = ("build", "the mix") if scope == "run" else ("text", "the scan")
+    return (
+        f"The {subject} was not checked against the present items of ",
+        *listed(names),
+        ", which the recipe has gained or changed since. The figures are of the eval sets as they "
+        f"were, so any number of items may be touched now. Run {command} again.",
+    )
+
+
 def what_is_left(report: Report) -> list[Line]:
     """Whether the leaks are gone, which is what most readers come for."""
     evals = report.evals.values()
-    if not evals or not exact_rules(report.rules):
+    if not evals or not exact_rules(report.rules) or report.not_checked:
         return []
     items = counted(sum(each.items for each in evals), "eval item")
     touched, left = sum(each.touched for each in evals), sum(each.left for each in evals)
@@ -245,7 +249,7 @@ def touched(report: Report) -> Section | None:
     ]
     if not rows:
         nothing = Section("Items touched", [Paragraph("No source touches any item.")])
-        return nothing if report.evals else None
+        return nothing if report.evals and not report.not_checked else None
     head = ("Source", "Eval set", "Rule", "Documents", "Items", "Share", "Coverage", "Left")
     note = (
         "What is not listed is zero. Coverage is the median over the touched items. Left counts "

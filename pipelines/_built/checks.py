@@ -6,7 +6,7 @@ asking the schedule, so that is checked too.
 
 import secrets
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
@@ -15,9 +15,9 @@ from typing import Literal
 import numpy as np
 
 from decontam import DecontamError
-from decontam._for_pipelines import load_findings
+from decontam._for_pipelines import Findings, load_findings
+from pipelines._built.changed_evals import changed_evals
 from pipelines._built.copies import compared_by_tokens, served_duplicates, served_twice
-from pipelines._built.later import later_evals
 from pipelines._built.origin import Origin
 from pipelines._built.rescan import (
     MOST_SHOWN,
@@ -31,6 +31,7 @@ from pipelines._built.rescan import (
 )
 from pipelines._errors import CleanmixError
 from pipelines._lock.lock import pin_recipe
+from pipelines._recipe.model import ALGORITHM
 from pipelines._runtime.tasks import Workers, run_tasks
 from pipelines._stages.tokens.locate import TokenizerFiles, locate_tokenizer
 from pipelines._workspace import Workspace
@@ -146,6 +147,7 @@ def run_checks(
     workers: Workers,
     find_origin: Callable[[], Origin | None],
     recipe: str | Path | None,
+    skip: Collection[str],
 ) -> Iterator[Check]:
     """`recipe` says where the recipe is now, if it has moved."""
     folder, last = chain[-1]
@@ -164,7 +166,8 @@ def run_checks(
     exact = f"Each of {steps:,} batches, and each running total, is within one row of its shares."
     yield _check("shares", exact, share_breaches(mixes))
 
-    scanning = _scanning(folder, find_origin, recipe)
+    asked_off = Check("overlap", "skipped", "Not checked, as --skip asks.")
+    scanning = asked_off if "overlap" in skip else _scanning(folder, find_origin, recipe)
     # Damaged files are no ground to judge by, and have failed the first check.
     findings = load_findings(folder) if intact.status == "passed" else None
     case = Case(
@@ -208,7 +211,20 @@ def run_checks(
     if later := ", ".join(scanning.later):
         said = f"The recipe added or changed {later} after the build, so that was looked for too."
         overlap = replace(overlap, detail=f"{said} {overlap.detail}")
+    if findings and verdict.counts["own_evals"]:
+        overlap = replace(overlap, detail=f"{_other_algorithm(findings)}{overlap.detail}")
     yield overlap
+
+
+def _other_algorithm(findings: Findings) -> str:
+    """The likely cause, if an intact build fails against the eval sets that it was made with."""
+    if findings.algorithm >= ALGORITHM:
+        return ""
+    return (
+        f"This build was made under algorithm {findings.algorithm}, and is checked by algorithm "
+        f"{ALGORITHM}, which is stricter. To mend it, run `datatrove lock --update algorithm`, and "
+        "then the mix again. "
+    )
 
 
 def _check(name: str, passed: str, breaches: Iterable[str], count: int = 0) -> Check:
@@ -224,22 +240,27 @@ def _scanning(
     folder: Path, find_origin: Callable[[], Origin | None], recipe: str | Path | None
 ) -> Scanning | Check:
     """What the scan needs, or the outcome of a scan that is not made."""
-    origin = None
+    origin, cause = None, ""
     try:
         findings = load_findings(folder)
-        later = later_evals(folder, findings.evals, recipe)
+        later = changed_evals(folder, findings, recipe)
         if not findings.rules.drop and not later:
             return Check("overlap", "passed", "The recipe drops nothing, so none was looked for.")
         if origin := find_origin():
+            origin.encoder()  # refuses a tokenizer that has changed
+            cause = "" if later else _other_algorithm(findings)
             return _scanning_from(origin, later)
     except (CleanmixError, DecontamError) as error:
         if origin is None or origin.recipe.path.exists():
-            return Check("overlap", "failed", f"The shards could not be scanned. {error}")
+            return Check(
+                "overlap", "failed", f"The shards could not be scanned. {error} {cause}".strip()
+            )
     return Check(
         "overlap",
         "skipped",
         "The shards were not scanned: a mix holds no eval text, and its recipe is not here. "
-        "Pass --recipe, or verify it where it was built; the checksums then vouch for this copy.",
+        "Pass --recipe. Or verify it where it was built and pass --skip overlap here, since the "
+        "checksums then vouch for this copy.",
     )
 
 
@@ -247,7 +268,6 @@ def _scanning_from(origin: Origin, later: tuple[str, ...]) -> Scanning:
     workspace, spec = origin.workspace, origin.workspace.tokenizer
     if origin.findings.rules.drop and origin.recipe.decontam.rules != origin.findings.rules:
         raise CleanmixError(f"{origin.recipe.path} has other [decontam] rules than the mix had.")
-    origin.encoder()  # refuses a tokenizer that has changed
     tokenizer: Path | TokenizerFiles = origin.folder.absolute() / TOKENIZER_FILE
     if spec.python:
         tokenizer = locate_tokenizer(spec, origin.recipe.folder, workspace.hub)
@@ -265,5 +285,5 @@ def _scanning_from(origin: Origin, later: tuple[str, ...]) -> Scanning:
 def _later_index(origin: Origin, names: Sequence[str]) -> str | None:
     """Under the recipe's present rules, since the build may have had none that drop."""
     now = pin_recipe(origin.recipe.path, origin.workspace.hub)
-    own = {"evals": {name: now.evals[name] for name in names}, "algorithm": origin.recipe.algorithm}
+    own = {"evals": {name: now.evals[name] for name in names}}
     return Workspace(now.model_copy(update=own), origin.workspace.cache.folder).evals.build_index()

@@ -67,7 +67,7 @@ def find_runs(path: Path, wanted: Sequence[str]) -> list[HarnessRun]:
         by_time.setdefault((file.parent, time), {})[task] = file
     if not by_time:
         raise CleanmixError(
-            f"{path} holds no samples_TASK_TIME.jsonl. HarnessRun lm-eval with --log_samples and "
+            f"{path} holds no samples_TASK_TIME.jsonl. Run lm-eval with --log_samples and "
             "--output_path, and name that path."
         )
     runs = [HarnessRun(_read_results(*place), files) for place, files in by_time.items()]

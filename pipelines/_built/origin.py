@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -21,7 +21,7 @@ from decontam import Item
 from decontam._for_pipelines import Findings, Ints, PinnedInput, load_findings
 from pipelines._built.find import findings_folder, latest_file, origin_file
 from pipelines._errors import CleanmixError, require_readable
-from pipelines._recipe.model import Recipe, TokenizerSpec
+from pipelines._recipe.model import Location, Recipe, TokenizerSpec
 from pipelines._runtime.keys import key_of
 from pipelines._units.bundles import Bundle
 from pipelines._units.formats.reader import Block
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from pipelines._stages.tokens.encoder import Encoder
 
 FORMAT = 1
+
+_Files = TypeVar("_Files", bound=Location)
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,8 @@ def open_origin(
     return Origin(folder, Workspace(pinned, Path(cache or kept), trust_code), load_findings(folder))
 
 
-def stored_recipe(folder: Path) -> Recipe:
-    return _read(folder, None)[0]
+def stored_recipe(folder: Path, moved_to: str | Path | None = None) -> Recipe:
+    return _read(folder, moved_to)[0]
 
 
 def _read(folder: Path, recipe: str | Path | None) -> tuple[Recipe, Path]:
@@ -88,6 +90,20 @@ def _read(folder: Path, recipe: str | Path | None) -> tuple[Recipe, Path]:
         ) from None
     near, far = stored.cache
     return pinned, out / near if near == "cache" else _found(out, near, far)
+
+
+def comparable(recipe: Recipe) -> Recipe:
+    """With `quotes` filled in. Earlier builds stored true where the recipe did not state it."""
+
+    def filled(table: _Files) -> _Files:
+        return table.model_copy(update={"quotes": table.quotes is not False})
+
+    sources = {
+        name: source.model_copy(update={"parts": tuple(map(filled, source.parts))})
+        for name, source in recipe.sources.items()
+    }
+    evals = {name: filled(each) for name, each in recipe.evals.items()}
+    return recipe.model_copy(update={"sources": sources, "evals": evals})
 
 
 def tokenizer_pin(spec: TokenizerSpec, identity: object) -> PinnedInput:
@@ -110,7 +126,15 @@ class Origin:
 
     def items(self) -> dict[str, list[Item]]:
         self._check_evals()
-        return self.workspace.evals.read()
+        items = self.workspace.evals.read()
+        for name, found in self.findings.evals.items():
+            if len(items[name]) != found.items:  # the stored numbers would point to other items
+                raise CleanmixError(
+                    f"The eval set {name} now gives {len(items[name]):,} items, and gave "
+                    f"{found.items:,} under algorithm {self.findings.algorithm}, which made "
+                    f"{self.folder}. Run `datatrove run` or `decontam scan` again."
+                )
+        return items
 
     def index_key(self) -> str:
         """The key of the build's index, which is in the workspace's cache after this."""

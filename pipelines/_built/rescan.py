@@ -161,6 +161,7 @@ class Judge:
             else:
                 what = f"holds item {hit['item']} of {hit['eval']} ({hit['rule']})"
                 self.verdict.add(Fault(source, int(positions[at]), "overlap", what))
+                self.verdict.counts["own_evals"] += hit["eval"] not in case.scanning.later
 
 
 def _without_last_word(text: str) -> pa.LargeStringArray:

@@ -3,23 +3,24 @@
 A published eval item is soon in the next crawl, and neither that nor a path can be called back.
 """
 
+import os
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 
-from decontam._for_pipelines import Findings, counted, distinct, exact_rules, open_hits
+from decontam._for_pipelines import Findings, counted, distinct, exact_rules, is_outside, open_hits
+from pipelines._built.changed_evals import refuse_changed_evals
 from pipelines._built.contents import Chain
-from pipelines._built.origin import stored_recipe
+from pipelines._built.origin import comparable, stored_recipe
 from pipelines._built.reports import open_findings
 from pipelines._errors import CleanmixError
 from pipelines._lock.lock import pin_recipe
 from pipelines._mix.details import details_of
 from pipelines._recipe.chain import chain_of
-from pipelines._recipe.load import read_toml
-from pipelines._recipe.model import Recipe
-from pipelines._recipe.sharing import absolute_paths
+from pipelines._recipe.model import Part, Recipe, Source
+from pipelines._recipe.prepare import CodeStep
 from pipelines._storage.hub import Hub
 from shards._for_pipelines import Manifest
 
@@ -29,11 +30,12 @@ def recipe_of(chain: Chain, moved_to: Path | None, hub: Hub) -> Recipe:
     built = [stored_recipe(folder) for folder, _ in chain]
     recipe, last = pin_recipe(moved_to or built[-1].path, hub, locked=True), chain[-1][1].name
     for (folder, mix), then in zip(chain, built, strict=True):
-        if changed := next(_changes(mix, then, recipe), None):
+        if changed := next(_changes(mix, comparable(then), comparable(recipe)), None):
             raise CleanmixError(
                 f"{changed} in {recipe.path} has changed since {folder} was built, so the recipe "
                 f"would not describe the shards. Put it back, or run `datatrove run` on {last}."
             )
+        refuse_changed_evals(folder, open_findings(folder), recipe.path)
     return recipe
 
 
@@ -44,12 +46,35 @@ def sources_held(mix: Manifest) -> list[str]:
 
 
 def refuse_paths(recipe: Recipe) -> None:
-    """A mix's files name the sources' files as the recipe does."""
-    if path := next(absolute_paths(read_toml(recipe.path)), None):
+    """The recipe is sent as it is, and a mix's files name the sources' files as it does."""
+    if path := next(filter(is_outside, _paths(recipe)), None):
         raise CleanmixError(
             f"{recipe.path} names {path}, and a push would publish that path of this machine. "
             "Make a link to it beside the recipe, name the link instead, and run again."
         )
+
+
+def _paths(recipe: Recipe) -> Iterator[str]:
+    parts = [part for source in recipe.sources.values() for part in source.parts]
+    owners: list[Source | Part] = [*recipe.sources.values(), *parts]
+    steps = [step for each in owners for step in each.prepare if isinstance(step, CodeStep)]
+    for table in (*parts, *recipe.evals.values()):
+        yield from table.files
+    yield from (file for step in steps for file in step.files)
+    if recipe.tokenizer and recipe.tokenizer.path:
+        yield recipe.tokenizer.path
+    for text in (text for step in steps for text in _texts(step.arguments)):
+        # An argument is taken for a path only if something lies there.
+        if text.strip("/.~") and os.path.exists(recipe.folder / os.path.expanduser(text)):  # noqa: PTH110, PTH111
+            yield text
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)
 
 
 def refuse_leaks(chain: Chain) -> None:

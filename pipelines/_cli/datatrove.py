@@ -15,6 +15,7 @@ from pipelines._cli.shell import CacheOption, JsonOption, OutOption, TrustOption
 app = shell.new_app("Build pinned, decontaminated, exactly mixed token shards from sources.toml.")
 
 _RECIPE, _OUT = Path("sources.toml"), Path("out")
+_NOT_CHECKED = 3  # 1 is a breach or an error, and 2 is wrong usage
 
 MixArgument = Annotated[str, Argument(metavar="MIX", help="A mix of the recipe.")]
 PilotOutOption = Annotated[
@@ -166,6 +167,9 @@ def inspect(
 def verify(
     mix: MixArgument,
     recipe: shell.MovedRecipeOption = None,
+    skip: Annotated[
+        list[str] | None, Option(metavar="overlap", help="Leave out the scan, as for a moved mix.")
+    ] = None,
     workers: shell.WorkersOption = None,
     out: OutOption = _OUT,
     cache: CacheOption = None,
@@ -173,8 +177,11 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Check the checksums, recount the shares and scan the shards again."""
-    if not answer(pipelines.verify, locals()).ok:
+    result = answer(pipelines.verify, locals(), skip=skip or ())
+    if not result.ok:
         raise typer.Exit(1)
+    if not result.complete and not skip:
+        raise typer.Exit(_NOT_CHECKED)
 
 
 @app.command()
@@ -208,7 +215,8 @@ def push(
     mix: MixArgument,
     repo: Annotated[str, Argument(metavar="REPO", help="A Hub dataset repository: owner/name.")],
     dry_run: Annotated[bool, Option("--dry-run", help="Only list what would go.")] = False,
-    private: Annotated[bool, Option("--private", help="Make a new repository private.")] = False,
+    public: Annotated[bool, Option("--public", help="Allow a public repository.")] = False,
+    private: Annotated[bool, Option("--private", help="The default.", hidden=True)] = False,
     recipe: shell.MovedRecipeOption = None,
     out: OutOption = _OUT,
     as_json: JsonOption = False,

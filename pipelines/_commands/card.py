@@ -18,10 +18,15 @@ from decontam._for_pipelines import (
     PinnedInput,
     counted,
     exact_rules,
+    is_outside,
     listed,
     markdown_of,
+    not_checked_notice,
     one_line,
+    public_names,
+    renamed,
 )
+from pipelines._built.changed_evals import changed_evals
 from pipelines._built.chart import shares_chart
 from pipelines._built.contents import Chain, Phase, SourceUse, items_left, phases_of, sources_of
 from pipelines._built.find import local_folder, mix_folder
@@ -29,7 +34,7 @@ from pipelines._built.reports import open_findings
 from pipelines._commands.tables import percent, short, to_paste
 from pipelines._errors import CleanmixError
 from pipelines._mix.details import details_of
-from pipelines._recipe.sharing import UNSTATED, is_absolute
+from pipelines._recipe.sharing import UNSTATED
 from pipelines._storage.files import is_commit
 from shards._for_pipelines import read_chain, write_whole
 
@@ -45,6 +50,7 @@ class CardResult:
     sources: tuple[SourceUse, ...]  # the largest first
     items_left: int  # eval items that still share words with a document that was kept
     chart: Path | None
+    not_checked: tuple[str, ...]  # eval sets that are new or have changed since the build
 
     def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
         yield to_paste(self.markdown.removesuffix("\n"))
@@ -69,8 +75,10 @@ def card(
 def describe(chain: Chain, chart: Path | None) -> CardResult:
     """The card shows `chart`, which is left to the caller to write."""
     findings, phases = open_findings(chain[-1][0]), phases_of(chain)
+    changed = changed_evals(chain[-1][0], findings)
     sources = sources_of(chain, phases, findings)
     left = items_left(findings, [source.name for source in sources])
+    findings, phases, sources = renamed((findings, phases, sources), public_names(findings))
     blocks: list[Block] = [
         Paragraph("## Training data"),
         Paragraph(_opening(phases, sources, details_of(chain[-1][1]).pilot)),
@@ -82,11 +90,11 @@ def describe(chain: Chain, chart: Path | None) -> CardResult:
         *_sources(sources, findings),
         Paragraph("### What was removed"),
         *_removed(sources),
-        Paragraph(_overlap(findings, sources, left)),
+        Paragraph(_stale(changed) if changed else _overlap(findings, sources, left)),
         Paragraph("### Pins"),
         *_pins(findings, sources),
     ]
-    return CardResult(markdown_of(blocks), phases, sources, left, chart)
+    return CardResult(markdown_of(blocks), phases, sources, left, chart, changed)
 
 
 def chart_of(card: CardResult) -> bytes:
@@ -115,7 +123,7 @@ def _phases(phases: Sequence[Phase]) -> Iterator[Block]:
 
 
 def _picture(chart: Path) -> str:
-    address = chart.name if chart.is_absolute() else chart.as_posix()
+    address = chart.name if is_outside(str(chart)) else chart.as_posix()
     return f"![Each source's share of a batch, over the steps]({quote(address)})"
 
 
@@ -145,7 +153,8 @@ def _sources(sources: Sequence[SourceUse], findings: Findings) -> Iterator[Block
     rows: list[Cells] = [
         (
             Name(each.name),
-            listed(map(_portable, each.parts)) or "generated",
+            listed("local files" if is_outside(part) else part for part in each.parts)
+            or "generated",
             Name(each.license) if each.license else UNSTATED,
             *(short(each.tokens), percent(each.tokens / total), _epochs(each)),
         )
@@ -181,6 +190,10 @@ def _removed(sources: Sequence[SourceUse]) -> Iterator[Block]:
     ]
     head = ("Source", "Rows read", "Benchmark overlap", "For validation", "Other", "Kept")
     yield Grid(head, "lrrrlr", rows)
+
+
+def _stale(changed: Sequence[str]) -> Line:
+    return "**Not decontaminated.** ", *not_checked_notice(changed, "run")
 
 
 def _overlap(findings: Findings, sources: Sequence[SourceUse], left: int) -> Line:
@@ -222,13 +235,8 @@ def _pins(findings: Findings, sources: Sequence[SourceUse]) -> Iterator[Block]:
     for label, pins in inputs:
         files = [pin for pin in pins if not is_commit(pin.version)]
         shown = [pin for pin in pins if is_commit(pin.version)] + files[:_MOST_FILES]
-        rows += [(label, Name(_portable(pin.name)), Name(pin.version)) for pin in shown]
+        rows += [(label, Name(pin.name), Name(pin.version)) for pin in shown]
         if len(files) > _MOST_FILES:
             rows.append((label, f"{len(files) - _MOST_FILES:,} more, in findings.json", ""))
     yield Grid(("Input", "From", "Commit or hash"), "lll", rows)
     yield Paragraph(f"The seed is {findings.seed}.")
-
-
-def _portable(name: str) -> str:
-    """A card is made to be published, so it leaves out the folders of this machine."""
-    return f"…/{Path(name).name}" if is_absolute(name) else name

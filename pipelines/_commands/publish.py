@@ -8,7 +8,14 @@ from rich.console import RenderableType
 from rich.filesize import decimal
 from rich.text import Text
 
-from decontam._for_pipelines import FINDINGS_FILE, findings_checksum, one_line, read_report
+from decontam._for_pipelines import (
+    FINDINGS_FILE,
+    findings_checksum,
+    one_line,
+    public_names,
+    read_report,
+)
+from pipelines._built.changed_evals import refuse_changed_evals
 from pipelines._built.find import SCAN, findings_folder
 from pipelines._built.reports import open_findings
 from pipelines._errors import CleanmixError
@@ -60,12 +67,17 @@ def publish(
     report = read_report(folder)
     built = findings_folder(Path(out), report.mix or SCAN)
     if (built / FINDINGS_FILE).exists():
-        open_findings(built)  # refuses damaged findings, which the report would repeat
+        refuse_changed_evals(built, open_findings(built))
         if findings_checksum(built) != report.made_from:
             raise CleanmixError(
                 f"The report in {folder} is of an earlier build than {built}. "
                 "Run `decontam report`."
             )
+    if path := next(iter(public_names(report)), None):
+        raise CleanmixError(
+            f"The report in {folder} names {path}, a path of this machine. Run `decontam report`, "
+            "which now leaves the folders out."
+        )
     if report.evidence and not allow_evidence:
         raise CleanmixError(
             f"The report in {folder} was made with --evidence, so it quotes benchmark and corpus "

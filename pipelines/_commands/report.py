@@ -28,6 +28,7 @@ from decontam._for_pipelines import (
     repeated_phrases,
     report_files,
 )
+from pipelines._built.changed_evals import changed_evals
 from pipelines._built.find import find_findings
 from pipelines._built.reports import open_findings, save_report
 from pipelines._errors import CleanmixError, suggest
@@ -108,22 +109,15 @@ def report(
         texts=origin() if evidence else None,
         made_from=findings_checksum(folder),
         scores=scored,
-        not_checked=_not_checked(findings, folder, recipe),
+        not_checked=changed_evals(folder, findings, recipe),
     )
     save_report(files, to)
     named = _texts_at_hand(repeated_phrases(written), origin)
     return ReportResult(**vars(written), folder=to, phrase_texts=named)
 
 
-def _not_checked(findings: Findings, folder: Path, recipe: str | Path | None) -> tuple[str, ...]:
-    """A scan may have been given other eval sets than the recipe's on purpose."""
-    from pipelines._built.later import later_evals
-
-    return later_evals(folder, findings.evals, recipe) if findings.scope == "run" else ()
-
-
 def _with_fields(findings: Findings, folder: Path) -> Findings:
-    """The first release kept the eval sets' fields only in the stored recipe, which may be gone."""
+    """The oldest builds have the eval sets' fields only in the stored recipe, which may be gone."""
     if all(each.fields for each in findings.evals.values()):
         return findings
     from pipelines._built.origin import stored_recipe

@@ -19,6 +19,7 @@ from decontam._for_pipelines import (
     distinct,
     least_alike,
     open_hits,
+    public_names,
     ranked,
     ranked_similar,
     read_duplicates,
@@ -85,6 +86,8 @@ def show(
     folder = find_findings(Path(out), mix)
     findings = open_findings(folder)
     origin = partial(open_origin, folder, cache, trust_code, recipe)
+    own_names = {public: name for name, public in public_names(findings).items()}
+    source, file, eval = (name and own_names.get(name, name) for name in (source, file, eval))
     if duplicates:
         if (eval, item, rule, phrase) != (None,) * 4:
             raise CleanmixError(

@@ -1,7 +1,7 @@
 """`datatrove verify`: check a built mix from its bytes. Reads them twice, and decodes them all."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,9 +14,8 @@ from pipelines._built.checks import Check, run_checks
 from pipelines._built.find import mix_folder, origin_file
 from pipelines._built.origin import Origin, open_origin
 from pipelines._errors import CleanmixError
-from pipelines._mix.details import details_of
 from pipelines._runtime.workers import open_workers
-from pipelines._workspace import Workspace, open_workspace
+from pipelines._workspace import open_workspace
 from shards._for_pipelines import read_chain
 
 _FEW_TOKENS = 2**23
@@ -60,6 +59,7 @@ def verify(
     cache: str | Path | None = None,
     workers: int | None = None,
     trust_code: bool = False,
+    skip: str | Sequence[str] = (),
 ) -> VerifyResult:
     """Check `mix`, a name under `out` or a mix's folder, and the mixes before it.
 
@@ -67,8 +67,12 @@ def verify(
     for the eval items. A breach is not raised: it makes the result's `ok` false.
 
     The eval sets are those of the recipe that built the mix, and any that it has gained or changed
-    since. `recipe` says where that is now, for a mix that was moved away from it.
+    since. `recipe` says where that is now, for a mix that was moved away from it. Without it
+    the scan cannot be made, and `complete` is false. `skip="overlap"` leaves the scan out.
     """
+    skipped = {skip} if isinstance(skip, str) else set(skip)
+    if others := skipped - {"overlap"}:
+        raise CleanmixError(f"--skip takes only overlap, not {min(others)!r}.")
     folder = mix_folder(mix, out)
     chain = read_chain(folder)
     if recipe is not None and not Path(recipe).is_file():
@@ -79,11 +83,7 @@ def verify(
             return open_origin(folder, cache, trust_code, recipe)
         if recipe is None:
             return None
-        now = open_workspace(recipe, out, cache, trust_code)
-        # The lock may have moved to another algorithm since.
-        algorithm, *_ = details_of(chain[-1][1]).inputs.get("algorithm", [now.recipe.algorithm])
-        built = now.recipe.model_copy(update={"algorithm": algorithm})
-        return Origin(folder, Workspace(built, now.cache.folder, trust_code), load_findings(folder))
+        return Origin(folder, open_workspace(recipe, out, cache, trust_code), load_findings(folder))
 
     tokens = sum(each.steps * each.rows * each.seq_len for _, each in chain)
     if workers is None and tokens <= _FEW_TOKENS:
@@ -92,7 +92,7 @@ def verify(
         tempfile.TemporaryDirectory(prefix="cleanmix-verify-") as logs,
         open_workers(workers, Path(logs)) as pool,
     ):
-        checks = tuple(run_checks(chain, pool, find_origin, recipe))
+        checks = tuple(run_checks(chain, pool, find_origin, recipe, skipped))
     statuses = {each.status for each in checks}
     return VerifyResult(
         mixes=tuple(each.name for _, each in chain),

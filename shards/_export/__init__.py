@@ -20,7 +20,7 @@ from shards._export.megatron import TRAINER as MEGATRON
 from shards._export.nanogpt import TRAINER as NANOGPT
 from shards._export.nanotron import TRAINER as NANOTRON
 from shards._export.olmo import TRAINER as OLMO
-from shards._manifest import REMEDY
+from shards._manifest import REMEDY, stored
 from shards._open import OpenMix, open_chain
 from shards._tokenizer import TOKENIZER_FILE, write_tokenizer
 
@@ -98,6 +98,8 @@ def export_chain(
         for mix in chain:
             _check(mix)
         if not tokenizer.hub_name and (folder / TOKENIZER_FILE).exists():
+            if stored(folder / TOKENIZER_FILE) not in last.files:
+                raise ShardError(f"{folder / TOKENIZER_FILE} fails its checksum. {REMEDY}")
             content = (folder / TOKENIZER_FILE).read_bytes()
             write_tokenizer(staging / "tokenizer", content, last.eos, last.bos)
         for data in whole.datasets:

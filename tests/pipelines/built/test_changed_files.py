@@ -23,7 +23,8 @@ REPORTERS = (pipelines.report, pipelines.show, lambda: pipelines.publish("a/b", 
 
 
 def run():
-    return pipelines.run("decay_mix", workers=1, locked=True)
+    pipelines.lock(update=["algorithm"])
+    return pipelines.run("decay_mix", workers=1)
 
 
 @pytest.fixture
@@ -49,7 +50,9 @@ def add(path, amounts, *within):
 
 
 @pytest.mark.slow
-def test_a_changed_manifest_is_refused_by_every_reader_and_mended_by_a_run(built):
+def test_a_changed_manifest_is_refused_by_every_reader_and_mended_by_a_run(released):
+    run()
+    pipelines.report()
     before, first = MANIFEST.read_bytes(), Path("out/stable_mix/manifest.json")
     steps = len(Feed(MANIFEST.parent))
     for change in (({"vocab_size": 1},), ({"eos": 1},), ({"steps": -1}, "parent")):
@@ -81,12 +84,9 @@ def test_changed_findings_are_refused_even_if_they_add_up_and_mended_by_a_run(bu
     assert pipelines.report().sources["notes"].dropped == 1
 
 
-@pytest.mark.parametrize("has_checksum", [True, False])
-def test_a_scans_changed_findings_are_refused(released, has_checksum):
+def test_a_scans_changed_findings_are_refused(released):
     pipelines.scan(sources="notes", workers=1)
     fields = json.loads(SCANNED.read_text())
-    if not has_checksum:
-        del fields["checksum"]
     for change in ({"dropped": -1}, {"dropped": -1, "kept": 1}, {"rows": 1}):
         SCANNED.write_text(json.dumps(fields))
         assert pipelines.report().sources["notes"].dropped == 1

@@ -7,13 +7,17 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pytest
+from typer.testing import CliRunner
 
 import pipelines
+from decontam._report.findings import load_findings
 from pipelines._built import rescan
+from pipelines._cli.datatrove import app
 from pipelines._errors import CleanmixError
 from pipelines._stages.tokens.encoder import open_json
 from shards import Feed
 from shards._manifest import read_chain, read_manifest, served_steps, write_manifest
+from support.findings import save_findings
 from support.mixes import mend_checksums
 from support.printing import printed
 from support.projects import QUESTION, SHORT, TOKENIZER, streams_of, texts
@@ -246,6 +250,36 @@ def test_a_moved_folder_says_what_was_not_checked_until_it_is_given_the_recipe(
     assert "holds item 0" in printed(pipelines.verify("main", out=moved, recipe=recipe))
     with pytest.raises(CleanmixError, match="There is no recipe"):
         pipelines.verify("main", out=moved, recipe=tmp_path / "nothing.toml")
+
+
+def test_a_check_that_was_not_made_gives_status_3_unless_it_was_left_out(project, tmp_path):
+    def status(folder, *more):
+        return CliRunner().invoke(app, ["verify", *map(str, (folder, *more))]).exit_code
+
+    moved = shutil.copytree(project.out / "first", tmp_path / "moved/first")
+    assert (status(project.out / "first"), status(moved)) == (0, 3)
+    assert status(moved, "--skip", "overlap") == status(moved, "--recipe", project.recipe) == 0
+    with pytest.raises(CleanmixError, match="takes only overlap"):
+        pipelines.verify(moved, skip="checksums")
+    np.memmap(moved / "00000.bin", mode="r+")[5] ^= 1
+    assert status(moved) == status(moved, "--skip", "overlap") == 1
+
+
+@pytest.mark.parametrize("algorithm", [1, 3])
+def test_an_older_build_that_fails_is_told_by_which_algorithm(project, algorithm):
+    folder = project.out / "main"
+    save_findings(replace(load_findings(folder), algorithm=algorithm), folder)
+    mend_checksums(folder)
+    assert "algorithm" not in printed(verify(project))
+    plant(project, "web", 10, [0, *encode(QUESTION)])
+    assert ("made under algorithm 1" in verify(project).checks[-1].detail) == (algorithm == 1)
+
+
+def test_an_older_build_is_not_excused_for_an_eval_set_that_came_later(project):
+    save_findings(replace(load_findings(project.out / "main"), algorithm=1), project.out / "main")
+    mend_checksums(project.out / "main")
+    result = verify(project, recipe=add_eval(project, long_document(project)))
+    assert not result.ok and "algorithm" not in printed(result)
 
 
 def test_an_eval_set_that_has_changed_fails_instead_of_passing_unseen(project):

@@ -186,7 +186,7 @@ def test_every_form_cites_the_version_and_the_fields_that_were_matched(project, 
     assert project.recipe.exists()
     printed, folder = decontam("scan").stdout, project.out / "report"
     for text in (printed, *((folder / f"report.{kind}").read_text() for kind in ("md", "html"))):
-        assert f"Checked with cleanmix {version('cleanmix')}, under algorithm 2." in text
+        assert f"Checked with cleanmix {version('cleanmix')}, under algorithm 3." in text
         assert "Q: {question}" in text
     assert "all the choices in a row" in (folder / "report.md").read_text()
     fields = {"quiz": {"question": "Q: {question}", "remove": ["[x]"]}}

@@ -123,6 +123,12 @@ def test_runs_are_never_mixed_up(out, tmp_path):
         pipelines.rescore(tmp_path, out=out)
 
 
+def test_a_folder_without_samples_says_how_to_get_them(out, tmp_path):
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(CleanmixError, match=r"\.jsonl\. Run lm-eval with --log_samples"):
+        pipelines.rescore(tmp_path / "empty", out=out)
+
+
 def test_logs_saved_on_windows_read_alike(out, tmp_path):
     path = log(tmp_path, "quiz", ROWS, acc=[1, 0, 1, 0, 1])
     before = pipelines.rescore(tmp_path, out=out)
