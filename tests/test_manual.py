@@ -121,7 +121,8 @@ def test_the_toml_is_a_lock_or_valid_in_a_recipe(tmp_path, block):
     if "recipes" in tables:
         recipe.with_name("sources.lock").write_text(block)
         recipe.write_text('[sources.web]\nrepo = "acme/web"\nsplit = "train"')
-        assert not pipelines.lock(recipe=recipe, out=tmp_path / "out").written
+        (pin,) = pipelines.lock(recipe=recipe, out=tmp_path / "out").pins
+        assert pin.change == "kept"
         return
     if tables.keys().isdisjoint(Tables.model_fields):
         tables = {"sources": {"example": tables}}

@@ -26,7 +26,7 @@ from pipelines._commands.tables import (
 )
 from pipelines._errors import CleanmixError
 from pipelines._lock.lock import check_stamps
-from pipelines._mix.advice import rowless_sources
+from pipelines._mix.advice import long_documents, rowless_sources
 from pipelines._mix.demand import Demand, demands_of, needs_of
 from pipelines._mix.fit import Fit, fit_chain
 from pipelines._mix.freshness import MixState, check_mixes
@@ -48,7 +48,7 @@ from pipelines._select.waves import Waves
 from pipelines._stages.phrases import phrase_warnings
 from pipelines._stages.scan import ScanStage
 from pipelines._stages.tokens import TokensStage
-from pipelines._stages.tokens.advice import check_tokenizer, unknown_warnings
+from pipelines._stages.tokens.checks import check_templates, check_text
 from pipelines._units.order import MIX, OPEN_BYTES, PILOT, SPREAD, Purpose
 from pipelines._workspace import Workspace, open_workspace
 from shards._for_pipelines import row_width
@@ -206,11 +206,14 @@ def plan(
     with workspace.working():
         found = check_mixes(workspace, chain, folder, pilot)
         tokens, names, guesses = workspace.tokens, sorted(sources_read(pinned, chain)), {}
-        unsuited = check_tokenizer(tokens, pinned, names)
+        check_templates(tokens, pinned, names)
         width = np.dtype(tokens.encoder.dtype).itemsize
         evals = workspace.evals.read()
         items = {name: len(own) for name, own in evals.items()}
         purpose = PILOT if pilot else MIX
+        for name in names:
+            if needs.get(name) or pinned.sources[name].validation_documents:
+                check_text(tokens, pinned, workspace.cache, workspace.catalog(name))
         fitted = _fit(workspace, chain, purpose, folder, workers, even) if fit or even else None
         with progress("Sampling sources", len(names)) as bar:
             for name in names:
@@ -235,9 +238,8 @@ def plan(
         *_supply_warnings(pinned, sources, is_fitted=fitted is not None),
         *_share_warnings(demands),
         *(each for demand in demands for each in rowless_sources(demand)),
+        *(each for name in needs for each in long_documents(pinned, name, guesses[name].sizes)),
         *_spread_warnings(guesses),
-        *unsuited,
-        *(each for name in names for each in unknown_warnings(name, guesses[name].unknown)),
         *_dedup_warnings(pinned, {name: guesses[name] for name in needs}),
         *_frozen_warnings({} if pilot else holds_in(folder, pinned), found),
         *dict.fromkeys(shared_rows([workspace.catalog(name) for name in needs])),

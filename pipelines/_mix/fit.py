@@ -13,7 +13,7 @@ from decimal import Decimal
 from pipelines._mix.demand import Demand, demands_of, needs_of
 from pipelines._mix.shares import fit_shares, most_tokens
 from pipelines._mix.stream import IN_TOKENS, tokens_taken, tokens_wanted
-from pipelines._recipe.chain import SizedMix, shares_of, with_shares
+from pipelines._recipe.chain import SizedMix, with_shares
 from pipelines._recipe.model import Recipe
 from pipelines._select.duplicates import Needs, cover_distinct
 from pipelines._select.fates import total
@@ -44,7 +44,7 @@ def fit_chain(
     even: bool,
 ) -> Fit:
     """`supplies_for` gives every source that the chain reads, each time with nothing read yet."""
-    asked, present = shares_of(recipe, chain[-1].name), demands_of(chain)
+    asked, present = recipe.shares[chain[-1].name], demands_of(chain)
     likely, counted = _glance(recipe, waves, supplies_for(GLANCE), present), dict[str, int]()
     most: dict[str, int] = {}
     while True:

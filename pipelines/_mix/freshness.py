@@ -89,6 +89,7 @@ def _shared_inputs(workspace: Workspace) -> dict[str, Any]:
         "unicode": unicodedata.unidata_version,
         "tokenizer": workspace.tokenizer_identity,
         "tokenizer.path": workspace.tokenizer.path,  # the report names it
+        "tokenizer.lossy": workspace.tokenizer.lossy or None,  # without it, the text is judged
         "decontam": {
             "rules": decontam.rules,
             "control": decontam.control,

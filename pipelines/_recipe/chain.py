@@ -60,10 +60,6 @@ def sized(recipe: Recipe, name: str, factor: Fraction = Fraction(1)) -> SizedMix
     return with_shares(unshared, recipe.shares[name])
 
 
-def shares_of(recipe: Recipe, name: str) -> dict[str, Decimal]:
-    return recipe.shares[name]
-
-
 def with_shares(mix: SizedMix, written: Mapping[str, Decimal]) -> SizedMix:
     shares = _exact(written)
     ramp_from = {s: own for s, own in mix.ramp_from.items() if own} if mix.ramp_steps else shares

@@ -20,9 +20,8 @@ from pipelines._errors import CleanmixError, suggest, warn
 from pipelines._recipe import model
 from pipelines._recipe.chain import SizedMix, sized
 from pipelines._recipe.model import Part, Recipe, Tables
-from pipelines._recipe.prepare import STEPS, CodeStep
+from pipelines._recipe.prepare import STEPS
 from pipelines._recipe.presets import PRESETS, with_overrides
-from pipelines._recipe.templates import parse_template
 from shards._for_pipelines import MAX_ROWS, MAX_SOURCES, MAX_STEPS
 
 MAX_BATCH_TOKENS = 2**27
@@ -232,7 +231,6 @@ def _cross_check(recipe: Recipe) -> list[str]:
         problems += _late_branches(recipe)
     if not problems:
         _warn_of_near_sums(recipe)
-        _warn_of_unspelled_tokens(recipe)
     return problems
 
 
@@ -334,20 +332,3 @@ def _warn_of_near_sums(recipe: Recipe) -> None:
                     f"{recipe.path}: mixes.{name}.shares add up to {total}, not {whole}. "
                     f"Each is divided by {total}."
                 )
-
-
-def _warn_of_unspelled_tokens(recipe: Recipe) -> None:
-    """A corpus may hold its chat markup already, and its user expect ids for it."""
-    for name, source in recipe.sources.items():
-        listing = [part for part in source.parts if part.special]
-        if listing and not any(map(_may_give_tokens, listing)):
-            warn(
-                f"{recipe.path}: the `text` of sources.{name} spells no token of its `special`. "
-                "One inside a field is trained on as ordinary text. To make it an id, have a "
-                "function in `prepare` return it as a pipelines.Special."
-            )
-
-
-def _may_give_tokens(part: Part) -> bool:
-    has_code = any(isinstance(step, CodeStep) for step in part.prepare)
-    return has_code or any(map(parse_template(part.text).spells, part.special))

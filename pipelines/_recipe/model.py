@@ -49,6 +49,8 @@ class Adds:
 
 
 Prepare = Annotated[PrepareSteps, Adds("pipelines._stages.prepare")]
+# Whether a special token that a document spells becomes its id. This edit comes before `prepare`.
+InFields = Annotated[Flag | None, Adds("pipelines._stages.tokens.fields")]
 
 
 class Condition(Table):
@@ -109,7 +111,7 @@ class Part(Location):
     bad_rows: Literal["stop", "skip"] = "stop"
     spread: Positive | None = None  # how many files are drawn on at a time
     special: Texts = ()
-    special_in_fields: Flag | None = None  # whether a special token in a field becomes its id
+    special_in_fields: InFields = None
     prepare: Prepare = ()
 
 
@@ -124,7 +126,9 @@ class Source(Table):
     audit_only: Flag = False
     # What `[[dedup]]` compares, if not the document.
     dedup_key: Annotated[FieldTemplate | None, Adds("pipelines._stages.signatures")] = None
-    prepare: Prepare = ()  # a generator's. `load` gives that of any other source to its parts
+    # A generator's. `load` gives those of any other source to its parts.
+    special_in_fields: InFields = None
+    prepare: Prepare = ()
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:

@@ -12,15 +12,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
-from decontam._for_pipelines import Mask, distinct, from_numbers, to_ints
+from decontam._for_pipelines import Ints, Mask, distinct, from_numbers, to_ints
 from pipelines._runtime.cache import Entry
 from pipelines._runtime.keys import key_of
 from pipelines._select.fates import Sieve, Tally, counts_of, sift, tally_of
 from pipelines._select.supply import Supply
 from pipelines._stages.scan import DROPPED
 from pipelines._stages.stage import Stage, UnitColumns, UnitTask, variant_key
+from pipelines._stages.texts import TEXTS
 from pipelines._stages.tokens import TOKENS, TokensStage
 from pipelines._storage.files import File
 from pipelines._units.order import SPREAD, Units, is_narrowed
@@ -30,10 +32,10 @@ if TYPE_CHECKING:
     from pipelines._stages.tokens.encoder import Encoder
     from pipelines._units.documents import Documents
 
-_VERSION = 2
+_VERSION = 3
 _SAMPLE_DOCUMENTS = 128
 _SAMPLE_CHARACTERS = 2000
-_UNITS_FOR_UNKNOWN = 16
+_UNITS_FOR_SIZES = 16
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Estimate:
     # The download if every part drew on `SPREAD` files. None unless it is the Hub's bound that
     # keeps a part from that.
     spread_download: int | None
-    unknown: float  # the share of the sample's tokens that are the unknown token
+    sizes: list[tuple[Ints, Ints]]  # the tokens and the bytes of the sample's documents
     dropped: tuple[float, float] | None  # shares of the documents and of the words scanned so far
 
 
@@ -66,7 +68,7 @@ class _Sample:
     unfiltered: int = 0
     filtered_by: Counter[str] = field(default_factory=Counter)
     cached: Counter[str] = field(default_factory=Counter)  # stored bytes, by each stage's verb
-    unknown: float = 0  # a share of the tokens
+    sizes: list[tuple[Ints, Ints]] = field(default_factory=list)
     scanned: Tally = field(default_factory=Tally)
 
 
@@ -93,13 +95,14 @@ class SampleStage(Stage):
         if self.only is not None:
             documents = documents.take(np.flatnonzero(self.only))
         stretches, encoder = documents.stretches(), self.tokens.encoder
-        tokens, unknown = _tokens_in(stretches, encoder)
+        tokens = _tokens_in(stretches, encoder)
         # Each stretch is followed by a special token or by `eos`.
         count = len(documents.rows)
         tokens += len(stretches) + (encoder.bos is not None) * count
         removed = {step: len(rows) for step, rows in documents.removed.items()}
         counts = {"tokens": tokens, "documents": count, "rows": len(distinct(documents.rows))}
-        return Entry({}, counts | {"unknown": unknown, "removed": removed})
+        text_bytes = to_ints(pc.binary_length(documents.text))
+        return Entry({"bytes": text_bytes}, counts | {"removed": removed})
 
 
 def estimate(
@@ -111,7 +114,7 @@ def estimate(
     its copies of validation documents.
     """
     units, sieve = supply.units, supply.sieve
-    cached = sample = _cached(units, sieve, tokens.encoder.unknown)
+    cached = sample = _cached(units, sieve)
     is_whole = cached.units > 0 and units.is_whole(cached.units)
     if cached.units < units.least and not is_whole:
         sample = _first_unit(supply.catalog, sieve, tokens)
@@ -139,7 +142,7 @@ def estimate(
         download=_download(files),
         files=[_files_drawn(units, each, rate, like) if like and rate else 0 for each in stretches],
         spread_download=_download(_upcoming(wider, reach)) if wider else None,
-        unknown=sample.unknown,
+        sizes=sample.sizes,
         dropped=_dropped(cached.scanned),
     )
 
@@ -182,23 +185,22 @@ def _widened(units: Units) -> Units | None:
     )
 
 
-def _cached(units: Units, sieve: Sieve, unknown: int | None) -> _Sample:
+def _cached(units: Units, sieve: Sieve) -> _Sample:
     """The units at the source's start whose tokens are cached."""
-    found, unknowns, read = _Sample(), 0, 0
+    found = _Sample()
     verbs = {stage.verb for stage in sieve.all_stages}
     while units.is_known(found.units) and (unit := units.get(found.units)):
         columns = sieve.columns(unit)
         missing = columns.missing()
         if any(stage.name == TOKENS for stage in missing):
             break
-        if unknown is not None and found.units < _UNITS_FOR_UNKNOWN:
-            ids = columns[TOKENS]["tokens"]
-            unknowns, read = unknowns + int(np.count_nonzero(ids == unknown)), read + len(ids)
-            found.unknown = unknowns / max(read, 1)
         found.first = found.first or unit
         found.units, found.size = found.units + 1, unit.reach
         found.cached.update(dict.fromkeys(verbs - {stage.verb for stage in missing}, unit.size))
         lengths = columns[TOKENS]["lengths"]
+        if found.units <= _UNITS_FOR_SIZES and all(stage.name != TEXTS for stage in missing):
+            kept = slice(None) if missing else sieve.fates(columns).kept
+            found.sizes.append((lengths[kept], columns[TEXTS]["bytes"][kept]))
         if missing:
             found.unfiltered += len(lengths)
         else:
@@ -231,27 +233,23 @@ def _first_unit(catalog: Catalog, sieve: Sieve, tokens: TokensStage) -> _Sample:
     if own.gates:
         masks, passed = sift(computed(own.stages), own.gates, np.ones(1, np.bool_))
         filtered_by = counts_of(masks)
-    counts = computed((SampleStage(tokens, passed),)).entry(SampleStage.name).header
+    entry = computed((SampleStage(tokens, passed),)).entry(SampleStage.name)
+    counts, text_bytes = entry.header, entry.arrays["bytes"]
+    lengths = (text_bytes * counts["tokens"] / max(text_bytes.sum(), 1)).astype(np.int64)
     filtered_by = Counter(counts["removed"]) + filtered_by
     amounts = unit.size, counts["documents"], counts["tokens"], counts["rows"]
-    return _Sample(unit, 1, *amounts, filtered_by, unknown=counts["unknown"])
+    return _Sample(unit, 1, *amounts, filtered_by, sizes=[(lengths, text_bytes)])
 
 
-def _tokens_in(text: pa.LargeStringArray, encoder: Encoder) -> tuple[float, float]:
-    """Without markers, and the share of them that are unknown.
-
-    Encodes a little from documents spread over the unit's bytes, and scales that up.
-    """
-    import pyarrow.compute as pc
-
+def _tokens_in(text: pa.LargeStringArray, encoder: Encoder) -> float:
+    """Without markers. Encodes a little from documents spread over the unit, and scales that up."""
     ends = np.cumsum(to_ints(pc.binary_length(text)))
     if not ends.any():
-        return 0, 0
+        return 0
     picks = np.searchsorted(ends, np.linspace(1, ends[-1], _SAMPLE_DOCUMENTS))
     picks, weights = np.unique(picks, return_counts=True)
     pieces = pc.utf8_slice_codeunits(text.take(from_numbers(picks)), 0, _SAMPLE_CHARACTERS)
     markers = 1 + (encoder.bos is not None)
-    ids, lengths = encoder.encode(pieces)
+    _, lengths = encoder.encode(pieces)
     rates = (lengths - markers) / np.from_dlpack(pc.binary_length(pieces))
-    unknown = 0 if encoder.unknown is None else np.mean(ids == encoder.unknown)
-    return float(np.average(rates, weights=weights) * ends[-1]), float(unknown)
+    return float(np.average(rates, weights=weights) * ends[-1])

@@ -1,10 +1,9 @@
-"""Shard bytes, build ids and keys, as the first release with each algorithm gave them.
+"""Shard bytes and build ids of today's algorithm.
 
-The digests are never updated: a lock that names the number must give these bytes for ever.
+Once a release has made them, a change to a digest here needs a new `ALGORITHM`.
 """
 
 import hashlib
-import json
 import random
 
 import pytest
@@ -23,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::pipelines.CleanmixWarning")
 @pytest.fixture
 def project(tmp_path):
     """Parts, epochs, both file orders, a filter, a leak, validation, a ramp and a branch."""
-    project = Project(tmp_path).lock_algorithm(1)
+    project = Project(tmp_path)
     project.tables["seed"] = 7
     project.source("web", [*texts("web", 899), QUESTION], files=18, validation_documents=4)
     project.source("books", texts("books", 40), files=3, max_epochs=20, order="listed")
@@ -45,41 +44,107 @@ def project(tmp_path):
 def built(project, mix, **options):
     """Each mix's build id, with a digest of what a trainer is served."""
     found = {}
-    for each in project.run(mix, locked=True, **options).mixes:
+    for each in project.run(mix, **options).mixes:
         files = project.files(each.name)
         served = b"".join(files[name] for name in files if name.endswith((".bin", ".sources")))
         found[each.name] = f"{each.build_id} {hashlib.sha256(served).hexdigest()[:16]}"
     return found
 
 
-def test_the_limits_that_decide_the_bytes_are_those_of_the_release():
-    assert (stream.WINDOW_TOKENS, stream.WINDOW_DOCUMENTS) == (10**9, 8 * 10**6)
-    assert (stream.WINDOW_UNITS, encoder.PIECE, _write.SHARD_BYTES) == (4096, 2**18, 2**28)
+@pytest.fixture
+def small(monkeypatch):
+    """Several bundles, units, windows and shards in a few kilobytes."""
+    monkeypatch.setattr(reader, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(bundles, "SMALL_BYTES", 2000)
+    monkeypatch.setattr(bundles, "_MEAN_BYTES", 12_000)
+    monkeypatch.setattr(line, "SMALLEST_WINDOW_BYTES", 6000)
+    monkeypatch.setattr(_write, "SHARD_BYTES", 9000)
+
+
+@pytest.fixture
+def prepared(project):
+    """Copies and near copies within and between two sources, cut into pieces, and a key."""
+    rng, long = random.Random(0), texts("long", 60, words=(30, 60))
+    copies = [rng.choice(long) + rng.choice(["", " too", "\n\nand more"]) for _ in range(60)]
+    prepare = [
+        {"use": "length", "min": 20},
+        {"use": "reject", "pattern": "^long 1"},
+        {"use": "replace", "pattern": "(river) stone", "with": r"\1 bed"},
+        {"use": "split", "chars": 250},
+    ]
+    keys = {"prepare": prepare, "max_epochs": 9}
+    project.source("one", [*long, *copies[:20]], files=4, validation_documents=3, **keys)
+    project.source("two", [*copies[20:], *texts("two", 200), QUESTION], files=9, **keys)
+    project.tables["sources"]["both"]["dedup_key"] = "{q}"
+    project.write("plain.jsonl", [{"q": f"q{n % 90}", "text": f"plain {n}"} for n in range(99)])
+    project.mix("early", 20, {"one": 1, "two": 3, "both": 1})
+    project.mix("late", 150, {"one": 3, "two": 2, "both": 2}, after="early", ramp_steps=9)
+    return project
+
+
+def test_the_limits_that_decide_the_bytes():
+    assert (line.SMALLEST_WINDOW_BYTES, line.WINDOW_BYTES) == (2**29, 4 * 10**9)
+    assert (line.WINDOW_DOCUMENTS, line.WINDOW_UNITS, line.MIN_UNITS) == (8 * 10**6, 4096, 8)
+    assert (order.SPREAD, order.OPEN_BYTES) == (8, 4 * 10**9)
+    assert (stream.WINDOW_TOKENS, encoder.PIECE, _write.SHARD_BYTES) == (10**9, 2**18, 2**28)
     assert (reader.BLOCK_BYTES, reader.BLOCK_ROWS) == (2**24, 2**18)
+    assert (bundles.SMALL_BYTES, bundles._MEAN_BYTES) == (2**20, 2**23)
+    assert bundles._BYTES_A_FILE == 2**12
+    assert (seen.BANDS, seen.BAND_SLOTS, seen.AGREEING_SLOTS) == (21, 6, 96)
 
 
 def test_a_chain_with_a_ramp_and_a_branch(project):
     assert built(project, "decay") | built(project, "branch") == {
-        "stable": "b76ff5cabbacd590 63234472b488056a",
-        "decay": "433ffa7110a19e0f 2efc45550373d83b",
-        "branch": "ef77c63aa309c0a3 8c477f0419a9c35a",
+        "stable": "1e61357b8c9aba6b cbfd85fc19cd0c2c",
+        "decay": "2d456c4f40f672ab aa9ba46e36f6d519",
+        "branch": "396e0e91d6739b7b 14eb92a8c2e7469a",
     }
 
 
+def test_several_windows_bundles_and_shards(project, small):
+    project.tables["sources"]["web"]["spread"] = 3
+    assert built(project, "decay") | built(project, "branch") == {
+        "stable": "24c175c032ea0e8c 9b34ba20d785e6f5",
+        "decay": "e9435c9e30bb1f2f 7e63644f45c4499e",
+        "branch": "e04a57844795bd68 14dbd91c227f6192",
+    }
+    assert len([*project.out.glob("stable/*.bin")]) == 4
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "value", "golden"),
     [
-        ("WINDOW_TOKENS", 2500, "1a5eb53e839c13fc eeb3c17efc07a066"),
-        ("WINDOW_DOCUMENTS", 130, "1db364415a9cf72b 83a786661a10a0b3"),
-        ("WINDOW_UNITS", 3, "feccd40570c01356 12ed78020f354009"),
+        ("WINDOW_DOCUMENTS", 250, "77527a4e63fd8dcb 111080a959d0b513"),
+        ("WINDOW_UNITS", 10, "b68c40d2b5867ad5 8ef5a035cc7cafb5"),
+        ("WINDOW_BYTES", 2000, "76d4129c13e74667 72b546bd864bbea8"),
     ],
 )
-def test_several_windows_shards_and_blocks(project, monkeypatch, limit, value, golden):
-    monkeypatch.setattr(stream, limit, value)
-    monkeypatch.setattr(reader, "BLOCK_BYTES", 2000)
-    monkeypatch.setattr(_write, "SHARD_BYTES", 9000)
+def test_windows_at_their_bounds(project, small, monkeypatch, limit, value, golden):
+    monkeypatch.setattr(line, "SMALLEST_WINDOW_BYTES", 40_000)
+    monkeypatch.setattr(line, limit, value)
     assert built(project, "decay")["decay"] == golden
-    assert len([*project.out.glob("stable/*.bin")]) == 4
+
+
+@pytest.mark.slow
+def test_a_pilot(project, small):
+    assert built(project, "decay", scale=0.5)["decay"] == "ec3932f595d3d0d0 bbdffe36c6a333e0"
+
+
+@pytest.mark.parametrize(
+    ("rule", "golden", "removed"),
+    [
+        ("exact", "ad0acc5cb6ac1698 21c55c1915e7ffd6", [25, 33, 9]),
+        ("near", "5e515405da1247e4 6dc20b2ed30637b2", [37, 44, 9]),
+    ],
+)
+def test_prepared_documents_without_duplicates(prepared, small, rule, golden, removed):
+    groups = ["one", "two"], ["both"]
+    prepared.tables["dedup"] = [{"sources": each, "rule": rule} for each in groups]
+    found = built(prepared, "late")["late"]
+    sources = prepared.findings("late")["sources"]
+    counts = [sources[name]["duplicates"] for name in ("one", "two", "both")]
+    assert (found, counts) == (golden, removed) and sources["one"]["extra_pieces"]
 
 
 def test_documents_longer_than_a_piece(project):
@@ -88,107 +153,3 @@ def test_documents_longer_than_a_piece(project):
     project.mix("long", 14, {"long": 1}, rows=16, seq_len=1024)
     project.tables["sources"]["long"]["max_epochs"] = 2
     assert built(project, "long") == {"long": "dd38d8572d39c76a cbb8727f82c6775d"}
-
-
-def test_the_keys_of_cached_units_and_of_a_mixs_settings(project):
-    project.tables |= {"evals": {}, "decontam": {"drop": [], "audit": []}}
-    project.run("decay", locked=True)
-    cached = sorted(path.name for path in project.out.glob("cache/[bh]*s/??/*"))
-    inputs = json.loads(project.files("decay")["manifest.json"])["details"]["inputs"]
-    settings = {name: inputs[name] for name in inputs if name not in ("unicode", "tokenizer")}
-    digests = [
-        hashlib.sha256(json.dumps(each, sort_keys=True).encode()) for each in (cached, settings)
-    ]
-    assert [each.hexdigest()[:16] for each in digests] == ["3b03c242528de25a", "e2dbea36c0ce00df"]
-
-
-class TestAlgorithm2:
-    @pytest.fixture
-    def project(self, project):
-        return project.lock_algorithm(2)
-
-    @pytest.fixture
-    def small(self, monkeypatch):
-        """Several bundles, units, windows and shards in a few kilobytes."""
-        monkeypatch.setattr(reader, "BLOCK_BYTES", 1000)
-        monkeypatch.setattr(bundles, "SMALL_BYTES", 2000)
-        monkeypatch.setattr(bundles, "_MEAN_BYTES", 12_000)
-        monkeypatch.setattr(line, "SMALLEST_WINDOW_BYTES", 6000)
-        monkeypatch.setattr(_write, "SHARD_BYTES", 9000)
-
-    @pytest.fixture
-    def prepared(self, project):
-        """Copies and near copies within and between two sources, cut into pieces, and a key."""
-        rng, long = random.Random(0), texts("long", 60, words=(30, 60))
-        copies = [rng.choice(long) + rng.choice(["", " too", "\n\nand more"]) for _ in range(60)]
-        prepare = [
-            {"use": "length", "min": 20},
-            {"use": "reject", "pattern": "^long 1"},
-            {"use": "replace", "pattern": "(river) stone", "with": r"\1 bed"},
-            {"use": "split", "chars": 250},
-        ]
-        keys = {"prepare": prepare, "max_epochs": 9}
-        project.source("one", [*long, *copies[:20]], files=4, validation_documents=3, **keys)
-        project.source("two", [*copies[20:], *texts("two", 200), QUESTION], files=9, **keys)
-        project.tables["sources"]["both"]["dedup_key"] = "{q}"
-        project.write("plain.jsonl", [{"q": f"q{n % 90}", "text": f"plain {n}"} for n in range(99)])
-        project.mix("early", 20, {"one": 1, "two": 3, "both": 1})
-        project.mix("late", 150, {"one": 3, "two": 2, "both": 2}, after="early", ramp_steps=9)
-        return project
-
-    def test_the_limits_that_decide_the_bytes(self):
-        assert (line.SMALLEST_WINDOW_BYTES, line.WINDOW_BYTES) == (2**29, 4 * 10**9)
-        assert (line.WINDOW_DOCUMENTS, line.WINDOW_UNITS, line.MIN_UNITS) == (8 * 10**6, 4096, 8)
-        assert (order.SPREAD, order.OPEN_BYTES) == (8, 4 * 10**9)
-        assert (bundles.SMALL_BYTES, bundles._MEAN_BYTES) == (2**20, 2**23)
-        assert bundles._BYTES_A_FILE == 2**12
-        assert (seen.BANDS, seen.BAND_SLOTS, seen.AGREEING_SLOTS) == (21, 6, 96)
-
-    def test_a_chain_with_a_ramp_and_a_branch(self, project):
-        assert built(project, "decay") | built(project, "branch") == {
-            "stable": "1e61357b8c9aba6b cbfd85fc19cd0c2c",
-            "decay": "2d456c4f40f672ab aa9ba46e36f6d519",
-            "branch": "396e0e91d6739b7b 14eb92a8c2e7469a",
-        }
-
-    def test_several_windows_bundles_and_shards(self, project, small):
-        project.tables["sources"]["web"]["spread"] = 3
-        assert built(project, "decay") | built(project, "branch") == {
-            "stable": "24c175c032ea0e8c 9b34ba20d785e6f5",
-            "decay": "e9435c9e30bb1f2f 7e63644f45c4499e",
-            "branch": "e04a57844795bd68 14dbd91c227f6192",
-        }
-        assert len([*project.out.glob("stable/*.bin")]) == 4
-
-    @pytest.mark.slow
-    @pytest.mark.parametrize(
-        ("limit", "value", "golden"),
-        [
-            ("WINDOW_DOCUMENTS", 250, "77527a4e63fd8dcb 111080a959d0b513"),
-            ("WINDOW_UNITS", 10, "b68c40d2b5867ad5 8ef5a035cc7cafb5"),
-            ("WINDOW_BYTES", 2000, "76d4129c13e74667 72b546bd864bbea8"),
-        ],
-    )
-    def test_windows_at_their_bounds(self, project, small, monkeypatch, limit, value, golden):
-        monkeypatch.setattr(line, "SMALLEST_WINDOW_BYTES", 40_000)
-        monkeypatch.setattr(line, limit, value)
-        assert built(project, "decay")["decay"] == golden
-
-    @pytest.mark.slow
-    def test_a_pilot(self, project, small):
-        assert built(project, "decay", scale=0.5)["decay"] == "ec3932f595d3d0d0 bbdffe36c6a333e0"
-
-    @pytest.mark.parametrize(
-        ("rule", "golden", "removed"),
-        [
-            ("exact", "ad0acc5cb6ac1698 21c55c1915e7ffd6", [25, 33, 9]),
-            ("near", "5e515405da1247e4 6dc20b2ed30637b2", [37, 44, 9]),
-        ],
-    )
-    def test_prepared_documents_without_duplicates(self, prepared, small, rule, golden, removed):
-        groups = ["one", "two"], ["both"]
-        prepared.tables["dedup"] = [{"sources": each, "rule": rule} for each in groups]
-        found = built(prepared, "late")["late"]
-        sources = prepared.findings("late")["sources"]
-        counts = [sources[name]["duplicates"] for name in ("one", "two", "both")]
-        assert (found, counts) == (golden, removed) and sources["one"]["extra_pieces"]

@@ -59,7 +59,7 @@ class Project:
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
     def source(self, name, rows, files=1, **keys):
-        """Each file is one unit under algorithm 1, or with the fixture `small_windows`."""
+        """Each file is one unit with the fixture `small_windows`."""
         each = -(-len(rows) // files)
         for number in range(files):
             self.write(f"{name}/{number:03d}.jsonl", rows[number * each : (number + 1) * each])

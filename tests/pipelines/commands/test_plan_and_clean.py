@@ -1,8 +1,12 @@
 import re
+import shutil
+import tomllib
+import warnings
 
 import pytest
 
 import pipelines
+from pipelines import CleanmixError, CleanmixWarning
 from pipelines._select import duplicates
 from support.printing import printed
 from support.projects import count_tokens, texts
@@ -108,6 +112,69 @@ def test_a_sources_name_stays_text_in_the_tables(project):
     project.mix("main", 1, {name: 1})
     for result in (project.plan(), project.run()):
         assert "[red]\\x1b[2J" in printed(result) and "\x1b[2J" not in printed(result)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda tables, name: tables["mixes"]["main"].update(shares={"absent": 1}),
+        lambda tables, name: tables["mixes"].update({name: tables["mixes"]["main"]}),
+        lambda tables, name: tables["mixes"]["main"].update(steps=5000),
+        lambda tables, name: tables["sources"][name].update({name: 1}),
+        lambda tables, name: tables["sources"][name].update(files="absent/*"),
+        lambda tables, name: tables["sources"][name].update(text="{absent}"),
+        lambda tables, name: tables["sources"][name].update(where={"text": "absent"}),
+        lambda tables, name: tables["sources"][name].update(validation_documents=999),
+        lambda tables, name: tables["evals"].update({name: {"files": "x", "question": "{q}"}}),
+    ],
+)
+def test_a_line_break_in_a_name_is_spelled_out_in_an_error(project, mistake):
+    name = "two\nlines"
+    project.tables["sources"][name] = project.tables["sources"].pop("books")
+    project.tables["mixes"] = {"main": {"steps": 1, "shares": {name: 1}}}
+    mistake(project.tables, name)
+    with pytest.raises(CleanmixError) as caught:
+        project.run()
+    assert r"two\nlines" in str(caught.value) and name not in str(caught.value)
+
+
+def test_and_in_a_warning(project):
+    name = "two\nlines"
+    project.tables["sources"][name] = project.tables["sources"]["web"]
+    project.mix("main", 2, {name: 1, "web": 1})
+    with pytest.warns(CleanmixWarning) as caught:
+        project.run()
+    said = "".join([*project.plan().warnings, *(str(each.message) for each in caught)])
+    assert r"two\nlines" in said and name not in said
+
+
+def test_the_plan_and_the_run_advise_one_split_for_all_mixes_and_it_is_enough(project):
+    books = [" ".join(texts(f"book{n}", 200)) for n in range(4)]
+    project.source("books", books)
+    project.mix("first", 10, {"web": 1, "books": 1})
+    project.mix("main", 10, {"web": 3, "books": 1}, after="first")
+    (planned,) = (each for each in project.plan("first").warnings if "split" in each)
+    with pytest.warns(CleanmixWarning) as caught:
+        project.run()
+    assert [str(each.message) for each in caught] == [planned]
+    assert project.plan().warnings.count(planned) == 1 and "steps of main" in planned
+    project.tables["sources"]["books"] |= tomllib.loads(planned.partition("split: ")[2])
+    assert not any("split" in each for each in project.plan().warnings)
+    with warnings.catch_warnings(action="error", category=CleanmixWarning):
+        project.run()
+
+
+def test_the_plan_gives_each_warning_of_a_build_once_and_its_lines_can_be_pasted(project):
+    project.source("books", texts("books", 25) * 2, max_epochs=2)
+    project.tables["sources"]["twin"] = {"files": "web/00*.jsonl"}
+    project.mix("first", 10, {"web": 3000, "books": 1000, "twin": 1})
+    with pytest.warns(CleanmixWarning) as caught:
+        project.run()
+    assert len(caught) == 3
+    shutil.rmtree(project.out / "cache")
+    plan = project.plan()
+    assert [plan.warnings.count(str(each.message)) for each in caught] == [1, 1, 1]
+    assert '\n[[dedup]]\nsources = ["books"]\n' in printed(plan)
 
 
 def test_clean_frees_only_what_the_recipe_no_longer_uses(project):

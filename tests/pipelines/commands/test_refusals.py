@@ -50,7 +50,7 @@ def test_an_empty_eval_set(project):
     refused(project, r"evals\.quiz")
 
 
-@pytest.mark.parametrize("rows", [[], [QUESTION]])
+@pytest.mark.parametrize("rows", [[""], [QUESTION]])
 def test_a_source_with_a_share_and_nothing_to_keep(project, rows):
     project.source("web", rows)
     refused(project, r"sources\.web has a share in main, but no document")
@@ -59,6 +59,18 @@ def test_a_source_with_a_share_and_nothing_to_keep(project, rows):
 def test_a_later_mix_that_lacks_data_stops_the_run_before_the_first_is_written(project):
     project.mix("later", 500, {"web": 1}, after="main")
     refused(project, r"end of later, web must give 64,257 tokens", mix="later")
+
+
+@pytest.mark.parametrize("sources", [2, 9])
+def test_a_schedule_past_the_manuals_limit(project, sources):
+    manual = (Path(__file__).parents[3] / "docs/formats.md").read_text()
+    (limit,) = re.findall(r"Sources times the steps.*\| ([\d,]+) \|", manual)
+    shares = {f"s{n}": 10**15 + n for n in range(sources)}
+    project.tables["sources"] = {name: {"generator": "brackets"} for name in shares}
+    project.mix("main", int(limit.replace(",", "")) // sources + 1, shares, rows=1, seq_len=1)
+    for command in (project.plan, project.run):
+        with pytest.raises(CleanmixError, match=rf"mixes\.main: .* {limit}\. Give the shares"):
+            command()
 
 
 def test_a_missing_tokenizer(project):

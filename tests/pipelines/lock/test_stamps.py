@@ -1,4 +1,4 @@
-"""The lock's `algorithm` and `tokenizers`: a run never makes other bytes than they say in silence."""
+"""The lock's `algorithm` and `tokenizers`: no run departs from them in silence."""
 
 import re
 import shlex
