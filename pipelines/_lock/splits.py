@@ -26,10 +26,6 @@ _FINDING = ("config_name", "data_files", "data_dir", "default")
 _USE_FILES = "Name its data with `files`."
 
 
-def split_globs(repo: Repo, config: str | None, split: str, hub: Hub) -> tuple[str, ...]:
-    return resolve_split(repo, config, split, hub, is_source=False)[0]
-
-
 def resolve_split(
     repo: Repo, config: str | None, split: str, hub: Hub, *, is_source: bool
 ) -> tuple[tuple[str, ...], str]:
