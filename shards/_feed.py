@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shards._errors import ShardError, refuse_newer
+from shards._manifest import find_build
 from shards._open import open_chain
 from shards._rows import cut_rows, follows_end, whole_rows
 
@@ -229,8 +230,8 @@ class Feed:
         if known != self._text_bytes:
             raise ShardError(
                 f"{self.folder} was built before cleanmix recorded the bytes of validation text. "
-                f"Build it again with `datatrove run {self.mixes[-1].name} --out NEW_FOLDER`: the "
-                "same recipe and lock give the same batches."
+                "Only a new build has them: run `datatrove lock --update algorithm`, then "
+                f"`datatrove run {self.mixes[-1].name}`. This one will be kept."
             )
         return known
 
@@ -255,10 +256,12 @@ class Feed:
         step = state["step"]
         mix = next((each for each in self.mixes if each.build_id == state["build_id"]), None)
         if mix is None:
+            found = find_build(self.folder, state["build_id"])
+            place = f"Feed({str(found)!r})" if found else "the mix that it was saved from"
             raise ShardError(
                 f"This state is from build {state['build_id']}, but {self.folder} holds build "
-                f"{self.build_id}. Open the mix that it was saved from, or use "
-                f"batches(start={step}) if you mean to go on with other data."
+                f"{self.build_id}. Open {place}, or use batches(start={step}) if you mean to go "
+                "on with other data."
             )
         if mix is not self.mixes[-1] and step > mix.stop:
             raise ShardError(
@@ -334,13 +337,14 @@ def _slice(mix: Mix, rank: int, world_size: int) -> slice:
 
 
 def _reopen(
-    kind: type[Feed], folder: Path, build_id: str, step: int, skip: tuple[int, ...] = ()
+    kind: type[Feed], folder: Path, build_id: str, step: int, skip: tuple[int, ...]
 ) -> Feed:
-    feed = kind(folder)
+    """A loader's new workers come here, so they must find a build that a run has moved."""
+    feed = kind(find_build(folder, build_id) or folder)
     if feed.build_id != build_id:
         raise ShardError(
             f"{folder} has been rebuilt: this feed was opened on build {build_id}, and it now "
-            f"holds build {feed.build_id}. Build into another --out while a run is training."
+            f"holds build {feed.build_id}. No folder beside it keeps the old one."
         )
     feed.step, feed._skip = step, skip
     return feed

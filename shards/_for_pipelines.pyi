@@ -1,6 +1,7 @@
 from ._disk import whole as whole, whole_folder as whole_folder, write_whole as write_whole
 from ._export import TRAINERS as TRAINERS, Export as Export, export_chain as export_chain
 from ._export.dataset import Tokenizer as Tokenizer
+from ._kept import EARLIER as EARLIER, kept_folders as kept_folders
 from ._manifest import (
     MANIFEST_FILE as MANIFEST_FILE,
     REMEDY as REMEDY,

@@ -6,6 +6,7 @@ and touches no other file.
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
@@ -16,6 +17,7 @@ import xxhash
 
 from shards._disk import write_whole
 from shards._errors import ShardError, refuse_newer
+from shards._kept import places_near
 from shards._rows import DTYPES, SOURCE_DTYPE, row_bytes
 
 FORMAT = 1
@@ -49,7 +51,7 @@ class Validation:
     tokens: Stored
     documents: _Count
     rows: _Count
-    text_bytes: _Count | None = None  # of the documents; the first release wrote none
+    text_bytes: _Count | None = None  # of the documents; older builds have none
 
 
 @dataclass(frozen=True)
@@ -96,20 +98,7 @@ class Manifest:
 @dataclass(frozen=True)
 class _Header:
     format: int
-    checksum: str | None = None  # the first release wrote none
-
-
-# The fields that a build id is a hash of. Adding one would change every id, and trainers' saved
-# states would be refused.
-_IN_BUILD_ID: dict[type, str] = {
-    Manifest: "name parent steps rows seq_len dtype vocab_size eos bos ramp_steps sources shards "
-    "validation",
-    Parent: "name build_id steps",
-    Share: "name share ramp_from rows cursor",
-    Shard: "tokens sources steps",
-    Validation: "source tokens documents rows",
-    Stored: "name size checksum",
-}
+    checksum: str | None = None  # older builds have none
 
 
 def batches_id_of(manifest: Manifest) -> str:
@@ -123,18 +112,6 @@ def batches_id_of(manifest: Manifest) -> str:
         [(each.tokens.checksum, each.sources.checksum) for each in manifest.shards],
     ]
     return xxhash.xxh3_128_hexdigest(json.dumps(content).encode())[:16]
-
-
-def build_id_of(manifest: Manifest) -> str:
-    """The build id under algorithm 1, which also covers validation and the shares as written."""
-
-    def declared(record: object) -> dict[str, object]:
-        return {name: getattr(record, name) for name in _IN_BUILD_ID[type(record)].split()}
-
-    # The first release hashed these three too, always empty.
-    content = declared(manifest) | {"build_id": "", "files": [], "details": {}}
-    spelled = json.dumps([content], sort_keys=True, default=declared)
-    return xxhash.xxh3_128_hexdigest(spelled.encode())[:16]
 
 
 def stored(path: Path, folder: Path | None = None) -> Stored:
@@ -160,10 +137,7 @@ def read_manifest(folder: Path) -> Manifest:
         header = msgspec.json.decode(content, type=_Header)
         refuse_newer(path, header.format, FORMAT)
         manifest = msgspec.json.decode(content, type=Manifest)
-        if header.checksum is None:
-            unchanged = build_id_of(manifest) == manifest.build_id
-        else:
-            unchanged = _checksum(content) == header.checksum
+        unchanged = header.checksum is None or _checksum(content) == header.checksum
     except (FileNotFoundError, NotADirectoryError):
         raise ShardError(_not_a_mix(folder)) from None
     except OSError as error:
@@ -177,7 +151,27 @@ def read_manifest(folder: Path) -> Manifest:
 
 def read_chain(folder: Path) -> list[tuple[Path, Manifest]]:
     """The mix in `folder` and those before it, first mix first."""
-    chain = [(folder, read_manifest(folder))]
+    manifest = read_manifest(folder)
+    try:
+        return _chain(folder, manifest)
+    except ShardError as error:
+        if found := find_build(folder, manifest.build_id):
+            raise ShardError(f"{error} Its build still opens in {found}.") from None
+        raise
+
+
+def find_build(folder: Path, build_id: str) -> Path | None:
+    """Where this build opens: in `folder`, beside it, or among the builds that runs have kept."""
+    others = (each for at in places_near(folder) for each in at.glob(f"[!.]*/{MANIFEST_FILE}"))
+    for each in (folder, *(path.parent for path in others)):
+        with suppress(ShardError):
+            if (manifest := read_manifest(each)).build_id == build_id:
+                return _chain(each, manifest)[-1][0]
+    return None
+
+
+def _chain(folder: Path, last: Manifest) -> list[tuple[Path, Manifest]]:
+    chain = [(folder, last)]
     while parent := chain[0][1].parent:
         later, child = chain[0]
         earlier = _beside(later, parent.name)
@@ -235,6 +229,9 @@ def _encoding(manifest: Manifest) -> tuple[object, ...]:
 def _not_a_mix(folder: Path) -> str:
     if folder.is_file():
         return f"{folder} is a file. Give the folder of a mix, such as out/stable_mix."
+    for place in places_near(folder):
+        if (place / folder.name / MANIFEST_FILE).exists():
+            return f"{folder} holds no build now. Its last one is in {place / folder.name}."
     for place in (folder, folder.parent):
         found = sorted(str(each.parent) for each in place.glob(f"[!.]*/{MANIFEST_FILE}"))
         if found:

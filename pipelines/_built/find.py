@@ -1,5 +1,6 @@
 """Where things lie in the output folder, and which build is the latest. Imports nothing heavy."""
 
+import glob
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,6 +30,12 @@ def out_folder(out: str | Path | None, scale: float | None) -> Path:
     return Path(out or ("out" if scale is None else "out/pilot"))
 
 
+def main_out(out: Path) -> Path:
+    """The output folder itself, if `out` is one of its folders of kept builds."""
+    real = out.resolve()
+    return real.parents[1] if real.parent.name == ".earlier" else out
+
+
 def looks_stale(out: Path, mixes: Sequence[str], recipe: Path) -> bool:
     """A quick guess at whether a run will have work to do. Only speed may depend on it."""
     try:
@@ -39,8 +46,8 @@ def looks_stale(out: Path, mixes: Sequence[str], recipe: Path) -> bool:
 
 
 def cache_folder(out: str | Path, cache: str | Path | None) -> Path:
-    """A pilot's folder shares the cache of the output folder that it lies in."""
-    out = local_folder(out, "--out")
+    """A pilot's folder and a kept one share the cache of the output folder that they lie in."""
+    out = main_out(local_folder(out, "--out"))
     if cache is not None:
         return local_folder(cache, "--cache")
     shared = out.parent / "cache"
@@ -68,6 +75,10 @@ def mix_folder(mix: str | Path, out: str | Path, marker: str = "manifest.json") 
     for folder in (local_folder(out, "--out") / mix, Path(mix)):
         if (folder / marker).exists():
             return folder
+    for folder in (Path(out, mix), Path(mix)):
+        kept = folder.parent.glob(f".earlier/*/{glob.escape(folder.name)}/{marker}")
+        if last := max(kept, key=lambda path: path.stat().st_mtime_ns, default=None):
+            raise CleanmixError(f"{folder} holds no build now. Its last one is in {last.parent}.")
     built = sorted(path.parent.name for path in Path(out).glob(f"[!.]*/{marker}"))
     raise CleanmixError(
         f"{out} holds no built mix {str(mix)!r}. {suggest(str(mix), built)} "

@@ -1,4 +1,4 @@
-"""`datatrove clean`: free the cache that the recipe no longer uses. Built mixes are left alone."""
+"""`datatrove clean`: free the cache that the recipe no longer uses, or the kept builds."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,18 +7,23 @@ from pathlib import Path
 
 from rich.console import RenderableType
 
+from pipelines._built.find import local_folder
 from pipelines._built.reports import sweep_report
 from pipelines._commands.tables import cell, new_table, size
+from pipelines._errors import CleanmixError, suggest
+from pipelines._mix.earlier import Kept, delete, disk_held, users_file
 from pipelines._mix.folder import BUILDING
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.locks import alone_in
 from pipelines._select.estimate import SampleStage
 from pipelines._stages.stage import FAMILY_DIGITS, Stage
 from pipelines._stages.tokens import TokensStage
+from pipelines._stages.tokens.checks import MeasureStage
 from pipelines._storage.listing import model_files
 from pipelines._units.prefetch import BLOCKS
 from pipelines._units.unit import Unit
 from pipelines._workspace import Workspace, open_workspace
+from shards._for_pipelines import EARLIER, kept_folders
 
 _GENERATED_AT_ONCE = 256
 
@@ -40,12 +45,15 @@ class CleanResult:
     dry_run: bool
     kinds: tuple[Usage, ...]
     freed: int
+    earlier: tuple[Kept, ...] = ()  # the folders of kept builds that went
 
     def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
         table = new_table("kind", "in use", "unused")
         for each in self.kinds:
             table.add_row(each.kind, size(each.kept), size(each.freed))
-        yield table
+        if self.kinds:
+            yield table
+        yield from (cell(f"{each.folder.name}: {', '.join(each.mixes)}") for each in self.earlier)
         yield cell(
             f"{'Would free' if self.dry_run else 'Freed'} {size(self.freed)} in {self.cache}."
         )
@@ -58,8 +66,14 @@ def clean(
     cache: str | Path | None = None,
     dry_run: bool = False,
     trust_code: bool = False,
+    earlier: bool | Sequence[str] = False,
 ) -> CleanResult:
-    """Delete what `recipe` cannot use from the cache, even if another recipe could."""
+    """Delete what `recipe` cannot use from the cache, even if another recipe could.
+
+    `earlier` deletes the builds that runs have kept instead: all, or those with these IDs.
+    """
+    if earlier is not False:
+        return _clean_earlier(local_folder(out, "--out"), earlier, dry_run)
     workspace = open_workspace(recipe, out, cache, trust_code)
     kinds = []
     with alone_in(Path(out), workspace.cache.folder), workspace.working():
@@ -83,6 +97,22 @@ def clean(
     return CleanResult(workspace.cache.folder, dry_run, tuple(kinds), sum(k.freed for k in kinds))
 
 
+def _clean_earlier(out: Path, ids: bool | Sequence[str], dry_run: bool) -> CleanResult:
+    with alone_in(out):
+        folders = {each.name: each for each in kept_folders(out)}
+        ids = list(folders) if isinstance(ids, bool) else [ids] if isinstance(ids, str) else ids
+        for name in ids:
+            if name not in folders:
+                raise CleanmixError(f"{out / EARLIER} has no {name!r}. {suggest(name, folders)}")
+            if path := users_file(folders[name]):
+                raise CleanmixError(f"{path} was not written by cleanmix. Move it away first.")
+        chosen = tuple(Kept.at(folder) for name, folder in folders.items() if name in ids)
+        freed = disk_held(each.folder for each in chosen)
+        for each in () if dry_run else chosen:
+            delete(each.folder, out)
+    return CleanResult(out / EARLIER, dry_run, (), freed, chosen)
+
+
 def _abandoned(out: Path, mixes: Container[str]) -> list[Path]:
     """The staged files of mixes that the recipe no longer has."""
     staged = [*out.glob(f"{BUILDING}/*"), *out.glob(f"pilot/{BUILDING}/*")]
@@ -95,7 +125,7 @@ def _wanted_entries(workspace: Workspace) -> Iterator[tuple[str, str]]:
     shared: list[Stage] = [workspace.similar.stage] if workspace.similar else []
     if workspace.recipe.tokenizer:
         tokens = TokensStage(key_of(workspace.tokenizer_identity))
-        shared += [tokens, SampleStage(tokens)]
+        shared += [tokens, SampleStage(tokens), MeasureStage(tokens)]
     for name in workspace.recipe.sources:
         catalog, stages = workspace.catalog(name), workspace.sieve(name, *shared).all_stages
         yield from (entry for stage in stages for entry in stage.shared_entries())

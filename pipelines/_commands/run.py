@@ -5,26 +5,32 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from rich.console import RenderableType
 from rich.text import Text
 
-from decontam._for_pipelines import load_findings
-from pipelines._built.find import is_pilot, latest_file, out_folder
-from pipelines._built.origin import save_origin, tokenizer_pin
+from pipelines._built.find import is_pilot, latest_file, main_out, out_folder
+from pipelines._built.origin import tokenizer_pin
 from pipelines._built.reports import sweep_report
-from pipelines._commands.tables import cell, files_drawn, new_table, percent
-from pipelines._errors import CleanmixError, warn
-from pipelines._mix.advice import mix_warnings
-from pipelines._mix.build import Builder, Draft
+from pipelines._commands.room import require_room
+from pipelines._commands.tables import cell, files_drawn, new_table, percent, size
+from pipelines._errors import CleanmixError, recorded_warnings, warn
+from pipelines._lock.lock import check_stamps
+from pipelines._mix.advice import mix_advice
+from pipelines._mix.build import Builder
 from pipelines._mix.demand import demands_of, needs_of
 from pipelines._mix.details import SourceSummary, details_of, summarize
+from pipelines._mix.earlier import Builds, Kept, disk_held
 from pipelines._mix.folder import discard_staging, require_ours, sweep_temporary
-from pipelines._mix.freshness import MixState, check_mixes, mixes_that_open
+from pipelines._mix.freshness import MixState, check_mixes
 from pipelines._mix.frozen import Hold, holds_in, require_same_batches, require_same_shapes
 from pipelines._mix.ids import confirm_ids
+from pipelines._mix.stored_warnings import source_warnings
 from pipelines._mix.stream import IN_TOKENS, lay_out, tokens_taken, tokens_wanted
 from pipelines._recipe.chain import SizedMix, chain_of, sources_read
 from pipelines._recipe.load import require_evals
@@ -34,18 +40,17 @@ from pipelines._runtime.tasks import Workers
 from pipelines._runtime.workers import open_workers
 from pipelines._select.duplicates import cover_distinct
 from pipelines._select.fates import DUPLICATE
-from pipelines._select.findings import gather_findings, license_of
-from pipelines._select.repeats import repeat_warning
+from pipelines._select.findings import gather_findings
 from pipelines._select.shared_rows import shared_rows
 from pipelines._select.supply import Intake
 from pipelines._select.validation import hold_out_validation
 from pipelines._select.waves import Waves
 from pipelines._stages.scan import HITS
 from pipelines._stages.tokens import TOKENS
-from pipelines._stages.tokens.advice import check_tokenizer
+from pipelines._stages.tokens.checks import check_templates, check_text
 from pipelines._units.order import MIX, PILOT
 from pipelines._workspace import Workspace, open_workspace
-from shards._for_pipelines import Manifest
+from shards._for_pipelines import Manifest, kept_folders
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,9 @@ class RunResult:
     # Units worked on in this run. The others came from the cache.
     scanned: int
     tokenized: int
-    stale: tuple[str, ...] = ()  # later mixes that no longer open, because this run rebuilt theirs
+    stale: tuple[str, ...] = ()  # later mixes that must be run again, as this run replaced theirs
+    kept: tuple[Kept, ...] = ()  # where the builds that this run replaced are
+    kept_bytes: int = 0  # the disk that all kept builds hold, of earlier runs too
 
     def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
         for mix in self.mixes:
@@ -84,6 +91,13 @@ class RunResult:
             yield Text("~ Estimated: only as much of the source was read as the mix needs.", "dim")
         out = self.mixes[-1].folder.parent
         flag = "" if out == Path("out") else f" --out {shlex.quote(str(out))}"
+        for each in self.kept:
+            yield cell(f"Kept as they were, in {each.folder}: {', '.join(each.mixes)}.")
+        if self.stale:
+            yield cell(f"Built after a replaced mix, so to be run again: {', '.join(self.stale)}.")
+        if self.kept or self.kept_bytes:
+            held = size(self.kept_bytes)
+            yield cell(f"Kept builds hold {held}. To delete them: datatrove clean --earlier{flag}")
         yield cell(f"Next: decontam report{flag}")
 
 
@@ -135,45 +149,62 @@ def run_many(
     """As `run` for each of `mixes` in turn. An earlier mix that they share is built once."""
     if isinstance(mixes, str) or not mixes:
         raise CleanmixError(f"run_many was given {mixes!r}. Give a list of one or more mixes.")
-    workspace = open_workspace(recipe, out or "out", cache, trust_code, locked)
-    chains = [chain_of(workspace.recipe, mix, scale) for mix in mixes]
-    require_evals(workspace.recipe)
     folder, pilot = out_folder(out, scale), is_pilot(scale)
-    with (
-        alone_in(folder, workspace.cache.folder),
-        workspace.working(),
-        open_workers(workers, workspace.cache.folder / "logs", slurm) as pool,
-    ):
+    if main_out(folder) != folder:
+        raise CleanmixError(f"{folder} holds kept builds. Run with --out {main_out(folder)}.")
+    with ExitStack() as stack:
+        stack.enter_context(recorded_warnings())  # so that each is given once
+        check_stamps(Path(recipe), locked=locked)
+        workspace = open_workspace(recipe, out or "out", cache, trust_code, locked)
+        chains = [chain_of(workspace.recipe, mix, scale) for mix in mixes]
+        require_evals(workspace.recipe)
+        stack.enter_context(alone_in(folder, workspace.cache.folder))
+        stack.enter_context(workspace.working())
+        pool = stack.enter_context(open_workers(workers, workspace.cache.folder / "logs", slurm))
         workspace.cache.sweep()
         sweep_temporary(latest_file(folder).parent)
         sweep_report(folder)
-        opened, holds = mixes_that_open(folder), {} if pilot else holds_in(folder, workspace.recipe)
-        # Backwards, which leaves the states of the first chain. The others' change as it is built.
-        for chain in reversed(chains):
-            states = check_mixes(workspace, chain, folder, pilot)
+
+        # Refuse what can be told from the folders alone, for every chain, before any work.
+        holds = {} if pilot else holds_in(folder, workspace.recipe)
+        found = [check_mixes(workspace, chain, folder, pilot) for chain in chains]
+        for chain, states in zip(chains, found, strict=True):
             for state in (each for each in states if each.reasons):
                 _require_replaceable(state, pilot)
             require_same_shapes(holds, chain, states)
+        require_room(workspace, chains, folder)
+
+        builds = Builds(workspace, folder)
         waves = Waves(pool, whole_waves=bool(slurm), delete_downloads=delete_downloads)
         results: dict[str, MixResult] = {}
-        for chain in chains:
-            states = check_mixes(workspace, chain, folder, pilot) if results else states
-            for manifest, built in _build(workspace, pool, waves, chain, states, holds, pilot):
-                name = manifest.name
-                save_origin(workspace.recipe, workspace.cache.folder, folder, name)
-                results.setdefault(name, _mix_result(manifest, folder / name, built))
+        for chain, states in zip(chains, found, strict=True):
+            if builds.has_changed:
+                states = check_mixes(workspace, chain, folder, pilot)
+            states = builds.bring_back(chain, states, holds)
+            for manifest, built in _build(
+                workspace, pool, waves, builds, chain, states, holds, pilot
+            ):
+                results.setdefault(manifest.name, _mix_result(manifest, folder, built))
+            for warning in details_of(manifest).warnings:
+                warn(warning)
+        builds.tidy()
         if delete_downloads:
             _delete_downloads(workspace, [mix for chain in chains for mix in chain])
-        stale = sorted(opened - mixes_that_open(folder))
-    for name in stale:
-        warn(f"{name} no longer opens, because a mix before it was rebuilt. Run it again too.")
-    return RunResult(tuple(results.values()), waves.done[HITS], waves.done[TOKENS], tuple(stale))
+        return RunResult(
+            mixes=tuple(results.values()),
+            scanned=waves.done[HITS],
+            tokenized=waves.done[TOKENS],
+            stale=tuple(sorted(builds.stale)),
+            kept=tuple(Kept.at(each) for each in dict.fromkeys(builds.kept) if each.exists()),
+            kept_bytes=disk_held(kept_folders(folder)),
+        )
 
 
 def _build(
     workspace: Workspace,
     workers: Workers,
     waves: Waves,
+    builds: Builds,
     chain: Sequence[SizedMix],
     states: Sequence[MixState],
     holds: Mapping[str, Hold],
@@ -183,12 +214,12 @@ def _build(
     recipe, digests, similar = workspace.recipe, workspace.files.digests, workspace.similar
     tokenizer = tokenizer_pin(workspace.tokenizer, workspace.tokenizer_identity)
 
-    # The mixes at the chain's start may need nothing from the sources.
-    parent, done = None, [state for state in states if not state.needs_sources]
+    parent, done = None, list(takewhile(lambda state: not state.reasons, states))
     for state in done:
-        parent = _relabel(workspace, state) if state.reasons else state.manifest
+        parent = state.manifest
         assert parent is not None
         discard_staging(state.folder)
+        builds.note_origin(parent.name)
         yield parent, False
     if len(done) == len(states):
         return
@@ -201,30 +232,31 @@ def _build(
         warn(warning)
     names, purpose = sources_read(recipe, chain), PILOT if pilot else MIX
     supplies = {name: workspace.supply(name, purpose, workspace.tokens) for name in names}
-
-    def check() -> None:
-        for warning in check_tokenizer(workspace.tokens, recipe, names):
-            warn(warning)
-
+    check = partial(check_templates, workspace.tokens, recipe, names)
     waves.start(supplies.values(), workspace.evals, meanwhile=check)
-    evals = workspace.evals.findings()
+    with recorded_warnings() as warnings:
+        evals = workspace.evals.findings()
 
     # Read, scan and tokenize until every source covers the chain. This is where the hours go.
     validation = hold_out_validation(waves, supplies.values())
     besides = [each.intake for each in validation.values()]
+    first_windows = {supplies[name]: 0 for name, need in needs_of(demands).items() if need}
+    _check_text(workspace, [*besides, *waves.cover(first_windows, IN_TOKENS).values()])
     if control := recipe.decontam.control:  # it needs only a fair sample
         besides += waves.cover({supplies[control]: 0}, IN_TOKENS).values()
     turns = [tokens_taken(demand, supplies) for demand in demands]
     covered = cover_distinct(waves, turns, IN_TOKENS, recipe.dedup, validation)
-    waves.cover(tokens_wanted(demands, supplies), IN_TOKENS)
+    read = waves.cover(tokens_wanted(demands, supplies), IN_TOKENS)
+    _check_text(workspace, [read[supply.name] for supply in first_windows])
 
     # Lay out each source's stream, and write each mix from its stretch of them.
     layouts = lay_out(demands, supplies, covered, besides)
     builder = Builder(workers, workspace.cache, digests, workspace.tokens, validation)
-    for state, layout in zip(states[len(done) :], layouts[len(done) :], strict=True):
+    for number, (state, layout) in enumerate(zip(states, layouts, strict=True)):
+        warnings += mix_advice(recipe, layout)
+        if number < len(done):
+            continue
         waves.done[TOKENS] += confirm_ids(workers, workspace.tokens, layout, validation.values())
-        for warning in mix_warnings(layout, workspace.tokens.encoder.unknown):
-            warn(warning)
         draft = builder.draft(layout, state, parent)
         require_same_batches(holds, state, draft.manifest)
         findings = gather_findings(
@@ -236,6 +268,7 @@ def _build(
             mix=draft.manifest.name,
             tokenizer=tokenizer,
         )
+        of_sources = source_warnings(recipe, layout.windows, layout.intakes, findings)
         details = details_of(draft.manifest)
         details = replace(
             details,
@@ -243,24 +276,17 @@ def _build(
             pilot=pilot,
             local_files=_unchanged_local_files(layout.intakes),
             summary=summarize(layout, details.part_tokens),
+            warnings=tuple(dict.fromkeys([*warnings, *of_sources])),
         )
         parent = draft.finish(findings, details)
+        builds.put(draft.staging, parent)
         yield parent, draft.has_new_shards
-    if repeated := repeat_warning(recipe, findings, needs_of(demands)):
-        warn(repeated)
 
 
-def _relabel(workspace: Workspace, state: MixState) -> Manifest:
-    """Put the recipe's present licences and the tokenizer's name into a mix's findings."""
-    found = load_findings(state.folder)
-    sources = {
-        name: replace(each, license=license_of(workspace.source(name)))
-        for name, each in found.sources.items()
-    }
-    tokenizer = tokenizer_pin(workspace.tokenizer, workspace.tokenizer_identity)
-    draft = Draft.relinked(state, workspace.files.digests)
-    details = replace(details_of(draft.manifest), inputs=state.inputs)
-    return draft.finish(replace(found, sources=sources, tokenizer=tokenizer), details)
+def _check_text(workspace: Workspace, intakes: Sequence[Intake]) -> None:
+    for each in intakes:
+        catalog = each.supply.catalog
+        check_text(workspace.tokens, workspace.recipe, workspace.cache, catalog, each.units)
 
 
 def _require_replaceable(state: MixState, pilot: bool) -> None:
@@ -287,10 +313,10 @@ def _delete_downloads(workspace: Workspace, chain: Sequence[SizedMix]) -> None:
                 workspace.hub.discard(file)
 
 
-def _mix_result(manifest: Manifest, folder: Path, built: bool) -> MixResult:
+def _mix_result(manifest: Manifest, out: Path, built: bool) -> MixResult:
     shape = manifest.steps, manifest.rows, manifest.seq_len
     sources = details_of(manifest).summary
-    return MixResult(manifest.name, folder, manifest.build_id, built, *shape, sources)
+    return MixResult(manifest.name, out / manifest.name, manifest.build_id, built, *shape, sources)
 
 
 def _closing_table(sources: Sequence[SourceSummary]) -> Iterator[RenderableType]:

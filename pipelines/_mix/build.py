@@ -36,7 +36,6 @@ from shards._for_pipelines import (
     Stored,
     batches_id_of,
     stored,
-    write_manifest,
     write_tokenizer,
     write_validation,
     write_whole,
@@ -53,18 +52,8 @@ class Draft:
     manifest: Manifest
     has_new_shards: bool
 
-    @classmethod
-    def relinked(cls, state: MixState, digests: Digests) -> "Draft":
-        """Of the shards that the mix's folder holds now."""
-        assert state.manifest is not None
-        files = tuple(each for each in state.manifest.files if each.name not in _FINDINGS)
-        manifest = replace(state.manifest, files=files)
-        staging = Staging(state.folder, details_of(manifest).layout, digests)
-        staging.link(manifest.stored)
-        return cls(staging, manifest, has_new_shards=False)
-
     def finish(self, findings: Findings, details: Details) -> Manifest:
-        """Write the rest, and put the folder in place."""
+        """Write the findings, and give the whole manifest."""
         folder = self.staging.folder
         for name, content in (written := findings_files(findings)).items():
             write_whole(folder / name, content)
@@ -72,10 +61,7 @@ class Draft:
             *self.manifest.files,
             *(stored(folder / name) for name in _FINDINGS if name in written),
         )
-        manifest = with_details(replace(self.manifest, files=files), details)
-        write_manifest(manifest, folder)
-        self.staging.swap_in(manifest.stored)
-        return manifest
+        return with_details(replace(self.manifest, files=files), details)
 
 
 @dataclass(frozen=True)
@@ -98,7 +84,7 @@ class Builder:
             and (files := _reusable(old, key))
             and holds_intact(state.folder, files, self.digests)
         ):
-            staging.link(files)
+            staging.link(files, state.folder)
             shards, traces = old.shards, [each for each in files if is_trace(each.name)]
             part_tokens, is_new = details_of(old).part_tokens, False
         else:

@@ -59,6 +59,7 @@ class Details:
     pilot: bool = False
     local_files: dict[str, dict[str, str]] = field(default_factory=dict)  # hashes, by source
     summary: tuple[SourceSummary, ...] = ()
+    warnings: tuple[str, ...] = ()  # of the chain up to this mix, to be given on every run
 
 
 def details_of(manifest: Manifest) -> Details:

@@ -15,7 +15,7 @@ from pipelines._built.find import origin_file
 from pipelines._errors import CleanmixError
 from pipelines._runtime.cache import Cache
 from pipelines._storage.files import Digests
-from shards._for_pipelines import MANIFEST_FILE, Stored
+from shards._for_pipelines import MANIFEST_FILE, Stored, whole
 
 BUILDING = ".building"
 _OURS = re.compile(
@@ -35,21 +35,49 @@ def holds_intact(folder: Path, files: Iterable[Stored], digests: Digests) -> boo
         return False
 
 
-def require_ours(folder: Path) -> None:
-    """Refuse a folder whose replacement would delete something of the user's."""
+def own_files(folder: Path) -> list[Path]:
+    """The files of a build, found without its manifest, which may be damaged."""
+    return [path for path in _inside(folder) if _is_ours(path, folder) and path.is_file()]
+
+
+def foreign_file(folder: Path) -> Path | None:
+    """Something of the user's that would be deleted with this mix's folder."""
     if folder.is_symlink() or folder.is_file():
+        return folder
+    # Other tools also write a manifest.json and numbered .bin files.
+    was_built = origin_file(folder).exists() or any(folder.glob("*.documents.parquet"))
+    return next((p for p in _inside(folder) if not (was_built and _is_ours(p, folder))), None)
+
+
+def require_ours(folder: Path) -> None:
+    if (path := foreign_file(folder)) == folder:
         raise CleanmixError(
             f"{folder} is a link or a file, and building this mix would replace it. "
             "Move it away, or choose another --out."
         )
-    # Other tools also write a manifest.json and numbered .bin files.
-    was_built = origin_file(folder).exists() or any(folder.glob("*.documents.parquet"))
-    for path in sorted([*folder.glob("*"), *folder.glob("validation/*")]):
-        if not (was_built and _OURS.fullmatch(path.relative_to(folder).as_posix())):
-            raise CleanmixError(
-                f"{path} was not written by cleanmix, and building this mix would replace "
-                f"{folder} with all in it. Move that away, or choose another --out."
-            )
+    if path:
+        raise CleanmixError(
+            f"{path} was not written by cleanmix, and building this mix would replace "
+            f"{folder} with all in it. Move that away, or choose another --out."
+        )
+
+
+def _inside(folder: Path) -> list[Path]:
+    return sorted([*folder.glob("*"), *folder.glob("validation/*")])
+
+
+def _is_ours(path: Path, folder: Path) -> bool:
+    return bool(_OURS.fullmatch(path.relative_to(folder).as_posix()))
+
+
+def link_or_copy(old: Path, new: Path) -> None:
+    new.parent.mkdir(parents=True, exist_ok=True)
+    new.unlink(missing_ok=True)
+    try:
+        new.hardlink_to(old.resolve())
+    except OSError:  # some file systems have no hard links
+        with old.open("rb") as source, whole(new) as copy:
+            shutil.copyfileobj(source, copy)
 
 
 class Staging:
@@ -78,34 +106,22 @@ class Staging:
                 "again: finished work is kept."
             )
 
-    def link(self, files: Iterable[Stored]) -> None:
-        """Take over files of the folder that is there now, without copying them if possible."""
+    def link(self, files: Iterable[Stored], folder: Path) -> None:
+        """Take over these files of another build."""
         for file in files:
-            old, new = self.target / file.name, self.folder / file.name
-            new.parent.mkdir(exist_ok=True)
-            new.unlink(missing_ok=True)
-            try:
-                new.hardlink_to(old)
-            except OSError:  # some file systems have no hard links
-                self.require_room(file.size)
-                shutil.copyfile(old, new)
+            link_or_copy(folder / file.name, self.folder / file.name)
 
-    def swap_in(self, files: Iterable[Stored]) -> None:
-        require_ours(self.target)
-        if not (self.target.exists() and _exchange(self.folder, self.target)):
-            if self.target.exists():
-                self.target.rename(self._home / f"replaced-{self.target.stat().st_ino}")
-            self.folder.rename(self.target)
-        discard_staging(self.target)
-        for file in files:
-            self.digests.remember(self.target / file.name, file.checksum)
+    def exchange(self) -> bool:
+        """Swap it with the target in one step. False where that cannot be done, as on NFS."""
+        rename = getattr(ctypes.CDLL(None), "renameat2", None)
+        here, exchange = -100, 2  # AT_FDCWD and RENAME_EXCHANGE
+        one, other = os.fsencode(self.folder), os.fsencode(self.target)
+        return bool(rename and not rename(here, one, here, other, exchange))
 
-
-def _exchange(one: Path, other: Path) -> bool:
-    """Swap two folders in one step. False where the system cannot, as on NFS and macOS."""
-    rename = getattr(ctypes.CDLL(None), "renameat2", None)
-    here, exchange = -100, 2  # AT_FDCWD and RENAME_EXCHANGE
-    return bool(rename and not rename(here, os.fsencode(one), here, os.fsencode(other), exchange))
+    def rename(self) -> None:
+        if self.target.exists():
+            self.target.rename(self._home / "replaced")
+        self.folder.rename(self.target)
 
 
 def sweep_temporary(folder: Path) -> None:

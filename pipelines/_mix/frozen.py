@@ -39,9 +39,14 @@ class Hold:
 
 def holds_in(out: Path, recipe: Recipe) -> dict[str, Hold]:
     """By the name of each mix that is held."""
-    frozen = (name for name, mix in recipe.mixes.items() if mix.frozen)
-    built = (name for name in frozen if (out / name / MANIFEST_FILE).exists())
-    return {held: Hold(name, build_id) for name in built for held, build_id in _builds(out, name)}
+    holds: dict[str, Hold] = {}
+    for name, mix in recipe.mixes.items():
+        if mix.frozen and (out / name / MANIFEST_FILE).exists():
+            for held, build_id in _builds(out, name):
+                if held in holds and holds[held].build_id == build_id:
+                    break  # and so are all before it
+                holds[held] = Hold(name, build_id)
+    return holds
 
 
 def require_same_shapes(
@@ -75,7 +80,7 @@ def _builds(out: Path, frozen: str) -> Iterator[tuple[str, str]]:
     except ShardError as error:
         raise CleanmixError(
             f"{frozen} is frozen, and a change to it could not be noticed: {error}\n"
-            f"To build it again all the same, delete {out / frozen}."
+            f"To build it again all the same, remove `frozen` from [mixes.{frozen}] for one run."
         ) from None
     if details_of(manifest).pilot:
         return

@@ -138,7 +138,7 @@ def test_a_moved_linked_or_current_folder_opens(decay, tmp_path, monkeypatch):
     assert all(everything(pickle.loads(pickle.dumps(feed))) == before for feed in feeds)
 
 
-def test_an_open_feed_outlives_a_rebuild_and_its_pickle_refuses_one(tmp_path):
+def test_an_open_feed_outlives_its_files_and_its_pickle_refuses_another_build(tmp_path):
     folder = make_mix(tmp_path / "mix", {"a": 1}, 10)
     before, feed = everything(Feed(folder)), Feed(folder)
     rebuild(folder)

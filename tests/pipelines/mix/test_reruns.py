@@ -2,12 +2,13 @@
 
 import os
 import shutil
+import warnings
 from pathlib import Path
 
 import pytest
 
 import pipelines
-from pipelines._mix import build, folder
+from pipelines._mix import earlier, folder
 from pipelines._storage import files
 from support.projects import QUESTION, files_of, texts
 
@@ -179,17 +180,37 @@ def test_an_edit_to_a_generators_word_list_is_noticed(project, path):
         assert set(project.documents()["made"]) == {word}
 
 
+def warnings_of(command):
+    with warnings.catch_warnings(record=True) as given:
+        warnings.simplefilter("always")
+        command()
+    return sorted(str(each.message) for each in given)
+
+
+def test_each_warning_comes_once_with_every_run_of_the_mixes_that_it_concerns(project):
+    project.source("web", texts("web", 100) * 2)
+    project.source("books", texts("books", 100), bad_rows="skip")
+    (project.folder / "books/empty.jsonl").touch()
+    project.tables["sources"]["again"] = project.tables["sources"]["books"]
+    project.mix("first", 2, {"web": 1})
+    project.mix("main", 2, {"web": 1, "books": 1, "again": 1}, after="first")
+    given = warnings_of(project.run)
+    for words in ("repeat another of its own", "share rows", "empty.jsonl"):
+        assert sum(words in each for each in given) == 1
+    assert warnings_of(project.run) == given
+    (own,) = warnings_of(lambda: project.run("first"))
+    assert "of the documents read from web repeat" in own
+
+
 def test_the_run_names_the_mixes_that_it_made_stale(built):
     built.mix("last", 1, {"web": 1}, after="main")
     assert built.run("last").stale == ()
     built.mix("first", 21, {"web": 3, "books": 1})
-    with pytest.warns(pipelines.CleanmixWarning, match="no longer opens"):
-        assert built.run("first").stale == ("last", "main")
+    assert built.run("first").stale == ("last", "main")
 
 
 @pytest.mark.parametrize("one_at_a_time", [False, True])
-def test_a_new_licence_or_tokenizer_path_reads_nothing_without_the_cache(built, one_at_a_time):
-    shutil.rmtree(built.out / "cache")
+def test_a_new_licence_or_tokenizer_path_reads_nothing_and_keeps_the_shards(built, one_at_a_time):
     built.tables["sources"]["books"]["license"] = "MIT"
     (built.folder / "tokenizer.json").rename(built.folder / "moved.json")
     built.tables["tokenizer"]["path"] = "moved.json"
@@ -218,7 +239,7 @@ def test_an_interrupt_while_only_the_findings_change_leaves_a_whole_build(built,
     before = built.files("first")
     built.tables["decontam"] = {"audit": ["9-gram"]}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(build, "write_manifest", interrupt)
+        patch.setattr(earlier, "write_manifest", interrupt)
         built.run()
     assert built.files("first") == before
     assert pipelines.verify("main", out=built.out, workers=1).ok
@@ -231,7 +252,7 @@ def test_without_hard_links_or_an_atomic_swap_the_result_is_the_same(built, monk
         raise PermissionError
 
     monkeypatch.setattr(Path, "hardlink_to", refuse)
-    monkeypatch.setattr(folder, "_exchange", lambda *_: False)
+    monkeypatch.setattr(folder.Staging, "exchange", lambda *_: False)
     built.tables["decontam"] = {"audit": ["9-gram"]}
     assert work(built.run())[1:] == (0, [False, False])
     assert pipelines.verify("main", out=built.out, workers=1).ok

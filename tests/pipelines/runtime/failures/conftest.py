@@ -4,17 +4,16 @@ from pathlib import Path
 
 import pytest
 
-from shards import Feed, ShardError
 from support.processes import DATATROVE, finish, started
 from support.projects import QUESTION, Project, files_of, texts
 
 MIXES = ("first", "second")
 
 
-def new_project(folder, algorithm, seed):
+def new_project(folder, seed):
     """Two mixes that read every unit of two sources, so the amount of work is known."""
     folder.mkdir(exist_ok=True)
-    project = Project(folder).lock_algorithm(algorithm)
+    project = Project(folder)
     project.tables["seed"] = seed
     # The files of web are too large to be bundled, and those of math are not.
     rows = [{"text": text, "padding": " " * 14_000} for text in [*texts("web", 399), QUESTION]]
@@ -39,11 +38,13 @@ class Trial:
     old: dict
     old_out: Path
     units: int
+    had_a_build: bool = False
 
     def command(self, *options):
         return [*DATATROVE, "run", "second", *options]
 
     def start_from_an_old_build(self):
+        self.had_a_build = True
         for name in MIXES:
             shutil.copytree(self.old_out / name, self.project.out / name)
 
@@ -55,11 +56,9 @@ class Trial:
         found = mixes_of(self.project.out)
         for name, files in found.items():
             assert files in (self.clean[name], self.old[name])
-        try:
-            Feed(self.project.out / "second")
-        except ShardError:
-            return
-        assert found in (self.clean, self.old)
+        assert "second" not in found or found in (self.clean, self.old)
+        kept = [mixes_of(each) for each in self.project.out.glob(".earlier/*")]
+        assert not self.had_a_build or self.old in (found, *kept)
 
     def check_a_rerun(self):
         """It does only the unfinished units, ends in the clean bytes, and leaves no litter."""
@@ -76,25 +75,20 @@ class Trial:
         assert [*out.rglob("*.tmp"), *out.glob("cache/partial/*")] == []
 
 
-@pytest.fixture(scope="session", params=[pytest.param(1, marks=pytest.mark.slow), 2])
-def algorithm(request):
-    return request.param
-
-
 @pytest.fixture(scope="session")
-def builds(algorithm, tmp_path_factory):
-    old, clean = (new_project(tmp_path_factory.mktemp("build"), algorithm, seed) for seed in (1, 2))
+def builds(tmp_path_factory):
+    old, clean = (new_project(tmp_path_factory.mktemp("build"), seed) for seed in (1, 2))
     old.run("second")
     units = clean.run("second").tokenized
-    assert units == {1: 8, 2: 6}[algorithm]
+    assert units == 6
     assert old.files("first")["00000.bin"] != clean.files("first")["00000.bin"]
     return mixes_of(clean.out), mixes_of(old.out), old.out, units
 
 
 @pytest.fixture(scope="session")
-def changes(algorithm, builds, tmp_path_factory):
+def changes(builds, tmp_path_factory):
     """How many changes a rebuild makes to the disk, less those that two workers may race for."""
-    trial = Trial(new_project(tmp_path_factory.mktemp("count"), algorithm, seed=2), *builds)
+    trial = Trial(new_project(tmp_path_factory.mktemp("count"), seed=2), *builds)
     trial.start_from_an_old_build()
     with started(trial.command("--workers", 1), trial.project.folder, "0 SIGKILL run") as process:
         assert finish(process)[0] == 0
@@ -105,5 +99,5 @@ def changes(algorithm, builds, tmp_path_factory):
 
 
 @pytest.fixture
-def trial(algorithm, builds, tmp_path):
-    return Trial(new_project(tmp_path / "project", algorithm, seed=2), *builds)
+def trial(builds, tmp_path):
+    return Trial(new_project(tmp_path / "project", seed=2), *builds)

@@ -59,8 +59,7 @@ def test_a_second_run_on_the_same_output_or_cache_waits(trial, options):
         until(lambda: psutil.Process(first.pid).status() == psutil.STATUS_STOPPED)
         before = files_of(trial.project.out)
         with started([*command, *options], folder) as second:
-            said = (line for line in second.stderr if not line.startswith("Algorithm 2"))
-            assert next(said).startswith("Waiting for another run")
+            assert next(second.stderr).startswith("Waiting for another run")
             assert files_of(trial.project.out) == before
             os.kill(first.pid, signal.SIGCONT)
             assert '"tokenized": 0' in second.stdout.read()
