@@ -230,8 +230,7 @@ class Feed:
         if known != self._text_bytes:
             raise ShardError(
                 f"{self.folder} was built before cleanmix recorded the bytes of validation text. "
-                "Only a new build has them: run `datatrove lock --update algorithm`, then "
-                f"`datatrove run {self.mixes[-1].name}`. This one will be kept."
+                "Decode validation_documents() with its tokenizer, and count their bytes."
             )
         return known
 

@@ -48,6 +48,7 @@ from pipelines._select.waves import Waves
 from pipelines._stages.scan import HITS
 from pipelines._stages.tokens import TOKENS
 from pipelines._stages.tokens.checks import check_templates, check_text
+from pipelines._stages.unchecked import item_counts
 from pipelines._units.order import MIX, PILOT
 from pipelines._workspace import Workspace, open_workspace
 from shards._for_pipelines import Manifest, kept_folders
@@ -78,6 +79,7 @@ class RunResult:
     stale: tuple[str, ...] = ()  # later mixes that must be run again, as this run replaced theirs
     kept: tuple[Kept, ...] = ()  # where the builds that this run replaced are
     kept_bytes: int = 0  # the disk that all kept builds hold, of earlier runs too
+    eval_items: str = ""  # how many each eval set has, and how many of them are unchecked
 
     def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
         for mix in self.mixes:
@@ -91,6 +93,7 @@ class RunResult:
             yield Text("~ Estimated: only as much of the source was read as the mix needs.", "dim")
         out = self.mixes[-1].folder.parent
         flag = "" if out == Path("out") else f" --out {shlex.quote(str(out))}"
+        yield cell(self.eval_items)
         for each in self.kept:
             yield cell(f"Kept as they were, in {each.folder}: {', '.join(each.mixes)}.")
         if self.stale:
@@ -197,6 +200,7 @@ def run_many(
             stale=tuple(sorted(builds.stale)),
             kept=tuple(Kept.at(each) for each in dict.fromkeys(builds.kept) if each.exists()),
             kept_bytes=disk_held(kept_folders(folder)),
+            eval_items=details_of(manifest).eval_items,
         )
 
 
@@ -276,6 +280,7 @@ def _build(
             pilot=pilot,
             local_files=_unchanged_local_files(layout.intakes),
             summary=summarize(layout, details.part_tokens),
+            eval_items=item_counts(evals),
             warnings=tuple(dict.fromkeys([*warnings, *of_sources])),
         )
         parent = draft.finish(findings, details)

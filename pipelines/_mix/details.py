@@ -59,6 +59,7 @@ class Details:
     pilot: bool = False
     local_files: dict[str, dict[str, str]] = field(default_factory=dict)  # hashes, by source
     summary: tuple[SourceSummary, ...] = ()
+    eval_items: str = ""  # the line that counts them, so that a rerun needs no index
     warnings: tuple[str, ...] = ()  # of the chain up to this mix, to be given on every run
 
 

@@ -94,8 +94,8 @@ class Builds:
         save_origin(self._workspace.recipe, self._workspace.cache.folder, self.out, name)
 
     def bring_back(
-        self, chain: Sequence[SizedMix], states: Sequence[MixState], holds: Mapping[str, Hold]
-    ) -> Sequence[MixState]:
+        self, chain: Sequence[SizedMix], states: list[MixState], holds: Mapping[str, Hold]
+    ) -> list[MixState]:
         """Put back each kept build that the recipe has returned to, and give the new states."""
         check = cache(lambda out: check_mixes(self._workspace, chain, out, False))
         parent, has_moved = None, False
