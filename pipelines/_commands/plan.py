@@ -24,7 +24,7 @@ from pipelines._commands.tables import (
     to_paste,
     toml_text,
 )
-from pipelines._errors import CleanmixError
+from pipelines._errors import CleanmixError, recorded_warnings
 from pipelines._lock.lock import check_stamps
 from pipelines._mix.advice import long_documents, rowless_sources
 from pipelines._mix.demand import Demand, demands_of, needs_of
@@ -45,10 +45,10 @@ from pipelines._select.estimate import Estimate, estimate
 from pipelines._select.shared_rows import shared_rows
 from pipelines._select.supply import Supply
 from pipelines._select.waves import Waves
-from pipelines._stages.phrases import phrase_warnings
 from pipelines._stages.scan import ScanStage
 from pipelines._stages.tokens import TokensStage
 from pipelines._stages.tokens.checks import check_templates, check_text
+from pipelines._stages.unchecked import item_counts
 from pipelines._units.order import MIX, OPEN_BYTES, PILOT, SPREAD, Purpose
 from pipelines._workspace import Workspace, open_workspace
 from shards._for_pipelines import row_width
@@ -100,6 +100,7 @@ class PlanResult:
     mixes: tuple[MixPlan, ...]
     sources: tuple[SourcePlan, ...]
     evals: dict[str, int]  # items in each
+    evals_line: str  # those counts, with the items that are unchecked
     disk: int
     warnings: tuple[str, ...]
     # With `fit`: shares for the last mix that pass no epoch cap, and those as a line of TOML.
@@ -126,8 +127,7 @@ class PlanResult:
                 yield cell(f"  {files_drawn(mix.files)}")
             licenses = (f"{name} ({', '.join(own)})" for name, own in mix.licenses.items())
             yield cell(f"  Licences: {'; '.join(licenses)}")
-        evals = ", ".join(f"{name} ({items:,})" for name, items in self.evals.items())
-        yield cell(f"Eval items: {evals or 'none'}")
+        yield cell(self.evals_line)
         download, disk = size(sum(each.download for each in self.sources)), size(self.disk)
         yield Text(f"To download: {download}. New on disk, with cache and shards: {disk}.")
         for warning in self.warnings:
@@ -208,8 +208,8 @@ def plan(
         tokens, names, guesses = workspace.tokens, sorted(sources_read(pinned, chain)), {}
         check_templates(tokens, pinned, names)
         width = np.dtype(tokens.encoder.dtype).itemsize
-        evals = workspace.evals.read()
-        items = {name: len(own) for name, own in evals.items()}
+        with recorded_warnings(quietly=True) as of_evals:
+            evals = workspace.evals.findings()
         purpose = PILOT if pilot else MIX
         for name in names:
             if needs.get(name) or pinned.sources[name].validation_documents:
@@ -242,13 +242,19 @@ def plan(
         *_spread_warnings(guesses),
         *_dedup_warnings(pinned, {name: guesses[name] for name in needs}),
         *_frozen_warnings({} if pilot else holds_in(folder, pinned), found),
-        *dict.fromkeys(shared_rows([workspace.catalog(name) for name in needs])),
+        *shared_rows([workspace.catalog(name) for name in needs]),
         *_license_warnings(mixes),
-        *phrase_warnings(evals, pinned.evals, pinned.decontam.rules),
         *(f"The run needs about {lack}." for lack in lacks),
     ]
-    warnings = [*_stamp_warnings(pinned), *map(one_line, warnings)]
-    result = PlanResult(tuple(mixes), tuple(sources), items, shards + cached, tuple(warnings))
+    warnings = [*_stamp_warnings(pinned), *map(one_line, warnings), *of_evals]
+    result = PlanResult(
+        mixes=tuple(mixes),
+        sources=tuple(sources),
+        evals={name: each.items for name, each in evals.items()},
+        evals_line=item_counts(evals),
+        disk=shards + cached,
+        warnings=tuple(dict.fromkeys(warnings)),
+    )
     return replace(result, shares=fitted.shares, shares_line=_line(fitted)) if fitted else result
 
 
@@ -266,7 +272,6 @@ def _fit(
 
     cache = workspace.cache.folder
     with alone_in(out, cache), open_workers(workers, cache / "logs") as pool:
-        workspace.evals.build_index()
         return fit_chain(workspace.recipe, chain, supplies_for, purpose, Waves(pool), even)
 
 

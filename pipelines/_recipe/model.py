@@ -280,6 +280,7 @@ class Recipe(Tables):
     path: Path
     presets: dict[str, dict[str, Any]] = Field(default_factory=dict)  # those used, unmodified
     algorithm: int = ALGORITHM  # the stamp in its lock
+    scans_whole_rows: bool = False  # `scan --keep` copies every column, and so must scan them all
 
     @property
     def folder(self) -> Path:

@@ -152,4 +152,4 @@ def test_documents_longer_than_a_piece(project):
     project.source("long", [" ".join(texts("long", 5000)), "underappleriver" * 40_000])
     project.mix("long", 14, {"long": 1}, rows=16, seq_len=1024)
     project.tables["sources"]["long"]["max_epochs"] = 2
-    assert built(project, "long") == {"long": "dd38d8572d39c76a cbb8727f82c6775d"}
+    assert built(project, "long") == {"long": "b52d1cb449796329 d02b82d48a981038"}
