@@ -24,10 +24,11 @@ from pipelines._commands.tables import (
     to_paste,
     toml_text,
 )
-from pipelines._errors import CleanmixError, recorded_warnings
+from pipelines._errors import CleanmixError, recorded_warnings, warn
 from pipelines._lock.lock import check_stamps
-from pipelines._mix.advice import long_documents, rowless_sources
+from pipelines._mix.advice import long_documents, one_of_each, rowless_sources
 from pipelines._mix.demand import Demand, demands_of, needs_of
+from pipelines._mix.details import details_of
 from pipelines._mix.fit import Fit, fit_chain
 from pipelines._mix.freshness import MixState, check_mixes
 from pipelines._mix.frozen import Hold, holds_in
@@ -203,13 +204,15 @@ def plan(
     demands = demands_of(chain)
     needs = needs_of(demands)
     validating = any(each.validation_documents for each in pinned.sources.values())
-    with workspace.working():
+    with workspace.working(), recorded_warnings() as given:
         found = check_mixes(workspace, chain, folder, pilot)
         tokens, names, guesses = workspace.tokens, sorted(sources_read(pinned, chain)), {}
         check_templates(tokens, pinned, names)
         width = np.dtype(tokens.encoder.dtype).itemsize
-        with recorded_warnings(quietly=True) as of_evals:
+        with recorded_warnings(quietly=True) as stored:
             evals = workspace.evals.findings()
+            for warning in _stored_warnings(found):
+                warn(warning)
         purpose = PILOT if pilot else MIX
         for name in names:
             if needs.get(name) or pinned.sources[name].validation_documents:
@@ -246,14 +249,15 @@ def plan(
         *_license_warnings(mixes),
         *(f"The run needs about {lack}." for lack in lacks),
     ]
-    warnings = [*_stamp_warnings(pinned), *map(one_line, warnings), *of_evals]
+    unsaid = (each for each in stored if each not in given)
+    warnings = [*_stamp_warnings(pinned), *unsaid, *map(one_line, warnings)]
     result = PlanResult(
         mixes=tuple(mixes),
         sources=tuple(sources),
         evals={name: each.items for name, each in evals.items()},
         evals_line=item_counts(evals),
         disk=shards + cached,
-        warnings=tuple(dict.fromkeys(warnings)),
+        warnings=one_of_each(warnings),
     )
     return replace(result, shares=fitted.shares, shares_line=_line(fitted)) if fitted else result
 
@@ -337,6 +341,12 @@ def _stamp_warnings(recipe: Recipe) -> Iterator[str]:
         yield f"The run will refuse. {error}"
 
 
+def _stored_warnings(states: Sequence[MixState]) -> tuple[str, ...]:
+    """A build also holds the warnings of the mixes before it."""
+    built = [state.manifest for state in states if state.manifest and not state.reasons]
+    return details_of(built[-1]).warnings if built else ()
+
+
 def _supply_warnings(
     recipe: Recipe, sources: Sequence[SourcePlan], *, is_fitted: bool
 ) -> Iterator[str]:
@@ -391,7 +401,7 @@ def _dedup_warnings(recipe: Recipe, guesses: Mapping[str, Estimate]) -> Iterator
 
 def _frozen_warnings(holds: Mapping[str, Hold], states: Sequence[MixState]) -> Iterator[str]:
     for state in states:
-        if state.needs_sources and (hold := holds.get(state.folder.name)):
+        if state.reasons and (hold := holds.get(state.folder.name)):
             yield (
                 f"{hold.frozen} is frozen, so the run stops if the batches of "
                 f"{state.folder.name} would change."

@@ -4,6 +4,7 @@ import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from pipelines._select.shared_rows import shared_rows
 from pipelines._stages.tokens import TOKENS
 from pipelines._workspace import Workspace
 from shards import ShardError
-from shards._for_pipelines import read_manifest, row_width
+from shards._for_pipelines import kept_folders, read_manifest, row_width
 
 _WIDEST_TOKEN = 4  # bytes
 
@@ -58,7 +59,8 @@ def overfull(needs: Iterable[tuple[Path, int]]) -> Iterator[str]:
 
 def _may_be_built(mix: SizedMix, out: Path) -> bool:
     """Whether a build has this length and these shares, so that its shards may serve again."""
-    for folder in (out / mix.name, *out.glob(f".earlier/*/{mix.name}")):
+    folders = (home / mix.name for home in (out, *kept_folders(out)))
+    for folder in filter(Path.exists, folders):
         with suppress(ShardError):
             if details_of(read_manifest(folder)).inputs.get(f"mixes.{mix.name}") == as_json(mix):
                 return True
@@ -68,7 +70,7 @@ def _may_be_built(mix: SizedMix, out: Path) -> bool:
 def _fewest_tokens(workspace: Workspace, chain: Sequence[SizedMix]) -> int:
     """That the cache holds by the end of the run. A source that repeats is cached only once."""
     needs, sources = needs_of(demands_of(chain)), workspace.recipe.sources
-    once = [int(need / max(sources[name].max_epochs, 1)) for name, need in needs.items()]
+    once = [int(need / max(sources[name].max_epochs, Decimal(1))) for name, need in needs.items()]
     share_entries = any(shared_rows([workspace.catalog(name) for name in needs]))
     return max(once) if share_entries else sum(once)
 

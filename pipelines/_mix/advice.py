@@ -1,25 +1,20 @@
-"""Warnings about what a mix draws on: documents that are too long, and unknown tokens."""
+"""Warnings about what a mix draws on: too few rows, or documents that are too long."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-
-import numpy as np
+from collections.abc import Iterable, Iterator
 
 from decontam._for_pipelines import Ints
 from pipelines._mix.demand import Demand
 from pipelines._mix.stream import MixLayout
 from pipelines._recipe.chain import shape_of
 from pipelines._recipe.model import Recipe
-from pipelines._select.fates import Sieve
 from pipelines._select.supply import Intake
 from pipelines._stages.texts import TEXTS
 from pipelines._stages.tokens import TOKENS
-from pipelines._stages.tokens.advice import unknown_warnings
-from pipelines._units.unit import Unit
 
 _MANY_STEPS, _TOO_MUCH = 8, 0.1
 _STEPS_A_PIECE = 2
-_SAMPLE_UNITS = 16
+_LONG = f"lie in documents that each fill its rows for more than {_MANY_STEPS} steps"
 
 Sizes = tuple[Ints, Ints]  # the tokens and the bytes of each of some documents
 
@@ -53,10 +48,14 @@ def long_documents(recipe: Recipe, source: str, sizes: Iterable[Sizes]) -> Itera
         chars = int(_STEPS_A_PIECE * a_step * characters_a_token)
         chars -= chars % 10 ** int(math.log10(chars))
         yield (
-            f"Over {_TOO_MUCH:.0%} of the tokens of {source} lie in documents that each fill its "
-            f"rows for more than {_MANY_STEPS} steps of {mix}. To mix them, end its `prepare` "
-            f'with a split: prepare = [{{ use = "split", chars = {chars:_} }}]'
+            f"Over {_TOO_MUCH:.0%} of the tokens of {source} {_LONG} of {mix}. To mix them, end "
+            f'its `prepare` with a split: prepare = [{{ use = "split", chars = {chars:_} }}]'
         )
+
+
+def one_of_each(warnings: Iterable[str]) -> tuple[str, ...]:
+    """The last word on long documents wins: a build's may be older than one of the mixes."""
+    return tuple({each.partition(_LONG)[0]: each for each in warnings}.values())
 
 
 def _a_step(recipe: Recipe, mix: str, source: str) -> tuple[float, str]:
@@ -70,21 +69,3 @@ def _kept_sizes(intake: Intake) -> Iterator[Sizes]:
     for columns in map(sieve.columns, intake.units):
         kept = sieve.fates(columns).kept
         yield columns[TOKENS]["lengths"][kept], columns[TEXTS]["bytes"][kept]
-
-
-def mix_warnings(layout: MixLayout, unknown: int | None) -> Iterator[str]:
-    for source, rows in layout.demand.rows.items():
-        if rows and unknown is not None:
-            share = _share_of(unknown, layout.intakes[source].supply.sieve, layout.units(source))
-            yield from unknown_warnings(source, share)
-
-
-def _share_of(token: int, sieve: Sieve, units: Sequence[Unit]) -> float:
-    sample = units[:: math.ceil(len(units) / _SAMPLE_UNITS)]
-    found = total = 0
-    for columns in map(sieve.columns, sample):
-        kept, lengths = sieve.fates(columns).kept, columns[TOKENS]["lengths"]
-        places = np.flatnonzero(columns[TOKENS]["tokens"] == token)
-        found += int(kept[np.searchsorted(np.cumsum(lengths), places, side="right")].sum())
-        total += int(lengths[kept].sum())
-    return found / max(total, 1)

@@ -5,22 +5,19 @@ A manifest lists its inputs by name, so the answer to "why" is the names whose v
 
 import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipelines._built.origin import stored_recipe
-from pipelines._errors import CleanmixError
 from pipelines._mix.details import details_of
 from pipelines._mix.folder import holds_intact
 from pipelines._recipe.chain import SizedMix
-from pipelines._recipe.model import ALGORITHM, Source
+from pipelines._recipe.model import ALGORITHM
 from pipelines._runtime.keys import as_json, key_of
 from pipelines._stages.similar import SIMILAR_VERSION
 from pipelines._workspace import Workspace
 from shards import ShardError
-from shards._for_pipelines import MANIFEST_FILE, Manifest, read_chain, read_manifest
+from shards._for_pipelines import MANIFEST_FILE, Manifest, read_manifest
 
 # Raise it when a release corrects what a mix folder holds, so that old folders are built again.
 _VERSION = 1
@@ -32,8 +29,6 @@ class MixState:
     inputs: dict[str, Any]
     manifest: Manifest | None  # what is there now
     reasons: tuple[str, ...]  # none if it is up to date
-    # False if at most a label changed, such as a licence. The findings are then corrected in place.
-    needs_sources: bool
 
 
 def check_mixes(
@@ -44,20 +39,11 @@ def check_mixes(
     if pilot:
         shared["--scale"] = True  # a pilot draws on fewer files
     for mix in chain:
-        shared |= {f"sources.{name}": _source_inputs(workspace, name) for name in mix.shares}
+        unseen = (name for name in mix.shares if f"sources.{name}" not in shared)
+        shared |= {f"sources.{name}": _source_inputs(workspace, name) for name in unseen}
         inputs = as_json(shared | {f"mixes.{mix.name}": mix})
         states.append(_state(workspace, out / mix.name, inputs, states[-1] if states else None))
     return states
-
-
-def mixes_that_open(out: Path) -> set[str]:
-    """The built mixes under `out` whose chains are whole."""
-    names = set()
-    for manifest in out.glob(f"[!.]*/{MANIFEST_FILE}"):
-        with suppress(ShardError):
-            read_chain(manifest.parent)
-            names.add(manifest.parent.name)
-    return names
 
 
 def _state(
@@ -68,7 +54,7 @@ def _state(
     except ShardError:
         is_there = (folder / MANIFEST_FILE).exists()
         reason = "its manifest cannot be read" if is_there else "not built yet"
-        return MixState(folder, inputs, None, (reason,), needs_sources=True)
+        return MixState(folder, inputs, None, (reason,))
     then = details_of(manifest).inputs
     changed = sorted(name for name in inputs | then if inputs.get(name) != then.get(name))
     # The index is made of the eval sets and the rules, so it is named only for lack of those.
@@ -76,9 +62,8 @@ def _state(
         f"{name} {'is new' if name not in then else 'changed' if name in inputs else 'is gone'}"
         for name in [name for name in changed if name != "index"] or changed
     ]
-    weighty = [name for name in changed if not _is_label(workspace, folder, name, inputs, then)]
-    others = [*_other_reasons(workspace, folder, manifest, weighty, parent)]
-    return MixState(folder, inputs, manifest, (*edits, *others), bool(weighty or others))
+    others = _other_reasons(workspace, folder, manifest, changed, parent)
+    return MixState(folder, inputs, manifest, (*edits, *others))
 
 
 def _shared_inputs(workspace: Workspace) -> dict[str, Any]:
@@ -90,6 +75,10 @@ def _shared_inputs(workspace: Workspace) -> dict[str, Any]:
         "tokenizer": workspace.tokenizer_identity,
         "tokenizer.path": workspace.tokenizer.path,  # the report names it
         "tokenizer.lossy": workspace.tokenizer.lossy or None,  # without it, the text is judged
+        # Without these, an eval set may be refused for its unchecked items.
+        "decontam.drop": None if evals.has_default_drop else "stated",
+        "allow_unchecked": [name for name in evals.specs if evals.specs[name].allow_unchecked]
+        or None,
         "decontam": {
             "rules": decontam.rules,
             "control": decontam.control,
@@ -115,26 +104,6 @@ def _source_inputs(workspace: Workspace, name: str) -> dict[str, Any]:
     return inputs | ({"steps": keys} if keys else {})
 
 
-def _is_label(
-    workspace: Workspace, folder: Path, name: str, now: dict[str, Any], then: dict[str, Any]
-) -> bool:
-    """Whether this input changed only in what the report calls something."""
-    table, _, source = name.partition(".")
-    if table != "sources" or name not in now or name not in then:
-        return name == "tokenizer.path"
-    try:
-        earlier = stored_recipe(folder).sources[source]
-    except (CleanmixError, KeyError):
-        return False
-    same_but_license = _unlicensed(earlier) == _unlicensed(workspace.source(source))
-    return same_but_license and bool(then[name] == now[name] | {"settings": key_of(earlier)})
-
-
-def _unlicensed(source: Source) -> str:
-    parts = tuple(part.model_copy(update={"license": None}) for part in source.parts)
-    return key_of(source.model_copy(update={"license": None, "parts": parts}))
-
-
 def _other_reasons(
     workspace: Workspace,
     folder: Path,
@@ -151,7 +120,7 @@ def _other_reasons(
             yield from (f"{name} changed" for name in edited)
     follows = manifest.parent and manifest.parent.build_id
     parent_id = parent and parent.manifest and parent.manifest.build_id
-    if parent and (parent.needs_sources or follows != parent_id):
+    if parent and (parent.reasons or follows != parent_id):
         yield f"{parent.folder.name} comes before it and has changed"
     if not parent and manifest.parent:
         yield f"it no longer comes after {manifest.parent.name}"

@@ -1,4 +1,4 @@
-"""What in a recipe bears on passing its data on: licences, and paths of this machine.
+"""What in a recipe bears on passing its data on: its licences.
 
 A licence is known only by the name that the recipe gives it, so this can prompt a look at its
 terms, and cannot stand in for one.
@@ -38,17 +38,3 @@ def limits_on_sharing(source: Source) -> Iterator[str]:
             yield f"is under {license}, whose terms cleanmix does not know"
     if any(not (part.license or source.license) for part in source.parts):
         yield f"has {'a part with ' if source.licenses else ''}no `license` in the recipe"
-
-
-def is_absolute(path: str) -> bool:
-    return path.startswith(("/", "~/"))
-
-
-def absolute_paths(table: object, key: str = "") -> Iterator[str]:
-    """Those that a recipe's TOML gives as `files` or `path`, at any depth."""
-    if isinstance(table, dict):
-        yield from (path for name, value in table.items() for path in absolute_paths(value, name))
-    elif isinstance(table, list):
-        yield from (path for value in table for path in absolute_paths(value, key))
-    elif key in ("files", "path") and isinstance(table, str) and is_absolute(table):
-        yield table

@@ -8,17 +8,15 @@ formats gained, and format 1 of the duplicates, a scan's findings, `export.json`
 
 import json
 import shutil
-import unicodedata
-from importlib.metadata import version
 from pathlib import Path
 
-import pyarrow.parquet as pq
 import pytest
 
 import pipelines
+from pipelines import CleanmixError
 from pipelines._lock.lock import pin_recipe
 from pipelines._storage.hub import Hub
-from shards import Feed
+from shards import Feed, ShardError
 from support.projects import documents_of, files_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::pipelines.CleanmixWarning")
@@ -92,30 +90,41 @@ def test_the_lock_keeps_its_algorithm_and_the_newer_keys_of_a_preset(tmp_path):
 
 
 @in_a_copy("v1", "v2")
-def test_the_recipe_and_lock_still_give_the_same_shards():
-    result = pipelines.run("decay_mix", out="again", workers=1, locked=True)
-    assert result.mixes[-1].build_id == Feed("out/decay_mix").build_id
-    for mix in ("stable_mix", "decay_mix"):
-        new, old = files_of(Path("again", mix)), files_of(Path("out", mix))
-        assert all(new[name] == old[name] for name in old if name.endswith((".bin", ".sources")))
-        for name in (name for name in old if name.endswith(".parquet")):
-            tables = (pq.read_table(Path(out, mix, name)).to_pylist() for out in ("again", "out"))
-            assert holds(*tables)
+def test_the_mixes_are_described_and_exported_before_and_after_the_upgrade():
+    served = [batch.tokens.tolist() for batch in Feed("out/decay_mix")]
+    for folder in ("before", "after"):
+        assert "decay_mix" in pipelines.card("decay_mix").markdown
+        pipelines.export("decay_mix", format="llmc", to=folder)
+        assert pipelines.verify("decay_mix", workers=1).ok
+        pipelines.lock(update="algorithm")
+    assert files_of(Path("before")).keys() == files_of(Path("after")).keys() and len(served) == 14
 
 
 @in_a_copy("v1", "v2")
-def test_the_mixes_are_up_to_date_without_their_cache():
-    built_with = read("out/decay_mix/manifest.json")["details"]["inputs"]
-    same_tools = (built_with["unicode"], built_with["tokenizer"]["tokenizers"]) == (
-        unicodedata.unidata_version,
-        version("tokenizers").partition(".")[0],
-    )
-    before = files_of(Path("out/decay_mix"))
-    result = pipelines.run("decay_mix", workers=1, locked=True)
-    # Another Unicode version or line of tokenizers may read a text otherwise, so it is read again.
-    assert (result.scanned == result.tokenized == 0) == same_tools
-    assert (files_of(Path("out/decay_mix")) == before) == same_tools
-    assert result.mixes[-1].build_id == json.loads(before["manifest.json"])["build_id"]
+def test_an_old_build_can_be_pushed_with_its_old_lock():
+    assert pipelines.push("decay_mix", "acme/mix", dry_run=True)
+
+
+@in_a_copy("v1", "v2")
+def test_after_the_upgrade_and_a_new_run_the_state_loads_from_the_kept_folder():
+    before, state = files_of(Path()), read("feed-state.json")
+    rest = [batch.tokens.tolist() for batch in Feed("out/decay_mix")][state["step"] :]
+    with pytest.raises(CleanmixError, match="datatrove lock --update algorithm"):
+        pipelines.run("decay_mix", workers=1)
+    assert files_of(Path()) == before
+    pipelines.lock(update="algorithm")
+    # Another seed, since a sample this small may get the same batches from a new algorithm.
+    recipe = Path("sources.toml")
+    recipe.write_text(recipe.read_text().replace("seed = 7", "seed = 8").replace("frozen", "#"))
+    pipelines.run("decay_mix", workers=1, locked=True)
+    with pytest.raises(ShardError) as caught:
+        Feed("out/decay_mix").load_state_dict(state)
+    (folder,) = Path("out/.earlier").glob("*/decay_mix")
+    assert str(folder) in str(caught.value)
+    (feed := Feed(folder)).load_state_dict(state)
+    assert [batch.tokens.tolist() for batch in feed] == rest
+    assert pipelines.report(out=folder.parent).build_id == state["build_id"]
+    assert pipelines.verify(folder, workers=1).ok
 
 
 @in_a_copy("v2")
@@ -145,4 +154,4 @@ def test_the_notes_of_an_export_and_of_a_tokenizer_keep_their_keys():
             del each[key]
     assert holds(new, old)
     pipelines.tokenizer("decay_mix", vocab_size=260, bytes=200, to="t", workers=1)
-    assert holds(read("t/trained_on.json"), read("trained_on.json"))
+    assert holds(read("t/trained_on.json"), read("trained_on.json") | {"algorithm": 3})

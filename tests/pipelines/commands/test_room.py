@@ -79,7 +79,7 @@ def test_the_shards_of_a_stopped_run_need_no_more_room(project, leave_free, monk
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr("pipelines._mix.build.write_manifest", stop)
+        patched.setattr("pipelines._mix.build.findings_files", stop)
         project.run()
     leave_free(SHARD_BYTES // 10)
     assert project.run().mixes[0].built
