@@ -51,12 +51,12 @@ def changed_evals(
 def refuse_changed_evals(
     folder: Path, findings: Findings, moved_to: str | Path | None = None
 ) -> None:
-    if changed := ", ".join(changed_evals(folder, findings, moved_to)):
+    if changed := changed_evals(folder, findings, moved_to):
         again = (
             f"`datatrove run {quote(findings.mix)}`" if findings.mix else "`decontam scan` again"
         )
         raise CleanmixError(
-            f"The eval set {changed} is new or has changed since {folder} was checked, so what "
+            f"evals.{changed[0]} is new or has changed since {folder} was checked, so what "
             f"it says of overlap may be false. Put the set back, or run {again}."
         )
 

@@ -19,7 +19,7 @@ from pydantic import ValidationError
 
 from decontam import Item
 from decontam._for_pipelines import Findings, Ints, PinnedInput, load_findings
-from pipelines._built.find import findings_folder, latest_file, origin_file
+from pipelines._built.find import findings_folder, latest_file, main_out, origin_file
 from pipelines._errors import CleanmixError, require_readable
 from pipelines._recipe.model import Location, Recipe, TokenizerSpec
 from pipelines._runtime.keys import key_of
@@ -77,7 +77,7 @@ def stored_recipe(folder: Path, moved_to: str | Path | None = None) -> Recipe:
 def _read(folder: Path, recipe: str | Path | None) -> tuple[Recipe, Path]:
     """The pinned recipe, and where its cache is."""
     path = origin_file(folder)
-    out = path.parents[1]
+    out = main_out(path.parents[1])
     try:
         stored = msgspec.json.decode(path.read_bytes(), type=_Stored)
         require_readable(path, stored.format, FORMAT)

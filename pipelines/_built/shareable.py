@@ -28,6 +28,8 @@ from shards._for_pipelines import Manifest
 def recipe_of(chain: Chain, moved_to: Path | None, hub: Hub) -> Recipe:
     """The recipe as it is on disk, which must still be the one that built every mix."""
     built = [stored_recipe(folder) for folder, _ in chain]
+    for folder, _ in reversed(chain):
+        refuse_changed_evals(folder, open_findings(folder), moved_to)
     recipe, last = pin_recipe(moved_to or built[-1].path, hub, locked=True), chain[-1][1].name
     for (folder, mix), then in zip(chain, built, strict=True):
         if changed := next(_changes(mix, comparable(then), comparable(recipe)), None):
@@ -35,7 +37,6 @@ def recipe_of(chain: Chain, moved_to: Path | None, hub: Hub) -> Recipe:
                 f"{changed} in {recipe.path} has changed since {folder} was built, so the recipe "
                 f"would not describe the shards. Put it back, or run `datatrove run` on {last}."
             )
-        refuse_changed_evals(folder, open_findings(folder), recipe.path)
     return recipe
 
 

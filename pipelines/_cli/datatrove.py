@@ -227,6 +227,12 @@ def push(
 
 @app.command()
 def clean(
+    names: Annotated[
+        list[str] | None, Argument(metavar="[ID]...", help="Folders of OUT/.earlier.")
+    ] = None,
+    earlier: Annotated[
+        bool, Option("--earlier", help="Delete the kept builds named, or all, and not the cache.")
+    ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be freed.")] = False,
     recipe: shell.RecipeOption = _RECIPE,
     out: OutOption = _OUT,
@@ -234,8 +240,10 @@ def clean(
     trust_code: TrustOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Free the cache that the recipe no longer uses."""
-    answer(pipelines.clean, locals())
+    """Free the cache that the recipe no longer uses, or the builds that runs have replaced."""
+    if names and not earlier:
+        raise typer.BadParameter("an ID needs --earlier before it.")
+    answer(pipelines.clean, locals(), earlier=names or earlier)
 
 
 def main() -> None:

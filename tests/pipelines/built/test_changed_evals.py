@@ -97,3 +97,15 @@ def test_a_scans_eval_file(project):
     with pytest.raises(CleanmixError, match="`decontam scan` again"):
         pipelines.publish("me/report", dry_run=True)
     assert pipelines.report().not_checked == ("quiz",)
+
+
+def test_a_kept_build_reports_its_own_findings_and_what_came_after_it(project):
+    project.source("web", [MORE[0]["question"], QUESTION, *texts("web", 5)], max_epochs=9)
+    project.mix("main", 4, {"web": 1})
+    project.run()
+    project.write("quiz-2.jsonl", MORE)
+    project.run()
+    (kept,) = project.out.glob(".earlier/*/main")
+    then, now = pipelines.report(out=kept.parent), pipelines.report()
+    assert (then.sources["web"].dropped, then.not_checked) == (1, ("quiz",))
+    assert (now.sources["web"].dropped, now.not_checked) == (2, ())

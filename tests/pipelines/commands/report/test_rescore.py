@@ -36,6 +36,8 @@ def out(tmp_path_factory):
     evals["quiz"] |= {"choices": "{choices}", "answer": "{answer}"}
     evals["sums"] = {"files": "sums.jsonl", "question": "Q: {body} {ask}", "remove": ["[b]"]}
     evals["cells"] = {"files": "cells.jsonl", "question": "{q}", "choices": ["{a}", "{b}"]}
+    evals["sums"]["allow_unchecked"] = evals["cells"]["allow_unchecked"] = True
+    evals["quiz"]["allow_unchecked"] = True
     project.source("web", [QUESTION, " ".join(LONG.split()[:11]), FIRST[0]])
     pipelines.scan(recipe=project.recipe, out=project.out, workers=1)
     return project.out
