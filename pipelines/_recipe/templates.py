@@ -54,6 +54,10 @@ class Field:
         return Field(self.column, self.steps[:step])
 
 
+# Every row has this field: the text of all its columns, which `scan --keep` must look through.
+WHOLE_ROW = Field("(whole row)")
+
+
 @dataclass(frozen=True)
 class Template:
     pieces: tuple[str | Field, ...]

@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from decontam._for_pipelines import Ints, Mask, from_bytes
+from decontam._for_pipelines import Ints, Mask, from_bytes, from_mask, from_texts
 from pipelines._errors import CleanmixError, warn
 from pipelines._recipe.model import Condition
 from pipelines._recipe.stated import folder_fields
-from pipelines._recipe.templates import Field, parse_field, parse_template
+from pipelines._recipe.templates import WHOLE_ROW, Field, parse_field, parse_template
 from pipelines._storage.files import stamp_of
 from pipelines._units.documents import Beside, Documents
 from pipelines._units.fields import Probe, WithFolders, check_fields, probes_of
@@ -57,14 +58,15 @@ def cut(path: Path, name: str, reading: Reading) -> list[Block]:
         return []
     with open_file(path, name, reading.fields, stated, lenient=lenient) as reader:
         unsure = [field for field in reading.spelled_fields if not reader.vouches_for(field)]
-        probes = probes_of(unsure, as_text) + probes_of([*map(parse_field, reading.values)])
+        named = [field for field in map(parse_field, reading.values) if field != WHOLE_ROW]
+        probes = probes_of(unsure, as_text) + probes_of(named)
         probes += [_where_probe(*each, reader.typed) for each in reading.where.items()]
         lacking = check_fields(reader, probes, stated, reading.neighbours, past_bad_rows=lenient)
         given = folder_fields(name, lacking)
         if lost := [field for field in lacking if field not in given]:
             _check_lacking(name, reading, lost)
         _warn_of_near_values(reader, reading, given)
-        blocks = reader.cut(reading.text_fields)
+        blocks = reader.cut([WHOLE_ROW] if WHOLE_ROW in reading.fields else reading.text_fields)
     if _gives_nothing(reading, lost):
         return [replace(block, start=0, stop=0) for block in blocks]
     return [replace(b, from_folders=tuple(sorted(map(str, given)))) for b in blocks]
@@ -161,12 +163,18 @@ def _read_rows(path: Path, name: str, block: Block, reading: Reading) -> _RowFat
                 place = reader.place(block.first_row + row)
                 raise CleanmixError(f"{place}: {bad[row].reason}{remedy}")
         wanted[list(bad)] = False
-        kept = wanted & filled
+        # A row that is copied must be scanned, so its other text stands in for an empty document.
+        whole_rows = values.get(WHOLE_ROW.column)
+        kept = wanted & (filled | np.array([*map(bool, whole_rows)]) if whole_rows else filled)
         for own in (sizes, *(other.sizes for other in others.values())):
             check_block_size(int(own[kept].sum()))
         beside = {template: other.joined(kept) for template, other in others.items()}
         beside |= {key: list(compress(own, kept.tolist())) for key, own in values.items()}
-        return _RowFates(filling.joined(kept), kept, wanted & ~filled, len(bad), beside)
+        text = filling.joined(kept)
+        if not filled[kept].all():
+            others_text = from_texts(beside[WHOLE_ROW.column])
+            text = pc.if_else(from_mask(filled[kept]), text, others_text)
+        return _RowFates(text, kept, wanted & ~kept, len(bad), beside)
 
 
 def _without_columns(

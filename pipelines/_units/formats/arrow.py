@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from decontam._for_pipelines import Ints
 from pipelines._errors import CleanmixError
-from pipelines._recipe.templates import Field
+from pipelines._recipe.templates import WHOLE_ROW, Field
 from pipelines._units.formats.columns import (
     Batches,
     Cursor,
@@ -47,7 +47,7 @@ class ArrowFile:
             self.schema = self._open([]).schema
             self._absent = absent_from(self.schema, fields)
         found = {self.schema.get_field_index(field.column) for field in fields}
-        self._columns = sorted(found - {-1})
+        self._columns = [] if WHOLE_ROW in fields else sorted(found - {-1})
         self._cursor: Cursor | None = None
 
     def vouches_for(self, field: Field) -> bool:
@@ -121,7 +121,9 @@ class ArrowFile:
         sizes = np.zeros(len(batch), np.int64)
         for field in fields:
             owners = owners_of(Batches([batch], self._absent), field)
-            if not is_text(follow(self.schema, field)[0]):
+            if field == WHOLE_ROW:
+                sizes += batch.nbytes // len(batch)
+            elif not is_text(follow(self.schema, field)[0]):
                 np.add.at(sizes, owners, _NUMBER_BYTES)
             elif not isinstance(leaf := reach(batch, field), Absent):
                 np.add.at(sizes, owners, lengths(leaf))

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from decontam._for_pipelines import Ints, from_numbers, to_ints
 from pipelines._recipe.stated import BARE_RECORD
-from pipelines._recipe.templates import EVERY, Field, Step
+from pipelines._recipe.templates import EVERY, WHOLE_ROW, Field, Step
 from pipelines._units.formats.columns import (
     Batches,
     Keep,
@@ -103,7 +103,7 @@ class RecordsFile:
         self._stored.close()
 
     def _in_full(self, fields: Sequence[Field]) -> list[Field]:
-        if self._is_bare:
+        if self._is_bare or WHOLE_ROW in fields:
             return [self._records]
         return [self._records.then(*field.path) for field in fields] or [self._records]
 

@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from decontam._for_pipelines import Ints, from_bytes, from_ints, is_utf8, to_ints
-from pipelines._recipe.templates import EVERY, Field
+from pipelines._recipe.templates import EVERY, WHOLE_ROW, Field
 from pipelines._units.formats.reader import Column, UnreadableError, check_block_size
-from pipelines._units.formats.values import Absent, Bad, decode, wrong_step
+from pipelines._units.formats.values import Absent, Bad, all_text, decode, wrong_step
 
 _TEXTS = (
     pa.string(),
@@ -74,6 +74,8 @@ def absent_from(schema: pa.Schema, fields: Sequence[Field]) -> dict[Field, Absen
 
 def _follow(schema: pa.Schema, field: Field) -> tuple[Any, range, Absent | None]:
     kind, first = pa.struct(list(schema)), 0
+    if field == WHOLE_ROW:
+        return kind, range(_leaves(kind)), None
     whole_map = None  # Parquet cannot read part of a map.
     for depth, step in enumerate(field.path):
         if pa.types.is_null(kind):
@@ -142,6 +144,9 @@ class Batches:
         self.count = sum(map(len, self.batches))
 
     def column(self, field: Field) -> Column:
+        if field == WHOLE_ROW:
+            with decoding("valid text"):
+                return [all_text(row) for batch in self.batches for row in batch.to_pylist()]
         leaves = [self.absent.get(field) or reach(batch, field) for batch in self.batches]
         if all(isinstance(leaf, Absent) for leaf in leaves):
             return leaves[:1] * sum(_count(batch, field) for batch in self.batches)

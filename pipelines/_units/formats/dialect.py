@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from decontam._for_pipelines import Ints
-from pipelines._recipe.templates import Field
+from pipelines._recipe.templates import WHOLE_ROW, Field
 from pipelines._units.formats.reader import MAX_ROW_BYTES, mib
-from pipelines._units.formats.values import Bad, as_list, look_up
+from pipelines._units.formats.values import Bad, all_text, as_list, look_up
 
 BOM = b"\xef\xbb\xbf"
 BLANK = re.compile(rb"(?:\s|\xef\xbb\xbf)*+")
@@ -52,6 +52,8 @@ class ParsedRows:
         self.count = len(self.rows)
 
     def column(self, field: Field) -> list[Any]:
+        if field == WHOLE_ROW:
+            return list(map(all_text, self.rows))
         if not field.steps:
             try:
                 return [row[field.column] for row in self.rows]  # type: ignore[index]

@@ -12,7 +12,7 @@ import numpy as np
 
 from decontam._for_pipelines import Ints, from_bytes, is_utf8
 from pipelines._recipe.stated import BARE_RECORD, Stated
-from pipelines._recipe.templates import EVERY, Step, parse_records
+from pipelines._recipe.templates import EVERY, WHOLE_ROW, Step, parse_records
 from pipelines._units.formats.dialect import (
     BOM,
     Dialect,
@@ -146,6 +146,8 @@ def _parse(
 
 def _in_use(row: bytes | memoryview, columns: tuple[str, ...]) -> bytes:
     """The values of these columns, unparsed."""
+    if WHOLE_ROW.column in columns:
+        return bytes(row)
     names = {f"column{number}": name for number, name in enumerate(columns)}
     fields = [(name, msgspec.Raw, msgspec.Raw()) for name in names]
     found = msgspec.json.decode(row, type=msgspec.defstruct("Row", fields, rename=names))
@@ -162,6 +164,8 @@ def _is_crowded(raw: bytes) -> bool:
 
 @functools.cache
 def _decoder(columns: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
+    if WHOLE_ROW.column in columns:
+        return msgspec.json.Decoder(dict)
     return msgspec.json.Decoder(TypedDict("Row", dict.fromkeys(columns, Any)))  # type: ignore[operator]
 
 

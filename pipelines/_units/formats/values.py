@@ -120,6 +120,27 @@ def as_text(value: Any, field: Field) -> str | Bad:
     )
 
 
+def all_text(row: Any) -> str | Bad:
+    """The value of WHOLE_ROW: a line for each text and number in the row, at any depth."""
+    if isinstance(row, Bad):
+        return row
+    lines, pending = [], [row]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict):
+            for key, each in reversed(value.items()):
+                # A plain name is left out, as it would part a question from its answer.
+                pending += [each] if key.isidentifier() else [each, key]
+        elif isinstance(value, list | tuple):
+            # Numbers in a list are token ids or an embedding.
+            pending += (each for each in reversed(value) if not isinstance(each, int | float))
+        elif isinstance(value, bytes):
+            pending.append(value.decode(errors="ignore"))
+        elif isinstance(value, str | int | float) and value != "":
+            lines.append(str(value))
+    return "\n".join(lines).encode(errors="ignore").decode()
+
+
 def as_value(value: Any) -> Any:
     """For a user's code: as JSON would give it, with None for any missing value."""
     if isinstance(value, list | dict):

@@ -152,7 +152,7 @@ def test_an_eval_file_of_one_wrapped_row_is_never_one_item_unseen(project):
     options = {"evals": "task.json", "workers": 1, "separator": "\n\n"}
     with pytest.raises(CleanmixError, match=r"not text\. If .*--eval-records 'examples\[\*\]'"):
         pipelines.scan("a.txt", question="{examples}", **options)
-    with pytest.warns(CleanmixWarning, match="gives one item.*--eval-records"):
+    with pytest.raises(CleanmixError, match=r"gives only 1 item.*--eval-records"):
         pipelines.scan("a.txt", question="{examples[0].input}", **options)
     found = pipelines.scan("a.txt", question="{input}", eval_records="examples[*]", **options)
     assert (found.sources["a"].documents, found.sources["a"].dropped) == (2, 1)
@@ -211,6 +211,7 @@ def test_an_eval_set_takes_fields_from_folders_and_may_lack_an_answer(project):
     put(project, "e/end=no/a.jsonl", [{"q": start}])
     put(project, "e/0.jsonl", [{"q": "Who?", "a": "x"}])
     project.tables["evals"] = {"e": {"files": "e", "question": "{q} leave {end}", "answer": "{a}"}}
+    project.tables["evals"]["e"]["allow_unchecked"] = True
     project.tables["sources"] = {"web": {"files": "a.jsonl"}}
     assert not pipelines.scan(recipe=project.recipe, workers=1).hits
     (project.folder / "e/end=no").rename(project.folder / f"e/end={end}")
