@@ -1,5 +1,7 @@
 import json
-import warnings
+import signal
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -10,6 +12,20 @@ from pipelines._commands.sample import parse_bytes
 from pipelines._select import sample as drawing
 from shards import Feed
 from support.projects import QUESTION, decode, texts
+
+TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json", "trained_on.json"]
+# The command line, killed once so many of its files have their final names.
+KILLED = """
+import os, runpy, sys
+moved = []
+def watch(event, arguments):
+    if event == "os.rename" and os.path.dirname(os.path.abspath(arguments[1])) == {folder!r}:
+        if len(moved) == {renames}:
+            os.kill(os.getpid(), 9)
+        moved.append(arguments)
+sys.addaudithook(watch)
+runpy.run_module("pipelines", run_name="__main__")
+"""
 
 
 @pytest.fixture
@@ -100,23 +116,6 @@ def test_the_file_is_the_same_with_any_workers_and_cache(project, small_windows)
     assert sample(project, 90_000, "b.jsonl", workers=3, cache=project.folder / "new")[1] == rows
 
 
-@pytest.mark.slow
-def test_algorithm_1_holds_out_by_the_recipes_tokenizer_and_cannot_without_one(project):
-    project.lock_algorithm(1).tables["sources"]["books"]["validation_documents"] = 100
-    with pytest.warns(CleanmixWarning) as said:
-        _, rows = sample(project, "1MB")
-    assert "of this tokenizer only" in str(said[0].message)
-    project.run()
-    books = {row["text"] for row in rows if row["source"] == "books"}
-    assert len(books) == 200 and not books & validation_of(project)
-    options = {"recipe": project.recipe, "out": project.out}
-    with pytest.raises(CleanmixError, match=r"algorithm 1, .* lock --update algorithm"):
-        pipelines.tokenizer("main", vocab_size=300, to=project.folder / "new", **options)
-    del project.tables["tokenizer"]
-    with pytest.raises(CleanmixError, match=r"algorithm 1, .* lock --update algorithm"):
-        sample(project, 100, "again.jsonl")
-
-
 def test_a_file_in_the_way_another_ending_and_an_empty_source_are_refused(project):
     with pytest.raises(CleanmixError, match=r"in the way: .*quiz\.jsonl"):
         sample(project, 100, "quiz.jsonl")
@@ -137,13 +136,34 @@ def test_sizes_are_read_as_people_write_them():
             parse_bytes(wrong)
 
 
-@pytest.mark.parametrize("files", ["web", "web/*.jsonl", "w*/**"])
-def test_a_sample_that_a_source_would_take_in_gets_a_warning(project, files):
+@pytest.mark.parametrize(
+    ("files", "name"),
+    [("web", "web/new/a.jsonl"), ("web/*.jsonl", "web/a.jsonl"), ("w*/**", "wide/deep/a.jsonl")],
+)
+def test_a_sample_that_a_source_would_take_in_is_refused_before_any_work(project, files, name):
     project.tables["sources"]["web"]["files"] = files
-    with warnings.catch_warnings(action="error", category=CleanmixWarning):
-        sample(project, 100, "web.jsonl")
-    with pytest.warns(CleanmixWarning, match="`files` of sources.web take in .*sample.jsonl"):
-        sample(project, 100, "web/sample.jsonl")
+    with pytest.raises(CleanmixError, match=r"`files` of sources.web would take in .*a\.jsonl"):
+        sample(project, 100, name)
+    assert not (project.folder / name).exists() and not project.out.exists()
+    sample(project, 100, "web.jsonl")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "written", "renames"),
+    [
+        ("sample main --to new/a.jsonl", ["a.jsonl"], 0),
+        *(("tokenizer main --vocab-size 290 --to new", TOKENIZER_FILES, n) for n in (0, 2)),
+    ],
+)
+def test_a_killed_command_finishes_when_it_is_run_again(project, command, written, renames):
+    line = [*command.split(), "--bytes", "9000", "--workers", "1"]
+    options = {"cwd": project.recipe.parent, "capture_output": True}
+    script = KILLED.format(folder=str(project.folder / "new"), renames=renames)
+    killed = subprocess.run([sys.executable, "-c", script, *line], check=False, **options)
+    assert killed.returncode == -signal.SIGKILL and any((project.folder / "new").iterdir())
+    subprocess.run([sys.executable, "-m", "pipelines", *line], check=True, **options)
+    assert sorted(each.name for each in (project.folder / "new").iterdir()) == written
 
 
 def test_a_place_that_cannot_be_written_is_refused_before_any_work(project):

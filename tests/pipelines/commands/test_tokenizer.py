@@ -28,7 +28,7 @@ ROOT = Path(__file__).parents[3]
 def project(project):
     del project.tables["tokenizer"]
     project.web = project.source("web", texts("web", 600), files=3)
-    project.source("odd", random_texts(random.Random(0), 200))
+    project.source("odd", [e.replace("\u0301", "") for e in random_texts(random.Random(0), 200)])
     project.mix("main", 2, {"web": 1, "odd": 1})
     return project
 
@@ -45,10 +45,11 @@ def vocab_of(folder):
 
 
 @pytest.mark.parametrize("digits", [None, 1, 2, 3])
-def test_any_text_round_trips_and_takes_the_fast_path(project, monkeypatch, digits):
+@pytest.mark.parametrize("more", ["", " किताब"])
+def test_any_text_round_trips_and_takes_the_fast_path(project, monkeypatch, digits, more):
     monkeypatch.setattr(giga, "_WORTH_LOADING", 0)
     monkeypatch.delenv("CLEANMIX_ENCODER", raising=False)
-    project.source("web", [f"{text} 12345 123 45" for text in project.web])
+    project.source("web", [f"{text} 12345 123 45{more}" for text in project.web])
     path = train(project, digits=digits, special=[EOS, "<|len12|>"]).folder / "tokenizer.json"
     vocab, encoder, rng = vocab_of(path.parent), open_json(path, EOS, None), random.Random(1)
     assert sorted(vocab.values()) == [*range(500)] and vocab.keys() >= set(giga.ALPHABET)
@@ -56,12 +57,27 @@ def test_any_text_round_trips_and_takes_the_fast_path(project, monkeypatch, digi
     if (sys.platform, platform.machine()) == ("linux", "x86_64"):
         assert isinstance(encoder.engine, giga.GigaEngine)
     hard = [*random_texts(rng, 50), odd_text(rng, 200), "".join(map(chr, range(300))), "  007  1 "]
+    hard += ["एक किताब, 'ि १२", "a\x1c \x0b\x1f\u0301 ❤\ufe0f"]
     ids = [each[:-1] for each in encoded(encoder, hard)]
     assert [*map(encoder.decode, ids)] == hard and ids == plain_ids(path, hard)
     pieces = {None: " 12345", 1: " |1|2|3|4|5", 2: " |12|34|5", 3: " |123|45"}[digits]
     assert [encoder.decode([id]) for id in encoded(encoder, [" 12345"])[0][:-1]] == pieces.split(
         "|"
     )
+
+
+@pytest.mark.parametrize("digits", [None, 1, 2, 3])
+def test_marks_stay_with_their_letters(project, digits):
+    words = [" किताब", " বিদ্যালয়", " పుస్తకం", " ที่นี่", " كِتَاب", " cafe\u0301"]
+    project.source("odd", [f"{n}{''.join(words)}." for n in range(200)])
+    path = train(project, vocab_size=500, digits=digits).folder / "tokenizer.json"
+    assert [*map(len, plain_ids(path, words))] == [1] * len(words)
+
+
+def test_text_with_few_marks_keeps_the_pattern_of_gpt_2(project):
+    project.source("odd", [f"{text} ❤\ufe0f" for text in texts("odd", 600)])
+    tables = json.loads((train(project, vocab_size=300).folder / "tokenizer.json").read_text())
+    assert tables["pre_tokenizer"]["type"] == "ByteLevel" and tables["pre_tokenizer"]["use_regex"]
 
 
 def test_a_word_that_only_dropped_documents_have_gets_no_token(project):
@@ -144,10 +160,13 @@ def test_the_files_are_the_same_with_any_number_of_workers(project, small_window
         ({"special": ["<é>"]}, "uses for bytes"),
         ({"special": ["<\udcff>"]}, "cannot be printed"),
         ({"to": "."}, r"in the way: .*tokenizer\.json"),
-        ({"to": "quiz.jsonl"}, "needs a folder"),
+        ({"to": "web/new"}, "sources.web would take in"),
+        ({"special": [EOS, "कि"]}, "could also be a token of ordinary text"),
+        ({"to": "quiz.jsonl"}, "is no folder that you can write to"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_reading(project, options, message):
+    project.tables["sources"]["web"]["files"] = "web"
     with pytest.raises(CleanmixError, match=message):
         train(project, **options)
     assert not project.out.exists() and not (project.folder / "new").exists()

@@ -30,11 +30,11 @@ def trained(project, mix="main", **options):
         return result, [json.loads(line)["text"] for line in file]
 
 
-def peers(project, texts, vocab_size, split):
+def peers(texts, vocab_size, pre_tokenizer):
     from tokenizers import Tokenizer, trainers
 
     model = {"type": "BPE", "vocab": {}, "merges": []}
-    peer = Tokenizer.from_str(json.dumps({"model": model, "pre_tokenizer": SPLITS[split]}))
+    peer = Tokenizer.from_str(json.dumps({"model": model, "pre_tokenizer": pre_tokenizer}))
     options = {"special_tokens": [EOS], "initial_alphabet": ALPHABET, "show_progress": False}
     peer.train_from_iterator(texts, trainers.BpeTrainer(vocab_size=vocab_size, **options))
     return json.loads(peer.to_str())
@@ -46,11 +46,15 @@ def model_of(folder):
 
 
 @pytest.mark.parametrize(("digits", "split"), [(None, "gpt2"), (1, "digits"), (3, "llama3")])
-def test_the_vocabulary_and_the_merges_are_the_peers_on_hard_text(project, digits, split):
-    project.source("web", [text.replace("ſ", "") for text in random_texts(random.Random(0), 3000)])
+@pytest.mark.parametrize("mark", ["", "\u0301"])
+def test_the_vocabulary_and_the_merges_are_the_peers_on_hard_text(project, digits, split, mark):
+    rows = random_texts(random.Random(0), 3000)
+    project.source("web", [text.replace("ſ", "").replace("\u0301", mark) for text in rows])
     project.mix("main", 1, {"web": 1})
     result, texts = trained(project, vocab_size=1200, digits=digits, bytes=300_000)
-    peer = peers(project, texts, 1200, split)["model"]
+    own = json.loads((result.folder / "tokenizer.json").read_text())["pre_tokenizer"]
+    assert (own != SPLITS[split]) == bool(mark)
+    peer = peers(texts, 1200, own)["model"]
     assert model_of(result.folder) == (peer["vocab"], peer["merges"])
 
 
@@ -63,7 +67,7 @@ def test_real_text_gives_the_peers_merges_or_its_bytes_per_token(
         project.tables["sources"][name] = {"files": f"{shared_data}/corpora/{name}.jsonl.zst"}
     project.mix("main", 1, dict(zip(names, (3, 1, 1), strict=True)))
     result, texts = trained(project, vocab_size=8000, digits=digits, bytes="1.5MB")
-    peer = peers(project, texts, 7900 if digits else 8000, split)
+    peer = peers(texts, 7900 if digits else 8000, SPLITS[split])
     if not digits:
         assert model_of(result.folder) == (peer["model"]["vocab"], peer["model"]["merges"])
         return

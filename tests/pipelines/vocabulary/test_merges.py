@@ -30,9 +30,11 @@ def random_texts(seed, count):
     ]
 
 
-def plain_words(texts, digits):
+def plain_words(texts, digits, keeps_marks=False):
     pieces = (p for t in texts for p in (regex.split(APART[digits], t) if digits in APART else [t]))
     pattern = LLAMA_3 if digits == 3 else GPT_2
+    if keeps_marks:
+        pattern = pattern.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"\p{N}]", r"\p{N}\p{M}]")
     return Counter(word.encode() for piece in pieces for word in regex.findall(pattern, piece))
 
 
@@ -61,10 +63,12 @@ def as_counter(words):
 
 
 @pytest.mark.parametrize("digits", [None, 1, 2, 3])
+@pytest.mark.parametrize("keeps_marks", [False, True])
 @pytest.mark.slow
-def test_words_are_those_of_the_regular_expressions(digits):
+def test_words_are_those_of_the_regular_expressions(digits, keeps_marks):
     texts = [text for seed in range(30) for text in random_texts(seed, 100)]
-    assert as_counter(count_words(from_texts(texts), digits)) == plain_words(texts, digits)
+    counted = count_words(from_texts(texts), digits, keeps_marks)
+    assert as_counter(counted) == plain_words(texts, digits, keeps_marks)
 
 
 def test_counts_add_up_however_the_text_is_dealt():

@@ -1,4 +1,4 @@
-"""Special tokens that a template or a function asks for, and warnings about a tokenizer."""
+"""Special tokens that a template or a function asks for."""
 
 import random
 import warnings
@@ -6,7 +6,6 @@ import warnings
 import numpy as np
 import pytest
 import regex
-import tokenizers
 
 import pipelines
 from decontam._buffers import from_bytes
@@ -140,15 +139,6 @@ def test_a_listed_token_that_cannot_be_used_is_refused(chats, token, message):
             command()
 
 
-def test_an_unlisted_one_gets_a_warning_with_the_line_to_add(chats):
-    chats.own |= {"special": [END], "text": CHATML + EOS}
-    with pytest.warns(CleanmixWarning) as caught:
-        chats.run()
-    unlisted, marker = (str(each.message) for each in caught)
-    assert unlisted.endswith(f'special = ["{END}", "{START}"]') and f"spells {EOS}" in marker
-    assert {unlisted, marker} <= set(chats.plan().warnings)
-
-
 def test_the_scan_and_verify_take_one_as_a_space(chats):
     start, _, end = QUESTION.partition(" rowed ")
     rows = [{"a": f"é {start}", "b": f"rowed {end}"}, {"a": "other", "b": "words"}]
@@ -167,7 +157,7 @@ def test_a_python_tokenizer_gives_them_by_name(chats, bos):
     (chats.folder / "own.py").write_text(code.replace("each < 399", "each < 257"))
     chats.tables["tokenizer"] = {"python": "own:load", "eos": EOS} | ({"bos": bos} if bos else {})
     chats.source("chat", ["ab"], text=f"{START}{{text}}{END}{START}", special=START, max_epochs=99)
-    with pytest.warns(CleanmixWarning, match=r"spells <\|im_end\|>"):
+    with pytest.raises(CleanmixError, match=r"spells <\|im_end\|>"):
         chats.run(trust_code=True)
     chats.tables["sources"]["chat"]["special"] = [START, END]
     chats.run(trust_code=True)
@@ -224,21 +214,6 @@ def test_chatml_gives_the_ids_of_transformers(project):
     assert ours == {tuple(ids[:-1]) for ids in theirs}
 
 
-def test_plan_and_run_warn_of_a_source_that_is_mostly_unknown(project):
-    save(project.folder, unigram())
-    project.tables["tokenizer"]["eos"] = "</s>"
-    project.source("known", ["abc dead " * n for n in range(1, 30)])
-    project.source("foreign", [f"{chr(0x4E00 + n)} " * 49 for n in range(50)])
-    project.mix("main", 2, {"known": 1, "foreign": 1})
-    said = "About 49% of the tokens of foreign are the tokenizer's unknown token"
-    sampled = project.plan()
-    with pytest.warns(CleanmixWarning, match=said) as caught:
-        project.run()
-    assert len(caught) == 1
-    for plan in (sampled, project.plan()):
-        assert [each[: len(said)] for each in plan.warnings if "unknown" in each] == [said]
-
-
 def digit_runs(digits):
     """A tokenizer with Llama 3's pattern but for its digits, and an id for each run of ones."""
     vocab = {each: number for number, each in enumerate([*giga.ALPHABET, EOS])}
@@ -259,17 +234,3 @@ def test_numbers_are_split_as_the_files_pattern_says(tmp_path, digits):
     tables = digit_runs(digits)
     runs = [tables["model"]["vocab"][run] for run in regex.findall(digits, "1" * 7)]
     assert encoded(open_json(save(tmp_path, tables), EOS, None), ["1" * 7]) == [[*runs, 256]]
-
-
-def test_algorithm_1_keeps_a_misread_pattern_and_says_so(project):
-    if tokenizers.__version__.startswith("0."):
-        pytest.skip("this line of tokenizers reads the pattern rightly")
-    save(project.folder, digit_runs(r"\p{N}{1,2}"))
-    project.source("web", [f"1111 {n}" for n in range(99)])
-    project.mix("main", 1, {"web": 1})
-    with pytest.warns(CleanmixWarning, match="takes for groups of three digits"):
-        project.lock_algorithm(1).run()
-    assert streams_of(project.out / "main")["web"][:3].tolist() == [258, ord("1"), 32]
-    with warnings.catch_warnings(action="error"):
-        project.lock_algorithm(2).run()
-    assert streams_of(project.out / "main")["web"][:3].tolist() == [257, 257, 32]
