@@ -213,14 +213,12 @@ def test_a_python_tokenizer_needs_the_list_and_a_citation_is_no_token(project):
 
 
 def test_a_generator_takes_the_key_too(chatml):
-    code = f"def chats(rng):\n    while True:\n        yield f'{START}{{rng.random()}}'\n"
+    code = f"def chats(seed, block):\n    return [f'{START}{{block}} {{n}}' for n in range(9)]\n"
     (chatml.folder / "own.py").write_text(code)
     chatml.tables["sources"]["web"] = source = {"generator": "own:chats"}
     chatml.mix("main", 1, {"web": 1})
-    with pytest.raises(CleanmixError) as error:
-        chatml.plan(trust_code=True)
-    source |= advised(str(error.value))
-    chatml.plan(trust_code=True)
+    source |= advised(refusal(chatml, trust_code=True))
+    assert ids_of(chatml, trust_code=True)[0] == 1024
 
 
 def test_a_trained_tokenizer_gets_the_listed_tokens_of_stored_chats(project):
