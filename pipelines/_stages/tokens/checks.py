@@ -120,8 +120,8 @@ def _check_fields(found: Sequence[Measured], tokens: TokensStage, part: Part | S
     lines = ["special_in_fields = true"] if others and not part.special_in_fields else []
     lines += [f"special = {_toml([*listed, *unlisted])}"] if unlisted else []
     remedies = ["To make them ids, give it:", *lines] if lines else []
-    if others and not lines:
-        remedies.append("To make one an id, a function must return it as a pipelines.Special.")
+    if others and (_has_code(part) or not lines):
+        remedies.append("A function that adds one must return it as a pipelines.Special.")
     if markers:
         pattern = _toml("|".join(map(re.escape, markers)))
         remedies.append(
@@ -158,10 +158,13 @@ def _check_template(tokens: TokensStage, part: Part) -> None:
     )
 
 
+def _has_code(part: Part | Source) -> bool:
+    return any(isinstance(step, CodeStep) for step in part.prepare)
+
+
 def _uses_its_list(part: Part) -> bool:
-    has_code = any(isinstance(step, CodeStep) for step in part.prepare)
     spells_one = any(map(parse_template(part.text).spells, part.special))
-    return has_code or spells_one or part.special_in_fields is not None
+    return _has_code(part) or spells_one or part.special_in_fields is not None
 
 
 def _toml(value: str | list[str]) -> str:

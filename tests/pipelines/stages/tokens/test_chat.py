@@ -104,6 +104,9 @@ def test_they_survive_every_kind_of_step(chats):
 def test_a_function_adds_them_only_as_special(chats):
     body = f"[Special('{THINK}'), '{END}', row['messages'][0]['content'], Special('{END}')]"
     step(chats, body, columns=["messages"])
+    with pytest.raises(CleanmixError, match=r"must return it as a pipelines\.Special"):
+        chats.run(trust_code=True)
+    chats.own["special_in_fields"] = False
     expected = {f"[1026]{END}{content}[1025]" for content in (MENTION, "hello")}
     assert trained(chats, trust_code=True) == expected
     chats.own |= {"text": "{messages[0].role}", "special": []}

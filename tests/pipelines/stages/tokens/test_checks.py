@@ -39,7 +39,7 @@ def advised(message):
 
 
 def with_source(project, rows, **keys):
-    project.source("web", rows, max_epochs=99, **keys)
+    project.source("web", rows, max_epochs=999, **keys)
     project.mix("main", 4, {"web": 1})
     return project.tables["sources"]["web"]
 
