@@ -102,6 +102,7 @@ def sampling(
         names, waves = dict.fromkeys([*asked, *recipe.always_read]), Waves(pool)
         supplies = {name: workspace.supply(name, SURVEY) for name in names}
         waves.start(supplies.values(), workspace.evals)
+        workspace.evals.findings()  # refuses an eval set whose items are mostly unchecked
         validation = hold_out_validation(waves, supplies.values())
         needs = {supplies[name]: own + ASIDE_BYTES for name, own in asked.items()}
         (covered,) = cover_distinct(waves, [needs], IN_BYTES, recipe.dedup, validation)

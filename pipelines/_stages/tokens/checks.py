@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from unicodedata import category
 
 from pipelines._errors import CleanmixError, about
 from pipelines._recipe.model import Part, Recipe, Source
@@ -100,9 +101,11 @@ def _check_loss(found: Sequence[Measured]) -> None:
     for kind in ("letters", "characters"):
         if (share := _share(found, kind)) > _MOST_LOST:
             worst = max(found, key=lambda each: each["counts"].get(kind, (0, 0))[0])
+            # A mark is shown on a dotted circle, as it would otherwise sit on a space.
+            shown = ("◌" * (category(each)[0] == "M") + each for each in worst["lost"])
             raise CleanmixError(
                 f"the tokenizer loses {share:.1%} of the {kind} in a sample, such as "
-                f"{' '.join(worst['lost'])}. It drops them or makes them its unknown token, so "
+                f"{' '.join(shown)}. It drops them or makes them its unknown token, so "
                 "they do not come back from the ids. Use a tokenizer that has them, such as a "
                 "byte-level BPE. To train without them, add this under [tokenizer]:\nlossy = true"
             )

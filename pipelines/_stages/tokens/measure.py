@@ -7,7 +7,6 @@ judges them.
 import re
 import unicodedata
 from collections import Counter
-from itertools import pairwise
 from typing import TypedDict
 
 import numpy as np
@@ -19,7 +18,7 @@ from pipelines._stages.tokens.encoder import Encoder
 from pipelines._units.documents import Documents, bytes_of, edges_of
 
 # Many short excerpts, because the letters that a tokenizer lacks tend to lie in a few documents.
-_EXCERPTS, _EXCERPT_BYTES = 1024, 64
+_EXCERPTS, _EXCERPT_BYTES = 1024, 24
 _REST_OF_WORD = re.compile(rb"[^ \n]{0,48}[\x80-\xbf]*")
 _DOCUMENTS, _END_BYTES = 128, 1024
 _EXAMPLES = 8
@@ -73,11 +72,11 @@ def _excerpts(texts: pa.LargeStringArray) -> tuple[list[str], float]:
     text_ends = edges[edges.searchsorted(bounds)]
     words = map(_REST_OF_WORD.match, [data] * len(bounds), bounds.tolist(), text_ends.tolist())
     cuts = np.array([word.end() for word in words if word], np.int64)
-    excerpts = []
-    for start, stop in cuts.reshape(-1, 2).tolist():
-        inside = edges[edges.searchsorted(start, "right") : edges.searchsorted(stop)].tolist()
-        excerpts += [str(data[a:b], "utf-8") for a, b in pairwise([start, *inside, stop]) if a < b]
-    return excerpts, stride / _EXCERPT_BYTES
+    # An excerpt lies between a cut and the next, and is parted where a text ends.
+    places = np.union1d(cuts, edges)
+    is_taken = cuts.searchsorted(places[:-1], "right") % 2 == 1
+    spans = np.column_stack([places[:-1], places[1:]])[is_taken].tolist()
+    return [str(data[start:stop], "utf-8") for start, stop in spans], stride / _EXCERPT_BYTES
 
 
 def _round_trip(texts: list[str], encoder: Encoder) -> str:
