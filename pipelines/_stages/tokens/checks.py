@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import cast
 from unicodedata import category
 
 from pipelines._errors import CleanmixError, about
@@ -66,7 +67,8 @@ def check_text(
 ) -> None:
     """Judge each part by its first unit, which is all that `plan` sees, and then by all `read`."""
     source = catalog.spec
-    for number, part in enumerate(source.parts or [source]):
+    parts: Sequence[Part | Source] = source.parts or [source]  # a generator counts as one
+    for number, part in enumerate(parts):
         first = Units(catalog, only_part=number if source.parts else None).get(0)
         for units in ([first] if first else [], [each for each in read if each.part == number]):
             found = [_measured(unit, tokens, cache, catalog) for unit in units]
@@ -89,7 +91,7 @@ def _measured(unit: Unit, tokens: TokensStage, cache: Cache, catalog: Catalog) -
         catalog.fetch(unit)
         if failure := UnitTask(unit, (stage,), cache).run():
             raise failure
-    return Measured(**cache.load(stage.name, stage.entry_key(unit.key)).header)  # type: ignore[typeddict-item]
+    return cast(Measured, cache.load(stage.name, stage.entry_key(unit.key)).header)
 
 
 def _share(found: Sequence[Measured], kind: str) -> float:

@@ -70,7 +70,7 @@ def test_any_text_round_trips_and_takes_the_fast_path(project, monkeypatch, digi
 def test_marks_stay_with_their_letters(project, digits):
     words = [" किताब", " বিদ্যালয়", " పుస్తకం", " ที่นี่", " كِتَاب", " cafe\u0301"]
     project.source("odd", [f"{n % 10}{''.join(words)}." for n in range(200)])
-    project.mix("main", 2, {"web": 1, "odd": 4})
+    project.mix("main", 2, {"web": 1, "odd": 2})
     size = 470 if digits == 2 else 370
     path = train(project, vocab_size=size, digits=digits).folder / "tokenizer.json"
     assert [*map(len, plain_ids(path, words))] == [1] * len(words)
