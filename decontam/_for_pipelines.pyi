@@ -27,6 +27,7 @@ from ._report.duplicates import (
 )
 from ._report.evidence import (
     CONTEXT as CONTEXT,
+    ROW_START as ROW_START,
     Match as Match,
     phrase_text as phrase_text,
     ranked as ranked,

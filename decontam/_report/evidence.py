@@ -20,6 +20,8 @@ from decontam._report.schema import Overlap, Phrase, Place, Report
 CONTEXT = 200
 LONGEST_MATCH = 2000
 LONGEST_PHRASE = 300
+# Parts a document from the text of its whole row, in which `scan --keep` finds hits too.
+ROW_START = "\uffff"
 _ROWS_AT_ONCE = 2000
 _HITS_AT_ONCE = 1 << 20
 
@@ -116,11 +118,13 @@ def shortened(text: str, most: int) -> str:
 
 
 def _cut(text: str, place: Place, context: int) -> Excerpt:
-    start, end = max(0, place.start - context), place.end + context
+    first = text.rfind(ROW_START, 0, place.start) + 1
+    last = (text + ROW_START).index(ROW_START, min(place.end, len(text)))
+    start, end = max(first, place.start - context), min(last, place.end + context)
     return Excerpt(
-        before=("…" if start else "") + text[start : place.start],
+        before=("…" if start > first else "") + text[start : place.start],
         match=shortened(text[place.start : place.end], max(LONGEST_MATCH, context)),
-        after=text[place.end : end] + ("…" if end < len(text) else ""),
+        after=text[place.end : end] + ("…" if end < last else ""),
     )
 
 

@@ -10,6 +10,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -18,10 +19,11 @@ import numpy as np
 from pydantic import ValidationError
 
 from decontam import Item
-from decontam._for_pipelines import Findings, Ints, PinnedInput, load_findings
+from decontam._for_pipelines import ROW_START, Findings, Ints, PinnedInput, load_findings
 from pipelines._built.find import findings_folder, latest_file, main_out, origin_file
 from pipelines._errors import CleanmixError, require_readable
 from pipelines._recipe.model import Location, Recipe, TokenizerSpec
+from pipelines._recipe.templates import WHOLE_ROW
 from pipelines._runtime.keys import key_of
 from pipelines._units.bundles import Bundle
 from pipelines._units.formats.reader import Block
@@ -164,7 +166,7 @@ class Origin:
     def pieces(
         self, source: str, part: int, file: str, rows: Sequence[int], download: bool = True
     ) -> list[list[str]]:
-        """For each of these rows, the texts of its documents."""
+        """For each of these rows, the texts of its documents; after `scan --keep`, then its own."""
         texts: dict[int, list[str]] = {}
         for unit in self._units(source, part, file, rows, download):
             documents = unit.read()
@@ -174,6 +176,9 @@ class Origin:
             spelled = documents.take(np.flatnonzero(is_wanted)).spelled().to_pylist()
             for row, text in zip(own[is_wanted].tolist(), spelled, strict=True):
                 texts.setdefault(row, []).append(text)
+            whole_rows = compress(documents.beside.get(WHOLE_ROW.column, ()), is_wanted)
+            for row, text in dict(zip(own[is_wanted].tolist(), whole_rows, strict=False)).items():
+                texts[row].append(ROW_START + text)
         if not texts.keys() >= set(rows):
             raise self._changed(f"{file} of the source {source}")
         return [texts[row] for row in rows]
