@@ -27,7 +27,7 @@ def scan_pieces(documents: Documents, scanner: Scanner) -> Scan:
     sizes = documents.characters
     starts, words = before_in_row(sizes, rows), before_in_row(scan.words, rows)
     own = to_numbers(scan.hits["document"])
-    tables = [_moved(scan.hits, own, starts[own], words[own])]
+    tables = [moved(scan.hits, own, starts[own], words[own])]
     cuts, ends = np.flatnonzero(rows[1:] == rows[:-1]) + 1, np.cumsum(sizes)
     for first in range(0, len(cuts), _CUTS_AT_ONCE):
         for hits in _across(documents, cuts[first : first + _CUTS_AT_ONCE], scanner):
@@ -37,8 +37,8 @@ def scan_pieces(documents: Documents, scanner: Scanner) -> Scan:
             each = np.repeat(np.arange(len(hits)), counts)
             touched = low[each] + np.arange(len(each)) - np.searchsorted(each, each)
             repeated, after = hits.take(from_numbers(each)), after[each]
-            tables.append(_moved(repeated, touched, starts[after], words[after]))
-    hits = _best_of_each(pa.concat_tables(tables)) if len(tables) > 1 else tables[0]
+            tables.append(moved(repeated, touched, starts[after], words[after]))
+    hits = best_of_each(pa.concat_tables(tables)) if len(tables) > 1 else tables[0]
     dropped = np.zeros(len(rows), np.bool_)
     dropped[to_numbers(hits["document"])[to_numbers(hits["dropped"])]] = True
     return Scan(scan.words, dropped, hits)
@@ -56,7 +56,7 @@ def _across(documents: Documents, cuts: Ints, scanner: Scanner) -> Iterator[pa.T
             sides, side = np.unique(number[crosses], return_inverse=True)
             words = scanner(from_texts(lefts[each] for each in sides)).words[side]
             found = hits.filter(from_mask(crosses))
-            yield _moved(found, cuts[number[crosses]], -cut_at[crosses], -words)
+            yield moved(found, cuts[number[crosses]], -cut_at[crosses], -words)
         # A scan gives one hit for each item and rule, so a hit beside the cut can hide one across
         # it. What lies between such hits and the cut is therefore scanned again.
         low, high = np.full(len(cuts), -_MOST_REACH), np.full(len(cuts), _MOST_REACH)
@@ -81,7 +81,7 @@ def _sides(documents: Documents, cuts: Ints) -> tuple[list[str], list[str]]:
     return texts(starts, at), texts(at, stops)
 
 
-def _moved(hits: pa.Table, documents: Ints, characters: Ints, words: Ints) -> pa.Table:
+def moved(hits: pa.Table, documents: Ints, characters: Ints, words: Ints) -> pa.Table:
     shifts = {"start": characters, "end": characters, "word": words}
     columns = {name: to_numbers(hits[name]) + shift for name, shift in shifts.items()}
     for name, column in (columns | {"document": documents}).items():
@@ -89,7 +89,7 @@ def _moved(hits: pa.Table, documents: Ints, characters: Ints, words: Ints) -> pa
     return hits
 
 
-def _best_of_each(hits: pa.Table) -> pa.Table:
+def best_of_each(hits: pa.Table) -> pa.Table:
     """One hit for each document, item and rule, as a scan gives, and in a scan's order."""
     best_first = [(name, "descending") for name in ("dropped", "coverage", "length")]
     hits = hits.sort_by([*((name, "ascending") for name in _SAME_HIT), *best_first])

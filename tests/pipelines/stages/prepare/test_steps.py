@@ -120,7 +120,7 @@ def test_a_parts_own_steps_replace_its_sources_and_a_generator_takes_steps(proje
 
 def test_a_clean_copy_has_no_row_that_a_step_removed(prepared):
     to = prepared.folder / "kept"
-    with pytest.warns(CleanmixWarning, match="it was the prepared text that was scanned"):
+    with pytest.warns(CleanmixWarning, match="before you train on them"):
         pipelines.scan(recipe=prepared.recipe, out=prepared.out, keep=to, workers=1)
     lines = (line for path in sorted(to.rglob("*.jsonl")) for line in path.read_text().splitlines())
     kept = [each for each in prepared.expected[:200] if not each[1]]
