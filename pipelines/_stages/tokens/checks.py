@@ -111,6 +111,12 @@ def _check_loss(found: Sequence[Measured]) -> None:
                 "they do not come back from the ids. Use a tokenizer that has them, such as a "
                 "byte-level BPE. To train without them, add this under [tokenizer]:\nlossy = true"
             )
+    if (share := _share(found, "bytes")) > _MOST_LOST:
+        raise CleanmixError(
+            f"the tokenizer cuts long documents short, and so loses about {share:.0%} of the text. "
+            "Turn its truncation off. To train without their ends, add this under [tokenizer]:\n"
+            "lossy = true"
+        )
 
 
 def _check_fields(found: Sequence[Measured], tokens: TokensStage, part: Part | Source) -> None:

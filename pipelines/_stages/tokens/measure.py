@@ -21,11 +21,12 @@ from pipelines._units.documents import Documents, bytes_of, edges_of
 _EXCERPTS, _EXCERPT_BYTES = 1024, 24
 _REST_OF_WORD = re.compile(rb"[^ \n]{0,48}[\x80-\xbf]*")
 _DOCUMENTS, _END_BYTES = 128, 1024
+_LONG_BYTES = 2**16
 _EXAMPLES = 8
 
 
 class Measured(TypedDict):
-    # Of "letters", "characters" and "documents": how many are at fault, and how many there are.
+    # Of "letters", "characters", "bytes" and "documents": how many are at fault, and of how many.
     counts: dict[str, tuple[float, float]]
     lost: list[str]  # the characters that are lost most often
     spelled: list[str]  # the special tokens that the documents spell as text
@@ -42,6 +43,8 @@ def measure(documents: Documents, encoder: Encoder) -> Measured:
         lost = given - _characters(_round_trip(excerpts, encoder))
         counts["characters"] = scale * lost.total(), scale * given.total()
         counts["letters"] = scale * _letters(lost), scale * _letters(given)
+    if count and not encoder.sealed:
+        counts["bytes"] = _truncated(documents.stretches(), encoder)
     return Measured(
         counts=counts,
         lost=[each for each, _ in lost.most_common(_EXAMPLES)],
@@ -77,6 +80,20 @@ def _excerpts(texts: pa.LargeStringArray) -> tuple[list[str], float]:
     is_taken = cuts.searchsorted(places[:-1], "right") % 2 == 1
     spans = np.column_stack([places[:-1], places[1:]])[is_taken].tolist()
     return [str(data[start:stop], "utf-8") for start, stop in spans], stride / _EXCERPT_BYTES
+
+
+def _truncated(texts: pa.LargeStringArray, encoder: Encoder) -> tuple[float, float]:
+    """A Python tokenizer may stop at some length, which no short excerpt would show."""
+    edges = edges_of(texts)
+    sizes = np.diff(edges)
+    longest = bytes_of(texts)[edges[sizes.argmax()] :][: min(sizes.max(), _LONG_BYTES)]
+    text = str(longest, "utf-8", "ignore")
+    kept = _round_trip([text], encoder)
+    # Its last tenth makes no difference, although by itself that would give some text.
+    most, rest = text[: len(text) * 9 // 10], text[len(text) * 9 // 10 :]
+    is_cut = kept == _round_trip([most], encoder) and _round_trip([rest], encoder).strip()
+    lost = np.maximum(sizes - len(kept.encode()), 0).sum() if is_cut else 0
+    return float(lost), float(sizes.sum())
 
 
 def _round_trip(texts: list[str], encoder: Encoder) -> str:

@@ -88,6 +88,16 @@ def test_so_are_those_of_a_python_tokenizer(project):
     assert "loses 100.0% of the letters" in refusal(project, trust_code=True)
 
 
+def test_a_python_tokenizer_that_truncates_is_refused_if_documents_are_that_long(project):
+    code = BYTE_TOKENIZER.replace("text.encode()", "text.encode()[:300]")
+    (project.folder / "own.py").write_text(code)
+    project.tables["tokenizer"] = {"python": "own:load", "eos": EOS}
+    with_source(project, ["word " * 60, "word " * 180])
+    assert "short, and so loses about 50% of the text" in refusal(project, trust_code=True)
+    with_source(project, ["word " * 60, "a"])
+    project.plan(trust_code=True)
+
+
 def test_a_python_tokenizer_may_need_whole_documents(project):
     code = BYTE_TOKENIZER.replace("text.encode()", "text[text.index('web') :].encode()")
     (project.folder / "own.py").write_text(code)
