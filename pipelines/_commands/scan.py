@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from decontam._for_pipelines import DUPLICATES_FILE, findings_files, page_template
-from pipelines._built.find import SCAN, cache_folder, findings_folder, local_folder
+from pipelines._built.find import SCAN, cache_folder, findings_folder, latest_file, local_folder
 from pipelines._built.origin import save_origin
 from pipelines._commands.report import ReportResult, report
 from pipelines._commands.verdict import check_pass, overlap_in, require_able_to_fail
@@ -21,7 +22,7 @@ from pipelines._runtime.workers import open_workers
 from pipelines._select.duplicates import Covered, cover_distinct
 from pipelines._select.fates import Tally
 from pipelines._select.findings import gather_findings
-from pipelines._select.keeping import plan_copies, write_copies
+from pipelines._select.keeping import staged_copies, write_copies
 from pipelines._select.supply import Supply
 from pipelines._select.waves import Waves
 from pipelines._units.order import SURVEY
@@ -75,7 +76,8 @@ def scan(
 
     `evals` are presets, files or names in the recipe; by default, all of the recipe's. The
     templates and rules mean what they do in a recipe, and so do `format` to `separator`, which
-    describe `files`, and with `eval_` the eval files. `keep` is a folder for clean copies.
+    describe `files`, and with `eval_` the eval files. `keep` is a folder for clean copies, for
+    which all the text of each row is scanned.
     With `words` and no `keep`, a large source is read only until it has given that many.
     `dedup`, "exact" or "near", removes duplicates among all that is scanned, and needs no `evals`.
     `strict` refuses a scan in which finding nothing would prove nothing.
@@ -102,16 +104,19 @@ def scan(
     pinned = pin_unlocked(scan_recipe(asked, Path(recipe), lambda path: pin_recipe(path, hub)), hub)
     if strict:
         require_able_to_fail(pinned)
+    to = local_folder(keep, "--keep") if keep else None
+    pinned = pinned.model_copy(update={"scans_whole_rows": bool(to and pinned.evals)})
     workspace, folder = Workspace(pinned, cache, trust_code), findings_folder(out, SCAN)
-    copies = {}
-    if keep:
-        catalogs = map(workspace.catalog, pinned.sources)
-        copies = plan_copies(catalogs, local_folder(keep, "--keep"), by_source=not asked.files)
-    with (
-        alone_in(out, cache),
-        workspace.working(),
-        open_workers(workers, cache / "logs", slurm) as pool,
-    ):
+    with ExitStack() as stack:
+        stack.enter_context(alone_in(out, cache))
+        copies = {}
+        if to:
+            catalogs = map(workspace.catalog, pinned.sources)
+            stage, note = workspace.evals.stage, latest_file(out).with_name("copies")
+            staged = staged_copies(catalogs, stage, to, note, by_source=not asked.files)
+            copies = stack.enter_context(staged)
+        stack.enter_context(workspace.working())
+        pool = stack.enter_context(open_workers(workers, cache / "logs", slurm))
         workspace.cache.sweep()
         if similar := workspace.similar:
             similar.check()

@@ -24,6 +24,7 @@ from decontam import Item, Rules
 from decontam._for_pipelines import INDEX_VERSION, EvalFindings, Ints, Mask, PinnedInput
 from pipelines._errors import recorded_warnings, warn
 from pipelines._recipe.model import EvalSet, Recipe
+from pipelines._recipe.templates import WHOLE_ROW
 from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import hashed_fields, key_of
 from pipelines._runtime.progress import progress
@@ -70,6 +71,7 @@ class ScanStage(Stage):
 
     def run(self, documents: Documents) -> Entry:
         from pipelines._stages.cuts import scan_pieces
+        from pipelines._stages.whole_rows import add_row_hits
         from pipelines._units.documents import before_in_row
 
         count = len(documents.rows)
@@ -86,6 +88,8 @@ class ScanStage(Stage):
             scanner = functools.partial(self._scan, self.index_key)
             is_split = documents.pieces is not None
             scan = scan_pieces(documents, scanner) if is_split else scanner(documents.text)
+            if WHOLE_ROW.column in documents.beside:
+                scan = add_row_hits(scan, documents, scanner)
             arrays |= {"words": scan.words, "dropped": scan.dropped}
             if scan.hits.num_rows:
                 arrays["hits"] = _table_bytes(scan.hits)
