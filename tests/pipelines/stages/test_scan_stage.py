@@ -1,16 +1,20 @@
 """An eval set's keys, and phrases that many items share, through a run."""
 
+import copy
 import tomllib
+from functools import partial, reduce
+from operator import getitem
 
 import pytest
 
 import pipelines
 from decontam import Item, Rules
-from pipelines import CleanmixError
+from pipelines import CleanmixError, CleanmixWarning
 from pipelines._recipe.model import EvalSet
 from pipelines._select import findings
 from pipelines._stages import scan
 from pipelines._stages.phrases import phrase_warnings
+from support.printing import printed
 from support.projects import QUESTION, Project, files_of, texts
 
 PREAMBLE = 'Read the  passage "below" with care,\nand then choose the one answer that fits it best:'
@@ -32,6 +36,7 @@ def remove_line(message):
     return tomllib.loads(message[message.index("remove = ") :])
 
 
+@pytest.mark.filterwarnings("ignore:.*If that is a gap")
 def test_a_blank_is_filled_and_an_audit_only_set_drops_nothing(project):
     sentence = QUESTION.replace("first", "_")
     project.write("cloze.jsonl", [{"question": sentence, "options": ["last", "first"]}])
@@ -78,6 +83,62 @@ def test_a_blank_with_nothing_to_fill_it_is_refused(project):
     project.tables["evals"]["quiz"]["blank"] = "_"
     with pytest.raises(CleanmixError, match="`blank` needs `choices` or `answer`"):
         project.run()
+
+
+TRIVIA = [
+    {"question": "Who tuned the chapel organ?", "answer": "Mirela"},
+    {"question": "Where do the herons winter?", "answer": "Upriver"},
+    {"question": QUESTION, "answer": "Ada"},
+]
+
+
+@pytest.mark.parametrize(
+    ("table", "keys", "count"),
+    [
+        ("evals.quiz", {"answer": "{answer}"}, 2),
+        ("evals.quiz", {"allow_unchecked": True}, 1),
+        ("evals.quiz", {"audit_only": True}, 0),
+        ("decontam", {"drop": ["13-gram", "short"]}, 1),
+    ],
+)
+def test_a_set_that_is_mostly_unchecked_is_refused_until_the_recipe_says_why(
+    project, table, keys, count
+):
+    project.write("quiz.jsonl", TRIVIA)
+    project.source("web", ["Who tuned the chapel organ? Mirela.", QUESTION, *texts("web", 50)])
+    project.tables["decontam"] = {"audit": []}
+
+    def is_refused():
+        scan = partial(pipelines.scan, recipe=project.recipe, out=project.out, workers=1)
+        for command in (project.run, project.plan, scan):
+            with pytest.raises(CleanmixError, match=r"evals\.quiz: 2 of 3 items are too short"):
+                command()
+
+    is_refused()
+    assert not list(project.out.glob("cache/hits/*"))
+    before = copy.deepcopy(project.tables)
+    reduce(getitem, table.split("."), project.tables).update(keys)
+    assert dropped(project) == count
+    line = "Eval items: quiz (3)" if "answer" in keys else "Eval items: quiz (3, 2 unchecked)"
+    assert line in printed(project.run()) and line in printed(project.plan())
+    project.tables = before
+    is_refused()
+    assert len(pipelines.show(out=project.out).matches) >= count
+
+
+def test_the_warnings_of_an_eval_set_come_with_every_plan_and_run(project):
+    rows = [{"question": f"{QUESTION} ___ {n}", "options": ["oar", "sail"]} for n in range(2)]
+    project.write("cloze.jsonl", rows)
+    project.write("quiz.jsonl", TRIVIA[1:])
+    keys = {"files": "cloze.jsonl", "question": "{question}", "choices": "{options}"}
+    project.tables["evals"]["cloze"] = keys
+    project.source("web", texts("web", 50))
+    for _ in range(2):
+        unchecked, gaps = project.plan().warnings
+        assert "1 of 2 items are too short" in unchecked and 'blank = "___"' in gaps
+        with pytest.warns(CleanmixWarning) as given:
+            project.run()
+        assert [str(each.message) for each in given] == [unchecked, gaps]
 
 
 def test_too_many_hits_name_the_source_the_set_and_a_line_that_mends_them(project, monkeypatch):
