@@ -123,7 +123,8 @@ def _read(
     evals: Mapping[str, EvalSet], cache: str | Path | None
 ) -> tuple[dict[str, Sequence[Item]], dict[str, model.EvalSet]]:
     """The items of every set, and the tables of those that are read from files."""
-    items, tables, presets = {}, {}, dict(PRESETS)
+    items: dict[str, Sequence[Item]] = {}
+    tables, presets = {}, dict(PRESETS)
     for name, given in evals.items():
         if isinstance(given, Mapping):
             tables[name] = {k: str(v) if isinstance(v, Path) else v for k, v in given.items()}
@@ -137,7 +138,7 @@ def _read(
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(cache or scratch)
         read = Workspace(pin_unlocked(recipe, open_hub(folder)), folder).evals.read()
-    return items | read, recipe.evals
+    return {**items, **read}, recipe.evals
 
 
 def _table(given: str | Path) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from decontam import DecontamError
 from decontam._for_pipelines import Mask, PinnedInput
 from pipelines._errors import CleanmixError
 from pipelines._recipe.model import Adds, Part, Recipe
+from pipelines._recipe.templates import WHOLE_ROW
 from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import key_of
 
@@ -125,6 +126,8 @@ def steps_of(
                 setting = Setting(value, recipe, source, part, trust_code, special_tokens)
                 modules = (mark.module for mark in declared.metadata if isinstance(mark, Adds))
                 found += (importlib.import_module(name).steps(setting) for name in modules)
+    if part and recipe.scans_whole_rows:
+        found.append(Steps(values=(WHOLE_ROW.column,)))
     kinds = (kind.name for kind in fields(Steps))
     return Steps(**{k: tuple(one for each in found for one in getattr(each, k)) for k in kinds})
 

@@ -78,12 +78,12 @@ def check_blank(eval_name: str, spec: EvalSet, items: Sequence[Item]) -> None:
     line, filled = f"blank = {json.dumps(gap)}", len(items) - len(lacking)
     if spec.blank and (not filled or count > filled):
         remedy = (
-            f"{count:,} have {gap!r} instead, so write {line}."
+            f"The gap in {count:,} of them is {gap!r}, so write {line}."
             if gap
             else "Give `blank` as the questions spell their gap, or leave it out if they have none."
         )
         raise CleanmixError(
-            f"{filled:,} of {len(items):,} questions have the blank {spec.blank!r}, so the others "
+            f"the blank {spec.blank!r} is in {filled:,} of {len(items):,} questions, so the others "
             f"would not be found with their gaps filled. {remedy}"
         )
     if (spec.choices or spec.answer) and count > (0 if spec.blank else len(items) / 2):

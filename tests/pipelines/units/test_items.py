@@ -235,7 +235,7 @@ def test_a_blank_that_the_questions_spell_otherwise_is_refused(tmp_path, gaps, b
     sentence = "The kettle would not fit since {} was far too wide"
     rows = [{"q": sentence.format(gap), "a": "the lid", "b": "it"} for gap in gaps]
     path, keys = save(tmp_path / "a.jsonl", rows), {"choices": ["{a}", "{b}"]}
-    with pytest.raises(CleanmixError, match=r"^evals.quiz: [01] of 3 questions have the") as error:
+    with pytest.raises(CleanmixError, match=r"^evals.quiz: the blank .* is in [01] of 3") as error:
         items_of(path, blank=blank, **keys)
     index = Index({"quiz": items_of(path, **keys | advised(error))})
     assert index.scan([sentence.format("the lid")]).dropped.all()
