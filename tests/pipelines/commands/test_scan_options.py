@@ -34,7 +34,7 @@ def test_a_wrong_option_is_named_as_it_was_typed(project, options, message):
 
 
 def test_an_empty_file_is_not_called_clean(project):
-    project.write("dirty.jsonl", [])
+    (project.folder / "dirty.jsonl").write_text("\n")
     with pytest.raises(ValueError, match=r"dirty gave no document to scan\. It has no rows"):
         pipelines.scan("dirty.jsonl", evals="quiz.jsonl", workers=1)
 
