@@ -4,8 +4,9 @@ It turns the recipe's tables into the things that the layers below work with, su
 catalog or its supply. Those layers are given these things, and never the workspace itself.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from pipelines._lock.lock import pin_recipe
 from pipelines._recipe.model import Recipe, Source, TokenizerSpec
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.keys import key_of
+from pipelines._runtime.user_code import Code
 from pipelines._select.fates import Sieve
 from pipelines._select.similar import SimilarAudit
 from pipelines._select.supply import Supply
@@ -51,7 +53,14 @@ class Workspace:
         if source not in self._steps:
             parts = self.source(source).parts or (None,)
             self._steps[source] = tuple(
-                steps_of(self.recipe, source, part, self._trust_code, lambda: self.tokens.special)
+                steps_of(
+                    self.recipe,
+                    source,
+                    part,
+                    self._trust_code,
+                    lambda: self.tokens.special,
+                    self.cache.folder,
+                )
                 for part in parts
             )
         return self._steps[source]
@@ -62,12 +71,19 @@ class Workspace:
             if spec.generator:
                 if ":" in spec.generator:
                     recipe.require_trust(spec.generator, self._trust_code)
-                generated = find_generator(spec.generator, recipe.folder)
+                generated = find_generator(spec.generator, recipe.folder, self.cache.folder)
             steps = self.steps(source)
             self._catalogs[source] = Catalog(
                 source, spec, recipe.seed, self.files, generated, steps
             )
         return self._catalogs[source]
+
+    def code(self, sources: Iterable[str], *, tokenizer: bool = True) -> list[Code]:
+        """The user's code that a build of these sources runs."""
+        catalogs = map(self.catalog, sources)
+        found = [code for c in catalogs for part in range(len(c.steps)) for code in c.code(part)]
+        files = self.tokens.files if tokenizer and self.tokenizer.python else None
+        return [*found, files.code] if files and files.code else found
 
     def sieve(self, source: str, *stages: Stage) -> Sieve:
         """With the scan and the source's own steps. `stages` are run besides."""
@@ -108,6 +124,9 @@ class Workspace:
         """Downloads the tokenizer, if it is on the Hub."""
         key = key_of(self.tokenizer_identity)
         files = locate_tokenizer(self.tokenizer, self.recipe.folder, self.hub)
+        if files.code:
+            code = files.code.with_notes(self.recipe.folder, self.cache.folder)
+            key, files = key_of(key, code.notes and code.notes.key), replace(files, code=code)
         return TokensStage(key, files)
 
     @contextmanager

@@ -91,7 +91,10 @@ class Shuffle:
     seed: int
     window: Window
     members: tuple[Member, ...]
-    key: str  # a hash of the window's tokens, in order, and of where each document came from
+    key: str  # of its order, which names the units' entries in the cache
+    # A hash of the window's tokens and of where each document came from. A manifest may hold it,
+    # unlike the key, which differs between caches where a source has a user's code.
+    contents: str
 
     @classmethod
     def of(cls, supply: Supply, window: Window) -> "Shuffle":
@@ -101,11 +104,13 @@ class Shuffle:
             kept = supply.kept(columns, window.interval)
             keys, bits = (columns.key(HITS), columns.key(TOKENS)), np.packbits(kept).tobytes()
             members.append(Member(unit.part, unit.homes, unit.file_number, *keys, bits))
-            place = unit.part, unit.file, unit.file_number
-            hashed.append((keys[1], *place, xxhash.xxh3_128_hexdigest(kept.tobytes())))
+            arrays = (columns[HITS].get(name, kept) for name in ("rows", "pieces"))
+            sums = map(xxhash.xxh3_128_hexdigest, (*arrays, columns[TOKENS]["hashes"], kept))
+            hashed.append((unit.part, unit.homes, unit.file_number, *sums))
         seed = supply.catalog.seed
-        key = key_of(seed, supply.name, window.epoch, window.start, hashed)
-        return cls(supply.name, seed, window, tuple(members), key)
+        contents = key_of(seed, supply.name, window.epoch, window.start, hashed)
+        key = key_of(contents, [each.tokens_key for each in members])
+        return cls(supply.name, seed, window, tuple(members), key, contents)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from decontam import DecontamError
@@ -21,6 +22,7 @@ from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import key_of
 
 if TYPE_CHECKING:
+    from pipelines._runtime.user_code import Code
     from pipelines._units.documents import Documents
     from pipelines._units.unit import Unit
 
@@ -93,6 +95,7 @@ class Steps:
     templates: tuple[str, ...] = ()
     values: tuple[str, ...] = ()  # names of fields
     pins: tuple[PinnedInput, ...] = ()  # the code that they run, for the report
+    code: tuple[Code, ...] = ()
 
     @property
     def keys(self) -> list[str | None]:
@@ -109,6 +112,7 @@ class Setting:
     part: Part | None  # None for a generator
     trust_code: bool
     special_tokens: Callable[[], tuple[str, ...]]  # opens the tokenizer, to ask for its own
+    cache: Path | None  # where to note what a user's code reads
 
 
 def steps_of(
@@ -117,13 +121,14 @@ def steps_of(
     part: Part | None,
     trust_code: bool,
     special_tokens: Callable[[], tuple[str, ...]] = tuple,
+    cache: Path | None = None,
 ) -> Steps:
     """Ask the module of each marked key that is set, the part's keys first."""
     found: list[Steps] = []
     for table in filter(None, (part, recipe.sources[source])):
         for key, declared in type(table).model_fields.items():
             if value := getattr(table, key):
-                setting = Setting(value, recipe, source, part, trust_code, special_tokens)
+                setting = Setting(value, recipe, source, part, trust_code, special_tokens, cache)
                 modules = (mark.module for mark in declared.metadata if isinstance(mark, Adds))
                 found += (importlib.import_module(name).steps(setting) for name in modules)
     if part and recipe.scans_whole_rows:

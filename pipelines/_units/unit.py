@@ -20,6 +20,7 @@ from decontam._for_pipelines import Ints
 from pipelines._errors import CleanmixError, about
 from pipelines._recipe.model import Source
 from pipelines._runtime.keys import key_of, salt_of
+from pipelines._runtime.user_code import Code
 from pipelines._storage.files import File, Stamp
 from pipelines._units.bundles import Bundle, bundled
 from pipelines._units.formats import reader
@@ -180,6 +181,11 @@ class Catalog:
     def file_count(self) -> int:
         return sum(map(len, self.listings()))
 
+    def code(self, part: int) -> list[Code]:
+        """The user's code that makes or edits the part's documents."""
+        generator = self.generated and self.generated.code
+        return [*filter(None, [generator]), *self.steps[part].code]
+
     def reading(self, part: int) -> Reading:
         own = self.steps[part]
         templates, values = (tuple(sorted(set(each))) for each in (own.templates, own.values))
@@ -249,6 +255,8 @@ class Catalog:
     ) -> Unit:
         if edits := self.steps[part].edits:
             key = key_of(key, [edit.key for edit in edits])
+        if notes := [each.notes.key for each in self.code(part) if each.notes]:
+            key = key_of(key, notes)
         return Unit(key, self.name, part, file, number, first_row, content, edits)
 
 

@@ -31,6 +31,7 @@ def steps(setting: Setting) -> Steps:
         gates=tuple(gates),
         values=tuple(name for each in code for name in each.step.columns),
         pins=tuple(each.pin for each in code),
+        code=tuple(each.code for each in code),
     )
 
 
@@ -54,5 +55,5 @@ def _edit(name: str, step: PrepareStep, setting: Setting) -> Edit:
             return Replace(name, step)
         case CodeStep():
             setting.recipe.require_trust(step.use, setting.trust_code)
-            return own_code(name, step, setting.recipe)
+            return own_code(name, step, setting.recipe, setting.cache)
     return Split(step.chars)
