@@ -32,17 +32,27 @@ class MixState:
 
 
 def check_mixes(
-    workspace: Workspace, chain: Sequence[SizedMix], out: Path, pilot: bool
+    workspace: Workspace,
+    chain: Sequence[SizedMix],
+    out: Path,
+    pilot: bool,
+    up_to_date: dict[str, MixState] | None = None,
 ) -> list[MixState]:
+    """`up_to_date` is filled in and reused, so that chains check a mix that they share once."""
     states: list[MixState] = []
+    known = {} if up_to_date is None else up_to_date
     shared = _shared_inputs(workspace)
     if pilot:
         shared["--scale"] = True  # a pilot draws on fewer files
     for mix in chain:
         unseen = (name for name in mix.shares if f"sources.{name}" not in shared)
         shared |= {f"sources.{name}": _source_inputs(workspace, name) for name in unseen}
-        inputs = as_json(shared | {f"mixes.{mix.name}": mix})
-        states.append(_state(workspace, out / mix.name, inputs, states[-1] if states else None))
+        if not (state := known.get(mix.name)):
+            inputs = as_json(shared | {f"mixes.{mix.name}": mix})
+            state = _state(workspace, out / mix.name, inputs, states[-1] if states else None)
+        if not state.reasons:
+            known[mix.name] = state
+        states.append(state)
     return states
 
 

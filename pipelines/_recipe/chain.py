@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
+from functools import cache
 
 from pipelines._errors import CleanmixError, suggest
 from pipelines._recipe.model import Mix, Recipe
@@ -25,16 +26,26 @@ class SizedMix:
 
 def chain_of(recipe: Recipe, name: str, scale: float | None = None) -> list[SizedMix]:
     """The mixes that lead to `name`, first to last, with their steps multiplied by `scale`."""
-    if name not in recipe.mixes:
-        raise CleanmixError(f"{recipe.path} has no mix {name!r}. {suggest(name, recipe.mixes)}")
+    return chains_of(recipe, [name], scale)[0]
+
+
+def chains_of(recipe: Recipe, names: Sequence[str], scale: float | None) -> list[list[SizedMix]]:
+    """As `chain_of` for each name. A mix that they share is sized once."""
     if scale is not None and not 0 < scale <= 1000:
         raise CleanmixError(f"--scale should be above 0 and at most 1000, not {scale}.")
     # By way of its digits, so that 0.1 of 30 steps is 3 and not 4.
     factor = Fraction(1) if scale is None else Fraction(Decimal(str(scale)))
+    size = cache(lambda name: sized(recipe, name, factor))
+    return [list(map(size, _names_up_to(recipe, name))) for name in names]
+
+
+def _names_up_to(recipe: Recipe, name: str) -> list[str]:
+    if name not in recipe.mixes:
+        raise CleanmixError(f"{recipe.path} has no mix {name!r}. {suggest(name, recipe.mixes)}")
     names = [name]
     while after := recipe.mixes[names[-1]].after:
         names.append(after)
-    return [sized(recipe, each, factor) for each in reversed(names)]
+    return names[::-1]
 
 
 def sources_read(recipe: Recipe, chain: Sequence[SizedMix]) -> list[str]:
