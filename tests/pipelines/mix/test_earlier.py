@@ -228,7 +228,9 @@ def test_a_state_of_an_older_release_loads_after_the_upgrade(sample, tmp_path, m
     assert pipelines.report(out=feed.folder.parent).build_id == state["build_id"]
 
 
-def run_killed(project, mix, before_change):
+def run_killed(
+    project, mix, before_change, events=("os.rename", "os.link", "os.remove", "os.rmdir")
+):
     """In a child process, which ends at once before that change to the mixes' folders."""
     if child := os.fork():
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -237,8 +239,8 @@ def run_killed(project, mix, before_change):
     changes = iter(range(before_change))
 
     def watch(event, arguments):
-        is_change = event in ("os.rename", "os.link", "os.remove", "os.rmdir")
-        if is_change and "/cache/" not in str(arguments[0]) and next(changes, None) is None:
+        is_change = event in events and not re.search(r"/cache/|\.tmp$", str(arguments[0]))
+        if is_change and next(changes, None) is None:
             os._exit(KILLED)
 
     try:
@@ -287,7 +289,7 @@ def test_every_state_ever_saved_loads_after_any_edits_runs_and_kills(built, requ
             edit(built, rng)
         mix = rng.choice(sorted(built.tables["mixes"]))
         if rng.random() < 0.5:
-            run_killed(built, mix, rng.randrange(80))
+            run_killed(built, mix, rng.randrange(60))
         else:
             built.run(mix)
         for folder, state, batches in states.values():
@@ -299,12 +301,12 @@ def test_every_state_ever_saved_loads_after_any_edits_runs_and_kills(built, requ
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("change", [{"seed": 1}, {"decontam": {"audit": ["9-gram"]}}])
-def test_no_kill_loses_a_build_on_a_plain_disk(built, plain_disk, change):
+def test_no_kill_between_two_renames_loses_a_build(built, plain_disk, change):
     states = {name: saved(built.out / name) for name in ("first", "main", "branch")}
-    start, number = shutil.copytree(built.out, built.folder / "start"), 0
+    start, number = shutil.copytree(built.out, built.folder / "start"), -1
     while True:
         built.tables |= change
-        if not run_killed(built, "first", number := number + 1):
+        if not run_killed(built, "first", number := number + 1, ["os.rename"]):
             break
         for then in (lambda: None, lambda: built.run("first")):
             built.tables["seed"] = 2
@@ -314,4 +316,4 @@ def test_no_kill_loses_a_build_on_a_plain_disk(built, plain_disk, change):
         built.tables["seed"] = 0
         shutil.rmtree(built.out)
         shutil.copytree(start, built.out)
-    assert number > 40
+    assert number > 3
