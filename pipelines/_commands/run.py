@@ -32,7 +32,7 @@ from pipelines._mix.frozen import Hold, holds_in, require_same_batches, require_
 from pipelines._mix.ids import confirm_ids
 from pipelines._mix.stored_warnings import source_warnings
 from pipelines._mix.stream import IN_TOKENS, lay_out, tokens_taken, tokens_wanted
-from pipelines._recipe.chain import SizedMix, chain_of, sources_read
+from pipelines._recipe.chain import SizedMix, chains_of, sources_read
 from pipelines._recipe.load import require_evals
 from pipelines._runtime.locks import alone_in
 from pipelines._runtime.slurm import Slurm
@@ -159,7 +159,7 @@ def run_many(
         stack.enter_context(recorded_warnings())  # so that each is given once
         check_stamps(Path(recipe), locked=locked)
         workspace = open_workspace(recipe, out or "out", cache, trust_code, locked)
-        chains = [chain_of(workspace.recipe, mix, scale) for mix in mixes]
+        chains = chains_of(workspace.recipe, mixes, scale)
         require_evals(workspace.recipe)
         stack.enter_context(alone_in(folder, workspace.cache.folder))
         stack.enter_context(workspace.working())
@@ -170,7 +170,8 @@ def run_many(
 
         # Refuse what can be told from the folders alone, for every chain, before any work.
         holds = {} if pilot else holds_in(folder, workspace.recipe)
-        found = [check_mixes(workspace, chain, folder, pilot) for chain in chains]
+        up_to_date: dict[str, MixState] = {}
+        found = [check_mixes(workspace, chain, folder, pilot, up_to_date) for chain in chains]
         for chain, states in zip(chains, found, strict=True):
             for state in (each for each in states if each.reasons):
                 _require_replaceable(state, pilot)
@@ -182,7 +183,7 @@ def run_many(
         results: dict[str, MixResult] = {}
         for chain, states in zip(chains, found, strict=True):
             if builds.has_changed:
-                states = check_mixes(workspace, chain, folder, pilot)
+                states = check_mixes(workspace, chain, folder, pilot, up_to_date)
             states = builds.bring_back(chain, states, holds)
             for manifest, built in _build(
                 workspace, pool, waves, builds, chain, states, holds, pilot
@@ -222,9 +223,11 @@ def _build(
     for state in done:
         parent = state.manifest
         assert parent is not None
-        discard_staging(state.folder)
-        builds.note_origin(parent.name)
-        yield parent, False
+        # An earlier chain of this run may have had the mix. The last one becomes the latest.
+        if parent.name not in builds.noted or state is states[-1]:
+            discard_staging(state.folder)
+            builds.note_origin(parent.name)
+            yield parent, False
     if len(done) == len(states):
         return
 

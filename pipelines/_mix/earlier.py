@@ -65,6 +65,7 @@ class Builds:
     def __init__(self, workspace: Workspace, out: Path) -> None:
         self._workspace, self._digests, self.out = workspace, workspace.files.digests, out
         self.has_changed = False
+        self.noted: set[str] = set()  # the mixes whose origins this run has saved
         self.kept: list[Path] = []  # where the builds that this run replaced are
         self.stale: set[str] = set()  # the later mixes that went with them, and are not rebuilt
 
@@ -91,6 +92,7 @@ class Builds:
             self._digests.remember(staging.target / file.name, file.checksum)
 
     def note_origin(self, name: str) -> None:
+        self.noted.add(name)
         save_origin(self._workspace.recipe, self._workspace.cache.folder, self.out, name)
 
     def bring_back(
