@@ -124,7 +124,9 @@ def _wanted_entries(workspace: Workspace) -> Iterator[tuple[str, str]]:
     """The kind and key of each entry that the recipe could use, whether it is there or not."""
     shared: list[Stage] = [workspace.similar.stage] if workspace.similar else []
     if workspace.recipe.tokenizer:
-        tokens = TokensStage(key_of(workspace.tokenizer_identity))
+        # The key of a Python tokenizer needs its files. Any other is not downloaded for this.
+        by_name = TokensStage(key_of(workspace.tokenizer_identity))
+        tokens = workspace.tokens if workspace.tokenizer.python else by_name
         shared += [tokens, SampleStage(tokens), MeasureStage(tokens)]
     for name in workspace.recipe.sources:
         catalog, stages = workspace.catalog(name), workspace.sieve(name, *shared).all_stages

@@ -14,6 +14,7 @@ from pathlib import Path
 from rich.console import RenderableType
 from rich.text import Text
 
+from pipelines._built.code_reads import save_reads
 from pipelines._built.find import is_pilot, latest_file, main_out, out_folder
 from pipelines._built.origin import tokenizer_pin
 from pipelines._built.reports import sweep_report
@@ -286,6 +287,8 @@ def _build(
             eval_items=item_counts(evals),
             warnings=tuple(dict.fromkeys([*warnings, *of_sources])),
         )
+        code = workspace.code(sources_read(recipe, chain[: number + 1]))
+        save_reads(state.folder, draft.manifest.build_id, code)
         parent = draft.finish(findings, details)
         builds.put(draft.staging, parent)
         yield parent, draft.has_new_shards

@@ -107,8 +107,8 @@ class Builder:
             demand.mix,
             demand.cursors,
             parent and (parent.name, parent.build_id),
-            self.tokens.key,
-            {source: [each.key for each in own] for source, own in shuffles.items()},
+            state.inputs["tokenizer"],
+            {source: [each.contents for each in own] for source, own in shuffles.items()},
         )
 
     def _manifest(
