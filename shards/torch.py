@@ -8,7 +8,6 @@ An item is one rank's whole batch and depends on its step alone, so workers cann
 """
 
 import os
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -28,7 +27,7 @@ __all__ = ["FeedDataset", "FeedLoader"]
 
 class FeedDataset(Dataset[dict[str, Any]]):
     """Item i is this rank's batch of the i-th step from `start` that the feed does not skip.
-    Load it with `batch_size=None`. Reading it out of order gives a warning, unless `any_order`.
+    Load it with `batch_size=None`. Reading it out of order is an error, unless `any_order`.
 
     `start` is by default the feed's `step`. Without `rank` and `world_size`, they are those of this
     process in `group`, or in the whole `torch.distributed` world. `positions` adds `position_ids`,
@@ -59,7 +58,7 @@ class FeedDataset(Dataset[dict[str, Any]]):
     def __getitem__(self, index: int) -> dict[str, Any]:
         step = self._steps[index]
         if not self._any_order:
-            self._watch_order(index % len(self))
+            self._require_order(index % len(self))
         batch = self.feed.batch(step, self.rank, self.world_size)
         item = {
             "inputs": torch.from_numpy(batch.inputs),
@@ -74,20 +73,19 @@ class FeedDataset(Dataset[dict[str, Any]]):
             item["max_seqlen"] = batch.max_seqlen
         return item
 
-    def _watch_order(self, index: int) -> None:
+    def _require_order(self, index: int) -> None:
         """Of n workers, each reads every n-th item, and begins a new pass among the first n."""
         worker = get_worker_info()
         stride = worker.num_workers if worker else 1
-        last = self._last_read.get(os.getpid(), index)
+        # A script may look at item 0, and then resume anywhere.
+        last = self._last_read.get(os.getpid()) or index
         self._last_read = {os.getpid(): index}
         if index >= stride and index - last not in (0, stride):
-            self._any_order = True  # once is enough
-            warnings.warn(
+            raise ShardError(
                 f"FeedDataset is being read out of order: step {self._steps[index]:,} after step "
                 f"{self._steps[last]:,}. A sampler that shuffles puts later mixes among earlier "
                 "ones, and one that splits over ranks loses steps. Use FeedLoader, or "
-                "shards.transformers.FeedTrainer, or pass any_order=True if you mean it.",
-                stacklevel=3,
+                "shards.transformers.FeedTrainer, or pass any_order=True if you mean it."
             )
 
 

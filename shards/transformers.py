@@ -7,7 +7,9 @@ An optimizer's step is a step of the feed, and each process gets the rows that `
 its rank. Resuming reads none of the batches that came before.
 """
 
-import operator
+import inspect
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from shards._errors import ShardError
@@ -30,8 +32,8 @@ _DEFAULT_EPOCHS = 3
 class FeedTrainer(Trainer):
     """A `Trainer` that goes once through `feed`, in order, from its `step`.
 
-    `positions` adds `position_ids` that restart at each document. If `args` ask for evaluation and
-    there is no `eval_dataset`, each source's validation documents are one.
+    `positions` keeps a row's documents from attending to each other. If `args` ask for evaluation
+    and there is no `eval_dataset`, each source's validation documents are one.
     """
 
     def __init__(
@@ -49,8 +51,16 @@ class FeedTrainer(Trainer):
                 raise ShardError(f"The feed makes the batches. Leave out {name}.")
         if args is not None and args.do_eval and not own_evaluation:
             options["eval_dataset"] = _validation(feed, positions)
-            options["data_collator"] = default_data_collator
         super().__init__(model, args, **options)
+        if positions and self.args.n_gpu > 1:
+            raise ShardError(
+                "`positions` needs one process for each GPU, because DataParallel would split the "
+                "documents' lengths wrongly. Start the script with torchrun."
+            )
+        taken = inspect.signature(self.model.forward).parameters.values()
+        self._lengths = positions and any(each.kind == each.VAR_KEYWORD for each in taken)
+        if not own_evaluation:
+            self.data_collator = partial(_collated, default_data_collator, self._lengths)
         self.feed, self._positions, self._steps = feed, positions, feed._steps(feed.step)
         self.add_callback(_Place(feed, self._steps))
 
@@ -69,7 +79,7 @@ class FeedTrainer(Trainer):
             _MicroBatches(self.feed, self._steps, ranks, accumulation, targets, self._positions),
             # accelerate can deal out and skip only batches, so each item is a batch of one.
             batch_size=1,
-            collate_fn=operator.itemgetter(0),
+            collate_fn=partial(_collated, itemgetter(0), self._lengths),
             num_workers=args.dataloader_num_workers,
             pin_memory=args.dataloader_pin_memory,
             prefetch_factor=args.dataloader_prefetch_factor,
@@ -122,6 +132,21 @@ def _tensors(batch: Batch, targets: bool, positions: bool) -> dict[str, torch.Te
     if positions:
         arrays["position_ids"] = batch.position_ids
     return {name: torch.from_numpy(each) for name, each in arrays.items()}
+
+
+def _collated(collate: Any, lengths: bool, items: list[Any]) -> dict[str, Any]:
+    """Flash attention finds the documents from `position_ids` only in a batch of one row, and so
+    is told their `lengths`. The other kinds find them only when the model keeps no cache."""
+    batch: dict[str, Any] = collate(items)
+    if not lengths or "position_ids" not in batch:
+        return batch
+    positions = batch["position_ids"].flatten()
+    starts = torch.nonzero(positions == 0).flatten()
+    edges = torch.cat([starts, torch.tensor([len(positions)])]).int()
+    longest = int(positions.max()) + 1
+    for side in "qk":
+        batch |= {f"cu_seq_lens_{side}": edges, f"max_length_{side}": longest}
+    return batch | {"use_cache": False}
 
 
 def _validation(feed: Feed, positions: bool) -> dict[str, list[dict[str, torch.Tensor]]]:

@@ -12,7 +12,7 @@ from support.needs import needs
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.filterwarnings("ignore:This DataLoader will create", "error:FeedDataset is being"),
+    pytest.mark.filterwarnings("ignore:This DataLoader will create"),
 ]
 
 RANK = """
@@ -113,7 +113,7 @@ def test_a_loader_leaves_out_skipped_steps_and_follows_the_step_that_is_set(deca
 
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("order", [[3, 12, 9, 5, 4, 0], range(1, 15, 2)])
-def test_reading_out_of_order_is_said_unless_it_is_asked_for(decay, order, workers):
+def test_reading_out_of_order_is_refused_unless_it_is_asked_for(decay, order, workers):
     from torch.utils.data import DataLoader
 
     from shards.torch import FeedDataset
@@ -123,10 +123,26 @@ def test_reading_out_of_order_is_said_unless_it_is_asked_for(decay, order, worke
         loader = DataLoader(dataset, batch_size=None, sampler=sampler, num_workers=workers)
         return [each["step"] for _ in range(2) for each in loader]
 
-    with pytest.raises(UserWarning, match=r"out of order: step \d+ after step \d+"):
+    with pytest.raises(ShardError, match=r"out of order: step \d+ after step \d+"):
         read(order)
     assert read(order, any_order=True) == [*order, *order]
     assert read(range(15)) == [*range(15)] * 2
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_shuffling_loader_is_refused_and_a_resuming_one_is_not(decay, workers):
+    import torch
+    from torch.utils.data import DataLoader
+
+    from shards.torch import FeedDataset
+
+    dataset, options = FeedDataset(Feed(decay)), {"batch_size": None, "num_workers": workers}
+    assert dataset[0]["step"] == 0
+    resumed = DataLoader(dataset, sampler=range(6, 15), **options)
+    assert [each["step"] for each in resumed] == [*range(6, 15)]
+    chance = torch.Generator().manual_seed(0)
+    with pytest.raises(ShardError, match="pass any_order=True"):
+        list(DataLoader(FeedDataset(Feed(decay)), shuffle=True, generator=chance, **options))
 
 
 def test_what_would_reorder_or_repeat_rows_is_refused(decay, monkeypatch):

@@ -111,6 +111,57 @@ def test_a_run_starts_at_the_feeds_step_and_evaluates_each_source(decay, tmp_pat
     assert np.array_equal(positions, feed.batch(13, 0, 2).position_ids)
 
 
+@pytest.mark.parametrize("attention", ["sdpa", "on_cpu"])
+def test_with_positions_each_document_has_the_loss_that_it_has_alone(
+    tmp_path, train, monkeypatch, attention
+):
+    """`on_cpu` is transformers' own flash attention, with stand-ins for its two GPU kernels."""
+    import torch
+    from torch.nn.functional import cross_entropy, scaled_dot_product_attention
+    from transformers import AttentionInterface, modeling_flash_attention_utils
+    from transformers.integrations.flash_attention import flash_attention_forward
+
+    def whole(*qkv):
+        heads_first = (each.transpose(-2, -3) for each in qkv)
+        return scaled_dot_product_attention(*heads_first, is_causal=True).transpose(-2, -3)
+
+    def varlen(*qkv, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k):
+        lengths = cu_seqlens_q.diff().tolist()
+        assert cu_seqlens_q.dtype == torch.int32 and torch.equal(cu_seqlens_q, cu_seqlens_k)
+        assert max_seqlen_q == max_seqlen_k == max(lengths)
+        return torch.cat([*map(whole, *(each.split(lengths) for each in qkv))])
+
+    def keywords(**given):
+        return {name: value for name, value in given.items() if name.startswith("max_seqlen")}
+
+    kernels = (whole, varlen, None, None, None), (keywords, None)
+    monkeypatch.setattr(
+        modeling_flash_attention_utils, "lazy_import_flash_attention", lambda _: kernels
+    )
+    AttentionInterface.register("on_cpu", flash_attention_forward)
+    project = Project(tmp_path)
+    project.source("web", texts("web", 60, words=(1, 3)), validation_documents=9)
+    project.mix("main", 1, {"web": 1})
+    project.run()
+    feed = Feed(project.out / "main")
+    settings = {"learning_rate": 0.0, "logging_steps": 1, "eval_strategy": "epoch"}
+    trainer, _ = train(
+        feed, tmp_path / "run", attention=attention, options={"positions": True}, **settings
+    )
+
+    def losses(batch):
+        documents = torch.from_numpy(batch.inputs).flatten().split([*np.diff(batch.cu_seqlens)])
+        assert len(documents) > len(batch.inputs) > 1
+        logits = torch.cat([trainer.model.forward(each[None]).logits[0] for each in documents])
+        targets = torch.from_numpy(batch.targets)
+        return cross_entropy(logits, targets.flatten(), reduction="none").view_as(targets)
+
+    trained, evaluated, *_ = trainer.state.log_history
+    assert trained["loss"] == pytest.approx(losses(feed.batch(0)).mean().item(), abs=1e-4)
+    held_out = losses(feed.validation()["web"])[:, :-1].mean().item()
+    assert evaluated["eval_web_loss"] == pytest.approx(held_out, abs=1e-4)
+
+
 def test_a_checkpoint_is_refused_by_a_feed_that_would_go_on_elsewhere(decay, tmp_path, train):
     run = tmp_path / "run"
     train(Feed(decay, skip=[0]), run, stop_at=2)

@@ -6,7 +6,7 @@ from transformers import LlamaConfig, LlamaForCausalLM, TrainerCallback, Trainin
 from shards.transformers import FeedTrainer
 
 
-def train(feed, folder, *, stop_at=None, resume=None, options=None, **settings):
+def train(feed, folder, *, stop_at=None, resume=None, options=None, attention="sdpa", **settings):
     class Stop(TrainerCallback):
         def on_step_end(self, args, state, control, **_):
             if state.global_step == stop_at:
@@ -19,8 +19,10 @@ def train(feed, folder, *, stop_at=None, resume=None, options=None, **settings):
             seen.append(rows.tolist())
 
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
-    config = LlamaConfig(vocab_size=1000, num_hidden_layers=1, initializer_range=0.5, **sizes)
+    config = LlamaConfig(vocab_size=1024, num_hidden_layers=1, initializer_range=0.5, **sizes)
+    torch.manual_seed(0)
     model, seen = LlamaForCausalLM(config), []
+    model.set_attn_implementation(attention)
     model.register_forward_pre_hook(record, with_kwargs=True)
     shape = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 2}
     args = TrainingArguments(
