@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import regex
 
 from decontam._for_pipelines import Ints
 from pipelines._runtime.keys import key_of
@@ -17,8 +18,21 @@ from pipelines._units.documents import Documents, RowError, bytes_of, edges_of
 from pipelines._units.formats.reader import MAX_BLOCK_BYTES, mib
 from pipelines._units.special import MARK_CHARACTER
 
-# Each finds the last place of its kind: after a paragraph, after a line, after a space.
-_ENDS = tuple(re.compile(f"(?s).*{end}") for end in (r"\n[^\S\n]*+\n", r"\n", r"\s"))
+_VERSION = 2
+_CLOSING = r"""[\p{Pe}\p{Pf}"']*"""
+# Each finds the last place of its kind, and the best kind comes first. An ASCII full stop may be
+# part of a number or a name, so it comes after a space. Khmer's and Tibetan's are named as well.
+_ENDS = (
+    re.compile(r"(?s).*\n[^\S\n]*+\n").match,
+    re.compile(r"(?s).*\n").match,
+    regex.compile(rf"(?r)[^\P{{Sentence_Terminal}}.!?]{_CLOSING}\s*").search,
+    re.compile(r"(?s).*\s").match,
+    regex.compile(rf"(?r)[.!?។།]{_CLOSING}(?!\d)").search,
+    regex.compile(r"(?r)[\p{Terminal_Punctuation}\u200b](?!\d)").search,
+)
+# A letter with its marks. Thai and Lao write some vowels before their consonant.
+_LETTER = regex.compile(r"\p{Logical_Order_Exception}?\X")
+_NEAR = 16  # characters, which nearly always hold a whole letter
 _VISIBLE = re.compile(r"\S")
 
 
@@ -28,7 +42,7 @@ class Split:
 
     @property
     def key(self) -> str:
-        return key_of("split", self.chars)
+        return key_of("split", _VERSION, self.chars)
 
     def apply(self, documents: Documents) -> Documents:
         exact = documents.exact
@@ -76,8 +90,8 @@ def leading_pieces(text: str, chars: int) -> Iterator[str]:
         # Where it can be helped, no piece is white space alone.
         stop = min(start + chars, last_visible) if start < last_visible else start + chars
         visible = _VISIBLE.search(text, start, stop)
-        ends = (end.match(text, visible.start() if visible else stop, stop) for end in _ENDS)
-        cut = next((found.end() for found in ends if found), stop)
+        ends = (end(text, visible.start() if visible else stop, stop) for end in _ENDS)
+        cut = _between_letters(text, start, next((found.end() for found in ends if found), stop))
         if marks and text.count(MARK_CHARACTER, start, cut) % 2:
             opening = text.rindex(MARK_CHARACTER, start, cut)
             cut = opening if opening > start else text.index(MARK_CHARACTER, cut) + 1
@@ -86,3 +100,14 @@ def leading_pieces(text: str, chars: int) -> Iterator[str]:
         yield text[start:cut]
         marks -= marks and text.count(MARK_CHARACTER, start, cut)
         start = cut
+
+
+def _between_letters(text: str, start: int, cut: int) -> int:
+    """The nearest such place before `cut`, or else the first after it."""
+    if text[cut - 1 : cut + 1].isascii():
+        return cut
+    for first in (max(start, cut - _NEAR), start):
+        *before, last = _LETTER.finditer(text, first, cut + 1)
+        if before:
+            return int(last.start())
+    return int(next(_LETTER.finditer(text, start)).end())

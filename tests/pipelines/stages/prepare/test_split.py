@@ -4,6 +4,7 @@ import json
 import random
 import re
 import tomllib
+import unicodedata
 import warnings
 from itertools import pairwise
 
@@ -44,9 +45,19 @@ def book(name, paragraphs=12):
         ("é" * 10, ["é" * 10]),
         ("\n\nabc def ghi", ["\n\nabc def ", "ghi"]),
         ("abc defgh\n\n", ["abc ", "defgh\n\n"]),
+        ("天亮了。他说“走。”我们就走了", ["天亮了。他说“走。”", "我们就走了"]),
+        ("好。用 Go 写的程序很快", ["好。", "用 Go ", "写的程序很快"]),
+        ("雨が降る.風が、吹いて3.5度だ", ["雨が降る.", "風が、", "吹いて3.5度だ"]),
+        ("घर है। वह आ गया", ["घर है। ", "वह आ गया"]),
+        ("ሰላም።እንዴትነህወንድሜ", ["ሰላም።", "እንዴትነህወንድሜ"]),
+        ("กขคงจฉชซน้ำดี", ["กขคงจฉชซ", "น้ำดี"]),
+        ("กขคงจฉชซนไปดี", ["กขคงจฉชซน", "ไปดี"]),
+        ("abcdefghie\u0301z", ["abcdefghi", "e\u0301z"]),
+        ("abcdefgh👩\u200d🔬z", ["abcdefgh", "👩\u200d🔬z"]),
+        ("a" + "\u0301" * 12 + "b", ["a" + "\u0301" * 12, "b"]),
     ],
 )
-def test_a_cut_is_at_a_paragraph_else_a_line_else_a_space(text, pieces):
+def test_a_cut_is_at_a_paragraph_else_a_line_a_sentence_a_space_or_between_letters(text, pieces):
     assert Split(10).apply(documents([text])).text.to_pylist() == pieces
 
 
@@ -68,6 +79,14 @@ def test_pieces_are_short_and_join_to_their_row(rows, chars, is_special):
         assert b"".join(own.exact.to_pylist()) == text
         assert (len(own.rows) > 1) == (len("".join(spelled)) > chars)
         assert own.pieces is None or own.pieces.tolist() == list(range(len(own.rows)))
+
+
+@given(st.text("aกเ้ำकि्中。 \n", min_size=1, max_size=40), st.integers(1, 9))
+def test_no_piece_starts_with_the_mark_of_a_letter(text, chars):
+    pieces = Split(chars).apply(documents([text])).text.to_pylist()
+    assert "".join(pieces) == text and all(pieces)
+    for before, after in pairwise(pieces):
+        assert before[-1] == "\n" or not unicodedata.category(after[0]).startswith("M")
 
 
 @pytest.mark.slow
