@@ -14,11 +14,12 @@ from pydantic import (
     Field,
     StrictStr,
     Tag,
+    ValidationInfo,
     model_serializer,
     model_validator,
 )
 
-from pipelines._errors import suggest, warn
+from pipelines._errors import suggest
 from pipelines._recipe.value_types import (
     CodeReference,
     Count,
@@ -29,7 +30,11 @@ from pipelines._recipe.value_types import (
     Texts,
     as_number,
 )
-from pipelines._runtime.keys import keyed
+
+# The context in which a build's own recipe is checked. It must open, whatever is refused today.
+STORED = "stored"
+# The start of a group, and the escapes and classes in which a bracket starts none.
+_GROUPS = re.compile(r"\\.|\[(?:\\.|[^]])+]|\((?:\?P?<(?P<name>\w+)>|(?!\?))")
 
 
 def _pattern(pattern: str) -> str:
@@ -47,18 +52,18 @@ def _pattern(pattern: str) -> str:
     return pattern
 
 
-def _check_replacement(pattern: str, replacement: str) -> None:
-    if fault := _fault(pattern, replacement):
-        raise ValueError(
-            f"`with` cannot be filled in: {fault}. Write \\1 for the first group, and \\\\ for a "
-            'backslash. A line break needs double quotes: "\\n"'
-        )
-    # Other tools name a group so. It cannot be refused, as a price is spelled the same.
-    for spelled, number in re.findall(r"(\$\{?([1-9])\}?)", replacement):
-        if not _fault(pattern, f"\\{number}"):
-            warn(
-                f"`with` has {spelled}, which is put in as it stands. For what group {number} "
-                f"matched, write \\{number}, in single quotes."
+def _require_no_dollar_group(pattern: str, written: str) -> None:
+    """Other tools name a group with $. A price looks the same, so only a real group counts."""
+    opened = (each for each in _GROUPS.finditer(pattern) if each[0].startswith("("))
+    numbers = {"&": 0, "0": 0}
+    for number, group in enumerate(opened, 1):
+        numbers |= dict.fromkeys(filter(None, [str(number), group["name"]]), number)
+    for found in re.finditer(r"\\.|\$[{<]?(\d|&|\w+)[}>]?", written):
+        if found[1] in numbers:
+            number = numbers[found[1]]
+            raise ValueError(
+                f"`with` has {found[0]}, which would be put in as it stands. In single quotes, "
+                f"write \\{number} for what group {number} matched, or \\$ for a dollar sign"
             )
 
 
@@ -75,7 +80,6 @@ def _fault(pattern: str, replacement: str) -> str | None:
     return None
 
 
-@keyed("use min max")
 class LengthStep(Table):
     use: Literal["length"]
     min: Count = 0
@@ -90,35 +94,42 @@ class LengthStep(Table):
         return self
 
 
-@keyed("use pattern")
 class RejectStep(Table):
     use: Literal["reject"]
     pattern: Annotated[Text, AfterValidator(_pattern)]
 
 
-@keyed("use pattern replacement")
 class ReplaceStep(Table):
     use: Literal["replace"]
     pattern: Annotated[Text, AfterValidator(_pattern)]
     replacement: StrictStr = Field(alias="with")
 
     @model_validator(mode="after")
-    def _can_be_filled_in(self) -> Self:
-        _check_replacement(self.pattern, self.replacement)
+    def _can_be_filled_in(self, info: ValidationInfo) -> Self:
+        if fault := _fault(self.pattern, self.rewrite):
+            raise ValueError(
+                f"`with` cannot be filled in: {fault}. Write \\1 for the first group, and \\\\ for "
+                'a backslash. A line break needs double quotes: "\\n"'
+            )
+        if info.context != STORED:
+            _require_no_dollar_group(self.pattern, self.replacement)
         return self
+
+    @property
+    def rewrite(self) -> str:
+        """For RE2, which has no \\$."""
+        return re.sub(r"(\\\\)|\\(\$)", r"\1\2", self.replacement)
 
     @model_serializer
     def _as_written(self) -> dict[str, Any]:
         return {"use": self.use, "pattern": self.pattern, "with": self.replacement}
 
 
-@keyed("use chars")
 class SplitStep(Table):
     use: Literal["split"]
     chars: Positive
 
 
-@keyed("use columns files arguments")
 class CodeStep(Table):
     """A function, or a datatrove class, whose `arguments` are all the table's other keys."""
 

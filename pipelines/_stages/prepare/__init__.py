@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from pipelines._recipe.prepare import CodeStep, LengthStep, PrepareStep, RejectStep, ReplaceStep
 from pipelines._stages.prepare.code import OwnCode, own_code
-from pipelines._stages.prepare.filters import Characters, Length, Reject, Replace
+from pipelines._stages.prepare.filters import CharacterCount, Length, Reject, Replace
 from pipelines._stages.prepare.split import Split
 from pipelines._stages.stage import Edit, Setting, Steps
 
@@ -27,7 +27,7 @@ def steps(setting: Setting) -> Steps:
     code = [each for each in edits if isinstance(each, OwnCode)]
     return Steps(
         edits=tuple(edits),
-        stages=(Characters(),) if gates else (),
+        stages=(CharacterCount(),) if gates else (),
         gates=tuple(gates),
         values=tuple(name for each in code for name in each.step.columns),
         pins=tuple(each.pin for each in code),

@@ -17,7 +17,7 @@ from pipelines._units.formats.reader import MAX_DOCUMENT_BYTES, mib
 from pipelines._units.special import Parted
 
 
-class Characters(Stage):
+class CharacterCount(Stage):
     """One column: `count`."""
 
     # Beside a scan it takes no time, so `plan` does not list it by itself.
@@ -42,7 +42,7 @@ class Length:
         return documents.without(self._is_outside(documents.characters), self.fate)
 
     def rejects(self, unit: UnitColumns) -> Mask:
-        return self._is_outside(unit[Characters.name]["count"])
+        return self._is_outside(unit[CharacterCount.name]["count"])
 
     def _is_outside(self, counts: Ints) -> Mask:
         return (counts < self.step.min) | (counts > (self.step.max or np.inf))
@@ -81,7 +81,7 @@ class Replace:
         return settled(documents.rewritten(edited.marked()), self.fate)
 
     def _replaced(self, texts: pa.LargeStringArray) -> pa.LargeStringArray:
-        return pc.replace_substring_regex(texts, self.step.pattern, self.step.replacement)
+        return pc.replace_substring_regex(texts, self.step.pattern, self.step.rewrite)
 
 
 def settled(documents: Documents, fate: str) -> Documents:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import warnings
 
 import pytest
 
@@ -169,22 +168,31 @@ def test_where_is_refused_a_value_for_each_element(project):
         load_recipe(project.recipe)
 
 
-@pytest.mark.parametrize("spelled", ["$1", "${1}"])
-def test_a_group_spelled_as_in_other_tools_gets_a_warning_and_a_price_does_not(project, spelled):
-    project.source("web", ["text"], prepare=[{"use": "replace", "pattern": "(a)", "with": spelled}])
-    with pytest.warns(CleanmixWarning, match=r"put in as it stands.* write \\1"):
-        load_recipe(project.recipe)
-    project.tables["sources"]["web"]["prepare"][0]["pattern"] = "a"
-    with warnings.catch_warnings(action="error"):
-        load_recipe(project.recipe)
+def replaced(project, pattern, written):
+    project.source(
+        "web", ["pay 7"], prepare=[{"use": "replace", "pattern": pattern, "with": written}]
+    )
+    [document] = pipelines.inspect(source="web", recipe=project.recipe, out=project.out).documents
+    return document.text
 
 
-def test_special_tokens_that_only_the_fields_can_hold_get_a_warning(project):
-    parts = [{"files": "a.jsonl"}, {"files": "b.jsonl", "text": "<{text}b>"}]
-    project.tables["sources"]["chat"] = {"parts": parts, "special": ["<a>", "<b>"]}
-    with pytest.warns(CleanmixWarning, match="sources.chat spells no token of its `special`"):
-        load_recipe(project.recipe)
-    for keys in ({"text": "<a>{text}"}, {"prepare": [{"use": "own:fix"}]}):
-        parts[1] = {"files": "b.jsonl", **keys}
-        with warnings.catch_warnings(action="error"):
-            load_recipe(project.recipe)
+@pytest.mark.parametrize(
+    ("spelled", "number"),
+    [
+        *((each, "2") for each in ("$2", "${2}", "$sum", "${sum}", "$<sum>")),
+        *((each, "0") for each in ("$0", "$&")),
+    ],
+)
+def test_a_group_named_with_a_dollar_is_refused_with_its_spelling(project, spelled, number):
+    pattern = r"(y )(?P<sum>\d)"
+    with pytest.raises(CleanmixError, match=rf"has {re.escape(spelled)},.* write \\{number} for"):
+        replaced(project, pattern, rf"\1{spelled}")
+    assert replaced(project, pattern, f"[\\{number}]") == {"2": "pa[7]", "0": "pa[y 7]"}[number]
+    assert replaced(project, pattern, f"\\{spelled}") == f"pa{spelled}"
+
+
+@pytest.mark.parametrize(
+    ("written", "text"), [("$5", "$5"), (r"$\1", "$7"), (r"$$\1$$ $x", "$$7$$ $x"), (r"\\$", "\\$")]
+)
+def test_a_dollar_that_names_no_group_is_text(project, written, text):
+    assert replaced(project, r"(\d)", written) == f"pay {text}"
