@@ -1,20 +1,20 @@
-"""Finds the code that a recipe names as `module:name`, and a digest of it, without running it.
+"""Finds the code that a recipe names as `module:name` without running it, and then runs it.
 
-The digest covers the module, the local modules that it imports, and the files beside them that
-they name in a string. Installed libraries are left out. Finding costs one parse of each module.
+Its digest covers the module and the local modules that it imports, and is the same on any machine.
+All else that it reads, libraries too, is seen as it runs and goes into its notes.
 """
 
 import ast
 import importlib
 import importlib.util
-import re
 import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass, replace
 from importlib.machinery import ModuleSpec, SourceFileLoader
+from itertools import product
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -22,10 +22,15 @@ from typing import Any
 import xxhash
 
 from pipelines._errors import CleanmixError, suggest
-from pipelines._runtime.keys import hash_file
-
-_MOST_JOINS = 4
-_OURS = ("pipelines", "decontam", "shards")
+from pipelines._runtime.keys import hash_file, key_of
+from pipelines._runtime.reads import LIBRARY_FOLDERS, LIBRARY_PATH, Notes
+from pipelines._runtime.watch import (
+    OUR_PACKAGES,
+    forget_changed_packages,
+    forget_modules,
+    record,
+    watching,
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,17 @@ class Code:
     roots: tuple[tuple[str, Path], ...]  # each top-level name in the digest, and where it lies
     digest: str
     version: str | None = None  # of an installed library, whose code is then not read
+    libraries: tuple[str, ...] = ()  # the other top-level names that it imports, installed or not
+    notes: Notes | None = None
+
+    def with_notes(self, home: Path, cache: Path) -> "Code":
+        """`home` is the recipe's folder. A cached result's key needs the notes' `key`."""
+        forget_changed_packages()
+        return replace(self, notes=Notes.open(key_of(self.reference, self.digest), home, cache))
+
+    @property
+    def local_roots(self) -> dict[str, Path]:
+        return {top: root for top, root in self.roots if not _is_library(top, root)}
 
 
 def has_code(reference: str, folders: Sequence[Path]) -> bool:
@@ -44,7 +60,7 @@ def has_code(reference: str, folders: Sequence[Path]) -> bool:
 
 
 def find_code(reference: str, folders: Sequence[Path], version: str | None = None) -> Code:
-    folders = tuple(folder.absolute() for folder in folders)
+    folders = tuple(folder.resolve() for folder in folders)
     module, _, name = reference.partition(":")
     if module.endswith(".py") or not all(map(str.isidentifier, [*module.split("."), name])):
         raise CleanmixError(f'{reference!r} should have the form "module:name", without .py.')
@@ -70,27 +86,28 @@ def find_code(reference: str, folders: Sequence[Path], version: str | None = Non
         roots[top] = root
         waiting.append(each.rpartition(".")[0])
         if path := _source(root, each):
-            tree = _parse(path)
             hashes[each] = hash_file(path)
-            waiting += _imports(tree, each if path.stem == "__init__" else each.rpartition(".")[0])
-            hashes |= _named_files(tree, each, (path.parent, *folders))
+            package = each if path.stem == "__init__" else each.rpartition(".")[0]
+            waiting += _imports(_parse(path), package)
     digest = xxhash.xxh3_128_hexdigest(ascii((reference, sorted(hashes.items()))).encode())
-    return Code(reference, folders, tuple(sorted(roots.items())), digest)
+    tops = {each.partition(".")[0] for each in seen} - {"", *OUR_PACKAGES, *sys.stdlib_module_names}
+    libraries = sorted(top for top in tops if top not in roots or _is_library(top, roots[top]))
+    return Code(reference, folders, tuple(sorted(roots.items())), digest, None, tuple(libraries))
 
 
 def load_code(code: Code) -> Callable[..., Any]:
     """Run the module as it is on disk now, even if this process has imported an older one."""
     if find_code(code.reference, code.folders, code.version).digest != code.digest:
         raise CleanmixError(f"The code of {code.reference} changed during the run. Run again.")
-    fresh = {top: root for top, root in code.roots if not _is_library(top, root)}
-    for loaded in [each for each in sys.modules if each.partition(".")[0] in fresh]:
-        del sys.modules[loaded]
-    _Finder.roots |= fresh
+    for top in code.local_roots:
+        forget_modules(top)
+    _Finder.roots |= code.local_roots
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
     module_name, _, name = code.reference.partition(":")
     with blamed(code, f"Importing {module_name}"):
         module = importlib.import_module(module_name)
+        _record_libraries(code.libraries)
     function = getattr(module, name, None)
     if not callable(function):
         known = [key for key, each in vars(module).items() if callable(each) and key[0] != "_"]
@@ -102,15 +119,18 @@ def load_code(code: Code) -> Callable[..., Any]:
 def blamed(code: Code, doing: str) -> Iterator[None]:
     """Turn an exception in the user's code into a message with the user's own last line."""
     try:
-        with printing_aside():
+        with running(code):
             yield
     except (Exception, SystemExit) as error:
         raise CleanmixError(failure_of(code, doing, error)) from error
 
 
-def printing_aside() -> AbstractContextManager[object]:
-    """For users' code. Standard output is for a command's result, which may be JSON."""
-    return redirect_stdout(sys.stderr)
+@contextmanager
+def running(code: Code) -> Iterator[None]:
+    """Note what it reads. It prints to standard error, because a command's result may be JSON."""
+    packages = [str(root / top) for top, root in code.local_roots.items()]
+    with redirect_stdout(sys.stderr), watching(packages or [f"/{code.reference}"], code.notes):
+        yield
 
 
 def failure_of(code: Code, doing: str, error: BaseException) -> str:
@@ -124,6 +144,16 @@ def failure_of(code: Code, doing: str, error: BaseException) -> str:
     return said
 
 
+def _record_libraries(tops: Sequence[str]) -> None:
+    """No event tells of a library that was imported before, or of one that is not installed."""
+    for name, module in sys.modules.copy().items():
+        if (top := name.partition(".")[0]) in tops:
+            record(getattr(module, "__file__", None), "named", top)
+    for top, folder in product(tops, LIBRARY_PATH[:1]):
+        for file in (f"{top}.py", f"{top}/__init__.py"):
+            record(folder + file, "sought", top)
+
+
 def _source(root: Path, module: str) -> Path | None:
     stem = root.joinpath(*module.split("."))
     return next(filter(Path.is_file, (stem / "__init__.py", stem.with_suffix(".py"))), None)
@@ -134,7 +164,7 @@ def _find_root(top: str, folders: Sequence[Path]) -> Path | None:
     path = [Path(entry).absolute() for entry in sys.path]
     found = [root for root in (*folders, *path) if _source(root, top)]
     is_taken = top in sys.stdlib_module_names or any(_is_library(top, root) for root in found[1:])
-    if is_taken and found and found[0] in folders and top not in _OURS:
+    if is_taken and found and found[0] in folders and top not in OUR_PACKAGES:
         local = _source(found[0], top)
         raise CleanmixError(f"{local} has the name of an installed module. Rename it.")
     if not found and top not in _Finder.roots:
@@ -148,8 +178,8 @@ def _find_root(top: str, folders: Sequence[Path]) -> Path | None:
 
 
 def _is_library(top: str, root: Path) -> bool:
-    installed = root.name in ("site-packages", "dist-packages")
-    return installed or top in _OURS or root.is_relative_to(sysconfig.get_path("stdlib"))
+    is_standard = root.is_relative_to(sysconfig.get_path("stdlib"))
+    return is_standard or root.name in LIBRARY_FOLDERS or top in OUR_PACKAGES
 
 
 def _parse(path: Path) -> ast.Module:
@@ -170,34 +200,15 @@ def _imports(tree: ast.Module, package: str) -> Iterator[str]:
                 yield from (f"{base}.{alias.name}" for alias in node.names)
 
 
-def _named_files(tree: ast.Module, module: str, folders: Sequence[Path]) -> dict[str, str]:
-    """Hashes of the files that strings name, alone or joined: "words.txt", "data" / "*.txt"."""
-    texts = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
-    names = [text for text in texts if isinstance(text, str) and not text.startswith("/")]
-    hashes: dict[str, str] = {}
-    for folder in dict.fromkeys(folders):
-        for path in sorted(set(_reached(folder, names, _MOST_JOINS))):
-            name = f"{module}/{path.relative_to(folder).as_posix()}"
-            hashes[name] = hashes.get(name, "") + hash_file(path)
-    return hashes
-
-
-def _reached(folder: Path, names: Sequence[str], joins: int) -> Iterator[Path]:
-    for name in names:
-        with suppress(OSError, ValueError):  # too long or too odd to be a file's name
-            if re.fullmatch(r"[\w./-]*\*[\w-]*\.\w+", name):
-                yield from filter(Path.is_file, folder.glob(name))
-            elif (folder / name).is_file():
-                yield folder / name
-            elif joins and Path(name).name not in ("", "..") and (folder / name).is_dir():
-                yield from _reached(folder / name, names, joins - 1)
-
-
 class _Loader(SourceFileLoader):
     """Ignores .pyc files, which miss an edit that keeps a file's size within one second."""
 
     def get_code(self, fullname: str) -> CodeType:
-        return self.source_to_code(self.get_data(self.path), self.path)
+        source = self.get_data(self.path)
+        # A name that goes straight to a compiled library, as to fastText's, is seen nowhere else.
+        for node in ast.walk(ast.parse(source)):
+            record(node.value if isinstance(node, ast.Constant) else None, "named")
+        return self.source_to_code(source, self.path)
 
 
 class _Finder:

@@ -27,19 +27,11 @@ from pipelines._protocols import Special
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.prepare import CodeStep
 from pipelines._runtime.keys import hash_file, key_of, salt_of
-from pipelines._runtime.user_code import (
-    Code,
-    blamed,
-    failure_of,
-    find_code,
-    load_code,
-    printing_aside,
-)
+from pipelines._runtime.user_code import Code, blamed, failure_of, find_code, load_code, running
+from pipelines._runtime.watch import record
 from pipelines._stages.prepare.filters import settled
 from pipelines._units.documents import Documents, RowError, bytes_of
 from pipelines._units.special import MARK, Parted, mark
-
-Hashes = tuple[tuple[Path, str], ...]
 
 # A function sees each special token as one private-use character, from the last plane.
 _STAND_INS = range(0x10FFFD, 0xFFFFF, -1)
@@ -51,7 +43,7 @@ class OwnCode:
     fate: str
     step: CodeStep
     code: Code
-    files: Hashes
+    files: tuple[Path, ...]
     digest: str  # of the code and the files
     seed: int
 
@@ -68,12 +60,11 @@ class OwnCode:
             return documents
         first = xxhash.xxh3_64_intdigest(documents.exact[0].as_py()), int(documents.rows[0])
         seed = salt_of(self.seed, self.fate, self.step.arguments.get("seed"), first) >> 32
-        with printing_aside():
-            named = _load(self.code, self.files)
-            with _seeded(seed):
-                if inspect.isclass(named):
-                    return settled(self._with_class(named, seed, documents), self.fate)
-                return settled(self._with_function(named, documents), self.fate)
+        named = _load(self.code, self.files, self.digest)
+        with _seeded(seed):
+            if inspect.isclass(named):
+                return settled(self._with_class(named, seed, documents), self.fate)
+            return settled(self._with_function(named, documents), self.fate)
 
     def _with_function(self, function: Callable[..., Any], documents: Documents) -> Documents:
         self._require_function(function)
@@ -172,7 +163,8 @@ class OwnCode:
     def _blamed(self, row: Callable[[], int]) -> Iterator[None]:
         """`row` gives the one that is being worked on."""
         try:
-            yield
+            with running(self.code):
+                yield
         except (Exception, SystemExit) as error:
             raise RowError(int(row()), failure_of(self.code, self.step.use, error)) from error
 
@@ -207,9 +199,10 @@ class OwnCode:
             )
 
 
-def own_code(fate: str, step: CodeStep, recipe: Recipe) -> OwnCode:
+def own_code(fate: str, step: CodeStep, recipe: Recipe, cache: Path | None = None) -> OwnCode:
     """Runs none of it."""
     code = find_code(step.use, [recipe.folder], _library_version(step.use))
+    code = code.with_notes(recipe.folder, cache) if cache else code
     found: dict[str, Path] = {}
     for pattern in step.files:
         whole = str(Path(pattern).expanduser())
@@ -222,8 +215,8 @@ def own_code(fate: str, step: CodeStep, recipe: Recipe) -> OwnCode:
             )
         found |= {name: path for name, path in paths.items() if path.is_file()}
     hashes = {name: hash_file(path) for name, path in found.items()}
-    files = tuple(zip(found.values(), hashes.values(), strict=True))
-    return OwnCode(fate, step, code, files, key_of(code.digest, hashes), recipe.seed)
+    digest = key_of(code.digest, hashes)
+    return OwnCode(fate, step, code, tuple(found.values()), digest, recipe.seed)
 
 
 def _takes_two_arguments(function: Callable[..., Any]) -> bool:
@@ -241,11 +234,11 @@ def _library_version(reference: str) -> str | None:
 
 
 @functools.lru_cache(maxsize=256)
-def _load(code: Code, files: Hashes) -> Callable[..., Any]:
-    """Anew for other data files, which a module may read as it is imported."""
-    for path, expected in files:
-        if hash_file(path) != expected:
-            raise CleanmixError(f"{path} changed during the run. Run again.")
+def _load(code: Code, files: tuple[Path, ...], digest: str) -> Callable[..., Any]:
+    """Anew for another digest, because a module may read its `files` as it is imported."""
+    with running(code):
+        for path in files:
+            record(path, "read")
     return load_code(code)
 
 

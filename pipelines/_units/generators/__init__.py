@@ -1,7 +1,6 @@
 """From a source's `generator` to something that makes its blocks and checks them."""
 
 import functools
-import importlib
 import reprlib
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
@@ -12,9 +11,10 @@ import pyarrow as pa
 from decontam._for_pipelines import from_texts
 from pipelines._errors import CleanmixError, suggest
 from pipelines._runtime.user_code import Code, blamed, find_code, load_code
+from pipelines._units.generators import arithmetic, brackets
 
-# Each is a module of this package. A change to the text it gives needs a new `algorithm`.
-BUILT_IN = ("arithmetic", "brackets")
+# A change to the text that one gives needs a new `algorithm`.
+BUILT_IN = {"arithmetic": arithmetic.generate, "brackets": brackets.generate}
 MAX_BLOCK_CHARACTERS = 2**28
 MAX_BLOCK_TEXTS = 2**22
 
@@ -29,8 +29,7 @@ class Generated:
 
     def block(self, seed: int, number: int) -> pa.LargeStringArray:
         if self.code is None:
-            module = importlib.import_module(f"pipelines._units.generators.{self.name}")
-            return from_texts(module.generate(seed, number))
+            return from_texts(BUILT_IN[self.name](seed, number))
         call = f"The generator {self.name}({seed}, {number})"
         texts = _collect(self.code, call, seed, number)
         try:
@@ -40,11 +39,11 @@ class Generated:
             raise CleanmixError(f"{call} gave a text with a lone surrogate: {near}.") from None
 
 
-def find_generator(name: str, folder: Path) -> Generated:
+def find_generator(name: str, folder: Path, cache: Path | None = None) -> Generated:
     """Runs none of the user's code."""
     if ":" in name:
         code = find_code(name, [folder])
-        return Generated(name, code.digest, code)
+        return Generated(name, code.digest, code.with_notes(folder, cache) if cache else code)
     if name not in BUILT_IN:
         raise CleanmixError(
             f"There is no generator {name!r}. {suggest(name, BUILT_IN)} "

@@ -49,15 +49,16 @@ def write(folder, files):
 
 
 @pytest.mark.parametrize("name", [name for name, text in PACKAGE.items() if text.endswith("1")])
-def test_the_digest_changes_exactly_when_the_text_does(tmp_path, name):
+def test_a_generator_counts_as_changed_exactly_when_the_text_does(tmp_path, name):
     write(tmp_path, PACKAGE)
-    first = find_generator("maker.main:make", tmp_path)
+    cache = tmp_path / "cache"
+    first = find_generator("maker.main:make", tmp_path, cache)
     assert first.block(0, 0).to_pylist() == ["1 1 1 1 1 1"]
     write(tmp_path, {name: PACKAGE[name][:-1] + "2"})  # the same size, in the same second
-    second = pickle.loads(pickle.dumps(find_generator("maker.main:make", tmp_path)))
+    second = pickle.loads(pickle.dumps(find_generator("maker.main:make", tmp_path, cache)))
     is_used = name != "unused.py"
     assert second.block(0, 0)[0].as_py().count("2") == is_used
-    assert (second.digest != first.digest) == is_used
+    assert (second != first) == is_used
 
 
 def test_the_digest_does_not_depend_on_the_folder(tmp_path):
