@@ -17,8 +17,10 @@ import numpy as np
 from decontam import DecontamError
 from decontam._for_pipelines import Findings, load_findings
 from pipelines._built.changed_evals import changed_evals
+from pipelines._built.code_reads import changed_read, reads_file
 from pipelines._built.copies import compared_by_tokens, served_duplicates, served_twice
-from pipelines._built.origin import Origin
+from pipelines._built.find import main_out, origin_file
+from pipelines._built.origin import Origin, stored_recipe
 from pipelines._built.rescan import (
     MOST_SHOWN,
     Case,
@@ -165,6 +167,7 @@ def run_checks(
     steps = sum(each.steps for _, each in chain)
     exact = f"Each of {steps:,} batches, and each running total, is within one row of its shares."
     yield _check("shares", exact, share_breaches(mixes))
+    yield from _code_check(folder, last.build_id, recipe)
 
     asked_off = Check("overlap", "skipped", "Not checked, as --skip asks.")
     scanning = asked_off if "overlap" in skip else _scanning(folder, find_origin, recipe)
@@ -214,6 +217,17 @@ def run_checks(
     if findings and verdict.counts["own_evals"]:
         overlap = replace(overlap, detail=f"{_other_algorithm(findings)}{overlap.detail}")
     yield overlap
+
+
+def _code_check(folder: Path, build_id: str, recipe: str | Path | None) -> Iterator[Check]:
+    """Only beside the recipe, and not for a kept build, which is known to be out of date."""
+    is_kept = main_out(folder.parent) != folder.parent
+    if is_kept or not (reads_file(folder, build_id).exists() and origin_file(folder).exists()):
+        return
+    if (built := stored_recipe(folder, recipe)).path.exists():
+        change = changed_read(folder, build_id, built.folder)
+        breaches = [f"It is out of date: {change}. Run the mix again."] if change else []
+        yield _check("code", "Your code, and all that it reads, is as it was.", breaches)
 
 
 def _other_algorithm(findings: Findings) -> str:

@@ -20,9 +20,11 @@ from pydantic import ValidationError
 
 from decontam import Item
 from decontam._for_pipelines import ROW_START, Findings, Ints, PinnedInput, load_findings
+from pipelines._built.code_reads import changed_read
 from pipelines._built.find import findings_folder, latest_file, main_out, origin_file
-from pipelines._errors import CleanmixError, require_readable
-from pipelines._recipe.model import Location, Recipe, TokenizerSpec
+from pipelines._errors import CleanmixError, require_readable, warn
+from pipelines._recipe.model import ALGORITHM, Location, Recipe, TokenizerSpec
+from pipelines._recipe.prepare import STORED
 from pipelines._recipe.templates import WHOLE_ROW
 from pipelines._runtime.keys import key_of
 from pipelines._units.bundles import Bundle
@@ -84,7 +86,8 @@ def _read(folder: Path, recipe: str | Path | None) -> tuple[Recipe, Path]:
         stored = msgspec.json.decode(path.read_bytes(), type=_Stored)
         require_readable(path, stored.format, FORMAT)
         tables: dict[str, Any] = msgspec.json.Decoder(float_hook=Decimal).decode(stored.tables)
-        pinned = Recipe.model_validate(tables | {"path": recipe or _found(out, *stored.recipe)})
+        tables["path"] = recipe or _found(out, *stored.recipe)
+        pinned = Recipe.model_validate(tables, context=STORED)
     except (FileNotFoundError, UnicodeDecodeError, msgspec.DecodeError, ValidationError):
         raise CleanmixError(
             f"The texts behind {folder} cannot be found, because {path} is missing or damaged. "
@@ -121,6 +124,7 @@ class Origin:
     workspace: Workspace
     findings: Findings
     _by_file: dict[tuple[str, int], dict[str, Bundle]] = field(default_factory=dict, init=False)
+    _checked: set[str] = field(default_factory=set, init=False)  # code whose files are unchanged
 
     @property
     def recipe(self) -> Recipe:
@@ -153,8 +157,8 @@ class Origin:
         if not spec.python:
             manifest = read_manifest(self.folder)
             return open_json(self.folder / TOKENIZER_FILE, manifest.eos, manifest.bos)
-        if tokenizer_pin(spec, self.workspace.tokenizer_identity) != self.findings.tokenizer:
-            raise self._changed("The tokenizer")
+        pin = tokenizer_pin(spec, self.workspace.tokenizer_identity)
+        self._check_code("The tokenizer", spec.python, pin == self.findings.tokenizer)
         return self.workspace.tokens.encoder
 
     def documents(
@@ -188,11 +192,10 @@ class Origin:
     ) -> list[Unit]:
         catalog, pins = self.workspace.catalog(source), self.findings.sources[source].pins
         for pin in catalog.steps[part].pins:
-            if pin not in pins:
-                raise self._changed(f"The step {pin.name} of {source}")
+            self._check_code(f"The step {pin.name} of {source}", pin.name, pin in pins)
         if catalog.generated:
-            if catalog.generated.digest != pins[-1].version:
-                raise self._changed(f"The generator of {source}")
+            is_same = catalog.generated.digest == pins[-1].version
+            self._check_code(f"The generator of {source}", catalog.generated.name, is_same)
             return [catalog.generated_unit(int(name.rpartition("/")[2]))]
         files, repo = catalog.files, catalog.spec.parts[part].repo
         if repo and not download and not any(p.match(name) for p in self.workspace.hub.stored()):
@@ -221,6 +224,21 @@ class Origin:
             bundles = catalog.bundles(part) if catalog.steps[part].edits else alone
             self._by_file[source, part] = {f.name: each for each in bundles for f in each.files}
         return self._by_file[source, part]
+
+    def _check_code(self, what: str, reference: str, has_its_pin: bool) -> None:
+        if reference in self._checked and has_its_pin:
+            return
+        if not has_its_pin and self.findings.algorithm < ALGORITHM:
+            warn(
+                f"{what} may have changed since {self.folder} was built. An older release made "
+                "it, whose digest of code also covered files, and cannot be worked out again."
+            )
+        elif not has_its_pin:
+            raise self._changed(what)
+        build_id, home = self.findings.build_id, self.recipe.folder
+        if change := changed_read(self.folder, build_id, home, [reference]):
+            raise self._changed(f"{what} ({change})")
+        self._checked.add(reference)
 
     def _check_evals(self) -> None:
         for name, found in self.findings.evals.items():
