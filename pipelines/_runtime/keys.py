@@ -7,20 +7,14 @@ from dataclasses import fields
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import xxhash
 from pydantic import BaseModel
 
 from pipelines._errors import CleanmixError
 
-Record = TypeVar("Record")
-
 _CHUNK_BYTES = 4 << 20
-
-
-def keyed(names: str) -> Callable[[type[Record]], type[Record]]:
-    return lambda record: record
 
 
 def hashed_fields(record: Any) -> dict[str, Any]:
