@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pipelines._built.code_reads import changed_read, reads_file
 from pipelines._mix.details import details_of
 from pipelines._mix.folder import holds_intact
 from pipelines._recipe.chain import SizedMix
@@ -128,6 +129,12 @@ def _other_reasons(
             local = {file.name: file for file in listed if file.name in versions and not file.repo}
             edited = (n for n in sorted(local) if files.version(local[n]) != versions[n])
             yield from (f"{name} changed" for name in edited)
+    sources = (name for name in details_of(manifest).inputs if name.startswith("sources."))
+    if not changed and workspace.code(name.partition(".")[2] for name in sources):
+        if not reads_file(folder, manifest.build_id).exists():
+            yield "the list of the files that its code reads is missing"
+        elif change := changed_read(folder, manifest.build_id, workspace.recipe.folder):
+            yield change
     follows = manifest.parent and manifest.parent.build_id
     parent_id = parent and parent.manifest and parent.manifest.build_id
     if parent and (parent.reasons or follows != parent_id):
