@@ -211,7 +211,7 @@ def test_the_shards_that_a_shorter_mix_lacks_go_and_the_users_files_stay(hub, bu
 def test_a_report_and_a_mix_share_a_card(hub, own):
     pipelines.report(out=own.out)
     for _ in range(2):
-        pipelines.publish("me/mix", out=own.out)
+        pipelines.publish("me/mix", out=own.out, private=True)
         push(own)
     card = repository(hub).files()["README.md"]
     assert card.count(b"## Training data") == card.count(b"## Benchmark overlap") == 1
