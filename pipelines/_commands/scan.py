@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from decontam._for_pipelines import DUPLICATES_FILE, findings_files, page_template
+from pipelines._built.code_reads import save_reads
 from pipelines._built.find import SCAN, cache_folder, findings_folder, latest_file, local_folder
 from pipelines._built.origin import save_origin
 from pipelines._commands.report import ReportResult, report
@@ -21,7 +22,7 @@ from pipelines._runtime.slurm import Slurm
 from pipelines._runtime.workers import open_workers
 from pipelines._select.duplicates import Covered, cover_distinct
 from pipelines._select.fates import Tally
-from pipelines._select.findings import gather_findings
+from pipelines._select.findings import gather_findings, pins_of
 from pipelines._select.keeping import staged_copies, write_copies
 from pipelines._select.supply import Supply
 from pipelines._select.waves import Waves
@@ -126,14 +127,17 @@ def scan(
         eval_sets = workspace.evals.findings()
         covered = _read(waves, supplies, pinned.dedup, None if keep else words)
         intakes = covered.intakes
-        units = {name: [unit.key for unit in each.units] for name, each in intakes.items()}
+        # Not the units' keys, which differ between caches where a source has a user's code.
+        read = {n: (pinned.sources[n], pins_of(e), e.tally.words) for n, e in intakes.items()}
+        looked_for = workspace.evals.stage.key, pinned.scans_whole_rows
         findings = gather_findings(
             pinned,
             covered,
             eval_sets,
             similar.run(pool, intakes) if similar else None,
-            build_id=key_of(workspace.evals.stage.key, pinned.seed, units, *pinned.dedup)[:16],
+            build_id=key_of(looked_for, pinned.seed, read, *pinned.dedup)[:16],
         )
+        save_reads(folder, findings.build_id, workspace.code(pinned.sources, tokenizer=False))
         if copies:
             write_copies(pool, copies, intakes)
         (folder / DUPLICATES_FILE).unlink(missing_ok=True)

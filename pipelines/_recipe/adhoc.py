@@ -74,7 +74,7 @@ def scan_recipe(asked: Asked, path: Path, pin: Callable[[Path], Recipe]) -> Reci
         allowed = {"allow_unchecked": True}
         evals = {name: each.model_copy(update=allowed) for name, each in recipe.evals.items()}
         recipe = recipe.model_copy(update={"evals": evals})
-    return recipe.model_copy(update={"algorithm": base.algorithm}) if base else recipe
+    return recipe
 
 
 def _groups(asked: Asked, sources: dict[str, Any], tables: dict[str, Any]) -> list[dict[str, Any]]:
