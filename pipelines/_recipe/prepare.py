@@ -33,11 +33,19 @@ from pipelines._recipe.value_types import (
 
 # The context in which a build's own recipe is checked. It must open, whatever is refused today.
 STORED = "stored"
+# A \b before or after such a letter, which may start or end one of a group's alternatives.
+_LETTER = r"[^\W\x00-\x7f]"
+_FOREIGN_EDGE = re.compile(rf"\\b(\((\?:)?([^()]*\|)?)?{_LETTER}|{_LETTER}((\|[^()]*)?\))?\\b")
 # The start of a group, and the escapes and classes in which a bracket starts none.
 _GROUPS = re.compile(r"\\.|\[(?:\\.|[^]])+]|\((?:\?P?<(?P<name>\w+)>|(?!\?))")
 
 
-def _pattern(pattern: str) -> str:
+def _pattern(pattern: str, info: ValidationInfo) -> str:
+    if info.context != STORED and _FOREIGN_EDGE.search(pattern):
+        raise ValueError(
+            "has \\b beside a letter outside ASCII, where RE2 finds no word's edge. Write "
+            "(^|\\PL) before the word and (\\PL|$) after it"
+        )
     if "\b" in pattern:
         raise ValueError(
             "has a backspace, which is what \\b means in double quotes. Use single quotes"

@@ -7,6 +7,7 @@ All else that it reads, libraries too, is seen as it runs and goes into its note
 import ast
 import importlib
 import importlib.util
+import random
 import sys
 import sysconfig
 import traceback
@@ -19,6 +20,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+import numpy as np
 import xxhash
 
 from pipelines._errors import CleanmixError, suggest
@@ -131,6 +133,19 @@ def running(code: Code) -> Iterator[None]:
     packages = [str(root / top) for top, root in code.local_roots.items()]
     with redirect_stdout(sys.stderr), watching(packages or [f"/{code.reference}"], code.notes):
         yield
+
+
+@contextmanager
+def seeded_with(seed: int) -> Iterator[None]:
+    """For 32 bits. The process may be a user's, so the two global generators are put back."""
+    plain, numpy = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(plain)
+        np.random.set_state(numpy)
 
 
 def failure_of(code: Code, doing: str, error: BaseException) -> str:

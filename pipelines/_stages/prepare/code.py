@@ -8,7 +8,6 @@ import functools
 import glob
 import inspect
 import json
-import random
 import re
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +17,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xxhash
 
 from decontam._for_pipelines import PinnedInput, from_bytes
@@ -27,7 +25,15 @@ from pipelines._protocols import Special
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.prepare import CodeStep
 from pipelines._runtime.keys import hash_file, key_of, salt_of
-from pipelines._runtime.user_code import Code, blamed, failure_of, find_code, load_code, running
+from pipelines._runtime.user_code import (
+    Code,
+    blamed,
+    failure_of,
+    find_code,
+    load_code,
+    running,
+    seeded_with,
+)
 from pipelines._runtime.watch import record
 from pipelines._stages.prepare.filters import settled
 from pipelines._units.documents import Documents, RowError, bytes_of
@@ -61,7 +67,7 @@ class OwnCode:
         first = xxhash.xxh3_64_intdigest(documents.exact[0].as_py()), int(documents.rows[0])
         seed = salt_of(self.seed, self.fate, self.step.arguments.get("seed"), first) >> 32
         named = _load(self.code, self.files, self.digest)
-        with _seeded(seed):
+        with seeded_with(seed):
             if inspect.isclass(named):
                 return settled(self._with_class(named, seed, documents), self.fate)
             return settled(self._with_function(named, documents), self.fate)
@@ -240,19 +246,6 @@ def _load(code: Code, files: tuple[Path, ...], digest: str) -> Callable[..., Any
         for path in files:
             record(path, "read")
     return load_code(code)
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """The process may be a user's, so the two global generators are put back."""
-    plain, numpy = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(plain)
-        np.random.set_state(numpy)
 
 
 def _with_stand_ins(

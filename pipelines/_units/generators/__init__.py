@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from decontam._for_pipelines import from_texts
 from pipelines._errors import CleanmixError, suggest
-from pipelines._runtime.user_code import Code, blamed, find_code, load_code
+from pipelines._runtime.keys import salt_of
+from pipelines._runtime.user_code import Code, blamed, find_code, load_code, seeded_with
 from pipelines._units.generators import arithmetic, brackets
 
 # A change to the text that one gives needs a new `algorithm`.
@@ -56,7 +57,7 @@ def _collect(code: Code, call: str, seed: int, number: int) -> list[str]:
     function = _load(code)
     texts: list[str] = []
     size = 0
-    with blamed(code, call):
+    with blamed(code, call), seeded_with(salt_of(seed, number) >> 32):
         given = function(seed, number)
         # A set's order differs between processes.
         is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes | Set | Mapping)

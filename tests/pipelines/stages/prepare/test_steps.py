@@ -168,6 +168,18 @@ def test_where_is_refused_a_value_for_each_element(project):
         load_recipe(project.recipe)
 
 
+@pytest.mark.parametrize("pattern", [r"\bспам\b", r"\b(?:spam|спам|ham)\b", r"(?i)\bcafé\b"])
+def test_a_word_edge_that_could_not_be_found_is_refused(project, pattern):
+    rows = ["спам тут", "un café", "антиспам cafés"]
+    project.source("web", rows, prepare=[step := {"use": "reject", "pattern": pattern}])
+    with pytest.raises(CleanmixError, match="beside a letter outside ASCII") as error:
+        load_recipe(project.recipe)
+    before, after = re.findall(r"\(\S+\|\S+\)", str(error.value).partition("Write")[2])
+    step["pattern"] = pattern.replace(r"\b", before, 1).replace(r"\b", after) + r"|\bnaïve\b"
+    found = pipelines.inspect(source="web", recipe=project.recipe, out=project.out)
+    assert found.filtered_by == {"reject": 1}
+
+
 def replaced(project, pattern, written):
     project.source(
         "web", ["pay 7"], prepare=[{"use": "replace", "pattern": pattern, "with": written}]

@@ -90,6 +90,14 @@ def test_finding_runs_nothing_and_loading_leaves_nothing(tmp_path):
     assert sys.path == path
 
 
+def test_a_generator_that_seeds_nothing_gives_a_block_the_same_each_time(tmp_path):
+    body = "return [str(random.random()), str(numpy.random.rand())]"
+    write(tmp_path, {"own.py": f"import random, numpy\ndef make(seed, block): {body}"})
+    generated = find_generator("own:make", tmp_path)
+    first, other, again = (set(generated.block(0, n).to_pylist()) for n in (1, 2, 1))
+    assert first == again and not first & other
+
+
 def test_an_edit_during_the_run_stops_it(tmp_path):
     write(tmp_path, {"own.py": "def make(seed, block): return ['a']"})
     generated = find_generator("own:make", tmp_path)
