@@ -84,6 +84,8 @@ def test_each_command_has_the_options_that_it_is_given(block):
     ],
 )
 def test_the_commands_run(starter, block):
+    for kept in set(re.findall(r"out/\.earlier/\w+", block)):
+        shutil.copytree("out", kept, ignore=shutil.ignore_patterns("cache", ".earlier"))
     for program, *arguments in commands(block):
         one = ["--workers", "1"] if arguments[0] in ("run", "scan") else []
         result = CliRunner().invoke(APPS[program], [*arguments, *one], catch_exceptions=False)

@@ -56,6 +56,8 @@ from shards._for_pipelines import row_width
 
 _MOST_REASONS = 6
 _SIZE_BYTES, _HASH_BYTES = 8, 16
+# A line to paste follows a line break, or is a key of the recipe after a colon.
+_BEFORE_A_LINE = re.compile(r"\n|(?<=:) (?=\w+ = \[.*\]$)")
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 
 
@@ -132,7 +134,7 @@ class PlanResult:
         download, disk = size(sum(each.download for each in self.sources)), size(self.disk)
         yield Text(f"To download: {download}. New on disk, with cache and shards: {disk}.")
         for warning in self.warnings:
-            said, *lines = plain(warning).split("\n")
+            said, *lines = _BEFORE_A_LINE.split(plain(warning))
             yield Text.assemble(("warning: ", "yellow"), said)
             yield from map(to_paste, lines)
         if self.shares_line:

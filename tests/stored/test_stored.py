@@ -3,7 +3,8 @@
 `v1` has format 1 of the lock, manifest, trace, findings, origin, report and feed state, and was
 built under algorithm 1. `v2` was built under algorithm 2. It has the keys and columns that those
 formats gained, and format 1 of the duplicates, a scan's findings, `export.json` and
-`trained_on.json`. The texts are model-written.
+`trained_on.json`. `v3` has a kept build, with warnings in its manifest, and the lock's
+`tokenizers`, `card` and `renamed_to`. The texts are model-written.
 """
 
 import json
@@ -13,10 +14,12 @@ from pathlib import Path
 import pytest
 
 import pipelines
-from pipelines import CleanmixError
+from pipelines import CleanmixError, CleanmixWarning
 from pipelines._lock.lock import pin_recipe
+from pipelines._mix.details import details_of
 from pipelines._storage.hub import Hub
 from shards import Feed, ShardError
+from shards._manifest import read_manifest
 from support.projects import documents_of, files_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::pipelines.CleanmixWarning")
@@ -91,18 +94,20 @@ def test_the_lock_keeps_its_algorithm_and_the_newer_keys_of_a_preset(tmp_path):
 
 @in_a_copy("v1", "v2")
 def test_the_mixes_are_described_and_exported_before_and_after_the_upgrade():
-    served = [batch.tokens.tolist() for batch in Feed("out/decay_mix")]
-    for folder in ("before", "after"):
+    for folder in (folders := ("before", "after")):
         assert "decay_mix" in pipelines.card("decay_mix").markdown
         pipelines.export("decay_mix", format="llmc", to=folder)
         assert pipelines.verify("decay_mix", workers=1).ok
         pipelines.lock(update="algorithm")
-    assert files_of(Path("before")).keys() == files_of(Path("after")).keys() and len(served) == 14
+    before, after = ([*map(Path.read_bytes, sorted(Path(to).rglob("*.bin")))] for to in folders)
+    assert before and before == after
 
 
 @in_a_copy("v1", "v2")
 def test_an_old_build_can_be_pushed_with_its_old_lock():
-    assert pipelines.push("decay_mix", "acme/mix", dry_run=True)
+    before = files_of(Path())
+    pipelines.push("decay_mix", "acme/mix", dry_run=True)
+    assert files_of(Path()) == before
 
 
 @in_a_copy("v1", "v2")
@@ -155,3 +160,25 @@ def test_the_notes_of_an_export_and_of_a_tokenizer_keep_their_keys():
     assert holds(new, old)
     pipelines.tokenizer("decay_mix", vocab_size=260, bytes=200, to="t", workers=1)
     assert holds(read("t/trained_on.json"), read("trained_on.json") | {"algorithm": 3})
+
+
+@in_a_copy("v3")
+def test_a_kept_build_opens_and_a_later_run_leaves_it_there():
+    (folder,), state = Path("out/.earlier").glob("*/main"), read("feed-state.json")
+    pipelines.run("main", workers=1)
+    with pytest.raises(ShardError, match=str(folder)):
+        Feed("out/main").load_state_dict(state)
+    (feed := Feed(folder)).load_state_dict(state)
+    assert [batch.step for batch in feed] == [1, 2]
+    assert pipelines.verify(folder, workers=1).ok
+    assert pipelines.report(out=folder.parent).build_id == state["build_id"]
+    assert "repeat another of its own" in details_of(read_manifest(folder)).warnings[-1]
+
+
+@in_a_copy("v3")
+def test_the_lock_keeps_a_cards_settings_and_a_repositorys_new_name():
+    with pytest.warns(CleanmixWarning, match="renamed to newco/web"):
+        pipelines.lock(recipe="hub.toml")
+    Path("hub.toml").write_text(Path("hub.toml").read_text().replace("quotes", "#"))
+    with pytest.raises(CleanmixError, match="quotes = false"):
+        pipelines.lock(recipe="hub.toml")

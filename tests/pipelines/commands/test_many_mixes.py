@@ -23,6 +23,7 @@ def files_opened(folder, monkeypatch, count, follows, named):
     return len(opened)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("follows", "named"),
     [

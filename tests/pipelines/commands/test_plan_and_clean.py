@@ -158,6 +158,7 @@ def test_the_plan_and_the_run_advise_one_split_for_all_mixes_and_it_is_enough(pr
         project.run()
     assert [str(each.message) for each in caught] == [planned]
     assert project.plan().warnings.count(planned) == 1 and "steps of main" in planned
+    assert planned.partition("split: ")[2] in printed(project.plan(), width=80).splitlines()
     project.mix("last", 10, {"web": 7, "books": 1}, after="main")
     (planned,) = (each for each in project.plan("last").warnings if "split" in each)
     project.tables["sources"]["books"] |= tomllib.loads(planned.partition("split: ")[2])
