@@ -6,7 +6,7 @@ Hashes their local files and reads the lock. Asks the Hub nothing.
 from pathlib import Path
 from shlex import quote
 
-from decontam._for_pipelines import EvalFindings, Findings
+from decontam._for_pipelines import EvalFindings, Findings, one_line
 from pipelines._built.origin import comparable, stored_recipe
 from pipelines._errors import CleanmixError, warn
 from pipelines._lock.lock import locked_evals
@@ -56,8 +56,8 @@ def refuse_changed_evals(
             f"`datatrove run {quote(findings.mix)}`" if findings.mix else "`decontam scan` again"
         )
         raise CleanmixError(
-            f"evals.{changed[0]} is new or has changed since {folder} was checked, so what "
-            f"it says of overlap may be false. Put the set back, or run {again}."
+            f"evals.{one_line(changed[0])} is new or has changed since {folder} was checked, so "
+            f"what it says of overlap may be false. Put the set back, or run {again}."
         )
 
 

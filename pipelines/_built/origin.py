@@ -19,7 +19,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from decontam import Item
-from decontam._for_pipelines import ROW_START, Findings, Ints, PinnedInput, load_findings
+from decontam._for_pipelines import ROW_START, Findings, Ints, PinnedInput, load_findings, one_line
 from pipelines._built.code_reads import changed_read
 from pipelines._built.find import findings_folder, latest_file, main_out, origin_file
 from pipelines._errors import CleanmixError, require_readable, warn
@@ -136,7 +136,7 @@ class Origin:
         for name, found in self.findings.evals.items():
             if len(items[name]) != found.items:  # the stored numbers would point to other items
                 raise CleanmixError(
-                    f"The eval set {name} now gives {len(items[name]):,} items, and gave "
+                    f"The eval set {one_line(name)} now gives {len(items[name]):,} items, and gave "
                     f"{found.items:,} under algorithm {self.findings.algorithm}, which made "
                     f"{self.folder}. Run `datatrove run` or `decontam scan` again."
                 )
@@ -247,7 +247,7 @@ class Origin:
 
     def _changed(self, what: str) -> CleanmixError:
         return CleanmixError(
-            f"{what} has changed since {self.folder} was built. "
+            f"{one_line(what)} has changed since {self.folder} was built. "
             "Put it back, or run `datatrove run` or `decontam scan` again."
         )
 

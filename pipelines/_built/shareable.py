@@ -10,7 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from decontam._for_pipelines import Findings, counted, distinct, exact_rules, is_outside, open_hits
+from decontam._for_pipelines import (
+    Findings,
+    counted,
+    distinct,
+    exact_rules,
+    is_outside,
+    one_line,
+    open_hits,
+)
 from pipelines._built.changed_evals import refuse_changed_evals
 from pipelines._built.contents import Chain
 from pipelines._built.origin import comparable, stored_recipe
@@ -34,8 +42,9 @@ def recipe_of(chain: Chain, moved_to: Path | None, hub: Hub) -> Recipe:
     for (folder, mix), then in zip(chain, built, strict=True):
         if changed := next(_changes(mix, comparable(then), comparable(recipe)), None):
             raise CleanmixError(
-                f"{changed} in {recipe.path} has changed since {folder} was built, so the recipe "
-                f"would not describe the shards. Put it back, or run `datatrove run` on {last}."
+                f"{one_line(changed)} in {recipe.path} has changed since {folder} was built, so "
+                "the recipe would not describe the shards. "
+                f"Put it back, or run `datatrove run` on {last}."
             )
     return recipe
 
@@ -50,8 +59,8 @@ def refuse_paths(recipe: Recipe) -> None:
     """The recipe is sent as it is, and a mix's files name the sources' files as it does."""
     if path := next(filter(is_outside, _paths(recipe)), None):
         raise CleanmixError(
-            f"{recipe.path} names {path}, and a push would publish that path of this machine. "
-            "Make a link to it beside the recipe, name the link instead, and run again."
+            f"{recipe.path} names {one_line(path)}, and a push would publish that path of this "
+            "machine. Make a link to it beside the recipe, name the link instead, and run again."
         )
 
 
@@ -85,8 +94,9 @@ def refuse_leaks(chain: Chain) -> None:
             if documents and source in sources_held(mix):
                 remedy = "Remove its `audit_only`" if findings.rules.drop else "Give `drop` a rule"
                 raise CleanmixError(
-                    f"The source {source} of {folder} kept {counted(documents, 'document')} with "
-                    f"an eval item, which a push would pass on. {remedy}, and run again."
+                    f"The source {one_line(source)} of {folder} kept "
+                    f"{counted(documents, 'document')} with an eval item, which a push would pass "
+                    f"on. {remedy}, and run again."
                 )
 
 
