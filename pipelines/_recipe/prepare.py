@@ -1,12 +1,14 @@
 """The steps that a `prepare` list may hold. `_stages/prepare` runs them.
 
-A pattern is checked by the library that will run it, which is imported only for that.
+A pattern is checked by the library that will run it, so that a mistake is found before any work.
 """
 
 import json
 import re
 from typing import Annotated, Any, Literal, Self
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -19,6 +21,7 @@ from pydantic import (
     model_validator,
 )
 
+from decontam._for_pipelines import from_texts
 from pipelines._errors import suggest
 from pipelines._recipe.value_types import (
     CodeReference,
@@ -76,11 +79,6 @@ def _require_no_dollar_group(pattern: str, written: str) -> None:
 
 
 def _fault(pattern: str, replacement: str) -> str | None:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    from decontam._for_pipelines import from_texts
-
     try:
         pc.replace_substring_regex(from_texts(["a"]), pattern, replacement)
     except pa.ArrowInvalid as error:

@@ -23,7 +23,7 @@ OUR_PACKAGES = ("pipelines", "decontam", "shards")
 # A compiled library opens a file unseen. So a file also counts once the code has "named" it.
 Use = Literal["read", "listed", "written", "sought", "named"]
 
-_NO_INPUT = re.compile(r"^/(proc|sys|dev)/|/__pycache__|\.(dist|egg)-info|^installed:$")
+_NO_INPUT = re.compile(r"^/(proc|sys|dev)/|__pycache__|\.(dist|egg)-info|^installed:$")
 _NOT_THE_USERS = (
     f"{Path(os.__file__).parent}/",
     *(name_of(f"{Path(__file__).parents[2] / name}/") for name in OUR_PACKAGES),
@@ -112,8 +112,9 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         # Python's own search for modules would make an input of every installed package.
         case "os.listdir" | "os.scandir" if "importlib" not in sys._getframe(1).f_code.co_filename:
             record(arguments[0] or ".", "listed")
-        case "os.mkdir" | "os.remove" | "os.rename" | "os.symlink":
-            for path in arguments[:2]:
+        # The last argument is -1 unless the path starts from a folder's descriptor.
+        case "os.mkdir" | "os.remove" | "os.rename" | "os.symlink" if arguments[-1] == -1:
+            for path in arguments[1:2] if event == "os.symlink" else arguments[:2]:
                 record(path, "written")
         case "exec":  # a module, which may have been read from its .pyc file
             record(getattr(arguments[0], "co_filename", None), "named")
@@ -152,7 +153,7 @@ def _inheriting(start: Callable[[threading.Thread], None]) -> Any:
 
 
 # These have no audit event: asking whether a file exists, making a file's name, starting a thread.
-_WATCHED = {
+_WATCHED: dict[tuple[Any, str], Any] = {
     **{(os, name): _seeking(getattr(os, name)) for name in ("stat", "lstat", "access")},
     (os, "fspath"): _naming(os.fspath),
     (os.path, "join"): _naming(os.path.join),

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-import regex
+import regex  # type: ignore[import-untyped]
 
 from decontam._for_pipelines import Ints
 from pipelines._runtime.keys import key_of
@@ -19,17 +19,15 @@ from pipelines._units.formats.reader import MAX_BLOCK_BYTES, mib
 from pipelines._units.special import MARK_CHARACTER
 
 _VERSION = 2
-_CLOSING = r"""[\p{Pe}\p{Pf}"']*"""
-# Each finds the last place of its kind, and the best kind comes first. An ASCII full stop may be
-# part of a number or a name, so it comes after a space. Khmer's and Tibetan's are named as well.
-_ENDS = (
-    re.compile(r"(?s).*\n[^\S\n]*+\n").match,
-    re.compile(r"(?s).*\n").match,
-    regex.compile(rf"(?r)[^\P{{Sentence_Terminal}}.!?]{_CLOSING}\s*").search,
-    re.compile(r"(?s).*\s").match,
-    regex.compile(rf"(?r)[.!?។།]{_CLOSING}(?!\d)").search,
-    regex.compile(r"(?r)[\p{Terminal_Punctuation}\u200b](?!\d)").search,
-)
+# Each finds the last place of its kind.
+_PARAGRAPH, _LINE, _SPACE = (re.compile(f"(?s).*{e}") for e in (r"\n[^\S\n]*+\n", r"\n", r"\s"))
+# Khmer's and Tibetan's stops are named, as Unicode does not count both as ends of a sentence.
+_STOP = r"""[\p{Sentence_Terminal}។།](?!(?<=\.)\d)[\p{Pe}\p{Pf}"']*\s*"""
+_SENTENCE = regex.compile(f"(?r){_STOP}")
+# An ASCII stop may be part of a name, and so is no better than a space.
+_SURE_SENTENCE = regex.compile(f"(?r)(?![.!?]){_STOP}")
+_SURE_REACH = 256  # characters. The search is slow, and most text has no such stop.
+_PAUSE = regex.compile(r"(?r)[\p{Terminal_Punctuation}\u200b](?!(?<=[.,:])\d)")
 # A letter with its marks. Thai and Lao write some vowels before their consonant.
 _LETTER = regex.compile(r"\p{Logical_Order_Exception}?\X")
 _NEAR = 16  # characters, which nearly always hold a whole letter
@@ -90,7 +88,7 @@ def leading_pieces(text: str, chars: int) -> Iterator[str]:
         # Where it can be helped, no piece is white space alone.
         stop = min(start + chars, last_visible) if start < last_visible else start + chars
         visible = _VISIBLE.search(text, start, stop)
-        ends = (end(text, visible.start() if visible else stop, stop) for end in _ENDS)
+        ends = _ends(text, visible.start() if visible else stop, stop)
         cut = _between_letters(text, start, next((found.end() for found in ends if found), stop))
         if marks and text.count(MARK_CHARACTER, start, cut) % 2:
             opening = text.rindex(MARK_CHARACTER, start, cut)
@@ -102,9 +100,20 @@ def leading_pieces(text: str, chars: int) -> Iterator[str]:
         start = cut
 
 
+def _ends(text: str, start: int, stop: int) -> Iterator[re.Match[str] | None]:
+    """The best kind of place first."""
+    yield _PARAGRAPH.match(text, start, stop)
+    yield _LINE.match(text, start, stop)
+    if not text.isascii():
+        yield _SURE_SENTENCE.search(text, max(start, stop - _SURE_REACH), stop)
+    yield _SPACE.match(text, start, stop)
+    yield _SENTENCE.search(text, start, stop)
+    yield _PAUSE.search(text, start, stop)
+
+
 def _between_letters(text: str, start: int, cut: int) -> int:
     """The nearest such place before `cut`, or else the first after it."""
-    if text[cut - 1 : cut + 1].isascii():
+    if text[cut - 1].isspace() or text[cut - 1 : cut + 1].isascii():
         return cut
     for first in (max(start, cut - _NEAR), start):
         *before, last = _LETTER.finditer(text, first, cut + 1)

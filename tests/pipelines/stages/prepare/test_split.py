@@ -86,7 +86,7 @@ def test_no_piece_starts_with_the_mark_of_a_letter(text, chars):
     pieces = Split(chars).apply(documents([text])).text.to_pylist()
     assert "".join(pieces) == text and all(pieces)
     for before, after in pairwise(pieces):
-        assert before[-1] == "\n" or not unicodedata.category(after[0]).startswith("M")
+        assert before[-1].isspace() or not unicodedata.category(after[0]).startswith("M")
 
 
 @pytest.mark.slow

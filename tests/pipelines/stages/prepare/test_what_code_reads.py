@@ -217,7 +217,7 @@ def test_a_library_that_is_installed_later_or_elsewhere_is_followed(tmp_path):
     def run_with(venv):
         path = os.pathsep.join([str(tmp_path / venv / "site-packages"), *sys.path])
         command = [sys.executable, "-m", "pipelines", "run", "main", "--trust-code", "--workers=1"]
-        environment = os.environ | {"PYTHONPATH": path}
+        environment = os.environ | {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": ""}
         said = subprocess.check_output(command, cwd=project.recipe.parent, env=environment)
         return b"up to date" in said, {text.split()[0] for text in project.documents()["web"]}
 
