@@ -15,12 +15,14 @@ from benchmarks.harness import Bench, Row
 from decontam import Rules
 from decontam._buffers import from_names
 from decontam._report.findings import (
-    REPORTED_HITS,
+    HITS,
     EvalFindings,
     Findings,
     SourceFindings,
-    findings_files,
+    parquet_bytes,
 )
+from pipelines._built.stored import findings_files
+from pipelines._commands.report import REPORTED_HITS
 
 _ITEMS, _PREAMBLE_ITEMS, _FILES, _DOCUMENTS = 100_000, 2000, 500, 10**8
 _FULL_MEGABYTES = 1000
@@ -48,6 +50,7 @@ def _hits(count: int, scattered: bool) -> pa.Table:
     columns = {
         "source": from_names(["web"], zeros),
         "part": zeros,
+        "piece": zeros,
         "file": from_names(files, row * _FILES // (row[-1] + 1)),
         "row": row,
         "eval": from_names(["quiz"], zeros),
@@ -68,7 +71,8 @@ def _save(hits: pa.Table, folder: Path) -> None:
     counts = (_DOCUMENTS, _DOCUMENTS, _DOCUMENTS, 0, 0, 0, 0, 0, 10**10)
     sources = dict.fromkeys(("web", "wiki"), SourceFindings(*counts, True, False, None, ()))
     evals = {"quiz": EvalFindings(_ITEMS, (), (), fields={"question": "{question}"})}
-    findings = Findings("scan", None, "", 0, Rules(), "wiki", "", None, evals, sources, hits)
+    stored = parquet_bytes([hits.select(HITS.names)], HITS)
+    findings = Findings("scan", None, "", 0, Rules(), "wiki", "", None, evals, sources, stored)
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in findings_files(findings).items():
         (folder / name).write_bytes(content)

@@ -14,12 +14,7 @@ from ._buffers import (
 from ._items import LONGEST_PROBE as LONGEST_PROBE, probe_of as probe_of
 from ._minhash import sign as sign
 from ._report.arrays import distinct as distinct
-from ._report.bundle import (
-    REPORT_FILE as REPORT_FILE,
-    other_files as other_files,
-    read_report as read_report,
-    report_files as report_files,
-)
+from ._report.bundle import other_files as other_files, report_files as report_files
 from ._report.duplicates import (
     Duplicate as Duplicate,
     least_alike as least_alike,
@@ -39,17 +34,15 @@ from ._report.evidence import (
 from ._report.figures import (
     CONFIDENCE as CONFIDENCE,
     Subsets as Subsets,
+    flagged as flagged,
     item_subsets as item_subsets,
 )
 from ._report.findings import (
     BANDS as BANDS,
     DUPLICATES as DUPLICATES,
     DUPLICATES_FILE as DUPLICATES_FILE,
-    FINDINGS_FILE as FINDINGS_FILE,
     HITS as HITS,
     HITS_AT_ONCE as HITS_AT_ONCE,
-    HITS_FILE as HITS_FILE,
-    REPORTED_HITS as REPORTED_HITS,
     EvalFindings as EvalFindings,
     Examined as Examined,
     Findings as Findings,
@@ -62,9 +55,6 @@ from ._report.findings import (
     SimilarHit as SimilarHit,
     SourceFindings as SourceFindings,
     duplicates_bytes as duplicates_bytes,
-    findings_checksum as findings_checksum,
-    findings_files as findings_files,
-    load_findings as load_findings,
     parquet_bytes as parquet_bytes,
 )
 from ._report.hits import Hits as Hits, open_hits as open_hits
@@ -76,11 +66,13 @@ from ._report.public_names import (
     renamed as renamed,
 )
 from ._report.schema import (
+    REPORT_FORMAT as REPORT_FORMAT,
     LeftOut as LeftOut,
     Phrase as Phrase,
     Report as Report,
     Score as Score,
     Scores as Scores,
+    StoredReport as StoredReport,
     exact_rules as exact_rules,
 )
 from ._report.scores import Standing as Standing, score_of as score_of

@@ -11,6 +11,7 @@ from ._manifest import (
     Share as Share,
     Stored as Stored,
     batches_id_of as batches_id_of,
+    json_checksum as json_checksum,
     read_chain as read_chain,
     read_manifest as read_manifest,
     served_steps as served_steps,

@@ -126,7 +126,7 @@ def stored(path: Path, folder: Path | None = None) -> Stored:
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:
     fields = {"format": FORMAT, **msgspec.to_builtins(manifest)}
-    content = msgspec.json.encode(fields | {"checksum": _checksum(msgspec.json.encode(fields))})
+    content = msgspec.json.encode(fields | {"checksum": json_checksum(msgspec.json.encode(fields))})
     write_whole(folder / MANIFEST_FILE, msgspec.json.format(content, indent=1) + b"\n")
 
 
@@ -137,7 +137,7 @@ def read_manifest(folder: Path) -> Manifest:
         header = msgspec.json.decode(content, type=_Header)
         refuse_newer(path, header.format, FORMAT)
         manifest = msgspec.json.decode(content, type=Manifest)
-        unchanged = header.checksum is None or _checksum(content) == header.checksum
+        unchanged = header.checksum is None or json_checksum(content) == header.checksum
     except (FileNotFoundError, NotADirectoryError):
         raise ShardError(_not_a_mix(folder)) from None
     except OSError as error:
@@ -202,7 +202,7 @@ def served_steps(chain: list[tuple[Path, Manifest]]) -> list[int]:
     return [each.parent.steps for _, each in chain if each.parent] + [chain[-1][1].steps]
 
 
-def _checksum(content: bytes) -> str:
+def json_checksum(content: bytes) -> str:
     """A hash of the other keys' values, whatever their layout or order, and with 1.0 taken as 1."""
 
     def number(text: str) -> float:

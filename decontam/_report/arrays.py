@@ -27,7 +27,7 @@ def distinct(values: Ints) -> Ints:
     return ordered[changes(ordered)]
 
 
-def stretches(start: Ints, end: Ints) -> Ints:
+def overlap_groups(start: Ints, end: Ints) -> Ints:
     """A number for each half-open span, shared by those that are joined by overlaps."""
     order = narrowed(np.argsort(start))
     reach = end[order]

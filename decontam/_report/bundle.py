@@ -1,22 +1,16 @@
-"""A report's files: their bytes, and reading them back as one set.
-
-The same findings give the same bytes. `report.json` has the others' checksums, so what it says of
-evidence is true of every file that `read_report` returns, after a crash too.
-"""
+"""A report's files, as bytes. The same findings give the same bytes."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import xxhash
 
-from decontam._errors import DecontamError
 from decontam._report.evidence import (
     TextFinder,
     fair_choice,
@@ -31,17 +25,13 @@ from decontam._report.findings import (
     Findings,
     duplicates_bytes,
     parquet_bytes,
-    reading,
-    with_checksum,
 )
 from decontam._report.hits import Hits, open_hits
 from decontam._report.markdown import render_markdown
 from decontam._report.page import QUOTED_HITS, Quotes, render_page
 from decontam._report.public_names import public_names, renamed
-from decontam._report.schema import FORMAT, Report, Scores, StoredReport
+from decontam._report.schema import REPORT_FORMAT, Report, Scores
 from decontam._report.similar import count_similar, similar_hits, with_similar_counts
-
-REPORT_FILE = "report.json"
 
 _FIRST = ["source", "file", "row", "eval", "item", "rule", "start", "end", "coverage", "dropped"]
 _COLUMNS = [
@@ -51,7 +41,7 @@ _COLUMNS = [
 
 
 def other_files(*, has_duplicates: bool) -> list[str]:
-    """Those beside `REPORT_FILE`."""
+    """Those beside `report.json`."""
     always = ["report.md", "report.html", "hits.parquet", "clean.json"]
     return [*always, DUPLICATES_FILE] if has_duplicates else always
 
@@ -61,15 +51,13 @@ def report_files(
     *,
     words: int | None = None,
     texts: TextFinder | None = None,
-    made_from: str | None = None,
     scores: Scores | None = None,
     not_checked: tuple[str, ...] = (),
-) -> tuple[Report, dict[str, bytes]]:
-    """The report, and its files by name in the order to write them.
+) -> tuple[Report, dict[str, Any], dict[str, bytes]]:
+    """The report, the keys of `report.json`, and the other files by name.
 
     With `texts` the files quote items and documents. Without, they hold no text of either.
     They never name a folder outside the recipe's, though the report that is returned does.
-    `made_from` is the checksum of the stored findings, by which a stale report is known.
     """
     hits = open_hits(findings)
     report, quotes = count_overlap(findings, hits, words), None
@@ -96,29 +84,12 @@ def report_files(
     }
     if findings.duplicates is not None:
         files[DUPLICATES_FILE] = _duplicates_file(findings.duplicates, names)
-    checksums = {name: xxhash.xxh3_128_hexdigest(content) for name, content in files.items()}
-    fields = with_similar_counts(msgspec.to_builtins(public))
-    # ASCII, so that no name can act on a terminal that prints the file.
-    summary = json.dumps(with_checksum(fields | {"made_from": made_from, "checksums": checksums}))
-    files[REPORT_FILE] = msgspec.json.format(summary.encode(), indent=1) + b"\n"
-    return report, files
-
-
-def read_report(folder: Path) -> StoredReport:
-    path, remedy = folder / REPORT_FILE, "Run `decontam report`."
-    with reading(path, FORMAT, remedy) as content:
-        header = msgspec.json.decode(content, type=StoredReport)
-        names = other_files(has_duplicates=DUPLICATES_FILE in header.checksums)
-        files = {name: (folder / name).read_bytes() for name in names}
-    for name, other in files.items():
-        if xxhash.xxh3_128_hexdigest(other) != header.checksums.get(name):
-            raise DecontamError(f"{folder / name} has changed since {path} was written. {remedy}")
-    return replace(header, files={REPORT_FILE: content, **files})
+    return report, with_similar_counts(msgspec.to_builtins(public)), files
 
 
 def _hits_file(findings: Findings, hits: Hits, report: Report, names: Mapping[str, str]) -> bytes:
     notes = {"cleanmix_version": report.cleanmix_version, "fields": json.dumps(_fields(report))}
-    schema = pa.schema(_COLUMNS, {"format": str(FORMAT), **notes})
+    schema = pa.schema(_COLUMNS, {"format": str(REPORT_FORMAT), **notes})
     tables = hits.tables(schema.names)
     if findings.similar is None:
         return parquet_bytes(tables, schema)
@@ -154,7 +125,7 @@ def _clean_subsets(subsets: Mapping[str, Subsets], report: Report) -> bytes:
         for name, each in subsets.items()
     }
     content = {
-        "format": FORMAT,
+        "format": REPORT_FORMAT,
         "build_id": report.build_id,
         "cleanmix_version": report.cleanmix_version,
         "fields": _fields(report),

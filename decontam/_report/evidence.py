@@ -15,12 +15,13 @@ from decontam._items import Item
 from decontam._report.arrays import changes
 from decontam._report.findings import SimilarFindings, SimilarHit
 from decontam._report.hits import Hits
-from decontam._report.schema import Overlap, Phrase, Place, Report
+from decontam._report.public_names import with_each
+from decontam._report.schema import Phrase, Place, Report
 
 CONTEXT = 200
 LONGEST_MATCH = 2000
 LONGEST_PHRASE = 300
-# Parts a document from the text of its whole row, in which `scan --keep` finds hits too.
+# Separates a document from the text of its whole row, in which `scan --keep` finds hits too.
 ROW_START = "\uffff"
 _ROWS_AT_ONCE = 2000
 _HITS_AT_ONCE = 1 << 20
@@ -64,9 +65,9 @@ def read_excerpts(
 
 
 def fair_choice(hits: Hits, most: int) -> Ints:
-    """Up to `most` hits. Each source and eval set takes turns to give its highest coverage.
+    """Up to `most` hits. Each pair of a source and an eval set gives its best, then its next best.
 
-    Its kept documents have a turn of their own: they are often few, and they are what matters.
+    Kept and dropped documents are ranked apart, because the kept ones are few and matter most.
     """
     best = np.zeros(0, np.int64)
     for first in range(0, len(hits), _HITS_AT_ONCE):
@@ -92,21 +93,10 @@ def phrase_places(report: Report) -> list[Place]:
 
 
 def with_phrase_texts(report: Report, excerpts: Mapping[Place, Excerpt]) -> Report:
-    def quoted(phrases: tuple[Phrase, ...]) -> tuple[Phrase, ...]:
-        return tuple(replace(p, text=phrase_text(excerpts[p.example])) for p in phrases)
+    def quoted(phrase: Phrase) -> Phrase:
+        return replace(phrase, text=phrase_text(excerpts[phrase.example]))
 
-    def each(overlaps: dict[str, Overlap]) -> dict[str, Overlap]:
-        return {key: replace(o, phrases=quoted(o.phrases)) for key, o in overlaps.items()}
-
-    sources = {
-        name: replace(
-            source,
-            overlap={eval_set: each(by_rule) for eval_set, by_rule in source.overlap.items()},
-            any_rule=each(source.any_rule),
-        )
-        for name, source in report.sources.items()
-    }
-    return replace(report, evidence=True, sources=sources, phrases=quoted(report.phrases))
+    return replace(with_each(report, Phrase, quoted), evidence=True)
 
 
 def phrase_text(excerpt: Excerpt) -> str:

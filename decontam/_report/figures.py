@@ -4,6 +4,7 @@ Reads no text; the cost is a few sorts of the hits.
 """
 
 import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from statistics import NormalDist
@@ -13,11 +14,11 @@ from numpy.typing import NDArray
 
 from decontam._buffers import Ints, Mask
 from decontam._errors import DecontamError
-from decontam._report.arrays import changes, distinct, narrowed, stretches
+from decontam._report.arrays import changes, distinct, narrowed, overlap_groups
 from decontam._report.findings import Findings
 from decontam._report.hits import Hits, top_phrases
 from decontam._report.schema import (
-    FORMAT,
+    REPORT_FORMAT,
     Comparison,
     Control,
     ControlVerdict,
@@ -53,7 +54,7 @@ def count_overlap(findings: Findings, hits: Hits, words: int | None = None) -> R
     del exact
     subsets = item_subsets(findings, hits)
     return Report(
-        format=FORMAT,
+        format=REPORT_FORMAT,
         audit_only=tuple(name for name, source in findings.sources.items() if source.audit_only),
         scope=findings.scope,
         mix=findings.mix,
@@ -97,8 +98,14 @@ class Subsets:
     unchecked: Mask
 
 
-def item_subsets(findings: Findings, hits: Hits) -> dict[str, Subsets]:
+def item_subsets(
+    findings: Findings, hits: Hits, sources: Collection[str] = ()
+) -> dict[str, Subsets]:
+    """By the hits of `sources`, or of all."""
     exact, subsets = hits.under(exact_rules(findings.rules)), {}
+    exact &= np.array([not sources or name in sources for name in hits.sources], np.bool_)[
+        hits.source
+    ]
     for number, (name, found) in enumerate(findings.evals.items()):
         own = exact & (hits.eval == number)
         touched, left, unchecked = np.zeros((3, found.items), np.bool_)
@@ -124,14 +131,9 @@ def _pairs(hits: Hits, exact: Ints) -> dict[tuple[str, str], Ints]:
 
 def _source(tally: _Tally, name: str) -> SourceReport:
     hits, rules, found = tally.hits, tally.findings.rules, tally.findings.sources[name]
-    own = hits.source == hits.sources.index(name)
-    condemned = own & hits.under(rules.drop) & (hits.coverage >= rules.min_coverage)
-    condemned &= np.array(
-        [not each.audit_only for each in tally.findings.evals.values()], np.bool_
-    )[hits.eval]
     return SourceReport(
         **vars(found),
-        flagged=len(distinct(hits.document[condemned])),
+        flagged=flagged(tally.findings, hits, name, rules.drop),
         dropped_per_million=_per_million(found.dropped, found.documents),
         overlap={
             eval_set: {rule: _overlap(tally, name, eval_set, rule) for rule in exact_rules(rules)}
@@ -139,6 +141,14 @@ def _source(tally: _Tally, name: str) -> SourceReport:
         },
         any_rule={eval_set: _overlap(tally, name, eval_set, None) for eval_set in hits.evals},
     )
+
+
+def flagged(findings: Findings, hits: Hits, source: str, rules: Sequence[str]) -> int:
+    """How many of the source's documents these rules would drop."""
+    protected = np.array([not each.audit_only for each in findings.evals.values()], np.bool_)
+    dropping = hits.under(rules) & (hits.coverage >= findings.rules.min_coverage)
+    dropping &= (hits.source == hits.sources.index(source)) & protected[hits.eval]
+    return len(distinct(hits.document[dropping]))
 
 
 def _overlap(tally: _Tally, source: str, eval_set: str, rule: str | None) -> Overlap:
@@ -201,14 +211,14 @@ def compare_with_control(
     The interval is widened so that a source's intervals on all `eval_sets` hold together. It is
     Bonett and Price's for paired shares, with one change. One quotation can touch hundreds of
     items, and taking those as independent would find differences between two halves of one source.
-    So the items that one stretch of text touches count as one observation, weighted by their
+    So the items that one passage touches count as one observation, weighted by their
     number.
     """
     own, control = own[hits.drawn[own] <= words], control[hits.drawn[control] <= words]
     touched, control_touched = distinct(hits.item[own]), distinct(hits.item[control])
     only_own = own[~np.isin(hits.item[own], control_touched, kind="table")]
     only_control = control[~np.isin(hits.item[control], touched, kind="table")]
-    sizes = np.concatenate([_stretch_sizes(hits, only_own), _stretch_sizes(hits, only_control)])
+    sizes = np.concatenate([_passage_sizes(hits, only_own), _passage_sizes(hits, only_control)])
     gap = len(touched) - len(control_touched)
     low, high = interval(gap, int(sizes @ sizes), items, eval_sets)
     verdict: ControlVerdict = "more" if low > 0 else "less" if high < 0 else "no difference"
@@ -235,9 +245,9 @@ def interval(gap: int, squares: int, items: int, eval_sets: int) -> tuple[float,
     return round(max(-1.0, (gap - margin) / size), 9), round(min(1.0, (gap + margin) / size), 9)
 
 
-def _stretch_sizes(hits: Hits, chosen: Ints) -> Ints:
+def _passage_sizes(hits: Hits, chosen: Ints) -> Ints:
     """Give each item to its longest run, join runs that overlap, and count each one's items."""
     best = chosen[np.lexsort((hits.drawn[chosen], -hits.length[chosen], hits.item[chosen]))]
     best = best[changes(hits.item[best])]
     # `drawn` counts words through the whole source, so runs of two documents never overlap.
-    return np.bincount(stretches(hits.drawn[best] - hits.length[best], hits.drawn[best]))
+    return np.bincount(overlap_groups(hits.drawn[best] - hits.length[best], hits.drawn[best]))

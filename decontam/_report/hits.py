@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from decontam._buffers import Ints, Mask, from_mask, from_names, from_numbers, to_numbers, to_picks
-from decontam._report.arrays import changes, distinct, narrowed, stretches
+from decontam._report.arrays import changes, distinct, narrowed, overlap_groups
 from decontam._report.findings import HITS, HITS_AT_ONCE, Findings
 from decontam._report.schema import Phrase, Place
 
@@ -49,7 +49,7 @@ class Hits:
     piece: Ints
     document: Ints  # numbers the documents that have a hit, from 0
     document_dropped: Mask  # by this hit or by another
-    stretch: Ints  # numbers the groups of runs that overlap within a document
+    passage: Ints  # numbers the groups of runs that overlap within a document
 
     def __len__(self) -> int:
         return len(self.row)
@@ -67,7 +67,7 @@ class Hits:
         return {"source": self.sources, "file": self.files, "eval": self.evals, "rule": self.rules}
 
     def tables(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        """These columns, with names for numbers, a stretch of rows at a time."""
+        """These columns, with names for numbers, some rows at a time."""
 
         def column(name: str, first: int) -> pa.Array:
             values = getattr(self, name)[first : first + HITS_AT_ONCE]
@@ -90,30 +90,29 @@ def open_hits(findings: Findings) -> Hits:
         "rule": findings.rules.names,
     }
     columns = {name: _column(findings, name, names.get(name)) for name in HITS.names}
-    keys = [_by_name(columns[name], names.get(name)) for name in _ORDER]
-    if not _is_sorted(keys):
-        order = np.lexsort(keys[::-1])
-        for name, column in columns.items():
-            columns[name] = column[order]
-        del order
-    del keys
+    order = np.lexsort([_by_name(columns[name], names.get(name)) for name in reversed(_ORDER)])
+    for name, column in columns.items():
+        columns[name] = column[order]
+    del order
     document = narrowed(np.cumsum(changes(*(columns[name] for name in _ORDER[:5]))) - 1)
     gone = np.zeros(len(document), np.bool_)
     gone[document[columns["dropped"]]] = True
-    stretch = stretches(
+    passage = overlap_groups(
         *(columns[at] + (document.astype(np.int64) << 32) for at in ("start", "end"))
     )
-    derived = {"document": document, "document_dropped": gone[document], "stretch": stretch}
+    derived = {"document": document, "document_dropped": gone[document], "passage": passage}
     return Hits(*names.values(), **columns, **derived)  # type: ignore[misc, arg-type]
 
 
 def _column(findings: Findings, name: str, names: Sequence[str] | None) -> NDArray[Any]:
-    def numbers(column: pa.ChunkedArray) -> NDArray[Any]:
-        values = to_numbers(column) if names is None else to_picks(column, names)
+    def numbers(table: pa.Table) -> NDArray[Any]:
+        if name not in table.column_names:  # older findings have no `piece`
+            return np.zeros(len(table), np.int8)
+        values = to_numbers(table[name]) if names is None else to_picks(table[name], names)
         return narrowed(values) if values.dtype == np.int64 else values
 
-    none = pa.chunked_array([], HITS.field(name).type)
-    return np.concatenate([numbers(none), *(numbers(t[name]) for t in findings.hit_tables([name]))])
+    none = pa.Table.from_batches([], HITS)
+    return np.concatenate([numbers(none), *map(numbers, findings.hit_tables([name]))])
 
 
 def _by_name(column: NDArray[Any], names: Sequence[str] | None) -> NDArray[Any]:
@@ -122,13 +121,6 @@ def _by_name(column: NDArray[Any], names: Sequence[str] | None) -> NDArray[Any]:
         return column
     ranks = {name: rank for rank, name in enumerate(sorted(names))}
     return np.take(narrowed(np.array([ranks[name] for name in names], np.int64)), column)
-
-
-def _is_sorted(keys: Sequence[NDArray[Any]]) -> bool:
-    in_order: Mask = np.ones(len(keys[0][1:]), np.bool_)
-    for key in reversed(keys):
-        in_order = (key[:-1] < key[1:]) | ((key[:-1] == key[1:]) & in_order)
-    return bool(in_order.all())
 
 
 def top_phrases(hits: Hits, chosen: Ints, most: int) -> tuple[Phrase, ...]:
@@ -144,8 +136,8 @@ def top_phrases(hits: Hits, chosen: Ints, most: int) -> tuple[Phrase, ...]:
     phrases, named = list[Phrase](), np.zeros(len(hits), np.bool_)
     for at in np.lexsort((chosen[opens], -items, -documents))[: most * _TRIES].tolist():
         own = chosen[edges[at] : edges[at + 1]]
-        if len(phrases) < most and named[hits.stretch[own]].mean() <= 0.5:
-            named[hits.stretch[own]] = True
+        if len(phrases) < most and named[hits.passage[own]].mean() <= 0.5:
+            named[hits.passage[own]] = True
             phrases.append(_phrase(hits, own, int(documents[at]), int(items[at])))
     return tuple(phrases)
 

@@ -7,14 +7,15 @@ card gives a file outside the recipe's folder as "…/NAME", or "…2/NAME" if t
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import fields, is_dataclass, replace
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import is_dataclass, replace
+from typing import Any, TypeVar, cast
 
 from decontam._report.findings import Findings
 from decontam._report.schema import StoredReport
 
 T = TypeVar("T")
+K = TypeVar("K")
 
 
 def is_outside(path: str) -> bool:
@@ -40,20 +41,21 @@ def public_names(found: Findings | StoredReport, *others: str) -> dict[str, str]
 
 
 def renamed(value: T, names: Mapping[str, str]) -> T:
-    """A copy of nested records, dicts and tuples, with every one of `names` replaced."""
+    return with_each(value, str, lambda name: names.get(name, name)) if names else value
+
+
+def with_each(value: T, kind: type[K], change: Callable[[K], K]) -> T:
+    """A copy of nested records, dicts and tuples, with everything of that kind changed."""
 
     def walk(each: Any) -> Any:
-        if isinstance(each, str):
-            return names.get(each, each)
+        if isinstance(each, kind):
+            return change(each)
         if isinstance(each, dict):
             return {walk(key): walk(own) for key, own in each.items()}
         if isinstance(each, tuple):
             return tuple(map(walk, each))
         if is_dataclass(each) and not isinstance(each, type):
-            return replace(
-                each, **{own.name: walk(getattr(each, own.name)) for own in fields(each)}
-            )
+            return replace(each, **{key: walk(own) for key, own in vars(each).items()})
         return each
 
-    copy: T = walk(value) if names else value
-    return copy
+    return cast("T", walk(value))

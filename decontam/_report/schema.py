@@ -13,7 +13,7 @@ from decontam._report.findings import (
 )
 from decontam._rules import Rules
 
-FORMAT = 1
+REPORT_FORMAT = 1
 ANY_RULE = "any rule"
 
 ControlVerdict = Literal["more", "less", "no difference"]
@@ -79,7 +79,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class SimilarReport:
-    """`band_edges` part the bands. The first also has the items with no passage at all."""
+    """`band_edges` separate the bands. The first also has the items with no passage at all."""
 
     note: str
     settings: Settings
@@ -157,7 +157,7 @@ class Overlap:
 
 @dataclass(frozen=True)
 class SourceReport(SourceFindings):
-    """`flagged` documents are those that the drop rules condemn, in an audit_only source too."""
+    """`flagged` documents are those that the drop rules would drop, in an audit_only source too."""
 
     flagged: int
     dropped_per_million: float
@@ -285,7 +285,6 @@ class StoredReport:
     evals: dict[str, EvalReport] = field(default_factory=dict)
     tokenizer: PinnedInput | None = None
     checksums: dict[str, str] = field(default_factory=dict)
-    files: dict[str, bytes] = field(default_factory=dict)  # read from beside report.json
 
 
 def exact_rules(rules: Rules) -> tuple[str, ...]:

@@ -58,7 +58,7 @@ _WEIGHTED = ("word_perplexity", "byte_perplexity", "bits_per_byte")
 
 
 @dataclass(frozen=True)
-class _Marks:
+class _Values:
     """A score is `finish` of the sum of the `values` over the sum of the `weights`."""
 
     values: NDArray[np.float64]
@@ -77,34 +77,34 @@ def score_of(
     evals: tuple[str, ...],
 ) -> Score | None:
     """`logged` has each sample's value. None if they are not the numbers that a mean needs."""
-    if (marks := _marks(metric, logged)) is None:
+    if (scored := _values(metric, logged)) is None:
         return None
     standing = np.array(standings)
     is_clean = (standing == Standing.CLEAN) | (standing == Standing.UNCHECKED)
-    clean, rest = _estimate(marks, is_clean), _estimate(marks, ~is_clean)
+    clean, rest = _estimate(scored, is_clean), _estimate(scored, ~is_clean)
 
     def beside_clean(chosen: Mask) -> Estimate:
-        own = _estimate(marks, chosen)
-        return replace(own, less_clean=None if marks.finish else _gap(own, clean))
+        own = _estimate(scored, chosen)
+        return replace(own, less_clean=None if scored.finish else _gap(own, clean))
 
     # All the samples include the clean ones, so their gap is a part of that of the others.
-    gap = None if marks.finish else _gap(rest, clean, rest.samples / len(standing))
+    gap = None if scored.finish else _gap(rest, clean, rest.samples / len(standing))
     return Score(
         task=task,
         metric=metric,
         filter=filter,
         evals=evals,
-        is_share=marks.are_shares,
+        is_share=scored.are_shares,
         unmatched=int((standing == Standing.UNMATCHED).sum()),
         unchecked=int((standing == Standing.UNCHECKED).sum()),
-        all=replace(_estimate(marks, np.ones(len(standing), np.bool_)), less_clean=gap),
+        all=replace(_estimate(scored, np.ones(len(standing), np.bool_)), less_clean=gap),
         clean=clean,
         touched=beside_clean(standing >= Standing.GONE),
         left=beside_clean(standing == Standing.LEFT),
     )
 
 
-def _marks(metric: str, logged: Sequence[Any]) -> _Marks | None:
+def _values(metric: str, logged: Sequence[Any]) -> _Values | None:
     pairs = logged if metric in _WEIGHTED else [[value, 1] for value in logged]
     if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
         return None
@@ -113,16 +113,16 @@ def _marks(metric: str, logged: Sequence[Any]) -> _Marks | None:
     values, weights = np.array(pairs, np.float64).T
     finish = _FROM_MEAN.get(metric)
     are_shares = finish is None and bool(((values >= 0) & (values <= 1)).all())
-    return _Marks(values, weights, finish, are_shares, are_shares and not (values % 1).any())
+    return _Values(values, weights, finish, are_shares, are_shares and not (values % 1).any())
 
 
-def _estimate(marks: _Marks, chosen: Mask) -> Estimate:
-    values, weights = marks.values[chosen], marks.weights[chosen]
+def _estimate(scored: _Values, chosen: Mask) -> Estimate:
+    values, weights = scored.values[chosen], scored.weights[chosen]
     count, weight = len(values), math.fsum(weights)
     if not weight:
         return Estimate(count)
-    mean, finish = math.fsum(values) / weight, marks.finish or float
-    if marks.are_binary:
+    mean, finish = math.fsum(values) / weight, scored.finish or float
+    if scored.are_binary:
         centre, scale = mean + _Z**2 / 2 / count, 1 + _Z**2 / count
         margin = _Z * math.sqrt(mean * (1 - mean) / count + (_Z / 2 / count) ** 2)
         ends = [(centre - margin) / scale, (centre + margin) / scale]
@@ -132,9 +132,9 @@ def _estimate(marks: _Marks, chosen: Mask) -> Estimate:
         ends = [mean - margin, mean + margin]
     else:
         return Estimate(count, finish(mean))
-    if marks.are_shares:
+    if scored.are_shares:
         ends = [min(max(end, 0.0), 1.0) for end in ends]
-    low, high = sorted(_settled(finish(end)) for end in ends)
+    low, high = sorted(_rounded(finish(end)) for end in ends)
     return Estimate(count, finish(mean), low, high)
 
 
@@ -159,10 +159,10 @@ def _gap(own: Estimate, clean: Estimate, part: float = 1.0) -> Gap | None:
     gap = own.score - clean.score
     low = gap - math.hypot(own.score - own.low, clean.high - clean.score)
     high = gap + math.hypot(own.high - own.score, clean.score - clean.low)
-    return Gap(gap * part, _settled(low * part), _settled(high * part))
+    return Gap(gap * part, _rounded(low * part), _rounded(high * part))
 
 
-def _settled(value: float) -> float:
+def _rounded(value: float) -> float:
     """The last bits of a quantile may differ between platforms."""
     return round(value, 9)
 

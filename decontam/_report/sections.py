@@ -372,8 +372,8 @@ def control_method(report: Report) -> str:
         "A source touches more items the more of it is read. So each source and the control are "
         f"cut to the same number of words, in the seeded order: all that the smaller has{budget}. "
         "The difference is in percentage points of the eval set. A source's intervals hold "
-        f"together at {report.control.confidence:.0%} confidence, and items touched by one stretch "
-        "of text count as one observation. “No difference” means that the interval includes zero, "
+        f"together at {report.control.confidence:.0%} confidence, and items touched by one passage "
+        "count as one observation. “No difference” means that the interval includes zero, "
         "not that the source is clean."
     )
 

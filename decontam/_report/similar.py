@@ -1,14 +1,14 @@
 """The `similar` rule's part of a report: its figures, then its tables and sentences."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
 
-from decontam._items import probe_of
+from decontam._items import Item, probe_of
 from decontam._report.evidence import TextFinder, read_excerpts
 from decontam._report.findings import BANDS, Examined, Findings, SimilarFindings, SimilarHit
 from decontam._report.schema import (
@@ -52,53 +52,39 @@ def count_similar(
     """`words` is the most that a comparison with the control may cover."""
     if findings.similar is None:
         return None
-    sources = {}
+    sources, items = {}, texts.items() if texts else {}
     for name, examined in findings.similar.sources.items():
         read = findings.sources[name]
         control = findings.similar.sources.get(findings.control or "")
         other = control if name != findings.control else None
+        evals = {
+            eval_set: _resemblance(examined, other, eval_set, found.items, words)
+            for eval_set, found in findings.evals.items()
+        }
+        if texts is not None:
+            evals = {key: _quoted(each, name, items[key], texts) for key, each in evals.items()}
         sources[name] = Sample(
             documents=examined.documents,
             words=examined.words,
             share=examined.words / read.words if read.words else 1.0,
             complete=read.complete and examined.words == read.words,
             passages=examined.passages,
-            evals={
-                eval_set: _resemblance(examined, other, eval_set, found.items, words)
-                for eval_set, found in findings.evals.items()
-            },
+            evals=evals,
         )
-    report = SimilarReport(NOTE, findings.similar.settings, BANDS, sources)
-    return report if texts is None else _quoted(report, texts)
+    return SimilarReport(NOTE, findings.similar.settings, BANDS, sources)
 
 
-def _quoted(report: SimilarReport, texts: TextFinder) -> SimilarReport:
-    def place(source: str, pair: Pair) -> Place:
-        return Place(source, pair.part, pair.file, pair.row, pair.start, pair.end)
-
-    def quoted(source: str, eval_set: str, each: Resemblance) -> Resemblance:
-        pairs = (
-            replace(
-                pair,
-                item_text=probe_of(items[eval_set][pair.item]),
-                passage_text=" ".join(excerpts[place(source, pair)].match.split()),
-            )
-            for pair in each.closest
-        )
-        return replace(each, closest=tuple(pairs))
-
-    places = [
-        place(source, pair)
-        for source, sample in report.sources.items()
-        for each in sample.evals.values()
-        for pair in each.closest
-    ]
-    items, excerpts = texts.items(), read_excerpts(places, texts.documents, context=0)
-    sources = {
-        source: replace(sample, evals={k: quoted(source, k, v) for k, v in sample.evals.items()})
-        for source, sample in report.sources.items()
-    }
-    return replace(report, sources=sources)
+def _quoted(
+    found: Resemblance, source: str, items: Sequence[Item], texts: TextFinder
+) -> Resemblance:
+    places = [Place(source, p.part, p.file, p.row, p.start, p.end) for p in found.closest]
+    excerpts = read_excerpts(places, texts.documents, context=0)
+    passages = (" ".join(excerpts[place].match.split()) for place in places)
+    closest = (
+        replace(pair, item_text=probe_of(items[pair.item]), passage_text=passage)
+        for pair, passage in zip(found.closest, passages, strict=True)
+    )
+    return replace(found, closest=tuple(closest))
 
 
 def similar_hits(findings: SimilarFindings, schema: pa.Schema) -> pa.Table:

@@ -103,7 +103,7 @@ def _closest_pairs(report: Report) -> Iterator[RenderableType]:
         yield Text(f"\n{PAIRS_TITLE}", style="bold")
     for caption, item, closest in pairs:
         yield Text(flat(caption))
-        yield _side_by_side(Item=Text(str(item)), Passage=Text(str(closest)))
+        yield from _texts(True, Item=Text(str(item)), Passage=Text(str(closest)))
 
 
 def render_match(match: Match, beside: bool) -> Iterator[RenderableType]:
@@ -121,10 +121,7 @@ def render_match(match: Match, beside: bool) -> Iterator[RenderableType]:
     # The brackets keep the mark where there is no colour.
     marked = (f"⟦{passage(excerpt.match)}⟧", _MARK)
     document = Text.assemble(passage(excerpt.before), marked, passage(excerpt.after))
-    if beside:
-        yield _side_by_side(Item=item, Document=document)
-    else:
-        yield from (Text("Item:"), item, Text("Document:"), document)
+    yield from _texts(beside, Item=item, Document=document)
 
 
 def render_duplicates(
@@ -135,10 +132,7 @@ def render_duplicates(
         alike = "identical" if pair.identical else f"agreement {pair.agreement:.0%}"
         yield Text(f"Kept {_place(pair.kept, pair.kept.piece)}; {alike}")
         removed, kept = _differences(pair.removed, pair.kept)
-        if beside:
-            yield _side_by_side(Removed=removed, Kept=kept)
-        else:
-            yield from (Text("Removed:"), removed, Text("Kept:"), kept)
+        yield from _texts(beside, Removed=removed, Kept=kept)
         yield Text()
     if len(shown) < total:
         yield Text(f"{len(shown):,} of {counted(total, 'duplicate')}. Use --limit for more.")
@@ -167,9 +161,12 @@ def _differences(*copies: Copy) -> list[Text]:
     return texts
 
 
-def _side_by_side(**columns: Text) -> Table:
+def _texts(beside: bool, **columns: Text) -> list[RenderableType]:
+    """Side by side, or one under the other."""
+    if not beside:
+        return [line for title, text in columns.items() for line in (Text(f"{title}:"), text)]
     table = Table(box=None, expand=True, pad_edge=False, padding=(0, 2), header_style="dim")
     for title in columns:
         table.add_column(title, ratio=1, overflow="fold")
     table.add_row(*columns.values())
-    return table
+    return [table]

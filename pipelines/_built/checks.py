@@ -1,23 +1,16 @@
-"""The checks of `verify`, and what each says when it passes, fails or cannot be made.
-
-Every file is hashed anew. The shares are recounted in integers from two bytes a row, without
-asking the schedule, so that is checked too.
-"""
+"""The checks of `verify`, and what each says when it passes, fails or cannot be made."""
 
 import secrets
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
 from decontam import DecontamError
-from decontam._for_pipelines import Findings, load_findings
+from decontam._for_pipelines import Findings
 from pipelines._built.changed_evals import changed_evals
 from pipelines._built.code_reads import changed_read, reads_file
+from pipelines._built.contents import Chain
 from pipelines._built.copies import compared_by_tokens, served_duplicates, served_twice
 from pipelines._built.find import main_out, origin_file
 from pipelines._built.origin import Origin, stored_recipe
@@ -28,112 +21,18 @@ from pipelines._built.rescan import (
     Scanning,
     describe,
     judge_all,
-    rows_in,
-    stretches_of,
+    scan_tasks,
 )
+from pipelines._built.shard_checks import file_breaches, share_breaches
+from pipelines._built.stored import load_findings
 from pipelines._errors import CleanmixError
 from pipelines._lock.lock import pin_recipe
 from pipelines._recipe.model import ALGORITHM
-from pipelines._runtime.tasks import Workers, run_tasks
+from pipelines._runtime.tasks import Workers
 from pipelines._stages.tokens.locate import TokenizerFiles, locate_tokenizer
 from pipelines._workspace import Workspace
 from shards import ShardError
-from shards._for_pipelines import (
-    TOKENIZER_FILE,
-    Manifest,
-    OpenMix,
-    Stored,
-    Targets,
-    arrange,
-    open_chain,
-    stored,
-)
-
-
-@dataclass(frozen=True)
-class HashTask:
-    folder: Path
-    file: Stored
-
-    @property
-    def label(self) -> str:
-        return str(self.folder / self.file.name)
-
-    def run(self) -> str | None:
-        try:
-            found = stored(self.folder / self.file.name, self.folder)
-        except FileNotFoundError:
-            return f"{self.label} is missing."
-        except OSError as error:
-            return f"{self.label} cannot be read: {error.strerror}."
-        if found.size != self.file.size:
-            return f"{self.label} has {found.size:,} bytes and not {self.file.size:,}."
-        return None if found.checksum == self.file.checksum else f"{self.label} fails its checksum."
-
-
-def file_breaches(chain: Sequence[tuple[Path, Manifest]], workers: Workers) -> list[str]:
-    tasks = [HashTask(folder.absolute(), file) for folder, each in chain for file in each.stored]
-    found = run_tasks(workers, tasks, "Checking files", lambda task: task.file.size, "bytes")
-    return list(filter(None, found))
-
-
-_BLOCK_CELLS = 2**18
-
-
-def share_breaches(chain: Sequence[OpenMix]) -> Iterator[str]:
-    first, cursors = 0, Counter[str]()
-    for mix in chain:
-        manifest = mix.manifest
-        if any(labels.max() >= len(manifest.sources) for labels in mix.sources):
-            yield f"{manifest.name} has rows of a source that its manifest does not list."
-            return
-        yield from _recount(mix, first)
-        served = rows_in(mix.served().sources, len(manifest.sources))
-        for source, rows in zip(manifest.sources, served.tolist(), strict=True):
-            if source.cursor != cursors[source.name]:
-                yield (
-                    f"{manifest.name} starts {source.name} at token {source.cursor:,}, but the "
-                    f"mixes before it stop at {cursors[source.name]:,}."
-                )
-            cursors[source.name] += rows * manifest.seq_len
-        first += mix.steps
-
-
-def _recount(mix: OpenMix, first: int) -> Iterator[str]:
-    manifest, sources = mix.manifest, mix.manifest.sources
-    shares, before = (
-        [Fraction(getattr(s, key)) for s in sources] for key in ("share", "ramp_from")
-    )
-    targets = Targets.of(shares, manifest.rows, before, manifest.ramp_steps)
-    most = max(1, _BLOCK_CELLS // max(len(sources), manifest.rows))
-    step, totals = 0, np.zeros((1, len(sources)), np.int64)
-    for labels in (
-        each[at : at + most] for each in mix.sources for at in range(0, len(each), most)
-    ):
-        cells = labels + len(sources) * np.arange(len(labels))[:, None]
-        counts = np.bincount(cells.ravel(), minlength=len(labels) * len(sources))
-        counts = counts.reshape(len(labels), -1)
-        totals = totals[-1] + counts.cumsum(axis=0)
-        owed = targets.table(step, step + len(labels))
-        for got, wanted, span in ((counts, np.diff(owed, axis=0), "in"), (totals, owed[1:], "by")):
-            low, high = wanted // targets.unit, -(-wanted // targets.unit)
-            for at, source in np.argwhere((got < low) | (got > high))[:1].tolist():
-                yield (
-                    f"{_place(manifest, first + step + at, span)}, {sources[source].name} has "
-                    f"{got[at, source]:,} rows; its share is "
-                    f"{int(wanted[at, source]) / targets.unit:,.2f}."
-                )
-        for at in np.flatnonzero((arrange(counts) != labels).any(axis=1))[:1].tolist():
-            place = _place(manifest, first + step + at, "in")
-            yield f"{place}, the rows are not in the order that gives each rank its share."
-        step += len(labels)
-    for source, rows in zip(sources, totals[-1].tolist(), strict=True):
-        if rows != source.rows:
-            yield f"{manifest.name} has {rows:,} rows of {source.name}, not {source.rows:,}."
-
-
-def _place(manifest: Manifest, step: int, span: str) -> str:
-    return f"{span.capitalize()} step {step:,} ({manifest.name})"
+from shards._for_pipelines import TOKENIZER_FILE, open_chain
 
 
 @dataclass(frozen=True)
@@ -145,9 +44,9 @@ class Check:
 
 
 def run_checks(
-    chain: Sequence[tuple[Path, Manifest]],
+    chain: Chain,
     workers: Workers,
-    find_origin: Callable[[], Origin | None],
+    find_origin: Callable[[Findings], Origin | None],
     recipe: str | Path | None,
     skip: Collection[str],
 ) -> Iterator[Check]:
@@ -174,7 +73,7 @@ def run_checks(
     # Damaged files are no ground to judge by, and have failed the first check.
     findings = load_findings(folder) if intact.status == "passed" else None
     case = Case(
-        run=secrets.token_hex(8),
+        nonce=secrets.token_hex(8),
         folder=folder.absolute(),
         dtype=last.dtype,
         vocab_size=last.vocab_size,
@@ -182,13 +81,13 @@ def run_checks(
         bos=last.bos,
         validation=tuple(each.tokens for each in last.validation),
         scanning=scanning if isinstance(scanning, Scanning) else None,
-        noted=compared_by_tokens(findings, chain) if findings else frozenset(),
+        compared=compared_by_tokens(findings, chain) if findings else frozenset(),
     )
-    stretches = list(stretches_of(case, [path for path, _ in chain], mixes))
-    verdict = judge_all(case, stretches, [each.source for each in last.validation], workers)
+    tasks = list(scan_tasks(case, [path for path, _ in chain], mixes))
+    verdict = judge_all(case, tasks, [each.source for each in last.validation], workers)
 
     def judged(kind: Kind, passed: str) -> Check:
-        shown = (describe(each, stretches) for each in verdict.faults if each.kind == kind)
+        shown = (describe(each, tasks) for each in verdict.faults if each.kind == kind)
         return _check(kind, passed, shown, verdict.counts[kind])
 
     yield judged("rows", "Each row goes on from its source's last, with ids in the vocabulary.")
@@ -197,12 +96,11 @@ def run_checks(
     yield judged("validation", apart if held_out else "There are no validation documents.")
     if findings and findings.dedup:
         twice = (
-            describe(each, stretches)
-            for each in served_twice(findings.dedup, verdict.served, chain)
+            describe(each, tasks) for each in served_twice(findings.dedup, verdict.served, chain)
         )
         count = sum(each.duplicates for each in findings.sources.values())
         gone = f"None of the {count:,} removed duplicates is in training"
-        gone += ", and no text is there twice in one epoch." if case.noted else "."
+        gone += ", and no text is there twice in one epoch." if case.compared else "."
         yield _check("duplicates", gone, [*served_duplicates(findings, chain), *twice])
     clean = f"{verdict.counts['documents']:,} decoded documents have no hit that drops one"
     if kept := verdict.counts["audit_only"]:
@@ -251,7 +149,7 @@ def _check(name: str, passed: str, breaches: Iterable[str], count: int = 0) -> C
 
 
 def _scanning(
-    folder: Path, find_origin: Callable[[], Origin | None], recipe: str | Path | None
+    folder: Path, find_origin: Callable[[Findings], Origin | None], recipe: str | Path | None
 ) -> Scanning | Check:
     """What the scan needs, or the outcome of a scan that is not made."""
     origin, cause = None, ""
@@ -260,10 +158,10 @@ def _scanning(
         later = changed_evals(folder, findings, recipe)
         if not findings.rules.drop and not later:
             return Check("overlap", "passed", "The recipe drops nothing, so none was looked for.")
-        if origin := find_origin():
-            origin.encoder()  # refuses a tokenizer that has changed
+        if origin := find_origin(findings):
+            tokenizer = _tokenizer(origin)
             cause = "" if later else _other_algorithm(findings)
-            return _scanning_from(origin, later)
+            return _scanning_from(origin, later, tokenizer)
     except (CleanmixError, DecontamError) as error:
         if origin is None or origin.recipe.path.exists():
             return Check(
@@ -278,22 +176,27 @@ def _scanning(
     )
 
 
-def _scanning_from(origin: Origin, later: tuple[str, ...]) -> Scanning:
-    workspace, spec = origin.workspace, origin.workspace.tokenizer
+def _tokenizer(origin: Origin) -> Path | TokenizerFiles:
+    if not (spec := origin.workspace.tokenizer).python:
+        return origin.folder.absolute() / TOKENIZER_FILE
+    origin.python_encoder()  # refuses one that has changed
+    return locate_tokenizer(spec, origin.recipe.folder, origin.workspace.hub)
+
+
+def _scanning_from(
+    origin: Origin, later: tuple[str, ...], tokenizer: Path | TokenizerFiles
+) -> Scanning:
     if origin.findings.rules.drop and origin.recipe.decontam.rules != origin.findings.rules:
         raise CleanmixError(f"{origin.recipe.path} has other [decontam] rules than the mix had.")
-    tokenizer: Path | TokenizerFiles = origin.folder.absolute() / TOKENIZER_FILE
-    if spec.python:
-        tokenizer = locate_tokenizer(spec, origin.recipe.folder, workspace.hub)
     audit_only = frozenset(name for name, s in origin.findings.sources.items() if s.audit_only)
     keys = [origin.index_key()] if origin.findings.rules.drop else []
-    keys += filter(None, [_later_index(origin, later)] if later else [])
+    keys += [_later_index(origin, later)] if later else []
     special = tuple(
         (name, tuple(token for part in origin.recipe.sources[name].parts for token in part.special))
         for name in origin.findings.sources.keys() & origin.recipe.sources.keys()
     )
-    cache = workspace.cache.folder.absolute()
-    return Scanning(cache, tuple(keys), later, tokenizer, audit_only, special)
+    cache = origin.workspace.cache.folder.absolute()
+    return Scanning(cache, tuple(filter(None, keys)), later, tokenizer, audit_only, special)
 
 
 def _later_index(origin: Origin, names: Sequence[str]) -> str | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from decontam._for_pipelines import Findings, SourceFindings, exact_rules, open_hits
+from decontam._for_pipelines import Findings, SourceFindings
 from pipelines._errors import CleanmixError
 from pipelines._mix.details import SourceSummary, details_of
 from shards._for_pipelines import SOURCE_DTYPE, Manifest, map_stored, served_steps
@@ -94,15 +94,6 @@ def sources_of(chain: Chain, phases: Sequence[Phase], findings: Findings) -> tup
         _use(latest[name], findings.sources[name], tokens[name])
         for name in sorted(tokens, key=lambda name: (-tokens[name], name))
     )
-
-
-def items_left(findings: Findings, sources: Sequence[str]) -> int:
-    """The eval items that these sources still touch, once the dropped documents are gone."""
-    hits = open_hits(findings)
-    left = hits.under(exact_rules(findings.rules))
-    left &= np.isin(hits.source, [hits.sources.index(name) for name in sources])
-    left &= ~np.isin(hits.document, hits.document[hits.dropped])
-    return len(np.unique(hits.item[left].astype(np.int64) * len(hits.evals) + hits.eval[left]))
 
 
 def _rows_served(folder: Path, mix: Manifest, steps: int) -> list[int]:

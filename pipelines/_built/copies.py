@@ -15,6 +15,7 @@ from decontam._for_pipelines import Findings, Group, from_texts
 from pipelines._built.contents import Chain
 from pipelines._built.rescan import SERVED, Fault
 from pipelines._mix.trace import is_trace, read_trace
+from pipelines._stages.tokens.encoder import open_json
 from shards._for_pipelines import TOKENIZER_FILE
 
 _NEVER = 2**62
@@ -24,8 +25,6 @@ _HARD_TEXT = " Two  Spaces\r\né e\u0301 ﬁ \U00013000 " + "".join(map(chr, ran
 
 def compared_by_tokens(findings: Findings, chain: Chain) -> frozenset[str]:
     """The sources in which equal tokens prove a fault: none if the tokenizer loses anything."""
-    from pipelines._stages.tokens.encoder import open_json
-
     folder, manifest = chain[-1]
     names = {name for group in findings.dedup for name in group.sources if name not in group.keys}
     if not names or not (folder / TOKENIZER_FILE).exists():

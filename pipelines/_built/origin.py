@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 from pydantic import ValidationError
 
 from decontam import Item
-from decontam._for_pipelines import ROW_START, Findings, Ints, PinnedInput, load_findings, one_line
+from decontam._for_pipelines import ROW_START, Findings, Ints, PinnedInput, one_line
 from pipelines._built.code_reads import changed_read
 from pipelines._built.find import findings_folder, latest_file, main_out, origin_file
 from pipelines._errors import CleanmixError, require_readable, warn
@@ -27,14 +27,12 @@ from pipelines._recipe.model import ALGORITHM, Location, Recipe, TokenizerSpec
 from pipelines._recipe.prepare import STORED
 from pipelines._recipe.templates import WHOLE_ROW
 from pipelines._runtime.keys import key_of
+from pipelines._stages.tokens.encoder import Encoder
 from pipelines._units.bundles import Bundle
 from pipelines._units.formats.reader import Block
 from pipelines._units.unit import Unit
 from pipelines._workspace import Workspace
-from shards._for_pipelines import TOKENIZER_FILE, read_manifest, write_whole
-
-if TYPE_CHECKING:
-    from pipelines._stages.tokens.encoder import Encoder
+from shards._for_pipelines import write_whole
 
 FORMAT = 1
 
@@ -44,7 +42,8 @@ _Files = TypeVar("_Files", bound=Location)
 @dataclass(frozen=True)
 class _Stored:
     format: int
-    # Each from the output folder, for a project that moves whole, then from the root.
+    # Each as a path from the output folder, which survives a move of the whole project, and as an
+    # absolute one, which survives a move of the output alone.
     recipe: tuple[str, str]
     cache: tuple[str, str]
     tables: msgspec.Raw
@@ -65,13 +64,14 @@ def save_origin(recipe: Recipe, cache: Path, out: Path, name: str) -> None:
 
 def open_origin(
     folder: Path,
+    findings: Findings,
     cache: str | Path | None = None,
     trust_code: bool = False,
     recipe: str | Path | None = None,
 ) -> Origin:
     """`recipe` says where the recipe has moved to, and so where its local files are."""
     pinned, kept = _read(folder, recipe)
-    return Origin(folder, Workspace(pinned, Path(cache or kept), trust_code), load_findings(folder))
+    return Origin(folder, Workspace(pinned, Path(cache or kept), trust_code), findings)
 
 
 def stored_recipe(folder: Path, moved_to: str | Path | None = None) -> Recipe:
@@ -86,15 +86,15 @@ def _read(folder: Path, recipe: str | Path | None) -> tuple[Recipe, Path]:
         stored = msgspec.json.decode(path.read_bytes(), type=_Stored)
         require_readable(path, stored.format, FORMAT)
         tables: dict[str, Any] = msgspec.json.Decoder(float_hook=Decimal).decode(stored.tables)
-        tables["path"] = recipe or _found(out, *stored.recipe)
+        tables["path"] = recipe or _located(out, *stored.recipe)
         pinned = Recipe.model_validate(tables, context=STORED)
     except (FileNotFoundError, UnicodeDecodeError, msgspec.DecodeError, ValidationError):
         raise CleanmixError(
             f"The texts behind {folder} cannot be found, because {path} is missing or damaged. "
             "Run `datatrove run` or `decontam scan` again where the recipe is."
         ) from None
-    near, far = stored.cache
-    return pinned, out / near if near == "cache" else _found(out, near, far)
+    relative, absolute = stored.cache
+    return pinned, out / relative if relative == "cache" else _located(out, relative, absolute)
 
 
 def comparable(recipe: Recipe) -> Recipe:
@@ -142,21 +142,15 @@ class Origin:
                 )
         return items
 
-    def index_key(self) -> str:
+    def index_key(self) -> str | None:
         """The key of the build's index, which is in the workspace's cache after this."""
         self._check_evals()
-        key = self.workspace.evals.build_index()
-        if key is None:
-            raise CleanmixError(f"{self.folder} was built with no eval set.")
-        return key
+        return self.workspace.evals.build_index()
 
-    def encoder(self) -> Encoder:
-        from pipelines._stages.tokens.encoder import open_json
-
+    def python_encoder(self) -> Encoder:
+        """A mix's folder has no copy of a tokenizer that is Python code."""
         spec = self.workspace.tokenizer
-        if not spec.python:
-            manifest = read_manifest(self.folder)
-            return open_json(self.folder / TOKENIZER_FILE, manifest.eos, manifest.bos)
+        assert spec.python
         pin = tokenizer_pin(spec, self.workspace.tokenizer_identity)
         self._check_code("The tokenizer", spec.python, pin == self.findings.tokenizer)
         return self.workspace.tokens.encoder
@@ -256,6 +250,6 @@ def _holds(block: Block, rows: Ints) -> bool:
     return bool(((rows >= block.first_row) & (rows < block.first_row + block.rows)).any())
 
 
-def _found(out: Path, near: str, far: str) -> Path:
-    path = (out / near).resolve()
-    return Path(far) if not path.exists() and Path(far).parent.exists() else path
+def _located(out: Path, relative: str, absolute: str) -> Path:
+    path = (out / relative).resolve()
+    return Path(absolute) if not path.exists() and Path(absolute).parent.exists() else path

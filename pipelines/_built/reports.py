@@ -1,44 +1,48 @@
-"""Open the findings behind a report, put its files in place, and sweep up after a killed one."""
+"""Put a report's files in place, read them back as one set, and sweep up after a killed report.
 
+`report.json` is written last and has the others' checksums. So what it says of evidence is true of
+every file that `read_report` returns, after a crash too.
+"""
+
+import json
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
-from decontam import DecontamError
-from decontam._for_pipelines import (
-    DUPLICATES_FILE,
-    FINDINGS_FILE,
-    Findings,
-    findings_checksum,
-    load_findings,
-)
+import msgspec
+import xxhash
+
+from decontam._for_pipelines import DUPLICATES_FILE, REPORT_FORMAT, StoredReport, other_files
+from pipelines._built.stored import read_named, reading, with_checksum
 from pipelines._runtime.locks import holding
-from shards._for_pipelines import MANIFEST_FILE, read_manifest, write_whole
+from shards._for_pipelines import write_whole
 
+REPORT_FILE = "report.json"
 _UNFINISHED = ".*.tmp"
 
 
-def open_findings(folder: Path, max_hits: int | None = None) -> Findings:
-    """A mix's findings must be those that its manifest names. A scan has no manifest."""
-    findings = load_findings(folder, max_hits)
-    if (folder / MANIFEST_FILE).exists():
-        named = {each.name: each.checksum for each in read_manifest(folder).files}
-        if named.get(FINDINGS_FILE) != findings_checksum(folder):
-            raise DecontamError(
-                f"{folder / FINDINGS_FILE} is not the file that {folder / MANIFEST_FILE} names. "
-                "Run `datatrove run` again."
-            )
-    return findings
-
-
-def save_report(files: Mapping[str, bytes], folder: Path) -> None:
-    """The last file vouches for the others, so it is absent while they are being replaced."""
+def save_report(summary: dict[str, Any], files: Mapping[str, bytes], folder: Path) -> None:
+    checksums = {name: xxhash.xxh3_128_hexdigest(content) for name, content in files.items()}
+    # ASCII, so that no name can act on a terminal that prints the file.
+    text = json.dumps(with_checksum(summary | {"checksums": checksums}))
     with _lock(folder):
-        _delete_unfinished(folder)
-        for name in ([*files][-1], DUPLICATES_FILE):  # the second may be an earlier report's
-            (folder / name).unlink(missing_ok=True)
+        # The duplicates may be an earlier report's.
+        for path in (folder / REPORT_FILE, folder / DUPLICATES_FILE, *folder.glob(_UNFINISHED)):
+            path.unlink(missing_ok=True)
         for name, content in files.items():
             write_whole(folder / name, content)
+        write_whole(folder / REPORT_FILE, msgspec.json.format(text.encode(), indent=1) + b"\n")
+
+
+def read_report(folder: Path) -> tuple[StoredReport, dict[str, bytes]]:
+    """What `report.json` says, and all the files by name."""
+    path, remedy = folder / REPORT_FILE, "Run `decontam report`."
+    with reading(path, REPORT_FORMAT, remedy) as content:
+        report, files = msgspec.json.decode(content, type=StoredReport), {REPORT_FILE: content}
+        for name in other_files(has_duplicates=DUPLICATES_FILE in report.checksums):
+            files[name] = read_named(folder / name, report.checksums.get(name), path, remedy)
+    return report, files
 
 
 def sweep_report(out: Path) -> None:
@@ -46,14 +50,10 @@ def sweep_report(out: Path) -> None:
     folder = out / "report"
     if any(folder.glob(_UNFINISHED)):
         with _lock(folder):
-            _delete_unfinished(folder)
+            for path in folder.glob(_UNFINISHED):
+                path.unlink()
 
 
 def _lock(folder: Path) -> AbstractContextManager[None]:
     """Not the output folder's lock, which a run may hold for hours."""
     return holding(folder.with_name(f".{folder.name}.lock"))
-
-
-def _delete_unfinished(folder: Path) -> None:
-    for path in folder.glob(_UNFINISHED):
-        path.unlink()

@@ -1,8 +1,8 @@
 """Judge every document that a chain serves, on the workers, whatever rows and shards it spans.
 
-A worker joins each source's rows into documents again, for one stretch of steps. It decodes and
+A worker joins each source's rows into documents again, for one range of steps. It decodes and
 scans them a few MB at a time, and looks for copies of validation documents. The documents that
-cross a stretch's edges go back to the caller, who has the neighbours.
+cross a range's edges go back to the caller, who has the neighbours.
 """
 
 from __future__ import annotations
@@ -10,21 +10,34 @@ from __future__ import annotations
 import functools
 import re
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from decontam._for_pipelines import Ints, from_numbers, from_texts, to_numbers
+from decontam import Index
+from decontam._for_pipelines import (
+    Ints,
+    TooManyHitsError,
+    from_numbers,
+    from_texts,
+    scan_within,
+    to_numbers,
+)
+from pipelines._built.shard_checks import rows_in
 from pipelines._runtime.cache import Cache
-from pipelines._runtime.progress import progress
-from pipelines._runtime.tasks import Workers
+from pipelines._runtime.tasks import Workers, run_in_order
+from pipelines._stages.scan import open_index
+from pipelines._stages.tokens.decoder import Decoder
+from pipelines._stages.tokens.encoder import open_encoder, open_json
+from pipelines._stages.tokens.engine import Ids
 from pipelines._stages.tokens.locate import TokenizerFiles
 from shards._for_pipelines import (
     DTYPES,
@@ -37,12 +50,6 @@ from shards._for_pipelines import (
     map_stored,
     row_width,
 )
-
-if TYPE_CHECKING:
-    from decontam import Index
-    from pipelines._stages.tokens.decoder import Decoder
-    from pipelines._stages.tokens.encoder import Encoder
-    from pipelines._stages.tokens.engine import Ids
 
 MOST_SHOWN = 20
 _BATCH_TOKENS = 2**20
@@ -68,7 +75,7 @@ class Scanning:
 class Case:
     """What a worker needs to judge any document of a chain."""
 
-    run: str  # new for each verify, so that a process never reuses what an earlier one loaded
+    nonce: str  # new for each verify, so that a process never reuses what an earlier one loaded
     folder: Path
     dtype: str
     vocab_size: int
@@ -76,7 +83,7 @@ class Case:
     bos: int | None
     validation: tuple[Stored, ...]
     scanning: Scanning | None
-    noted: frozenset[str]  # the sources whose documents are listed in the verdict
+    compared: frozenset[str]  # the sources whose documents are hashed, to find duplicates
 
 
 @dataclass(frozen=True, order=True)
@@ -122,7 +129,7 @@ class Judge:
             own = edges[first : last + 1]
             positions = np.full(len(own), -1) if start is None else start + own
             batch = ids[own[0] : own[-1]], own - own[0]
-            if start is not None and (self._held_out or source in self._case.noted):
+            if start is not None and (self._held_out or source in self._case.compared):
                 self._compare(source, positions, *batch)
             self._scan(source, positions, *batch)
 
@@ -135,7 +142,7 @@ class Judge:
         for position, hashed in zip(positions.tolist(), hashes, strict=False):
             if hashed in self._held_out:
                 self.verdict.add(Fault(source, position, "validation", "is a validation document"))
-        if source in self._case.noted:
+        if source in self._case.compared:
             halves = np.frombuffer(b"".join(hashes), "<u8").reshape(-1, 2)
             records = np.rec.fromarrays([positions[:-1], *halves.T], dtype=SERVED)
             is_whole = ids[edges[1:] - 1] == self._case.eos
@@ -150,11 +157,11 @@ class Judge:
             return
         if strange:  # those documents cannot be decoded, so they are scanned as empty
             ids = np.where(np.repeat(largest < case.vocab_size, np.diff(edges)), ids, case.eos)
-        decoder = _decoder(case, dict(case.scanning.special).get(source, ()))
-        texts = decoder.texts(ids, edges)
+        indexes, decoder_for = _scanners(case)
+        texts = decoder_for(dict(case.scanning.special).get(source, ())).texts(ids, edges)
         if ids[-1] != case.eos:
             texts = pa.concat_arrays([texts[:-1], _without_last_word(texts[-1].as_py())])
-        dropping = ChainMap(*(_first_dropping_hits(index, texts) for index in _indexes(case)))
+        dropping = ChainMap(*(_first_dropping_hits(index, texts) for index in indexes))
         for at, hit in sorted(dropping.items()):
             if source in case.scanning.audit_only:
                 self.verdict.counts["audit_only"] += 1
@@ -171,8 +178,6 @@ def _without_last_word(text: str) -> pa.LargeStringArray:
 
 def _first_dropping_hits(index: Index, texts: pa.LargeStringArray) -> dict[int, dict[str, Any]]:
     """By document. A phrase that the items share can give each of them thousands of hits."""
-    from decontam._for_pipelines import TooManyHitsError, scan_within
-
     try:
         hits = (
             scan_within(index, texts, _BATCH_HITS) if len(texts) > 1 else index.scan(texts)
@@ -209,31 +214,18 @@ def _held_out(case: Case) -> frozenset[bytes]:
 
 
 @functools.lru_cache(maxsize=1)
-def _indexes(case: Case) -> list[Index]:
-    from pipelines._stages.scan import open_index
-
-    assert case.scanning
-    return [open_index(Cache(case.scanning.cache), key) for key in case.scanning.index_keys]
-
-
-@functools.lru_cache(maxsize=1)
-def _encoder(case: Case) -> Encoder:
-    from pipelines._stages.tokens.encoder import open_encoder, open_json
-
+def _scanners(case: Case) -> tuple[list[Index], Callable[[tuple[str, ...]], Decoder]]:
+    """The indexes, and what gives the decoder for a source's special tokens."""
     assert case.scanning
     if isinstance(tokenizer := case.scanning.tokenizer, Path):
-        return open_json(tokenizer, case.eos, case.bos)
-    return open_encoder(tokenizer)
+        encoder = open_json(tokenizer, case.eos, case.bos)
+    else:
+        encoder = open_encoder(tokenizer)
+    indexes = [open_index(Cache(case.scanning.cache), key) for key in case.scanning.index_keys]
+    return indexes, functools.cache(functools.partial(Decoder, encoder))
 
 
-@functools.lru_cache(maxsize=16)
-def _decoder(case: Case, special: tuple[str, ...]) -> Decoder:
-    from pipelines._stages.tokens.decoder import Decoder
-
-    return Decoder(_encoder(case), special)
-
-
-SEAM = "does not begin with the last token of the source's row before it"
+BROKEN_JOIN = "does not begin with the last token of the source's row before it"
 
 
 @dataclass(frozen=True)
@@ -245,7 +237,9 @@ class Edges:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class ScanTask:
+    """Judges the documents that lie wholly within some steps of a shard."""
+
     case: Case
     folder: Path
     shard: Shard
@@ -257,6 +251,10 @@ class Stretch:
     @property
     def label(self) -> str:
         return f"steps from {self.first_step:,} in {self.folder / self.shard.tokens.name}"
+
+    @property
+    def size(self) -> int:
+        return self.shard.tokens.size // self.shard.steps * len(self.steps)
 
     def labels(self) -> NDArray[np.uint16]:
         labels = map_stored(self.folder, self.shard.sources, SOURCE_DTYPE)
@@ -273,7 +271,7 @@ class Stretch:
             if not len(own := tokens[labels == number]):
                 continue
             for row in (np.flatnonzero(own[1:, 0] != own[:-1, -1]) + 1).tolist():
-                judge.verdict.add(Fault(source, cursor + row * seq_len, "rows", SEAM))
+                judge.verdict.add(Fault(source, cursor + row * seq_len, "rows", BROKEN_JOIN))
             span = joined(own)
             head, tail = span, span[:0]
             if len(starts := _starts(case, span)):
@@ -283,74 +281,55 @@ class Stretch:
         return judge.verdict, edges
 
 
-STRETCH_TOKENS = 2**23
+TASK_TOKENS = 2**23
 
 
-def rows_in(shards: Sequence[NDArray[np.uint16]], sources: int) -> NDArray[np.int64]:
-    totals = np.zeros(sources, np.int64)
-    for labels in shards:
-        totals += np.bincount(labels.ravel(), minlength=sources)[:sources]
-    return totals
-
-
-def stretches_of(
-    case: Case, folders: Sequence[Path], chain: Sequence[OpenMix]
-) -> Iterator[Stretch]:
+def scan_tasks(case: Case, folders: Sequence[Path], chain: Sequence[OpenMix]) -> Iterator[ScanTask]:
     step, cursors = 0, Counter[str]()
     for folder, mix in zip(folders, chain, strict=True):
         own = mix.manifest
         names, shape = [each.name for each in own.sources], (own.rows, own.seq_len)
-        most = max(1, STRETCH_TOKENS // (own.rows * own.seq_len))
+        most = max(1, TASK_TOKENS // (own.rows * own.seq_len))
         for shard, labels in zip(own.shards, mix.served().sources, strict=False):
             for first in range(0, len(labels), most):
                 steps = range(first, min(first + most, len(labels)))
                 before = {name: cursors[name] for name in names}
-                yield Stretch(case, folder.absolute(), shard, shape, steps, step, before)
+                yield ScanTask(case, folder.absolute(), shard, shape, steps, step, before)
                 tokens = rows_in([labels[first : first + most]], len(names)) * own.seq_len
                 cursors.update(dict(zip(names, tokens.tolist(), strict=True)))
                 step += len(steps)
 
 
 def judge_all(
-    case: Case, stretches: Sequence[Stretch], held_out: Sequence[str], workers: Workers
+    case: Case, tasks: Sequence[ScanTask], held_out: Sequence[str], workers: Workers
 ) -> Verdict:
     """`held_out` names the source of each of the case's validation files."""
     joiner = _Joiner(Judge(case))
-    arrived: dict[int, tuple[Verdict, dict[str, Edges]]] = {}
-    due = [each.first_step for each in reversed(stretches)]
-    with progress("Reading steps", sum(len(each.steps) for each in stretches)) as bar:
-
-        def done(stretch: Stretch, result: tuple[Verdict, dict[str, Edges]]) -> None:
-            arrived[stretch.first_step] = result
-            while due and due[-1] in arrived:
-                joiner.add(*arrived.pop(due.pop()))
-            bar.advance(len(stretch.steps))
-
-        workers.submit(stretches, done)
-        for source, file in zip(held_out, case.validation, strict=True):
-            joiner.judge.add(source, None, *_validation_documents(case, file))
-        workers.wait()
+    size = attrgetter("size")
+    run_in_order(workers, tasks, "Reading shards", size, lambda _, found: joiner.add(*found))
+    for source, file in zip(held_out, case.validation, strict=True):
+        joiner.judge.add(source, None, *_validation_documents(case, file))
     return joiner.finish()
 
 
-def describe(fault: Fault, stretches: Sequence[Stretch]) -> str:
+def describe(fault: Fault, tasks: Sequence[ScanTask]) -> str:
     if fault.position < 0:
         return f"A validation document of {fault.source} {fault.what}."
     place = "the last target"
-    for stretch in stretches:
-        if (cursor := stretch.cursors.get(fault.source)) is not None and cursor <= fault.position:
-            found = stretch
+    for task in tasks:
+        if (cursor := task.cursors.get(fault.source)) is not None and cursor <= fault.position:
+            found = task
     rows, seq_len = found.shape
     own = np.flatnonzero(found.labels() == list(found.cursors).index(fault.source))
     for at in own[(fault.position - found.cursors[fault.source]) // seq_len :][:1].tolist():
         place = f"step {found.first_step + at // rows:,}, row {at % rows}"
-    if fault.what == SEAM:
-        return f"The row of {fault.source} at {place} {SEAM}."
+    if fault.what == BROKEN_JOIN:
+        return f"The row of {fault.source} at {place} {BROKEN_JOIN}."
     return f"The document of {fault.source} that starts at {place} {fault.what}."
 
 
 class _Joiner:
-    """Takes the stretches in order, and judges the documents that cross from one to the next."""
+    """Takes the tasks' results in order, and judges the documents that span two tasks or more."""
 
     def __init__(self, judge: Judge) -> None:
         self.judge = judge
@@ -361,7 +340,7 @@ class _Joiner:
         for source, each in edges.items():
             start, pieces = self._open.setdefault(source, (each.start, [each.head[:1]]))
             if pieces[-1][-1] != each.head[0]:
-                self.judge.verdict.add(Fault(source, each.start, "rows", SEAM))
+                self.judge.verdict.add(Fault(source, each.start, "rows", BROKEN_JOIN))
             if len(each.head) > 1:
                 pieces.append(each.head[1:])
             if len(each.tail):

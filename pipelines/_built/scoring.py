@@ -10,9 +10,11 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from decontam import Item
 from decontam._for_pipelines import (
@@ -29,7 +31,9 @@ from pipelines._built.harness import HarnessRun, Results, read_samples
 from pipelines._errors import CleanmixError
 from pipelines._recipe.model import EvalSet
 from pipelines._recipe.templates import Field, Template, parse_template
-from pipelines._units.formats.values import as_text, look_up
+from pipelines._units.formats.dialect import ParsedRows
+from pipelines._units.formats.values import as_text
+from pipelines._units.render import fill
 
 _Metric = tuple[str, str]  # and its filter
 
@@ -61,9 +65,14 @@ class EvalLookup:
         templates = [each for own in given for each in ([own] if isinstance(own, str) else own)]
         return cls(tuple(map(parse_template, templates)), spec.remove, dict(by_question))
 
-    def standing(self, doc: dict[str, Any], values: Mapping[str, str]) -> Standing:
-        """`values` are the row's texts, each with its key."""
-        rendered = [text for each in self.templates for text in _rendered(each, doc)]
+    def standings(self, docs: list[Any], values: Sequence[Mapping[str, str]]) -> Iterator[Standing]:
+        """`values` has each row's texts, each with its key."""
+        columns = [_rendered(each, docs) for each in self.templates if each.fields]
+        fixed = ["".join(map(str, each.pieces)) for each in self.templates if not each.fields]
+        for own, *rendered in zip(values, *columns, strict=True):
+            yield self._standing(own, [*chain(fixed, *rendered)])
+
+    def _standing(self, values: Mapping[str, str], rendered: Sequence[str]) -> Standing:
         keys = {"", *values.values(), *map(_key, rendered)}
         for text in (*values, *rendered) if self.markers else ():
             for marker in self.markers:
@@ -123,9 +132,12 @@ def _read(
 ) -> dict[_Metric, _Column]:
     columns: dict[_Metric, _Column] = defaultdict(_Column)
     counts: dict[str, int] = defaultdict(int)
-    for sample in read_samples(file):
-        values = {text: _key(text) for text in _texts(sample.doc)}
-        found = {name: each.standing(sample.doc, values) for name, each in lookups.items()}
+    samples = list(read_samples(file))
+    docs = [sample.doc for sample in samples]
+    values = [{text: _key(text) for text in _texts(doc)} for doc in docs]
+    standings = {name: each.standings(docs, values) for name, each in lookups.items()}
+    for sample in samples:
+        found = {name: next(each) for name, each in standings.items()}
         counts[sample.filter] += 1
         for metric, value in sample.values.items():
             column = columns[metric, sample.filter]
@@ -191,19 +203,11 @@ def _texts(value: Any, in_list: bool = False) -> Iterator[str]:
         yield text
 
 
-def _rendered(template: Template, doc: dict[str, Any]) -> list[str]:
-    """Each turn of the template, and all of them as one. Nothing if the row has other columns."""
-    if not all(each.column in doc for each in template.fields):
-        return []
-    columns = [
-        [as_text(value, piece) for value in look_up([doc], piece)]
-        if isinstance(piece, Field)
-        else [piece]
-        for piece in template.pieces
-    ]
-    count = max(map(len, columns), default=0)
-    repeated = (own * count if len(own) == 1 else own for own in columns)
-    turns = [
-        "".join(text for text in turn if isinstance(text, str)) for turn in zip_longest(*repeated)
-    ]
-    return [*turns, "".join(turns)]
+def _rendered(template: Template, docs: list[Any]) -> Iterator[list[str]]:
+    """For each row, each turn of the template and all as one. Nothing if it has other columns."""
+    fits = np.array([all(each.column in doc for each in template.fields) for doc in docs], np.bool_)
+    filling = fill(template, ParsedRows(docs), fits, {})
+    texts = iter(filling.apart(fits).to_pylist())
+    for count in (filling.turns * fits).tolist():
+        turns = list(islice(texts, count))
+        yield [*turns, "".join(turns)]

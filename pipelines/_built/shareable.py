@@ -8,13 +8,11 @@ from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from pathlib import Path
 
-import numpy as np
-
 from decontam._for_pipelines import (
     Findings,
     counted,
-    distinct,
     exact_rules,
+    flagged,
     is_outside,
     one_line,
     open_hits,
@@ -22,13 +20,13 @@ from decontam._for_pipelines import (
 from pipelines._built.changed_evals import refuse_changed_evals
 from pipelines._built.contents import Chain
 from pipelines._built.origin import comparable, stored_recipe
-from pipelines._built.reports import open_findings
+from pipelines._built.stored import open_findings
 from pipelines._errors import CleanmixError
 from pipelines._lock.lock import pin_recipe
 from pipelines._mix.details import details_of
 from pipelines._recipe.chain import chain_of
-from pipelines._recipe.model import Part, Recipe, Source
-from pipelines._recipe.prepare import CodeStep
+from pipelines._recipe.load import read_toml
+from pipelines._recipe.model import Recipe
 from pipelines._storage.hub import Hub
 from shards._for_pipelines import Manifest
 
@@ -57,34 +55,23 @@ def sources_held(mix: Manifest) -> list[str]:
 
 def refuse_paths(recipe: Recipe) -> None:
     """The recipe is sent as it is, and a mix's files name the sources' files as it does."""
-    if path := next(filter(is_outside, _paths(recipe)), None):
+    if path := next(_paths(read_toml(recipe.path), recipe.folder), None):
         raise CleanmixError(
             f"{recipe.path} names {one_line(path)}, and a push would publish that path of this "
             "machine. Make a link to it beside the recipe, name the link instead, and run again."
         )
 
 
-def _paths(recipe: Recipe) -> Iterator[str]:
-    parts = [part for source in recipe.sources.values() for part in source.parts]
-    owners: list[Source | Part] = [*recipe.sources.values(), *parts]
-    steps = [step for each in owners for step in each.prepare if isinstance(step, CodeStep)]
-    for table in (*parts, *recipe.evals.values()):
-        yield from table.files
-    yield from (file for step in steps for file in step.files)
-    if recipe.tokenizer and recipe.tokenizer.path:
-        yield recipe.tokenizer.path
-    for text in (text for step in steps for text in _texts(step.arguments)):
-        # An argument is taken for a path only if something lies there.
-        if text.strip("/.~") and os.path.exists(recipe.folder / os.path.expanduser(text)):  # noqa: PTH110, PTH111
-            yield text
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)
+def _paths(table: object, folder: Path, key: str = "") -> Iterator[str]:
+    """Any other text, such as a step's argument, is taken for a path if something lies there."""
+    if isinstance(table, dict):
+        yield from (path for name, value in table.items() for path in _paths(value, folder, name))
+    elif isinstance(table, list):
+        yield from (path for value in table for path in _paths(value, folder, key))
+    elif isinstance(table, str) and is_outside(table):
+        is_there = os.path.exists(folder / os.path.expanduser(table))  # noqa: PTH110, PTH111
+        if key in ("files", "path") or (is_there and table.strip("/.~")):
+            yield table
 
 
 def refuse_leaks(chain: Chain) -> None:
@@ -107,13 +94,8 @@ def _leaks(findings: Findings) -> Mapping[str, int]:
     if not spared:
         return {}
     hits = open_hits(findings)
-    leaks = hits.under(rules.drop or exact_rules(rules)) & (hits.coverage >= rules.min_coverage)
-    leaks &= ~np.array([findings.evals[name].audit_only for name in hits.evals], np.bool_)[
-        hits.eval
-    ]
     return {
-        name: len(distinct(hits.document[leaks & (hits.source == hits.sources.index(name))]))
-        for name in spared
+        name: flagged(findings, hits, name, rules.drop or exact_rules(rules)) for name in spared
     }
 
 

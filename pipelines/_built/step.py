@@ -3,22 +3,20 @@
 Finding where each source stands reads two bytes for every earlier row of the mix.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pipelines._built.checks import HashTask
 from pipelines._built.origin import open_origin
-from pipelines._built.rescan import rows_in
+from pipelines._built.shard_checks import HashTask, rows_in
+from pipelines._built.stored import load_findings
 from pipelines._errors import CleanmixError, suggest
 from pipelines._mix.trace import Traced, trace, trace_name
-from pipelines._stages.tokens.encoder import open_json
+from pipelines._stages.tokens.encoder import Encoder, open_json
 from shards._for_pipelines import (
     REMEDY,
     TOKENIZER_FILE,
@@ -28,9 +26,6 @@ from shards._for_pipelines import (
     read_chain,
     span_length,
 )
-
-if TYPE_CHECKING:
-    from pipelines._stages.tokens.encoder import Encoder
 
 
 @dataclass(frozen=True)
@@ -74,7 +69,10 @@ def read_step(
     if wrong := [row for row in rows or () if not 0 <= row < manifest.rows]:
         raise CleanmixError(f"There is no row {wrong[0]}: the rows are 0 to {manifest.rows - 1}.")
     _require_intact(home, manifest, shard)
-    encoder = _encoder(home, manifest, cache, trust_code)
+    if (home / TOKENIZER_FILE).exists():
+        encoder = open_json(home / TOKENIZER_FILE, manifest.eos, manifest.bos)
+    else:
+        encoder = open_origin(home, load_findings(home), cache, trust_code).python_encoder()
     earlier = rows_in([*mix.sources[:shard], mix.sources[shard][:within]], len(names))
     found = []
     for label, share in enumerate(manifest.sources):
@@ -113,14 +111,6 @@ def _require_intact(folder: Path, manifest: Manifest, shard: int) -> None:
     for file in (manifest.shards[shard].tokens, manifest.shards[shard].sources, *beside):
         if breach := HashTask(folder, file).run():
             raise CleanmixError(f"{breach} {REMEDY}")
-
-
-def _encoder(
-    folder: Path, manifest: Manifest, cache: str | Path | None, trust_code: bool
-) -> Encoder:
-    if any(each.name == TOKENIZER_FILE for each in manifest.files):
-        return open_json(folder / TOKENIZER_FILE, manifest.eos, manifest.bos)
-    return open_origin(folder, cache, trust_code).encoder()
 
 
 def _documents(

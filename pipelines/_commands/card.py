@@ -19,18 +19,20 @@ from decontam._for_pipelines import (
     counted,
     exact_rules,
     is_outside,
+    item_subsets,
     listed,
     markdown_of,
     not_checked_notice,
     one_line,
+    open_hits,
     public_names,
     renamed,
 )
 from pipelines._built.changed_evals import changed_evals
 from pipelines._built.chart import shares_chart
-from pipelines._built.contents import Chain, Phase, SourceUse, items_left, phases_of, sources_of
+from pipelines._built.contents import Chain, Phase, SourceUse, phases_of, sources_of
 from pipelines._built.find import local_folder, mix_folder
-from pipelines._built.reports import open_findings
+from pipelines._built.stored import open_findings
 from pipelines._commands.tables import percent, short, to_paste
 from pipelines._errors import CleanmixError
 from pipelines._mix.details import details_of
@@ -77,7 +79,8 @@ def describe(chain: Chain, chart: Path | None) -> CardResult:
     findings, phases = open_findings(chain[-1][0]), phases_of(chain)
     changed = changed_evals(chain[-1][0], findings)
     sources = sources_of(chain, phases, findings)
-    left = items_left(findings, [source.name for source in sources])
+    subsets = item_subsets(findings, open_hits(findings), [source.name for source in sources])
+    left = sum(int(each.left.sum()) for each in subsets.values())
     findings, phases, sources = renamed((findings, phases, sources), public_names(findings))
     blocks: list[Block] = [
         Paragraph("## Training data"),

@@ -14,6 +14,7 @@ from pipelines._commands.tables import to_paste
 from pipelines._errors import CleanmixError, suggest
 from pipelines._mix.details import details_of
 from pipelines._runtime.progress import progress
+from pipelines._stages.tokens.encoder import open_json
 from shards._for_pipelines import (
     TOKENIZER_FILE,
     TRAINERS,
@@ -74,8 +75,6 @@ def export(
 def _tokenizer(folder: Path, manifest: Manifest) -> Tokenizer:
     @functools.cache
     def texts() -> list[str]:
-        from pipelines._stages.tokens.encoder import open_json
-
         decode = open_json(folder / TOKENIZER_FILE, manifest.eos, manifest.bos).decode
         # Some decoders strip the space from the front of a first token.
         before = decode([manifest.eos])

@@ -8,16 +8,11 @@ from rich.console import RenderableType
 from rich.filesize import decimal
 from rich.text import Text
 
-from decontam._for_pipelines import (
-    FINDINGS_FILE,
-    findings_checksum,
-    one_line,
-    public_names,
-    read_report,
-)
+from decontam._for_pipelines import one_line, public_names
 from pipelines._built.changed_evals import refuse_changed_evals
 from pipelines._built.find import SCAN, findings_folder
-from pipelines._built.reports import open_findings
+from pipelines._built.reports import read_report
+from pipelines._built.stored import FINDINGS_FILE, findings_checksum, open_findings
 from pipelines._errors import CleanmixError
 from pipelines._storage.upload import CARD, card_with, require_name, upload
 
@@ -64,7 +59,7 @@ def publish(
     """
     require_name(repo)
     folder = Path(out) / "report"
-    report = read_report(folder)
+    report, own = read_report(folder)
     built = findings_folder(Path(out), report.mix or SCAN)
     if (built / FINDINGS_FILE).exists():
         refuse_changed_evals(built, open_findings(built))
@@ -84,8 +79,8 @@ def publish(
             "text, which a crawler could then pick up. Run `decontam report` without that flag, "
             "or pass --allow-evidence."
         )
-    sent = None if dry_run else upload(repo, report.files, private=private)
-    files = sent.files if sent else {CARD: card_with(report.files["report.md"]), **report.files}
+    sent = None if dry_run else upload(repo, own, private=private)
+    files = sent.files if sent else {CARD: card_with(own["report.md"]), **own}
     sizes = {name: len(files[name]) for name in sorted(files)}
     outcome = (sent.changed, sent.private, sent.commit, sent.url) if sent else (False, private)
     return PublishResult(repo, report.mix, sizes, report.evidence, dry_run, *outcome)

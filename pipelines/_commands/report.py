@@ -7,19 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rich.console import Console, RenderableType
 from rich.text import Text
 
 from decontam import DecontamError
 from decontam._for_pipelines import (
-    REPORT_FILE,
-    REPORTED_HITS,
     Findings,
     Phrase,
     Report,
-    findings_checksum,
     one_line,
     other_files,
     phrase_text,
@@ -30,11 +26,13 @@ from decontam._for_pipelines import (
 )
 from pipelines._built.changed_evals import changed_evals
 from pipelines._built.find import find_findings
-from pipelines._built.reports import open_findings, save_report
+from pipelines._built.origin import Origin, open_origin, stored_recipe
+from pipelines._built.reports import REPORT_FILE, save_report
+from pipelines._built.stored import findings_checksum, open_findings
+from pipelines._commands.rescore import rescore
 from pipelines._errors import CleanmixError, suggest
 
-if TYPE_CHECKING:
-    from pipelines._built.origin import Origin
+REPORTED_HITS = 8_000_000  # which keeps a report under 1.5 GB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +74,14 @@ def report(
     if tasks and scores is None:
         raise CleanmixError("--task chooses among the logs of --scores. Add --scores FOLDER.")
     folder = find_findings(Path(out), mix)
-    findings, to = open_findings(folder, max_hits), Path(out) / "report"
+    findings, to = open_findings(folder), Path(out) / "report"
+    if findings.hit_count > max_hits:
+        raise DecontamError(
+            f"{folder} has {findings.hit_count:,} hits, and a report takes up to {max_hits:,}. "
+            "A million need as much as 170 MB. So many often come from a phrase that the items "
+            "share, such as an instruction: list it under the eval set's `remove`, and run again. "
+            f"If they are real, run `decontam report --max-hits {findings.hit_count}`."
+        )
     if words is not None and (control or findings.control) is None:
         raise CleanmixError(
             "--words is the budget for comparing sources with a control, and the recipe names "
@@ -89,51 +94,41 @@ def report(
             )
         findings = replace(findings, control=control)
 
-    def origin() -> "Origin":
-        # Late, because it imports all that reads a recipe, which most reports do without.
-        from pipelines._built.origin import open_origin
-
-        # With these findings, so that the hits are not held twice.
-        return replace(open_origin(folder, cache, trust_code, recipe), findings=findings)
-
+    origin = partial(open_origin, folder, findings, cache, trust_code, recipe)
     scored = None
     if scores is not None:
-        from pipelines._commands.rescore import rescore
-
         scored = rescore(
             scores, mix, tasks=tasks, out=out, cache=cache, recipe=recipe, trust_code=trust_code
         )
-    written, files = report_files(
+    written, summary, files = report_files(
         _with_fields(findings, folder),
         words=words,
         texts=origin() if evidence else None,
-        made_from=findings_checksum(folder),
         scores=scored,
         not_checked=changed_evals(folder, findings, recipe),
     )
-    save_report(files, to)
-    named = _texts_at_hand(repeated_phrases(written), origin)
+    # By `made_from`, `publish` knows a report of an earlier build.
+    save_report(summary | {"made_from": findings_checksum(folder)}, files, to)
+    named = _phrase_texts(repeated_phrases(written), origin)
     return ReportResult(**vars(written), folder=to, phrase_texts=named)
 
 
 def _with_fields(findings: Findings, folder: Path) -> Findings:
     """The oldest builds have the eval sets' fields only in the stored recipe, which may be gone."""
-    if all(each.fields for each in findings.evals.values()):
-        return findings
-    from pipelines._built.origin import stored_recipe
-
     try:
         specs = stored_recipe(folder).evals
     except CleanmixError:
         return findings
     evals = {
-        name: replace(each, fields=specs[name].item_fields if name in specs else {})
+        name: replace(each, fields=each.fields or specs[name].item_fields)
+        if name in specs
+        else each
         for name, each in findings.evals.items()
     }
     return replace(findings, evals=evals)
 
 
-def _texts_at_hand(phrases: Sequence[Phrase], origin: Callable[[], "Origin"]) -> dict[str, str]:
+def _phrase_texts(phrases: Sequence[Phrase], origin: Callable[[], Origin]) -> dict[str, str]:
     """Nothing if the recipe or the data is gone or would have to be downloaded."""
     if all(phrase.text is not None for phrase in phrases):
         return {phrase.id: phrase.text or "" for phrase in phrases}

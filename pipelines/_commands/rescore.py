@@ -10,8 +10,8 @@ from decontam._for_pipelines import Scores, item_subsets, open_hits, render_scor
 from pipelines._built.find import find_findings
 from pipelines._built.harness import find_runs
 from pipelines._built.origin import open_origin
-from pipelines._built.reports import open_findings
 from pipelines._built.scoring import EvalLookup, score_runs
+from pipelines._built.stored import open_findings
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def rescore(
     built = find_findings(Path(out), mix)
     findings = open_findings(built)
     subsets = item_subsets(findings, open_hits(findings))
-    origin = open_origin(built, cache, trust_code, recipe)
+    origin = open_origin(built, findings, cache, trust_code, recipe)
     lookups = {
         name: EvalLookup.of(origin.recipe.evals[name], items, subsets[name])
         for name, items in origin.items().items()

@@ -6,10 +6,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from decontam._for_pipelines import DUPLICATES_FILE, findings_files, page_template
+from decontam._for_pipelines import DUPLICATES_FILE, page_template
 from pipelines._built.code_reads import save_reads
 from pipelines._built.find import SCAN, cache_folder, findings_folder, latest_file, local_folder
 from pipelines._built.origin import save_origin
+from pipelines._built.stored import findings_files
 from pipelines._commands.report import ReportResult, report
 from pipelines._commands.verdict import check_pass, overlap_in, require_able_to_fail
 from pipelines._errors import CleanmixError

@@ -30,7 +30,7 @@ from decontam._for_pipelines import (
 )
 from pipelines._built.find import find_findings
 from pipelines._built.origin import open_origin
-from pipelines._built.reports import open_findings
+from pipelines._built.stored import open_findings
 from pipelines._errors import CleanmixError, suggest
 
 
@@ -85,7 +85,7 @@ def show(
         raise CleanmixError("--limit must be 1 or more, and --context 0 or more.")
     folder = find_findings(Path(out), mix)
     findings = open_findings(folder)
-    origin = partial(open_origin, folder, cache, trust_code, recipe)
+    origin = partial(open_origin, folder, findings, cache, trust_code, recipe)
     own_names = {public: name for name, public in public_names(findings).items()}
     source, file, eval = (name and own_names.get(name, name) for name in (source, file, eval))
     if duplicates:

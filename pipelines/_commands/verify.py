@@ -9,7 +9,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from decontam._for_pipelines import load_findings, one_line
+from decontam._for_pipelines import Findings, one_line
 from pipelines._built.checks import Check, run_checks
 from pipelines._built.find import mix_folder, origin_file
 from pipelines._built.origin import Origin, open_origin
@@ -78,12 +78,12 @@ def verify(
     if recipe is not None and not Path(recipe).is_file():
         raise CleanmixError(f"There is no recipe {recipe}. Check --recipe, or leave it out.")
 
-    def find_origin() -> Origin | None:
+    def find_origin(findings: Findings) -> Origin | None:
         if origin_file(folder).exists():
-            return open_origin(folder, cache, trust_code, recipe)
+            return open_origin(folder, findings, cache, trust_code, recipe)
         if recipe is None:
             return None
-        return Origin(folder, open_workspace(recipe, out, cache, trust_code), load_findings(folder))
+        return Origin(folder, open_workspace(recipe, out, cache, trust_code), findings)
 
     tokens = sum(each.steps * each.rows * each.seq_len for _, each in chain)
     if workers is None and tokens <= _FEW_TOKENS:

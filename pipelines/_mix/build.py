@@ -7,13 +7,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from decontam._for_pipelines import (
-    DUPLICATES_FILE,
-    FINDINGS_FILE,
-    HITS_FILE,
-    Findings,
-    findings_files,
-)
+from decontam._for_pipelines import DUPLICATES_FILE, Findings
+from pipelines._built.stored import FINDINGS_FILE, HITS_FILE, findings_files
 from pipelines._mix.demand import Demand
 from pipelines._mix.details import Details, details_of, with_details
 from pipelines._mix.folder import Staging, holds_intact

@@ -8,7 +8,7 @@ from fractions import Fraction
 from functools import cache
 
 from pipelines._errors import CleanmixError, suggest
-from pipelines._recipe.model import Mix, Recipe
+from pipelines._recipe.model import MixSpec, Recipe
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def with_shares(mix: SizedMix, written: Mapping[str, Decimal]) -> SizedMix:
     )
 
 
-def shape_of(recipe: Recipe, mix: Mix) -> tuple[int, int, int]:
+def shape_of(recipe: Recipe, mix: MixSpec) -> tuple[int, int, int]:
     """Its steps, rows and seq_len."""
     batch = recipe.batch
     rows = mix.rows or (batch.rows if batch else 0)

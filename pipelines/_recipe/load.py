@@ -35,12 +35,12 @@ _Place = tuple[int | str, ...]
 
 _KEYS = {
     "tokenizer": [*model.TokenizerSpec.model_fields],
-    "batch": [*model.Batch.model_fields],
+    "batch": [*model.BatchShape.model_fields],
     "sources": [*(model.Part.model_fields | model.Source.model_fields)],
     "evals": [*model.EvalSet.model_fields],
     "decontam": [*model.Decontam.model_fields],
     "dedup": [*model.Dedup.model_fields],
-    "mixes": [*model.Mix.model_fields],
+    "mixes": [*model.MixSpec.model_fields],
 }
 _BOUNDS = ["min", "max"]
 _EXPECTED = {

@@ -189,7 +189,7 @@ class TokenizerSpec(Table):
         return self
 
 
-class Batch(Table):
+class BatchShape(Table):
     rows: Positive
     seq_len: Positive
 
@@ -237,7 +237,7 @@ class Dedup(Table):
     rule: Literal["exact", "near"]
 
 
-class Mix(Table):
+class MixSpec(Table):
     shares: dict[str, Annotated[Exact, Field(ge=0)]] | None = None  # None keeps those of `after`
     steps: Positive | None = None
     tokens: TokenCount | None = None
@@ -266,12 +266,12 @@ class Tables(Table):
 
     seed: Annotated[Count, Field(lt=2**63)] = 0
     tokenizer: TokenizerSpec | None = None
-    batch: Batch | None = None
+    batch: BatchShape | None = None
     sources: dict[Text, Source] = Field(default_factory=dict)
     evals: dict[Text, EvalSet] = Field(default_factory=dict)
     decontam: Decontam = Field(default_factory=Decontam)
     dedup: tuple[Dedup, ...] = ()
-    mixes: dict[Text, Mix] = Field(default_factory=dict)
+    mixes: dict[Text, MixSpec] = Field(default_factory=dict)
 
 
 class Recipe(Tables):

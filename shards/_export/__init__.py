@@ -10,26 +10,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import xxhash
 
 from shards._disk import JOURNAL, STAGING, whole_folder, write_whole
 from shards._errors import ShardError
-from shards._export.dataset import Chain, Dataset, Tokenizer
-from shards._export.llmc import TRAINER as LLMC
-from shards._export.megatron import TRAINER as MEGATRON
-from shards._export.nanogpt import TRAINER as NANOGPT
-from shards._export.nanotron import TRAINER as NANOTRON
-from shards._export.olmo import TRAINER as OLMO
-from shards._manifest import REMEDY, stored
-from shards._open import OpenMix, open_chain
+from shards._export import llmc, megatron, nanogpt, nanotron, olmo
+from shards._export.dataset import Dataset, Job, Tokenizer
+from shards._manifest import REMEDY, Manifest, read_chain
+from shards._open import map_stored, open_chain
 from shards._tokenizer import TOKENIZER_FILE, write_tokenizer
 
 TRAINERS = {
-    "nanotron": NANOTRON,
-    "megatron": MEGATRON,
-    "llmc": LLMC,
-    "nanogpt": NANOGPT,
-    "olmo": OLMO,
+    "nanotron": nanotron.TRAINER,
+    "megatron": megatron.TRAINER,
+    "llmc": llmc.TRAINER,
+    "nanogpt": nanogpt.TRAINER,
+    "olmo": olmo.TRAINER,
 }
 
 _FORMAT = 1
@@ -90,19 +87,17 @@ def export_chain(
     together = trainer.keeps_order and len(shapes) == 1
     groups = (mixes,) if together else tuple((each,) for each in mixes)
     validation = tuple(each for each in chain[-1].validation.values() if len(each))
-    whole = Chain(groups, validation, tokenizer, world_size, to, advance)
+    job = Job(groups, validation, tokenizer, world_size, to, advance)
 
     with whole_folder(to, last=_RECORD) as staging:
         if found := {each.name for each in to.iterdir()} - {JOURNAL, STAGING}:
             raise ShardError(f"{to} already holds {min(found)}. Give a new or empty folder.")
-        for mix in chain:
-            _check(mix)
+        for home, manifest in read_chain(folder):
+            _check(home, manifest)
         if not tokenizer.hub_name and (folder / TOKENIZER_FILE).exists():
-            if stored(folder / TOKENIZER_FILE) not in last.files:
-                raise ShardError(f"{folder / TOKENIZER_FILE} fails its checksum. {REMEDY}")
             content = (folder / TOKENIZER_FILE).read_bytes()
             write_tokenizer(staging / "tokenizer", content, last.eos, last.bos)
-        for data in whole.datasets:
+        for data in job.datasets:
             trainer.write(data, staging / data.place)
         export = Export(
             trainer=name,
@@ -111,8 +106,8 @@ def export_chain(
             eos=last.eos,
             keeps_batch_shares=trainer.keeps_order,
             keeps_mix_order=together,
-            datasets=tuple(_exported(each, trainer.settings(each)) for each in whole.datasets),
-            notes=tuple(trainer.notes(whole)),
+            datasets=tuple(_exported(each, trainer.settings(each)) for each in job.datasets),
+            notes=tuple(trainer.notes(job)),
             world_size=world_size,
         )
         record = msgspec.json.encode({"format": _FORMAT, **msgspec.to_builtins(export)})
@@ -125,11 +120,12 @@ def _exported(data: Dataset, settings: Iterable[str]) -> Exported:
     return Exported(str(data.folder), names, data.steps, shape.rows, shape.seq_len, tuple(settings))
 
 
-def _check(mix: OpenMix) -> None:
-    manifest = mix.manifest
-    files = [*(s.tokens for s in manifest.shards), *(s.sources for s in manifest.shards)]
-    files += [each.tokens for each in manifest.validation]
-    arrays = [*mix.tokens, *mix.sources, *mix.validation.values()]
-    for file, content in zip(files, arrays, strict=True):
-        if xxhash.xxh3_128_hexdigest(content.data) != file.checksum:
+def _check(folder: Path, manifest: Manifest) -> None:
+    """Of the files beside the shards, only the tokenizer goes into an export."""
+    unused = {file.name for file in manifest.files} - {TOKENIZER_FILE}
+    for file in (each for each in manifest.stored if each.name not in unused):
+        if (
+            xxhash.xxh3_128_hexdigest(map_stored(folder, file, np.dtype("u1")).data)
+            != file.checksum
+        ):
             raise ShardError(f"{file.name} of {manifest.name!r} fails its checksum. {REMEDY}")

@@ -28,7 +28,7 @@ class Tokenizer:
 
 
 @dataclass(frozen=True)
-class Chain:
+class Job:
     """What the datasets of one export share."""
 
     groups: tuple[tuple[OpenMix, ...], ...]  # each dataset's mixes, cut to the steps in the chain
@@ -55,12 +55,12 @@ class Chain:
 class Dataset:
     """What a trainer is given for one run: mixes of one shape."""
 
-    chain: Chain
+    job: Job
     number: int
 
     @property
     def mixes(self) -> tuple[OpenMix, ...]:
-        return self.chain.groups[self.number]
+        return self.job.groups[self.number]
 
     @property
     def shape(self) -> Manifest:
@@ -70,11 +70,11 @@ class Dataset:
     @property
     def place(self) -> str:
         """Its folder within the export."""
-        return self.shape.name if len(self.chain.groups) > 1 else ""
+        return self.shape.name if len(self.job.groups) > 1 else ""
 
     @property
     def folder(self) -> Path:
-        return self.chain.to / self.place
+        return self.job.to / self.place
 
     @property
     def steps(self) -> int:
@@ -82,7 +82,7 @@ class Dataset:
 
     @property
     def start(self) -> int:
-        return sum(each.steps for each in self.chain.datasets[: self.number])
+        return sum(each.steps for each in self.job.datasets[: self.number])
 
     @property
     def stop(self) -> int:
@@ -90,13 +90,13 @@ class Dataset:
 
     @property
     def micro_batch(self) -> int:
-        return micro_batch(self.shape.rows // self.chain.world_size, self.shape.seq_len)
+        return micro_batch(self.shape.rows // self.job.world_size, self.shape.seq_len)
 
     def shards(self) -> Iterator[NDArray[Any]]:
         for mix in self.mixes:
             for tokens in mix.tokens:
                 yield tokens
-                self.chain.advance(tokens.nbytes)
+                self.job.advance(tokens.nbytes)
 
     def streams(self) -> Iterator[Iterator[NDArray[Any]]]:
         """For each source, the spans of its stream. Neighbouring spans share one token."""
@@ -108,14 +108,14 @@ class Dataset:
         for tokens, sources in zip(mix.tokens, mix.sources, strict=True):
             for rows in source_rows(tokens, sources, source):
                 yield joined(rows)
-                self.chain.advance(rows.nbytes)
+                self.job.advance(rows.nbytes)
 
 
 @dataclass(frozen=True)
 class Trainer:
     write: Callable[[Dataset, Path], None]
     settings: Callable[[Dataset], Iterable[str]]  # lines to paste as they are
-    notes: Callable[[Chain], Iterable[str]]
+    notes: Callable[[Job], Iterable[str]]
     keeps_order: bool  # and with it each batch's shares, and the order of mixes
     only_uint16: bool = False
 

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from shards._export.dataset import (
     GPT2_EOS,
     GPT2_VOCABULARY,
-    Chain,
     Dataset,
+    Job,
     Trainer,
     interval,
     write_blocks,
@@ -32,16 +32,16 @@ _MODDED_CUTS = (896, 2048)  # in the first third of its run, and after
 def _write(data: Dataset, folder: Path) -> None:
     # A rank leaves a file unless a pass of all ranks still fits after its own place in it. So
     # without this padding, which is never read, ranks above 0 lose their last micro-batch.
-    unread = (data.chain.world_size - 1) * data.micro_batch * data.shape.seq_len
+    unread = (data.job.world_size - 1) * data.micro_batch * data.shape.seq_len
     padding = np.full(unread, data.shape.eos, "<u2")
     for number, shard in enumerate(data.shards()):
         header = _header(shard[..., :-1].size + 1 + unread)
         inputs = [rows[:, :-1] for rows in row_blocks(shard)]
         blocks = [header, *inputs, shard[-1, -1, -1:], padding]
         write_blocks(folder / f"train_{number:06d}.bin", blocks)
-    if data.chain.validation:
-        header = _header(data.chain.validation_tokens)
-        write_blocks(folder / "val_000000.bin", [header, *data.chain.validation])
+    if data.job.validation:
+        header = _header(data.job.validation_tokens)
+        write_blocks(folder / "val_000000.bin", [header, *data.job.validation])
 
 
 def _header(tokens: int) -> NDArray[Any]:
@@ -68,15 +68,15 @@ def _settings(data: Dataset) -> Iterator[str]:
 
 
 def _validation_passes(data: Dataset) -> int:
-    return max(data.chain.validation_tokens - 1, 0) // _pass_tokens(data)
+    return max(data.job.validation_tokens - 1, 0) // _pass_tokens(data)
 
 
 def _pass_tokens(data: Dataset) -> int:
-    return data.chain.world_size * data.micro_batch * data.shape.seq_len
+    return data.job.world_size * data.micro_batch * data.shape.seq_len
 
 
-def _notes(chain: Chain) -> Iterator[str]:
-    datasets = chain.datasets
+def _notes(job: Job) -> Iterator[str]:
+    datasets = job.datasets
     shape, longest = datasets[0].shape, max(each.shape.seq_len for each in datasets)
     yield "The settings are for train_gpt2.py. A row's last target comes from the next row."
     if longest > _LONGEST_ROW:
@@ -89,7 +89,7 @@ def _notes(chain: Chain) -> Iterator[str]:
             f"It will stop: its model has {GPT2_VOCABULARY:,} ids, and this vocabulary has "
             f"{shape.vocab_size:,}. Raise its vocab_size."
         )
-    if chain.world_size == 1:
+    if job.world_size == 1:
         files = sum(len(mix.tokens) for each in datasets for mix in each.mixes)
         yield (
             "The order is kept on one rank only. On more, ranks above 0 lose a micro-batch of "
@@ -97,12 +97,12 @@ def _notes(chain: Chain) -> Iterator[str]:
         )
     else:
         yield (
-            f"The order is kept only on {chain.world_size} ranks and with this --batch_size, for "
+            f"The order is kept only on {job.world_size} ranks and with this --batch_size, for "
             "which each file ends in padding that is never read."
         )
-    if chain.validation and not all(map(_validation_passes, datasets)):
+    if job.validation and not all(map(_validation_passes, datasets)):
         yield (
-            f"The {chain.validation_tokens:,} validation tokens are too few for it, as it needs "
+            f"The {job.validation_tokens:,} validation tokens are too few for it, as it needs "
             f"over {max(map(_pass_tokens, datasets)):,}. Raise validation_documents."
         )
     if len(datasets) > 1:
@@ -111,16 +111,16 @@ def _notes(chain: Chain) -> Iterator[str]:
             "Give the mixes one shape, or use shards.Feed."
         )
     yield "The C trainer shuffles files and batches, which mixes later mixes into earlier ones."
-    yield _modded_note(chain)
+    yield _modded_note(job)
 
 
-def _modded_note(chain: Chain) -> str:
-    shape = chain.datasets[0].shape
+def _modded_note(job: Job) -> str:
+    shape = job.datasets[0].shape
     if GPT2_EOS not in (shape.eos, shape.bos):
         return f"modded-nanogpt cannot read this export: it looks for documents at id {GPT2_EOS}."
     built: Counter[str] = Counter()
     used = {cut: Counter[str]() for cut in _MODDED_CUTS}
-    for mix in (mix for group in chain.groups for mix in group):
+    for mix in (mix for group in job.groups for mix in group):
         names = [each.name for each in mix.manifest.sources]
         for tokens, sources in zip(mix.tokens, mix.sources, strict=True):
             for own, lengths, depths in _pieces(tokens, sources):

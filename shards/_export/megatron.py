@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 
 from shards._disk import whole
-from shards._export.dataset import Blocks, Chain, Dataset, Trainer, interval
+from shards._export.dataset import Blocks, Dataset, Job, Trainer, interval
 from shards._rows import DTYPES, follows_end
 
 _DTYPE_CODES = {"uint16": 8, "uint32": 4}  # 4 is int32: it has no uint32
@@ -19,8 +19,8 @@ _INDEX_BLOCK = 2**20
 
 def _write(data: Dataset, folder: Path) -> None:
     _write_pair(data, folder, "train", data.streams())
-    if data.chain.validation:
-        _write_pair(data, folder, "validation", ([each] for each in data.chain.validation))
+    if data.job.validation:
+        _write_pair(data, folder, "validation", ([each] for each in data.job.validation))
 
 
 def _write_pair(data: Dataset, folder: Path, name: str, streams: Iterable[Blocks]) -> None:
@@ -58,30 +58,30 @@ def _write_index(path: Path, spool: IO[bytes], dtype: str) -> None:
 
 
 def _settings(data: Dataset) -> Iterator[str]:
-    chain, shape = data.chain, data.shape
+    job, shape = data.job, data.shape
     yield f"--train-data-path {shlex.quote(str(data.folder / 'train'))}"
-    if chain.validation:
+    if job.validation:
         yield f"--valid-data-path {shlex.quote(str(data.folder / 'validation'))}"
-    batches = -(-chain.validation_tokens // (shape.rows * shape.seq_len))
+    batches = -(-job.validation_tokens // (shape.rows * shape.seq_len))
     yield f"--eval-iters {batches}"
     yield "--tokenizer-type NullTokenizer"
     yield f"--vocab-size {shape.vocab_size}"
     yield f"--null-tokenizer-eod-id {shape.eos}"
     yield f"--seq-length {shape.seq_len}"
-    yield f"--max-position-embeddings {max(each.shape.seq_len for each in chain.datasets)}"
+    yield f"--max-position-embeddings {max(each.shape.seq_len for each in job.datasets)}"
     yield f"--global-batch-size {shape.rows}"
     yield f"--micro-batch-size {data.micro_batch}"
-    if _has_phases(chain):
+    if _has_phases(job):
         # It saves and exits at each of these, and then starts the next data at its first sample.
         # With --train-iters, it fails to count a phase's samples.
-        starts = ",".join(str(each.start) for each in chain.datasets[1:])
+        starts = ",".join(str(each.start) for each in job.datasets[1:])
         yield f"--phase-transition-iterations {starts}"
-        yield f"--train-samples {chain.steps * shape.rows}"
-        every, checkpoints = interval(chain.steps), "checkpoints"
+        yield f"--train-samples {job.steps * shape.rows}"
+        every, checkpoints = interval(job.steps), "checkpoints"
     else:
         yield f"--train-iters {data.steps}"
         if data.number:
-            yield f"--pretrained-checkpoint {_checkpoints(chain.datasets[data.number - 1])}"
+            yield f"--pretrained-checkpoint {_checkpoints(job.datasets[data.number - 1])}"
         every, checkpoints = interval(data.steps), _checkpoints(data)
     yield f"--eval-interval {every}"
     yield f"--save-interval {every}"
@@ -89,27 +89,27 @@ def _settings(data: Dataset) -> Iterator[str]:
     yield f"--load {checkpoints}"
 
 
-def _has_phases(chain: Chain) -> bool:
+def _has_phases(job: Job) -> bool:
     """Megatron's phases must have one batch size."""
-    return len(chain.groups) > 1 and len({each.shape.rows for each in chain.datasets}) == 1
+    return len(job.groups) > 1 and len({each.shape.rows for each in job.datasets}) == 1
 
 
 def _checkpoints(data: Dataset) -> str:
     return shlex.quote(str(Path("checkpoints", data.place)))
 
 
-def _notes(chain: Chain) -> Iterator[str]:
+def _notes(job: Job) -> Iterator[str]:
     yield (
         "GPTDataset shuffles each mix, and reads it once. To keep every batch as it was built, "
         "use shards.Feed."
     )
-    if _has_phases(chain):
+    if _has_phases(job):
         yield (
             "Run the mixes in turn, with the same other flags. Give the learning rate's schedule "
             "in samples, as with --lr-warmup-samples."
         )
-    elif len(chain.groups) > 1:
-        sizes = " and ".join(dict.fromkeys(str(each.shape.rows) for each in chain.datasets))
+    elif len(job.groups) > 1:
+        sizes = " and ".join(dict.fromkeys(str(each.shape.rows) for each in job.datasets))
         yield (
             f"Megatron cannot go on to new data with another batch size, and these have {sizes} "
             "rows. So each mix starts from the weights of the one before, with a new optimizer "

@@ -9,8 +9,8 @@ from shards._disk import write_whole
 from shards._export.dataset import (
     GPT2_EOS,
     GPT2_VOCABULARY,
-    Chain,
     Dataset,
+    Job,
     Trainer,
     interval,
     micro_batch,
@@ -27,8 +27,8 @@ def _write(data: Dataset, folder: Path) -> None:
         for number, span in enumerate(stream)
     )
     write_blocks(folder / "train.bin", spans)
-    if data.chain.validation:
-        write_blocks(folder / "val.bin", data.chain.validation)
+    if data.job.validation:
+        write_blocks(folder / "val.bin", data.job.validation)
     # Without this file its scripts assume GPT-2's tokenizer.
     if not _is_gpt2(data):
         write_whole(folder / "meta.pkl", pickle.dumps(_meta(data), protocol=4))
@@ -40,7 +40,7 @@ def _is_gpt2(data: Dataset) -> bool:
 
 def _meta(data: Dataset) -> dict[str, Any]:
     """sample.py looks up each character of a prompt in `stoi`, and each id it draws in `itos`."""
-    size, decode = data.shape.vocab_size, data.chain.tokenizer.texts
+    size, decode = data.shape.vocab_size, data.job.tokenizer.texts
     texts = decode() if decode else [f"<{number}>" for number in range(size)]
     # A line break is its default prompt.
     characters = {"\n": data.shape.eos} | {t: n for n, t in enumerate(texts) if len(t) == 1}
@@ -48,8 +48,8 @@ def _meta(data: Dataset) -> dict[str, Any]:
 
 
 def _settings(data: Dataset) -> Iterator[str]:
-    chain, rows, block_size = data.chain, _rows(data), _block_size(data.chain)
-    batch_size = micro_batch(rows // chain.world_size, block_size)
+    job, rows, block_size = data.job, _rows(data), _block_size(data.job)
+    batch_size = micro_batch(rows // job.world_size, block_size)
     yield f"dataset = {str(data.folder)!r}"
     yield f"init_from = {'resume' if data.number else 'scratch'!r}"
     yield f"block_size = {block_size}"
@@ -58,45 +58,45 @@ def _settings(data: Dataset) -> Iterator[str]:
     yield f"max_iters = {data.stop}  # counted from the first mix"
     yield f"eval_interval = {interval(data.stop)}  # it saves only then, so this divides max_iters"
     yield "always_save_checkpoint = True"
-    yield f"warmup_iters = {min(_USUAL_WARMUP, chain.steps // 10)}"
-    yield f"lr_decay_iters = {chain.steps}"
+    yield f"warmup_iters = {min(_USUAL_WARMUP, job.steps // 10)}"
+    yield f"lr_decay_iters = {job.steps}"
 
 
-def _block_size(chain: Chain) -> int:
+def _block_size(job: Job) -> int:
     """A resumed model keeps the one that it began with."""
-    return chain.datasets[0].shape.seq_len
+    return job.datasets[0].shape.seq_len
 
 
 def _rows(data: Dataset) -> int:
     """As many tokens as the mix has in a step, or the nearest that the ranks can share."""
-    ranks, tokens = data.chain.world_size, data.shape.rows * data.shape.seq_len
-    return ranks * max(1, round(tokens / _block_size(data.chain) / ranks))
+    ranks, tokens = data.job.world_size, data.shape.rows * data.shape.seq_len
+    return ranks * max(1, round(tokens / _block_size(data.job) / ranks))
 
 
-def _notes(chain: Chain) -> Iterator[str]:
-    block_size = _block_size(chain)
+def _notes(job: Job) -> Iterator[str]:
+    block_size = _block_size(job)
     yield "Save each mix's settings in a file, and run `python train.py FILE` on each in turn."
     yield (
         "nanoGPT samples at random offsets, so it never sees about 37% of the tokens, and sees "
         "others twice or more. To keep every batch as it was built, use shards.Feed."
     )
-    if chain.validation_tokens <= block_size:
+    if job.validation_tokens <= block_size:
         yield (
             f"train.py will stop: it needs over {block_size:,} validation tokens, and there are "
-            f"{chain.validation_tokens:,}. Raise a source's validation_documents, and export again."
+            f"{job.validation_tokens:,}. Raise a source's validation_documents, and export again."
         )
-    for data in chain.datasets:
+    for data in job.datasets:
         if data.shape.seq_len != block_size:
             yield (
                 f"It cannot change block_size on resuming, so a step of {data.shape.name} is "
                 f"{_rows(data):,} rows of {block_size:,} tokens, and not {data.shape.rows:,} of "
                 f"{data.shape.seq_len:,}."
             )
-    if not _is_gpt2(chain.datasets[0]):
+    if not _is_gpt2(job.datasets[0]):
         yield (
             "sample.py encodes a prompt one character at a time, and cannot print a character "
             "that takes several tokens."
-            if chain.tokenizer.texts
+            if job.tokenizer.texts
             else "sample.py prints ids, as this mix has no tokenizer.json."
         )
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shards._disk import write_whole
-from shards._export.dataset import Chain, Dataset, Trainer, write_blocks
+from shards._export.dataset import Dataset, Job, Trainer, write_blocks
 from shards._rows import DTYPES, follows_end, row_blocks
 
 _DETOUR = "not-s3"
@@ -19,7 +19,7 @@ _WHY_DETOUR = (
 
 
 def _write(data: Dataset, folder: Path) -> None:
-    shape, name = data.shape, data.chain.tokenizer.hub_name
+    shape, name = data.shape, data.job.tokenizer.hub_name
     for number, shard in enumerate(data.shards()):
         file = f"{number:06d}.ds"
         write_blocks(folder / file, row_blocks(shard))
@@ -44,9 +44,9 @@ def _document_ends(shard: NDArray[Any], eos: int, bos: int | None) -> Iterator[N
 
 
 def _settings(data: Dataset) -> Iterator[str]:
-    chain, shape = data.chain, data.shape
-    tokenizer = _quoted(chain.tokenizer.hub_name or chain.to / "tokenizer")
-    yield f"# With parallelism.dp: {chain.world_size} and vocab_size: {shape.vocab_size}"
+    job, shape = data.job, data.shape
+    tokenizer = _quoted(job.tokenizer.hub_name or job.to / "tokenizer")
+    yield f"# With parallelism.dp: {job.world_size} and vocab_size: {shape.vocab_size}"
     if data.number:
         yield f"# Set checkpoints.resume_checkpoint_path to the checkpoint of step {data.start}"
     yield "tokenizer:"
@@ -55,10 +55,10 @@ def _settings(data: Dataset) -> Iterator[str]:
     yield f"  sequence_length: {shape.seq_len}"
     yield f"  train_steps: {data.stop}"
     yield f"  micro_batch_size: {data.micro_batch}"
-    yield f"  batch_accumulation_per_replica: {shape.rows // chain.world_size // data.micro_batch}"
+    yield f"  batch_accumulation_per_replica: {shape.rows // job.world_size // data.micro_batch}"
     yield "data_stages:"
     # It trains on the last stage only, and wants those before it listed.
-    for stage in chain.datasets[: data.number + 1]:
+    for stage in job.datasets[: data.number + 1]:
         yield f"- name: {_quoted(stage.shape.name)}"
         yield f"  start_training_step: {stage.start + 1}"
         yield f"  sequence_length: {stage.shape.seq_len}"
@@ -78,18 +78,18 @@ def _quoted(text: str | Path) -> str:
     return json.dumps(str(text), ensure_ascii=False)
 
 
-def _notes(chain: Chain) -> Iterator[str]:
+def _notes(job: Job) -> Iterator[str]:
     yield _WHY_DETOUR
     yield (
         "Its newer loader fails with datatrove 0.10, and the old one gives no positions, so "
         "attention is not masked between documents."
     )
-    if not chain.tokenizer.hub_name and not chain.tokenizer.texts:
+    if not job.tokenizer.hub_name and not job.tokenizer.texts:
         yield (
             "It needs a tokenizer that AutoTokenizer loads, and this mix has no tokenizer.json. "
-            f"Save one of the same size in {chain.to / 'tokenizer'}."
+            f"Save one of the same size in {job.to / 'tokenizer'}."
         )
-    if chain.validation:
+    if job.validation:
         yield (
             "Validation documents are left out, because its reader would take them for training "
             "data. Feed.validation() serves them."

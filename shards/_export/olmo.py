@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shards._export.dataset import Chain, Dataset, Trainer, write_blocks
+from shards._export.dataset import Dataset, Job, Trainer, write_blocks
 from shards._rows import block_rows
 
 _USUAL_RANKS = 8
@@ -16,9 +16,9 @@ _USUAL_RANKS = 8
 
 def _write(data: Dataset, folder: Path) -> None:
     for number, shard in enumerate(data.shards()):
-        write_blocks(folder / f"part-{number:06d}.npy", _dealt(shard, data.chain.world_size))
-    if data.chain.validation:
-        write_blocks(folder / "validation" / "validation.npy", data.chain.validation)
+        write_blocks(folder / f"part-{number:06d}.npy", _dealt(shard, data.job.world_size))
+    if data.job.validation:
+        write_blocks(folder / "validation" / "validation.npy", data.job.validation)
 
 
 def _dealt(shard: NDArray[Any], ranks: int) -> Iterator[NDArray[Any]]:
@@ -49,15 +49,15 @@ def _settings(data: Dataset) -> Iterator[str]:
     yield f"max_duration = Duration.steps({data.steps})  # for TrainerConfig"
 
 
-def _notes(chain: Chain) -> Iterator[str]:
+def _notes(job: Job) -> Iterator[str]:
     yield "The .npy files have no header, as OLMo expects: numpy.load cannot read them."
-    seq_len = chain.datasets[0].shape.seq_len
+    seq_len = job.datasets[0].shape.seq_len
     yield f"OLMo predicts all but the first token of a row: {seq_len - 1:,} of {seq_len:,}."
-    if chain.world_size > 1:
-        yield f"Each rank has its shares only with {chain.world_size} data-parallel ranks."
+    if job.world_size > 1:
+        yield f"Each rank has its shares only with {job.world_size} data-parallel ranks."
     else:
-        yield from _uneven_ranks(chain.datasets[0])
-    if len(chain.groups) > 1:
+        yield from _uneven_ranks(job.datasets[0])
+    if len(job.groups) > 1:
         yield (
             "Each dataset is a run of its own. Start a later one with the checkpoint before it as "
             "load_path, and load_trainer_state=False."

@@ -14,6 +14,7 @@ from shards._export import TRAINERS, export_chain
 from shards._export.dataset import Tokenizer, interval
 from support.mixes import EOS, make_chain, make_mix, stream
 from support.needs import needs
+from support.projects import Project, texts
 
 HELD_OUT = {"a": [5, 6, EOS, 7, EOS], "b": [8, 9, EOS]}
 VALIDATION = [5, 6, EOS, 7, EOS, 8, 9, EOS]
@@ -288,6 +289,17 @@ def test_every_nth_row_of_olmo_is_a_ranks_slice_of_the_feed(decay, tmp_path, ran
     for rank in range(ranks):
         wanted = [batch.inputs for batch in Feed(decay).batches(rank=rank, world_size=ranks)]
         assert np.array_equal(tokens.reshape(13, 8, 16)[:, rank::ranks], wanted)
+
+
+def test_a_changed_tokenizer_is_not_exported(tmp_path):
+    project = Project(tmp_path)
+    project.source("web", texts("web", 40))
+    project.mix("main", 1, {"web": 1})
+    project.run()
+    with (project.out / "main/tokenizer.json").open("r+b") as file:
+        file.write(b" ")
+    with pytest.raises(ShardError, match=r"tokenizer\.json of 'main' fails its checksum"):
+        export_chain(project.out / "main", "olmo", tmp_path / "to")
 
 
 def test_olmo_without_a_world_size_says_how_uneven_its_ranks_would_be(tmp_path):

@@ -12,9 +12,10 @@ from decontam._report.findings import (
     Findings,
     PinnedInput,
     SourceFindings,
-    findings_files,
+    parquet_bytes,
 )
 from pipelines._built.reports import save_report
+from pipelines._built.stored import findings_files
 from shards._disk import write_whole
 
 WORDS_A_DOCUMENT = 100
@@ -57,7 +58,7 @@ def findings_of(hits, *, sources=None, evals=None, audit_only=(), **given):
                 name: EvalFindings(items, (items - 1,), pins) for name, items in evals.items()
             },
             "sources": {name: source(name, count) for name, count in sources.items()},
-            "hits": pa.Table.from_pylist(hits, HITS),
+            "hits": parquet_bytes([pa.Table.from_pylist(hits, HITS)], HITS),
             **given,
         }
     )
@@ -87,6 +88,6 @@ def save_findings(findings, folder):
 
 
 def write_report(findings, folder, **options):
-    report, files = report_files(findings, **options)
-    save_report(files, folder)
+    report, summary, files = report_files(findings, **options)
+    save_report(summary, files, folder)
     return report

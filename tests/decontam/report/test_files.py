@@ -6,17 +6,16 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from decontam import DecontamError, Rules
 from decontam._report import bundle, page
-from decontam._report.bundle import read_report
 from decontam._report.evidence import fair_choice
-from decontam._report.findings import load_findings
 from decontam._report.hits import open_hits
 from decontam._report.terminal import render_report
+from pipelines._built.reports import read_report
+from pipelines._built.stored import load_findings
 from support.findings import MadeTexts, findings_of, hit, save_findings, write_report
 
 HITS = [hit(row=row, item=row % 3, phrase=2**63 + 5) for row in range(6)]
@@ -79,13 +78,13 @@ def test_the_order_of_hits_changes_no_byte(tmp_path, evidence):
 def test_text_is_in_the_files_only_while_evidence_is_asked_for(tmp_path):
     write_report(FINDINGS, tmp_path / "never")
     write_report(FINDINGS, tmp_path / "once", texts=MadeTexts(FINDINGS))
-    quoted = read_report(tmp_path / "once")
+    quoted, files = read_report(tmp_path / "once")
     assert quoted.evidence
-    assert all(b"zebras" in quoted.files[f"report.{kind}"] for kind in ("json", "md", "html"))
-    assert b"Which walrus 50?" in quoted.files["report.html"]
+    assert all(b"zebras" in files[f"report.{kind}"] for kind in ("json", "md", "html"))
+    assert b"Which walrus 50?" in files["report.html"]
     write_report(FINDINGS, tmp_path / "once")
     assert contents(tmp_path / "once") == contents(tmp_path / "never")
-    assert not read_report(tmp_path / "once").evidence
+    assert not read_report(tmp_path / "once")[0].evidence
 
 
 @pytest.mark.parametrize("written", range(5))
@@ -120,7 +119,7 @@ def test_a_page_from_another_report_is_refused(tmp_path):
     write_report(FINDINGS, tmp_path / "a", texts=MadeTexts(FINDINGS))
     write_report(FINDINGS, tmp_path / "b")
     (tmp_path / "a/report.html").replace(tmp_path / "b/report.html")
-    with pytest.raises(DecontamError, match=r"report\.html has changed"):
+    with pytest.raises(DecontamError, match=r"report\.html is not the file"):
         read_report(tmp_path / "b")
 
 
@@ -139,11 +138,7 @@ def test_a_newer_or_damaged_file_is_refused(tmp_path, name, read, content, messa
 def test_findings_read_back_unless_their_hits_were_swapped(tmp_path):
     save_findings(FINDINGS, tmp_path / "a")
     save_findings(findings_of([]), tmp_path / "b")
-    loaded = load_findings(tmp_path / "a")
-    assert (
-        replace(loaded, hits=pa.concat_tables(loaded.hit_tables(FINDINGS.hits.column_names)))
-        == FINDINGS
-    )
+    assert load_findings(tmp_path / "a") == FINDINGS
     (tmp_path / "b/hits.parquet").replace(tmp_path / "a/hits.parquet")
     with pytest.raises(DecontamError, match="is not the file"):
         load_findings(tmp_path / "a")
@@ -177,8 +172,9 @@ def test_a_report_of_nothing_says_why(tmp_path, given, said):
 def test_writing_a_report_imports_nothing_slow(tmp_path, hits):
     save_findings(findings_of(hits, control="wiki"), tmp_path / "scan")
     code = (
-        "import sys, pathlib; from decontam._report import findings, bundle; "
-        "bundle.report_files(findings.load_findings(pathlib.Path('scan'))); "
+        "import sys, pathlib; from decontam._report import bundle; "
+        "from pipelines._built import stored; "
+        "bundle.report_files(stored.load_findings(pathlib.Path('scan'))); "
         "print(sorted({'pandas', 'numba', 'pyarrow.dataset'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "[]\n"
@@ -202,7 +198,7 @@ def test_what_each_step_filtered_is_shown_as_text_and_only_if_there_is_any(tmp_p
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_reading_the_hits_in_stretches_changes_nothing(tmp_path, monkeypatch, seed):
+def test_reading_the_hits_in_parts_changes_nothing(tmp_path, monkeypatch, seed):
     """Rows and items pass 127, where the narrowest type of a column changes."""
     rng = random.Random(seed)
     places = rng.sample([*product(("web", "wiki"), range(120, 135), range(120, 135))], 200)

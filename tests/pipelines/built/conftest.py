@@ -13,7 +13,7 @@ def many_edges():
     """Shards of 3 steps, read 2 steps at a time."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_write, "SHARD_BYTES", 3 * 8 * 17 * 2)
-        patch.setattr(rescan, "STRETCH_TOKENS", 2 * 8 * 16)
+        patch.setattr(rescan, "TASK_TOKENS", 2 * 8 * 16)
         yield
 
 

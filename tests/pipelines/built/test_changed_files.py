@@ -116,7 +116,7 @@ def test_what_a_killed_report_was_writing_is_swept(released):
     code = (
         "import os, signal; from pathlib import Path; from pipelines._built import reports; "
         "os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL); "
-        "reports.save_report({'report.md': b'quoted', 'report.json': b''}, Path('out/report'))"
+        "reports.save_report({}, {'report.md': b'quoted'}, Path('out/report'))"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGKILL
     (left,) = Path("out/report").glob(".*")
@@ -132,11 +132,11 @@ def test_a_sweep_waits_for_a_report_that_is_being_written(tmp_path, monkeypatch)
     writing, go_on = Event(), Event()
     monkeypatch.setattr("os.fsync", lambda _: (writing.set(), go_on.wait(30)))
     with ThreadPoolExecutor() as threads:
-        saving = threads.submit(save_report, {"report.json": b"whole"}, tmp_path / "report")
+        saving = threads.submit(save_report, {}, {"report.md": b"whole"}, tmp_path / "report")
         assert writing.wait(30)
         sweeping = threads.submit(sweep_report, tmp_path)
         with pytest.raises(TimeoutError):
             sweeping.result(0.2)
         go_on.set()
     saving.result()
-    assert (tmp_path / "report/report.json").read_bytes() == b"whole"
+    assert (tmp_path / "report/report.md").read_bytes() == b"whole"

@@ -1,6 +1,9 @@
 import json
 import pickle
 import shlex
+import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -9,7 +12,7 @@ from pipelines._cli.shell import show
 from pipelines._errors import CleanmixError
 from pipelines._stages.tokens.encoder import open_json
 from shards import Feed
-from support.projects import TOKENIZER
+from support.projects import TOKENIZER, files_of
 
 
 def test_the_settings_can_be_pasted_and_what_is_lost_is_said(
@@ -61,3 +64,22 @@ def test_a_local_tokenizer_goes_with_the_export_which_holds_no_path_to_it(projec
 def test_an_unknown_format_lists_the_known(tmp_path):
     with pytest.raises(CleanmixError, match=r"Did you mean 'llmc'.*nanotron"):
         pipelines.export("main", format="llm.c", to=tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("call", ["fsync", "rename"])
+def test_the_same_export_finishes_after_a_kill(project, tmp_path, call):
+    """It is killed while it writes its second file, or moves that into place."""
+    options = {"format": "olmo", "to": str(tmp_path / "to"), "out": str(project.out)}
+    code = (
+        f"import os, pipelines; calls = [os.{call}, lambda *_: os.kill(os.getpid(), 9)]; "
+        f"export = pipelines.export; os.{call} = lambda *given: calls.pop(0)(*given); "
+        f"export('main', **{options!r})"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == -9
+    assert files_of(tmp_path / "to")
+    pipelines.export("main", **options)
+    after_the_kill = files_of(tmp_path / "to")
+    shutil.rmtree(tmp_path / "to")
+    pipelines.export("main", **options)
+    assert after_the_kill == files_of(tmp_path / "to")

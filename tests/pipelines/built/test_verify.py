@@ -10,8 +10,8 @@ import pytest
 from typer.testing import CliRunner
 
 import pipelines
-from decontam._report.findings import load_findings
 from pipelines._built import rescan
+from pipelines._built.stored import load_findings
 from pipelines._cli.datatrove import app
 from pipelines._errors import CleanmixError
 from pipelines._stages.tokens.encoder import open_json
@@ -147,7 +147,7 @@ def test_a_row_that_does_not_go_on_from_the_last_is_named(project, shard, row, p
     assert breach.startswith(f"The row of web at {place} does not begin")
 
 
-# books has 2 rows of 16 a step: its stream leaves a stretch at 64, a shard at 96 and a mix at 224.
+# books has 2 rows of 16 a step: its stream leaves a task at 64, a shard at 96 and a mix at 224.
 @pytest.mark.parametrize("position", [3, 50, 63, 80, 95, 210])
 def test_a_planted_leak_is_found_across_rows_shards_and_mixes(project, position):
     plant(project, "books", position, [0, *encode(QUESTION)])

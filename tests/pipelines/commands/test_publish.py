@@ -70,7 +70,7 @@ def test_evidence_goes_only_when_allowed(hub, folder):
 def test_a_page_with_evidence_cannot_go_with_a_report_without(hub, folder):
     write_report(FINDINGS, Path("other"), texts=MadeTexts(FINDINGS))
     Path("other/report.html").replace(folder / "report.html")
-    with pytest.raises(DecontamError, match=r"report\.html has changed"):
+    with pytest.raises(DecontamError, match=r"report\.html is not the file"):
         publish("me/overlap")
     assert hub.requests == []
 
