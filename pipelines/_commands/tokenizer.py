@@ -1,12 +1,9 @@
 """`datatrove tokenizer`: train a byte-level BPE on the text that `datatrove sample` gives."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 from rich.console import RenderableType
@@ -27,16 +24,17 @@ from pipelines._recipe.model import ALGORITHM
 from pipelines._runtime.progress import progress
 from pipelines._runtime.tasks import Workers, run_in_order
 from pipelines._select.sample import IN_BYTES, Drawn, Sample, SampledSource
+from pipelines._stages.tokens.engine import Library
+from pipelines._stages.tokens.giga import Json
+from pipelines._units.special import Parted
+from pipelines._vocabulary.design import Design
+from pipelines._vocabulary.merges import learn_merges
+from pipelines._vocabulary.words import Words, WordSum, count_words, cuts_at_marks
 from pipelines._workspace import Workspace, open_workspace
 from shards._for_pipelines import TOKENIZER_FILES, whole_folder, write_tokenizer, write_whole
 
-if TYPE_CHECKING:
-    from pipelines._stages.tokens.giga import Json
-    from pipelines._vocabulary.design import Design
-    from pipelines._vocabulary.words import Words
-
 NOTE_FILE = "trained_on.json"
-_MEASURED_CHARACTERS = 2**16  # of one document, so that a book neither costs nor counts too much
+_MEASURED_CHARACTERS = 2**16  # of each document, so that one book does not decide the figure
 
 
 @dataclass(frozen=True)
@@ -76,9 +74,6 @@ class CountTask(Drawn):
     keeps_marks: bool
 
     def run(self) -> WordCounts:
-        from pipelines._units.special import Parted
-        from pipelines._vocabulary.words import count_words
-
         taken, aside = self.read()
         return WordCounts(
             count_words(taken.stretches(), self.digits, self.keeps_marks),
@@ -106,9 +101,6 @@ def tokenizer(
     `digits` is the most digits in a token: 1, 2 or 3. The `special` tokens take the first ids, and
     the first of them ends documents; by default it is "<|endoftext|>". Those of the sources follow.
     """
-    from pipelines._vocabulary.design import Design
-    from pipelines._vocabulary.words import cuts_at_marks
-
     folder, wanted = local_folder(to, "--to"), parse_bytes(bytes)
     require_utf8(folder)
     require_writable(folder)
@@ -139,8 +131,6 @@ def tokenizer(
 
 
 def _count(workers: Workers, found: Sample, digits: int | None, keeps_marks: bool) -> WordCounts:
-    from pipelines._vocabulary.words import WordSum
-
     total, measured = WordSum(), {each.name: list[str]() for each in found.sources}
     tasks = [CountTask(**vars(e), digits=digits, keeps_marks=keeps_marks) for e in found.drawn]
     special = set[str]()
@@ -155,8 +145,6 @@ def _count(workers: Workers, found: Sample, digits: int | None, keeps_marks: boo
 
 
 def _merges(words: Words, design: Design, found: Sample) -> list[tuple[int, int]]:
-    from pipelines._vocabulary.merges import learn_merges
-
     merges = learn_merges(words, design.merges)
     if (missing := design.merges - len(merges)) > 0:
         size, asked = sum(map(IN_BYTES, found.sources)), sum(each.asked for each in found.sources)
@@ -169,8 +157,6 @@ def _merges(words: Words, design: Design, found: Sample) -> list[tuple[int, int]
 
 
 def _bytes_per_token(tables: Json, measured: dict[str, list[str]]) -> dict[str, float]:
-    from pipelines._stages.tokens.engine import Library
-
     library, rates = Library(tables), {}
     with progress("Measuring sources", len(measured)) as bar:
         for name, texts in measured.items():

@@ -24,11 +24,6 @@ def mark(token: str) -> bytes:
     return MARK + token.encode() + MARK
 
 
-def own_text(template: Template) -> list[str]:
-    """What a template spells between its fields."""
-    return [piece for piece in with_marks(template, ()).pieces if isinstance(piece, str)]
-
-
 def pattern_of(tokens: Iterable[str]) -> str:
     """Finds any of the tokens. Where two of them start at one place, it takes the longer."""
     return "|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)"
@@ -48,7 +43,7 @@ def with_marks(template: Template, tokens: Sequence[str]) -> Template:
 
 @dataclass(frozen=True)
 class Parted:
-    """Marked texts, taken apart. Each has one more stretch than tokens, and some are empty."""
+    """Marked texts, split at their tokens. n tokens leave n + 1 parts of plain text."""
 
     stretches: pa.LargeStringArray
     tokens: pa.LargeStringArray
@@ -63,7 +58,7 @@ class Parted:
 
     @property
     def owners(self) -> Ints:
-        """The text that each stretch is of."""
+        """For each part of plain text, the number of the marked text that it is from."""
         return np.repeat(np.arange(len(self.counts)), self.counts + 1)
 
     @property

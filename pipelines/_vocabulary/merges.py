@@ -23,19 +23,19 @@ _BYTE_IDS = np.argsort(np.argsort([ord(each) for each in ALPHABET]))
 # Within this module the bytes' ids are followed by one for the end of a word, and then the merges'.
 _END = 256
 _FIRST_PAIRS = _END * (_END + 1)
-# A cell between two words. The last cell of a longer token holds minus the way back to its first.
+# The cell between two words. Any other negative cell ends a token, and is the offset of its start.
 _WALL = -(2**31)
 _GROWTH = 1.25
 _BAR_STEP = 64
 
 
 class _Text(NamedTuple):
-    """The words, sorted by count, so that a place tells its word's count."""
+    """The words, sorted by count, so that a word's count can be looked up from its position."""
 
     cells: Array
     run_ends: Array  # of each run of words with one count
     run_counts: Array
-    places: Array  # of each pair in turn, ascending. Some are out of date.
+    places: Array  # where each pair occurs, pair after pair. Merges leave some out of date.
     lengths: Array  # of each token
 
 
@@ -50,8 +50,8 @@ class _Pairs(NamedTuple):
 class _Scratch(NamedTuple):
     """What one merge has made so far."""
 
-    after: Array  # by token, the pair of it and the new token
-    before: Array  # by token, the pair of the new token and it
+    after: Array  # for each token, the pair in which the new token follows it
+    before: Array  # for each token, the pair in which the new token precedes it
     pairs: Array
     places: Array
 

@@ -79,7 +79,7 @@ def count_words(text: pa.LargeStringArray, digits: int | None, keeps_marks: bool
 class WordSum:
     """Adds up counts as they arrive, in memory that grows only with the different words."""
 
-    # Words are summed in so many groups, by length, since Arrow's table is large for its content.
+    # Arrow's hash table takes much more memory than its words, so they are summed in groups.
     _GROUPS = 16
 
     def __init__(self) -> None:
@@ -94,14 +94,14 @@ class WordSum:
                 group[:] = [_summed(group)]
 
     def finish(self) -> Words:
-        """Once at least one count has been added. Leaves nothing behind."""
+        """The sum of one or more counts. Frees their memory."""
         words = _joined([_summed(self._groups.pop()) for _ in range(self._GROUPS)])
         pa.default_memory_pool().release_unused()
         return words
 
 
 def buffers_of(text: pa.LargeStringArray | pa.LargeBinaryArray) -> tuple[Array, Ints]:
-    """The bytes, and the offsets that part them. Of one type always, so kernels compile once."""
+    """The bytes and their offsets. The bytes are always read-only, so kernels compile once."""
     edges = edges_of(text)
     own = np.frombuffer(bytes_of(text), np.uint8)[edges[0] : edges[-1]]
     own.flags.writeable = False
@@ -167,7 +167,7 @@ def _cut(data: Array, documents: Array, kinds: Array, digits: int, edges: Array)
 
 @inlined
 def _gpt_2_word(data: Array, kinds: Array, at: int, end: int, digits: int) -> int:
-    """With `digits`, a digit ends the text before it. In pairs, those are the ASCII ones alone."""
+    """Where the word ends. With `digits` 1 a numeral stands alone, and with 2 an ASCII digit."""
     size = _contraction(data, at, end, 0)
     if size:
         return at + size

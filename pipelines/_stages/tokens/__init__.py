@@ -1,10 +1,7 @@
 """Text to tokens: the stage is here, and the engines that it runs are beside it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 import xxhash
@@ -12,11 +9,10 @@ import xxhash
 from pipelines._runtime.cache import Entry
 from pipelines._runtime.keys import key_of
 from pipelines._stages.stage import Stage
-
-if TYPE_CHECKING:
-    from pipelines._stages.tokens.encoder import Encoder
-    from pipelines._stages.tokens.locate import TokenizerFiles
-    from pipelines._units.documents import Documents
+from pipelines._stages.tokens.encoder import Encoder, open_encoder
+from pipelines._stages.tokens.locate import TokenizerFiles
+from pipelines._stages.tokens.measure import measure
+from pipelines._units.documents import Documents
 
 TOKENS = "tokens"
 _VERSION = 2
@@ -51,24 +47,17 @@ class TokensStage(Stage):
 
     @property
     def encoder(self) -> Encoder:
-        from pipelines._stages.tokens.encoder import open_encoder
+        return self.encoder_for(None)
 
+    def encoder_for(self, special: tuple[str, ...] | None) -> Encoder:
+        """`special` is what a source lists, or None for text without special tokens."""
         assert self.files is not None
-        return open_encoder(self.files)
-
-    def encoder_for(self, special: tuple[str, ...]) -> Encoder:
-        """For text with special tokens, of a source that lists these."""
-        from pipelines._stages.tokens.encoder import open_encoder
-
-        assert self.files is not None
-        return open_encoder(self.files, special) if self.files.json else self.encoder
+        return open_encoder(self.files, special if self.files.json else None)
 
     def encoder_of(self, documents: Documents) -> Encoder:
-        return self.encoder if documents.marked is None else self.encoder_for(documents.special)
+        return self.encoder_for(None if documents.marked is None else documents.special)
 
     def run(self, documents: Documents) -> Entry:
-        from pipelines._stages.tokens.measure import measure
-
         encoder = self.encoder_of(documents)
         if documents.marked is None:
             tokens, lengths = encoder.encode(documents.text)
@@ -79,6 +68,3 @@ class TokensStage(Stage):
         hashes = np.fromiter(digests, np.uint64, len(lengths))
         columns = {"tokens": tokens, "lengths": lengths, "hashes": hashes}
         return Entry(columns, dict(measure(documents, encoder)), bulk="tokens")
-
-    def warm_up(self) -> None:
-        self.encoder.warm_up()

@@ -20,10 +20,14 @@ from pipelines._stages.tokens import TokensStage
 from pipelines._stages.tokens.measure import Measured, measure
 from pipelines._units.documents import Documents
 from pipelines._units.order import Units
-from pipelines._units.special import MARK_CHARACTER, own_text, with_marks
+from pipelines._units.special import pattern_of
 from pipelines._units.unit import Catalog, Unit
 
 _MOST_LOST, _MOST_SPELLING = 0.01, 0.5
+_MARKERS = (
+    "`eos` and `bos` mark only the edges of documents, and are added there. Choose other ones "
+    "under [tokenizer], or take them out"
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ def check_templates(tokens: TokensStage, recipe: Recipe, sources: Iterable[str])
         for number, part in enumerate(source.parts):
             with about(f"{_place(name, source, number)}.special"):
                 for token in part.special:
-                    tokens.encoder_for(part.special).control(token)
+                    tokens.encoder_for(part.special).special_id(token)
             with about(_place(name, source, number)):
                 _check_template(tokens, part)
         listing = [part for part in source.parts if part.special]
@@ -135,11 +139,8 @@ def _check_fields(found: Sequence[Measured], tokens: TokensStage, part: Part | S
         remedies.append("A function that adds one must return it as a pipelines.Special.")
     if markers:
         pattern = _toml("|".join(map(re.escape, markers)))
-        remedies.append(
-            "`eos` and `bos` mark only the edges of documents, and are added there. Choose other "
-            "ones under [tokenizer], or take them out of the text with this first step:\n"
-            f'prepare = [{{ use = "replace", pattern = {pattern}, with = "" }}]'
-        )
+        step = f'{{ use = "replace", pattern = {pattern}, with = "" }}'
+        remedies.append(f"{_MARKERS} of the text with this first step:\nprepare = [{step}]")
     raise CleanmixError(
         f"{share:.0%} of a sample of its documents spell {' and '.join(spelled)}, which would be "
         "trained on as ordinary text. If you want that, give it `special_in_fields = false`. "
@@ -149,8 +150,8 @@ def _check_fields(found: Sequence[Measured], tokens: TokensStage, part: Part | S
 
 def _check_template(tokens: TokensStage, part: Part) -> None:
     listed = part.special or (tokens.special if part.special_in_fields else ())
-    texts = own_text(with_marks(parse_template(part.text), listed))
-    plain = "\0".join(each for text in texts for each in text.split(MARK_CHARACTER)[::2])
+    own = "".join(e if isinstance(e, str) else "\0" for e in parse_template(part.text).pieces)
+    plain = re.sub(pattern_of(listed), "\0", own)
     if not (spelled := tokens.encoder.special_in(plain)):
         return
     said, text = [], part.text
@@ -159,10 +160,7 @@ def _check_template(tokens: TokensStage, part: Part) -> None:
     for marker in set(spelled) - set(unlisted):
         text = text.replace(marker, "")
     if text != part.text:
-        said.append(
-            "`eos` and `bos` mark only the edges of documents, and are added there. Choose other "
-            f"ones under [tokenizer], or take them out of the template:\ntext = {_toml(text)}"
-        )
+        said.append(f"{_MARKERS} of the template:\ntext = {_toml(text)}")
     raise CleanmixError(
         f"its `text` spells {' and '.join(spelled)}, which would be trained on as ordinary text. "
         + "\n".join(said)

@@ -1,13 +1,12 @@
 """Turns documents into one array of ids, with each marker once and nothing cut or padded.
 
 Works on one thread, a megabyte at a time, so it holds little beyond its result. A long document
-is encoded in pieces, since a library can take 100 times a text's size to encode it.
+is encoded in chunks, since a library can take 100 times a text's size to encode it.
 """
 
 import functools
 import itertools
 import re
-import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,22 +14,21 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from decontam._for_pipelines import from_texts
+from decontam._for_pipelines import Ints, Mask, from_texts
 from pipelines._errors import CleanmixError, suggest
 from pipelines._runtime.keys import hash_file
-from pipelines._stages.tokens.engine import Engine, Ids, PythonEngine, SealedJson, read_sealed
+from pipelines._stages.tokens.engine import Ids, JsonEngine, PythonEngine, SealedJson, read_sealed
 from pipelines._stages.tokens.giga import GigaEngine, fastest_engine
 from pipelines._stages.tokens.locate import TokenizerFiles
 from pipelines._units.documents import edges_of
 from pipelines._units.special import Parted, pattern_of
 
 _BATCH_BYTES = 2**20
-PIECE = 2**18  # characters; part of what decides the ids
+PIECE = 2**18  # the most characters in a chunk. Changing it can change ids.
 _CONTEXT = 256
 _TRIES = 32
-# Where a piece may end, in order of preference: after a word, after a Chinese or Japanese
+# Where a chunk may end, in order of preference: after a word, after a Chinese or Japanese
 # clause, after a number or a symbol.
 _ENDS = tuple(
     re.compile(pattern, re.ASCII)
@@ -46,7 +44,7 @@ Encode = Callable[[str], Ids]
 @dataclass(frozen=True)
 class Encoder:
     name: str
-    engine: Engine
+    engine: JsonEngine | GigaEngine | PythonEngine
     vocab_size: int  # the largest id, plus one
     eos: int
     bos: int | None
@@ -66,33 +64,34 @@ class Encoder:
     def dtype(self) -> Literal["uint16", "uint32"]:
         return "uint16" if self.vocab_size <= 2**16 else "uint32"
 
-    def encode(self, text: pa.LargeStringArray) -> tuple[Ids, NDArray[np.int64]]:
+    def encode(self, text: pa.LargeStringArray) -> tuple[Ids, Ints]:
         """The ids of all documents, markers included, and how many each document has."""
         tokens, lengths = [np.empty(0, self.dtype)], [np.empty(0, np.int64)]
         for batch, is_long in _batches(text):
-            # A Python tokenizer may treat a document's start specially, so it gets all of it.
-            in_pieces = is_long and not isinstance(self.engine, PythonEngine)
-            ids = self._in_pieces(batch) if in_pieces else self.engine.encode(batch)
-            ids = ids.astype(self.dtype, copy=False)
+            ids = self._encode_batch(batch, is_long)
             ends = np.flatnonzero(ids == self.eos) + 1
             if len(ends) != len(batch) or (self.bos not in (None, self.eos) and self.bos in ids):
-                raise self._stray_marker(batch)
+                raise CleanmixError(
+                    f"{self.name} put the id of `eos` or `bos` inside a document. A tokenizer must "
+                    "add no markers itself, keep spelled-out ones as text, and use another id for "
+                    "unknown characters."
+                )
             counts = np.diff(ends, prepend=0)
             tokens.append(ids if self.bos is None else np.insert(ids, ends - counts, self.bos))
             lengths.append(counts + (self.bos is not None))
         return np.concatenate(tokens), np.concatenate(lengths)
 
-    def encode_marked(self, marked: pa.LargeBinaryArray) -> tuple[Ids, NDArray[np.int64]]:
-        """As `encode`, for text with special tokens. The encoder must have been opened for such."""
+    def encode_marked(self, marked: pa.LargeBinaryArray) -> tuple[Ids, Ints]:
+        """As `encode`, for text with special tokens. Open the encoder with `special` for this."""
         parted = Parted.of(marked)
-        ids = {token: self.control(token) for token in parted.distinct_tokens}
+        ids = {token: self.special_id(token) for token in parted.distinct_tokens}
         if self.sealed:
             tokens, lengths = self.encode(parted.spelled([self.sealed.hidden[t] for t in ids]))
         else:
-            tokens, lengths = self._encode_stretches(parted, ids)
-        controls = [each for each in ids.values() if each != self.unknown]
+            tokens, lengths = self._encode_between(parted, ids)
+        special = [each for each in ids.values() if each != self.unknown]
         expected = sum(ids[token] != self.unknown for token in parted.tokens.to_pylist())
-        if (found := int(np.isin(tokens, controls).sum())) != expected:
+        if (found := int(np.isin(tokens, special).sum())) != expected:
             raise CleanmixError(
                 f"{self.name} gave {found:,} special tokens for a text that has {expected:,}. A "
                 "tokenizer must keep spelled-out ones as text. If the text is very long and has no "
@@ -100,7 +99,7 @@ class Encoder:
             )
         return tokens, lengths
 
-    def control(self, token: str) -> int:
+    def special_id(self, token: str) -> int:
         """The id of a token that a template or a function asks for."""
         if isinstance(self.engine, PythonEngine):
             found = self.engine.id_of(token)
@@ -132,29 +131,22 @@ class Encoder:
     def _special_pattern(self) -> re.Pattern[str]:
         return re.compile(pattern_of(self.sealed.hidden if self.sealed else ()))
 
-    def special_mask(self, listed: Sequence[str]) -> NDArray[np.bool_]:
+    def special_mask(self, listed: Sequence[str]) -> Mask:
         """For each id, whether it is a special token in a source that lists these."""
         mask = np.zeros(self.vocab_size, np.bool_)
         if self.sealed:
             mask[[self.sealed.ids[token] for token in (*self.sealed.hidden, *listed)]] = True
         else:
-            mask[list(map(self.control, listed))] = True
+            mask[list(map(self.special_id, listed))] = True
         mask[[each for each in (self.eos, self.bos, self.unknown) if each is not None]] = False
         return mask
-
-    def warm_up(self) -> None:
-        """Load now what would otherwise be loaded for the first large batch."""
-        if isinstance(self.engine, GigaEngine):
-            self.engine.load()
 
     def decode(self, ids: Sequence[int] | Ids) -> str:
         """The text of any run of ids, with markers spelled out."""
         return self.engine.decode(np.asarray(ids, np.int64).tolist())
 
-    def _encode_stretches(
-        self, parted: Parted, ids: dict[str, int]
-    ) -> tuple[Ids, NDArray[np.int64]]:
-        """Each stretch is encoded as a document, and a special token then replaces its `eos`."""
+    def _encode_between(self, parted: Parted, ids: dict[str, int]) -> tuple[Ids, Ints]:
+        """Encode each text between two special tokens alone, and put the token on its `eos`."""
         tokens, lengths = self.encode(parted.stretches)
         owners, ends = parted.owners, np.cumsum(lengths)
         inner = ends[:-1][owners[:-1] == owners[1:]]
@@ -164,28 +156,20 @@ class Encoder:
             return tokens, lengths
         return np.delete(tokens, inner), lengths - parted.counts
 
-    def _in_pieces(self, document: pa.LargeStringArray) -> Ids:
-        pieces = encode_in_pieces(document[0].as_py(), self._encode_one)
-        return np.concatenate([*pieces, np.array([self.eos], self.dtype)])
+    def _encode_batch(self, batch: pa.LargeStringArray, is_long: bool) -> Ids:
+        # A Python tokenizer may treat a document's start specially, so it gets all of it.
+        if not is_long or isinstance(self.engine, PythonEngine):
+            return self.engine.encode(batch).astype(self.dtype, copy=False)
+        chunks = _encode_in_chunks(batch[0].as_py(), self._encode_one)
+        return np.concatenate([*chunks, np.array([self.eos], self.dtype)])
 
     def _encode_one(self, text: str) -> Ids:
         return self.engine.encode(from_texts([text]))[:-1].astype(self.dtype)
 
-    def _stray_marker(self, batch: pa.LargeStringArray) -> CleanmixError:
-        markers = [self.eos, self.eos if self.bos is None else self.bos]
-        texts = (
-            each for each in batch.to_pylist() if np.isin(self._encode_one(each), markers).any()
-        )
-        return CleanmixError(
-            f"{self.name} put the id of `eos` or `bos` inside the document "
-            f"{reprlib.repr(next(texts, ''))}. A tokenizer must add no markers itself, keep "
-            "spelled-out ones as text, and use another id for unknown characters."
-        )
-
 
 @functools.lru_cache(maxsize=4)
 def open_encoder(files: TokenizerFiles, special: tuple[str, ...] | None = None) -> Encoder:
-    """`special` is as for `read_sealed`."""
+    """`special` is what a source lists, or None for text without special tokens."""
     for path, expected in files.hashes:
         if hash_file(path) != expected:
             raise CleanmixError(f"{path} changed during the run. Run again.")
@@ -202,17 +186,12 @@ def open_json(path: Path, eos: int | str, bos: int | str | None) -> Encoder:
 
 def _of(sealed: SealedJson) -> Encoder:
     engine = fastest_engine(sealed)
-    # The tables are large, and the engine has taken what it needs of them.
-    light = replace(sealed, tables={})
-    return Encoder(str(sealed.path), engine, sealed.vocab_size, sealed.eos, sealed.bos, light)
+    sealed = replace(sealed, tables={})  # they are large, and only the engine needed them
+    return Encoder(str(sealed.path), engine, sealed.vocab_size, sealed.eos, sealed.bos, sealed)
 
 
 def _batches(text: pa.LargeStringArray) -> Iterator[tuple[pa.LargeStringArray, bool]]:
-    """Runs of documents, and whether the run is one that may be longer than a piece."""
-    if not len(text):
-        return
-    if text.type != pa.large_string():
-        raise TypeError(f"expected large_string, not {text.type}")
+    """Each batch, and whether it is a single document that may be longer than a chunk."""
     offsets = edges_of(text)
     longs = np.flatnonzero(np.diff(offsets) > PIECE).tolist()
     start = 0
@@ -226,11 +205,11 @@ def _batches(text: pa.LargeStringArray) -> Iterator[tuple[pa.LargeStringArray, b
         start = long + 1
 
 
-def encode_in_pieces(text: str, encode: Encode) -> Iterator[Ids]:
-    """The ids of the whole text, unless a piece has no good place and must be cut blindly.
+def _encode_in_chunks(text: str, encode: Encode) -> Iterator[Ids]:
+    """The same ids as for the whole text, unless a chunk has no safe end and is cut anywhere.
 
-    A good place is where a word ends and the tokenizer is seen to end a token. The next piece is
-    encoded behind a little context whose ids are then dropped, so no space is added in front of it.
+    An end is safe where a word ends and the tokenizer ends a token. Some tokenizers add a space at
+    the start of a text, so the next chunk is encoded after a little context, whose ids are dropped.
     """
     start = context = 0
     while start < len(text):
@@ -241,7 +220,7 @@ def encode_in_pieces(text: str, encode: Encode) -> Iterator[Ids]:
 
 
 def _cut(text: str, start: int, encode: Encode) -> tuple[int, int]:
-    """Where the piece ends, and how much context the next one takes."""
+    """Where the chunk ends, and how much context the next one takes."""
     limit = start + PIECE
     if limit >= len(text):
         return len(text), 0

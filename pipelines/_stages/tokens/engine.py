@@ -1,10 +1,10 @@
 """Engines turn a batch of texts into ids: one for a tokenizer.json, one for a user's Python.
 
-A tokenizer.json is first sealed, that is, edited so that it only turns text into ids. Libraries
-differ in how they keep special tokens out of text, and a Unigram or word-level model finds them in
-its own vocabulary whatever it is told. So each is renamed to a string that no document holds.
-Every id stays as it was. For a source that has special tokens, the library does look for those
-new names, and the encoder puts them into the text.
+An engine's `encode` gives the ids of each text in turn, each followed by the id of `eos`.
+
+A tokenizer.json is first sealed: each special token is renamed to a string that no document holds,
+and keeps its id. No option of the library does as much, because a Unigram or word-level model finds
+special tokens in its own vocabulary. To get one's id, the encoder writes its new name in the text.
 """
 
 import functools
@@ -12,12 +12,12 @@ import itertools
 import re
 import reprlib
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -36,9 +36,10 @@ HIDDEN = "\x01"  # starts the new name of each special token
 NEW_NAME = re.compile(HIDDEN + r"[0-9a-f]{17,}\.")
 FLAGS = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
-# tokenizers 1 has code of its own for Llama 3's pattern, and uses it for these two as well.
+# Llama 3's pattern is these two parts, with one for numbers between them.
 WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
 REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+# tokenizers 1 has special code for that pattern, and wrongly uses it for these variants too.
 _MISREAD = [{"Regex": WORDS + digits + REST} for digits in (r"\p{N}{1,2}", r"\p{N}+")]
 _MEMBERS = ("vocab_size", "token_to_id", "encode_batch", "decode")
 _THREAD_SETTING = threading.Lock()
@@ -47,15 +48,7 @@ _THREAD_SETTING = threading.Lock()
 Ids = NDArray[np.integer[Any]]
 
 
-class Engine(Protocol):
-    def encode(self, text: pa.LargeStringArray) -> Ids:
-        """The ids of each text, each followed by the id of `eos`."""
-
-    def decode(self, ids: Sequence[int]) -> str: ...
-
-
 def join_with_eos(each: Iterable[Ids], eos: int) -> Ids:
-    """Join the ids of texts, with `eos` after each."""
     end = np.array([eos])
     parts = [part for ids in each for part in (ids, end)]
     return np.concatenate(parts, dtype=np.uint32, casting="unsafe")
@@ -71,14 +64,14 @@ class SealedJson:
     vocab_size: int
     eos: int
     bos: int | None
-    eos_text: str  # as renamed
+    eos_text: str  # its new name
     ids: dict[str, int]  # of the added tokens
     hidden: dict[str, str]  # the new name of each added token that no text can give
     unknown: int | None
 
 
 class Library:
-    """One tokenizer in either line of the tokenizers library, on the calling thread.
+    """One tokenizer in version 0.x or 1.x of the tokenizers library, on the calling thread.
 
     Version 1 hands over arrays. Version 0.2x makes a Python int for each token and is many times
     slower.
@@ -114,7 +107,7 @@ class Library:
 
 @contextmanager
 def _one_thread() -> Iterator[None]:
-    """Both lines have one setting for the whole process, which may be a user's, so put it back."""
+    """The setting is for the whole process, which may be a user's, so it is put back."""
     import tokenizers
 
     with _THREAD_SETTING:
@@ -192,7 +185,9 @@ class PythonEngine:
     def encode(self, text: pa.LargeStringArray) -> Ids:
         with blamed(self._code, self.name):
             batch: Any = self._tokenizer.encode_batch(text.to_pylist())
-            rows = [_listed(each) for each in batch] if isinstance(batch, Iterable) else None
+            rows = list(batch) if isinstance(batch, Iterable) else None
+            # NumPy takes lists and arrays, but neither iterators nor bytes.
+            rows = rows and [list(e) if isinstance(e, Iterator | bytes) else e for e in rows]
         if rows is None or len(rows) != len(text):
             raise self._wrong("encode_batch", batch, f"one list for each of {len(text):,} texts")
         return join_with_eos(map(self._checked, rows), self.eos)
@@ -206,9 +201,9 @@ class PythonEngine:
 
     def is_special(self, token: str) -> bool:
         """Whether the token has an id of its own, which its spelling in a text does not give."""
-        found = self._id_or_none(token)
+        found, unknown = map(self._id_or_none, (token, "<no such token>"))
         # Some tokenizers answer every token that they lack with the unknown token's id.
-        if found in (None, self._id_or_none("<no such token>")):
+        if found in (None, unknown):
             return False
         with suppress(CleanmixError):
             return found not in self.encode(from_texts([token]))[:-1]
@@ -244,20 +239,13 @@ class PythonEngine:
         )
 
 
-def _listed(ids: object) -> object:
-    is_lazy = isinstance(ids, Iterable) and not isinstance(
-        ids, np.ndarray | list | str | Set | Mapping
-    )
-    return list(ids) if is_lazy else ids  # type: ignore[call-overload]
-
-
 def read_sealed(
     path: Path, eos: str | int, bos: str | int | None, special: Sequence[str] | None = None
 ) -> SealedJson:
     """Markers are given by name or by id.
 
-    `special` is for a source that has special tokens. Those in it are kept out of text, even if the
-    file does not call them special.
+    `special` is for a source that has special tokens. Those that it lists are sealed too, even if
+    the file does not call them special.
     """
     try:
         if path.stat().st_size > MAX_JSON_BYTES:
@@ -329,15 +317,15 @@ def _seal(
     names = {each: f"{HIDDEN}{salt}{ids[each]:x}." for each in hidden}
     unknown = model.get("unk_id", ids.get(model.get("unk_token")))
     _rename(model, names)
-    # These keep their way of taking up the spaces beside them.
-    live = {
+    # The library must find these by their new names, and strip the spaces beside them as before.
+    findable = {
         each["content"]: {"lstrip": each["lstrip"], "rstrip": each["rstrip"], "special": False}
         for each in (added if asked is not None else ())
         if each["content"] not in markers
     }
     added = [each | {"id": ids[each["content"]]} for each in added if each["content"] not in names]
     added += [
-        FLAGS | {"id": ids[old], "content": new} | live.get(old, {"special": True})
+        FLAGS | {"id": ids[old], "content": new} | findable.get(old, {"special": True})
         for old, new in names.items()
     ]
     tables["added_tokens"] = sorted(added, key=lambda token: token["id"])
@@ -379,7 +367,7 @@ def _pairs(merges: list[Any]) -> list[tuple[str, ...]]:
 
 
 def _needed_for_text(special: set[str], model: dict[str, Any]) -> set[str]:
-    """Some tokenizers call digits, bytes or words special. The model must keep those."""
+    """Some files call digits, bytes or words special. Text needs those, so they stay."""
     vocab, merges = model["vocab"], model.get("merges") or []
     known = special.intersection(vocab if isinstance(vocab, dict) else (v[0] for v in vocab))
     merged = known.intersection(itertools.chain(map("".join, merges), *merges))

@@ -8,7 +8,6 @@ Costs a second copy of the vocabulary, and a cache of words that is emptied ever
 """
 
 import functools
-import importlib.util
 import itertools
 import os
 import platform
@@ -16,6 +15,7 @@ import string
 import sys
 import unicodedata
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,6 @@ from pipelines._stages.tokens.engine import (
     NEW_NAME,
     REST,
     WORDS,
-    Engine,
     Ids,
     JsonEngine,
     Library,
@@ -56,35 +55,28 @@ ALPHABET = [chr(byte if byte in _PRINTABLE else 256 + _OTHERS.index(byte)) for b
 # The bytes that UTF-8 has for letters, numbers and signs.
 _TEXT_BYTES = (*range(0x21, 0x7F), *range(0x80, 0xC0), *range(0xC2, 0xF1))
 
-_WORTH_LOADING = 2**20  # bytes of text
+_WORTH_LOADING = 2**20  # for fewer bytes of text, loading gigatoken takes longer than it saves
 _MOST_GROWTH = 2**27
 _MEMORY = Path("/proc/self/statm")
 _UNTRIED, _DISPUTED, _AGREED = range(3)
 
 
-def fastest_engine(sealed: SealedJson) -> Engine:
+def fastest_engine(sealed: SealedJson) -> "GigaEngine | JsonEngine":
     choice = os.environ.get("CLEANMIX_ENCODER") or "auto"
     if choice not in ("auto", "tokenizers"):
         raise CleanmixError(f"CLEANMIX_ENCODER is {choice!r}. Available: auto, tokenizers.")
     reference = JsonEngine(sealed)
-    # gigatoken has other code for other processors, which has not been compared.
+    # Its ids were compared with those of tokenizers only on this platform and in this version.
     is_tried = (sys.platform, platform.machine()) == ("linux", "x86_64") and _MEMORY.exists()
-    is_wanted = choice == "auto" and is_tried and _is_installed()
+    is_wanted = choice == "auto" and is_tried and version("gigatoken") == "0.10.0"
     tables = for_gigatoken(sealed.tables, sealed.vocab_size) if is_wanted else None
     return GigaEngine(sealed, tables, reference) if tables else reference
-
-
-def _is_installed() -> bool:
-    """Whether gigatoken is there in the one version that was compared with tokenizers."""
-    spec = importlib.util.find_spec("gigatoken")
-    folder = spec and spec.origin and Path(spec.origin).parents[1]
-    return bool(folder and (folder / "gigatoken-0.10.0.dist-info").is_dir())
 
 
 class GigaEngine:
     def __init__(self, sealed: SealedJson, tables: dict[str, Any], reference: JsonEngine) -> None:
         self._reference, self._json = reference, msgspec.json.encode(tables)
-        self._characters = Characters(sealed.tables)
+        self._characters = CharacterComparison(sealed.tables)
         self._eos_text, self._vocab_size = sealed.eos_text.encode(), sealed.vocab_size
         self._eos, vocab = sealed.eos, sealed.tables["model"]["vocab"]
         self.has_every_byte = all(ALPHABET[byte] in vocab for byte in _TEXT_BYTES)
@@ -119,24 +111,21 @@ class GigaEngine:
     def decode(self, ids: Sequence[int]) -> str:
         return self._reference.decode(ids)
 
-    def load(self) -> None:
-        if self._tokenizer is None or self._growth > _MOST_GROWTH:
-            self._tokenizer, self._growth = None, 0
-            self._tokenizer = _load(self._json)
-
     def _split(self, ids: Ids) -> list[Ids]:
         ends = (np.flatnonzero(ids == self._eos) + 1).tolist()
         return [ids[start:stop] for start, stop in itertools.pairwise([0, *ends])]
 
     def _encode(self, joined: bytes) -> Ids:
-        self.load()
+        if self._tokenizer is None or self._growth > _MOST_GROWTH:
+            self._tokenizer, self._growth = None, 0  # frees the old one's cache of words first
+            self._tokenizer = _load(self._json)
         before = _resident_bytes()
         ids: Ids = self._tokenizer.encode(joined)
         self._growth += _resident_bytes() - before
         return ids
 
 
-class Characters:
+class CharacterComparison:
     """Remembers which characters both libraries take for the same kind: letter, digit or space."""
 
     def __init__(self, tables: dict[str, Any]) -> None:
@@ -202,12 +191,12 @@ def for_gigatoken(tables: Json, vocab_size: int) -> Json | None:
     """
     model, added = tables["model"], tables["added_tokens"]
     steps = _steps(tables.get("pre_tokenizer"))
-    live = [token for token in added if not _is_renamed(token)]
+    ordinary = [token for token in added if not _is_renamed(token)]
     if (
         not _is_plain_bpe(model)
         or tables.get("normalizer") not in (None, {"type": "NFC"})
-        or not all(map(_is_plain_token, live))
-        or len({token["normalized"] for token in live}) > 1
+        or not all(map(_is_plain_token, ordinary))
+        or len({token["normalized"] for token in ordinary}) > 1
     ):
         return None
     missing = [each for each in ALPHABET if each not in model["vocab"]]
@@ -217,8 +206,8 @@ def for_gigatoken(tables: Json, vocab_size: int) -> Json | None:
         return tables | {"pre_tokenizer": _GPT_2}
     if steps in ([split_on(LLAMA_3), _BYTES], [split_on(QWEN_2), _BYTES]):
         return tables | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
-    if steps == [_DIGITS, _GPT_2] and not live:
-        # It has no Digits step, but added tokens part the text in the same way.
+    if steps == [_DIGITS, _GPT_2] and not ordinary:
+        # gigatoken has no Digits step, but added tokens split the text in the same way.
         digits = [{"id": model["vocab"][each], "content": each} | FLAGS for each in string.digits]
         return tables | {"pre_tokenizer": _GPT_2, "added_tokens": added + digits}
     return None
@@ -248,7 +237,7 @@ def _steps(pre_tokenizer: Json | None) -> list[Json]:
         {key: step.get(key, True) for key in _BYTES} if step.get("type") == "ByteLevel" else step
         for step in steps_in(pre_tokenizer)
     ]
-    # These split text without marks as the plain patterns do. A mark comes out as disputed.
+    # Without marks, these split text as the plain patterns do. Any mark is then found disputed.
     if steps[-2:] == [split_on(keeping_marks(GPT_2)), _BYTES]:
         return [*steps[:-2], _GPT_2]
     if steps == [split_on(keeping_marks(LLAMA_3)), _BYTES]:

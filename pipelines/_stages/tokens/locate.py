@@ -1,21 +1,18 @@
 """Where a recipe's tokenizer lies, and what identifies it. Costs a hash of its local files."""
 
-from __future__ import annotations
-
 import os
 import re
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pipelines._errors import CleanmixError, suggest
+from pipelines._recipe.model import TokenizerSpec
 from pipelines._runtime.keys import hash_file
 from pipelines._runtime.user_code import Code, find_code, has_code
-
-if TYPE_CHECKING:
-    from pipelines._recipe.model import TokenizerSpec
-    from pipelines._storage.hub import Hub
+from pipelines._storage.hub import Hub
+from pipelines._storage.listing import model_files
 
 # Raise it when the same tokenizer would give a document other ids.
 _VERSION = 1
@@ -38,7 +35,7 @@ class TokenizerFiles:
 def tokenizer_identity(spec: TokenizerSpec, folder: Path) -> dict[str, Any]:
     """JSON for cache keys, which changes when the ids could."""
     identity: dict[str, Any] = {"version": _VERSION, "eos": spec.eos, "bos": spec.bos}
-    # Its two lines differ on a few rare characters, so their tokens must not meet in one cache.
+    # Versions 0.x and 1.x give other ids for a few rare characters.
     identity["tokenizers"] = version("tokenizers").partition(".")[0]
     home = folder
     if spec.repo:
@@ -74,7 +71,8 @@ def _local(spec: TokenizerSpec, folder: Path) -> tuple[Path, list[Path]]:
     path = (folder / os.path.expanduser(spec.path or ".")).absolute()  # noqa: PTH111
     if path.is_dir() and spec.python:
         if folder.resolve().is_relative_to(path.resolve()):
-            return path, []  # it also holds the corpus and the output; the code names what it reads
+            # The recipe's folder also holds the corpus and the output, which must not count.
+            return path, []
         files = (each for each in sorted(path.rglob("*")) if each.is_file())
         return path, [each for each in files if _is_needed(each.relative_to(path).as_posix())]
     if path.is_dir():
@@ -86,8 +84,6 @@ def _local(spec: TokenizerSpec, folder: Path) -> tuple[Path, list[Path]]:
 
 
 def _download(spec: TokenizerSpec, hub: Hub) -> tuple[Path, list[Path]]:
-    from pipelines._storage.listing import model_files
-
     assert spec.repo and spec.revision
     listed = model_files(spec.repo, spec.revision, hub)
     wanted = [each for each in listed if (_is_needed if spec.python else _JSON.__eq__)(each.name)]

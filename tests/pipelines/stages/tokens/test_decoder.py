@@ -41,7 +41,7 @@ def test_any_ids_decode_as_the_library_decodes_them(tmp_path):
 
 def test_a_special_token_is_a_space(tmp_path):
     encoder = byte_level(tmp_path)
-    (a, _), turn = encoder.encode(from_texts(["a"]))[0], encoder.control("<turn>")
+    (a, _), turn = encoder.encode(from_texts(["a"]))[0], encoder.special_id("<turn>")
     ids = np.array([a, turn, a, encoder.eos], encoder.dtype)
     assert Decoder(encoder).texts(ids, np.array([0, 4])).to_pylist() == ["a a"]
 

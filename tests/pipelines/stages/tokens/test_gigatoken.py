@@ -162,11 +162,6 @@ def test_other_shapes_are_left_to_tokenizers(tmp_path, tables):
     assert isinstance(open_json(save(tmp_path, tables), EOS, None).engine, JsonEngine)
 
 
-def test_it_works_without_gigatoken(monkeypatch):
-    monkeypatch.setitem(sys.modules, "gigatoken", None)
-    assert encoded(open_json(TOKENIZER, EOS, None), ["a"]) == [[*plain_ids(TOKENIZER, ["a"])[0], 0]]
-
-
 def test_its_cache_of_words_is_emptied_as_memory_grows(monkeypatch):
     loads, load, memory = [], giga._load, iter(range(0, 2**40, 2**26))
     monkeypatch.setattr(giga, "_load", lambda tables: loads.append(1) or load(tables))

@@ -6,7 +6,6 @@ import pytest
 
 import pipelines
 from pipelines import CleanmixError
-from pipelines._recipe.model import TokenizerSpec
 from pipelines._stages.tokens.encoder import open_encoder
 from pipelines._stages.tokens.locate import locate_tokenizer
 from shards import Feed
@@ -17,11 +16,18 @@ EXAMPLE = Path(__file__).parents[4] / "examples/own_code/sources.toml"
 IMPORT = "from settings import SHIFT\n"
 
 
-def open_with(folder, change="", bos=None):
-    (folder / "own.py").write_text(f"{BYTE_TOKENIZER}import numpy\n{change}\n")
-    return open_encoder(
-        locate_tokenizer(TokenizerSpec(python="own:load", eos=EOS, bos=bos), folder, None)
-    )
+def run_with(project, change):
+    """The ids of the documents "A" and "?", over and over."""
+    (project.folder / "own.py").write_text(f"{BYTE_TOKENIZER}import numpy\n{change}\n")
+    project.tables["tokenizer"] = {"python": "own:load", "eos": EOS, "bos": "<s>", "lossy": True}
+    project.source("web", ["A", "?"], max_epochs=99)
+    project.mix("main", 1, {"web": 1})
+    project.run(trust_code=True)
+    return streams_of(project.out / "main")["web"].tolist()
+
+
+def giving_each(ids):
+    return giving(f"[{ids} for _ in texts]")
 
 
 def giving(ids):
@@ -31,34 +37,33 @@ def giving(ids):
 @pytest.mark.parametrize(
     "ids",
     [
-        "[[66], []]",
-        "((66,), ())",
-        "(iter(each) for each in ([66], []))",
-        "[numpy.array([66], 'uint64'), numpy.array([])]",
-        "[b'B', b'']",
+        "[[66] * (text == 'A') for text in texts]",
+        "tuple((66,) * (text == 'A') for text in texts)",
+        "(iter([66] * (text == 'A')) for text in texts)",
+        "[numpy.array([66], 'uint64') if text == 'A' else numpy.array([]) for text in texts]",
+        "[b'B' * (text == 'A') for text in texts]",
     ],
 )
-def test_ids_can_come_in_any_sequence(tmp_path, ids):
-    encoder = open_with(tmp_path, giving(ids), bos="<s>")
-    assert encoded(encoder, ["A", "?"]) == [[399, 66, 0], [399, 0]]
+def test_ids_can_come_in_any_sequence(project, ids):
+    assert run_with(project, giving(ids))[:5] in ([399, 66, 0, 399, 0], [399, 0, 399, 66, 0])
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (giving("[[400]]"), "gave 400, but should give ids from 0 to 399"),
-        (giving("[[5, -1]]"), "gave -1,"),
-        (giving("[[2**32 + 5]]"), "gave 4294967301,"),
-        (giving("[[2**70]]"), "whole numbers"),
-        (giving("[[1.0]]"), "gave [1.0], but should give a list of whole numbers"),
-        (giving("[['a']]"), "whole numbers"),
-        (giving("[[[1], [2, 3]]]"), "whole numbers"),
-        (giving("[5]"), "whole numbers"),
-        (giving("[{5, 6}]"), "whole numbers"),
-        (giving("[[1], [2]]"), "one list for each of 1 texts"),
+        (giving_each("[400]"), "gave 400, but should give ids from 0 to 399"),
+        (giving_each("[5, -1]"), "gave -1,"),
+        (giving_each("[2**32 + 5]"), "gave 4294967301,"),
+        (giving_each("[2**70]"), "whole numbers"),
+        (giving_each("[1.0]"), "gave [1.0], but should give a list of whole numbers"),
+        (giving_each("['a']"), "whole numbers"),
+        (giving_each("[[1], [2, 3]]"), "whole numbers"),
+        (giving_each("5"), "whole numbers"),
+        (giving_each("{5, 6}"), "whole numbers"),
+        (giving("[[1]] * 3"), "one list for each of"),
         (giving("None"), "gave None"),
-        (giving("[[5, 0]]"), "inside the document 'A'"),
-        (giving("[[399, 5]]"), "inside the document 'A'"),
+        (giving_each("[5, 0]"), "inside a document"),
+        (giving_each("[399, 5]"), "inside a document"),
         (giving("1 / 0"), "own.py, line 20: ZeroDivisionError"),
         ("Bytes.decode = lambda self, ids: b'x'", "decode gave b'x'"),
         ("Bytes.vocab_size = lambda self: 400", "vocab_size gave <bound"),
@@ -69,10 +74,9 @@ def test_ids_can_come_in_any_sequence(tmp_path, ids):
         ("def load(): pass", "takes 0 positional arguments"),
     ],
 )
-def test_a_wrong_return_is_explained(tmp_path, change, message):
+def test_a_wrong_return_is_explained(project, change, message):
     with pytest.raises(CleanmixError, match=re.escape(message)) as error:
-        encoder = open_with(tmp_path, change, bos="<s>")
-        encoder.decode(encoded(encoder, ["A"])[0])
+        run_with(project, change)
     assert "own:load" in str(error.value)
 
 
@@ -118,6 +122,7 @@ def test_the_example_runs_in_other_processes(tmp_path):
     assert Feed(tmp_path / "out/sums").vocab_size == 1040
 
 
-def test_what_a_tokenizer_prints_stays_out_of_the_result(tmp_path, capsys):
-    encoded(open_with(tmp_path, giving("print('busy') or [[66]]")), ["A"])
-    assert capsys.readouterr() == ("", "busy\n")
+def test_what_a_tokenizer_prints_stays_out_of_the_result(project, capsys):
+    run_with(project, giving("print('busy') or [[66] for _ in texts]"))
+    printed = capsys.readouterr()
+    assert not printed.out and "busy\n" in printed.err

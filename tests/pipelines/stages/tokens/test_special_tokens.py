@@ -106,7 +106,7 @@ def test_a_token_of_ordinary_text_cannot_be_the_marker(eos):
 
 def test_an_unknown_word_may_not_become_the_marker(tmp_path):
     encoder = open_json(save(tmp_path, word_level({"<unk>": 0, "a": 1}, {})), "<unk>", None)
-    with pytest.raises(CleanmixError, match="inside the document 'a b'"):
+    with pytest.raises(CleanmixError, match="inside a document"):
         encoded(encoder, ["a", "a b"])
 
 
