@@ -14,15 +14,17 @@ import yaml
 
 from pipelines._errors import CleanmixError, suggest
 from pipelines._lock.card import reader_settings
-from pipelines._storage import globs, held_out
+from pipelines._storage import held_out
 from pipelines._storage.conversion import converted_splits, refuse_partial
 from pipelines._storage.files import Repo
-from pipelines._storage.globs import HubTree, Tree, shorten
+from pipelines._storage.globs import match, shorten
 from pipelines._storage.hub import Hub
 from pipelines._storage.listing import refuse_script
+from pipelines._storage.trees import HubTree
 
 _VERSION = 3  # of the answers kept in the cache
 _FINDING = ("config_name", "data_files", "data_dir", "default")
+_CARD_HEADER = re.compile(r"\s*---\n(.*?)\n---[ \t]*(\n|$)", re.DOTALL)
 _USE_FILES = "Name its data with `files`."
 
 
@@ -33,8 +35,10 @@ def resolve_split(
 
     def ask() -> tuple[list[str], str]:
         tree = HubTree(repo, hub)
-        names = globs.match(tree, "**")
-        refuse_script(tree, repo)
+        skipped: list[str] = []
+        names = match(tree, "**", skipped)
+        names += [name for name in skipped if "/." not in f"/{name}"]  # `datasets` may take "_a"
+        refuse_script(tree)
         if (script := f"{repo.name.rpartition('/')[2]}.py") in names:
             raise CleanmixError(
                 f"the splits of {repo} are defined by {script}, and scripts are never run. "
@@ -59,17 +63,17 @@ def resolve_split(
     return tuple(patterns), settings
 
 
-def _configs(tree: Tree, repo: Repo, hub: Hub) -> list[dict[str, Any]]:
+def _configs(tree: HubTree, repo: Repo, hub: Hub) -> list[dict[str, Any]]:
     """The `configs` of the card, or of the file that overrides the card."""
-    from pipelines._storage.client import card_header
-
     names = [name for name in ("README.md", ".huggingface.yaml") if name in tree.children("")]
     paths = [hub.fetch(tree.file(name)) for name in names]
     header: dict[str, Any] = {}
     try:
         for path in paths:
             text = path.read_text(encoding="utf-8-sig")
-            header |= card_header(text) if path.name == "README.md" else yaml.safe_load(text) or {}
+            if path.name == "README.md":
+                text = found[1] if (found := _CARD_HEADER.match(text)) else ""
+            header |= yaml.safe_load(text) or {}
         configs = header.get("configs") or []
         return [each | {"config_name": str(each["config_name"])} for each in configs]
     except (yaml.YAMLError, ValueError, TypeError, KeyError):

@@ -6,9 +6,11 @@ lies in {split}-part0 and so on, and one that the Hub cut short in partial-{spli
 
 import re
 from collections.abc import Sequence
+from itertools import groupby
 
 from pipelines._errors import CleanmixError
-from pipelines._storage.globs import Tree, files_line, shorten
+from pipelines._storage.globs import files_line, shorten
+from pipelines._storage.trees import Tree
 
 _FILE = re.compile(
     r"(?P<config>[^/]+)/(?P<partial>partial-)?(?P<split>[\w.]+)(-part(?P<part>\d+))?"
@@ -30,12 +32,9 @@ def refuse_partial(tree: Tree, names: Sequence[str]) -> None:
     """For files that the recipe reaches without spelling out "partial"."""
     files = (_FILE.fullmatch(name) for name in names)
     if cut := next((file for file in files if file and file["partial"]), None):
-        folders = dict.fromkeys(name.rpartition("/")[0] for name in names)
-        patterns = [
-            pattern
-            for folder in folders
-            for pattern in shorten(tree, [name for name in names if name.startswith(f"{folder}/")])
-        ]
+        # A glob for each folder, so that the word is spelled out.
+        folders = groupby(names, lambda name: name.rpartition("/")[0])
+        patterns = [glob for _, own in folders for glob in shorten(tree, list(own))]
         raise CleanmixError(
             f"{tree} has only the start of the split {cut['split']!r}, because the Hub stops "
             "converting at about 5 GB. For all of it, name the dataset's own files, or a whole "

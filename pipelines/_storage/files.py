@@ -9,8 +9,9 @@ import hashlib
 import re
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from pipelines._errors import CleanmixError
 from pipelines._runtime.cache import Cache
@@ -58,11 +59,11 @@ class Listed(NamedTuple):
     checksum: str  # empty for a folder
 
 
-def new_digest(kind: str, size: int) -> Any:
-    """For the Hub's checksum of this kind, of a file of this size."""
-    if kind == "git":
-        return hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
-    return hashlib.sha256()
+def has_checksum(path: Path, size: int, checksum: str) -> bool:
+    """Whether a file is the one that the Hub lists with this size and checksum."""
+    kind, _, expected = checksum.partition(":")
+    git_blob = partial(hashlib.sha1, b"blob %d\0" % size, usedforsecurity=False)
+    return hash_file(path, git_blob if kind == "git" else hashlib.sha256) == expected
 
 
 def stamp_of(path: Path) -> Stamp | None:
@@ -74,7 +75,7 @@ def stamp_of(path: Path) -> Stamp | None:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def require_unchanged(path: Path, stamp: Stamp) -> None:
+def require_unchanged(path: Path, stamp: Stamp | None) -> None:
     if stamp_of(path) != stamp:
         raise CleanmixError(
             f"{path} changed during the run, so what was read of it may not fit together. "

@@ -9,7 +9,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from pipelines._errors import CleanmixError, warn
-from pipelines._storage.globs import Tree, files_line, shorten, some
+from pipelines._storage.globs import files_line, shorten, some
+from pipelines._storage.trees import Tree
 
 _SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev|eval)(?![a-z])")
 # What tells the shards of a split apart: numbers, a UUID or a hash, and the Hub's mark of a cut.
@@ -19,7 +20,9 @@ _SHARD = re.compile(
 )
 
 
-def refuse_unnamed(tree: Tree, matched: Mapping[str, Sequence[str]], split: str | None) -> None:
+def refuse_unnamed(
+    tree: Tree, matched: Mapping[str, Sequence[str]], split: str | None, label: str
+) -> None:
     """`matched` has the files of each glob in `files`."""
     names = list(dict.fromkeys(name for found in matched.values() for name in found))
     unnamed = set(filter(_held_out_words, names))
@@ -40,8 +43,8 @@ def refuse_unnamed(tree: Tree, matched: Mapping[str, Sequence[str]], split: str 
             f"{files_line([*matched, *named_too])}."
         )
     warn(
-        f"`files` takes in what may be a test or validation split: {some(sorted(unnamed))}. "
-        "If it is, narrow `files`."
+        f"{label}: `files` takes in what may be a test or validation split: "
+        f"{some(sorted(unnamed))}. If it is, narrow `files`."
     )
 
 

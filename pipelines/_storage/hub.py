@@ -10,16 +10,16 @@ import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import xxhash
 
 from pipelines._errors import CleanmixError, require_utf8
-from pipelines._runtime.keys import hash_file, key_of
+from pipelines._runtime.keys import key_of
 from pipelines._runtime.locks import holding, holding_if_free
-from pipelines._storage.files import File, Listed, Repo, Stamp, is_commit, new_digest, stamp_of
+from pipelines._storage.files import File, Listed, Repo, Stamp, has_checksum, is_commit, stamp_of
 
 Progress = Callable[[int], None]  # called with the bytes of the file that are on disk so far
 
@@ -41,10 +41,8 @@ class Hub:
     def find_commit(self, repo: Repo) -> tuple[str, str]:
         """What the revision names now, and what the repository is called."""
 
-        def ask() -> tuple[str, str]:
-            from pipelines._storage import client
-
-            return client.find_commit(repo, self._stopped)
+        def ask() -> Any:
+            return _client().find_commit(repo, self._stopped)
 
         commit, name = self.remember(repo, ["commit"], ask) if is_commit(repo.revision) else ask()
         return commit, name
@@ -52,10 +50,8 @@ class Hub:
     def entries(self, repo: Repo, folder: str, *, deep: bool) -> list[Listed]:
         """What a folder holds; with `deep`, what the folders in it hold too."""
 
-        def ask() -> list[Listed]:
-            from pipelines._storage import client
-
-            return client.list_folder(repo, folder, deep, self._stopped)
+        def ask() -> Any:
+            return _client().list_folder(repo, folder, deep, self._stopped)
 
         return [Listed(*each) for each in self.remember(repo, ["entries", folder, deep], ask)]
 
@@ -108,8 +104,7 @@ class Hub:
 
     def stored(self) -> list[Path]:
         """Every download, finished or not."""
-        scratch = f"partial/{_HEX * 32}"  # a folder, or in an older cache a file
-        ours = scratch, f"{scratch}/**/*", f"files/*/*/{_HEX * 20}*/**/*"
+        ours = f"partial/{_HEX * 32}/**/*", f"files/*/*/{_HEX * 20}*/**/*"
         found = (path for pattern in ours for path in self.folder.glob(pattern))
         return sorted(path for path in found if path.is_file())
 
@@ -118,33 +113,31 @@ class Hub:
         self._stopped.set()
         # The process may exit before those threads can tidy up.
         for scratch in list(self._scratches):
-            _remove(scratch)
+            shutil.rmtree(scratch, ignore_errors=True)
 
     def _is_sound(self, file: File) -> bool:
         if stamp := stamp_of(file.path):
             with suppress(CleanmixError):  # another run may delete it meanwhile
-                if self._checked.get(file.path) == stamp or _has_checksum(file.path, file):
+                if self._checked.get(file.path) == stamp or _is_listed(file.path, file):
                     self._checked[file.path] = stamp
                     return True
         return False
 
     def _download(self, file: File, scratch: Path, progress: Progress) -> None:
-        from pipelines._storage import client
-
         assert file.repo is not None
         self._scratches.add(scratch)
         try:
             for _ in range(_WHOLE_TRIES):
-                _remove(scratch)
+                shutil.rmtree(scratch, ignore_errors=True)
                 if shutil.disk_usage(self.folder).free < file.size:
                     raise OSError(errno.ENOSPC, "No space left on device")
-                path = client.download(file.repo, file.name, scratch, self._stopped, progress)
-                if _has_checksum(path, file):
+                path = _client().download(file.repo, file.name, scratch, self._stopped, progress)
+                if _is_listed(path, file):
                     file.path.parent.mkdir(parents=True, exist_ok=True)
                     path.replace(file.path)
                     return
         finally:
-            _remove(scratch)
+            shutil.rmtree(scratch, ignore_errors=True)
             self._scratches.discard(scratch)
         raise CleanmixError(
             f"{file.name} of {file.repo} arrived damaged twice: its checksum is not the listed "
@@ -157,7 +150,7 @@ class Hub:
         for scratch in self.folder.glob(f"partial/{_HEX * 32}"):
             with suppress(OSError), holding_if_free(self.folder / "locks" / scratch.name) as free:
                 if free:
-                    _remove(scratch)
+                    shutil.rmtree(scratch, ignore_errors=True)
 
     @contextmanager
     def _alone(self, key: str, what: str) -> Iterator[None]:
@@ -177,15 +170,14 @@ class Hub:
             ) from None
 
 
-def _has_checksum(path: Path, file: File) -> bool:
-    kind, _, expected = str(file.checksum).partition(":")
-    return hash_file(path, partial(new_digest, kind, file.size)) == expected
+def _client() -> ModuleType:
+    from pipelines._storage import client  # loads huggingface_hub
+
+    return client
 
 
-def _remove(scratch: Path) -> None:
-    if scratch.is_file():
-        scratch.unlink(missing_ok=True)
-    shutil.rmtree(scratch, ignore_errors=True)
+def _is_listed(path: Path, file: File) -> bool:
+    return has_checksum(path, file.size, str(file.checksum))
 
 
 def _read_listing(path: Path) -> bytes | None:

@@ -4,29 +4,24 @@ A Hub folder costs one request for each 1,000 entries the first time, and none a
 """
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
-import msgspec
-
-from pipelines._errors import CleanmixError, about, recorded_warnings, require_utf8, suggest, warn
+from pipelines._errors import CleanmixError, about, recorded_warnings, require_utf8, warn
 from pipelines._recipe.file_types import find_format
 from pipelines._recipe.model import Location, Part
 from pipelines._recipe.stated import Stated
-from pipelines._storage import globs, held_out
+from pipelines._storage import held_out
 from pipelines._storage.conversion import refuse_partial
 from pipelines._storage.files import File, Repo
-from pipelines._storage.globs import HubTree, LocalTree, Tree, some
+from pipelines._storage.globs import has_wildcard, match, some
 from pipelines._storage.hub import Hub
+from pipelines._storage.saved import is_bookkeeping, saved_files
+from pipelines._storage.trees import HubTree, LocalTree, Tree
 
-T = TypeVar("T")
-
-
-# Files that lie among data and describe it. Wildcards pass over them.
+# Files that lie among data and describe it, and the "._" copies that macOS leaves beside it.
 _NOT_DATA = re.compile(
     r"(readme|licen[cs]e)(\.(?!jsonl?|parquet|arrow|[ct]sv)\w+)?|dataset_(infos?|dict)\.json"
-    r"|_success|_(common_)?metadata|thumbs\.db|desktop\.ini|.*_\$folder\$",
+    r"|_success|_(common_)?metadata|thumbs\.db|desktop\.ini|.*_\$folder\$|\._.*",
     re.IGNORECASE,
 )
 
@@ -36,69 +31,46 @@ def list_files(
     folder: Path,
     hub: Hub,
     label: str,
-    local: Tree | None = None,
+    local: LocalTree | None = None,
     stated: Stated | None = None,
 ) -> list[File]:
-    """As `find_files`, with warnings, and with `label` at the start of each message."""
-    with about(label), recorded_warnings(quietly=True) as warnings:
-        files = _find(location, stated or Stated.of(location), folder, hub, local)
-    for warning in warnings:
-        warn(f"{label}: {warning}")
-    return files
+    """Each file once: globs in their order, and sorted by name within a glob.
+
+    `label` starts each message. `local` is a tree of `folder` that earlier calls have listed.
+    """
+    repo = Repo("dataset", location.repo, location.revision or "main") if location.repo else None
+    tree = HubTree(repo, hub) if repo else local or LocalTree(folder, hub.folder)
+    stated = stated or Stated.of(location)
+    assert location.files, "pinning turns `config` and `split` into globs"
+    matched: dict[str, list[str]] = {}
+    skipped: list[str] = []
+    with about(label):
+        for pattern in location.files:
+            found = matched[pattern] = _expand(tree, pattern, location.split, hub, skipped)
+            if isinstance(tree, HubTree) and not any(map(stated.find_format, found)):
+                refuse_script(tree)
+            if not found:
+                hint = _skipped_data(tree, skipped, stated)
+                raise CleanmixError(f"no data file of {tree} matches {pattern!r}. {hint}".strip())
+        unique: dict[str, str] = {}
+        for name in (name for found in matched.values() for name in found):
+            require_utf8(name)
+            stated.format_of(name)
+            unique.setdefault(tree.identity(name), name)
+        names = list(unique.values())
+        if isinstance(location, Part):
+            held_out.refuse_unnamed(tree, matched, location.split, label)
+        if repo and not any("partial" in pattern for pattern in matched):
+            refuse_partial(tree, names)
+        stated.check_use(names)
+        if hint := _skipped_data(tree, list(set(skipped).difference(names)), stated):
+            warn(f"{label}: {hint}")
+        return [tree.file(name) for name in names]
 
 
 def find_files(location: Location, stated: Stated, folder: Path, hub: Hub) -> list[File]:
     with recorded_warnings(quietly=True):
-        return _find(location, stated, folder, hub, None)
-
-
-def _find(
-    location: Location, stated: Stated, folder: Path, hub: Hub, local: Tree | None
-) -> list[File]:
-    """Each file once: globs in their order, and sorted by name within a glob.
-
-    `local` is a tree of `folder` that remembers what earlier calls listed.
-    """
-    repo = Repo("dataset", location.repo, location.revision or "main") if location.repo else None
-    tree: Tree = HubTree(repo, hub) if repo else local or LocalTree(folder, hub.folder)
-    assert location.files, "pinning turns `config` and `split` into globs"
-    names: dict[object, str] = {}
-    aside: dict[str, None] = {}  # data files that a wildcard reached, and should pass over
-    spelled: set[str] = set()
-    matched: dict[str, list[str]] = {}
-    for pattern in location.files:
-        reached = _expand(tree, pattern, location.split, repo, hub)
-        private = {name for name in reached if globs.is_private(name, pattern)}
-        spelled |= {*reached} - private
-        data = [name for name in reached if name in private and stated.find_format(name)]
-        hidden = [name for name in globs.hidden(tree, pattern) if find_format(name)]
-        aside |= dict.fromkeys(_data(tree, [*data, *hidden]))
-        found = [name for name in reached if name not in private]
-        if repo and not any(map(stated.find_format, found)):
-            refuse_script(tree, repo)
-        if not found:
-            there = _passed_over(data) if data else globs.what_is_there(tree, pattern)
-            raise CleanmixError(f"no data file of {tree} matches {pattern!r}. {there}")
-        matched[pattern] = found
-        for name in found:
-            require_utf8(name)
-            stated.format_of(name)
-            names.setdefault(tree.identity(name), name)
-    if isinstance(location, Part):
-        held_out.refuse_unnamed(tree, matched, location.split)
-    if repo and not any("partial" in pattern for pattern in matched):
-        refuse_partial(tree, [*names.values()])
-    stated.check_use([*names.values()])
-    if passed := [name for name in aside if name not in spelled]:
-        warn(_passed_over(passed))
-    return [tree.file(name) for name in names.values()]
-
-
-def _passed_over(names: list[str]) -> str:
-    return (
-        f"Wildcards pass over names that start with _ or a dot, and so over {some(names)}. "
-        "If that is data, spell out the start of its name in `files`."
-    )
+        return list_files(location, folder, hub, "", stated=stated)
 
 
 def model_files(repo: str, revision: str, hub: Hub) -> list[File]:
@@ -107,27 +79,29 @@ def model_files(repo: str, revision: str, hub: Hub) -> list[File]:
     return [hub.file(model, listed) for listed in listing if listed.checksum]
 
 
-def refuse_script(tree: Tree, repo: Repo) -> None:
+def refuse_script(tree: HubTree) -> None:
     """Raise if the repository is a loading script with no data beside it."""
-    top = tree.children("")
-    scripts = sorted(name for name in top if name.endswith(".py"))
-    if scripts and not any(map(find_format, _data(tree, globs.match(tree, "**")))):
+    scripts = sorted(name for name in tree.children("") if name.endswith(".py"))
+    if scripts and not any(map(find_format, _data(tree, match(tree, "**")))):
         raise CleanmixError(
-            f"{repo} has a loading script ({scripts[0]}) and no data files, and scripts are never "
+            f"{tree} has a loading script ({scripts[0]}) and no data files, and scripts are never "
             "run. Name a copy that has data files. If the Hub converted this one while it still "
             'ran scripts, revision = "refs/convert/parquet" is such a copy.'
         )
 
 
-def _expand(tree: Tree, pattern: str, split: str | None, repo: Repo | None, hub: Hub) -> list[str]:
-    if "://" in pattern or (repo and (pattern.startswith("/") or ".." in pattern.split("/"))):
+def _expand(tree: Tree, pattern: str, split: str | None, hub: Hub, skipped: list[str]) -> list[str]:
+    """The data files that a glob matches, and those in the folders that it matches."""
+    is_outside = pattern.startswith("/") or ".." in pattern.split("/")
+    if "://" in pattern or (is_outside and isinstance(tree, HubTree)):
         raise CleanmixError(
             f"{pattern!r} is not a path in a repository or on this machine. For the Hub, write "
             'repo = "owner/name", and in `files` the path from its root, such as "data/*.parquet".'
         )
-    names = []
-    for name in globs.match(tree, pattern):
-        saved = _saved_files(tree, name, split, hub) if name.endswith("/") else None
+    names, is_spelled = [], not has_wildcard(Path(pattern).name)
+    for name in match(tree, pattern, skipped):
+        is_folder = name.endswith("/")
+        saved = saved_files(tree, name.removeprefix("./"), split, hub) if is_folder else None
         if saved is not None:
             names += saved
         elif split:
@@ -135,87 +109,30 @@ def _expand(tree: Tree, pattern: str, split: str | None, repo: Repo | None, hub:
                 f"{name} is not a DatasetDict written by save_to_disk, so it has no splits. "
                 "Remove `split`, and name the split's files."
             )
-        elif name.endswith("/"):
-            names += _data(tree, globs.below(tree, name))
+        elif is_folder:
+            names += _data(tree, match(tree, f"{name}**", skipped))
         else:
-            names += (
-                _data(tree, [name]) if globs.has_wildcard(pattern.rpartition("/")[2]) else [name]
-            )
+            names += [name] if is_spelled else _data(tree, [name])
     return names
 
 
 def _data(tree: Tree, names: list[str]) -> list[str]:
-    return [
-        n for n in names if not (_NOT_DATA.fullmatch(n.rpartition("/")[2]) or _is_aside(tree, n))
-    ]
+    names = [name for name in names if not _NOT_DATA.fullmatch(name.rpartition("/")[2])]
+    return [name for name in names if not is_bookkeeping(tree, name)]
 
 
-@dataclass(frozen=True)
-class _Splits:
-    splits: list[str]
+def _skipped_data(tree: Tree, skipped: list[str], stated: Stated) -> str:
+    """What to say of the skipped names that look like data, if there are any."""
+    data = sorted(name for name in _data(tree, skipped) if _looks_like_data(name, stated))
+    if not data:
+        return ""
+    return (
+        f"Wildcards pass over names that start with _ or a dot, and so over {some(data)}. "
+        "If that is data, spell out the start of its name in `files`."
+    )
 
 
-@dataclass(frozen=True)
-class _DataFile:
-    filename: str
-
-
-@dataclass(frozen=True)
-class _State:
-    _data_files: list[_DataFile]
-    _indices_data_files: list[_DataFile] | None = None
-
-
-def _saved_files(tree: Tree, folder: str, split: str | None, hub: Hub) -> list[str] | None:
-    """The Arrow files of a folder that `save_to_disk` wrote, or None for any other folder.
-
-    The folder's own list is followed, because `map` leaves other Arrow files beside the data.
-    A single saved dataset has no splits, so it too gives None if `split` is set.
-    """
-    folder = folder.removeprefix("./")
-    if "dataset_dict.json" in tree.children(folder):
-        splits = _read(tree, f"{folder}dataset_dict.json", _Splits, hub).splits
-        if split is None and len(splits) != 1:
-            raise CleanmixError(
-                f'{folder} has several splits. Choose one, as in split = "train". '
-                f"{suggest('', splits)}"
-            )
-        if split is not None and split not in splits:
-            raise CleanmixError(f"{folder} has no split {split!r}. {suggest(split, splits)}")
-        return _data_files(tree, f"{folder}{split or splits[0]}/", hub)
-    return _data_files(tree, folder, hub) if split is None and _is_saved(tree, folder) else None
-
-
-def _is_aside(tree: Tree, name: str) -> bool:
-    """Whether a glob has reached into a saved dataset, and found something other than its rows."""
-    folder, slash, last = name.rpartition("/")
-    return (last == "state.json" or last.startswith("cache-")) and _is_saved(tree, folder + slash)
-
-
-def _is_saved(tree: Tree, folder: str) -> bool:
-    return {"state.json", "dataset_info.json"} <= tree.children(folder).keys()
-
-
-def _data_files(tree: Tree, folder: str, hub: Hub) -> list[str]:
-    state = _read(tree, f"{folder}state.json", _State, hub)
-    if state._indices_data_files:
-        raise CleanmixError(
-            f"{folder} picks its rows through an index, as old versions of datasets saved them. "
-            "Load it and call save_to_disk again."
-        )
-    return [_present(tree, folder + each.filename) for each in state._data_files]
-
-
-def _present(tree: Tree, name: str) -> str:
-    folder, slash, last = name.rpartition("/")
-    if last not in tree.children(folder + slash):
-        raise CleanmixError(f"{name} is missing from a saved dataset. Copy or save it again.")
-    return name
-
-
-def _read(tree: Tree, name: str, shape: type[T], hub: Hub) -> T:
-    path = hub.fetch(tree.file(_present(tree, name)))
-    try:
-        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=shape)
-    except (msgspec.DecodeError, UnicodeDecodeError, OSError) as error:
-        raise CleanmixError(f"{name} is not as save_to_disk writes it: {error}.") from None
+def _looks_like_data(name: str, stated: Stated) -> bool:
+    """With a stated `format` any name could be data, but a hidden one seldom is."""
+    is_hidden = name.rpartition("/")[2].startswith(".")
+    return name.endswith("/") or bool(find_format(name) if is_hidden else stated.find_format(name))

@@ -17,6 +17,7 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 import pytest
 
 TOKEN = "hf_standInSecretThatMustNotLeak0123456789"
+TRIES = 7  # as the manual says
 _IN_LFS = (".parquet", ".arrow", ".zst", ".gz", ".onnx", ".bin")
 
 
@@ -290,6 +291,7 @@ class _Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(monkeypatch, tmp_path_factory):
     from huggingface_hub import constants, file_download
+    from huggingface_hub.utils import _http
 
     standin, home = StandIn(), tmp_path_factory.mktemp("hf_home")
     for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_OFFLINE"):
@@ -308,9 +310,17 @@ def hub(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr("pipelines._storage.client.FIRST_WAIT_SECONDS", 0.001)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(home / "hub"))
-    # The client keeps only whole chunks of a cut reply, and sleeps for a second before it goes on.
+    # The client keeps only whole chunks of a cut reply, and pauses before it tries again.
     monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 1000)
-    monkeypatch.setattr(file_download, "time", SimpleNamespace(sleep=lambda _: None))
+    for module in (file_download, _http):
+        monkeypatch.setattr(module, "time", SimpleNamespace(sleep=lambda _: None))
     standin.home = home
     yield standin
     standin.close()
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """A reply counts as stalled after a moment, and a call is tried twice."""
+    monkeypatch.setattr("pipelines._storage.client.SILENCE_SECONDS", 0.3)
+    monkeypatch.setattr("pipelines._storage.client.TRIES", 2)

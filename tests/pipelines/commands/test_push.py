@@ -3,6 +3,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -10,12 +11,10 @@ from huggingface_hub import DatasetCard, snapshot_download
 from typer.testing import CliRunner
 
 import pipelines
+from pipelines import CleanmixError, CleanmixWarning
 from pipelines._cli.datatrove import app
-from pipelines._errors import CleanmixError, CleanmixWarning
-from pipelines._recipe.load import read_toml
 from pipelines._recipe.model import Source
 from pipelines._recipe.sharing import limits_on_sharing
-from pipelines._storage import client, mirror
 from shards import Feed, ShardError
 from shards._for_pipelines import read_chain
 from support.processes import started, until
@@ -47,7 +46,7 @@ def builds(tmp_path_factory):
 def own(builds, tmp_path):
     """A copy of the first, to change."""
     project = Project(shutil.copytree(builds[0].folder, tmp_path / "own"))
-    project.tables = read_toml(project.folder / "sources.toml")
+    project.tables = tomllib.loads((project.folder / "sources.toml").read_text())
     return project
 
 
@@ -140,7 +139,7 @@ def test_what_is_there_already_is_not_sent_again(hub, builds):
 
 
 def test_at_every_commit_a_mix_is_whole_or_does_not_open(hub, builds, tmp_path, monkeypatch):
-    monkeypatch.setattr(mirror, "FILES_IN_COMMIT", 2)
+    monkeypatch.setattr("pipelines._storage.mirror.FILES_IN_COMMIT", 2)
     done = {push(build).commit: build for build in builds}
     for commit, files in repository(hub).commits.items():
         copy = checked_out(files, tmp_path / commit)
@@ -180,13 +179,10 @@ def test_a_commit_whose_reply_is_lost_is_made_once(hub, builds, commits):
     assert len(repository(hub).commits) == before + 4
 
 
-def test_a_large_file_that_fails_is_sent_again_and_its_address_is_not_shown(
-    hub, builds, monkeypatch
-):
+def test_a_large_file_that_fails_is_sent_again_and_its_address_is_not_shown(hub, builds):
     hub.fail("/cdn/", 400)
     push(builds[0])
-    monkeypatch.setattr(client, "TRIES", 1)
-    hub.fail("/cdn/", 404)
+    hub.fail("/cdn/", *[404] * 99)
     with pytest.raises(CleanmixError, match=r"upload to me/mix .* failed.*404.*/cdn/") as caught:
         push(builds[1])
     assert "signature" not in str(caught.value)
@@ -260,16 +256,19 @@ def test_a_file_that_the_hub_ignores_is_an_error(hub, builds, glob):
 
 @pytest.mark.parametrize("meanwhile", ["another push", "a rebuild"])
 def test_a_change_during_the_push_leaves_no_manifest(hub, own, monkeypatch, meanwhile):
-    def change(remote, *arguments, usual=mirror._Remote.change, **options):
-        usual(remote, *arguments, **options)
+    def answer(method, url, *request, usual=hub.answer):
+        reply = usual(method, url, *request)
+        if "/commit/" not in url:
+            return reply
         if meanwhile == "a rebuild":
             (own.out / "decay/00000.bin").write_bytes(
                 (own.out / "decay/00000.bin").read_bytes()[::-1]
             )
         else:
             hub.add("me/mix", repository(hub).files() | {"stable/00000.bin": "theirs"})
+        return reply
 
-    monkeypatch.setattr(mirror._Remote, "change", change)
+    monkeypatch.setattr(hub, "answer", answer)
     with pytest.raises(CleanmixError, match=r"changed during|wrote there meanwhile"):
         push(own)
     assert not any("manifest" in path for path in repository(hub).files())

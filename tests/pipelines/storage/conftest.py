@@ -2,17 +2,27 @@ import pytest
 
 import pipelines
 from support.published import saved
+from support.standin import impatient  # noqa: F401
 
 
 @pytest.fixture
-def listed(project):
-    """The files that a source with these keys comes to, in their order. Each must have one row."""
+def read(project):
+    """The documents of a source with these keys, file after file."""
 
-    def listed(files=(), **keys):
-        keys |= {"files": files} if files else {}
+    def read(**keys):
         project.tables["sources"]["web"] = {"order": "listed", **keys}
-        shown = pipelines.inspect(source="web", limit=999, recipe=project.recipe, out=project.out)
-        return [document.file for document in shown.documents]
+        options = {"recipe": project.recipe, "out": project.out}
+        return pipelines.inspect(source="web", limit=999, **options).documents
+
+    return read
+
+
+@pytest.fixture
+def listed(read):
+    """The files that `files` comes to, in their order. Each must have one row."""
+
+    def listed(files, **keys):
+        return [document.file for document in read(files=files, **keys)]
 
     return listed
 

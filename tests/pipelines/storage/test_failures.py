@@ -5,22 +5,24 @@ import traceback
 import pytest
 from huggingface_hub import constants
 
-from pipelines._commands.lock import lock
-from pipelines._errors import CleanmixError, CleanmixWarning
-from pipelines._lock.lock import pin_recipe
-from pipelines._storage import client
-from pipelines._storage.listing import list_files
-from support.standin import TOKEN, Reply, refusal
+import pipelines
+from pipelines import CleanmixError, CleanmixWarning
+from support.published import saved
+from support.standin import TOKEN, TRIES, Reply, refusal
+
+CONVERTED = {"revision": "refs/convert/parquet", "split": "train"}
+
+
+def rows(*names):
+    """Files of one row each, whose text is the file's name."""
+    return {name: saved(name, [{"text": name}]) for name in names}
 
 
 @pytest.fixture
-def fetch(tmp_path, cache):
-    def fetch(keys='files = "data/*"', repo="acme/web"):
-        path = tmp_path / "sources.toml"
-        path.write_text(f'[sources.web]\nrepo = "{repo}"\n{keys}\n')
-        part = pin_recipe(path, cache).sources["web"].parts[0]
-        files = list_files(part, tmp_path, cache, "sources.web")
-        return [cache.fetch(file).read_bytes() for file in files]
+def fetch(read):
+    def fetch(**keys):
+        keys = keys if "split" in keys else {"files": "data/*", **keys}
+        return [document.text for document in read(repo="acme/web", **keys)]
 
     return fetch
 
@@ -35,54 +37,52 @@ def test_a_missing_repository_is_named_and_no_lock_is_written(hub, fetch, tmp_pa
 def test_a_branch_or_a_written_commit_that_does_not_exist_is_refused(hub, fetch, revision):
     hub.add("acme/web", {"data/a.jsonl": "a"})
     with pytest.raises(CleanmixError, match=f"acme/web has no revision '{revision}'"):
-        fetch(f'files = "data/*"\nrevision = "{revision}"')
+        fetch(revision=revision)
     assert hub.asked("/tree/") == []
 
 
 @pytest.mark.parametrize("name", ["data/a.parquet", "data/a.jsonl"])
 def test_a_gated_repository_says_where_to_ask_and_then_works(hub, fetch, monkeypatch, name):
-    hub.add("acme/web", {name: "a"})
+    hub.add("acme/web", rows(name))
     hub.repos["dataset", "acme/web"].gated = True
     with pytest.raises(CleanmixError, match=f"is gated.*{hub.url}/datasets/acme/web.*HF_TOKEN"):
         fetch()
     monkeypatch.setenv("HF_TOKEN", TOKEN)
-    assert fetch() == [b"a"]
+    assert fetch() == [name]
 
 
 def test_a_renamed_repository_works_and_says_its_new_name(hub, fetch):
-    commit = hub.add("newco/web", {"data/a.parquet": "a", "data/b.parquet": "b"})
+    commit = hub.add("newco/web", rows("data/a.parquet", "data/b.parquet"))
     hub.renamed["acme/web"], hub.page = "newco/web", 1
     with pytest.warns(CleanmixWarning, match=f"acme/web has been renamed to newco/web.*{commit}"):
-        assert fetch() == [b"a", b"b"]
+        assert fetch() == ["data/a.parquet", "data/b.parquet"]
 
 
-@pytest.mark.parametrize("keys", ['files = "data/*"', 'files = "*"', 'split = "test"'])
+@pytest.mark.parametrize("keys", [{"files": "data/*"}, {"files": "*"}, {"split": "test"}])
 def test_a_script_only_repository_is_an_error(hub, fetch, keys):
     hub.add("acme/web", {"web.py": "raise SystemExit", "README.md": "", "dataset_infos.json": "{}"})
     with pytest.raises(CleanmixError, match=r"loading script \(web.py\).*refs/convert/parquet"):
-        fetch(keys)
+        fetch(**keys)
     assert hub.downloads() == []
 
 
-CONVERTED = 'revision = "refs/convert/parquet"\nsplit = "train"\n'
-
-
 def convert(hub, *folders):
-    files = {f"{folder}/0000.parquet": folder for folder in folders} | {".gitattributes": ""}
+    files = {f"{each}/0000.parquet": saved(".parquet", [{"text": each}]) for each in folders}
+    files[".gitattributes"] = ""
     return hub.add("acme/web", files, branch="refs/convert/parquet")
 
 
 @pytest.mark.filterwarnings("ignore:.*can vanish")
-def test_the_conversion_can_be_pinned_with_a_warning_that_comes_true(hub, fetch, cache):
+def test_the_conversion_can_be_pinned_with_a_warning_that_comes_true(hub, fetch, project):
     commit = convert(hub, "default/train")
     for _ in ("pinning", "pinned"):
         with pytest.warns(CleanmixWarning, match="can vanish"):
-            assert fetch(CONVERTED) == [b"default/train"]
+            assert fetch(**CONVERTED) == ["default/train"]
     del hub.repos["dataset", "acme/web"].commits[commit]
-    assert fetch(CONVERTED) == [b"default/train"]
-    shutil.rmtree(cache.folder)
+    assert fetch(**CONVERTED) == ["default/train"]
+    shutil.rmtree(project.out)
     with pytest.raises(CleanmixError, match=r"history was rewritten.*lock --update"):
-        fetch(CONVERTED)
+        fetch(**CONVERTED)
 
 
 @pytest.mark.filterwarnings("ignore:.*can vanish")
@@ -90,15 +90,15 @@ def test_the_configs_of_a_conversion_are_kept_apart(hub, fetch):
     parts = [f"fr/train-part{n}" for n in range(11)]
     convert(hub, "en/train", "en/test", "fr/test", *parts)
     with pytest.raises(CleanmixError, match=r"give `config`\. Available: en, fr"):
-        fetch(CONVERTED)
-    assert fetch(CONVERTED + 'config = "en"') == [b"en/train"]
-    assert fetch(CONVERTED + 'config = "fr"') == [each.encode() for each in parts]
+        fetch(**CONVERTED)
+    assert fetch(**CONVERTED, config="en") == ["en/train"]
+    assert fetch(**CONVERTED, config="fr") == parts
 
 
 def test_a_dataset_that_was_never_converted_says_so(hub, fetch):
     hub.add("acme/web", {"web.py": ""})
     with pytest.raises(CleanmixError, match="has not converted acme/web"):
-        fetch(CONVERTED)
+        fetch(**CONVERTED)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_a_dataset_that_was_never_converted_says_so(hub, fetch):
         ("/resolve/", refusal(402, "EgressLimitReached"), "quota.*Trying again does not help"),
         ("/cdn/", refusal(402, "EgressLimitReached"), "quota.*Trying again does not help"),
         ("/cdn/", Reply(400, b"<h1>400</h1>"), "very large file.*pip install hf_xet"),
-        ("/resolve/", Reply(403), "denied access.*403"),
+        ("/resolve/", Reply(403), "status 403.*Your token"),
     ],
 )
 def test_a_refusal_that_will_not_pass_is_explained_at_once(hub, fetch, route, reply, said):
@@ -127,12 +127,12 @@ def test_a_file_too_large_for_plain_http_is_refused_at_once(hub, fetch, monkeypa
 
 
 @pytest.mark.parametrize("path", ["data/../../../x.jsonl", "/x.jsonl", "data//x.jsonl"])
-def test_a_listed_path_cannot_leave_the_cache(hub, fetch, cache, path):
+def test_a_listed_path_cannot_leave_the_cache(hub, fetch, path):
     hub.add("acme/web", {"data/a.jsonl": "a"})
     hub.fail("/tree/", Reply(body=[{"type": "file", "path": path, "size": 1, "oid": "0" * 40}]))
     with pytest.raises(CleanmixError, match="could leave the cache folder"):
         fetch()
-    assert (hub.downloads(), cache.stored()) == ([], [])
+    assert hub.downloads() == []
 
 
 @pytest.mark.parametrize("body", [b"<html>Sign in</html>", [1], [{"path": "data/a.jsonl"}]])
@@ -146,14 +146,14 @@ def test_a_reply_that_is_not_the_hubs_is_named(hub, fetch, route, body):
 
 @pytest.mark.parametrize("switch", [True, False], ids=["HF_HUB_OFFLINE", "unreachable"])
 def test_offline_a_cached_commit_never_stands_in_for_another(hub, fetch, monkeypatch, switch):
-    first = hub.add("acme/web", {"data/a.jsonl": "old"})
-    assert fetch(f'files = "data/*"\nrevision = "{first}"') == [b"old"]
-    second = hub.add("acme/web", {"data/a.jsonl": "new"})
+    first = hub.add("acme/web", rows("data/old.jsonl"))
+    assert fetch(revision=first) == ["data/old.jsonl"]
+    second = hub.add("acme/web", rows("data/new.jsonl"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True) if switch else hub.close()
     for revision in (second, "main"):
         with pytest.raises(CleanmixError, match=f"{revision[:12]} is not in the cache"):
-            fetch(f'files = "data/*"\nrevision = "{revision}"')
-    assert fetch(f'files = "data/*"\nrevision = "{first}"') == [b"old"]
+            fetch(revision=revision)
+    assert fetch(revision=first) == ["data/old.jsonl"]
 
 
 @pytest.mark.parametrize("token", [TOKEN, f"{TOKEN}\x01", f"{TOKEN}é"])
@@ -162,7 +162,7 @@ def test_the_token_is_in_no_message_log_or_file(hub, fetch, tmp_path, monkeypatc
     caplog.set_level(logging.DEBUG)
     hub.add("acme/web", {"data/a.parquet": "a"})
     hub.fail("/resolve/", Reply(403, {"error": f"Bad header: Bearer {TOKEN}"}))
-    with pytest.raises(CleanmixError, match=r"denied access|a character that no token") as raised:
+    with pytest.raises(CleanmixError, match=r"status 403|a character that no token") as raised:
         fetch()
     written = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
     assert TOKEN not in "".join(traceback.format_exception(raised.value)) + caplog.text
@@ -171,7 +171,7 @@ def test_the_token_is_in_no_message_log_or_file(hub, fetch, tmp_path, monkeypatc
 
 def test_a_rate_limit_that_never_lifts_ends(hub, tmp_path):
     hub.add("acme/web", {})
-    hub.fail("/revision/", *[429] * client.TRIES)
+    hub.fail("/revision/", *[429] * TRIES)
     (tmp_path / "sources.toml").write_text('[sources.web]\nrepo = "acme/web"\nfiles = "*"\n')
     with pytest.raises(CleanmixError, match="rate limit"):
-        lock(recipe=tmp_path / "sources.toml", out=tmp_path / "out")
+        pipelines.lock(recipe=tmp_path / "sources.toml", out=tmp_path / "out")

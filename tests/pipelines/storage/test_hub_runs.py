@@ -9,7 +9,7 @@ import pytest
 from filelock import FileLock, Timeout
 
 import pipelines
-from pipelines._errors import CleanmixError
+from pipelines import CleanmixError
 from pipelines._storage.hub import Hub
 from shards import Feed
 from support.published import byte_tokenizer, question, saved, serve_presets, text_of
@@ -99,7 +99,7 @@ def test_delete_downloads_leaves_no_raw_file_and_needs_none_again(hub, project, 
     hub.add("acme/web", web(40))
     project(20)
     first = built(delete_downloads=True)
-    assert [path for path in Hub("out/cache/hub").stored() if "acme--web" in str(path)] == []
+    assert list(tmp_path.glob("out/cache/hub/**/train-*.parquet")) == []
     assert len(hub.downloads("acme/web")) == len(set(hub.downloads("acme/web")))
     hub.requests.clear()
     assert built("other", cache="out/cache") == first

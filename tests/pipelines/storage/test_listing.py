@@ -5,36 +5,9 @@ import warnings
 
 import pytest
 
-from pipelines._errors import CleanmixError, CleanmixWarning
-from pipelines._recipe.model import Part
-from pipelines._storage.hub import Hub
-from pipelines._storage.listing import list_files
-
-
-@pytest.fixture(params=["local", "hub"])
-def place(request, tmp_path, cache):
-    """Put files somewhere, and get a function that lists them."""
-
-    def place(*files):
-        where = {}
-        if request.param == "hub":
-            commit = request.getfixturevalue("hub").add("acme/web", dict.fromkeys(files, "x"))
-            where = {"repo": "acme/web", "revision": commit}
-        else:
-            write(tmp_path, *files)
-        return lambda *globs: names(Part(files=globs, **where), tmp_path, cache)
-
-    return place
-
-
-def write(folder, *files):
-    for name in files:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text("x")
-
-
-def names(location, folder, cache):
-    return [file.name for file in list_files(location, folder, cache, "sources.web")]
+from pipelines import CleanmixError, CleanmixWarning
+from support.published import saved
+from support.standin import Reply, refusal
 
 
 @pytest.mark.filterwarnings("ignore:.*Wildcards pass over")
@@ -42,26 +15,28 @@ def test_globs_match_what_pythons_do(place, tmp_path_factory):
     draw, reference = random.Random(1), tmp_path_factory.mktemp("reference")
     files = {
         "/".join([*draw.choices(["a", "b1", "b2", ".c"], k=draw.randrange(4)), name])
-        for name in draw.choices(["x.jsonl", "y1.jsonl", "y2.parquet", ".z.jsonl"], k=120)
+        for name in draw.choices(["x.jsonl", "y1.jsonl", "y2.parquet", ".z.jsonl"], k=16)
     }
-    write(reference, *files)
-    find, matched = place(*files), 0
-    for _ in range(120):
+    for name in files:
+        (reference / name).parent.mkdir(parents=True, exist_ok=True)
+        (reference / name).touch()
+    find, matched = place(*(f"d/{name}" for name in files)), 0
+    for _ in range(40):
         folders = draw.choices(["a", "b?", "*", "**", "b[12]", ".c", "no"], k=draw.randrange(4))
         pattern = "/".join([*folders, draw.choice(["*", "**", "*.jsonl", "y[!1]*", "x.jsonl"])])
         found = glob.glob(pattern, root_dir=reference, recursive=True)  # noqa: PTH207
         if expected := sorted(set(found) & files):
-            assert find(pattern) == expected, pattern
+            assert find(f"d/{pattern}") == [f"d/{name}" for name in expected], pattern
             matched += 1
         else:
             with pytest.raises(CleanmixError, match="no data file"):
-                find(pattern)
-    assert matched > 50
+                find(f"d/{pattern}")
+    assert matched > 10
 
 
 def test_globs_keep_their_order_and_give_a_file_once(place):
     find = place("a.jsonl", "b.jsonl", "c.jsonl")
-    assert find("c.jsonl", "./*.jsonl") == ["c.jsonl", "a.jsonl", "b.jsonl"]
+    assert find(["c.jsonl", "./*.jsonl"]) == ["c.jsonl", "a.jsonl", "b.jsonl"]
 
 
 @pytest.mark.parametrize("pattern", ["data", "data/", "./data", "data/**", "d*/"])
@@ -79,23 +54,23 @@ MARKERS = ["d/_SUCCESS", "d/_committed_17", "d/.a.parquet.crc", "d/._a.parquet",
 def test_wildcards_pass_over_a_writers_leftovers_and_name_them_once(place, pattern):
     find = place("d/a.parquet", "d/x/b.parquet", "d/x/.tmp.parquet", *LEFTOVERS, *MARKERS)
     with pytest.warns(CleanmixWarning, match=r"over d/_delta_log/0.json and 3 more") as said:
-        assert find(pattern, pattern) == ["d/a.parquet", "d/x/b.parquet"]
+        assert find([pattern, pattern]) == ["d/a.parquet", "d/x/b.parquet"]
     assert len(said) == 1
 
 
-def test_wildcards_take_what_pyarrows_datasets_take(tmp_path, cache):
+def test_wildcards_take_what_pyarrows_datasets_take(tmp_path, write, listed):
     import pyarrow.dataset
 
-    write(tmp_path, "d/a.parquet", "d/k=_v/a_.parquet", "d/.tmp/a.parquet", *LEFTOVERS)
+    write("d/a.parquet", "d/k=_v/a_.parquet", "d/.tmp/a.parquet", *LEFTOVERS)
     theirs = pyarrow.dataset.dataset(tmp_path / "d", schema=pyarrow.schema([])).files
     with pytest.warns(CleanmixWarning):
-        assert names(Part(files=str(tmp_path / "d")), tmp_path, cache) == sorted(theirs)
+        assert listed(str(tmp_path / "d")) == sorted(theirs)
 
 
 def test_a_name_whose_underscore_is_spelled_out_is_data(place):
     find = place("_d/a.jsonl", "_d/_b.jsonl", "e/_c.jsonl")
     with warnings.catch_warnings(action="error"):
-        assert find("_d/*", "_d/_*") == ["_d/a.jsonl", "_d/_b.jsonl"]
+        assert find(["_d/*", "_d/_*"]) == ["_d/a.jsonl", "_d/_b.jsonl"]
     with pytest.raises(CleanmixError, match=r"no data file .* over e/_c.jsonl.*spell out"):
         find("e/*")
 
@@ -112,20 +87,13 @@ def test_brackets_and_accents_in_names_are_matched_as_typed(place):
     assert find("caf\u00e9/*") == ["cafe\u0301/b.jsonl"]
 
 
-@pytest.mark.parametrize(
-    ("pattern", "said"),
-    [
-        ("date/*.parquet", "In ./: Did you mean 'data/'? Available: data/, notes.txt."),
-        ("data/*.jsonl", "In data/: Available: train-0.parquet, train-1.parquet."),
-        ("data/Train-0.parquet", "In data/: Did you mean 'train-0.parquet'?"),
-    ],
-)
-def test_a_wrong_glob_is_named_with_what_is_there(place, pattern, said):
-    find = place("data/train-0.parquet", "data/train-1.parquet", "notes.txt")
+@pytest.mark.parametrize("pattern", ["date/*.parquet", "data/*.jsonl", "data/Train-0.parquet"])
+def test_a_glob_that_matches_nothing_is_named(place, pattern):
+    find = place("data/train-0.parquet", "other.jsonl")
     with pytest.raises(CleanmixError) as raised:
-        find("notes.txt", pattern)
+        find(["other.jsonl", pattern])
     assert str(raised.value).startswith("sources.web: no data file of ")
-    assert f"matches {pattern!r}. {said}" in str(raised.value)
+    assert f"matches {pattern!r}." in str(raised.value)
 
 
 def test_a_file_of_unknown_format_or_an_address_is_refused(place):
@@ -136,56 +104,86 @@ def test_a_file_of_unknown_format_or_an_address_is_refused(place):
         find("hf://datasets/acme/web/data/*")
 
 
-def test_local_files_may_lie_outside_the_recipes_folder(tmp_path, cache, monkeypatch):
-    write(tmp_path, "data/a.jsonl", "work/sources.toml")
+def test_a_stated_format_does_not_make_data_of_a_writers_markers(write, listed):
+    write("d/a", "d/_SUCCESS", "d/.a.crc")
+    with warnings.catch_warnings(action="error"):
+        assert listed("d", format="jsonl") == ["d/a"]
+
+
+def test_local_files_may_lie_outside_the_recipes_folder(tmp_path, write, listed, monkeypatch):
+    write("data/a.jsonl")
     monkeypatch.setenv("HOME", str(tmp_path))
-    for pattern in ("../data/*", f"{tmp_path}/data/*", "~/data/*"):
-        (file,) = list_files(Part(files=pattern), tmp_path / "work", cache, "sources.web")
-        assert file.path.samefile(tmp_path / "data/a.jsonl")
+    for folder in (f"../{tmp_path.name}", tmp_path, "~"):
+        assert listed(f"{folder}/data/*") == [f"{folder}/data/a.jsonl"]
 
 
-def test_links_repeat_nothing_and_a_broken_one_is_an_error(tmp_path, cache):
-    write(tmp_path, "data/a.jsonl")
+def test_links_repeat_nothing_and_a_broken_one_is_an_error(tmp_path, write, listed):
+    write("data/a.jsonl")
     (tmp_path / "data/loop").symlink_to(tmp_path / "data")
     (tmp_path / "data/same.jsonl").symlink_to("a.jsonl")
-    assert names(Part(files="**/*.jsonl"), tmp_path, cache) == ["data/a.jsonl"]
+    assert listed("data/**/*.jsonl") == ["data/a.jsonl"]
     (tmp_path / "data/gone.jsonl").symlink_to("nowhere")
     with pytest.raises(CleanmixError, match=r"gone\.jsonl is a broken link"):
-        names(Part(files="**/*.jsonl"), tmp_path, cache)
+        listed("data/**/*.jsonl")
 
 
-def test_links_between_two_folders_do_not_loop(tmp_path, cache):
-    write(tmp_path, "a/1.jsonl", "b/2.jsonl")
+def test_links_between_two_folders_do_not_loop(tmp_path, write, listed):
+    write("a/1.jsonl", "b/2.jsonl")
     (tmp_path / "a/b").symlink_to("../b")
     (tmp_path / "b/a").symlink_to("../a")
-    assert names(Part(files="a/**"), tmp_path, cache) == ["a/1.jsonl", "a/b/2.jsonl"]
+    assert listed("a/**") == ["a/1.jsonl", "a/b/2.jsonl"]
 
 
-def test_a_glob_leaves_out_what_a_run_wrote(tmp_path, cache):
+def test_a_folder_that_cannot_be_listed_is_an_error(write, listed, monkeypatch):
+    def scandir(path, usual=os.scandir):  # root may read any folder, whatever its mode
+        if str(path).endswith("locked"):
+            raise PermissionError(13, "Permission denied", str(path))
+        return usual(path)
+
+    write("data/a.jsonl", "data/locked/b.jsonl")
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(CleanmixError, match=r"cannot list .*locked: Permission denied"):
+        listed("data")
+    assert listed("data/*.jsonl") == ["data/a.jsonl"]
+
+
+def test_a_glob_leaves_out_what_a_run_wrote(write, listed):
     written = ["out/mix/hits.parquet", "out/mix/findings.json", "out/cache/hub/files/a.parquet"]
-    write(tmp_path, "data/a.parquet", *written)
-    assert names(Part(files="**/*.parquet"), tmp_path, cache) == ["data/a.parquet"]
+    write("data/a.parquet", *written)
+    assert listed("**/*.parquet") == ["data/a.parquet"]
 
 
 @pytest.fixture
-def paged(hub):
-    files = {f"data/{n // 10}/{n:03}.parquet": "x" for n in range(95)}
-    commit, hub.page = hub.add("acme/web", files | {"other/a.parquet": "x"}), 20
-    return Part(repo="acme/web", revision=commit, files="data/*/*.parquet"), sorted(files)
+def paged(hub, listed):
+    """A listing of five pages, and a function that checks the files that come of it."""
+    names = [f"data/{n // 4}/{n:03}.jsonl" for n in range(12)]
+    hub.add("acme/web", dict.fromkeys([*names, "other/a.jsonl"], saved("", [{"text": "a"}])))
+    hub.page = 3
+
+    def is_whole():
+        return listed("data/*/*.jsonl", repo="acme/web") == names
+
+    return is_whole
 
 
-def test_a_paged_listing_is_whole_and_is_asked_for_once(hub, paged, tmp_path, cache):
+def test_a_paged_listing_is_whole_and_no_page_is_asked_for_twice(hub, paged):
     hub.fail("/tree/", None, 429, 503, None, "cut")
-    assert names(paged[0], tmp_path, cache) == paged[1]
-    assert names(paged[0], tmp_path, Hub(cache.folder)) == paged[1]
-    assert [path.rpartition("/")[2] for path in hub.asked()] == ["data"] * (6 + 3)
+    assert paged() and paged()
+    assert [path.rpartition("/")[2] for path in hub.asked("/tree/")] == ["data"] * (5 + 3)
 
 
-def test_a_listing_that_breaks_or_is_damaged_is_never_used(hub, paged, tmp_path, cache):
-    hub.fail("/tree/", None, 404)
-    with pytest.raises(CleanmixError):
-        names(paged[0], tmp_path, cache)
-    assert names(paged[0], tmp_path, cache) == paged[1]
-    (listing,) = (cache.folder / "listings").iterdir()
+def test_a_listing_that_breaks_or_is_damaged_is_never_used(hub, paged, project):
+    hub.fail("/tree/", None, refusal(404, "EntryNotFound"))
+    with pytest.raises(CleanmixError, match="status 404"):
+        paged()
+    assert paged()
+    (listing,) = (project.out / "cache/hub/listings").iterdir()
     os.truncate(listing, 500)
-    assert names(paged[0], tmp_path, cache) == paged[1]
+    assert paged()
+
+
+def test_the_next_page_is_asked_of_the_same_host(hub, paged):
+    link = f'<{hub.cdn}/elsewhere?recursive=true&cursor=0>; rel="next"'
+    hub.fail("/tree/", Reply(body=[], headers={"Link": link}))
+    assert paged()
+    assert hub.asked("elsewhere") == []

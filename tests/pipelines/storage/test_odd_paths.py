@@ -5,7 +5,7 @@ import os
 import pytest
 
 import pipelines
-from pipelines._errors import CleanmixError
+from pipelines import CleanmixError
 from support.projects import QUESTION, Project, texts
 
 ODD = os.fsdecode(b"caf\xe9")
