@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 
 from benchmarks.corpus import corpus
 from benchmarks.harness import Bench, Row, best_seconds
+from pipelines._recipe.read_options import ReadOptions
 from pipelines._units.blocks import cut, read_block
-from pipelines._units.formats.reader import Reading
 
 _CHAT = "{messages[*].role}: {messages[*].content}"
 _GROUP_ROWS = 1000
@@ -25,7 +25,7 @@ def measure(bench: Bench) -> list[Row]:
         for source, path in zip(text.files, paths, strict=True):
             pq.write_table(_as_chats(source), path, row_group_size=_GROUP_ROWS)
         plain, chat = (
-            best_seconds(partial(_read, paths, Reading(template)), bench.repeats)
+            best_seconds(partial(_read, paths, ReadOptions(text=template)), bench.repeats)
             for template in ("{text}", _CHAT)
         )
     what = "`[*]` over a Parquet list column, a line a turn, one core"
@@ -43,7 +43,7 @@ def _as_chats(path: Path) -> pa.Table:
     return pa.table({"text": texts, "messages": pa.ListArray.from_arrays(lines.offsets, turns)})
 
 
-def _read(paths: list[Path], reading: Reading) -> None:
+def _read(paths: list[Path], reading: ReadOptions) -> None:
     for path in paths:
         for block in cut(path, path.name, reading):
             read_block(path, path.name, block, reading)

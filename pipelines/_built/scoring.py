@@ -31,8 +31,7 @@ from pipelines._built.harness import HarnessRun, Results, read_samples
 from pipelines._errors import CleanmixError
 from pipelines._recipe.model import EvalSet
 from pipelines._recipe.templates import Field, Template, parse_template
-from pipelines._units.formats.dialect import ParsedRows
-from pipelines._units.formats.values import as_text
+from pipelines._units.formats.values import ParsedRows, as_text
 from pipelines._units.render import fill
 
 _Metric = tuple[str, str]  # and its filter

@@ -12,7 +12,7 @@ from pipelines._errors import CleanmixError, require_utf8, suggest
 from pipelines._recipe.load import parse_recipe, read_toml
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.presets import PRESETS
-from pipelines._recipe.stated import KEYS, Stated
+from pipelines._recipe.read_options import KEYS, ReadOptions
 
 # The path given to a recipe made of options alone. Its files are then relative to ".".
 _OPTIONS = Path("options")
@@ -149,17 +149,19 @@ def _evals(asked: Asked, declared: dict[str, Any], folder: Path) -> dict[str, An
         raise CleanmixError(f"{flag} applies to an eval file, and none is named.")
     evals = {name: declared.get(name, {}) for name in asked.evals if name in known}
     for name, file in zip(short_names(files), files, strict=True):
-        stated = Stated(**{key: asked.eval_keys[key] for key in KEYS if key in asked.eval_keys})
-        table = {"files": _from(folder, file), "question": default_question(file, stated)}
+        options = ReadOptions(
+            **{key: asked.eval_keys[key] for key in KEYS if key in asked.eval_keys}
+        )
+        table = {"files": _from(folder, file), "question": default_question(file, options)}
         evals[file if name in evals else name] = table | asked.eval_keys
     return evals or declared
 
 
-def default_question(file: str, stated: Stated | None = None) -> str:
-    stated = stated or Stated()
-    if stated.separator:
+def default_question(file: str, options: ReadOptions | None = None) -> str:
+    options = options or ReadOptions()
+    if options.separator:
         return "{text}"
-    found = stated.find_format(file)
+    found = options.find_format(file)
     return "{line}" if found and found.layout == "text" else "{question}"
 
 

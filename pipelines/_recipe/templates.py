@@ -44,7 +44,7 @@ class Field:
 
     @functools.cached_property
     def lists(self) -> tuple["Field", ...]:
-        """Those that it runs through with `[*]`, the outermost first."""
+        """The lists that it runs through with `[*]`, the outermost first."""
         return tuple(self.before(at) for at, step in enumerate(self.steps) if step is EVERY)
 
     def then(self, *steps: Step) -> "Field":
@@ -68,7 +68,7 @@ class Template:
 
     @functools.cached_property
     def lists(self) -> tuple[Field, ...]:
-        """Each lies in an element of the one before."""
+        """The lists that its fields run through. Each lies in an element of the one before."""
         return max((field.lists for field in self.fields), key=len, default=())
 
     def spells(self, text: str) -> bool:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from pipelines._errors import CleanmixError, warn
 from pipelines._recipe.prepare import CodeStep, ReplaceStep
+from pipelines._recipe.read_options import ReadOptions
 from pipelines._recipe.templates import WHOLE_ROW
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.tasks import Workers, run_tasks
@@ -21,7 +22,6 @@ from pipelines._stages.scan import HITS, ScanStage, open_index, removed_rows
 from pipelines._storage.files import File, Stamp
 from pipelines._units.blocks import copy_without, cut
 from pipelines._units.formats.opening import open_file
-from pipelines._units.formats.reader import Reading
 from pipelines._units.prefetch import unchanged
 from pipelines._units.unit import Catalog, SourceFile
 from shards._for_pipelines import whole_folder, write_whole
@@ -30,7 +30,7 @@ from shards._for_pipelines import whole_folder, write_whole
 @dataclass(frozen=True)
 class CopyTask:
     file: File
-    reading: Reading
+    reading: ReadOptions
     to: Path
     scan: ScanStage | None  # None if hits drop nothing from this source
     stamp: Stamp | None = None
@@ -48,20 +48,20 @@ class CopyTask:
 
     def _check_outside_records(self) -> None:
         """What surrounds the `records` is in no row, so it is found in a copy that has no rows."""
-        path, name, stated = self.file.path, self.file.name, self.reading.stated
-        if not (stated.records and self.scan and self.scan.index_key and self.file.size):
+        path, name, options = self.file.path, self.file.name, self.reading
+        if not (options.records and self.scan and self.scan.index_key and self.file.size):
             return
         count = sum(block.rows for block in cut(path, name, self.reading))
         copy_without(path, name, self.reading, np.arange(count), self.to)
-        outermost = "[*]" if stated.format_of(name).layout == "json" else None
+        outermost = "[*]" if options.format_of(name).layout == "json" else None
         index = open_index(self.scan.cache, self.scan.index_key)
-        with open_file(self.to, name, [WHOLE_ROW], replace(stated, records=outermost)) as reader:
+        with open_file(self.to, name, [WHOLE_ROW], replace(options, records=outermost)) as reader:
             for rows in reader.preview():
                 hits = index.scan(["\n".join(map(str, rows.column(WHOLE_ROW)))]).hits.to_pylist()
                 if hit := next((each for each in hits if each["dropped"]), None):
                     raise CleanmixError(
                         f"{name} holds item {hit['item']} of {hit['eval']} outside "
-                        f"{stated.records}, where a copy cannot leave it out. Delete it from the "
+                        f"{options.records}, where a copy cannot leave it out. Delete it from the "
                         "file, or scan the rows that hold it, with an outer list as `records`."
                     )
 

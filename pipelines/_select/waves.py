@@ -187,7 +187,7 @@ def _warm_up(stages: Iterable[Stage]) -> None:
 def _errands(tasks: Iterable[UnitTask], workers: int) -> Iterator[Errand]:
     for (_, file), same in groupby(in_file_order(tasks), lambda t: (t.unit.source, t.unit.file)):
         own = tuple(same)
-        packed = any(b.reading.stated.format_of(file).compression for b in own[0].unit.blocks[:1])
+        packed = any(b.reading.format_of(file).compression for b in own[0].unit.blocks[:1])
         is_dear = workers > _FEW_WORKERS and packed
         size = _UNITS_A_PASS if is_dear else 1
         yield from (Errand(own[at : at + size]) for at in range(0, len(own), size))

@@ -32,7 +32,7 @@ from pipelines._stages.phrases import advice, commonest_phrase, phrase_warnings,
 from pipelines._stages.stage import Stage, UnitColumns, WholeUnitError
 from pipelines._stages.unchecked import check_unchecked
 from pipelines._storage.files import File
-from pipelines._units.formats.reader import READ_VERSION, eval_identity
+from pipelines._units.formats.reader import READ_VERSION
 from pipelines._units.prefetch import Files, unchanged
 
 if TYPE_CHECKING:
@@ -148,7 +148,7 @@ class Evals:
         """A hash of all that decides the set's items."""
         keys = hashed_fields(spec := self.specs[name])
         templates = {key: value for key, value in keys.items() if key not in _WHEREABOUTS}
-        identity = functools.partial(eval_identity, spec, self.files.stated(spec))
+        identity = self.files.options(spec).identity
         files = [(self.files.version(file), *identity(file.name)) for file in self.listed(name)]
         return key_of(READ_VERSION, templates, files)
 
@@ -173,7 +173,7 @@ class Evals:
                 for file in self.listed(name):
                     watched.enter_context(unchanged(file.path, self.files.stamp(file)))
                 paths = [(self.files.fetch(file), file.name) for file in self.listed(name)]
-                items[name] = read_items(name, paths, spec, self.files.stated(spec))
+                items[name] = read_items(name, paths, spec, self.files.options(spec))
         return items
 
     def lacks_index(self) -> bool:

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 from pipelines._errors import CleanmixError
 from pipelines._runtime.cache import Cache
-from pipelines._runtime.keys import hash_bytes, hash_file
+from pipelines._runtime.keys import hash_file
 
 Kind = Literal["dataset", "model"]
 Stamp = tuple[int, int, int]  # size, and the times of the last write and the last change, in ns
@@ -83,15 +83,6 @@ def require_unchanged(path: Path, stamp: Stamp | None) -> None:
         )
 
 
-def read_small(path: Path) -> bytes:
-    """Nothing, if it cannot be read. The general reader then says why."""
-    try:
-        with open(path, "rb", buffering=0) as opened:  # noqa: PTH123
-            return opened.readall()
-    except OSError:
-        return b""
-
-
 class Digests:
     """Within one command a file has one hash: `stamp` is how it looked when that was taken."""
 
@@ -111,17 +102,6 @@ class Digests:
 
     def stamp(self, path: Path) -> Stamp:
         return self._hashed(path)[0]
-
-    def read_new(self, path: Path) -> bytes:
-        """Hash a small file, and give the very bytes. Nothing, if it is known or unreadable."""
-        if self.known(path):
-            return b""
-        stamp, data = _settled_stamp(path), read_small(path)
-        if not data:
-            return b""
-        require_unchanged(path, stamp)
-        found = stamp, hash_bytes(data)
-        return data if self._seen.setdefault(str(path), found) == found else b""
 
     def remember(self, path: Path, digest: str) -> None:
         """Note the hash of a file that this command has just written."""

@@ -6,10 +6,10 @@ A Hub folder costs one request for each 1,000 entries the first time, and none a
 import re
 from pathlib import Path
 
-from pipelines._errors import CleanmixError, about, recorded_warnings, require_utf8, warn
+from pipelines._errors import CleanmixError, about, require_utf8, warn
 from pipelines._recipe.file_types import find_format
 from pipelines._recipe.model import Location, Part
-from pipelines._recipe.stated import Stated
+from pipelines._recipe.read_options import ReadOptions
 from pipelines._storage import held_out
 from pipelines._storage.conversion import refuse_partial
 from pipelines._storage.files import File, Repo
@@ -32,7 +32,7 @@ def list_files(
     hub: Hub,
     label: str,
     local: LocalTree | None = None,
-    stated: Stated | None = None,
+    options: ReadOptions | None = None,
 ) -> list[File]:
     """Each file once: globs in their order, and sorted by name within a glob.
 
@@ -40,37 +40,32 @@ def list_files(
     """
     repo = Repo("dataset", location.repo, location.revision or "main") if location.repo else None
     tree = HubTree(repo, hub) if repo else local or LocalTree(folder, hub.folder)
-    stated = stated or Stated.of(location)
+    options = options or ReadOptions.of(location)
     assert location.files, "pinning turns `config` and `split` into globs"
     matched: dict[str, list[str]] = {}
     skipped: list[str] = []
     with about(label):
         for pattern in location.files:
             found = matched[pattern] = _expand(tree, pattern, location.split, hub, skipped)
-            if isinstance(tree, HubTree) and not any(map(stated.find_format, found)):
+            if isinstance(tree, HubTree) and not any(map(options.find_format, found)):
                 refuse_script(tree)
             if not found:
-                hint = _skipped_data(tree, skipped, stated)
+                hint = _skipped_data(tree, skipped, options)
                 raise CleanmixError(f"no data file of {tree} matches {pattern!r}. {hint}".strip())
         unique: dict[str, str] = {}
         for name in (name for found in matched.values() for name in found):
             require_utf8(name)
-            stated.format_of(name)
+            options.format_of(name)
             unique.setdefault(tree.identity(name), name)
         names = list(unique.values())
         if isinstance(location, Part):
             held_out.refuse_unnamed(tree, matched, location.split, label)
         if repo and not any("partial" in pattern for pattern in matched):
             refuse_partial(tree, names)
-        stated.check_use(names)
-        if hint := _skipped_data(tree, list(set(skipped).difference(names)), stated):
+        options.check_use(names)
+        if hint := _skipped_data(tree, list(set(skipped).difference(names)), options):
             warn(f"{label}: {hint}")
         return [tree.file(name) for name in names]
-
-
-def find_files(location: Location, stated: Stated, folder: Path, hub: Hub) -> list[File]:
-    with recorded_warnings(quietly=True):
-        return list_files(location, folder, hub, "", stated=stated)
 
 
 def model_files(repo: str, revision: str, hub: Hub) -> list[File]:
@@ -121,9 +116,9 @@ def _data(tree: Tree, names: list[str]) -> list[str]:
     return [name for name in names if not is_bookkeeping(tree, name)]
 
 
-def _skipped_data(tree: Tree, skipped: list[str], stated: Stated) -> str:
+def _skipped_data(tree: Tree, skipped: list[str], options: ReadOptions) -> str:
     """What to say of the skipped names that look like data, if there are any."""
-    data = sorted(name for name in _data(tree, skipped) if _looks_like_data(name, stated))
+    data = sorted(name for name in _data(tree, skipped) if _looks_like_data(name, options))
     if not data:
         return ""
     return (
@@ -132,7 +127,7 @@ def _skipped_data(tree: Tree, skipped: list[str], stated: Stated) -> str:
     )
 
 
-def _looks_like_data(name: str, stated: Stated) -> bool:
+def _looks_like_data(name: str, options: ReadOptions) -> bool:
     """With a stated `format` any name could be data, but a hidden one seldom is."""
     is_hidden = name.rpartition("/")[2].startswith(".")
-    return name.endswith("/") or bool(find_format(name) if is_hidden else stated.find_format(name))
+    return name.endswith("/") or bool(find_format(name) if is_hidden else options.find_format(name))

@@ -78,7 +78,7 @@ class Documents:
         )
 
     def without(self, gone: Mask, step: str) -> "Documents":
-        """Less those that an edit removes. Each must be a whole row."""
+        """Without the documents that a step removes. Each must be a whole row."""
         left = self.take(np.flatnonzero(~gone)) if gone.any() else self
         return replace(left, removed={**self.removed, step: self.rows[gone]})
 
@@ -109,7 +109,7 @@ def before_in_row(sizes: Ints, rows: Ints) -> Ints:
 
 
 def joined(parts: Sequence[Documents], shifts: Sequence[int]) -> Documents:
-    """Unedited ones, one after another, each with its shift added to its rows."""
+    """The unedited documents of several blocks. Each block's shift is added to its row numbers."""
     if len(parts) == 1 and not shifts[0]:
         return parts[0]
     special = parts[0].special

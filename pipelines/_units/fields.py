@@ -1,4 +1,4 @@
-"""Check a file's fields before any work is spent on it, and supply those of its folders.
+"""Check a file's fields before any work is spent on it, and say how to mend those that are wrong.
 
 A row may lack a field, and so may a whole file if another one has it. Bad rows may be skipped. But
 none of that may hide a field that is wrong in every row. The first rows usually settle it; only a
@@ -7,30 +7,34 @@ field that a JSON file lacks costs a pass over the whole of it.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from decontam._for_pipelines import Ints
 from pipelines._errors import CleanmixError
-from pipelines._recipe.stated import BARE_RECORD, Stated, folder_fields
-from pipelines._recipe.templates import EVERY, Field, Step, parse_records, spell
+from pipelines._recipe.read_options import BARE_RECORD, Neighbours, ReadOptions, folder_fields
+from pipelines._recipe.templates import EVERY, WHOLE_ROW, Field, Step, parse_records, spell
+from pipelines._storage.files import stamp_of
 from pipelines._units.formats.opening import open_file
-from pipelines._units.formats.reader import (
-    Column,
-    FileReader,
-    Neighbours,
-    Rows,
-    owners_of,
-    values_of,
+from pipelines._units.formats.reader import Column, FileReader, Rows, owners_of, values_of
+from pipelines._units.formats.values import (
+    Absent,
+    Bad,
+    as_list,
+    is_missing_column,
+    is_null,
+    kind_of,
+    template_advice,
 )
-from pipelines._units.formats.values import Absent, Bad, as_list, is_null, kind_of, template_advice
 
 _MOST_NAMES = 100
 _DEEPEST_ADVICE = 8
 
 Use = Callable[[Any, Field], object]
+
+_checked: set[object] = set()  # the files that passed `check_beside`, each with the field
 
 
 @dataclass
@@ -41,9 +45,13 @@ class Probe:
     use: Use
     is_fit: bool = False  # whether some row has a value that is fit for the use
     is_null: bool = False  # whether some row has the column, with no value
-    absent: Absent | None = None
-    names: tuple[str, ...] = ()  # what rows have in its place
+    absent: Absent | None = None  # of the rows that lack it, the one that comes nearest
+    names: tuple[str, ...] = ()  # the names that those rows have instead
     bad: tuple[int, Bad, Any] | None = None  # the first row and value that are unfit
+
+    @property
+    def is_lacking(self) -> bool:
+        return self.absent is not None and not self.is_fit and not self.is_null
 
     def look(self, rows: Rows, first_row: int) -> None:
         for at, value in enumerate(values_of(rows.column(self.field))):
@@ -74,39 +82,51 @@ def probes_of(fields: Sequence[Field], use: Use = lambda value, _: value) -> lis
 def check_fields(
     reader: FileReader,
     probes: Sequence[Probe],
-    stated: Stated,
+    options: ReadOptions,
     neighbours: Neighbours | None = None,
-    *,
-    past_bad_rows: bool = False,
 ) -> list[Field]:
     """Gives the fields that the file lacks, but its folders or its neighbours have."""
-    unfit = _unfit(reader, probes, past_bad_rows)
+    unfit = _unfit(reader, probes, options.skip_bad_rows)
     for each in unfit:
-        if each.bad and not (each.absent and past_bad_rows):
+        if each.bad and not (each.absent and options.skip_bad_rows):
             row, bad, value = each.bad
-            reason = bad.reason + _nested_advice(stated, value, each.field.path, None)
+            reason = bad.reason + _nested_advice(options, value, each.field.path, None)
             if isinstance(value, list | dict) and _is_one_row(reader):
-                reason = _wrapped(stated, value, each.field) or reason
+                reason = _wrapped(options, value, each.field) or reason
             raise CleanmixError(f"{reader.place(row)}: {reason}")
-    lacking = [each for each in unfit if each.absent and not each.is_null]
+    lacking = [each for each in unfit if each.is_lacking]
     for each in lacking:
         if not folder_fields(reader.name, [each.field]):
             searched = neighbours.search(each.field, reader.name) if neighbours else ""
             if searched is not None:
-                reason = _explain(each, reader, stated, has_others=len(unfit) < len(probes))
+                reason = _explain(each, reader, options, has_others=len(unfit) < len(probes))
                 raise CleanmixError(f"{reader.name}: {reason}{searched}")
     return [each.field for each in lacking]
 
 
-def has_field(path: Path, name: str, field: Field, stated: Stated) -> bool:
+def check_beside(path: Path, reader: FileReader, rows: Rows, options: ReadOptions) -> None:
+    """Refuse a field beside the text that no row has. Cutting knows nothing of such fields."""
+    unsure = [f for f in options.beside_fields if f != WHOLE_ROW and not reader.vouches_for(f)]
+    for probe in probes_of(unsure):
+        probe.look(rows, 0)
+        key = probe.is_lacking and (path, stamp_of(path), options.records, probe.field)
+        if key and key not in _checked:
+            probes = [Probe(probe.field, probe.use), *probes_of(options.text_fields)]
+            check_fields(reader, probes, options, options.neighbours)
+            _checked.add(key)
+
+
+def has_field(path: Path, name: str, field: Field, options: ReadOptions) -> bool:
     """False for a damaged file, which is reported if the run comes to need it."""
     probe = probes_of([field])[-1]
-    with suppress(CleanmixError), open_file(path, name, [field], stated, lenient=True) as reader:
+    lenient = replace(options, skip_bad_rows=True)
+    with suppress(CleanmixError), open_file(path, name, [field], lenient) as reader:
         _unfit(reader, [probe], past_bad_rows=True)
     return probe.is_fit or probe.is_null
 
 
 def _unfit(reader: FileReader, probes: Sequence[Probe], past_bad_rows: bool) -> list[Probe]:
+    """Look at rows until each field has had a fit value. Gives the probes that found none."""
     for each in probes:
         if absent := reader.lacks(each.field):
             each.note(absent)
@@ -121,24 +141,24 @@ def _unfit(reader: FileReader, probes: Sequence[Probe], past_bad_rows: bool) -> 
     return [each for each in probes if not each.is_fit]
 
 
-def _explain(probe: Probe, reader: FileReader, stated: Stated, *, has_others: bool) -> str:
-    """If the rows have other fields that were asked for, they are the rows that were meant."""
+def _explain(probe: Probe, reader: FileReader, options: ReadOptions, *, has_others: bool) -> str:
+    """Advises `records` or `columns` only if the rows have none of the fields asked for."""
     assert probe.absent is not None
     missing = Absent(probe.absent.depth, probe.names).explain(probe.field)
     if has_others:
         return missing
-    layout = stated.format_of(reader.name).layout
+    layout = options.format_of(reader.name).layout
     if reader.typed and not probe.absent.depth:
         row = probe.absent.parent
-        if probe.field == Field("text") and not stated.is_eval and not _is_one_row(reader):
+        if probe.field == Field("text") and not options.is_eval and not _is_one_row(reader):
             missing += _joining_advice(row)
-        return missing + _nested_advice(stated, row, (), probe.field.column)
-    if layout not in ("csv", "tsv") or stated.columns:
+        return missing + _nested_advice(options, row, (), probe.field.column)
+    if layout not in ("csv", "tsv") or options.columns:
         return missing
     names = [probe.field.column, *(f"column{n + 1}" for n in range(1, len(probe.absent.parent)))]
     return (
         f"{missing} The first row must name the columns. If it is data, name them all yourself, "
-        f"in their order: {stated.advise('columns', names)}"
+        f"in their order: {options.advise('columns', names)}"
     )
 
 
@@ -146,18 +166,18 @@ def _is_one_row(reader: FileReader) -> bool:
     return sum(rows.count for rows in islice(reader.preview(), 2)) == 1
 
 
-def _wrapped(stated: Stated, value: Any, field: Field) -> str | None:
+def _wrapped(options: ReadOptions, value: Any, field: Field) -> str | None:
     """For a file of one row, where advice to join the elements would make one document of all."""
     fault = f"{field} is {kind_of(value)}, not text."
-    if nested := _nested_advice(stated, value, field.path, None):
-        return fault + nested if stated.is_eval or isinstance(value, dict) else None
+    if nested := _nested_advice(options, value, field.path, None):
+        return fault + nested if options.is_eval or isinstance(value, dict) else None
     elements = value.values() if isinstance(value, dict) else value
-    if stated.records or field.steps or any(isinstance(each, list | dict) for each in elements):
+    if options.records or field.steps or any(isinstance(each, list | dict) for each in elements):
         return None
     records = str(field.then(EVERY))
     return (
         f"{fault} If each of {records} is a row of its own, as pandas saves a column, "
-        f"{stated.advise('records', records)} Its one field is then {{{BARE_RECORD}}}. To use "
+        f"{options.advise('records', records)} Its one field is then {{{BARE_RECORD}}}. To use "
         'several columns, save the table with to_json(orient="records", lines=True).'
     )
 
@@ -170,8 +190,10 @@ def _joining_advice(row: Any) -> str:
     return ""
 
 
-def _nested_advice(stated: Stated, value: Any, to: tuple[Step, ...], column: str | None) -> str:
-    """Point to `records`, if `value` holds what could be rows. `to` is the way to `value`."""
+def _nested_advice(
+    options: ReadOptions, value: Any, to: tuple[Step, ...], column: str | None
+) -> str:
+    """Point to `records`, if `value` holds what could be rows. `to` is the path to `value`."""
     ways = list(islice(_ways(value, ()), _MOST_NAMES))
     fitting = [way for way, row in ways if isinstance(row, dict) and column in row]
     if len(ways) == 1 and column == BARE_RECORD:
@@ -180,12 +202,12 @@ def _nested_advice(stated: Stated, value: Any, to: tuple[Step, ...], column: str
     found = fitting or objects
     if not found or any(isinstance(step, int) for step in to):
         return ""
-    records = spell([*(parse_records(stated.records) if stated.records else ()), *to, *found[0]])
-    return f" If each of {records} is a row of its own, {stated.advise('records', records)}"
+    records = spell([*(parse_records(options.records) if options.records else ()), *to, *found[0]])
+    return f" If each of {records} is a row of its own, {options.advise('records', records)}"
 
 
 def _ways(value: Any, way: tuple[Step, ...]) -> Iterator[tuple[tuple[Step, ...], Any]]:
-    """The ways to what is repeated in a value, each with the first thing that it leads to."""
+    """The paths in a value that `records` could name, each with its first record."""
     if len(way) > _DEEPEST_ADVICE:
         return
     if isinstance(value, dict):
@@ -203,7 +225,7 @@ def _ways(value: Any, way: tuple[Step, ...]) -> Iterator[tuple[tuple[Step, ...],
 
 @dataclass
 class WithFolders:
-    """Rows, and the fields that their file's folders give to them all."""
+    """Rows, and the fields that their file's folders give to those that lack them."""
 
     rows: Rows
     given: Mapping[Field, str | None]
@@ -213,7 +235,10 @@ class WithFolders:
         return self.rows.count
 
     def column(self, field: Field) -> Column:
-        return [self.given[field]] * self.count if field in self.given else self.rows.column(field)
+        column = self.rows.column(field)
+        if field not in self.given:
+            return column
+        return [self.given[field] if is_missing_column(own) else own for own in values_of(column)]
 
     def sizes(self, field: Field) -> tuple[Ints, Mapping[int, Bad]]:
         return self.rows.sizes(field)

@@ -11,19 +11,21 @@ from decontam import Item
 from decontam._for_pipelines import counted
 from pipelines._errors import CleanmixError, warn
 from pipelines._recipe.model import EvalSet
-from pipelines._recipe.stated import BARE_RECORD, Stated
+from pipelines._recipe.read_options import BARE_RECORD, ReadOptions, eval_fields
 from pipelines._recipe.templates import EVERY, Field, Step, parse_records, parse_template, spell
 from pipelines._units.formats.opening import open_file
-from pipelines._units.formats.reader import eval_fields, values_of
+from pipelines._units.formats.reader import values_of
 
 # The names of lists whose elements are parts of one item.
 _PARTS = re.compile("turn|message|conversation|dialog|chat|choice|option", re.IGNORECASE)
 _GAP = re.compile(r"(?<!\w)_+(?!\w)|[\[<](?:mask|blank)[\]>]|@placeholder", re.IGNORECASE)
 
 
-def require_unwrapped(path: Path, name: str, spec: EvalSet, stated: Stated, rows: int) -> None:
+def require_unwrapped(
+    path: Path, name: str, spec: EvalSet, options: ReadOptions, rows: int
+) -> None:
     """Refuse a question that picks or joins things in a row of which each is an item."""
-    outer = parse_records(stated.records) if stated.records else ()
+    outer = parse_records(options.records) if options.records else ()
     named = {each.path for each in eval_fields(spec)}
     asked = parse_template(spec.question).fields
     for field in asked:
@@ -32,13 +34,13 @@ def require_unwrapped(path: Path, name: str, spec: EvalSet, stated: Stated, rows
             records, rest = spell([*outer, *steps, EVERY]), field.path[at + 1 :] or (BARE_RECORD,)
             inner = Field(str(rest[0]), rest[1:])
             taken = rows * sum(_but_for(each, at) == _but_for(field.path, at) for each in named)
-            found = _count_texts(path, name, inner, replace(stated, records=records))
+            found = _count_texts(path, name, inner, replace(options, records=records))
             if found > taken:
                 raise CleanmixError(
                     f'{name} has {found:,} questions in {records}, but "{{{field}}}" gives only '
                     f'{counted(rows, "item")}. To read them all, write "{{{inner}}}" in its '
                     "place, shorten any other fields likewise, and "
-                    + stated.advise("records", records)
+                    + options.advise("records", records)
                 )
 
 
@@ -61,9 +63,9 @@ def _but_for(path: tuple[Step, ...], at: int) -> tuple[Step, ...]:
     return path[:at] + path[at + 1 :]
 
 
-def _count_texts(path: Path, name: str, field: Field, stated: Stated) -> int:
+def _count_texts(path: Path, name: str, field: Field, options: ReadOptions) -> int:
     try:
-        with open_file(path, name, [field], stated) as reader:
+        with open_file(path, name, [field], options) as reader:
             values = (each for rows in reader.preview() for each in values_of(rows.column(field)))
             return sum(isinstance(each, str) and bool(each.strip()) for each in values)
     except CleanmixError:

@@ -14,7 +14,7 @@ import numpy as np
 from decontam import Item
 from pipelines._errors import CleanmixError, about, suggest
 from pipelines._recipe.model import EvalSet
-from pipelines._recipe.stated import Stated, folder_fields
+from pipelines._recipe.read_options import ReadOptions, eval_fields, folder_fields, templates_in
 from pipelines._recipe.templates import EVERY, Field, Template, needs_field, parse_template
 from pipelines._units.fields import WithFolders, check_fields, has_field, probes_of
 from pipelines._units.formats.opening import open_file
@@ -23,9 +23,7 @@ from pipelines._units.formats.reader import (
     MAX_EVAL_ITEMS,
     Rows,
     check_block_size,
-    eval_fields,
     mib,
-    templates_in,
     values_of,
 )
 from pipelines._units.formats.values import Absent, Bad, as_list, as_text, is_null, read_number
@@ -41,9 +39,12 @@ class _BadRowError(Exception):
 
 
 def read_items(
-    eval_name: str, files: Sequence[tuple[Path, str]], spec: EvalSet, stated: Stated | None = None
+    eval_name: str,
+    files: Sequence[tuple[Path, str]],
+    spec: EvalSet,
+    options: ReadOptions | None = None,
 ) -> list[Item]:
-    all_files = _SetFiles(files, stated or Stated.of(spec))
+    all_files = _SetFiles(files, options or ReadOptions.of(spec))
     items: list[Item] = []
     size = 0
     with about(f"evals.{eval_name}"):
@@ -89,25 +90,25 @@ def _whole_field(template: str) -> Field | None:
 @dataclass(frozen=True)
 class _SetFiles:
     files: Sequence[tuple[Path, str]]
-    stated: Stated
+    options: ReadOptions
 
     def search(self, field: Field, name: str) -> str | None:
         others = [file for file in self.files if file[1] != name]
-        found = (folder_fields(f[1], [field]) or has_field(*f, field, self.stated) for f in others)
+        found = (folder_fields(f[1], [field]) or has_field(*f, field, self.options) for f in others)
         return None if any(found) else ""
 
 
 def _read_file(path: Path, name: str, spec: EvalSet, files: _SetFiles) -> Iterator[Item]:
-    fields, stated = eval_fields(spec), files.stated
+    fields, options = eval_fields(spec), files.options
     asked = parse_template(spec.question).fields
-    _check_braces(path, name, spec, stated)
+    _check_braces(path, name, spec, options)
     count = 0
-    with open_file(path, name, fields, stated) as reader:
+    with open_file(path, name, fields, options) as reader:
         probes = [*probes_of(asked, as_text), *probes_of([f for f in fields if f not in asked])]
-        lacking = check_fields(reader, probes, stated, files)
+        lacking = check_fields(reader, probes, options, files)
         given = folder_fields(name, lacking)
         if all(field in lacking and field not in given for field in asked):
-            check_fields(reader, probes_of(asked), stated)  # No neighbour can make up for that.
+            check_fields(reader, probes_of(asked), options)  # No neighbour can make up for that.
         for rows in reader.preview():
             try:
                 for item in _items(_Texts(WithFolders(rows, given)), spec):
@@ -117,17 +118,17 @@ def _read_file(path: Path, name: str, spec: EvalSet, files: _SetFiles) -> Iterat
                 raise CleanmixError(f"{reader.place(count)}: {error}") from None
     if not count:
         raise CleanmixError(f"{name} has no rows. An empty eval set would let every leak through.")
-    require_unwrapped(path, name, spec, stated, count)
+    require_unwrapped(path, name, spec, options, count)
 
 
-def _check_braces(path: Path, name: str, spec: EvalSet, stated: Stated) -> None:
+def _check_braces(path: Path, name: str, spec: EvalSet, options: ReadOptions) -> None:
     """Choices may be fixed words, such as "no" and "yes", but not the bare names of columns."""
     if not spec.choices or any(parse_template(each).fields for each in templates_in(spec.choices)):
         return
     fields = [Field(choice) for choice in spec.choices]
     try:
-        with open_file(path, name, fields, stated) as reader:
-            check_fields(reader, probes_of(fields), stated)
+        with open_file(path, name, fields, options) as reader:
+            check_fields(reader, probes_of(fields), options)
             has_rows = next(reader.preview(), None) is not None
     except CleanmixError:
         return

@@ -7,12 +7,14 @@ import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pipelines._errors import recorded_warnings
 from pipelines._recipe.model import Part
-from pipelines._recipe.stated import Stated, folder_fields
+from pipelines._recipe.read_options import ReadOptions, folder_fields
 from pipelines._recipe.templates import Field
 from pipelines._runtime.keys import salt_of
 from pipelines._storage.hub import Hub
-from pipelines._storage.listing import find_files
+from pipelines._storage.listing import list_files
+from pipelines._units.fields import has_field
 
 # A misspelt field must not cost a pass over a whole corpus, so the search ends after this much.
 SEARCH_BYTES = 256 << 20
@@ -24,7 +26,7 @@ _lock = threading.Lock()
 @dataclass(frozen=True)
 class PartFiles:
     part: Part
-    stated: Stated
+    options: ReadOptions
     folder: Path
     downloads: Path
     _searched: dict[Field, str | None] = field(default_factory=dict)
@@ -36,10 +38,10 @@ class PartFiles:
             return self._searched[field]
 
     def _search(self, field: Field, name: str) -> str | None:
-        from pipelines._units.fields import has_field
-
         hub = Hub(self.downloads)
-        files = [f for f in find_files(self.part, self.stated, self.folder, hub) if f.name != name]
+        with recorded_warnings(quietly=True):
+            listed = list_files(self.part, self.folder, hub, "", options=self.options)
+        files = [file for file in listed if file.name != name]
         if any(folder_fields(file.name, [field]) for file in files):
             return None
         spent = 0
@@ -50,8 +52,8 @@ class PartFiles:
                     f" It is not in {tried:,} of the {len(files):,} other files either. If only "
                     "some files have it, make those a part of their own."
                 )
-            if has_field(hub.fetch(file), file.name, field, self.stated):
+            if has_field(hub.fetch(file), file.name, field, self.options):
                 return None
-            is_read_whole = file.repo or self.stated.format_of(file.name).layout == "json"
+            is_read_whole = file.repo or self.options.format_of(file.name).layout == "json"
             spent += file.size if is_read_whole else min(file.size, _HEADER_BYTES)
         return " No other file has it either." if files else ""

@@ -16,11 +16,12 @@ from operator import attrgetter
 
 from pipelines._errors import about
 from pipelines._recipe.model import Part
+from pipelines._recipe.read_options import ReadOptions
 from pipelines._runtime.keys import salt_of
 from pipelines._storage.files import File
 from pipelines._units import line
 from pipelines._units.bundles import Bundle
-from pipelines._units.formats.reader import BLOCK_BYTES, Reading
+from pipelines._units.formats.reader import BLOCK_BYTES
 from pipelines._units.line import END, MIN_UNITS, Leg, Legs
 from pipelines._units.unit import Catalog, Unit
 
@@ -170,7 +171,7 @@ class Units:
         for bundle, reading in self.upcoming(reach):
             self._files.prepare(bundle.files, reading)
 
-    def upcoming(self, reach: float) -> Iterator[tuple[Bundle, Reading]]:
+    def upcoming(self, reach: float) -> Iterator[tuple[Bundle, ReadOptions]]:
         """The bundles not opened yet that the units up to `reach` will come from."""
         for part in self._parts:
             wanted = min(reach / (self.size or 1), 1) * part.size

@@ -4,12 +4,13 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from queue import SimpleQueue
 
 from pipelines._errors import recorded_warnings, warn
 from pipelines._recipe.model import Location, Part, Recipe
-from pipelines._recipe.stated import Stated
+from pipelines._recipe.read_options import ReadOptions
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.progress import Bar, progress
@@ -17,7 +18,8 @@ from pipelines._storage.files import Digests, File, Stamp, require_unchanged
 from pipelines._storage.globs import LocalTree
 from pipelines._storage.hub import Hub
 from pipelines._storage.listing import list_files
-from pipelines._units.formats.reader import READ_VERSION, Block, Reading
+from pipelines._units.blocks import cut
+from pipelines._units.formats.reader import READ_VERSION, Block
 from pipelines._units.neighbours import PartFiles
 
 BLOCKS = "blocks"
@@ -41,7 +43,7 @@ class Files:
         self.digests = Digests(cache)
         self._recipe, self._folder, self._hub, self._cache = recipe, recipe.folder, hub, cache
         self._local = LocalTree(recipe.folder, hub.folder)
-        self._readings: dict[int, Reading] = {}
+        self._readings: dict[int, ReadOptions] = {}
         self._listed: dict[str, list[File]] = {}
         self._bundle_keys: dict[tuple[str, ...], str] = {}  # only local files are bundled
         self._prepared: dict[Path, dict[object, Future[None]]] = {}  # by the first file
@@ -52,20 +54,20 @@ class Files:
     def listed(self, location: Location, label: str) -> list[File]:
         if label not in self._listed:
             self._listed[label] = list_files(
-                location, self._folder, self._hub, label, self._local, self.stated(location)
+                location, self._folder, self._hub, label, self._local, self.options(location)
             )
         return self._listed[label]
 
-    def stated(self, location: Location) -> Stated:
+    def options(self, location: Location) -> ReadOptions:
         end_marker = self._recipe.tokenizer.eos if self._recipe.tokenizer else None
-        return Stated.of(location, end_marker)
+        return ReadOptions.of(location, end_marker)
 
-    def reading(self, part: Part) -> Reading:
+    def reading(self, part: Part) -> ReadOptions:
         """The same one each time, since it remembers which fields the part's files have."""
         if (key := id(part)) not in self._readings:
-            stated, skips = self.stated(part), part.bad_rows == "skip"
-            others = PartFiles(part, stated, self._folder, self._hub.folder)
-            self._readings[key] = Reading(part.text, part.where, skips, stated, others)
+            options = self.options(part)
+            others = PartFiles(part, options, self._folder, self._hub.folder)
+            self._readings[key] = replace(options, neighbours=others)
         return self._readings[key]
 
     def real_path(self, file: File) -> str:
@@ -84,11 +86,11 @@ class Files:
     def stamp(self, file: File) -> Stamp | None:
         return None if file.repo else self.digests.stamp(file.path)
 
-    def blocks_key(self, file: File, reading: Reading) -> str:
+    def blocks_key(self, file: File, reading: ReadOptions) -> str:
         """A hash of all that decides a file's documents, whatever its name."""
         return key_of(READ_VERSION, self.version(file), *reading.identity(file.name))
 
-    def bundle_key(self, files: Sequence[File], reading: Reading) -> str:
+    def bundle_key(self, files: Sequence[File], reading: ReadOptions) -> str:
         key = self.blocks_key(files[0], reading)
         if len(files) == 1:
             return key
@@ -96,12 +98,12 @@ class Files:
             self._bundle_keys[asked] = key_of(key, [(f.name, self.version(f)) for f in files])
         return self._bundle_keys[asked]
 
-    def is_cut(self, files: Sequence[File], reading: Reading) -> bool:
+    def is_cut(self, files: Sequence[File], reading: ReadOptions) -> bool:
         """Whether the bundle's blocks are known without reading it."""
         is_hashed = all(file.checksum or self.digests.known(file.path) for file in files)
         return is_hashed and self._cache.has(BLOCKS, self.bundle_key(files, reading))
 
-    def blocks(self, files: Sequence[File], reading: Reading) -> Cut:
+    def blocks(self, files: Sequence[File], reading: ReadOptions) -> Cut:
         """Downloads nothing that is cut already. Gives the warnings of the cut each time."""
         if not self.is_cut(files, reading):
             self.prepare(files, reading).result()
@@ -110,7 +112,7 @@ class Files:
             warn(warning)
         return [[Block(*each) for each in own] for own in header["files"]]
 
-    def prepare(self, files: Sequence[File], reading: Reading) -> Future[None]:
+    def prepare(self, files: Sequence[File], reading: ReadOptions) -> Future[None]:
         """Have the bundle on disk, and cut."""
         futures = self._prepared.setdefault(files[0].path, {})
         asked = repr(reading), *(file.name for file in files[1:])
@@ -173,10 +175,9 @@ class Files:
             for _ in range(_THREADS):
                 jobs.put(None)
 
-    def _cut(self, files: Sequence[File], reading: Reading) -> None:
+    def _cut(self, files: Sequence[File], reading: ReadOptions) -> None:
         # Small files are all Python's work, so threads would only get in each other's way.
         with self._in_turn if len(files) > 1 else nullcontext():
-            held = [self.digests.read_new(file.path) if len(files) > 1 else b"" for file in files]
             for file in files:
                 if file.repo:
                     self.fetch(file)
@@ -184,21 +185,13 @@ class Files:
             if self.is_cut(files, reading):
                 return
             with recorded_warnings(quietly=True) as warnings:
-                found = list(self._cut_each(files, held, reading))
+                found = list(self._cut_each(files, reading))
             plain = [[tuple(vars(block).values()) for block in blocks] for blocks in found]
             header = {"files": plain, "warnings": warnings}
             self._cache.save(BLOCKS, self.bundle_key(files, reading), {}, header)
 
-    def _cut_each(
-        self, files: Sequence[File], held: Sequence[bytes], reading: Reading
-    ) -> Iterator[list[Block]]:
-        """`held` has the bytes of the files that were just hashed, which need no second look."""
-        from pipelines._units.blocks import cut
-        from pipelines._units.whole_files import cut_whole
-
-        for file, data in zip(files, held, strict=True):
-            if not (blocks := cut_whole(file, reading, data) if data else None):
-                with unchanged(file.path, self.stamp(file)):
-                    whole = cut_whole(file, reading) if len(files) > 1 and not data else None
-                    blocks = whole or cut(file.path, file.name, reading)
+    def _cut_each(self, files: Sequence[File], reading: ReadOptions) -> Iterator[list[Block]]:
+        for file in files:
+            with unchanged(file.path, self.stamp(file)):
+                blocks = cut(file.path, file.name, reading)
             yield blocks

@@ -1,8 +1,8 @@
 """Fill in a template for many rows at once, for sources and eval sets alike.
 
-A template is filled in once for each turn: a row, or with `[*]` an element of the row's list. All
-is measured before any text is joined or repeated, so that a limit can refuse it first. With a
-template of one plain field, text that came in Arrow buffers is handed on in the same buffers.
+A template is filled in once for each row, or with `[*]` once for each element of the row's list.
+Each such filling is called a turn, as in a conversation. Sizes are known before any text is joined,
+so that a limit can refuse it first. A template of one plain field copies no Arrow text.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from pipelines._units.formats.values import Bad, as_text
 class Filling:
     template: Template
     texts: dict[Field, pa.LargeStringArray]
-    # For the rows, then for each list of the template: which of its elements each turn lies in.
+    # `places[0]` is the row of each turn, and `places[n]` its element in the template's nth list.
     places: list[Ints]
     turns: Ints  # how many each row has
     held: Ints  # the bytes that the fields give to each turn
@@ -74,7 +74,7 @@ class Filling:
 def fill(template: Template, rows: Rows, wanted: Mask, bad: dict[int, Bad]) -> Filling:
     """Look up the fields. A `wanted` row with a value that is not text is added to `bad`."""
     places = [np.arange(rows.count)]
-    owners = [places[0]]  # for the rows, then for each list: the row of each element
+    owners = [places[0]]  # `owners[n]` is the row of each element of the nth list
     for each in template.lists:
         sizes, faults = rows.sizes(each)
         for at, fault in faults.items():

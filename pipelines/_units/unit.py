@@ -19,12 +19,13 @@ from numpy.typing import NDArray
 from decontam._for_pipelines import Ints
 from pipelines._errors import CleanmixError, about
 from pipelines._recipe.model import Source
+from pipelines._recipe.read_options import ReadOptions
 from pipelines._runtime.keys import key_of, salt_of
 from pipelines._runtime.user_code import Code
 from pipelines._storage.files import File, Stamp
 from pipelines._units.bundles import Bundle, bundled
 from pipelines._units.formats import reader
-from pipelines._units.formats.reader import Block, Reading
+from pipelines._units.formats.reader import Block
 from pipelines._units.generators import Generated
 from pipelines._units.prefetch import Files, unchanged
 
@@ -40,7 +41,7 @@ class FileBlock:
     file: File
     stamp: Stamp | None
     block: Block
-    reading: Reading
+    reading: ReadOptions
 
     def read(self) -> Documents:
         from pipelines._units.blocks import read_block
@@ -147,12 +148,9 @@ class Unit:
 
     def _unedited(self) -> Documents:
         from pipelines._units.documents import joined
-        from pipelines._units.whole_files import read_whole
 
         if isinstance(self.content, GeneratedBlock):
             return self.content.read()
-        if len(self.content) > 1 and (whole := read_whole(self.content, self.first_row)):
-            return whole
         homes = self.homes
         shifts = np.subtract(homes.starts, homes.first_rows).tolist()
         return joined([each.read() for each in self.content], shifts)
@@ -186,13 +184,11 @@ class Catalog:
         generator = self.generated and self.generated.code
         return [*filter(None, [generator]), *self.steps[part].code]
 
-    def reading(self, part: int) -> Reading:
+    def reading(self, part: int) -> ReadOptions:
         own = self.steps[part]
         templates, values = (tuple(sorted(set(each))) for each in (own.templates, own.values))
-        spec = self.spec.parts[part]
-        return replace(
-            self.files.reading(spec), templates=templates, values=values, special=spec.special
-        )
+        options = self.files.reading(self.spec.parts[part])
+        return replace(options, templates=templates, values=values)
 
     def order_salt(self, part: int) -> tuple[int, str, int] | None:
         """None for a part that is taken as listed."""

@@ -1,4 +1,7 @@
-"""Save records in each input format with that format's usual writer, and read them back."""
+"""Save records in each input format with that format's usual writer, and read them back.
+
+The tests of the formats reach the readers only through the functions here.
+"""
 
 import bz2
 import csv
@@ -9,13 +12,13 @@ import lzma
 from dataclasses import dataclass, field
 
 import lz4.frame
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipelines._recipe.model import Condition
-from pipelines._recipe.stated import Stated
-from pipelines._units.blocks import cut, read_block
-from pipelines._units.formats.reader import Reading
+from pipelines._recipe.read_options import ReadOptions
+from pipelines._units.blocks import copy_without, cut, read_block
 
 PACKERS = {
     "gz": lambda data: gzip.compress(data, mtime=0),
@@ -71,14 +74,28 @@ class Read:
     skipped: int = 0
 
 
-def reading(text="{text}", where=None, skip=False, **stated):
+def reading(text="{text}", where=None, skip=False, **options):
     conditions = {key: Condition.model_validate(value) for key, value in (where or {}).items()}
-    return Reading(text, conditions, skip, Stated(**stated))
+    return ReadOptions(text=text, where=conditions, skip_bad_rows=skip, **options)
 
 
-def read(path, text="{text}", where=None, skip=False, *, name=None, **stated):
+def blocks(path, **keys):
+    return cut(path, path.name, reading(**keys))
+
+
+def texts_of(path, block):
+    return read_block(path, path.name, block, reading()).text
+
+
+def copied(path, dropped, to=None, **keys):
+    to = to or path.parent / "clean" / path.name
+    copy_without(path, path.name, reading(**keys), np.array(dropped, np.int64), to)
+    return to
+
+
+def read(path, text="{text}", where=None, skip=False, *, name=None, **options):
     """The whole file. Every block is held to its promises on the way."""
-    how, total, row = reading(text, where, skip, **stated), Read(), 0
+    how, total, row = reading(text, where, skip, **options), Read(), 0
     for block in cut(path, name or path.name, how):
         found = read_block(path, name or path.name, block, how)
         assert block.first_row == row

@@ -5,26 +5,23 @@ Columns that are not used are neither touched nor decompressed.
 
 import os
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
-from decontam._for_pipelines import Ints
 from pipelines._errors import CleanmixError
 from pipelines._recipe.templates import WHOLE_ROW, Field
 from pipelines._units.formats.columns import (
     Batches,
     Cursor,
     Keep,
+    StoredFile,
     absent_from,
     decoding,
     follow,
-    is_plain_text,
     is_text,
-    kept_runs,
     lengths,
     reach,
 )
@@ -35,9 +32,7 @@ _SLICE_ROWS = 1024
 _NUMBER_BYTES = 8
 
 
-class ArrowFile:
-    typed = True
-
+class ArrowFile(StoredFile):
     def __init__(self, path: Path, name: str, fields: Sequence[Field]) -> None:
         self.name = name
         with pa.memory_map(os.fsencode(path)) as mapped:
@@ -45,32 +40,23 @@ class ArrowFile:
         self._is_stream = self._data[:6].to_pybytes() != b"ARROW1"
         with decoding("Arrow"):
             self.schema = self._open([]).schema
-            self._absent = absent_from(self.schema, fields)
+            self.absent = absent_from(self.schema, fields)
         found = {self.schema.get_field_index(field.column) for field in fields}
         self._columns = [] if WHOLE_ROW in fields else sorted(found - {-1})
         self._cursor: Cursor | None = None
 
-    def vouches_for(self, field: Field) -> bool:
-        return is_plain_text(self.schema, field)
-
-    def lacks(self, field: Field) -> Absent | None:
-        return self._absent[field] if field in self._absent and any(self.preview()) else None
-
     def preview(self) -> Iterator[Batches]:
-        return (Batches([batch], self._absent) for batch in self._slices())
+        return (Batches([batch], self.absent) for batch in self._slices())
 
     def cut(self, weighed: Sequence[Field]) -> list[Block]:
         sizes = (size for batch in self._slices() for size in self._sizes(batch, weighed))
-        return blocks_of((size, row) for row, size in enumerate(sizes, 1))
+        return blocks_of((1, size, row) for row, size in enumerate(sizes, 1))
 
     def read(self, block: Block) -> Batches:
         if not self._cursor or self._cursor.row > block.start:
             self._cursor = Cursor(self._batches(self._columns), 0)
         taken = self._cursor.take(block.start, block.stop)
-        return Batches([_checked(batch) for batch in taken], self._absent)
-
-    def copy(self, without: Ints, to: BinaryIO) -> None:
-        self.rewrite(partial(kept_runs, without=without), to)
+        return Batches([_checked(batch) for batch in taken], self.absent)
 
     def rewrite(self, keep: Keep, to: BinaryIO) -> None:
         new = pa.ipc.new_stream if self._is_stream else pa.ipc.new_file
@@ -80,9 +66,6 @@ class ArrowFile:
                 for run in keep(_checked(batch), row):
                     writer.write_batch(run)
                 row += len(batch)
-
-    def place(self, row: int) -> str:
-        return f"{self.name}, row {row}"
 
     def close(self) -> None:
         # Documents may still point into the map. It is unmapped when the last of them is freed.
@@ -120,7 +103,7 @@ class ArrowFile:
     def _sizes(self, batch: pa.RecordBatch, fields: Sequence[Field]) -> list[int]:
         sizes = np.zeros(len(batch), np.int64)
         for field in fields:
-            owners = owners_of(Batches([batch], self._absent), field)
+            owners = owners_of(Batches([batch], self.absent), field)
             if field == WHOLE_ROW:
                 sizes += batch.nbytes // len(batch)
             elif not is_text(follow(self.schema, field)[0]):

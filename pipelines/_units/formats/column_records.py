@@ -7,44 +7,31 @@ in use, and not the footer alone.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from decontam._for_pipelines import Ints, from_numbers, to_ints
-from pipelines._recipe.stated import BARE_RECORD
+from pipelines._recipe.read_options import BARE_RECORD
 from pipelines._recipe.templates import EVERY, WHOLE_ROW, Field, Step
 from pipelines._units.formats.columns import (
     Batches,
-    Keep,
+    ColumnFile,
+    StoredFile,
     absent_from,
     follow,
-    is_plain_text,
     kept_runs,
     reach,
 )
-from pipelines._units.formats.reader import Block, FileReader, UnreadableError, changed
-from pipelines._units.formats.values import Absent
+from pipelines._units.formats.reader import Block, UnreadableError, changed
 
 
-class ColumnFile(FileReader, Protocol):
-    schema: pa.Schema
-
-    def preview(self) -> Iterator[Batches]: ...
-
-    def read(self, block: Block) -> Batches: ...
-
-    def rewrite(self, keep: Keep, to: BinaryIO) -> None: ...
-
-
-class RecordsFile:
-    typed = True
-
+class RecordsFile(ColumnFile):
     def __init__(
         self,
-        open_for: Callable[[Sequence[Field]], ColumnFile],
+        open_for: Callable[[Sequence[Field]], StoredFile],
         steps: tuple[Step, ...],
         fields: Sequence[Field],
     ) -> None:
@@ -55,16 +42,10 @@ class RecordsFile:
             kind = follow(whole.schema, self._records)[0]
             self._lacking = absent_from(whole.schema, [self._records]).get(self._records)
         self._is_bare = not pa.types.is_struct(kind)
-        self._schema = pa.schema([(BARE_RECORD, kind)] if self._is_bare else list(kind))
-        self._absent = absent_from(self._schema, fields)
+        self.schema = pa.schema([(BARE_RECORD, kind)] if self._is_bare else list(kind))
+        self.absent = absent_from(self.schema, fields)
         self._stored = open_for(self._in_full(fields))
         self.name = self._stored.name
-
-    def vouches_for(self, field: Field) -> bool:
-        return is_plain_text(self._schema, field)
-
-    def lacks(self, field: Field) -> Absent | None:
-        return self._absent[field] if field in self._absent and any(self.preview()) else None
 
     def preview(self) -> Iterator[Batches]:
         return (rows for rows in map(self._elements, self._stored.preview()) if rows.count)
@@ -96,9 +77,6 @@ class RecordsFile:
 
         self._stored.rewrite(keep, to)
 
-    def place(self, row: int) -> str:
-        return self._stored.place(row)
-
     def close(self) -> None:
         self._stored.close()
 
@@ -117,7 +95,7 @@ class RecordsFile:
             else pa.RecordBatch.from_arrays(each.flatten(), [child.name for child in each.type])
             for each in arrays
         ]
-        return Batches(batches, self._absent)
+        return Batches(batches, self.absent)
 
 
 def _without(array: Any, steps: tuple[Step, ...], gone: Ints) -> Any:

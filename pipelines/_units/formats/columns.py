@@ -3,12 +3,12 @@
 Text is not copied unless it must be gathered.
 """
 
-import itertools
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import Any
+from itertools import islice, pairwise
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,13 @@ import pyarrow.compute as pc
 
 from decontam._for_pipelines import Ints, from_bytes, from_ints, is_utf8, to_ints
 from pipelines._recipe.templates import EVERY, WHOLE_ROW, Field
-from pipelines._units.formats.reader import Column, UnreadableError, check_block_size
+from pipelines._units.formats.reader import (
+    Block,
+    Column,
+    FileReader,
+    UnreadableError,
+    check_block_size,
+)
 from pipelines._units.formats.values import Absent, Bad, all_text, decode, wrong_step
 
 _TEXTS = (
@@ -36,7 +42,7 @@ _LISTS = (
 )
 
 
-# From a batch and its first row's number, to what a copy holds in its place.
+# Given a batch and the number of its first row, returns what a copy keeps of it.
 Keep = Callable[[pa.RecordBatch, int], list[pa.RecordBatch]]
 
 
@@ -67,7 +73,7 @@ def follow(schema: pa.Schema, field: Field) -> tuple[Any, range]:
 
 
 def absent_from(schema: pa.Schema, fields: Sequence[Field]) -> dict[Field, Absent]:
-    """Those that the schema lacks, of the fields and the lists that they run through."""
+    """The fields, and the lists that they run through, that the schema lacks."""
     asked = (each for field in fields for each in (*field.lists, field))
     return {each: absent for each in asked if (absent := _follow(schema, each)[2])}
 
@@ -88,7 +94,7 @@ def _follow(schema: pa.Schema, field: Field) -> tuple[Any, range, Absent | None]
         elif isinstance(step, str) and pa.types.is_struct(kind):
             names = [child.name for child in kind]
             if step not in names:
-                # Any one leaf shows how many elements the lists on the way have.
+                # One leaf is still read, to learn the lengths of the lists on the way.
                 leaves = whole_map or range(first, first + (EVERY in field.path[:depth]))
                 return pa.null(), leaves, Absent(depth, _outline(kind))
             if names.count(step) > 1:
@@ -102,13 +108,6 @@ def _follow(schema: pa.Schema, field: Field) -> tuple[Any, range, Absent | None]
             raise UnreadableError(wrong_step(field, depth, _called(kind)))
         kind = stored_type(kind)
     return kind, whole_map or range(first, first + _leaves(kind)), None
-
-
-def is_plain_text(schema: pa.Schema, field: Field) -> bool:
-    """Whether the field is text that every row has, as opposed to a position's or a map's."""
-    named = (depth for depth, step in enumerate(field.steps) if step is not EVERY)
-    parents = (follow(schema, field.before(depth))[0] for depth in named)
-    return is_text(follow(schema, field)[0]) and all(map(pa.types.is_struct, parents))
 
 
 def _outline(kind: Any) -> Any:
@@ -267,7 +266,7 @@ def _to_values(array: Any, field: Field) -> list[Any]:
     if is_list(kind):
         flat = iter(_to_values(array.flatten(), field))
         sizes = pc.list_value_length(array).to_pylist()
-        return [None if size is None else list(itertools.islice(flat, size)) for size in sizes]
+        return [None if size is None else list(islice(flat, size)) for size in sizes]
     return _to_scalars(array, field)
 
 
@@ -290,6 +289,40 @@ def _plain_number(decimal: Any) -> int | float | None:
     if decimal is None:
         return None
     return int(decimal) if decimal == int(decimal) else float(decimal)
+
+
+class ColumnFile(FileReader):
+    typed = True
+    schema: pa.Schema
+    absent: dict[Field, Absent]
+
+    @abstractmethod
+    def preview(self) -> Iterator[Batches]: ...
+
+    @abstractmethod
+    def read(self, block: Block) -> Batches: ...
+
+    def vouches_for(self, field: Field) -> bool:
+        """Not for a list's position or a map's key, which every row may lack."""
+        named = (depth for depth, step in enumerate(field.steps) if step is not EVERY)
+        parents = (follow(self.schema, field.before(depth))[0] for depth in named)
+        return is_text(follow(self.schema, field)[0]) and all(map(pa.types.is_struct, parents))
+
+    def lacks(self, field: Field) -> Absent | None:
+        return self.absent[field] if field in self.absent and any(self.preview()) else None
+
+    def place(self, row: int) -> str:
+        return f"{self.name}, row {row}"
+
+
+class StoredFile(ColumnFile):
+    """A Parquet or Arrow file with its rows as they are stored, and not as `records` names them."""
+
+    @abstractmethod
+    def rewrite(self, keep: Keep, to: BinaryIO) -> None: ...
+
+    def copy(self, without: Ints, to: BinaryIO) -> None:
+        self.rewrite(lambda batch, first_row: kept_runs(batch, first_row, without), to)
 
 
 class Cursor:

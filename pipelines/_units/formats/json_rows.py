@@ -1,192 +1,172 @@
 """The rows of JSON: its lines, the objects of its array, or the elements that `records` names."""
 
-import functools
 import json
 import re
-from collections.abc import Iterable, Iterator
-from itertools import accumulate
-from typing import Any, TypedDict
+from collections.abc import Sequence
+from typing import Any, NotRequired, TypedDict
 
 import msgspec
-import numpy as np
 
-from decontam._for_pipelines import Ints, from_bytes, is_utf8
-from pipelines._recipe.stated import BARE_RECORD, Stated
-from pipelines._recipe.templates import EVERY, WHOLE_ROW, Step, parse_records
-from pipelines._units.formats.dialect import (
-    BOM,
-    Dialect,
-    ParsedRow,
-    Spans,
-    Splitter,
-    split_lines,
-    split_whole,
-    too_long,
-)
-from pipelines._units.formats.json_records import find_records, value_of
-from pipelines._units.formats.reader import MAX_ROW_VALUES, UnreadableError
-from pipelines._units.formats.values import Bad, decode, kind_of
+from decontam._for_pipelines import from_bytes, is_utf8
+from pipelines._errors import suggest
+from pipelines._recipe.read_options import BARE_RECORD, ReadOptions, folder_fields
+from pipelines._recipe.templates import EVERY, WHOLE_ROW, Field, parse_records, spell
+from pipelines._units.formats import reader
+from pipelines._units.formats.compression import CutShortError
+from pipelines._units.formats.dialect import BOM, Chunk, Dialect, Spans, split_lines
+from pipelines._units.formats.reader import UnreadableError
+from pipelines._units.formats.values import Bad, ParsedRow, decode, kind_of
 
-# Each position found takes eight bytes, so a long row is searched in pieces of this size.
-_WINDOW = 1 << 18
 _ARRAY = re.compile(rb"\s*+\[")
 # The first line stops, outside a string, where its object must go on.
 _SPREAD_OBJECT = re.compile(
     rb'\s*+\{(?:[^"\r\n]|"(?:[^"\\\r\n]|\\.)*+")*?(?<=[\[{,:])(?<!\},)[ \t]*+[\r\n]'
 )
-_BETWEEN_OBJECTS = re.compile(rb"(?:[\s,]|%b)*+" % BOM)
-_UNWRAP = (
-    "Write one JSON object for each document, each on a line of its own, "
-    "as `jq -c '.data[]'` does for the elements of data."
-)
-_CROWDED = f"the row has more than {MAX_ROW_VALUES:,} values, the limit. {_UNWRAP}"
+_BETWEEN = b", \t\r\n" + BOM
+_ROW_START = re.compile(f"[^{_BETWEEN.decode('latin-1')}]")
+_UNFINISHED = re.compile(r"[\w.+\\-]*+")  # the start of a number, a word or an escape
+_SKIMMER = json.JSONDecoder(parse_int=len, parse_float=len, strict=False)
+_TOO_DEEP = "its JSON is nested too deeply to read."
+_EXAMPLE = 'a JSON object such as {"text": "..."}'
+_UNWRAP = "Write each document on a line of its own, as `jq -c '.data[]'` does with those of data."
 
 
-def json_dialect(head: bytes, start: int, columns: tuple[str, ...], stated: Stated) -> Dialect:
-    array = _ARRAY.match(head, start)
-    steps = parse_records(stated.records) if stated.records else ()
-    split: Splitter = _split_objects
-    closing = b""
-    if array and steps[:1] == (EVERY,):
-        split = split_whole
-    elif array:
-        start, closing = array.end(), b"]"
-    elif not steps and not _SPREAD_OBJECT.match(head, start):
-        split = split_lines
-    by_line = split is split_lines
+class Json(Dialect):
+    too_long = f"{Dialect.too_long} {_UNWRAP}"
 
-    def parse(data: bytes, spans: Spans) -> list[ParsedRow]:
-        view = memoryview(data)
-        rows = [view[at:to] for at, to in zip(spans.starts, spans.stops, strict=True)]
-        # The quick decoder does not look into the fields that it skips.
-        if not is_utf8(from_bytes([data if spans.used == len(data) else data[: spans.used]])):
-            return [_parse_odd(bytes(row), by_line) for row in _objects(rows, steps)]
-        return _parse(_objects(rows, steps), columns, by_line)
+    def __init__(
+        self, head: bytes, start: int, columns: tuple[str, ...], name: str, options: ReadOptions
+    ) -> None:
+        self.start, self._options = start, options
+        self._steps = parse_records(options.records) if options.records else ()
+        array = _ARRAY.match(head, start)
+        self._is_by_line = not (array or self._steps or _SPREAD_OBJECT.match(head, start))
+        self._openings = "{[" if self._steps[:1] == (EVERY,) else "{"
+        if array and "[" not in self._openings:
+            self.start, self.closing = array.end(), b"]"
+        # Only the columns in use become Python objects. A row that lacks one is parsed fully, so
+        # that a message can name those that it has.
+        optional = folder_fields(name, map(Field, columns))
+        types = {each: NotRequired[Any] if Field(each) in optional else Any for each in columns}
+        shape = dict if WHOLE_ROW.column in columns else TypedDict("Row", types)  # type: ignore[operator]
+        self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(shape)
 
-    if steps:
-        split = functools.partial(_split_records, split, steps)
-    return Dialect(start, split, parse, too_long(_UNWRAP), closing=closing)
-
-
-def _outside_strings(data: bytes, marks: bytes) -> Iterator[tuple[Ints, Ints]]:
-    """The places of these marks, and which each is, a window at a time."""
-    raw = np.frombuffer(data.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
-    quoted = False
-    for at in range(0, len(raw), _WINDOW):
-        window = raw[at : at + _WINDOW]
-        places = np.flatnonzero(functools.reduce(np.add, (window == m for m in b'"' + marks)))
-        quotes = window[places] == ord('"')
-        places = places[~quotes & (np.logical_xor.accumulate(quotes) == quoted)]
-        quoted ^= bool(quotes.sum() % 2)
-        yield at + places, window[places].astype(np.int64)
-
-
-def _split_objects(data: bytes, final: bool) -> Spans:
-    """The objects of a JSON array, or objects that each take several lines."""
-    starts: list[int] = []
-    stops: list[int] = []
-    depth = 0
-    for places, marks in _outside_strings(data, b"{}"):
-        steps = np.where(marks == ord("{"), 1, -1)
-        depths = depth + np.cumsum(steps)
-        starts += places[(steps == 1) & (depths == 1)].tolist()
-        stops += (1 + places[(steps == -1) & (depths == 0)]).tolist()
-        depth += int(steps.sum())
-    for row, (after, start) in enumerate(zip([0, *stops], starts, strict=False)):
-        if not _BETWEEN_OBJECTS.fullmatch(data, after, start):
-            return Spans(starts[:row], stops[:row], after, not_an_object(data[after:start]))
-    return Spans(starts[: len(stops)], stops, stops[-1] if stops else 0)
-
-
-def not_an_object(found: bytes) -> str:
-    shown = found[:1000].strip(b", \t\r\n")[:40].decode(errors="replace")
-    return f'found {shown!r} where a JSON object such as {{"text": "..."}} should start.'
-
-
-def _split_records(split: Splitter, steps: tuple[Step, ...], data: bytes, final: bool) -> Spans:
-    """A record can only be found from the start of its stored row, so no block stops inside one."""
-    stored = split(data, final)
-    starts: list[int] = []
-    stops: list[int] = []
-    edges: list[int] = []
-    for at, raw in zip(stored.starts, stored.rows_of(data), strict=True):
+    def split(self, data: bytes, is_last: bool) -> Spans:
+        if self._is_by_line:
+            return split_lines(data, is_last)
+        if crowded := _crowded(data):
+            raise UnreadableError(crowded.reason)
+        # In Latin-1 a character's place is a byte's.
+        text, spans, stop = data.decode("latin-1"), [], 0
         try:
-            if _is_crowded(raw):
-                raise UnreadableError(_CROWDED)
-            found = find_records(raw, steps)
-        except UnreadableError as error:
-            return Spans(starts, stops, at, str(error), edges)
-        starts += (at + start for start, _ in found)
-        stops += (at + stop for _, stop in found)
-        edges += [*[0] * (len(found) - 1), at + len(raw)] if found else []
-    return Spans(starts, stops, stored.used, stored.trouble, edges)
+            while (found := _ROW_START.search(text, stop)) and found[0] in self._openings:
+                stop = _SKIMMER.raw_decode(text, found.start())[1]
+                spans.append((found.start(), stop))
+        except RecursionError:
+            fault = _TOO_DEEP
+        except json.JSONDecodeError as error:
+            goes_on = "Unterminated" in error.msg or _UNFINISHED.fullmatch(text, error.pos)
+            fault = "" if goes_on else _invalid(error)
+        else:
+            fault = self._not_a_row(data[stop:])
+        # The rows before a fault are given first, so that its message has the right row.
+        if fault and not spans:
+            raise UnreadableError(fault)
+        return spans
 
+    def check(self, chunk: Chunk) -> None:
+        if chunk.is_last and not self._is_by_line and chunk.data.strip(_BETWEEN) != self.closing:
+            raise CutShortError("the JSON is cut short, or a quote or a brace is never closed.")
 
-def _objects(rows: list[memoryview], steps: tuple[Step, ...]) -> Iterable[bytes | memoryview]:
-    if not steps:
+    def parse(self, stored: list[bytes]) -> list[ParsedRow]:
+        if self._steps:
+            found = (parent[key] for raw in stored for parent, key in self._records(raw)[1])
+            return [each if isinstance(each, dict) else {BARE_RECORD: each} for each in found]
+        # msgspec does not check the bytes of the fields that it skips.
+        is_sound = is_utf8(from_bytes([b"\n".join(stored)]))
+        if not is_sound or max(map(len, stored), default=0) > reader.MAX_ROW_VALUES:
+            return list(map(self._parse_fully, stored))
+        rows: list[ParsedRow] = []
+        for raw in stored:
+            try:
+                rows.append(self._decoder.decode(raw))
+            except (ValueError, RecursionError):
+                rows.append(self._parse_fully(raw))
         return rows
-    named = b'{"%b": %%b}' % BARE_RECORD.encode()
-    return (each if each[0] == ord("{") else named % each for each in map(value_of, rows))
+
+    def count(self, chunk: Chunk) -> list[int]:
+        if not self._steps:
+            return super().count(chunk)
+        return [len(self._records(raw)[1]) for raw in chunk.stored_rows()]
+
+    def without(self, stored: bytes, gone: Sequence[int]) -> bytes:
+        if not self._steps:
+            return b""
+        whole, records = self._records(stored)
+        for parent, key in (records[row] for row in reversed(gone)):
+            del parent[key]
+        return json.dumps(whole, ensure_ascii=False).encode(errors="backslashreplace")
+
+    def _parse_fully(self, raw: bytes) -> ParsedRow:
+        text = _crowded(raw) or decode(raw, "the row")
+        row = text if isinstance(text, Bad) else _load(text, self._is_by_line)
+        if isinstance(row, dict | Bad):
+            return row
+        return Bad(f"the row is {'null' if row is None else kind_of(row)}, not {_EXAMPLE}.")
+
+    def _records(self, raw: bytes) -> tuple[Any, list[tuple[Any, Any]]]:
+        """A stored row's value, and each of its records as a list or an object and a key in it."""
+        whole = _load(raw.decode(errors="surrogateescape"), is_line=False)
+        if isinstance(whole, Bad):
+            raise UnreadableError(whole.reason)
+        found: list[tuple[Any, Any]] = [([whole], 0)]
+        for depth, step in enumerate(self._steps):
+            place = spell(self._steps[:depth]) or "the outermost object"
+            values = [parent[key] for parent, key in found if parent[key] is not None]
+            for each in values:
+                if not isinstance(each, dict | list if step is EVERY else dict):
+                    hint = "Put [*] after it." if isinstance(each, list) else "Name a list."
+                    raise UnreadableError(f"for `records`, {place} is {kind_of(each)}. {hint}")
+            found = [(each, key) for each in values for key in _keys(each) if step in (EVERY, key)]
+            if values and not found and isinstance(step, str):
+                hint = suggest(step, values[0])
+                raise UnreadableError(f"`records` names {step!r}, which {place} lacks. {hint}")
+        return whole, found
+
+    def _not_a_row(self, rest: bytes) -> str:
+        if (rest := rest.strip(_BETWEEN)) in (b"", self.closing):
+            return ""
+        fault = f"found {rest[:40].decode(errors='replace')!r} where {_EXAMPLE} should start."
+        if self._steps or not self.closing:
+            return fault
+        advice = self._options.advise("records", "[*]")
+        return f"{fault} For an array of texts, or several arrays, {advice}"
 
 
-def _parse(
-    rows: Iterable[bytes | memoryview], columns: tuple[str, ...], by_line: bool
-) -> list[ParsedRow]:
-    """Only `columns` become Python objects, except in a row that is odd in some way."""
-    parse = _decoder(columns).decode
-    parsed: list[ParsedRow] = []
-    for row in rows:
-        try:
-            crowded = len(row) > MAX_ROW_VALUES and _is_crowded(_in_use(row, columns))
-            parsed.append(Bad(_CROWDED, skippable=False) if crowded else parse(row))
-        except (ValueError, RecursionError):
-            parsed.append(_parse_odd(bytes(row), by_line))
-    return parsed
+def _keys(value: list[Any] | dict[str, Any]) -> Sequence[int | str]:
+    return list(value) if isinstance(value, dict) else range(len(value))
 
 
-def _in_use(row: bytes | memoryview, columns: tuple[str, ...]) -> bytes:
-    """The values of these columns, unparsed."""
-    if WHOLE_ROW.column in columns:
-        return bytes(row)
-    names = {f"column{number}": name for number, name in enumerate(columns)}
-    fields = [(name, msgspec.Raw, msgspec.Raw()) for name in names]
-    found = msgspec.json.decode(row, type=msgspec.defstruct("Row", fields, rename=names))
-    return b"".join(msgspec.structs.astuple(found))
-
-
-def _is_crowded(raw: bytes) -> bool:
+def _crowded(raw: bytes) -> Bad | None:
     """A value of two bytes takes 70 as a Python object, so values are counted before parsing."""
-    if len(raw) <= MAX_ROW_VALUES:
-        return False
-    counts = accumulate(len(places) for places, _ in _outside_strings(raw, b",[{"))
-    return any(count > MAX_ROW_VALUES for count in counts)
+    most = reader.MAX_ROW_VALUES
+    if len(raw) > most and sum(map(raw.count, b",[{")) > most:
+        return Bad(f"the row has more than {most:,} commas and brackets, the limit. {_UNWRAP}")
+    return None
 
 
-@functools.cache
-def _decoder(columns: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
-    if WHOLE_ROW.column in columns:
-        return msgspec.json.Decoder(dict)
-    return msgspec.json.Decoder(TypedDict("Row", dict.fromkeys(columns, Any)))  # type: ignore[operator]
-
-
-def _parse_odd(raw: bytes, by_line: bool) -> ParsedRow:
+def _load(text: str, is_line: bool) -> Any:
     """The json module takes the NaN and lone surrogates that it writes, and says what is wrong."""
-    if _is_crowded(raw):
-        return Bad(_CROWDED, skippable=False)
-    text = decode(raw, "the row")
-    if isinstance(text, Bad):
-        return text
     try:
-        value = json.loads(text)
+        return json.loads(text)
     except json.JSONDecodeError as error:
-        near = text[max(error.pos - 20, 0) : error.pos + 20]
-        cause = error.msg.removesuffix(" at")
-        return Bad(f"not valid JSON: {cause} at character {error.pos:,}, near {near!r}.", by_line)
+        return Bad(_invalid(error), skippable=is_line)
     except RecursionError:
-        return Bad("its JSON is nested too deeply to read.", skippable=False)
+        return Bad(_TOO_DEEP, skippable=False)
     except ValueError:
-        return Bad("it holds a number with too many digits to read.")
-    if isinstance(value, dict):
-        return value
-    kind = "null" if value is None else kind_of(value)
-    return Bad(f'the row is {kind}, not a JSON object such as {{"text": "..."}}.')
+        return Bad("it holds a number with too many digits to read.", skippable=False)
+
+
+def _invalid(error: json.JSONDecodeError) -> str:
+    near = error.doc[max(error.pos - 20, 0) : error.pos + 20]
+    return f"not valid JSON: {error.msg.removesuffix(' at')}, near {near!r}."

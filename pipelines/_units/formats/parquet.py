@@ -8,7 +8,6 @@ passes over the rows of the others.
 import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,31 +15,25 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from decontam._for_pipelines import Ints
 from pipelines._recipe.templates import Field
 from pipelines._units.formats import reader
 from pipelines._units.formats.columns import (
     Batches,
     Cursor,
     Keep,
+    StoredFile,
     absent_from,
     decoding,
     follow,
-    is_plain_text,
-    kept_runs,
 )
 from pipelines._units.formats.reader import MAX_BLOCK_BYTES, MAX_DOCUMENT_BYTES, Block, changed
-from pipelines._units.formats.values import Absent
 
-_PREVIEW_ROWS = 64
 _BATCH_BYTES = MAX_BLOCK_BYTES // 2
 _COPY_GROUP_BYTES = 64 << 20
 _CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4", "UNKNOWN": "LZ4"}
 
 
-class ParquetFile:
-    typed = True
-
+class ParquetFile(StoredFile):
     def __init__(self, path: Path, name: str, fields: Sequence[Field]) -> None:
         self.name = name
         with decoding("Parquet"):
@@ -51,7 +44,7 @@ class ParquetFile:
                 page_checksum_verification=True,
             )
             self.schema = self._file.schema_arrow
-            self._absent = absent_from(self.schema, fields)
+            self.absent = absent_from(self.schema, fields)
         footer = self._file.metadata
         # Rows cannot be counted without some column.
         self._leaves = self._leaves_of(fields) or [*range(footer.num_columns)][:1]
@@ -60,16 +53,10 @@ class ParquetFile:
         self._cursor: tuple[range, Cursor] | None = None
         self._check_footer(self._leaves)
 
-    def vouches_for(self, field: Field) -> bool:
-        return is_plain_text(self.schema, field)
-
-    def lacks(self, field: Field) -> Absent | None:
-        return self._absent.get(field) if self._edges[-1] else None
-
     def preview(self) -> Iterator[Batches]:
         for group in range(len(self._groups)):
-            for batch in self._decode(range(group, group + 1), self._leaves, _PREVIEW_ROWS):
-                yield Batches([batch], self._absent)
+            for batch in self._decode(range(group, group + 1), self._leaves, reader.PREVIEW_ROWS):
+                yield Batches([batch], self.absent)
 
     def cut(self, weighed: Sequence[Field]) -> list[Block]:
         leaves = self._leaves_of(weighed)
@@ -104,10 +91,7 @@ class ParquetFile:
         taken = cursor.take(block.start, block.stop, decoded=True)
         if block.stop == edges[groups.stop]:
             self._cursor = None
-        return Batches(taken, self._absent)
-
-    def copy(self, without: Ints, to: BinaryIO) -> None:
-        self.rewrite(partial(kept_runs, without=without), to)
+        return Batches(taken, self.absent)
 
     def rewrite(self, keep: Keep, to: BinaryIO) -> None:
         leaves = range(self._file.metadata.num_columns)
@@ -125,9 +109,6 @@ class ParquetFile:
                     if held and (size >= _COPY_GROUP_BYTES or row == stop):
                         writer.write_table(pa.Table.from_batches(held, self.schema))
                         held, size = [], 0
-
-    def place(self, row: int) -> str:
-        return f"{self.name}, row {row}"
 
     def close(self) -> None:
         self._cursor = None

@@ -1,96 +1,77 @@
 """Read JSON, CSV and plain text, compressed or not.
 
-Cutting takes one pass that finds the rows without parsing them. A block's size counts its rows'
-bytes alone, so line ends, blank lines and compression do not move its edges.
+Cutting takes one pass that finds the rows. A block's size counts its rows' bytes alone, so line
+ends, blank lines and compression do not move its edges.
 """
 
-import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass
-from functools import cached_property
+from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
+
 from decontam._for_pipelines import Ints
 from pipelines._errors import CleanmixError, warn
-from pipelines._recipe.file_types import archive_in, check_head
-from pipelines._recipe.stated import Stated
+from pipelines._recipe.file_types import check_text
+from pipelines._recipe.read_options import ReadOptions
 from pipelines._recipe.templates import Field
-from pipelines._units.formats.compression import CutShortError, Stream, compressing
-from pipelines._units.formats.dialect import BOM, Dialect, ParsedRow, ParsedRows, Spans
-from pipelines._units.formats.json_rows import json_dialect, not_an_object
-from pipelines._units.formats.plain_rows import plain_dialect
-from pipelines._units.formats.reader import Block, UnreadableError, blocks_of, changed
-from pipelines._units.formats.table_rows import table_dialect
-from pipelines._units.formats.values import Absent
+from pipelines._units.formats import reader
+from pipelines._units.formats.compression import CutShortError, Decompressed, compressing
+from pipelines._units.formats.dialect import BOM, Chunk
+from pipelines._units.formats.json_rows import Json
+from pipelines._units.formats.plain_rows import PlainText
+from pipelines._units.formats.reader import PREVIEW_ROWS, Block, UnreadableError, blocks_of, changed
+from pipelines._units.formats.table_rows import Table
+from pipelines._units.formats.values import Absent, ParsedRows
 
-_CHUNK = 1 << 20
-_PREVIEW_ROWS, _MOST_PREVIEW_ROWS = 64, 1024
-_LONG = 1 << 20
-_COMMA = re.compile(rb"\s*+,\s*+")
-
-
-@dataclass(frozen=True)
-class _Chunk:
-    offset: int
-    data: bytes
-    spans: Spans
+_DIALECTS: dict[str, type[Json | PlainText | Table]] = {
+    "json": Json,
+    "text": PlainText,
+    "csv": Table,
+    "tsv": Table,
+}
+_HEAD_BYTES = {"csv": 1 << 20, "tsv": 1 << 20}  # the first rows show the delimiter
 
 
 class TextFile:
     def __init__(
-        self, path: Path, name: str, fields: Sequence[Field], stated: Stated, *, lenient: bool
+        self, path: Path, name: str, fields: Sequence[Field], options: ReadOptions
     ) -> None:
-        self._format = stated.format_of(name)
-        self.name, self.typed = name, self._format.layout == "json"
-        self._path, self._compression = path, self._format.compression
-        self._stated, self._lenient = stated, lenient
+        layout, compression = options.format_of(name)
+        self.name, self.typed = name, layout == "json"
+        self._path, self._compression, self._options = path, compression, options
         self._was_cut = False
-        head = self._head()
-        if archive := archive_in(head):
-            raise CleanmixError(f"{name} {archive}")
-        check_head(name, head, self._format, stated.advise_format, unpacked=bool(self._compression))
-        self._dialect = self._find_dialect(head, tuple(dict.fromkeys(f.column for f in fields)))
-
-    @cached_property
-    def _stream(self) -> Stream:
-        return Stream(self._path, self._compression)
+        with closing(Decompressed(path, compression)) as stream:
+            head = stream.read(_HEAD_BYTES.get(layout, 1 << 14))
+        if compression:
+            check_text(name, head)
+        columns = tuple(dict.fromkeys(field.column for field in fields))
+        start = len(BOM) if head.startswith(BOM) else 0
+        self._dialect = _DIALECTS[layout](head, start, columns, name, options)
+        self._stream = Decompressed(path, compression)
 
     def vouches_for(self, field: Field) -> bool:
-        return not field.steps and field.column in self._dialect.names
+        return not field.steps and field.column in self._dialect.names and not self._options.columns
 
     def lacks(self, field: Field) -> Absent | None:
         names = self._dialect.names
         return Absent(0, names) if names and field.column not in names else None
 
     def preview(self) -> Iterator[ParsedRows]:
-        rows = _PREVIEW_ROWS
-        for chunk in self._all_chunks():
-            starts, stops = chunk.spans.starts, chunk.spans.stops
-            at = 0
-            while at < len(starts):
-                first, end = starts[at], at + rows
-                few = [[edge - first for edge in edges[at:end]] for edges in (starts, stops)]
-                data = chunk.data[first : first + few[1][-1]]
-                yield ParsedRows(self._dialect.parse(data, Spans(few[0], few[1], len(data))))
-                at, rows = end, min(2 * rows, _MOST_PREVIEW_ROWS)
+        for chunk, _ in self._whole_file():
+            for some in (slice(PREVIEW_ROWS), slice(PREVIEW_ROWS, None)):
+                if rows := self._dialect.parse(chunk.stored_rows(some)):
+                    yield ParsedRows(rows)
 
     def cut(self, weighed: Sequence[Field]) -> list[Block]:
-        rows = (
-            (stop - start, edge and chunk.offset + edge)
-            for chunk in self._all_chunks()
-            for spans in [chunk.spans]
-            for start, stop, edge in zip(
-                spans.starts, spans.stops, spans.edges or spans.stops, strict=True
-            )
+        stored = (
+            zip(counts, (c.stops - c.starts).tolist(), (c.offset + c.stops).tolist(), strict=True)
+            for c, counts in self._whole_file()
         )
-        blocks = blocks_of(rows, self._dialect.start)
-        if self._is_unparted(blocks):
-            raise UnreadableError(
-                f"{self._stated.separator!r} does not part its {blocks[0].size:,} bytes. Correct "
-                "`separator`. If the file is one document, put it in a part without that key."
-            )
+        blocks = blocks_of(chain.from_iterable(stored), self._dialect.start)
         if not self._was_cut:
             return blocks
         count = sum(block.rows for block in blocks)
@@ -98,126 +79,79 @@ class TextFile:
         return [*blocks, Block(count, 1, 0, 0, 1)]
 
     def read(self, block: Block) -> ParsedRows:
-        rows: list[ParsedRow] = []
+        rows = []
         for chunk in self._chunks(self._stream, block.start, block.stop):
-            rows += self._dialect.parse(chunk.data, chunk.spans)
+            rows += self._dialect.parse(chunk.stored_rows())
         if len(rows) != block.rows:
             raise changed(self.name)
         return ParsedRows(rows)
 
     def copy(self, without: Ints, to: BinaryIO) -> None:
-        """Rows keep their bytes, and so does what stands before, between and after them."""
-        gone, row = set(without.tolist()), 0
-        lead: bytes | None = None  # what opened a list of rows; it goes before the first one kept
-        gap = rest = b""
-        is_wrapped = self.typed and self._stated.records
+        """A dropped row takes with it what stands before it, such as a comma or a line end."""
+        dropped, row, rest = without.tolist(), 0, b""
+        first_gap, has_written = None, False  # the first row that is kept gets no comma
         with compressing(to, self._compression) as out:
             self._stream.seek(0)
             out.write(self._stream.read(self._dialect.start))
-            for chunk in self._all_chunks():
-                pieces, at = [], 0
-                for start, stop in zip(chunk.spans.starts, chunk.spans.stops, strict=True):
-                    gap += chunk.data[at:start]
-                    if not row or (is_wrapped and not _COMMA.fullmatch(gap)):
-                        lead = (lead or b"") + gap
-                    if row not in gone:
-                        pieces += [gap if lead is None else lead, chunk.data[start:stop]]
-                        lead = None
-                    gap, at, row = b"", stop, row + 1
-                gap, rest = gap + chunk.data[at : chunk.spans.used], chunk.data[chunk.spans.used :]
-                out.write(b"".join(pieces))
-            if is_wrapped:
-                out.write(lead or b"")
-            if lead is None or self._dialect.start or is_wrapped:
-                out.write(gap + (self._dialect.closing if self._was_cut else rest))
+            for chunk, counts in self._whole_file():
+                data, at = chunk.data, 0
+                for rows, start, stop in zip(counts, chunk.starts, chunk.stops, strict=True):
+                    first_gap = data[:start] if first_gap is None else first_gap
+                    gone = dropped[bisect_left(dropped, row) : bisect_left(dropped, row + rows)]
+                    kept = data[start:stop]
+                    if gone:
+                        kept = self._dialect.without(kept, [each - row for each in gone])
+                    if kept:
+                        out.write((data[at:start] if has_written else first_gap) + kept)
+                        has_written = True
+                    at, row = stop, row + rows
+                rest = data[at:]
+            if has_written or self._dialect.start:
+                out.write(self._dialect.closing if self._was_cut else rest)
 
     def place(self, row: int) -> str:
         """With the line too, for an editor. That takes a pass over the file up to the row."""
-        before, line = row, 1
-        with closing(Stream(self._path, self._compression)) as stream:
+        place, line = f"{self.name}, row {row}", 1
+        if self._options.records:
+            return place
+        with closing(Decompressed(self._path, self._compression)) as stream:
             line += stream.read(self._dialect.start).count(b"\n")
             for chunk in self._chunks(stream, self._dialect.start):
-                if before < len(chunk.spans.starts):
-                    line += chunk.data.count(b"\n", 0, chunk.spans.starts[before])
+                if row < len(chunk.starts):
+                    line += chunk.data.count(b"\n", 0, chunk.starts[row])
                     break
-                before -= len(chunk.spans.starts)
-                line += chunk.data.count(b"\n", 0, chunk.spans.used)
-        return f"{self.name}, row {row}" + (f" (line {line})" if line > 1 or not row else "")
+                row -= len(chunk.starts)
+                line += chunk.data.count(b"\n", 0, chunk.used)
+        return f"{place} (line {line})"
 
     def close(self) -> None:
-        if "_stream" in vars(self):
-            self._stream.close()
+        self._stream.close()
 
-    def _is_unparted(self, blocks: list[Block]) -> bool:
-        is_parted = self._stated.separator and self._format.layout == "text"
-        return bool(is_parted) and [each.rows for each in blocks] == [1] and blocks[0].size > _LONG
-
-    def _head(self) -> bytes:
-        with closing(Stream(self._path, self._compression)) as stream:
-            head = b""
-            # A fault in the first bytes will be met again, by code that knows the row.
-            with suppress(UnreadableError):
-                while len(head) < _CHUNK and (more := stream.read(1 << 14)):
-                    head += more
-                    if self._format.layout not in ("csv", "tsv") and head[3:].strip():
-                        break
-        return head
-
-    def _find_dialect(self, head: bytes, columns: tuple[str, ...]) -> Dialect:
-        start, layout = len(BOM) if head.startswith(BOM) else 0, self._format.layout
-        if layout == "json":
-            return json_dialect(head, start, columns, self._stated)
-        if layout == "text":
-            return plain_dialect(head, start, columns, self._stated)
-        return table_dialect(head, start, columns, "\t" if layout == "tsv" else ",", self._stated)
-
-    def _all_chunks(self) -> Iterator[_Chunk]:
+    def _whole_file(self) -> Iterator[tuple[Chunk, list[int]]]:
+        """Every chunk, checked, with the number of rows in each of its stored rows."""
         row = 0
         try:
-            with closing(Stream(self._path, self._compression)) as stream:
+            with closing(Decompressed(self._path, self._compression)) as stream:
                 for chunk in self._chunks(stream, self._dialect.start):
-                    if doubt := self._dialect.doubt(chunk.data, chunk.spans):
-                        raise CleanmixError(f"{self.name} {doubt}")
-                    yield chunk
-                    row += len(chunk.spans.starts)
-        except CutShortError as error:
-            if not (self._lenient and row):
+                    self._dialect.check(chunk)
+                    yield chunk, (counts := self._dialect.count(chunk))
+                    row += sum(counts)
+        except UnreadableError as error:
+            if not (isinstance(error, CutShortError) and self._options.skip_bad_rows and row):
                 raise CleanmixError(f"{self.name}, row {row}: {error}") from None
             self._was_cut = True
-        except UnreadableError as error:
-            raise CleanmixError(f"{self.name}, row {row}: {error}") from None
 
-    def _chunks(self, stream: Stream, offset: int, stop: int | None = None) -> Iterator[_Chunk]:
-        split, limit = self._dialect.split, self._dialect.limit
+    def _chunks(self, stream: Decompressed, offset: int, stop: int = 2**63) -> Iterator[Chunk]:
         stream.seek(offset)
-        data, final = b"", False
-        while not final:
+        data, is_last, limit = b"", False, self._dialect.limit
+        while not is_last:
             # Doubling keeps the work on one long row in proportion to its length.
-            size = min(max(_CHUNK, len(data)), limit + 1 - len(data))
-            more = stream.read(size if stop is None else min(size, stop - offset - len(data)))
-            data, final = data + more, not more
+            size = max(reader.CHUNK_BYTES, len(data))
+            more = stream.read(min(size, limit + 1 - len(data), stop - offset - len(data)))
+            data, is_last = data + more, not more
             del more
-            spans = split(data, final)
-            yield _Chunk(offset, data, spans)
-            if spans.trouble:
-                raise UnreadableError(spans.trouble + self._array_advice)
-            offset, data = offset + spans.used, data[spans.used :]
+            starts, stops = np.array(self._dialect.split(data, is_last), np.int64).reshape(-1, 2).T
+            yield (chunk := Chunk(offset, data, starts, stops, is_last))
+            offset, data = offset + chunk.used, data[chunk.used :]
             if len(data) > limit:
                 raise UnreadableError(self._dialect.too_long)
-        if stop is None:
-            self._check_end(data.lstrip(b", \t\r\n").rstrip())
-
-    @property
-    def _array_advice(self) -> str:
-        if not self._dialect.closing or self._stated.records:
-            return ""
-        return f" For an array of texts, or several arrays, {self._stated.advise('records', '[*]')}"
-
-    def _check_end(self, rest: bytes) -> None:
-        if rest == self._dialect.closing:
-            return
-        if rest[:1] not in (b"", b"{"):
-            raise UnreadableError(not_an_object(rest) + self._array_advice)
-        if self._dialect.closing and rest.endswith(self._dialect.closing):
-            raise UnreadableError("not valid JSON: a quote or a brace is never closed.")
-        raise CutShortError("the JSON is cut short, or a quote or a brace is never closed.")

@@ -1,21 +1,20 @@
-"""One value of a row: how it reads as text, and whether it meets a condition of `where`.
+"""One value of a row: how it is found among Python values, and how it reads as text.
 
 Every format hands its numbers and booleans to these functions, so they mean the same in all.
 A fault is returned as a `Bad` and not raised, so that the other rows can still be read.
 """
 
-from __future__ import annotations
-
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+
+from decontam._for_pipelines import Ints
 from pipelines._errors import suggest
-from pipelines._recipe.templates import EVERY, Field
-
-if TYPE_CHECKING:
-    from pipelines._recipe.model import Condition
+from pipelines._recipe.templates import EVERY, WHOLE_ROW, Field
 
 _MOST_ADVISED = 3
 _KINDS = {
@@ -54,6 +53,27 @@ class Absent:
         if not self.depth:
             return no_column(step, self.parent)
         return f"{field.before(self.depth - 1)} has no field {step!r}. {suggest(step, self.parent)}"
+
+
+ParsedRow = dict[str, Any] | Bad
+
+
+class ParsedRows:
+    def __init__(self, rows: list[ParsedRow]) -> None:
+        self.rows, self.count = rows, len(rows)
+
+    def column(self, field: Field) -> list[Any]:
+        if field == WHOLE_ROW:
+            return list(map(all_text, self.rows))
+        if not field.steps:
+            with suppress(KeyError, TypeError):  # Nearly always, every row has the column.
+                return [row[field.column] for row in self.rows]  # type: ignore[index]
+        return look_up(self.rows, field)
+
+    def sizes(self, field: Field) -> tuple[Ints, dict[int, Bad]]:
+        lists = [as_list(value, field) for value in self.column(field)]
+        sizes = np.array([0 if isinstance(each, Bad) else len(each) for each in lists], np.int64)
+        return sizes, {at: each for at, each in enumerate(lists) if isinstance(each, Bad)}
 
 
 def look_up(rows: list[Any], field: Field) -> list[Any]:
@@ -182,7 +202,7 @@ def _without_surrogates(text: str, field: Field) -> str | Bad:
     except UnicodeEncodeError as error:
         return Bad(
             f"{field} holds a lone surrogate, \\u{ord(text[error.start]):04x}, "
-            f"at character {error.start:,}. That is half a character, and not valid Unicode."
+            f"at character {error.start:,}. That is half a character, or a byte that is not UTF-8."
         )
     return text
 
@@ -197,44 +217,9 @@ def decode(raw: bytes, what: str) -> str | Bad:
         )
 
 
-def matcher(field: Field, condition: Condition, typed: bool) -> Callable[[Any], bool | Bad]:
-    """The test of one `where` key. A null meets no condition. CSV's cells are not `typed`."""
-    # Each value is paired with its kind, because Python takes True and 1 to be equal.
-    wanted = {(kind_of(value), value) for value in condition.values or ()}
-    kinds = {kind for kind, _ in wanted} or {"a number"}
-    low = float("-inf") if condition.min is None else condition.min
-    high = float("inf") if condition.max is None else condition.max
-
-    def meets(value: Any) -> bool | Bad:
-        if not typed and isinstance(value, str):
-            value = _read_cell(value, kinds)
-        if isinstance(value, Bad):
-            return value
-        if is_null(value):
-            return False
-        if (kind := kind_of(value)) not in kinds:
-            shown = "" if isinstance(value, list | dict) else f" ({value!r:.40})"
-            return Bad(
-                f"{field} is {kind}{shown}, but `where` compares it with "
-                f"{' or '.join(sorted(kinds))}. Give `where` a value of the field's type."
-            )
-        return (kind, value) in wanted if wanted else bool(low <= value <= high)
-
-    return meets
-
-
 def read_number(text: str) -> int | float | None:
     number = _NUMBER.fullmatch(text.strip().lower())
     return None if number is None else int(number[0]) if number[1] else float(number[0])
-
-
-def _read_cell(cell: str, kinds: set[str]) -> Any:
-    bare = cell.strip().lower()
-    if "a number" in kinds and (number := read_number(bare)) is not None:
-        return number
-    if "a boolean" in kinds and bare in ("true", "false"):
-        return bare == "true"
-    return cell if bare or "text" in kinds else None
 
 
 def no_column(column: str, known: Iterable[str]) -> str:

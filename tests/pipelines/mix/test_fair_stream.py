@@ -235,13 +235,13 @@ def test_many_workers_do_not_each_decompress_a_file_for_one_unit(project, monkey
     errands, run, passes = waves._errands, waves.Errand.run, []
     monkeypatch.setattr(waves, "_errands", lambda tasks, _: errands(tasks, 64))
     monkeypatch.setattr(waves.Errand, "run", lambda self: (opening._kept.clear(), run(self))[1])
-    seek = compression.Stream.seek
+    seek = compression.Decompressed.seek
 
     def watched(stream, position):
         passes.extend([position] * (stream._position == 0 < position))
         seek(stream, position)
 
-    monkeypatch.setattr(compression.Stream, "seek", watched)
+    monkeypatch.setattr(compression.Decompressed, "seek", watched)
     assert project.run().scanned == 32
     assert 3 <= len(passes) <= 4
 

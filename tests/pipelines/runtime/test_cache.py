@@ -58,14 +58,3 @@ def test_a_remembered_hash_never_outlives_an_immediate_edit(tmp_path):
         digests.save()
         assert Digests(Cache(tmp_path)).known(path) == digests.digest(path)
     assert len(seen) == 10
-
-
-@pytest.mark.parametrize("data", [b"", b"a note\r\n", bytes(range(256)) * 999], ids=len)
-def test_a_small_file_has_one_hash_however_it_is_first_read(tmp_path, data):
-    (path := tmp_path / "note.txt").write_bytes(data)
-    one, other = Digests(Cache(tmp_path / "one")), Digests(Cache(tmp_path / "other"))
-    assert one.read_new(path) == data
-    assert (one.digest(path), one.stamp(path)) == (other.digest(path), other.stamp(path))
-    path.write_bytes(b"edited")
-    assert one.read_new(path) == b""  # these are not the bytes that were hashed
-    assert one.digest(path) == other.digest(path)

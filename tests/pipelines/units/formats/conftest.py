@@ -1,11 +1,24 @@
-import pytest
+import sys
 
-from pipelines._units.formats import json_rows, reader, text
+import pytest
 
 
 @pytest.fixture
-def small_blocks(monkeypatch):
+def sizes(monkeypatch):
+    """Set sizes and limits by name, wherever they are used, as in `sizes(BLOCK_ROWS=5)`."""
+
+    def change(**values):
+        modules = [each for name, each in sys.modules.items() if name.startswith("pipelines._")]
+        for name, value in values.items():
+            users = [module for module in modules if name in vars(module)]
+            assert users, f"there is no size {name}"
+            for module in users:
+                monkeypatch.setattr(module, name, value)
+
+    return change
+
+
+@pytest.fixture
+def small_blocks(sizes):
     """Put block edges and buffer edges everywhere in a small file."""
-    monkeypatch.setattr(reader, "BLOCK_BYTES", 200)
-    monkeypatch.setattr(text, "_CHUNK", 37)
-    monkeypatch.setattr(json_rows, "_WINDOW", 29)
+    sizes(BLOCK_BYTES=200, CHUNK_BYTES=37)

@@ -10,9 +10,8 @@ import pytest
 from typer.testing import CliRunner
 
 import pipelines
+from pipelines import CleanmixError, CleanmixWarning
 from pipelines._cli.decontam import app
-from pipelines._errors import CleanmixError, CleanmixWarning
-from pipelines._units import neighbours
 from support.projects import QUESTION, SHORT, texts
 from support.saved import EVERY, PACKERS, json_lines, save
 
@@ -186,6 +185,13 @@ def test_each_key_is_part_of_the_caches_key(project):
     assert documents(project, **table, columns=["a", "text"]) == ["2", "b"]
 
 
+def test_so_is_a_key_for_one_of_several_small_files(project):
+    put(project, "d/a.jsonl", [{"text": "a"}])
+    put(project, "d/b.csv", 'text\n"b"\n')
+    assert documents(project, files="d", order="listed") == ["a", "b"]
+    assert documents(project, files="d", order="listed", quotes=False) == ['"b"', "a"]
+
+
 @pytest.mark.parametrize("name", [*EVERY, "a.txt"])
 def test_a_folder_is_a_field(project, name):
     for folder in ("lang=en/year=2020", "lang=en/year=9", "lang=a%2Fb/year=2021", "lang=fr"):
@@ -263,8 +269,8 @@ def test_a_marker_between_documents_is_refused_until_the_recipe_explains_it(proj
     assert len(documents(project, files="a.txt")) == 1
 
 
-def test_a_misspelt_field_downloads_few_files(project, hub, monkeypatch):
-    monkeypatch.setattr(neighbours, "SEARCH_BYTES", 20)
+def test_a_misspelt_field_downloads_few_files(project, hub, sizes):
+    sizes(SEARCH_BYTES=20)
     files = {f"{n}.jsonl": json.dumps({"text": f"row {n}"}) for n in range(30)}
     commit = hub.add("acme/web", files)
     with pytest.raises(CleanmixError, match="not in 2 of the 29 other files either"):

@@ -3,24 +3,16 @@ import gzip
 import io
 import json
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipelines._errors import CleanmixError
-from pipelines._units.blocks import copy_without
-from support.saved import EVERY, json_lines, read, reading, save
+from pipelines import CleanmixError
+from support.saved import EVERY, copied, json_lines, read, save
 
 RECORDS = [{"id": str(n), "text": f'document\n"{n}"'} for n in range(20)]
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
-
-
-def copied(path, dropped, **how):
-    to = path.parent / "clean" / path.name
-    copy_without(path, path.name, reading(**how), np.array(dropped, np.int64), to)
-    return to
 
 
 def load(path):
@@ -41,6 +33,9 @@ def load(path):
 @pytest.mark.parametrize("dropped", [[], [0], [19], [7, 0, 1, 6, 7], range(20)], ids=str)
 def test_a_copy_has_the_other_rows_with_all_columns(tmp_path, name, dropped):
     to = copied(save(tmp_path / name, RECORDS), dropped)
+    if name == "a.jsonl" and len(dropped) == 20:
+        assert not to.exists()  # A file of no bytes would be refused as a source.
+        return
     assert load(to) == [each for row, each in enumerate(RECORDS) if row not in dropped]
     assert list(to.parent.iterdir()) == [to]
 
@@ -77,10 +72,10 @@ def test_parquet_keeps_its_types_metadata_and_compression(tmp_path):
     assert pq.read_metadata(to).row_group(0).column(0).compression == "ZSTD"
 
 
-def test_plain_text_loses_its_lines_or_all_of_its_text(tmp_path):
+def test_plain_text_loses_its_lines_or_has_no_copy(tmp_path):
     (tmp_path / "a.txt").write_text("a\nb\nc\n")
     assert copied(tmp_path / "a.txt", [1], text="{line}").read_text() == "a\nc\n"
-    assert copied(tmp_path / "a.txt", [0]).read_text() == ""
+    assert not copied(tmp_path / "a.txt", [0]).exists()
 
 
 @pytest.mark.parametrize(("dropped", "left"), [([0], "b\r\n--\r\nc"), ([1], "a\r\n--\r\nc")])
@@ -130,5 +125,5 @@ def test_a_failed_copy_leaves_the_earlier_one(tmp_path):
 def test_a_copy_never_replaces_its_original(tmp_path):
     path = save(tmp_path / "a.jsonl", RECORDS)
     with pytest.raises(CleanmixError, match="would replace it"):
-        copy_without(path, path.name, reading(), np.array([0]), path)
+        copied(path, [0], path)
     assert len(read(path).texts) == len(RECORDS)

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from pipelines._errors import CleanmixError, CleanmixWarning
+from pipelines import CleanmixError, CleanmixWarning
 from support.saved import EVERY, TYPED, Read, read, save
 
 NESTED = [

@@ -8,42 +8,39 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from pipelines._errors import CleanmixError
-from pipelines._recipe.model import EvalSet
-from pipelines._units import blocks, items
-from pipelines._units.blocks import cut
-from pipelines._units.formats import json_rows, reader
+import pipelines
+from pipelines import CleanmixError
 from support.projects import QUESTION
-from support.saved import EVERY, PACKERS, Read, read, reading, save
+from support.saved import EVERY, PACKERS, Read, blocks, read, save, texts_of
 
 MIB = 1 << 20
 MEMORY = 3 << 30
 
 
 @pytest.mark.parametrize("name", EVERY)
-def test_a_document_past_the_limit_is_named_or_counted(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(blocks, "MAX_DOCUMENT_BYTES", 10)
+def test_a_document_past_the_limit_is_named_or_counted(tmp_path, sizes, name):
+    sizes(MAX_DOCUMENT_BYTES=10)
     path = save(tmp_path / name, [{"text": "é" * 4}, {"text": "é" * 4 + "!"}])
     with pytest.raises(CleanmixError, match=r"row 1\b.*the document has 11 bytes"):
         read(path, "A:{text}")
     assert read(path, "A:{text}", skip=True) == Read(["A:éééé"], [0], skipped=1)
 
 
-def test_a_template_cannot_multiply_a_block_past_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "MAX_BLOCK_BYTES", 1000)
+def test_a_template_cannot_multiply_a_block_past_the_limit(tmp_path, sizes):
+    sizes(MAX_BLOCK_BYTES=1000)
     path = save(tmp_path / "a.jsonl", [{"text": "0123456789"}] * 10)
     assert len(read(path, "{text}" * 10).texts) == 10
     with pytest.raises(CleanmixError, match="rows 0 to 9: rows here or just before expand"):
         read(path, "{text}" * 11)
 
 
-def test_rows_passed_over_in_a_row_group_are_held_to_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "BLOCK_ROWS", 100)
-    monkeypatch.setattr(reader, "MAX_BLOCK_BYTES", 10_000)
+def test_rows_passed_over_in_a_row_group_are_held_to_the_limit(tmp_path, sizes):
+    sizes(BLOCK_ROWS=100)
+    sizes(MAX_BLOCK_BYTES=10_000)
     path = save(tmp_path / "a.parquet", [{"text": "a" * 1000}] * 100 + [{"text": "b"}] * 100)
-    _, second = cut(path, path.name, reading())
+    _, second = blocks(path)
     with pytest.raises(CleanmixError, match="expand"):
-        blocks.read_block(path, path.name, second, reading())
+        texts_of(path, second)
 
 
 @pytest.mark.parametrize("field", ["text", "unused"])
@@ -57,24 +54,22 @@ def test_deep_nesting_is_refused_even_when_skipping(tmp_path, field):
 
 
 @pytest.mark.parametrize(("template", "keys"), [("{x[0]}", {}), ("{text}", {"records": "x[*]"})])
-def test_values_in_use_are_counted_before_they_are_parsed(tmp_path, monkeypatch, template, keys):
-    monkeypatch.setattr(json_rows, "MAX_ROW_VALUES", 20)
-    rows = [{"text": '[{,\\"' * 30, "x": ["a"] * size} for size in (18, 21)]
-    path = save(tmp_path / "a.jsonl", rows)
-    assert len(read(path).texts) == 2
-    with pytest.raises(CleanmixError, match=r"^a.jsonl, row (1|18)\b.*values, the limit.*jq"):
-        read(path, template, skip=True, **keys)
+def test_values_are_counted_before_they_are_parsed(tmp_path, sizes, template, keys):
+    sizes(MAX_ROW_VALUES=20)
+    assert read(save(tmp_path / "a.jsonl", [{"x": ["a"] * 19}]), template, **keys).texts
+    with pytest.raises(CleanmixError, match=r"^a.jsonl, row 0\b.*brackets, the limit.*jq"):
+        read(save(tmp_path / "a.jsonl", [{"x": ["a"] * 20}]), template, **keys)
 
 
-@pytest.mark.parametrize(("limit", "most"), [("MAX_EVAL_ITEMS", 3), ("MAX_EVAL_BYTES", 12)])
-def test_an_eval_set_past_the_limit_is_refused(tmp_path, monkeypatch, limit, most):
+@pytest.mark.parametrize("limit", [{"MAX_EVAL_ITEMS": 3}, {"MAX_EVAL_BYTES": 3 * len(QUESTION)}])
+def test_an_eval_set_past_the_limit_is_refused(tmp_path, sizes, limit):
     def count(rows):
-        path = save(tmp_path / "a.jsonl", [{"q": "Why?"}] * rows)
-        return len(
-            items.read_items("quiz", [(path, "a.jsonl")], EvalSet(files="*", question="{q}"))
-        )
+        quiz = save(tmp_path / "quiz.jsonl", [{"question": QUESTION}] * rows)
+        path = save(tmp_path / "a.jsonl", [{"text": "a"}])
+        return pipelines.scan(path, evals=quiz, out=tmp_path / "out", workers=1).evals["quiz"].items
 
-    monkeypatch.setattr(items, limit, most)
+    assert count(2) == 2
+    sizes(**limit)
     assert count(3) == 3
     with pytest.raises(CleanmixError, match="past the limit"):
         count(4)
@@ -130,7 +125,7 @@ def test_a_row_larger_than_memory_is_refused(tmp_path, name, start, filler, mess
 @pytest.mark.parametrize(
     ("filler", "mebibytes", "options", "message"),
     [
-        (b"[],", 200, [], "more than 10,000,000 values"),
+        (b"[],", 200, [], "more than 10,000,000 commas"),
         (b'"%b",' % (b"a" * 999), 8192, ["--records=text[*]"], "longer than 256 MiB.*jq"),
     ],
     ids=["empty lists", "wrapped"],
@@ -150,7 +145,7 @@ def test_gigabytes_with_a_separator_are_cut_in_little_memory(tmp_path):
     path.write_bytes(PACKERS["zst"](story * 1024) * 192)
     tracemalloc.start()
     try:
-        found = cut(path, path.name, reading(separator="<|endoftext|>"))
+        found = blocks(path, separator="<|endoftext|>")
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

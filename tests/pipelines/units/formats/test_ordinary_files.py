@@ -2,14 +2,21 @@ import gzip
 import json
 import struct
 
-import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
-from pipelines._errors import CleanmixError, CleanmixWarning
-from pipelines._units.blocks import copy_without, cut
-from support.saved import EVERY, PACKERS, Read, json_lines, read, reading, save
+from pipelines import CleanmixError, CleanmixWarning
+from support.saved import (
+    EVERY,
+    PACKERS,
+    Read,
+    blocks,
+    copied,
+    json_lines,
+    read,
+    save,
+)
 
 BOM = b"\xef\xbb\xbf"
 TEXTS = [
@@ -66,7 +73,7 @@ def test_any_text_comes_back_as_written(tmp_path, name, texts):
 )
 def test_the_way_lines_are_saved_changes_neither_documents_nor_blocks(tmp_path, name, data):
     def edges(path):
-        return [(each.first_row, each.rows, each.size) for each in cut(path, path.name, reading())]
+        return [(each.first_row, each.rows, each.size) for each in blocks(path)]
 
     (tmp_path / name).write_bytes(data)
     assert read(tmp_path / name) == WHOLE
@@ -145,20 +152,20 @@ def test_a_column_that_is_always_null_is_empty_not_missing(tmp_path, name):
 )
 def test_a_file_without_rows_has_no_blocks(tmp_path, name, data):
     (tmp_path / name).write_bytes(data)
-    assert cut(tmp_path / name, name, reading()) == []
+    assert blocks(tmp_path / name) == []
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.arrow"])
 def test_a_table_without_rows_has_no_blocks(tmp_path, name):
     path = save(tmp_path / name, pa.table({"text": pa.array([], pa.string())}))
-    assert cut(path, name, reading()) == []
+    assert blocks(path) == []
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.arrow"])
 def test_nor_has_one_without_columns(tmp_path, name):
     path = save(tmp_path / name, pa.table({}))
-    assert cut(path, name, reading(where={"lang": "en"})) == []
-    copy_without(path, name, reading(), np.array([], np.int64), tmp_path / f"b{name}")
+    assert blocks(path, where={"lang": "en"}) == []
+    copied(path, [], tmp_path / f"b{name}")
     assert read(tmp_path / f"b{name}") == Read()
 
 
@@ -213,8 +220,8 @@ def test_an_unknown_name_is_refused(tmp_path, name):
         read(tmp_path / name)
 
 
-def test_real_corpora_equal_a_plain_parse(shared_data, monkeypatch):
-    monkeypatch.undo()
+def test_real_corpora_equal_a_plain_parse(shared_data, sizes):
+    sizes(BLOCK_BYTES=1 << 20, CHUNK_BYTES=1 << 20)
     for name in ("wikitext2", "russian_literature", "dolma_cc", "wikipedia_zh"):
         path = shared_data / "corpora" / f"{name}.jsonl.zst"
         lines = pa.input_stream(path).read().split(b"\n")

@@ -4,14 +4,12 @@ import json
 import random
 import re
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipelines._errors import CleanmixError
-from pipelines._units.blocks import copy_without, cut
-from support.saved import PACKERS, Read, json_lines, read, reading, save
+from pipelines import CleanmixError
+from support.saved import PACKERS, Read, blocks, copied, json_lines, read, save
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
@@ -48,7 +46,7 @@ def test_columns_that_fit_no_row_are_refused_even_when_skipping(tmp_path):
     assert read(path, columns=("id", "text"), skip=True) == Read(["b", "c"], [1, 2], skipped=1)
     with pytest.raises(
         CleanmixError,
-        match=r"fits none.* 3 cells and `columns` has 4. .* name them all",
+        match=r"row 0 .* 3 cells and `columns`, which must name them all, has 4",
     ):
         read(path, columns=("id", "text", "c", "d"), skip=True)
 
@@ -84,11 +82,11 @@ def test_a_separator_parts_text_as_split_does(tmp_path, separator, line_end):
     path = tmp_path / "a.txt.gz"
     path.write_bytes(PACKERS["gz"](f"\ufeff{text}".replace("\n", line_end).encode()))
     assert read(path, separator=separator) == Read(pieces, list(range(len(pieces))))
-    assert len(cut(path, path.name, reading(separator=separator))) > 5
+    assert len(blocks(path, separator=separator)) > 5
 
 
 def test_a_separator_that_does_not_part_a_large_file_is_refused(tmp_path):
-    with pytest.raises(CleanmixError, match="'==' does not part"):
+    with pytest.raises(CleanmixError, match="'==' is nowhere"):
         read(written(tmp_path / "a.txt", "A tale.\n--\n" * 100_000), separator="==")
 
 
@@ -116,10 +114,10 @@ def test_records_are_numbered_through_the_file_and_can_be_dropped(tmp_path, name
     texts = [f"{n} {TEXTS[n % len(TEXTS)]}" for n in range(count)]
     found = read(path, "{id} {text}", {"id": {"min": 2}}, records=NESTED)
     assert found == Read(texts[2:], list(range(2, count)), filtered=2)
-    assert len(cut(path, name, reading(records=NESTED))) > 1
+    assert len(blocks(path, records=NESTED)) > 1
 
     dropped = random.Random(seed).sample(range(count), count * (seed + 1) // 3)
-    copy_without(path, name, reading(records=NESTED), np.array(dropped), to)
+    copied(path, dropped, to, records=NESTED)
     if name == "a.parquet":
         copy = pq.read_table(to).to_pylist()
     elif name == "a.arrow":
@@ -153,9 +151,9 @@ def test_each_wrapping_is_refused_with_the_line_that_reads_it(tmp_path, records,
         read(path, skip=True)
     assert f'records = "{records}"' in str(refusal.value)
     assert read(path, records=records) == WHOLE
-    copy_without(path, path.name, reading(records=records), np.array([], np.int64), to)
+    copied(path, [], to, records=records)
     assert to.read_bytes() == path.read_bytes()
-    copy_without(path, path.name, reading(records=records), np.array([0, 5, 23]), to)
+    copied(path, [0, 5, 23], to, records=records)
     assert read(to, records=records).texts == TEXTS[1:5] + TEXTS[6:23]
 
 
