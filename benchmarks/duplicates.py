@@ -17,7 +17,7 @@ from benchmarks.commands import PEERS, race, recipe_for, run_command, scratch, t
 from benchmarks.corpus import corpus
 from benchmarks.harness import Bench, Row, best_seconds, peer_python
 from decontam._minhash import sign
-from pipelines._select.seen import NEAR, Seen
+from pipelines._streams.seen import NEAR, Seen
 
 _DOCUMENTS, _A_UNIT = 10_000_000, 20_000
 _PEER_MEGABYTES = {"datatrove": 1, "rensa": 20}

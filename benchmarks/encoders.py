@@ -15,8 +15,8 @@ import xxhash
 from benchmarks import commands
 from benchmarks.corpus import Corpus, corpus
 from benchmarks.harness import Bench, Row
+from pipelines._read.generators import BUILT_IN, find_generator
 from pipelines._stages.tokens.encoder import open_json
-from pipelines._units.generators import BUILT_IN, find_generator
 
 _SWITCH = "CLEANMIX_ENCODER"
 _CHOICES = {"auto": "gigatoken", "tokenizers": "tokenizers"}

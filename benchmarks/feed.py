@@ -14,6 +14,7 @@ from benchmarks.harness import Bench, Row, best_seconds
 from shards import Feed
 from shards._disk import whole
 from shards._manifest import Manifest, Share, write_manifest
+from shards._rows import JoinedRows
 from shards._schedule import Schedule
 from shards._write import shard_steps, write_shard
 
@@ -34,13 +35,12 @@ def _writing(bench: Bench, folder: Path) -> list[Row]:
     share = Fraction(1, SOURCES)
     schedule = Schedule([share] * SOURCES, ROWS, SHARDS * STEPS)
     cursors = np.arange(SOURCES) * (len(stream) // SOURCES)
+    rows = [JoinedRows(lambda a, b: stream[a:b], int(start), SEQ_LEN) for start in cursors]
     shards = {}
 
     def write(number: int = 0) -> None:
         counts = schedule.counts(number * STEPS, (number + 1) * STEPS)
-        shards[number] = write_shard(
-            folder, number, counts, cursors, SEQ_LEN, "uint16", lambda _, a, b: stream[a:b]
-        )
+        shards[number] = write_shard(folder, number, counts, rows, SEQ_LEN, "uint16")
 
     def write_bare() -> None:
         with whole(folder / "bare") as file:

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 
 from benchmarks.corpus import corpus
 from benchmarks.harness import Bench, Row, best_seconds
+from pipelines._read.blocks import cut, read_block
 from pipelines._recipe.read_options import ReadOptions
-from pipelines._units.blocks import cut, read_block
 
 _CHAT = "{messages[*].role}: {messages[*].content}"
 _GROUP_ROWS = 1000

@@ -15,11 +15,11 @@ from datatrove.pipeline.filters import LambdaFilter, RegexFilter
 
 from benchmarks.corpus import read_field
 from benchmarks.harness import Bench, Row, best_seconds
-from decontam._for_pipelines import from_texts
+from decontam._buffers import from_texts
+from pipelines._read.documents import Documents
+from pipelines._read.formats.reader import BLOCK_BYTES
 from pipelines._recipe.load import parse_recipe
 from pipelines._stages.stage import steps_of
-from pipelines._units.documents import Documents
-from pipelines._units.formats.reader import BLOCK_BYTES
 
 _TEXTS = {
     "web pages": ("dclm_web", "fineweb_edu", "dolma_cc"),

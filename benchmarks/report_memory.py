@@ -21,8 +21,8 @@ from decontam._report.findings import (
     SourceFindings,
     parquet_bytes,
 )
-from pipelines._built.stored import findings_files
 from pipelines._commands.report import REPORTED_HITS
+from pipelines._findings.stored import findings_files
 
 _ITEMS, _PREAMBLE_ITEMS, _FILES, _DOCUMENTS = 100_000, 2000, 500, 10**8
 _FULL_MEGABYTES = 1000

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 import pipelines
 from benchmarks.harness import Bench, Row
 from decontam._similar import Model, cosines
+from pipelines._findings.similar import similar_audit
 from pipelines._recipe.model import Similar
 from pipelines._workspace import open_workspace
 
@@ -60,7 +61,7 @@ def write_recipe(
 def model_paths(recipe: Path) -> tuple[Path, Path]:
     """The graph and the tokenizer that the recipe names, downloaded."""
     workspace = open_workspace(recipe, recipe.parent / "out", None)
-    graph, tokenizer, *_ = map(workspace.files.fetch, workspace.similar.model_files())
+    graph, tokenizer, *_ = map(workspace.files.fetch, similar_audit(workspace).model_files())
     return graph, tokenizer
 
 

@@ -12,7 +12,7 @@ import json
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decontam._errors import DecontamError
+from decontam._words.native import kernel
 
 _STEM = 5  # letters: enough to tell words apart, too few for most endings
 _LONGEST_SENTENCE = 400  # code points; text without full stops is cut into pieces instead
@@ -156,7 +157,7 @@ class Lexicon:
         places = np.array([self._places.get(t, unknown) for t in sentences.vocabulary], np.int64)
         text, start, end = sentences.text, sentences.start, sentences.end
         ranks, items = np.zeros((len(text), _MOST_SENTENCES), np.float32), len(self._lengths)
-        _compiled_rank_runs()(
+        _rank_runs(
             ranks,
             _LONGEST_RUN * int(self._lengths.max()),
             (text, start, end, np.append(sentences.opens, True)),
@@ -178,14 +179,7 @@ def _best_apart(ranks: NDArray[np.float32]) -> list[tuple[int, int]]:
     return runs
 
 
-@functools.cache
-def _compiled_rank_runs() -> Callable[..., None]:
-    # Numba is imported late so that a run with nothing to do can import this module.
-    from decontam._words.native import kernel
-
-    return kernel(_rank_runs)
-
-
+@kernel
 def _rank_runs(
     ranks: NDArray[np.float32], reach: int, spans: Any, words: Any, lexicon: Any, scratch: Any
 ) -> None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from decontam._for_pipelines import one_line
+from decontam._report.text import one_line
 
 _MOST_NAMES = 20
 # This thread's open `recorded_warnings` blocks, innermost first: each one's list, and `quietly`.

@@ -1,7 +1,7 @@
 """A pinned recipe with the cache and the Hub that serve it. Every command starts by opening one.
 
 It turns the recipe's tables into the things that the layers below work with, such as a source's
-catalog or its supply. Those layers are given these things, and never the workspace itself.
+catalog or its tables.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,27 +11,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pipelines._built.find import cache_folder
 from pipelines._errors import CleanmixError, escaping, suggest
+from pipelines._folders import cache_folder
 from pipelines._lock.lock import pin_recipe
+from pipelines._read.catalog import Catalog
+from pipelines._read.generators import find_generator
+from pipelines._read.prefetch import Files
 from pipelines._recipe.model import Recipe, Source, TokenizerSpec
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.user_code import Code
-from pipelines._select.fates import Sieve
-from pipelines._select.similar import SimilarAudit
-from pipelines._select.supply import Supply
-from pipelines._stages.scan import Evals, OverlapGate
+from pipelines._stages.basics import BasicsStage
+from pipelines._stages.scan import Evals
 from pipelines._stages.signatures import signing
 from pipelines._stages.stage import Stage, Steps, steps_of
-from pipelines._stages.texts import TextsStage
+from pipelines._stages.tables import SourceTables
 from pipelines._stages.tokens import TokensStage
 from pipelines._stages.tokens.locate import locate_tokenizer, tokenizer_identity
 from pipelines._storage.hub import Hub
-from pipelines._units.generators import find_generator
-from pipelines._units.order import Purpose, Units
-from pipelines._units.prefetch import Files
-from pipelines._units.unit import Catalog
 
 
 class Workspace:
@@ -72,37 +69,36 @@ class Workspace:
                 if ":" in spec.generator:
                     recipe.require_trust(spec.generator, self._trust_code)
                 generated = find_generator(spec.generator, recipe.folder, self.cache.folder)
-            steps = self.steps(source)
+            steps, own_code = self.steps(source), generated.code if generated else None
+            options = tuple(
+                replace(
+                    self.files.part_options(part),
+                    templates=tuple(sorted(set(own.templates))),
+                    values=tuple(sorted(set(own.values))),
+                )
+                for part, own in zip(spec.parts, steps, strict=False)
+            )
+            edits = tuple(own.edits for own in steps)
+            code = tuple((own_code, *own.code) if own_code else own.code for own in steps)
             self._catalogs[source] = Catalog(
-                source, spec, recipe.seed, self.files, generated, steps
+                source, spec, recipe.seed, self.files, generated, options, edits, code
             )
         return self._catalogs[source]
 
+    def tables(self, source: str, *stages: Stage) -> SourceTables:
+        """With the scan and the source's own stages. `stages` are run besides."""
+        shared = BasicsStage(), self.evals.stage, *signing(self.recipe, source), *stages
+        return SourceTables(self.catalog(source), shared, self.steps(source), self.cache)
+
     def code(self, sources: Iterable[str], *, tokenizer: bool = True) -> list[Code]:
         """The user's code that a build of these sources runs."""
-        catalogs = map(self.catalog, sources)
-        found = [code for c in catalogs for part in range(len(c.steps)) for code in c.code(part)]
+        found = [code for name in sources for own in self.catalog(name).code for code in own]
         files = self.tokens.files if tokenizer and self.tokenizer.python else None
         return [*found, files.code] if files and files.code else found
-
-    def sieve(self, source: str, *stages: Stage) -> Sieve:
-        """With the scan and the source's own steps. `stages` are run besides."""
-        gates = () if self.source(source).audit_only else (OverlapGate(),)
-        shared = self.evals.stage, TextsStage(), *signing(self.recipe, source), *stages
-        return Sieve(self.cache, shared, gates, self.steps(source))
-
-    def supply(self, source: str, purpose: Purpose, *stages: Stage) -> Supply:
-        return Supply(Units(self.catalog(source), purpose), self.sieve(source, *stages))
 
     @cached_property
     def evals(self) -> Evals:
         return Evals.of(self.recipe, self.files, self.cache)
-
-    @property
-    def similar(self) -> SimilarAudit | None:
-        """None if the rule is off or has nothing to look for."""
-        is_on = "similar" in self.recipe.decontam.audit and self.recipe.evals
-        return SimilarAudit(self.recipe.decontam.similar, self.evals, self.hub) if is_on else None
 
     @property
     def tokenizer(self) -> TokenizerSpec:

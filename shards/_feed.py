@@ -57,7 +57,7 @@ class Batch:
 
     @property
     def max_seqlen(self) -> int:
-        """The longest stretch between two of `cu_seqlens`."""
+        """The longest distance between two of `cu_seqlens`."""
         return int(np.diff(self.cu_seqlens).max(initial=0))
 
     def micro_batches(self, rows: int) -> list["Batch"]:

@@ -3,8 +3,9 @@
 A row has seq_len + 1 tokens, and begins on the last token of the source's row before it.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -36,6 +37,28 @@ def whole_rows(tokens: int, seq_len: int) -> int:
 def cut_rows(span: NDArray[Any], seq_len: int) -> NDArray[Any]:
     """A view of shape [rows, seq_len + 1]. Tokens that fill no last row are left out."""
     return sliding_window_view(span, row_width(seq_len))[::seq_len]
+
+
+class Rows(Protocol):
+    """A source's stream as rows. The writer of a shard knows no more of a source than this."""
+
+    def read(self, first: int, count: int) -> NDArray[Any]:
+        """So many consecutive rows, of shape [count, seq_len + 1]."""
+
+
+@dataclass(frozen=True)
+class JoinedRows:
+    """Documents end to end, cut wherever a row ends. Row 0 begins at token `start`."""
+
+    read_tokens: Callable[[int, int], NDArray[Any]]  # the stream's, from a start to a stop
+    start: int
+    seq_len: int
+
+    def read(self, first: int, count: int) -> NDArray[Any]:
+        start, length = self.start + first * self.seq_len, span_length(count, self.seq_len)
+        if len(span := self.read_tokens(start, start + length)) != length:
+            raise RuntimeError(f"a stream gave {len(span)} of {length} tokens")
+        return cut_rows(span, self.seq_len)
 
 
 def follows_end(tokens: NDArray[Any], eos: int, bos: int | None) -> NDArray[np.bool_]:

@@ -3,7 +3,7 @@
 Each token is copied once, hashed and written, a few MB at a time.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +16,15 @@ from shards._manifest import Shard, Stored, Validation
 from shards._rows import (
     DTYPES,
     SOURCE_DTYPE,
+    Rows,
     block_rows,
-    cut_rows,
     row_bytes,
     row_width,
-    span_length,
     whole_rows,
 )
 from shards._schedule import arrange
 
 SHARD_BYTES = 2**28
-
-ReadSpan = Callable[[int, int, int], NDArray[Any]]
 
 
 def shard_steps(rows: int, seq_len: int, dtype: str) -> int:
@@ -39,16 +36,13 @@ def write_shard(
     folder: Path,
     number: int,
     counts: NDArray[np.integer],
-    cursors: Sequence[int],
+    rows: Sequence[Rows],
     seq_len: int,
     dtype: str,
-    read: ReadSpan,
 ) -> Shard:
-    """`counts` is [steps, sources]. `read(source, start, stop)` gives that span of a source's
-    stream; a source's spans begin at its cursor, and each begins on the last token of the one
-    before."""
+    """`counts` is [steps, sources], and `rows` has each source's, from this shard's first on."""
     sources = arrange(np.asarray(counts)).ravel()
-    blocks = _blocks(sources, [int(each) for each in cursors], seq_len, dtype, read)
+    blocks = _blocks(sources, rows, seq_len, dtype)
     return Shard(
         tokens=_store(folder, f"{number:05d}.bin", blocks),
         sources=_store(folder, f"{number:05d}.sources", [sources.astype(SOURCE_DTYPE, copy=False)]),
@@ -72,22 +66,18 @@ def write_validation(
 
 
 def _blocks(
-    sources: NDArray[np.uint16], cursors: list[int], seq_len: int, dtype: str, read: ReadSpan
+    sources: NDArray[np.uint16], rows: Sequence[Rows], seq_len: int, dtype: str
 ) -> Iterator[NDArray[Any]]:
-    most = block_rows(row_bytes(seq_len, dtype))
+    most, taken = block_rows(row_bytes(seq_len, dtype)), [0] * len(rows)
     buffer = np.empty((min(most, len(sources)), row_width(seq_len)), DTYPES[dtype])
     for first in range(0, len(sources), most):
         labels = sources[first : first + most]
         places = np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
-        for source, rows in enumerate(places):
-            if not len(rows):
-                continue
-            start, stop = cursors[source], cursors[source] + span_length(len(rows), seq_len)
-            span = read(source, start, stop).astype(buffer.dtype, casting="safe", copy=False)
-            if len(span) != stop - start:
-                raise RuntimeError(f"source {source} gave {len(span)} of {stop - start} tokens")
-            buffer[rows] = cut_rows(span, seq_len)
-            cursors[source] = stop - 1
+        for source, own in enumerate(places):
+            if len(own):
+                read = rows[source].read(taken[source], len(own))
+                buffer[own] = read.astype(buffer.dtype, casting="safe", copy=False)
+                taken[source] += len(own)
         yield buffer[: len(labels)]
 
 

@@ -1,4 +1,5 @@
 import functools
+import importlib
 import os
 import urllib.request
 from pathlib import Path
@@ -7,6 +8,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support.needs import absent
+
+ROOT = Path(__file__).resolve().parents[1]
 
 # Output is laid out for this width, and readline sets it behind Python's back.
 os.environ.pop("COLUMNS", None)
@@ -22,9 +25,35 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@functools.cache
+def source_modules():
+    names = (
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+        for package in ("pipelines", "shards")
+        for path in (ROOT / package).glob("_[!_]*/**/*.py")
+    )
+    unloaded = ("pipelines._runtime.slurm_job",)  # it imports datatrove's executor
+    found = [importlib.import_module(name) for name in names if name not in unloaded]
+    return [*found, importlib.import_module("shards._write")]
+
+
+@pytest.fixture
+def sizes(monkeypatch):
+    """Set sizes and limits by name, in whichever modules have them: `sizes(BLOCK_ROWS=5)`."""
+
+    def change(**values):
+        for name, value in values.items():
+            users = [module for module in source_modules() if name in vars(module)]
+            assert users, f"there is no size {name}"
+            for module in users:
+                monkeypatch.setattr(module, name, value)
+
+    return change
+
+
 @pytest.fixture(scope="session")
 def shared_data():
-    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    folder = ROOT.parent / "shared" / "data"
     if not folder.is_dir():
         # Not `absent`: no clone has this data, and CI cannot install it.
         pytest.skip("needs the real corpora and eval sets")

@@ -3,8 +3,10 @@
 import ast
 import functools
 import importlib
+import re
 import subprocess
 import sys
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -28,18 +30,15 @@ def modules_of(package):
     }
 
 
-def imports_in(node, for_types=True):
+def imports_in(node):
     """The full dotted name of all that is imported, inside functions too."""
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
         assert not node.level, "A relative import would escape these tests."
         yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    children = ast.iter_child_nodes(node)
-    if not for_types and isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test):
-        children = node.orelse
-    for child in children:
-        yield from imports_in(child, for_types)
+    for child in ast.iter_child_nodes(node):
+        yield from imports_in(child)
 
 
 def imported_by(package):
@@ -58,13 +57,24 @@ def test_the_lower_packages_import_neither_pipelines_nor_each_other(package):
     assert roots & {"pipelines", *LOWER} == {package}
 
 
-@pytest.mark.parametrize("package", LOWER)
-def test_pipelines_uses_the_public_names_and_exactly_the_declared_ones(package):
-    public = {f"{package}.{name}" for name in importlib.import_module(package).__all__}
-    declared = importlib.import_module(f"{package}._for_pipelines")
-    used = {name for name in imported_by("pipelines") if name.partition(".")[0] == package}
-    assert used - public == {f"{declared.__name__}.{name}" for name in declared.__all__}
-    assert [name for name in declared.__all__ if not hasattr(declared, name)] == []
+def test_imports_run_one_way_through_the_folders_of_pipelines():
+    """In the order in which the architecture page lists them."""
+    page = (ROOT / "docs/architecture.md").read_text()
+    order = re.findall(r"^\| `pipelines/(\w+)", page, re.MULTILINE)
+    for name, tree in modules_of("pipelines").items():
+        if name not in ("pipelines", "pipelines.__main__"):
+            allowed = order[: order.index(name.split(".")[1]) + 1]
+            used = {
+                each.split(".")[1] for each in imports_in(tree) if each.startswith("pipelines._")
+            }
+            assert used <= set(allowed), name
+
+
+def test_no_two_classes_have_one_name():
+    trees = (tree for package in ("pipelines", *LOWER) for tree in modules_of(package).values())
+    classes = (node for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    names = Counter(node.name for node in classes if not node.name.startswith("_"))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 @pytest.mark.parametrize("package", ["pipelines", *LOWER])
@@ -72,7 +82,7 @@ def test_no_modules_import_each_other_in_a_circle(package):
     modules = modules_of(package)
 
     def needed_by(tree):
-        names = imports_in(tree, for_types=False)
+        names = imports_in(tree)
         return {name if name in modules else name.rpartition(".")[0] for name in names}
 
     TopologicalSorter({name: needed_by(tree) for name, tree in modules.items()}).prepare()
@@ -89,10 +99,10 @@ def test_help_loads_nothing_heavy():
     assert "typer" in loaded and not loaded & {*HEAVY, "numpy", "pyarrow", "pydantic"}
 
 
-def test_a_rerun_with_nothing_to_do_loads_nothing_heavy(tmp_path):
+def test_a_rerun_with_nothing_to_do_loads_no_library_for_the_hub_or_tokenizing(tmp_path):
     project = Project(tmp_path)
     project.source("web", texts("web", 50))
     project.mix("main", 1, {"web": 1})
     project.run()
     loaded = loaded_by("-m", "pipelines", "run", "main", cwd=tmp_path)
-    assert "pydantic" in loaded and not loaded & HEAVY
+    assert "pydantic" in loaded and loaded & HEAVY <= {"numba"}

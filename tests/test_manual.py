@@ -21,7 +21,7 @@ from typer.testing import CliRunner
 import pipelines
 from pipelines._cli import datatrove, decontam
 from pipelines._recipe.load import parse_recipe
-from pipelines._recipe.model import Tables
+from pipelines._recipe.model import Written
 from support.needs import needs
 from support.projects import texts
 
@@ -126,7 +126,7 @@ def test_the_toml_is_a_lock_or_valid_in_a_recipe(tmp_path, block):
         (pin,) = pipelines.lock(recipe=recipe, out=tmp_path / "out").pins
         assert pin.change == "kept"
         return
-    if tables.keys().isdisjoint(Tables.model_fields):
+    if tables.keys().isdisjoint(Written.model_fields):
         tables = {"sources": {"example": tables}}
     # An example may speak of sources that it does not show in full.
     sources = tables.setdefault("sources", {})

@@ -3,7 +3,7 @@
 import re
 
 from decontam._report import outline, sections
-from decontam._report.outline import Form
+from decontam._report.outline import Medium
 from decontam._report.schema import Report
 from decontam._report.text import Block, Bullets, Line, Name, Paragraph, pieces
 
@@ -13,7 +13,7 @@ def render_markdown(report: Report) -> str:
     parts += [f"> **Not decontaminated.** {_line(line)}" for line in sections.notices(report)]
     parts += map(_line, outline.opening(report))
     for part in (outline.results, outline.background):
-        for section in part(report, Form.MARKDOWN):
+        for section in part(report, Medium.MARKDOWN):
             parts += [f"### {section.title}", *map(_block, section.blocks)]
     return "\n\n".join(parts) + "\n"
 

@@ -12,7 +12,7 @@ from decontam._report.schema import Report
 from decontam._report.text import Line, Section
 
 
-class Form(Flag):
+class Medium(Flag):
     TERMINAL = auto()
     MARKDOWN = auto()
     PAGE = auto()
@@ -20,28 +20,28 @@ class Form(Flag):
     ALL = TERMINAL | FILES
 
 
-_Outline = tuple[tuple[Callable[[Report], Section | None], Form], ...]
+_Outline = tuple[tuple[Callable[[Report], Section | None], Medium], ...]
 
 _RESULTS: _Outline = (
-    (sections.clean, Form.ALL),
-    (scores.scores_section, Form.ALL),
-    (sections.removed, Form.ALL),
-    (sections.filtered, Form.ALL),
-    (duplicates.removed_section, Form.ALL),
-    (duplicates.repeats_section, Form.ALL),
-    (sections.touched, Form.ALL),
-    (sections.compared, Form.TERMINAL | Form.MARKDOWN),  # the page has a chart
-    (sections.frequent, Form.FILES),
-    (similar.examined_section, Form.ALL),
-    (similar.found_section, Form.ALL),
-    (similar.spread_section, Form.ALL),
-    (similar.pairs_section, Form.MARKDOWN),  # the other forms set the two texts side by side
+    (sections.clean, Medium.ALL),
+    (scores.scores_section, Medium.ALL),
+    (sections.removed, Medium.ALL),
+    (sections.filtered, Medium.ALL),
+    (duplicates.removed_section, Medium.ALL),
+    (duplicates.repeats_section, Medium.ALL),
+    (sections.touched, Medium.ALL),
+    (sections.compared, Medium.TERMINAL | Medium.MARKDOWN),  # the page has a chart
+    (sections.frequent, Medium.FILES),
+    (similar.examined_section, Medium.ALL),
+    (similar.found_section, Medium.ALL),
+    (similar.spread_section, Medium.ALL),
+    (similar.pairs_section, Medium.MARKDOWN),  # the other forms set the two texts side by side
 )
 _BACKGROUND: _Outline = (
-    (sections.method, Form.FILES),
-    (sections.matched, Form.ALL),
-    (sections.limits, Form.FILES),
-    (sections.pins, Form.FILES),
+    (sections.method, Medium.FILES),
+    (sections.matched, Medium.ALL),
+    (sections.limits, Medium.FILES),
+    (sections.pins, Medium.FILES),
 )
 
 
@@ -50,14 +50,14 @@ def opening(report: Report) -> list[Line]:
     return [*sections.what_is_left(report), sections.summary(report), *similar.headline(report)]
 
 
-def results(report: Report, form: Form) -> list[Section]:
+def results(report: Report, form: Medium) -> list[Section]:
     return _sections(_RESULTS, report, form)
 
 
-def background(report: Report, form: Form) -> list[Section]:
+def background(report: Report, form: Medium) -> list[Section]:
     """What was done and to what, for one who cites or repeats it."""
     return _sections(_BACKGROUND, report, form)
 
 
-def _sections(outline: _Outline, report: Report, form: Form) -> list[Section]:
+def _sections(outline: _Outline, report: Report, form: Medium) -> list[Section]:
     return [section for make, forms in outline if form in forms and (section := make(report))]

@@ -102,8 +102,8 @@ def render_page(report: Report, hits: Hits, quotes: Quotes | None) -> str:
     return page_template().render(
         report=report,
         rules=(ANY_RULE, *rules) if len(rules) > 1 else (ANY_RULE,),
-        results=outline.results(report, outline.Form.PAGE),
-        background=outline.background(report, outline.Form.PAGE),
+        results=outline.results(report, outline.Medium.PAGE),
+        background=outline.background(report, outline.Medium.PAGE),
         listed=len(listed),
         quoted=len(quotes.excerpts) if quotes else 0,
         style=(_FOLDER / "page.css").read_text("utf-8"),

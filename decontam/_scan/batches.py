@@ -9,7 +9,7 @@ import pyarrow as pa
 from decontam._buffers import packed
 from decontam._errors import DecontamError
 from decontam._scan import limits
-from decontam._words.fold import Documents, padded
+from decontam._words.fold import TextBatch, padded
 from decontam._words.native import Array
 from decontam._words.utf8 import first_bad_byte
 
@@ -18,7 +18,7 @@ Texts: TypeAlias = "Sequence[str] | pa.Array | pa.ChunkedArray"
 BATCH_BYTES = 1 << 19
 
 
-def batches(texts: Texts) -> Iterator[Documents]:
+def batches(texts: Texts) -> Iterator[TextBatch]:
     """Whole documents, in order. A null is an empty document."""
     done = 0
     for data, bounds in _buffers(texts):

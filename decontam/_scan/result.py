@@ -10,7 +10,7 @@ from decontam._buffers import from_mask, from_numbers, from_texts
 from decontam._rules import Rules
 from decontam._scan import limits
 from decontam._scan.bank import word_hash
-from decontam._words.fold import Documents, Folded, Folding, locate
+from decontam._words.fold import Folded, Folding, TextBatch, locate
 from decontam._words.native import Array, i64, inlined, kernel, u64
 from decontam._words.split import ODD, Words, word_start
 
@@ -70,7 +70,7 @@ class Scan:
 
 
 def place_matches(
-    matches: Array, folding: Folding, documents: Documents, folded: Folded, words: Words, done: int
+    matches: Array, folding: Folding, documents: TextBatch, folded: Folded, words: Words, done: int
 ) -> Array:
     """The hits of one batch, which follows `done` other documents."""
     first, length = matches["word"].copy(), matches["length"].copy()

@@ -39,7 +39,7 @@ class Folding(NamedTuple):
     quick: Array  # for each code point up to LAST_BASIC
 
 
-class Documents(NamedTuple):
+class TextBatch(NamedTuple):
     data: Array  # valid UTF-8, then PADDING zeros
     bounds: Array  # document d is data[bounds[d]:bounds[d + 1]]
 
@@ -50,11 +50,11 @@ class Folded(NamedTuple):
     points: Array  # scratch that is large enough for each of their clusters
 
 
-def padded(data: Array, bounds: Array) -> Documents:
+def padded(data: Array, bounds: Array) -> TextBatch:
     copy = np.empty(bounds[-1] - bounds[0] + PADDING, np.uint8)
     copy[:-PADDING] = data[bounds[0] : bounds[-1]]
     copy[-PADDING:] = 0
-    return Documents(copy, (bounds - bounds[0]).astype(np.int64))
+    return TextBatch(copy, (bounds - bounds[0]).astype(np.int64))
 
 
 @functools.cache
@@ -76,7 +76,7 @@ def build_folding(mode: str) -> Folding:
     return Folding(tables, frozen(quick))
 
 
-def fold(folding: Folding, documents: Documents) -> Folded:
+def fold(folding: Folding, documents: TextBatch) -> Folded:
     bounds = np.empty_like(documents.bounds)
     room, cluster = 2 * len(documents.data) + len(bounds) + 2 * _BLOCK_ROOM, 1 << 12
     while True:
@@ -171,7 +171,7 @@ def width_of(entry: Bits) -> int:
     return i64(entry >> u64(_SIZE_SHIFT))
 
 
-def locate(folding: Folding, documents: Documents, folded: Folded, places: Array) -> Array:
+def locate(folding: Folding, documents: TextBatch, folded: Folded, places: Array) -> Array:
     """For each of the rising `places`, the start and end of the cluster that was folded to it.
 
     Folding keeps no offsets, since few documents have a hit. Those that do are walked again here.
@@ -185,7 +185,7 @@ def locate(folding: Folding, documents: Documents, folded: Folded, places: Array
 @kernel
 def _locate(
     folding: Folding,
-    documents: Documents,
+    documents: TextBatch,
     folded: Folded,
     places: Array,
     spare: Array,

@@ -6,9 +6,10 @@ Hashes their local files and reads the lock. Asks the Hub nothing.
 from pathlib import Path
 from shlex import quote
 
-from decontam._for_pipelines import EvalFindings, Findings, one_line
-from pipelines._built.origin import comparable, stored_recipe
+from decontam._report.findings import EvalFindings, Findings
+from decontam._report.text import one_line
 from pipelines._errors import CleanmixError, warn
+from pipelines._findings.origin import comparable, stored_recipe
 from pipelines._lock.lock import locked_evals
 from pipelines._recipe.model import EvalSet
 from pipelines._storage.files import is_commit

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from itertools import count, cycle
 
-from decontam._for_pipelines import one_line
+from decontam._report.text import one_line
 from pipelines._built.contents import Phase
 
 _LEFT, _WIDTH, _HEIGHT = 52, 660, 380  # of the plot

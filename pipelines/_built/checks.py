@@ -7,13 +7,10 @@ from pathlib import Path
 from typing import Literal
 
 from decontam import DecontamError
-from decontam._for_pipelines import Findings
+from decontam._report.findings import Findings
 from pipelines._built.changed_evals import changed_evals
-from pipelines._built.code_reads import changed_read, reads_file
 from pipelines._built.contents import Chain
 from pipelines._built.copies import compared_by_tokens, served_duplicates, served_twice
-from pipelines._built.find import main_out, origin_file
-from pipelines._built.origin import Origin, stored_recipe
 from pipelines._built.rescan import (
     MOST_SHOWN,
     Case,
@@ -24,15 +21,20 @@ from pipelines._built.rescan import (
     scan_tasks,
 )
 from pipelines._built.shard_checks import file_breaches, share_breaches
-from pipelines._built.stored import load_findings
+from pipelines._built.texts import Origin
 from pipelines._errors import CleanmixError
+from pipelines._findings.code_reads import changed_read, reads_file
+from pipelines._findings.origin import stored_recipe
+from pipelines._findings.stored import load_findings
+from pipelines._folders import main_out, origin_file
 from pipelines._lock.lock import pin_recipe
 from pipelines._recipe.model import ALGORITHM
 from pipelines._runtime.tasks import Workers
 from pipelines._stages.tokens.locate import TokenizerFiles, locate_tokenizer
 from pipelines._workspace import Workspace
 from shards import ShardError
-from shards._for_pipelines import TOKENIZER_FILE, open_chain
+from shards._open import open_chain
+from shards._tokenizer import TOKENIZER_FILE
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from decontam._for_pipelines import Findings, SourceFindings
+from decontam._report.findings import Findings, SourceFindings
 from pipelines._errors import CleanmixError
 from pipelines._mix.details import SourceSummary, details_of
-from shards._for_pipelines import SOURCE_DTYPE, Manifest, map_stored, served_steps
+from shards._manifest import Manifest, served_steps
+from shards._open import map_stored
+from shards._rows import SOURCE_DTYPE
 
 Chain = Sequence[tuple[Path, Manifest]]
 

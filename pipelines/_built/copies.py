@@ -11,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from decontam._for_pipelines import Findings, Group, from_texts
+from decontam._buffers import from_texts
+from decontam._report.findings import Findings, Group
 from pipelines._built.contents import Chain
 from pipelines._built.rescan import SERVED, Fault
 from pipelines._mix.trace import is_trace, read_trace
 from pipelines._stages.tokens.encoder import open_json
-from shards._for_pipelines import TOKENIZER_FILE
+from shards._tokenizer import TOKENIZER_FILE
 
 _NEVER = 2**62
 _PLACE = ["source", "part", "file", "row", "piece"]

@@ -13,10 +13,12 @@ from typing import Any
 import msgspec
 import xxhash
 
-from decontam._for_pipelines import DUPLICATES_FILE, REPORT_FORMAT, StoredReport, other_files
-from pipelines._built.stored import read_named, reading, with_checksum
+from decontam._report.bundle import other_files
+from decontam._report.findings import DUPLICATES_FILE
+from decontam._report.schema import REPORT_FORMAT, StoredReport
+from pipelines._findings.stored import read_named, reading, with_checksum
 from pipelines._runtime.locks import holding
-from shards._for_pipelines import write_whole
+from shards._disk import write_whole
 
 REPORT_FILE = "report.json"
 _UNFINISHED = ".*.tmp"

@@ -23,14 +23,9 @@ import xxhash
 from numpy.typing import NDArray
 
 from decontam import Index
-from decontam._for_pipelines import (
-    Ints,
-    TooManyHitsError,
-    from_numbers,
-    from_texts,
-    scan_within,
-    to_numbers,
-)
+from decontam._buffers import Ints, from_numbers, from_texts, to_numbers
+from decontam._scan.index import scan_within
+from decontam._scan.limits import TooManyHitsError
 from pipelines._built.shard_checks import rows_in
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.tasks import Workers, run_in_order
@@ -39,17 +34,9 @@ from pipelines._stages.tokens.decoder import Decoder
 from pipelines._stages.tokens.encoder import open_encoder, open_json
 from pipelines._stages.tokens.engine import Ids
 from pipelines._stages.tokens.locate import TokenizerFiles
-from shards._for_pipelines import (
-    DTYPES,
-    SOURCE_DTYPE,
-    OpenMix,
-    Shard,
-    Stored,
-    follows_end,
-    joined,
-    map_stored,
-    row_width,
-)
+from shards._manifest import Shard, Stored
+from shards._open import OpenMix, map_stored
+from shards._rows import DTYPES, SOURCE_DTYPE, follows_end, joined, row_width
 
 MOST_SHOWN = 20
 _BATCH_TOKENS = 2**20

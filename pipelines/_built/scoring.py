@@ -17,22 +17,16 @@ from typing import Any
 import numpy as np
 
 from decontam import Item
-from decontam._for_pipelines import (
-    CONFIDENCE,
-    LeftOut,
-    Score,
-    Scores,
-    Standing,
-    Subsets,
-    counted,
-    score_of,
-)
+from decontam._report.figures import CONFIDENCE, Subsets
+from decontam._report.schema import LeftOut, Score, Scores
+from decontam._report.scores import Standing, score_of
+from decontam._report.text import counted
 from pipelines._built.harness import HarnessRun, Results, read_samples
 from pipelines._errors import CleanmixError
+from pipelines._read.formats.values import ParsedRows, as_text
+from pipelines._read.render import fill
 from pipelines._recipe.model import EvalSet
 from pipelines._recipe.templates import Field, Template, parse_template
-from pipelines._units.formats.values import ParsedRows, as_text
-from pipelines._units.render import fill
 
 _Metric = tuple[str, str]  # and its filter
 

@@ -14,7 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipelines._runtime.tasks import Workers, run_tasks
-from shards._for_pipelines import Manifest, OpenMix, Stored, Targets, arrange, stored
+from shards._manifest import Manifest, Stored, stored
+from shards._open import OpenMix
+from shards._schedule import Targets, arrange
 
 _BLOCK_CELLS = 2**18
 

@@ -8,27 +8,24 @@ from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from pathlib import Path
 
-from decontam._for_pipelines import (
-    Findings,
-    counted,
-    exact_rules,
-    flagged,
-    is_outside,
-    one_line,
-    open_hits,
-)
+from decontam._report.figures import flagged
+from decontam._report.findings import Findings
+from decontam._report.hits import open_hits
+from decontam._report.public_names import is_outside
+from decontam._report.schema import exact_rules
+from decontam._report.text import counted, one_line
 from pipelines._built.changed_evals import refuse_changed_evals
 from pipelines._built.contents import Chain
-from pipelines._built.origin import comparable, stored_recipe
-from pipelines._built.stored import open_findings
 from pipelines._errors import CleanmixError
+from pipelines._findings.origin import comparable, stored_recipe
+from pipelines._findings.stored import open_findings
 from pipelines._lock.lock import pin_recipe
 from pipelines._mix.details import details_of
 from pipelines._recipe.chain import chain_of
 from pipelines._recipe.load import read_toml
 from pipelines._recipe.model import Recipe
 from pipelines._storage.hub import Hub
-from shards._for_pipelines import Manifest
+from shards._manifest import Manifest
 
 
 def recipe_of(chain: Chain, moved_to: Path | None, hub: Hub) -> Recipe:

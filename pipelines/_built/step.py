@@ -11,21 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipelines._built.origin import open_origin
 from pipelines._built.shard_checks import HashTask, rows_in
-from pipelines._built.stored import load_findings
+from pipelines._built.texts import open_origin
 from pipelines._errors import CleanmixError, suggest
+from pipelines._findings.stored import load_findings
 from pipelines._mix.trace import Traced, trace, trace_name
 from pipelines._stages.tokens.encoder import Encoder, open_json
-from shards._for_pipelines import (
-    REMEDY,
-    TOKENIZER_FILE,
-    Manifest,
-    OpenMix,
-    open_chain,
-    read_chain,
-    span_length,
-)
+from shards._manifest import REMEDY, Manifest, read_chain
+from shards._open import OpenMix, open_chain
+from shards._rows import span_length
+from shards._tokenizer import TOKENIZER_FILE
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import typer
 from typer import Argument, Option
 
 import pipelines
-from pipelines._built.find import looks_stale, out_folder
 from pipelines._cli import shell
 from pipelines._cli.shell import CacheOption, JsonOption, OutOption, TrustOption, answer
+from pipelines._folders import looks_stale, out_folder
 
 app = shell.new_app("Build pinned, decontaminated, exactly mixed token shards from sources.toml.")
 

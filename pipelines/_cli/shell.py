@@ -17,7 +17,7 @@ import typer
 from typer import BadParameter, Option
 
 from decontam import DecontamError
-from decontam._for_pipelines import plain
+from decontam._report.text import plain
 from pipelines._errors import CleanmixError, CleanmixWarning
 from pipelines._runtime.progress import end_bars, showing_progress
 from pipelines._runtime.slurm import Slurm

@@ -7,38 +7,36 @@ from urllib.parse import quote
 
 from rich.console import RenderableType
 
-from decontam._for_pipelines import (
+from decontam._report.figures import item_subsets
+from decontam._report.findings import Findings, PinnedInput
+from decontam._report.hits import open_hits
+from decontam._report.markdown import markdown_of
+from decontam._report.public_names import is_outside, public_names, renamed
+from decontam._report.schema import exact_rules
+from decontam._report.sections import not_checked_notice
+from decontam._report.text import (
     Block,
     Cells,
-    Findings,
     Grid,
     Line,
     Name,
     Paragraph,
-    PinnedInput,
     counted,
-    exact_rules,
-    is_outside,
-    item_subsets,
     listed,
-    markdown_of,
-    not_checked_notice,
     one_line,
-    open_hits,
-    public_names,
-    renamed,
 )
 from pipelines._built.changed_evals import changed_evals
 from pipelines._built.chart import shares_chart
 from pipelines._built.contents import Chain, Phase, SourceUse, phases_of, sources_of
-from pipelines._built.find import local_folder, mix_folder
-from pipelines._built.stored import open_findings
 from pipelines._commands.tables import percent, short, to_paste
 from pipelines._errors import CleanmixError
+from pipelines._findings.stored import open_findings
+from pipelines._folders import local_folder, mix_folder
 from pipelines._mix.details import details_of
 from pipelines._recipe.sharing import UNSTATED
 from pipelines._storage.files import is_commit
-from shards._for_pipelines import read_chain, write_whole
+from shards._disk import write_whole
+from shards._manifest import read_chain
 
 _MOST_FILES = 4
 

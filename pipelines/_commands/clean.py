@@ -7,23 +7,24 @@ from pathlib import Path
 
 from rich.console import RenderableType
 
-from pipelines._built.find import local_folder
 from pipelines._built.reports import sweep_report
 from pipelines._commands.tables import cell, new_table, size
 from pipelines._errors import CleanmixError, suggest
+from pipelines._findings.similar import similar_audit
+from pipelines._folders import local_folder
 from pipelines._mix.earlier import Kept, delete, disk_held, users_file
 from pipelines._mix.folder import BUILDING
+from pipelines._read.prefetch import BLOCKS
+from pipelines._read.unit import Unit
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.locks import alone_in
-from pipelines._select.estimate import SampleStage
 from pipelines._stages.stage import FAMILY_DIGITS, Stage
 from pipelines._stages.tokens import TokensStage
 from pipelines._stages.tokens.checks import MeasureStage
 from pipelines._storage.listing import model_files
-from pipelines._units.prefetch import BLOCKS
-from pipelines._units.unit import Unit
+from pipelines._streams.estimate import SampleStage
 from pipelines._workspace import Workspace, open_workspace
-from shards._for_pipelines import EARLIER, kept_folders
+from shards._kept import EARLIER, kept_folders
 
 _GENERATED_AT_ONCE = 256
 
@@ -122,20 +123,21 @@ def _abandoned(out: Path, mixes: Container[str]) -> list[Path]:
 
 def _wanted_entries(workspace: Workspace) -> Iterator[tuple[str, str]]:
     """The kind and key of each entry that the recipe could use, whether it is there or not."""
-    shared: list[Stage] = [workspace.similar.stage] if workspace.similar else []
+    similar = similar_audit(workspace)
+    shared: list[Stage] = [similar.stage] if similar else []
     if workspace.recipe.tokenizer:
         # The key of a Python tokenizer needs its files. Any other is not downloaded for this.
         by_name = TokensStage(key_of(workspace.tokenizer_identity))
         tokens = workspace.tokens if workspace.tokenizer.python else by_name
         shared += [tokens, SampleStage(tokens), MeasureStage(tokens)]
     for name in workspace.recipe.sources:
-        catalog, stages = workspace.catalog(name), workspace.sieve(name, *shared).all_stages
+        catalog, stages = workspace.catalog(name), workspace.tables(name, *shared).stages
         yield from (entry for stage in stages for entry in stage.shared_entries())
-        for part, reading in enumerate(map(catalog.reading, range(len(catalog.spec.parts)))):
+        for part in range(len(catalog.spec.parts)):
             for bundle in catalog.bundles(part):
-                yield BLOCKS, workspace.files.bundle_key(bundle.files, reading)
-                if workspace.files.is_cut(bundle.files, reading):
-                    yield from _entries_of(catalog.units_of(part, bundle), stages)
+                yield BLOCKS, catalog.key(bundle)
+                if catalog.is_cut(bundle):
+                    yield from _entries_of(catalog.units_of(bundle), stages)
         # A generator has no end, so its blocks are tried until many in a row are not cached.
         for first in count(0, _GENERATED_AT_ONCE) if catalog.generated else ():
             units = map(catalog.generated_unit, range(first, first + _GENERATED_AT_ONCE))
@@ -146,14 +148,14 @@ def _wanted_entries(workspace: Workspace) -> Iterator[tuple[str, str]]:
 
 
 def _entries_of(units: Iterable[Unit], stages: Sequence[Stage]) -> list[tuple[str, str]]:
-    return [(stage.name, stage.entry_key(unit.key)) for unit in units for stage in stages]
+    return [entry for unit in units for stage in stages for entry in stage.entries(unit)]
 
 
 def _wanted_downloads(workspace: Workspace) -> Iterator[Path]:
     recipe = workspace.recipe
     listings = [own for name in recipe.sources for own in workspace.catalog(name).listings()]
     listings += map(workspace.evals.listed, recipe.evals)
-    for model in (recipe.tokenizer, workspace.similar and workspace.similar.spec):
+    for model in (recipe.tokenizer, recipe.decontam.similar if similar_audit(workspace) else None):
         if model and model.repo and model.revision:
             listings.append(model_files(model.repo, model.revision, workspace.hub))
     return (file.path for listing in listings for file in listing)

@@ -8,24 +8,18 @@ from pathlib import Path
 from rich.console import RenderableType
 from rich.text import Text
 
-from decontam._for_pipelines import one_line
-from pipelines._built.find import local_folder, mix_folder
+from decontam._report.text import one_line
 from pipelines._commands.tables import to_paste
 from pipelines._errors import CleanmixError, suggest
+from pipelines._folders import local_folder, mix_folder
 from pipelines._mix.details import details_of
 from pipelines._runtime.progress import progress
 from pipelines._stages.tokens.encoder import open_json
-from shards._for_pipelines import (
-    TOKENIZER_FILE,
-    TRAINERS,
-    Export,
-    Manifest,
-    Tokenizer,
-    export_chain,
-    read_chain,
-    row_bytes,
-    served_steps,
-)
+from shards._export import TRAINERS, Export, export_chain
+from shards._export.dataset import ExportedTokenizer
+from shards._manifest import Manifest, read_chain, served_steps
+from shards._rows import row_bytes
+from shards._tokenizer import TOKENIZER_FILE
 
 
 @dataclass(frozen=True)
@@ -72,7 +66,7 @@ def export(
     return ExportResult(**vars(done))
 
 
-def _tokenizer(folder: Path, manifest: Manifest) -> Tokenizer:
+def _tokenizer(folder: Path, manifest: Manifest) -> ExportedTokenizer:
     @functools.cache
     def texts() -> list[str]:
         decode = open_json(folder / TOKENIZER_FILE, manifest.eos, manifest.bos).decode
@@ -81,4 +75,8 @@ def _tokenizer(folder: Path, manifest: Manifest) -> Tokenizer:
         return [decode([manifest.eos, n]).removeprefix(before) for n in range(manifest.vocab_size)]
 
     identity = details_of(manifest).inputs.get("tokenizer", {})
-    return Tokenizer() if "python" in identity else Tokenizer(identity.get("repo"), texts)
+    return (
+        ExportedTokenizer()
+        if "python" in identity
+        else ExportedTokenizer(identity.get("repo"), texts)
+    )

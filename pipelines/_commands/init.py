@@ -11,7 +11,7 @@ from pathlib import Path
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
-from decontam._for_pipelines import one_line
+from decontam._report.text import one_line
 from pipelines._errors import CleanmixError, suggest
 
 _TEMPLATES = Path(__file__).parents[1] / "_templates"

@@ -8,13 +8,13 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from decontam._for_pipelines import one_line, plain
-from pipelines._built.find import mix_folder
+from decontam._report.text import one_line, plain
 from pipelines._built.step import Row, RowDocument, read_step
 from pipelines._commands.tables import cell, percent
 from pipelines._errors import CleanmixError
+from pipelines._extracts.preview import Document, preview
+from pipelines._folders import mix_folder
 from pipelines._recipe.chain import chain_of
-from pipelines._select.preview import Document, preview
 from pipelines._workspace import open_workspace
 
 _ROW_CHARACTERS = 160
@@ -117,10 +117,10 @@ def inspect(
     with open_workspace(recipe, out, cache, trust_code).working() as workspace:
         if mix is not None:
             chain_of(workspace.recipe, str(mix))
-        catalog = workspace.catalog(source)
-        if removed and not any(own.edits or own.gates for own in catalog.steps):
+        catalog, steps = workspace.catalog(source), workspace.steps(source)
+        if removed and not any(own.edits or own.gates for own in steps):
             raise CleanmixError(f"sources.{source} has no `prepare`. Leave out --removed.")
-        documents, seen = preview(catalog, workspace.cache, limit or 5, removed=removed)
+        documents, seen = preview(catalog, steps, workspace.cache, limit or 5, removed=removed)
     counts = seen.rows, seen.lost["filtered"], seen.lost["empty"], seen.lost["skipped"]
     return SourceResult(source, documents, *counts, full, seen.tried, dict(seen.filtered_by))
 

@@ -8,8 +8,8 @@ from typing import Literal
 from rich.console import RenderableType
 from rich.text import Text
 
-from decontam._for_pipelines import one_line
-from pipelines._built.find import cache_folder
+from decontam._report.text import one_line
+from pipelines._folders import cache_folder
 from pipelines._lock.lock import LOCK_FILE, LockedPin, Locking, lock_recipe
 from pipelines._storage.files import is_commit
 from pipelines._workspace import open_hub

@@ -11,8 +11,8 @@ import numpy as np
 from rich.console import RenderableType
 from rich.text import Text
 
-from decontam._for_pipelines import SLOTS, one_line, plain
-from pipelines._built.find import is_pilot, out_folder
+from decontam._report.text import one_line, plain
+from decontam._rules import SLOTS
 from pipelines._commands.room import overfull
 from pipelines._commands.tables import (
     cell,
@@ -25,15 +25,17 @@ from pipelines._commands.tables import (
     toml_text,
 )
 from pipelines._errors import CleanmixError, recorded_warnings, warn
+from pipelines._findings.shared_rows import shared_rows
+from pipelines._folders import is_pilot, out_folder
 from pipelines._lock.lock import check_stamps
 from pipelines._mix.advice import long_documents, one_of_each, rowless_sources
 from pipelines._mix.demand import Demand, demands_of, needs_of
 from pipelines._mix.details import details_of
+from pipelines._mix.epochs import epochs_needed, most_tokens
 from pipelines._mix.fit import Fit, fit_chain
 from pipelines._mix.freshness import MixState, check_mixes
 from pipelines._mix.frozen import Hold, holds_in
-from pipelines._mix.shares import largest_share, most_tokens
-from pipelines._mix.stream import epochs_needed
+from pipelines._mix.shares import largest_share
 from pipelines._recipe.chain import SizedMix, chain_of, sources_read
 from pipelines._recipe.load import require_evals
 from pipelines._recipe.model import Recipe
@@ -41,18 +43,15 @@ from pipelines._recipe.sharing import UNSTATED, terms_of
 from pipelines._runtime.locks import alone_in
 from pipelines._runtime.progress import progress
 from pipelines._runtime.workers import open_workers
-from pipelines._select.duplicates import MOST_DOCUMENTS, too_many
-from pipelines._select.estimate import Estimate, estimate
-from pipelines._select.shared_rows import shared_rows
-from pipelines._select.supply import Supply
-from pipelines._select.waves import Waves
 from pipelines._stages.scan import ScanStage
 from pipelines._stages.tokens import TokensStage
 from pipelines._stages.tokens.checks import check_templates, check_text
 from pipelines._stages.unchecked import item_counts
-from pipelines._units.order import MIX, OPEN_BYTES, PILOT, SPREAD, Purpose
+from pipelines._streams.duplicates import MOST_DOCUMENTS, too_many
+from pipelines._streams.estimate import SupplyEstimate, estimate
+from pipelines._streams.order import OPEN_BYTES, SPREAD, first_units
 from pipelines._workspace import Workspace, open_workspace
-from shards._for_pipelines import row_width
+from shards._rows import row_width
 
 _MOST_REASONS = 6
 _SIZE_BYTES, _HASH_BYTES = 8, 16
@@ -194,7 +193,7 @@ def plan(
     even: bool = False,
     workers: int | None = None,
 ) -> PlanResult:
-    """Estimate what `run` with the same arguments would need, and say what it would build.
+    """SupplyEstimate what `run` with the same arguments would need, and say what it would build.
 
     `fit` also finds shares for `mix` that pass no epoch cap: the nearest to its own, or with `even`
     the most equal. For that, `workers` scan and tokenize the sources that are near their caps.
@@ -215,17 +214,22 @@ def plan(
             evals = workspace.evals.findings()
             for warning in _stored_warnings(found):
                 warn(warning)
-        purpose = PILOT if pilot else MIX
         for name in names:
             if needs.get(name) or pinned.sources[name].validation_documents:
-                check_text(tokens, pinned, workspace.cache, workspace.catalog(name))
-        fitted = _fit(workspace, chain, purpose, folder, workers, even) if fit or even else None
+                tables = workspace.tables(name)
+                check_text(tokens, pinned, tables, first_units(tables.catalog))
+        fitted = _fit(workspace, chain, pilot, folder, workers, even) if fit or even else None
         with progress("Sampling sources", len(names)) as bar:
             for name in names:
-                supply = workspace.supply(name, purpose, tokens)
-                stretches = [demand.stretch(name) for demand in demands]
+                spans = [demand.span(name) for demand in demands]
                 loses_copies = validating or pinned.group_of(name) is not None
-                guesses[name] = estimate(supply, tokens, stretches, loses_copies=loses_copies)
+                guesses[name] = estimate(
+                    workspace.tables(name, tokens),
+                    tokens,
+                    spans,
+                    spread=not pilot,
+                    loses_copies=loses_copies,
+                )
                 if fitted and name in fitted.supplies:
                     guesses[name] = replace(guesses[name], supply=fitted.supplies[name], exact=True)
                 bar.advance()
@@ -267,18 +271,14 @@ def plan(
 def _fit(
     workspace: Workspace,
     chain: Sequence[SizedMix],
-    purpose: Purpose,
+    pilot: bool,
     out: Path,
     workers: int | None,
     even: bool,
 ) -> Fit:
-    def supplies_for(own: Purpose) -> dict[str, Supply]:
-        names = sources_read(workspace.recipe, chain)
-        return {name: workspace.supply(name, own, workspace.tokens) for name in names}
-
     cache = workspace.cache.folder
     with alone_in(out, cache), open_workers(workers, cache / "logs") as pool:
-        return fit_chain(workspace.recipe, chain, supplies_for, purpose, Waves(pool), even)
+        return fit_chain(workspace, pool, chain, pilot=pilot, even=even)
 
 
 def _line(fitted: Fit) -> str:
@@ -290,7 +290,7 @@ def _line(fitted: Fit) -> str:
 
 
 def _source_plan(
-    recipe: Recipe, name: str, demands: Sequence[Demand], guess: Estimate, width: int
+    recipe: Recipe, name: str, demands: Sequence[Demand], guess: SupplyEstimate, width: int
 ) -> SourcePlan:
     need = needs_of(demands).get(name, 0)
     most = None if guess.supply is None else most_tokens(recipe.sources[name], guess.supply)
@@ -383,7 +383,7 @@ def _share_warnings(demands: Sequence[Demand]) -> Iterator[str]:
                 )
 
 
-def _spread_warnings(guesses: Mapping[str, Estimate]) -> Iterator[str]:
+def _spread_warnings(guesses: Mapping[str, SupplyEstimate]) -> Iterator[str]:
     for name, guess in guesses.items():
         if guess.spread_download is not None:
             yield (
@@ -394,7 +394,7 @@ def _spread_warnings(guesses: Mapping[str, Estimate]) -> Iterator[str]:
             )
 
 
-def _dedup_warnings(recipe: Recipe, guesses: Mapping[str, Estimate]) -> Iterator[str]:
+def _dedup_warnings(recipe: Recipe, guesses: Mapping[str, SupplyEstimate]) -> Iterator[str]:
     for group in recipe.dedup:
         documents = sum(guesses[name].documents for name in group.sources if name in guesses)
         if documents > MOST_DOCUMENTS[group.rule]:

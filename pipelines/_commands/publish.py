@@ -8,12 +8,13 @@ from rich.console import RenderableType
 from rich.filesize import decimal
 from rich.text import Text
 
-from decontam._for_pipelines import one_line, public_names
+from decontam._report.public_names import public_names
+from decontam._report.text import one_line
 from pipelines._built.changed_evals import refuse_changed_evals
-from pipelines._built.find import SCAN, findings_folder
 from pipelines._built.reports import read_report
-from pipelines._built.stored import FINDINGS_FILE, findings_checksum, open_findings
 from pipelines._errors import CleanmixError
+from pipelines._findings.stored import FINDINGS_FILE, findings_checksum, open_findings
+from pipelines._folders import SCAN, findings_folder
 from pipelines._storage.upload import CARD, card_with, require_name, upload
 
 

@@ -9,20 +9,20 @@ from pathlib import Path
 from rich.console import RenderableType
 from rich.text import Text
 
-from decontam._for_pipelines import counted, one_line
+from decontam._report.text import counted, one_line
 from pipelines._built.contents import Chain
-from pipelines._built.find import cache_folder, mix_folder
 from pipelines._built.shareable import recipe_of, refuse_leaks, refuse_paths, sources_held
 from pipelines._commands.card import chart_of, describe
 from pipelines._commands.tables import cell, new_table, size, to_paste
 from pipelines._errors import CleanmixError, warn
+from pipelines._folders import cache_folder, mix_folder
 from pipelines._lock.lock import LOCK_FILE
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.sharing import limits_on_sharing
 from pipelines._storage.files import stamp_of
 from pipelines._storage.upload import CARD, CardSection, require_name
 from pipelines._workspace import open_hub
-from shards._for_pipelines import MANIFEST_FILE, REMEDY, read_chain
+from shards._manifest import MANIFEST_FILE, REMEDY, read_chain
 
 _CHART = "shares.svg"
 _MOST_IN_FOLDER = 10_000  # the Hub's limit

@@ -12,25 +12,20 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from decontam import DecontamError
-from decontam._for_pipelines import (
-    Findings,
-    Phrase,
-    Report,
-    one_line,
-    other_files,
-    phrase_text,
-    read_excerpts,
-    render_report,
-    repeated_phrases,
-    report_files,
-)
+from decontam._report.bundle import other_files, report_files
+from decontam._report.evidence import phrase_text, read_excerpts
+from decontam._report.findings import Findings
+from decontam._report.schema import Phrase, Report
+from decontam._report.terminal import render_report, repeated_phrases
+from decontam._report.text import one_line
 from pipelines._built.changed_evals import changed_evals
-from pipelines._built.find import find_findings
-from pipelines._built.origin import Origin, open_origin, stored_recipe
 from pipelines._built.reports import REPORT_FILE, save_report
-from pipelines._built.stored import findings_checksum, open_findings
+from pipelines._built.texts import Origin, open_origin
 from pipelines._commands.rescore import rescore
 from pipelines._errors import CleanmixError, suggest
+from pipelines._findings.origin import stored_recipe
+from pipelines._findings.stored import findings_checksum, open_findings
+from pipelines._folders import find_findings
 
 REPORTED_HITS = 8_000_000  # which keeps a report under 1.5 GB
 

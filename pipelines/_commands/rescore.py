@@ -6,12 +6,15 @@ from pathlib import Path
 
 from rich.console import Console, RenderableType
 
-from decontam._for_pipelines import Scores, item_subsets, open_hits, render_scores
-from pipelines._built.find import find_findings
+from decontam._report.figures import item_subsets
+from decontam._report.hits import open_hits
+from decontam._report.schema import Scores
+from decontam._report.terminal import render_scores
 from pipelines._built.harness import find_runs
-from pipelines._built.origin import open_origin
 from pipelines._built.scoring import EvalLookup, score_runs
-from pipelines._built.stored import open_findings
+from pipelines._built.texts import open_origin
+from pipelines._findings.stored import open_findings
+from pipelines._folders import find_findings
 
 
 @dataclass(frozen=True)

@@ -11,16 +11,18 @@ import numpy as np
 
 from pipelines._commands.tables import size
 from pipelines._errors import CleanmixError
+from pipelines._findings.shared_rows import shared_rows
 from pipelines._mix.demand import demands_of, needs_of
 from pipelines._mix.details import details_of
 from pipelines._mix.folder import BUILDING
 from pipelines._recipe.chain import SizedMix
 from pipelines._runtime.keys import as_json
-from pipelines._select.shared_rows import shared_rows
-from pipelines._stages.tokens import TOKENS
+from pipelines._stages.tokens import IDS
 from pipelines._workspace import Workspace
 from shards import ShardError
-from shards._for_pipelines import kept_folders, read_manifest, row_width
+from shards._kept import kept_folders
+from shards._manifest import read_manifest
+from shards._rows import row_width
 
 _WIDEST_TOKEN = 4  # bytes
 
@@ -38,7 +40,7 @@ def require_room(workspace: Workspace, chains: Sequence[Sequence[SizedMix]], out
     shards = sum(max(stored[name] * width - _bytes_in(out / BUILDING / name), 0) for name in new)
     unbuilt = (chain for chain in chains if any(mix.name in new for mix in chain))
     tokens = max(_fewest_tokens(workspace, chain) for chain in unbuilt)
-    uncached = max(tokens * width - _bytes_in(cache / TOKENS), 0)
+    uncached = max(tokens * width - _bytes_in(cache / IDS), 0)
     for lack in overfull([(out, shards), (cache, uncached)]):
         raise CleanmixError(
             f"The run needs at least {lack}. Free some space, shorten the mix, "

@@ -13,29 +13,26 @@ import msgspec
 from rich.console import RenderableType
 from rich.table import Table
 
-from pipelines._built.find import local_folder
 from pipelines._commands.tables import cell, new_table, percent, size
 from pipelines._errors import CleanmixError, warn
+from pipelines._extracts.sample import (
+    ASIDE_BYTES,
+    Drawn,
+    SampledSource,
+    TextSample,
+    draw_sample,
+)
+from pipelines._folders import local_folder
 from pipelines._recipe.chain import chain_of
 from pipelines._recipe.load import require_evals
 from pipelines._runtime.locks import alone_in
-from pipelines._runtime.tasks import Workers, run_in_order
+from pipelines._runtime.tasks import READING_MODULES, Workers, run_in_order
 from pipelines._runtime.workers import open_workers
-from pipelines._select.duplicates import cover_distinct
-from pipelines._select.sample import (
-    ASIDE_BYTES,
-    IN_BYTES,
-    Drawn,
-    Sample,
-    SampledSource,
-    draw_sample,
-)
-from pipelines._select.validation import hold_out_validation
-from pipelines._select.waves import Waves
 from pipelines._storage.globs import LocalTree, reaches
-from pipelines._units.order import SURVEY
+from pipelines._streams.fates import IN_BYTES
+from pipelines._streams.read import streams_for
 from pipelines._workspace import Workspace, open_workspace
-from shards._for_pipelines import whole
+from shards._disk import whole
 
 
 @dataclass(frozen=True)
@@ -87,7 +84,7 @@ def sample(
 @contextmanager
 def sampling(
     workspace: Workspace, mix: str, wanted: int, out: Path, workers: int | None
-) -> Iterator[tuple[Workers, Sample]]:
+) -> Iterator[tuple[Workers, TextSample]]:
     """Choose the documents, and keep the workers and the cache for reading them."""
     recipe = workspace.recipe
     shares = chain_of(recipe, mix)[-1].shares
@@ -99,14 +96,11 @@ def sampling(
         open_workers(workers, workspace.cache.folder / "logs") as pool,
     ):
         workspace.cache.sweep()
-        names, waves = dict.fromkeys([*asked, *recipe.always_read]), Waves(pool)
-        supplies = {name: workspace.supply(name, SURVEY) for name in names}
-        waves.start(supplies.values(), workspace.evals)
+        pool.start(READING_MODULES)
         workspace.evals.findings()  # refuses an eval set whose items are mostly unchecked
-        validation = hold_out_validation(waves, supplies.values())
-        needs = {supplies[name]: own + ASIDE_BYTES for name, own in asked.items()}
-        (covered,) = cover_distinct(waves, [needs], IN_BYTES, recipe.dedup, validation)
-        found = draw_sample(covered.intakes, asked)
+        needs = {name: own + ASIDE_BYTES for name, own in asked.items()}
+        (streams,) = streams_for(workspace, pool, [needs], IN_BYTES)
+        found = draw_sample(streams, asked)
         for each in found.sources:
             if each.bytes < each.asked:
                 warn(

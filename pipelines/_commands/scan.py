@@ -6,30 +6,29 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from decontam._for_pipelines import DUPLICATES_FILE, page_template
-from pipelines._built.code_reads import save_reads
-from pipelines._built.find import SCAN, cache_folder, findings_folder, latest_file, local_folder
-from pipelines._built.origin import save_origin
-from pipelines._built.stored import findings_files
+from decontam._report.findings import DUPLICATES_FILE
+from decontam._report.page import page_template
 from pipelines._commands.report import ReportResult, report
 from pipelines._commands.verdict import check_pass, overlap_in, require_able_to_fail
 from pipelines._errors import CleanmixError
+from pipelines._extracts.clean_copies import staged_copies, write_copies
+from pipelines._findings.code_reads import save_reads
+from pipelines._findings.gather import gather_findings, pins_of
+from pipelines._findings.origin import save_origin
+from pipelines._findings.similar import similar_audit
+from pipelines._findings.stored import findings_files
+from pipelines._folders import SCAN, cache_folder, findings_folder, latest_file, local_folder
 from pipelines._lock.lock import pin_recipe, pin_unlocked
 from pipelines._recipe.adhoc import Asked, scan_recipe
-from pipelines._recipe.model import Dedup
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.locks import alone_in
 from pipelines._runtime.slurm import Slurm
+from pipelines._runtime.tasks import Workers
 from pipelines._runtime.workers import open_workers
-from pipelines._select.duplicates import Covered, cover_distinct
-from pipelines._select.fates import Tally
-from pipelines._select.findings import gather_findings, pins_of
-from pipelines._select.keeping import staged_copies, write_copies
-from pipelines._select.supply import Supply
-from pipelines._select.waves import Waves
-from pipelines._units.order import SURVEY
+from pipelines._streams.fates import Tally
+from pipelines._streams.read import Streams, streams_for
 from pipelines._workspace import Workspace, open_hub
-from shards._for_pipelines import write_whole
+from shards._disk import write_whole
 
 Names = str | Path | Sequence[str | Path]
 
@@ -120,27 +119,21 @@ def scan(
         stack.enter_context(workspace.working())
         pool = stack.enter_context(open_workers(workers, cache / "logs", slurm))
         workspace.cache.sweep()
-        if similar := workspace.similar:
+        if similar := similar_audit(workspace):
             similar.check()
-        waves = Waves(pool, whole_waves=bool(slurm))
-        supplies = [workspace.supply(name, SURVEY) for name in pinned.sources]
-        waves.start(supplies, workspace.evals, meanwhile=page_template)
-        eval_sets = workspace.evals.findings()
-        covered = _read(waves, supplies, pinned.dedup, None if keep else words)
-        intakes = covered.intakes
+        with workspace.evals.indexing(pool):
+            page_template()  # slow to load, and needed at the end
+        workspace.evals.findings()  # refuses an eval set whose items are mostly unchecked
+        streams = _read(workspace, pool, None if keep else words)
+        accounts = streams.accounts
         # Not the units' keys, which differ between caches where a source has a user's code.
-        read = {n: (pinned.sources[n], pins_of(e), e.tally.words) for n, e in intakes.items()}
+        read = {n: (pinned.sources[n], pins_of(e), e.tally.words) for n, e in accounts.items()}
         looked_for = workspace.evals.stage.key, pinned.scans_whole_rows
-        findings = gather_findings(
-            pinned,
-            covered,
-            eval_sets,
-            similar.run(pool, intakes) if similar else None,
-            build_id=key_of(looked_for, pinned.seed, read, *pinned.dedup)[:16],
-        )
+        build_id = key_of(looked_for, pinned.seed, read, *pinned.dedup)[:16]
+        findings = gather_findings(workspace, pool, streams, build_id=build_id)
         save_reads(folder, findings.build_id, workspace.code(pinned.sources, tokenizer=False))
         if copies:
-            write_copies(pool, copies, intakes)
+            write_copies(pool, copies, accounts)
         (folder / DUPLICATES_FILE).unlink(missing_ok=True)
         for name, content in findings_files(findings).items():
             write_whole(folder / name, content)
@@ -154,16 +147,15 @@ def scan(
     return result
 
 
-def _read(
-    waves: Waves, supplies: Sequence[Supply], dedup: Sequence[Dedup], words: int | None
-) -> Covered:
+def _read(workspace: Workspace, workers: Workers, words: int | None) -> Streams:
     # A generator has no end, so without a budget it gives the smallest fair sample.
-    needs = {each: words or (1 if each.catalog.generated else math.inf) for each in supplies}
-    (covered,) = cover_distinct(waves, [needs], _words, dedup, {})
-    for name, intake in covered.intakes.items():
-        if not intake.tally.documents:
-            raise CleanmixError(f"{name} gave no document to scan. {intake.tally.explain()}")
-    return covered
+    sources = workspace.recipe.sources.items()
+    needs = {name: words or (1 if each.generator else math.inf) for name, each in sources}
+    (streams,) = streams_for(workspace, workers, [needs], _words, holds_out=False)
+    for name, account in streams.accounts.items():
+        if not account.tally.documents:
+            raise CleanmixError(f"{name} gave no document to scan. {account.tally.explain()}")
+    return streams
 
 
 def _words(tally: Tally) -> int:

@@ -10,28 +10,24 @@ from numpy.typing import NDArray
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from decontam._for_pipelines import (
+from decontam._report.arrays import distinct
+from decontam._report.duplicates import Duplicate, least_alike, read_duplicates
+from decontam._report.evidence import (
     CONTEXT,
-    Duplicate,
-    Hits,
     Match,
-    counted,
-    distinct,
-    least_alike,
-    open_hits,
-    public_names,
     ranked,
     ranked_similar,
-    read_duplicates,
     read_matches,
     read_similar,
-    render_duplicates,
-    render_match,
 )
-from pipelines._built.find import find_findings
-from pipelines._built.origin import open_origin
-from pipelines._built.stored import open_findings
+from decontam._report.hits import Hits, open_hits
+from decontam._report.public_names import public_names
+from decontam._report.terminal import render_duplicates, render_match
+from decontam._report.text import counted
+from pipelines._built.texts import open_origin
 from pipelines._errors import CleanmixError, suggest
+from pipelines._findings.stored import open_findings
+from pipelines._folders import find_findings
 
 
 @dataclass(frozen=True)

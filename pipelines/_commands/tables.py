@@ -6,7 +6,7 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
-from decontam._for_pipelines import one_line
+from decontam._report.text import one_line
 
 
 def new_table(*headers: str, texts: tuple[int, ...] = (0,)) -> Table:

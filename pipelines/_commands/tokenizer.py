@@ -9,7 +9,6 @@ import msgspec
 from rich.console import RenderableType
 from rich.text import Text
 
-from pipelines._built.find import local_folder
 from pipelines._commands.sample import (
     parse_bytes,
     require_new,
@@ -20,18 +19,21 @@ from pipelines._commands.sample import (
 )
 from pipelines._commands.tables import cell, to_paste, toml_text
 from pipelines._errors import CleanmixError, require_utf8
+from pipelines._extracts.sample import Drawn, SampledSource, TextSample
+from pipelines._folders import local_folder
+from pipelines._read.special import Parted
 from pipelines._recipe.model import ALGORITHM
 from pipelines._runtime.progress import progress
 from pipelines._runtime.tasks import Workers, run_in_order
-from pipelines._select.sample import IN_BYTES, Drawn, Sample, SampledSource
 from pipelines._stages.tokens.engine import Library
 from pipelines._stages.tokens.giga import Json
-from pipelines._units.special import Parted
+from pipelines._streams.fates import IN_BYTES
 from pipelines._vocabulary.design import Design
 from pipelines._vocabulary.merges import learn_merges
-from pipelines._vocabulary.words import Words, WordSum, count_words, cuts_at_marks
+from pipelines._vocabulary.words import CountedWords, WordSum, count_words, cuts_at_marks
 from pipelines._workspace import Workspace, open_workspace
-from shards._for_pipelines import TOKENIZER_FILES, whole_folder, write_tokenizer, write_whole
+from shards._disk import whole_folder, write_whole
+from shards._tokenizer import TOKENIZER_FILES, write_tokenizer
 
 NOTE_FILE = "trained_on.json"
 _MEASURED_CHARACTERS = 2**16  # of each document, so that one book does not decide the figure
@@ -63,7 +65,7 @@ class TokenizerResult:
 
 @dataclass(frozen=True)
 class WordCounts:
-    words: Words
+    words: CountedWords
     special: list[str]  # those that the documents hold
     measured: dict[str, list[str]]  # by source, the texts to measure on
 
@@ -76,9 +78,9 @@ class CountTask(Drawn):
     def run(self) -> WordCounts:
         taken, aside = self.read()
         return WordCounts(
-            count_words(taken.stretches(), self.digits, self.keeps_marks),
+            count_words(taken.plain_texts(), self.digits, self.keeps_marks),
             [] if taken.marked is None else Parted.of(taken.marked).distinct_tokens,
-            {self.unit.source: [e[:_MEASURED_CHARACTERS] for e in aside.stretches().to_pylist()]},
+            {self.unit.source: [e[:_MEASURED_CHARACTERS] for e in aside.plain_texts().to_pylist()]},
         )
 
 
@@ -130,7 +132,9 @@ def tokenizer(
     return TokenizerResult(folder, vocab_size, found.sources, rates, inside, lines)
 
 
-def _count(workers: Workers, found: Sample, digits: int | None, keeps_marks: bool) -> WordCounts:
+def _count(
+    workers: Workers, found: TextSample, digits: int | None, keeps_marks: bool
+) -> WordCounts:
     total, measured = WordSum(), {each.name: list[str]() for each in found.sources}
     tasks = [CountTask(**vars(e), digits=digits, keeps_marks=keeps_marks) for e in found.drawn]
     special = set[str]()
@@ -144,7 +148,7 @@ def _count(workers: Workers, found: Sample, digits: int | None, keeps_marks: boo
     return WordCounts(total.finish(), sorted(special), measured)
 
 
-def _merges(words: Words, design: Design, found: Sample) -> list[tuple[int, int]]:
+def _merges(words: CountedWords, design: Design, found: TextSample) -> list[tuple[int, int]]:
     merges = learn_merges(words, design.merges)
     if (missing := design.merges - len(merges)) > 0:
         size, asked = sum(map(IN_BYTES, found.sources)), sum(each.asked for each in found.sources)

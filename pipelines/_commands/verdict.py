@@ -1,6 +1,7 @@
 """What `--fail-on-overlap` takes for an overlap, and the scans that it does not let pass."""
 
-from decontam._for_pipelines import Report, counted
+from decontam._report.schema import Report
+from decontam._report.text import counted
 from pipelines._errors import CleanmixError, warn
 from pipelines._recipe.model import Recipe
 

@@ -9,14 +9,15 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from decontam._for_pipelines import Findings, one_line
+from decontam._report.findings import Findings
+from decontam._report.text import one_line
 from pipelines._built.checks import Check, run_checks
-from pipelines._built.find import mix_folder, origin_file
-from pipelines._built.origin import Origin, open_origin
+from pipelines._built.texts import Origin, open_origin
 from pipelines._errors import CleanmixError
+from pipelines._folders import mix_folder, origin_file
 from pipelines._runtime.workers import open_workers
 from pipelines._workspace import open_workspace
-from shards._for_pipelines import read_chain
+from shards._manifest import read_chain
 
 _FEW_TOKENS = 2**23
 _STYLES = {"passed": "green", "failed": "bold red", "skipped": "yellow"}

@@ -19,7 +19,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 import tomli_w
 
-from decontam._for_pipelines import one_line
+from decontam._report.text import one_line
 from pipelines._errors import CleanmixError, about, require_readable, require_utf8, suggest, warn
 from pipelines._lock.card import require_stated
 from pipelines._lock.splits import resolve_split
@@ -29,7 +29,7 @@ from pipelines._recipe.presets import PRESETS, with_overrides
 from pipelines._runtime.progress import note
 from pipelines._storage.files import CONVERSION, Repo, is_commit
 from pipelines._storage.hub import Hub
-from shards._for_pipelines import write_whole
+from shards._disk import write_whole
 
 FORMAT = 1
 LOCK_FILE = "sources.lock"

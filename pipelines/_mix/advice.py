@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from decontam._for_pipelines import Ints
+from decontam._buffers import Ints
 from pipelines._mix.demand import Demand
-from pipelines._mix.stream import MixLayout
 from pipelines._recipe.chain import shape_of
 from pipelines._recipe.model import Recipe
-from pipelines._select.supply import Intake
-from pipelines._stages.texts import TEXTS
+from pipelines._stages.basics import BASICS
 from pipelines._stages.tokens import TOKENS
+from pipelines._streams.read import Streams
+from pipelines._streams.stream import Account
 
 _MANY_STEPS, _TOO_MUCH = 8, 0.1
 _STEPS_A_PIECE = 2
@@ -19,10 +19,10 @@ _LONG = f"lie in documents that each fill its rows for more than {_MANY_STEPS} s
 Sizes = tuple[Ints, Ints]  # the tokens and the bytes of each of some documents
 
 
-def mix_advice(recipe: Recipe, layout: MixLayout) -> Iterator[str]:
-    yield from rowless_sources(layout.demand)
-    for source in layout.demand.rows:
-        yield from long_documents(recipe, source, _kept_sizes(layout.intakes[source]))
+def mix_advice(recipe: Recipe, demand: Demand, streams: Streams) -> Iterator[str]:
+    yield from rowless_sources(demand)
+    for source in demand.rows:
+        yield from long_documents(recipe, source, _kept_sizes(streams.accounts[source]))
 
 
 def rowless_sources(demand: Demand) -> Iterator[str]:
@@ -64,8 +64,6 @@ def _a_step(recipe: Recipe, mix: str, source: str) -> tuple[float, str]:
     return max(float(rows * shares[source] / sum(shares.values())), 1) * seq_len, mix
 
 
-def _kept_sizes(intake: Intake) -> Iterator[Sizes]:
-    sieve = intake.supply.sieve
-    for columns in map(sieve.columns, intake.units):
-        kept = sieve.fates(columns).kept
-        yield columns[TOKENS]["lengths"][kept], columns[TEXTS]["bytes"][kept]
+def _kept_sizes(account: Account) -> Iterator[Sizes]:
+    for table, fates in account:
+        yield table[TOKENS]["lengths"][fates.kept], table[BASICS]["bytes"][fates.kept]

@@ -1,42 +1,39 @@
-"""Turn one laid-out mix into the files of its folder: shards, validation, findings, the manifest.
+"""Write one mix's shards, validation documents and tokenizer into a staged folder.
 
-When the layout is that of the folder already there, its shards are linked instead of written.
+When the folder that is there now has the same shards, they are linked instead of written.
 """
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from decontam._for_pipelines import DUPLICATES_FILE, Findings
-from pipelines._built.stored import FINDINGS_FILE, HITS_FILE, findings_files
+from decontam._report.findings import DUPLICATES_FILE, Findings
+from pipelines._findings.stored import FINDINGS_FILE, HITS_FILE, findings_files
 from pipelines._mix.demand import Demand
-from pipelines._mix.details import Details, details_of, with_details
+from pipelines._mix.details import Details, details_of, summarize, with_details
 from pipelines._mix.folder import Staging, holds_intact
 from pipelines._mix.freshness import MixState
-from pipelines._mix.stream import MixLayout, Shuffle
 from pipelines._mix.trace import is_trace
-from pipelines._mix.writing import WrittenShard, write_shards
-from pipelines._runtime.cache import Cache
+from pipelines._mix.writing import WrittenShard, require_sound_tokens, write_shards
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.tasks import Workers
-from pipelines._select.validation import HeldOut
-from pipelines._stages.texts import TEXTS
-from pipelines._stages.tokens import TokensStage
-from pipelines._storage.files import Digests
-from shards._for_pipelines import (
+from pipelines._stages.tokens import TOKENS, TokensStage
+from pipelines._streams.read import Streams
+from pipelines._streams.validation import HeldOut
+from pipelines._workspace import Workspace
+from shards._disk import write_whole
+from shards._manifest import (
     Manifest,
     Parent,
     Shard,
     Share,
     Stored,
+    Validation,
     batches_id_of,
     stored,
-    write_tokenizer,
-    write_validation,
-    write_whole,
 )
-
-_FINDINGS = (FINDINGS_FILE, HITS_FILE, DUPLICATES_FILE)
+from shards._tokenizer import write_tokenizer
+from shards._write import write_validation
 
 
 @dataclass(frozen=True)
@@ -45,6 +42,7 @@ class Draft:
 
     staging: Staging
     manifest: Manifest
+    details: Details
     has_new_shards: bool
 
     def finish(self, findings: Findings, details: Details) -> Manifest:
@@ -52,105 +50,107 @@ class Draft:
         folder = self.staging.folder
         for name, content in (written := findings_files(findings)).items():
             write_whole(folder / name, content)
-        files = (
-            *self.manifest.files,
-            *(stored(folder / name) for name in _FINDINGS if name in written),
-        )
+        names = (name for name in (FINDINGS_FILE, HITS_FILE, DUPLICATES_FILE) if name in written)
+        files = (*self.manifest.files, *(stored(folder / name) for name in names))
         return with_details(replace(self.manifest, files=files), details)
 
 
-@dataclass(frozen=True)
-class Builder:
-    """What all the mixes of one run share."""
+def draft_mix(
+    workspace: Workspace,
+    workers: Workers,
+    demand: Demand,
+    streams: Streams,
+    state: MixState,
+    parent: Manifest | None,
+) -> Draft:
+    cache, digests, tokens = workspace.cache, workspace.files.digests, workspace.tokens
+    windows = {
+        source: streams.sources[source].windows(demand.span(source)) if rows else []
+        for source, rows in demand.rows.items()
+    }
+    layout = key_of(
+        state.inputs["algorithm"],
+        state.inputs["tokenizer"],
+        demand.mix,
+        demand.cursors,
+        parent and (parent.name, parent.build_id),
+        {source: [each.contents for each in own] for source, own in windows.items()},
+    )
+    staging, old = Staging(state.folder, layout, digests), state.manifest
+    held_out = (table for each in streams.validation.values() for table, _ in each.by_unit())
+    require_sound_tokens(workers, cache, (table.key(TOKENS) for table in held_out))
 
-    workers: Workers
-    cache: Cache
-    digests: Digests
-    tokens: TokensStage
-    validation: Mapping[str, HeldOut]
+    if old and (files := _reusable(old, layout)) and holds_intact(state.folder, files, digests):
+        staging.link(files, state.folder)
+        shards, traces = old.shards, [each for each in files if is_trace(each.name)]
+        part_tokens, is_new = details_of(old).part_tokens, False
+    else:
+        written = write_shards(workers, cache, demand, windows, tokens.encoder.dtype, staging)
+        shards, traces = tuple(each.shard for each in written), [each.trace for each in written]
+        part_tokens, is_new = _part_tokens(written), True
 
-    def draft(self, layout: MixLayout, state: MixState, parent: Manifest | None) -> Draft:
-        demand, old = layout.demand, state.manifest
-        shuffles = {source: layout.shuffles(source) for source in demand.rows}
-        key = self._layout_key(state, demand, parent, shuffles)
-        staging, dtype = Staging(state.folder, key, self.digests), self.tokens.encoder.dtype
-        if (
-            old
-            and (files := _reusable(old, key))
-            and holds_intact(state.folder, files, self.digests)
-        ):
-            staging.link(files, state.folder)
-            shards, traces = old.shards, [each for each in files if is_trace(each.name)]
-            part_tokens, is_new = details_of(old).part_tokens, False
-        else:
-            written = write_shards(self.workers, self.cache, demand, shuffles, dtype, staging)
-            shards, traces = tuple(each.shard for each in written), [e.trace for e in written]
-            part_tokens, is_new = _part_tokens(written), True
-        manifest = self._manifest(layout, parent, shards, traces, staging)
-        details = Details(layout=key, part_tokens=part_tokens)
-        return Draft(staging, with_details(manifest, details), is_new)
+    validation = _write_validation(staging, streams.validation, demand.mix.seq_len, tokens)
+    files = [*traces, *_write_tokenizer(staging, tokens)]
+    details = Details(
+        layout=layout,
+        part_tokens=part_tokens,
+        inputs=state.inputs,
+        summary=summarize(demand, streams.accounts, windows, part_tokens),
+    )
+    manifest = _manifest(demand, parent, tokens, shards, validation, tuple(files))
+    return Draft(staging, manifest, details, is_new)
 
-    def _layout_key(
-        self,
-        state: MixState,
-        demand: Demand,
-        parent: Manifest | None,
-        shuffles: Mapping[str, Sequence[Shuffle]],
-    ) -> str:
-        return key_of(
-            state.inputs["algorithm"],
-            demand.mix,
-            demand.cursors,
-            parent and (parent.name, parent.build_id),
-            state.inputs["tokenizer"],
-            {source: [each.contents for each in own] for source, own in shuffles.items()},
-        )
 
-    def _manifest(
-        self,
-        layout: MixLayout,
-        parent: Manifest | None,
-        shards: tuple[Shard, ...],
-        traces: Sequence[Stored],
-        staging: Staging,
-    ) -> Manifest:
-        demand, mix, encoder = layout.demand, layout.demand.mix, self.tokens.encoder
-        folder, shape = staging.folder, (mix.seq_len, encoder.dtype)
-        validation = tuple(
-            replace(
-                write_validation(folder, number, source, each.tokens(), len(each.places), *shape),
-                text_bytes=int(each.column(TEXTS, "bytes").sum()),
-            )
-            for number, (source, each) in enumerate(self.validation.items())
-        )
-        shares = tuple(
-            Share(
-                name, str(share), str(mix.ramp_from[name]), demand.rows[name], demand.cursors[name]
-            )
-            for name, share in mix.shares.items()
-        )
-        files = list(traces)
-        if self.tokens.files and self.tokens.files.json:
-            content = self.tokens.files.json.read_bytes()
-            files += map(stored, write_tokenizer(folder, content, encoder.eos, encoder.bos))
-        manifest = Manifest(
-            name=mix.name,
-            build_id="",
-            parent=Parent(parent.name, parent.build_id, mix.after_step) if parent else None,
-            steps=mix.steps,
-            rows=mix.rows,
-            seq_len=mix.seq_len,
-            dtype=encoder.dtype,
-            vocab_size=encoder.vocab_size,
-            eos=encoder.eos,
-            bos=encoder.bos,
-            ramp_steps=mix.ramp_steps,
-            sources=shares,
-            shards=shards,
-            validation=validation,
-            files=tuple(files),
-        )
-        return replace(manifest, build_id=batches_id_of(manifest))
+def _write_validation(
+    staging: Staging, validation: Mapping[str, HeldOut], seq_len: int, tokens: TokensStage
+) -> tuple[Validation, ...]:
+    written = []
+    for number, (source, each) in enumerate(validation.items()):
+        content = each.tokens(), len(each.documents), seq_len, tokens.encoder.dtype
+        own = write_validation(staging.folder, number, source, *content)
+        written.append(replace(own, text_bytes=each.text_bytes))
+    return tuple(written)
+
+
+def _write_tokenizer(staging: Staging, tokens: TokensStage) -> list[Stored]:
+    """A tokenizer in Python has no files to copy."""
+    if not (tokens.files and tokens.files.json):
+        return []
+    content, encoder = tokens.files.json.read_bytes(), tokens.encoder
+    return [*map(stored, write_tokenizer(staging.folder, content, encoder.eos, encoder.bos))]
+
+
+def _manifest(
+    demand: Demand,
+    parent: Manifest | None,
+    tokens: TokensStage,
+    shards: tuple[Shard, ...],
+    validation: tuple[Validation, ...],
+    files: tuple[Stored, ...],
+) -> Manifest:
+    mix, encoder = demand.mix, tokens.encoder
+    shares = tuple(
+        Share(name, str(share), str(mix.ramp_from[name]), demand.rows[name], demand.cursors[name])
+        for name, share in mix.shares.items()
+    )
+    manifest = Manifest(
+        name=mix.name,
+        build_id="",
+        parent=Parent(parent.name, parent.build_id, mix.after_step) if parent else None,
+        steps=mix.steps,
+        rows=mix.rows,
+        seq_len=mix.seq_len,
+        dtype=encoder.dtype,
+        vocab_size=encoder.vocab_size,
+        eos=encoder.eos,
+        bos=encoder.bos,
+        ramp_steps=mix.ramp_steps,
+        sources=shares,
+        shards=shards,
+        validation=validation,
+        files=files,
+    )
+    return replace(manifest, build_id=batches_id_of(manifest))
 
 
 def _reusable(old: Manifest, layout_key: str) -> list[Stored]:

@@ -7,7 +7,8 @@ from pipelines._errors import CleanmixError
 from pipelines._recipe.chain import SizedMix
 from pipelines._recipe.load import size_problems
 from shards import ShardError
-from shards._for_pipelines import Schedule, span_length
+from shards._rows import span_length
+from shards._schedule import Schedule
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Demand:
         """How long the stream must be."""
         return self.cursors[source] + span_length(self.rows[source], self.mix.seq_len)
 
-    def stretch(self, source: str) -> range:
+    def span(self, source: str) -> range:
         """The tokens of its stream that this mix takes, if any."""
         return range(self.cursors[source], self.need(source)) if source in self.rows else range(0)
 

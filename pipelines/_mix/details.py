@@ -8,12 +8,14 @@ from typing import Any
 
 import msgspec
 
-from pipelines._mix.stream import MixLayout
+from pipelines._mix.demand import Demand
 from pipelines._recipe.chain import SizedMix
 from pipelines._recipe.model import Part
-from pipelines._select.fates import HELD_OUT
 from pipelines._stages.scan import DROPPED
-from shards._for_pipelines import Manifest
+from pipelines._streams.fates import HELD_OUT
+from pipelines._streams.shuffle import ShuffledWindow
+from pipelines._streams.stream import Account
+from shards._manifest import Manifest
 
 
 @dataclass(frozen=True)
@@ -77,17 +79,21 @@ def with_details(manifest: Manifest, details: Details) -> Manifest:
 
 
 def summarize(
-    layout: MixLayout, part_tokens: Mapping[str, Sequence[int]]
+    demand: Demand,
+    accounts: Mapping[str, Account],
+    windows: Mapping[str, Sequence[ShuffledWindow]],
+    part_tokens: Mapping[str, Sequence[int]],
 ) -> tuple[SourceSummary, ...]:
-    demand, mix = layout.demand, layout.demand.mix
-    summaries = []
+    """`windows` are those that the mix takes tokens from."""
+    mix, summaries = demand.mix, []
     for source, rows in demand.rows.items():
-        intake, windows = layout.intakes[source], layout.windows[source]
-        tally, size = intake.tally, intake.supply.units.size
-        served = demand.need(source) if windows else 0
-        seen = 1 if intake.complete or not size else sum(u.size for u in intake.units) / size
+        account, own = accounts[source], windows[source]
+        tally, catalog = account.tally, account.tables.catalog
+        served = demand.need(source) if rows or demand.cursors[source] else 0
+        seen = 1 if account.complete or not catalog.size else account.size / catalog.size
         tokens = chain(part_tokens[source], repeat(0))
-        parts = zip(intake.supply.catalog.spec.parts, tokens, strict=False)
+        parts = zip(catalog.spec.parts, tokens, strict=False)
+        files = set() if catalog.generated else {file for each in own for file in each.files}
         removed = tally.filtered_by + tally.removed
         summaries.append(
             SourceSummary(
@@ -95,17 +101,17 @@ def summarize(
                 documents=tally.documents,
                 dropped=removed.pop(DROPPED, 0),
                 held_out=removed.pop(HELD_OUT, 0),
-                complete=intake.complete,
+                complete=account.complete,
                 tokens=demand.tokens(source),
                 share_asked=float(mean_share(mix, source)),
                 share_got=rows / (mix.steps * mix.rows),
-                epochs=served * seen / max(tally.tokens, 1) if size else None,
+                epochs=served * seen / max(tally.tokens, 1) if catalog.size else None,
                 served=served,
-                remainder=windows[-1].stop - served if windows else 0,
+                remainder=own[-1].stop - served if own else 0,
                 parts=tuple(PartSummary(_name(part), tokens) for part, tokens in parts),
                 removed=dict(removed),
-                files=layout.files(source) if rows else 0,
-                files_listed=intake.supply.catalog.file_count,
+                files=len(files),
+                files_listed=catalog.file_count,
                 words=tally.words,
                 dropped_words=tally.dropped_words,
                 extra_pieces=tally.extra_pieces,

@@ -14,8 +14,8 @@ from functools import cache, cached_property
 from itertools import count
 from pathlib import Path
 
-from pipelines._built.find import SCAN, latest_file, origin_file
-from pipelines._built.origin import save_origin
+from pipelines._findings.origin import save_origin
+from pipelines._folders import SCAN, latest_file, origin_file
 from pipelines._mix.details import details_of
 from pipelines._mix.folder import (
     BUILDING,
@@ -33,15 +33,9 @@ from pipelines._recipe.chain import SizedMix
 from pipelines._runtime.progress import note
 from pipelines._workspace import Workspace
 from shards import ShardError
-from shards._for_pipelines import (
-    EARLIER,
-    MANIFEST_FILE,
-    Manifest,
-    kept_folders,
-    read_manifest,
-    write_manifest,
-    write_whole,
-)
+from shards._disk import write_whole
+from shards._kept import EARLIER, kept_folders
+from shards._manifest import MANIFEST_FILE, Manifest, read_manifest, write_manifest
 
 # A folder lies here while it is being filled or deleted. No mix's name starts with a dot.
 _UNDER_WAY = Path(BUILDING, EARLIER)
@@ -62,9 +56,11 @@ class Kept:
 class Builds:
     """Puts builds into an output folder. Only for the run that holds the folder's lock."""
 
-    def __init__(self, workspace: Workspace, out: Path) -> None:
+    def __init__(
+        self, workspace: Workspace, out: Path, holds: Mapping[str, Hold], pilot: bool
+    ) -> None:
         self._workspace, self._digests, self.out = workspace, workspace.files.digests, out
-        self.has_changed = False
+        self.holds, self.pilot, self.has_changed = holds, pilot, False
         self.noted: set[str] = set()  # the mixes whose origins this run has saved
         self.kept: list[Path] = []  # where the builds that this run replaced are
         self.stale: set[str] = set()  # the later mixes that went with them, and are not rebuilt
@@ -95,9 +91,7 @@ class Builds:
         self.noted.add(name)
         save_origin(self._workspace.recipe, self._workspace.cache.folder, self.out, name)
 
-    def bring_back(
-        self, chain: Sequence[SizedMix], states: list[MixState], holds: Mapping[str, Hold]
-    ) -> list[MixState]:
+    def bring_back(self, chain: Sequence[SizedMix], states: list[MixState]) -> list[MixState]:
         """Put back each kept build that the recipe has returned to, and give the new states."""
         check = cache(lambda out: check_mixes(self._workspace, chain, out, False))
         parent, has_moved = None, False
@@ -108,7 +102,7 @@ class Builds:
                 if not (found := next((each for each in likely if not each.reasons), None)):
                     break
                 manifest = read_manifest(found.folder)
-                require_same_batches(holds, state, manifest)
+                require_same_batches(self.holds, state, manifest)
                 staging = Staging(state.folder, details_of(manifest).layout, self._digests)
                 staging.link(manifest.stored, found.folder)
                 self.put(staging, manifest)

@@ -1,26 +1,25 @@
 """Find shares that build: fit them to what is known, measure what they would strain, and repeat.
 
 A source is measured as a run reads it, so all that a run removes counts, and the run finds the
-work in the cache. It is read only as far as the shares need. One that a glance shows to be far
-from its cap is left unread.
+work in the cache. It is read only as far as the shares need. One whose first units show that it
+is far from its cap is left unread.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
 from pipelines._mix.demand import Demand, demands_of, needs_of
-from pipelines._mix.shares import fit_shares, most_tokens
-from pipelines._mix.stream import IN_TOKENS, tokens_taken, tokens_wanted
+from pipelines._mix.epochs import most_tokens, stream_needs
+from pipelines._mix.shares import fit_shares
 from pipelines._recipe.chain import SizedMix, with_shares
 from pipelines._recipe.model import Recipe
-from pipelines._select.duplicates import Needs, cover_distinct
-from pipelines._select.fates import total
-from pipelines._select.supply import Supply
-from pipelines._select.validation import hold_out_validation
-from pipelines._select.waves import Waves
-from pipelines._units.order import GLANCE, Purpose
+from pipelines._runtime.tasks import Workers
+from pipelines._streams.fates import IN_TOKENS
+from pipelines._streams.read import streams_for
+from pipelines._streams.stream import account_of
+from pipelines._workspace import Workspace
 
 # A source is measured if its estimated supply is less than this many times what the chain needs.
 # The first units show few of its duplicates, so under `[[dedup]]` the margin is wider.
@@ -36,21 +35,16 @@ class Fit:
 
 
 def fit_chain(
-    recipe: Recipe,
-    chain: Sequence[SizedMix],
-    supplies_for: Callable[[Purpose], dict[str, Supply]],
-    purpose: Purpose,
-    waves: Waves,
-    even: bool,
+    workspace: Workspace, workers: Workers, chain: Sequence[SizedMix], *, pilot: bool, even: bool
 ) -> Fit:
-    """`supplies_for` gives every source that the chain reads, each time with nothing read yet."""
+    recipe = workspace.recipe
     asked, present = recipe.shares[chain[-1].name], demands_of(chain)
-    likely, counted = _glance(recipe, waves, supplies_for(GLANCE), present), dict[str, int]()
+    likely, counted = _likely_supplies(workspace, workers, present), dict[str, int]()
     most: dict[str, int] = {}
     while True:
         shares = fit_shares(present, asked, most, even)
         demands = demands_of([*chain[:-1], with_shares(chain[-1], shares)])
-        for name, tokens in _measure(recipe, waves, supplies_for(purpose), demands, likely).items():
+        for name, tokens in _measure(workspace, workers, demands, likely, pilot).items():
             # Under `[[dedup]]` a supply depends on the shares. Keeping the lowest ends the loop.
             counted[name] = likely[name] = min(tokens, counted.get(name, tokens))
             most[name] = most_tokens(recipe.sources[name], counted[name])
@@ -58,35 +52,32 @@ def fit_chain(
             return Fit(shares, counted)
 
 
-def _glance(
-    recipe: Recipe, waves: Waves, supplies: Mapping[str, Supply], demands: Sequence[Demand]
+def _likely_supplies(
+    workspace: Workspace, workers: Workers, demands: Sequence[Demand]
 ) -> dict[str, float]:
     """The clean tokens that each source with an end is likely to have, from its first units."""
-    validation = hold_out_validation(waves, supplies.values())
-    finite = [supplies[name] for name in needs_of(demands) if not supplies[name].catalog.generated]
-    cover_distinct(waves, [dict.fromkeys(finite, 1)], IN_TOKENS, recipe.dedup, validation)
-    return {s.name: total(s.tallies).tokens * (s.units.size or 0) / (s.reach or 1) for s in finite}
+    finite = {name: 1 for name in needs_of(demands) if not workspace.source(name).generator}
+    (streams,) = streams_for(workspace, workers, [finite], IN_TOKENS, spread=False)
+    accounts = {name: account_of(stream) for name, stream in streams.sources.items()}
+    return {
+        name: each.tally.tokens * each.tables.catalog.size / (each.size or 1)
+        for name, each in accounts.items()
+    }
 
 
 def _measure(
-    recipe: Recipe,
-    waves: Waves,
-    supplies: Mapping[str, Supply],
+    workspace: Workspace,
+    workers: Workers,
     demands: Sequence[Demand],
     likely: Mapping[str, float],
+    pilot: bool,
 ) -> dict[str, int]:
     """Read the sources near their caps as `run` does. Gives the tokens of those that ran out."""
-    wanted = tokens_wanted(demands, supplies)
-    near = _near(recipe, {each.name: need for each, need in wanted.items()}, likely)
-
-    def of_near(needs: Needs) -> Needs:
-        return {each: need for each, need in needs.items() if each.name in near}
-
-    validation = hold_out_validation(waves, supplies.values())
-    turns = [of_near(tokens_taken(demand, supplies)) for demand in demands]
-    cover_distinct(waves, turns, IN_TOKENS, recipe.dedup, validation)
-    intakes = waves.cover(of_near(wanted), IN_TOKENS)
-    return {name: total(own.supply.tallies).tokens for name, own in intakes.items() if own.complete}
+    needs = stream_needs(workspace.recipe, demands)
+    near = _near(workspace.recipe, needs[-1], likely)
+    needs = [{name: own[name] for name in own if name in near} for own in needs]
+    *_, read = streams_for(workspace, workers, needs, IN_TOKENS, spread=not pilot, shuffled=True)
+    return {name: stream.tokens for name, stream in read.sources.items() if stream.complete}
 
 
 def _near(recipe: Recipe, wanted: Mapping[str, float], likely: Mapping[str, float]) -> set[str]:

@@ -11,11 +11,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from pipelines._built.find import origin_file
 from pipelines._errors import CleanmixError
+from pipelines._folders import origin_file
 from pipelines._runtime.cache import Cache
 from pipelines._storage.files import Digests
-from shards._for_pipelines import MANIFEST_FILE, Stored, whole
+from shards._disk import whole
+from shards._manifest import MANIFEST_FILE, Stored
 
 BUILDING = ".building"
 _OURS = re.compile(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipelines._built.code_reads import changed_read, reads_file
+from pipelines._findings.code_reads import changed_read, reads_file
 from pipelines._mix.details import details_of
 from pipelines._mix.folder import holds_intact
 from pipelines._recipe.chain import SizedMix
@@ -18,7 +18,7 @@ from pipelines._runtime.keys import as_json, key_of
 from pipelines._stages.similar import SIMILAR_VERSION
 from pipelines._workspace import Workspace
 from shards import ShardError
-from shards._for_pipelines import MANIFEST_FILE, Manifest, read_manifest
+from shards._manifest import MANIFEST_FILE, Manifest, read_manifest
 
 # Raise it when a release corrects what a mix folder holds, so that old folders are built again.
 _VERSION = 1

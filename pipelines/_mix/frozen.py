@@ -16,7 +16,7 @@ from pipelines._mix.freshness import MixState
 from pipelines._recipe.chain import SizedMix
 from pipelines._recipe.model import Recipe
 from shards import ShardError
-from shards._for_pipelines import MANIFEST_FILE, Manifest, read_manifest
+from shards._manifest import MANIFEST_FILE, Manifest, read_manifest
 
 
 @dataclass(frozen=True)

@@ -12,17 +12,10 @@ from fractions import Fraction
 
 from pipelines._errors import CleanmixError
 from pipelines._mix.demand import Demand
-from pipelines._mix.stream import MAX_EPOCHS
 from pipelines._recipe.chain import SizedMix
-from pipelines._recipe.model import Source
-from shards._for_pipelines import span_length
+from shards._rows import span_length
 
 _DECIMALS = range(2, 7)  # of a percentage
-
-
-def most_tokens(source: Source, supply: int) -> int:
-    """The longest stream that its epoch cap allows."""
-    return math.floor(min(Fraction(source.max_epochs), Fraction(MAX_EPOCHS)) * supply)
 
 
 def largest_share(demands: Sequence[Demand], source: str, most: int | None) -> Fraction:

@@ -6,30 +6,26 @@ worked out from what it rests on, and are not simply those that were given while
 
 from collections.abc import Collection, Iterator, Mapping
 
-from decontam._for_pipelines import Findings
+from decontam._report.findings import Findings
 from pipelines._errors import recorded_warnings
+from pipelines._findings.repeats import repeat_warning
+from pipelines._findings.shared_rows import shared_rows
 from pipelines._recipe.model import Recipe
-from pipelines._select.repeats import repeat_warning
-from pipelines._select.shared_rows import shared_rows
-from pipelines._select.supply import Intake
+from pipelines._streams.stream import Account
 
 
 def source_warnings(
-    recipe: Recipe, trained: Collection[str], intakes: Mapping[str, Intake], findings: Findings
+    recipe: Recipe, trained: Collection[str], accounts: Mapping[str, Account], findings: Findings
 ) -> Iterator[str]:
-    yield from shared_rows([intakes[name].supply.catalog for name in trained])
-    for name in sorted(intakes):
-        yield from _file_warnings(intakes[name])
+    yield from shared_rows([accounts[name].tables.catalog for name in trained])
+    for name in sorted(accounts):
+        yield from _file_warnings(accounts[name])
     if repeated := repeat_warning(recipe, findings, trained):
         yield repeated
 
 
-def _file_warnings(intake: Intake) -> list[str]:
-    catalog = intake.supply.catalog
-    files = set(intake.supply.units.opened(None if intake.last.is_last else intake.last.count))
+def _file_warnings(account: Account) -> list[str]:
     with recorded_warnings(quietly=True) as warnings:
-        for part in range(len(catalog.spec.parts)):
-            for bundle in catalog.bundles(part):
-                if not files.isdisjoint(bundle.files):
-                    catalog.files.blocks(bundle.files, catalog.reading(part))
-    return warnings + (_file_warnings(intake.besides) if intake.besides else [])
+        for bundle in account.opened:
+            account.tables.catalog.blocks(bundle)
+    return warnings

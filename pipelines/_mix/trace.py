@@ -5,18 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from decontam._for_pipelines import from_names, from_numbers
+from decontam._buffers import from_names, from_numbers
 from pipelines._errors import CleanmixError
-from shards._for_pipelines import write_whole
-
-if TYPE_CHECKING:
-    from pipelines._mix.gather import Run
+from pipelines._streams.shuffle import DocumentRun
+from shards._disk import write_whole
 
 FORMAT = 1
 _ENDING = ".documents.parquet"
@@ -41,7 +38,7 @@ def is_trace(name: str) -> bool:
     return name.endswith(_ENDING)
 
 
-def write_trace(path: Path, runs: Iterable[tuple[str, Run]]) -> None:
+def write_trace(path: Path, runs: Iterable[tuple[str, DocumentRun]]) -> None:
     runs = list(runs)
     has_pieces = any("pieces" in run.order.arrays for _, run in runs)
     table = pa.concat_tables(_table(source, run, has_pieces) for source, run in runs)
@@ -76,7 +73,7 @@ def read_trace(path: Path, filters: object = None) -> pa.Table:
     return table.append_column("piece", from_numbers(np.zeros(len(table), np.int64)))
 
 
-def _table(source: str, run: Run, has_pieces: bool) -> pa.Table:
+def _table(source: str, run: DocumentRun, has_pieces: bool) -> pa.Table:
     header, units = run.order.header, run.column("units")
     files, file_of = np.unique(header["files"], return_inverse=True)
     same = np.zeros(len(units), np.int32)

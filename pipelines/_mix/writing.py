@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,16 +10,50 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from pipelines._errors import CleanmixError
 from pipelines._mix.demand import Demand
 from pipelines._mix.folder import Staging, holds_intact
-from pipelines._mix.stream import ORDER, Shuffle, ShuffleTask
 from pipelines._mix.trace import trace_name, write_trace
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.tasks import Workers, run_tasks
+from pipelines._stages.tokens import IDS, TOKENS
 from pipelines._storage.files import Digests
-from shards._for_pipelines import Shard, Stored, row_bytes, shard_steps, stored, write_shard
+from pipelines._streams.shuffle import ShuffledWindow, TokenReader, mapped_ids
+from shards._manifest import Shard, Stored, stored
+from shards._rows import JoinedRows, row_bytes
+from shards._write import shard_steps, write_shard
 
-_DONE = "done"
+_ORDER, _DONE = "order", "done"
+
+
+class DamagedTokensError(CleanmixError):
+    """Some cached tokens were damaged, and have been deleted. Reading again makes them anew."""
+
+
+@dataclass(frozen=True)
+class CheckTask:
+    label = "checking cached tokens"
+
+    cache: Cache
+    key: str
+
+    def run(self) -> bool:
+        return self.cache.has(IDS, self.key)
+
+
+@dataclass(frozen=True)
+class ShuffleTask:
+    window: ShuffledWindow
+    cache: Cache
+    work: Cache  # where the order goes
+
+    @property
+    def label(self) -> str:
+        return f"shuffling {self.window.source}"
+
+    def run(self) -> None:
+        order = self.window.order(self.cache)
+        self.work.save(_ORDER, self.window.contents, order.arrays, order.header)
 
 
 @dataclass(frozen=True)
@@ -52,26 +86,21 @@ class ShardTask:
     cache: Cache
 
     def run(self) -> WrittenShard:
-        from pipelines._mix.gather import Stream, token_maps
-
-        tokens_of = token_maps(self.cache)
-        streams = [
-            Stream([self.work.load(ORDER, key) for key in span.windows], tokens_of, self.dtype)
+        ids_of = mapped_ids(self.cache)
+        readers = [
+            TokenReader([self.work.load(_ORDER, key) for key in span.windows], ids_of, self.dtype)
             for span in self.spans
         ]
-        shard = write_shard(
-            self.folder,
-            self.number,
-            self.counts.astype(np.int64),
-            [span.start for span in self.spans],
-            self.seq_len,
-            self.dtype,
-            lambda source, start, stop: streams[source].read(start, stop),
-        )
+        rows = [
+            JoinedRows(reader.read, span.start, self.seq_len)
+            for span, reader in zip(self.spans, readers, strict=True)
+        ]
+        counts = self.counts.astype(np.int64)
+        shard = write_shard(self.folder, self.number, counts, rows, self.seq_len, self.dtype)
         held = [
             (span, run)
-            for span, stream in zip(self.spans, streams, strict=True)
-            for run in stream.runs(span.start, span.stop + 1)
+            for span, reader in zip(self.spans, readers, strict=True)
+            for run in reader.runs(span.start, span.stop + 1)
         ]
         trace = self.folder / trace_name(self.number)
         write_trace(trace, ((span.source, run) for span, run in held))
@@ -90,20 +119,17 @@ def write_shards(
     workers: Workers,
     cache: Cache,
     demand: Demand,
-    shuffles: Mapping[str, Sequence[Shuffle]],
+    windows: Mapping[str, Sequence[ShuffledWindow]],
     dtype: str,
     staging: Staging,
 ) -> list[WrittenShard]:
-    tasks, work = list(_tasks(demand, shuffles, dtype, staging, cache)), staging.work
+    tasks, work = list(_tasks(demand, windows, dtype, staging, cache)), staging.work
     written = {task.number: old for task in tasks if (old := _finished(task, staging.digests))}
     left = [task for task in tasks if task.number not in written]
     needed = {key for task in left for span in task.spans for key in span.windows}
-    unordered = [
-        ShuffleTask(each, cache, work)
-        for own in shuffles.values()
-        for each in own
-        if each.key in needed and not work.has(ORDER, each.key)
-    ]
+    used = [each for own in windows.values() for each in own if each.contents in needed]
+    unordered = [ShuffleTask(each, cache, work) for each in used]
+    require_sound_tokens(workers, cache, (unit.tokens_key for each in used for unit in each.units))
     staging.require_room(sum(map(_size, left)))
     run_tasks(workers, unordered, f"Shuffling {demand.mix.name}")
     new = run_tasks(workers, left, f"Writing {demand.mix.name}", _size, "bytes")
@@ -111,9 +137,23 @@ def write_shards(
     return [written[task.number] for task in tasks]
 
 
+def require_sound_tokens(workers: Workers, cache: Cache, keys: Iterable[str]) -> None:
+    """Choosing documents needs no ids, so only here are those of an earlier run checked."""
+    tasks = [CheckTask(cache, key) for key in dict.fromkeys(keys) if not cache.is_checked(IDS, key)]
+    damaged = 0
+    for task, is_sound in zip(tasks, run_tasks(workers, tasks, "Checking tokens"), strict=True):
+        if is_sound:
+            cache.note_sound(IDS, task.key)
+        else:
+            cache.discard(TOKENS, task.key)
+            damaged += 1
+    if damaged:
+        raise DamagedTokensError(f"The cached tokens of {damaged:,} units were damaged.")
+
+
 def _tasks(
     demand: Demand,
-    shuffles: Mapping[str, Sequence[Shuffle]],
+    windows: Mapping[str, Sequence[ShuffledWindow]],
     dtype: str,
     staging: Staging,
     cache: Cache,
@@ -128,9 +168,7 @@ def _tasks(
         for source, rows in zip(mix.shares, counts.sum(axis=0).tolist(), strict=True):
             start = cursors[source]
             stop = cursors[source] = start + rows * mix.seq_len
-            keys = [
-                s.key for s in shuffles[source] if s.window.start <= stop and start < s.window.stop
-            ]
+            keys = [w.contents for w in windows[source] if w.start <= stop and start < w.stop]
             spans.append(Span(source, start, stop, tuple(keys) if rows else ()))
         small = counts.astype(np.min_scalar_type(mix.rows))
         label, folder, work = f"shard {number} of {mix.name}", staging.folder, staging.work

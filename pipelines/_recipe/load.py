@@ -15,14 +15,14 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from decontam._for_pipelines import one_line
+from decontam._report.text import one_line
 from pipelines._errors import CleanmixError, suggest, warn
 from pipelines._recipe import model
 from pipelines._recipe.chain import SizedMix, sized
-from pipelines._recipe.model import Part, Recipe, Tables
+from pipelines._recipe.model import Part, Recipe, Written
 from pipelines._recipe.prepare import STEPS
 from pipelines._recipe.presets import PRESETS, with_overrides
-from shards._for_pipelines import MAX_ROWS, MAX_SOURCES, MAX_STEPS
+from shards._schedule import MAX_ROWS, MAX_SOURCES, MAX_STEPS
 
 MAX_BATCH_TOKENS = 2**27
 _RESERVED = ("cache", "pilot", "report")
@@ -66,7 +66,7 @@ def parse_recipe(given: dict[str, Any], path: Path, presets: Presets | None = No
     for name, preset in used.items():
         tables["evals"] = {**tables["evals"], name: with_overrides(preset, given["evals"][name])}
     try:
-        checked = Tables.model_validate(tables)
+        checked = Written.model_validate(tables)
     except ValidationError as error:
         raise _mistakes(path, _explain(error, given)) from None
     recipe = Recipe.model_construct(**dict(checked), path=path, presets=used)
@@ -207,7 +207,7 @@ def _sentence(detail: ErrorDetails, place: _Place) -> str:
 
 def _known_keys(table: _Place) -> list[str]:
     if not table:
-        return [*model.Tables.model_fields]
+        return [*model.Written.model_fields]
     if table[-3:-2] == ("prepare",) and table[-1] in STEPS:
         keys = STEPS[str(table[-1])].model_fields
         return [field.alias or name for name, field in keys.items()]

@@ -26,11 +26,11 @@ from pipelines._recipe.value_types import (
     FormatName,
     Number,
     Positive,
+    RecipeTable,
     RecordsPath,
     RepoName,
     Scalars,
     Separator,
-    Table,
     TemplateText,
     Text,
     Texts,
@@ -53,7 +53,7 @@ Prepare = Annotated[PrepareSteps, Adds("pipelines._stages.prepare")]
 InFields = Annotated[Flag | None, Adds("pipelines._stages.tokens.fields")]
 
 
-class Condition(Table):
+class Condition(RecipeTable):
     """What `where` asks of one field: to be one of `values`, or to lie within inclusive bounds."""
 
     values: Scalars | None = None
@@ -74,7 +74,7 @@ class Condition(Table):
         return self
 
 
-class Location(Table):
+class Location(RecipeTable):
     """Where files are: in a Hub dataset, or without `repo` beside the recipe."""
 
     repo: RepoName | None = None
@@ -115,7 +115,7 @@ class Part(Location):
     prepare: Prepare = ()
 
 
-class Source(Table):
+class Source(RecipeTable):
     """Parts or a generator. `load` turns a source's own `files` into its only part."""
 
     parts: tuple[Part, ...] = ()
@@ -171,7 +171,7 @@ class EvalSet(Location):
         }
 
 
-class TokenizerSpec(Table):
+class TokenizerSpec(RecipeTable):
     repo: RepoName | None = None
     revision: Text | None = None
     path: Text | None = None
@@ -189,12 +189,12 @@ class TokenizerSpec(Table):
         return self
 
 
-class BatchShape(Table):
+class BatchShape(RecipeTable):
     rows: Positive
     seq_len: Positive
 
 
-class Similar(Table):
+class Similar(RecipeTable):
     """Settings of the `similar` audit rule."""
 
     repo: RepoName = "Xenova/all-MiniLM-L6-v2"
@@ -204,7 +204,7 @@ class Similar(Table):
     words: Positive = 2_000_000  # of each source
 
 
-class Decontam(Table):
+class Decontam(RecipeTable):
     drop: tuple[Text, ...] = ("13-gram", "short")
     audit: tuple[Text, ...] = ("10-gram",)
     words: Literal["unicode", "simple"] = "unicode"
@@ -232,12 +232,12 @@ class Decontam(Table):
         return Rules(self.drop, self.audit, self.words, float(self.min_coverage))
 
 
-class Dedup(Table):
+class Dedup(RecipeTable):
     sources: Annotated[tuple[Text, ...], Field(min_length=1)]  # an earlier one keeps the copy
     rule: Literal["exact", "near"]
 
 
-class MixSpec(Table):
+class MixSpec(RecipeTable):
     shares: dict[str, Annotated[Exact, Field(ge=0)]] | None = None  # None keeps those of `after`
     steps: Positive | None = None
     tokens: TokenCount | None = None
@@ -261,7 +261,7 @@ class MixSpec(Table):
         return self
 
 
-class Tables(Table):
+class Written(RecipeTable):
     """What a user writes."""
 
     seed: Annotated[Count, Field(lt=2**63)] = 0
@@ -274,7 +274,7 @@ class Tables(Table):
     mixes: dict[Text, MixSpec] = Field(default_factory=dict)
 
 
-class Recipe(Tables):
+class Recipe(Written):
     """What a user wrote, with where it was and what it was read with."""
 
     path: Path

@@ -21,14 +21,14 @@ from pydantic import (
     model_validator,
 )
 
-from decontam._for_pipelines import from_texts
+from decontam._buffers import from_texts
 from pipelines._errors import suggest
 from pipelines._recipe.value_types import (
     CodeReference,
     Count,
     Positive,
+    RecipeTable,
     RowFields,
-    Table,
     Text,
     Texts,
     as_number,
@@ -86,7 +86,7 @@ def _fault(pattern: str, replacement: str) -> str | None:
     return None
 
 
-class LengthStep(Table):
+class LengthStep(RecipeTable):
     use: Literal["length"]
     min: Count = 0
     max: Positive | None = None
@@ -100,12 +100,12 @@ class LengthStep(Table):
         return self
 
 
-class RejectStep(Table):
+class RejectStep(RecipeTable):
     use: Literal["reject"]
     pattern: Annotated[Text, AfterValidator(_pattern)]
 
 
-class ReplaceStep(Table):
+class ReplaceStep(RecipeTable):
     use: Literal["replace"]
     pattern: Annotated[Text, AfterValidator(_pattern)]
     replacement: StrictStr = Field(alias="with")
@@ -131,12 +131,12 @@ class ReplaceStep(Table):
         return {"use": self.use, "pattern": self.pattern, "with": self.replacement}
 
 
-class SplitStep(Table):
+class SplitStep(RecipeTable):
     use: Literal["split"]
     chars: Positive
 
 
-class CodeStep(Table):
+class CodeStep(RecipeTable):
     """A function, or a datatrove class, whose `arguments` are all the table's other keys."""
 
     use: CodeReference
@@ -156,7 +156,7 @@ class CodeStep(Table):
         return {"use": self.use, "columns": self.columns, "files": self.files, **self.arguments}
 
 
-STEPS: dict[str, type[Table]] = {
+STEPS: dict[str, type[RecipeTable]] = {
     "length": LengthStep,
     "reject": RejectStep,
     "replace": ReplaceStep,

@@ -142,5 +142,5 @@ RecordsPath = Annotated[Text, AfterValidator(_records)]
 Separator = Annotated[Text, AfterValidator(_without_escapes)]
 
 
-class Table(BaseModel):
+class RecipeTable(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)

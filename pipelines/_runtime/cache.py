@@ -1,19 +1,16 @@
-"""One file for each entry: named arrays, a JSON header, and a checksum of both.
+"""One file for each entry: named arrays and a JSON header in Arrow's IPC format, then a checksum.
 
 Arrays come back as views of a memory map, so workers share one copy. An entry that fails its
 checksum counts as absent, which is also why none needs an fsync.
-
-An entry may have one bulk array, such as a unit's token ids. That has a checksum of its own, so a
-run that wants only the small arrays never reads it. Whoever uses it asks `has_bulk` first.
 """
 
 import json
-import os
 import secrets
-from collections.abc import Container, Iterator, Mapping
+from collections import Counter
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -25,8 +22,6 @@ from pipelines._errors import CleanmixError
 Arrays = Mapping[str, NDArray[Any]]
 
 _HEX = "[0-9a-f]"
-_ALIGN = 64
-_LENGTH_BYTES = 8
 _CHECKSUM_BYTES = 16
 _CHUNK_BYTES = 1 << 20
 
@@ -35,14 +30,13 @@ _CHUNK_BYTES = 1 << 20
 class Entry:
     arrays: Arrays
     header: dict[str, Any]
-    bulk: str | None = None  # the name of its bulk array
 
 
 class Cache:
     def __init__(self, folder: Path) -> None:
         self.folder = Path(folder).absolute()
+        self.made = Counter[str]()  # the entries of each kind that this command's workers wrote
         self._sound: set[tuple[str, str]] = set()
-        self._whole: set[tuple[str, str]] = set()  # sound in their bulk too
 
     def __reduce__(self) -> tuple[type["Cache"], tuple[Path]]:
         return Cache, (self.folder,)
@@ -51,62 +45,55 @@ class Cache:
         return self.folder / kind / key[:2] / key
 
     def has(self, kind: str, key: str) -> bool:
-        """Whether the entry is there and sound. Reads all but its bulk, the first time."""
-        if (kind, key) not in self._sound and _is_sound(self.path(kind, key)):
-            self._sound.add((kind, key))
+        """Whether the entry is there and sound. Reads it the first time."""
+        if not self.is_checked(kind, key) and _is_sound(self.path(kind, key)):
+            self.note_sound(kind, key)
+        return self.is_checked(kind, key)
+
+    def is_checked(self, kind: str, key: str) -> bool:
         return (kind, key) in self._sound
 
-    def has_bulk(self, kind: str, key: str) -> bool:
-        """Whether the bulk of an entry that `has` vouched for is sound too. Reads it."""
-        return _is_sound(self.path(kind, key), in_bulk=True)
-
-    def bulk_checksum(self, kind: str, key: str) -> str:
-        """What the bulk's checksum should be."""
-        with self.path(kind, key).open("rb") as file:
-            return _bulk_of(file).checksum
-
-    def trust(self, kind: str, key: str) -> None:
-        """Spare every check of an entry that a worker has only just written or checked."""
+    def note_sound(self, kind: str, key: str) -> None:
+        """Spare the check of an entry that a worker has just made itself."""
         self._sound.add((kind, key))
-        self._whole.add((kind, key))
 
-    def is_trusted(self, kind: str, key: str) -> bool:
-        return (kind, key) in self._whole
+    def note_made(self, kind: str, key: str) -> None:
+        self.note_sound(kind, key)
+        self.made[kind] += 1
 
-    def save(
-        self, kind: str, key: str, arrays: Arrays, header: dict[str, Any], bulk: str | None = None
-    ) -> None:
+    def discard(self, kind: str, key: str) -> None:
+        self._sound.discard((kind, key))
+        self.path(kind, key).unlink(missing_ok=True)
+
+    def save(self, kind: str, key: str, arrays: Arrays, header: dict[str, Any]) -> None:
         path, partial = self.path(kind, key), self.folder / "partial" / secrets.token_hex(8)
         for folder in (path.parent, partial.parent):
             folder.mkdir(parents=True, exist_ok=True)
-        checksum = xxhash.xxh3_128()
+        about = json.dumps([header, [each.dtype.str for each in arrays.values()]])
+        batch = pa.record_batch([*map(_as_value, arrays.values())], [*arrays], metadata={"": about})
         try:
-            with partial.open("wb") as file:
-                file.write(_bytes_of(arrays[bulk]) if bulk else b"")
-                for piece in _pieces(arrays, header, bulk):
-                    checksum.update(piece)
-                    file.write(piece)
-                file.write(checksum.digest())
+            with partial.open("wb") as file, pa.ipc.new_stream(file, batch.schema) as writer:
+                writer.write_batch(batch)
+            with partial.open("r+b") as written:
+                written.write(_checksum(written, partial.stat().st_size))
             partial.replace(path)
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(path)) from None
         finally:
             partial.unlink(missing_ok=True)
-        self.trust(kind, key)
+        self.note_sound(kind, key)
 
     def load(self, kind: str, key: str) -> Entry:
         """An entry that `has` vouched for. Holds no file descriptor."""
         path = self.path(kind, key)
         try:
             with pa.memory_map(str(path)) as file:
-                body = np.frombuffer(file.read_buffer(), np.uint8)[:-_CHECKSUM_BYTES]
-            length = int.from_bytes(body[-_LENGTH_BYTES:].tobytes(), "little")
-            contents = body[-_LENGTH_BYTES - length : -_LENGTH_BYTES].tobytes()
-            places, header, *_ = json.loads(contents)
-        except (FileNotFoundError, ValueError):
+                batch = pa.ipc.open_stream(file.read_buffer()).read_next_batch()
+        except (OSError, ValueError, StopIteration):
             raise CleanmixError(f"{path} was deleted or changed while in use. Run again.") from None
-        arrays = {name: body[start:stop].view(dtype) for name, dtype, start, stop in places}
-        return Entry(arrays, header)
+        header, dtypes = json.loads(batch.schema.metadata[b""])
+        values = zip(batch.schema.names, batch.columns, dtypes, strict=True)
+        return Entry({n: np.frombuffer(own[0].as_buffer(), t) for n, own, t in values}, header)
 
     def sweep(self) -> None:
         """Delete what a killed run left half written. Only for the holder of the cache's lock."""
@@ -126,57 +113,23 @@ class Cache:
         return found
 
 
-class _Bulk(NamedTuple):
-    """It lies at the file's start."""
-
-    size: int = 0
-    checksum: str = xxhash.xxh3_128_hexdigest(b"")
-
-
-def _bytes_of(array: NDArray[Any]) -> memoryview:
-    return np.ascontiguousarray(array).view(np.uint8).data
+def _as_value(array: NDArray[Any]) -> pa.LargeBinaryArray:
+    """One value that holds the array's bytes, since the arrays of an entry differ in length."""
+    data = np.ascontiguousarray(array).view(np.uint8)
+    buffers = [None, pa.py_buffer(np.array([0, len(data)], np.int64)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), 1, buffers)
 
 
-def _pieces(
-    arrays: Arrays, header: dict[str, Any], bulk: str | None
-) -> Iterator[bytes | memoryview]:
-    """All that lies between the bulk and the entry's checksum."""
-    places, at, noted = [], 0, []
-    for name in sorted(arrays, key=lambda name: name != bulk):
-        content = _bytes_of(arrays[name])
-        places.append((name, arrays[name].dtype.str, at, at + len(content)))
-        if name == bulk:
-            noted.append(_Bulk(len(content), xxhash.xxh3_128_hexdigest(content)))
-        else:
-            yield content
-        yield (padding := bytes(-len(content) % _ALIGN))
-        at += len(content) + len(padding)
-    contents = json.dumps([places, header, *noted]).encode()
-    yield contents + len(contents).to_bytes(_LENGTH_BYTES, "little")
-
-
-def _bulk_of(file: BinaryIO) -> _Bulk:
-    end = file.seek(-_CHECKSUM_BYTES - _LENGTH_BYTES, os.SEEK_END)
-    length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
-    file.seek(end - length)
-    _, _, *noted = json.loads(file.read(length))
-    return _Bulk(*noted[0]) if noted else _Bulk()
-
-
-def _is_sound(path: Path, *, in_bulk: bool = False) -> bool:
+def _is_sound(path: Path) -> bool:
     try:
         with path.open("rb") as file:
-            bulk, end = _bulk_of(file), file.seek(-_CHECKSUM_BYTES, os.SEEK_END)
-            if in_bulk:
-                return _checksum(file, 0, bulk.size).hex() == bulk.checksum
-            return _checksum(file, bulk.size, end) == file.read()
-    except (OSError, ValueError, TypeError, OverflowError, RecursionError):
-        return False  # damage can make anything of the contents
+            return _checksum(file, path.stat().st_size - _CHECKSUM_BYTES) == file.read()
+    except OSError:
+        return False
 
 
-def _checksum(file: BinaryIO, start: int, stop: int) -> bytes:
+def _checksum(file: BinaryIO, size: int) -> bytes:
     checksum = xxhash.xxh3_128()
-    file.seek(start)
-    for left in range(stop - start, 0, -_CHUNK_BYTES):
+    for left in range(size, 0, -_CHUNK_BYTES):
         checksum.update(file.read(min(left, _CHUNK_BYTES)))
     return checksum.digest()

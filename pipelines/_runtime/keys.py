@@ -46,11 +46,6 @@ def hash_file(path: Path, algorithm: Callable[[], Any] = xxhash.xxh3_128) -> str
         raise CleanmixError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def hash_bytes(data: bytes) -> str:
-    """What `hash_file` gives for a file of these bytes."""
-    return xxhash.xxh3_128_hexdigest(data)
-
-
 def as_json(value: object) -> Any:
     """`value` as it reads back from a JSON file, so that it can be compared with a stored one."""
     return json.loads(_spell(value))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
-from decontam._for_pipelines import one_line
+from decontam._report.text import one_line
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -17,7 +17,7 @@ from pathlib import Path
 from pipelines._errors import CleanmixError
 from pipelines._runtime.keys import hash_file, key_of
 from pipelines._runtime.locks import holding
-from shards._for_pipelines import write_whole
+from shards._disk import write_whole
 
 Read = tuple[str, str]  # a file's name, or a folder's with a slash, and a hash of what it held
 

@@ -25,7 +25,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from decontam._for_pipelines import one_line, plain
+from decontam._report.text import one_line, plain
 from pipelines._errors import CleanmixError, warn
 from pipelines._runtime.progress import note
 from pipelines._runtime.tasks import ONE_THREAD, Done, T, Task, Warm, new_launch_folder
@@ -111,6 +111,8 @@ def _memory_option(options: Slurm) -> str | None:
 
 
 class SlurmWorkers:
+    is_cluster = True
+
     def __init__(self, count: int | None, logs: Path, options: Slurm) -> None:
         self.count = min(count or _DEFAULT_JOBS, _MOST_JOBS)
         self._logs = logs

@@ -24,7 +24,7 @@ ONE_THREAD = {
 # garbage, and walking them again and again would cost about a second.
 FEW_COLLECTIONS = 200_000
 
-READING_MODULES = ("pipelines._select.waves", "pipelines._units.blocks", "decontam._scan.index")
+READING_MODULES = ("pipelines._workspace", "decontam._scan.index")
 
 
 class Task(Protocol):
@@ -42,6 +42,8 @@ Done = Callable[[Any, Any], None]
 
 
 class Workers(Protocol):
+    is_cluster: bool  # if so, each `submit` is a launch of jobs, which takes long
+
     @property
     def count(self) -> int:
         """How many tasks can run at once."""

@@ -81,6 +81,8 @@ def _signals_as_exit() -> Iterator[None]:
 
 
 class LocalWorkers:
+    is_cluster = False
+
     def __init__(self, count: int | None, logs: Path) -> None:
         self._count = count
         self._logs = logs

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from decontam import Scan
-from decontam._for_pipelines import Ints, from_mask, from_numbers, from_texts, to_ints, to_numbers
-from pipelines._units.documents import Documents, before_in_row, bytes_of, edges_of
+from decontam._buffers import Ints, from_mask, from_numbers, from_texts, to_ints, to_numbers
+from pipelines._read.documents import Documents, before_in_row, bytes_of, edges_of
 
 Scanner = Callable[[pa.LargeStringArray], Scan]
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from decontam import Item, Rules
-from decontam._for_pipelines import parse_gram
+from decontam._rules import parse_gram
 from pipelines._recipe.model import EvalSet
 
 # A warning needs this many items, or the smaller number if they are half of their set.

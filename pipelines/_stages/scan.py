@@ -1,7 +1,6 @@
 """The scan as a stage and a gate, and the eval sets that it looks for.
 
-Their index is built once, cached, and mapped by each worker. Every unit is scanned, so this
-stage's entry also holds what is known of a unit from reading it: its rows, and those it lost.
+Their index is built once, cached, and mapped by each worker.
 """
 
 from __future__ import annotations
@@ -10,34 +9,38 @@ import functools
 import json
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from decontam import Item, Rules
-from decontam._for_pipelines import INDEX_VERSION, EvalFindings, Ints, Mask, PinnedInput
+from decontam import Index, Item, Rules, Scan
+from decontam._buffers import Mask
+from decontam._report.findings import EvalFindings, PinnedInput
+from decontam._rules import INDEX_VERSION
+from decontam._scan.index import compile_kernels, index_arrays, index_from_arrays, scan_within
+from decontam._scan.limits import TooManyHitsError
 from pipelines._errors import recorded_warnings, warn
+from pipelines._read.documents import Documents
+from pipelines._read.formats.reader import READ_VERSION
+from pipelines._read.items import read_items
+from pipelines._read.prefetch import Files, unchanged
 from pipelines._recipe.model import EvalSet, Recipe
 from pipelines._recipe.templates import WHOLE_ROW
 from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import hashed_fields, key_of
 from pipelines._runtime.progress import progress
+from pipelines._runtime.tasks import READING_MODULES, Workers
+from pipelines._stages.cuts import scan_pieces
 from pipelines._stages.phrases import advice, commonest_phrase, phrase_warnings, pieces_of
-from pipelines._stages.stage import Stage, UnitColumns, WholeUnitError
+from pipelines._stages.stage import Stage, Table, WholeUnitError
 from pipelines._stages.unchecked import check_unchecked
+from pipelines._stages.whole_rows import add_row_hits
 from pipelines._storage.files import File
-from pipelines._units.formats.reader import READ_VERSION
-from pipelines._units.prefetch import Files, unchanged
-
-if TYPE_CHECKING:
-    from decontam import Index, Scan
-    from pipelines._units.documents import Documents
 
 HITS, INDEX = "hits", "index"
 DROPPED = "dropped"
@@ -46,7 +49,6 @@ _VERSION = 1  # of what is stored beside the index
 
 # Stored beside the index, so that a worker can quote the items when it finds too many hits.
 _ITEMS = "items"
-_REMOVED = "removed by "
 _FEW_WORDS = 5  # to start from, since the items may spell parts of their phrase differently
 
 # These keys say where an eval set's files are. The files' own hashes count instead.
@@ -55,10 +57,7 @@ _WHEREABOUTS = ("repo", "revision", "files", "config", "split", "license")
 
 @dataclass(frozen=True)
 class ScanStage(Stage):
-    """Columns: `rows`, `words` and `dropped`. `hits_table` gives the hits themselves.
-
-    If a row of the unit is split, also `pieces`, and `starts`: each piece's offset in its row.
-    """
+    """Columns: `words` and `dropped`. `hits_table` gives the hits themselves."""
 
     name, verb = HITS, "scan"
 
@@ -70,35 +69,18 @@ class ScanStage(Stage):
         return self.index_key
 
     def run(self, documents: Documents) -> Entry:
-        from pipelines._stages.cuts import scan_pieces
-        from pipelines._stages.whole_rows import add_row_hits
-        from pipelines._units.documents import before_in_row
-
-        count = len(documents.rows)
-        arrays: dict[str, NDArray[Any]] = {
-            "rows": documents.rows,
-            "words": np.zeros(count, np.int64),
-            "dropped": np.zeros(count, np.bool_),
-        }
-        arrays |= {_REMOVED + step: rows for step, rows in documents.removed.items()}
-        if documents.pieces is not None:
-            starts = before_in_row(documents.characters, documents.rows)
-            arrays |= {"pieces": documents.pieces, "starts": starts}
-        if self.index_key:
-            scanner = functools.partial(self._scan, self.index_key)
-            is_split = documents.pieces is not None
-            scan = scan_pieces(documents, scanner) if is_split else scanner(documents.text)
-            if WHOLE_ROW.column in documents.beside:
-                scan = add_row_hits(scan, documents, scanner)
-            arrays |= {"words": scan.words, "dropped": scan.dropped}
-            if scan.hits.num_rows:
-                arrays["hits"] = _table_bytes(scan.hits)
-        lost = {name: getattr(documents, name) for name in ("filtered", "empty", "skipped")}
-        return Entry(arrays, lost)
+        if not self.index_key:
+            nothing = np.zeros(len(documents.rows), np.int64)
+            return Entry({"words": nothing, "dropped": nothing.astype(np.bool_)}, {})
+        scanner = functools.partial(self._scan, self.index_key)
+        is_split = documents.pieces is not None
+        scan = scan_pieces(documents, scanner) if is_split else scanner(documents.text)
+        if WHOLE_ROW.column in documents.beside:
+            scan = add_row_hits(scan, documents, scanner)
+        hits = {"hits": _table_bytes(scan.hits)} if scan.hits.num_rows else {}
+        return Entry({"words": scan.words, "dropped": scan.dropped, **hits}, {})
 
     def _scan(self, key: str, text: pa.LargeStringArray) -> Scan:
-        from decontam._for_pipelines import TooManyHitsError, scan_within
-
         index = _last_index(self.cache, key)
         try:
             return scan_within(index, text, MAX_UNIT_HITS)
@@ -112,15 +94,12 @@ class ScanStage(Stage):
     def shared_entries(self) -> Iterable[tuple[str, str]]:
         return [(INDEX, self.index_key)] if self.index_key else []
 
-    def warm_up(self) -> None:
-        from decontam import Index  # noqa: F401
-
 
 class OverlapGate:
     fate = DROPPED
 
-    def rejects(self, unit: UnitColumns) -> Mask:
-        return unit[HITS]["dropped"]
+    def rejects(self, table: Table) -> Mask:
+        return table[HITS]["dropped"]
 
 
 @dataclass(frozen=True)
@@ -165,8 +144,6 @@ class Evals:
         return ScanStage(key_of(versions, self.rules, keys) if keys else None, self.cache)
 
     def read(self) -> dict[str, list[Item]]:
-        from pipelines._units.items import read_items
-
         items = {}
         for name, spec in self.specs.items():
             with ExitStack() as watched:
@@ -188,6 +165,19 @@ class Evals:
         with recorded_warnings(quietly=True) as warnings:
             items = msgspec.msgpack.encode(self.read())
         return IndexTask(key, items, warnings, self.specs, self.rules, self.cache)
+
+    @contextmanager
+    def indexing(self, workers: Workers) -> Iterator[None]:
+        """Start the workers, and have one build the index while the caller runs the block."""
+        workers.start(READING_MODULES)
+        tasks = []
+        if self.lacks_index() and not workers.is_cluster:  # there it is not worth a job
+            workers.warm(functools.partial(load_kernels, self.rules.words))
+            tasks.append(self.index_task())
+        with progress(IndexTask.label, len(tasks)) as bar:
+            workers.submit(tasks, lambda *_: bar.advance())
+            yield
+            workers.wait()
 
     def build_index(self) -> str | None:
         """See that the index is in the cache, and give its key."""
@@ -232,9 +222,6 @@ class IndexTask:
     cache: Cache
 
     def run(self) -> None:
-        from decontam import Index
-        from decontam._for_pipelines import index_arrays
-
         evals = msgspec.msgpack.decode(self.items, type=dict[str, list[Item]])
         spared = [name for name, spec in self.specs.items() if spec.audit_only]
         load_kernels(self.rules.words)
@@ -250,14 +237,10 @@ class IndexTask:
 
 def load_kernels(words: str) -> None:
     """What building an index needs before it needs the items."""
-    from decontam._for_pipelines import compile_kernels
-
     compile_kernels(words)
 
 
 def open_index(cache: Cache, key: str) -> Index:
-    from decontam._for_pipelines import index_from_arrays
-
     return index_from_arrays(cache.load(INDEX, key).arrays)
 
 
@@ -277,12 +260,6 @@ def _cause(hits: pa.Table, index: Arrays) -> str:
         f"Many are of {name}, such as its item {numbers[0]}. Leave what its items share out of "
         "them with `remove`, or raise N."
     )
-
-
-def removed_rows(columns: Arrays) -> dict[str, Ints]:
-    """By the name of the edit that removed them."""
-    names = (name for name in columns if name.startswith(_REMOVED))
-    return {name.removeprefix(_REMOVED): columns[name] for name in names}
 
 
 def hits_table(columns: Arrays) -> pa.Table | None:

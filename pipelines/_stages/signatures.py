@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from unicodedata import unidata_version
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from decontam._for_pipelines import from_bytes, to_ints
+from decontam._buffers import from_bytes, to_ints
+from decontam._minhash import sign
+from pipelines._read.documents import Documents
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.templates import parse_template
 from pipelines._runtime.cache import Entry
 from pipelines._runtime.keys import key_of
+from pipelines._stages.basics import hashes_of
 from pipelines._stages.stage import Setting, Stage, Steps
-from pipelines._stages.texts import hashes_of
-
-if TYPE_CHECKING:
-    from pipelines._units.documents import Documents
 
 SIGNATURES = "signatures"
 _VERSION = 2
@@ -44,8 +44,6 @@ class SignaturesStage(Stage):
     def run(self, documents: Documents) -> Entry:
         texts, columns = documents.text, dict[str, NDArray[Any]]()
         if self.dedup_key:
-            import pyarrow.compute as pc
-
             keys = documents.beside[self.dedup_key]
             assert not isinstance(keys, list)
             is_empty = pc.is_in(keys, from_bytes([b"", _without_fields(self.dedup_key).encode()]))
@@ -53,8 +51,6 @@ class SignaturesStage(Stage):
             columns = hashes_of(pc.if_else(is_empty, documents.exact, keys.view(pa.large_binary())))
             columns["keyed"] = to_ints(is_empty) == 0
         if self.near:
-            from decontam._for_pipelines import sign
-
             slots, signed = sign(texts)
             columns |= {"slots": slots.ravel(), "signed": signed}
         return Entry(columns, {})

@@ -1,4 +1,4 @@
-"""The `similar` rule as a stage: compare some stretches of a unit's text with the eval items.
+"""The `similar` rule as a stage: compare some excerpts of a unit's text with the eval items.
 
 Each process opens the model once. The items' vectors are computed first, by tasks of their own.
 """
@@ -9,17 +9,15 @@ import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from decontam._items import LONGEST_PROBE
+from decontam._similar import Lexicon, Model, Probes, compare
+from pipelines._read.documents import Documents
 from pipelines._runtime.cache import Cache, Entry
 from pipelines._runtime.keys import key_of
 from pipelines._stages.stage import Stage, variant_key
-
-if TYPE_CHECKING:
-    from decontam._for_pipelines import Model, Probes
-    from pipelines._units.documents import Documents
 
 SIMILAR = "similar"
 SIMILAR_VERSION = 1  # raise it when passages, probes or scores change
@@ -36,25 +34,23 @@ class SimilarStage(Stage):
     cache: Cache
     model: tuple[Path, ...] = ()  # the graph and the tokenizer
     item_entries: tuple[tuple[str, ...], ...] = ()  # for each eval set, the keys of its vectors
-    # For each stretch: its document, its number among that document's stretches, and their count.
-    stretches: tuple[tuple[int, int, int], ...] = ()
+    # For each excerpt: its document, its number among that document's excerpts, and their count.
+    excerpts: tuple[tuple[int, int, int], ...] = ()
 
     @property
     def key(self) -> str:
         return key_of(self.eval_keys, self.least)
 
     def entry_key(self, unit_key: str) -> str:
-        return variant_key(key_of(self.key, unit_key), self.stretches)
+        return variant_key(key_of(self.key, unit_key), self.excerpts)
 
     def shared_entries(self) -> Iterable[tuple[str, str]]:
         return [(SIMILAR, key) for key in self.eval_keys]
 
     def run(self, documents: Documents) -> Entry:
-        from decontam._for_pipelines import LONGEST_PROBE, compare
-
         texts, starts, lengths = [], [], []
         whole = functools.cache(lambda number: documents.text[number].as_py())
-        for document, number, count in self.stretches:
+        for document, number, count in self.excerpts:
             text = whole(document)
             start, end = len(text) * number // count, len(text) * (number + 1) // count
             # Each runs on into the next, so that a passage across the cut is whole in one of them.
@@ -84,15 +80,11 @@ class ItemsTask:
 
 @functools.lru_cache(maxsize=1)
 def _open_model(graph: Path, tokenizer: Path) -> Model:
-    from decontam._for_pipelines import Model
-
     return Model(graph, tokenizer)
 
 
 @functools.lru_cache(maxsize=1)
 def _open_probes(cache: Path, item_entries: tuple[tuple[str, ...], ...]) -> list[Probes]:
-    from decontam._for_pipelines import Lexicon, Probes
-
     opened = []
     for keys in item_entries:
         entries = [Cache(cache).load(SIMILAR, key) for key in keys]

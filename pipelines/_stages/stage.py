@@ -8,23 +8,21 @@ from __future__ import annotations
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
-from decontam import DecontamError
-from decontam._for_pipelines import Mask, PinnedInput
+from decontam._buffers import Mask
+from decontam._report.findings import PinnedInput
 from pipelines._errors import CleanmixError
+from pipelines._read.documents import Documents
+from pipelines._read.unit import Edit, Unit
 from pipelines._recipe.model import Adds, Part, Recipe
 from pipelines._recipe.templates import WHOLE_ROW
 from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import key_of
-
-if TYPE_CHECKING:
-    from pipelines._runtime.user_code import Code
-    from pipelines._units.documents import Documents
-    from pipelines._units.unit import Unit
+from pipelines._runtime.user_code import Code
 
 # The variants of one result share this many leading digits of their keys. `clean` keeps them all,
 # and so need not work out which variants a run would ask for.
@@ -37,16 +35,6 @@ class WholeUnitError(CleanmixError):
     """A stage's failure that no few documents are to blame for, so none are sought."""
 
 
-class Edit(Protocol):
-    """Changes a unit's text before anything looks at it. Goes to the workers by pickle."""
-
-    @property
-    def key(self) -> str:
-        """A hash of all that the edit's result depends on, besides the documents."""
-
-    def apply(self, documents: Documents) -> Documents: ...
-
-
 class Stage(ABC):
     """Computes columns, with a value for each document. Goes to the workers by pickle."""
 
@@ -54,6 +42,8 @@ class Stage(ABC):
     verb: ClassVar[str]  # what `plan` calls its work
     # Whether it can run on any slice of a unit, which is how a failure is traced to a row.
     takes_any_slice: ClassVar[bool] = True
+    # A large column that is stored as an entry of its own kind, so that only its users check it.
+    bulk: ClassVar[str | None] = None
 
     @property
     @abstractmethod
@@ -66,12 +56,13 @@ class Stage(ABC):
     def entry_key(self, unit_key: str) -> str:
         return key_of(_VERSION, unit_key, self.key)
 
+    def entries(self, unit: Unit) -> list[tuple[str, str]]:
+        """The kind and key of each cache entry that it makes of this unit."""
+        return [(kind, self.entry_key(unit.key)) for kind in (self.name, self.bulk) if kind]
+
     def shared_entries(self) -> Iterable[tuple[str, str]]:
         """The kind and key of each cache entry that it uses for all units, such as an index."""
         return ()
-
-    def warm_up(self) -> None:  # noqa: B027
-        """Load in an idle worker what the first unit would otherwise wait for."""
 
 
 class Gate(Protocol):
@@ -81,7 +72,7 @@ class Gate(Protocol):
     def fate(self) -> str:
         """The name under which the documents that it removes are counted."""
 
-    def rejects(self, unit: UnitColumns) -> Mask: ...
+    def rejects(self, table: Table) -> Mask: ...
 
 
 @dataclass(frozen=True)
@@ -141,8 +132,8 @@ def variant_key(family: str, variant: object) -> str:
     return family[:FAMILY_DIGITS] + key_of(family, variant)[FAMILY_DIGITS:]
 
 
-class UnitColumns:
-    """A unit's cached columns: `columns["tokens"]["lengths"]` names a stage, then its column."""
+class Table:
+    """A unit's cached columns: `table["tokens"]["lengths"]` names a stage, then its column."""
 
     def __init__(self, unit: Unit, stages: Sequence[Stage], cache: Cache) -> None:
         self.unit, self._cache = unit, cache
@@ -170,68 +161,3 @@ class UnitColumns:
     def missing(self) -> tuple[Stage, ...]:
         stages = self._stages.items()
         return tuple(stage for name, stage in stages if not self._cache.has(name, self.key(name)))
-
-
-@dataclass(frozen=True)
-class UnitTask:
-    unit: Unit
-    stages: tuple[Stage, ...]
-    cache: Cache
-    # Keep the text in this worker, because the next task is likely to be of the same unit.
-    keeps_text: bool = False
-
-    @property
-    def label(self) -> str:
-        return f"{self.unit.source}: {self.unit.file} from row {self.unit.first_row:,}"
-
-    @property
-    def entries(self) -> tuple[tuple[str, str], ...]:
-        return tuple((stage.name, stage.entry_key(self.unit.key)) for stage in self.stages)
-
-    def run(self) -> CleanmixError | None:
-        """Returns a failure instead of raising it, as the unit may turn out not to be needed."""
-        try:
-            documents = _last_read.pop(self.unit.key, None) or self.unit.read()
-            _last_read.clear()
-            if self.keeps_text:
-                _last_read[self.unit.key] = documents
-            for stage, (kind, key) in zip(self.stages, self.entries, strict=True):
-                entry = self._run(stage, documents)
-                self.cache.save(kind, key, entry.arrays, entry.header, entry.bulk)
-        except CleanmixError as failure:
-            return failure
-        return None
-
-    def _run(self, stage: Stage, documents: Documents) -> Entry:
-        try:
-            return stage.run(documents)
-        except (CleanmixError, DecontamError) as error:
-            if stage.takes_any_slice and _failure(stage, documents[:0]):
-                raise CleanmixError(str(error)) from None  # no document is to blame
-            *_, (culprits, cause) = _narrowed(stage, documents, error)
-            place = f"sources.{self.unit.source}: {self.unit.place(culprits)}"
-            raise CleanmixError(f"{place}: {cause}") from None
-
-
-_last_read: dict[str, Documents] = {}
-
-
-def _narrowed(
-    stage: Stage, documents: Documents, error: Exception
-) -> Iterator[tuple[Documents, Exception]]:
-    """Ever smaller runs of documents on which the stage fails, each with its error."""
-    yield documents, error
-    is_traceable = stage.takes_any_slice and not isinstance(error, WholeUnitError)
-    if is_traceable and (middle := len(documents.rows) // 2):
-        for half in (documents[:middle], documents[middle:]):
-            if cause := _failure(stage, half):
-                yield from _narrowed(stage, half, cause)
-                return
-
-
-def _failure(stage: Stage, documents: Documents) -> Exception | None:
-    try:
-        stage.run(documents)
-    except (CleanmixError, DecontamError) as error:
-        return error
-    return None

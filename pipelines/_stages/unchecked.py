@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from decontam._for_pipelines import EvalFindings
+from decontam._report.findings import EvalFindings
 from pipelines._errors import CleanmixError, warn
 from pipelines._recipe.model import EvalSet
 

@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from decontam import Scan
-from decontam._for_pipelines import ROW_START, Ints, from_mask, from_texts, to_numbers
+from decontam._buffers import Ints, from_mask, from_texts, to_numbers
+from decontam._report.evidence import ROW_START
+from pipelines._read.documents import Documents
 from pipelines._recipe.templates import WHOLE_ROW
 from pipelines._stages.cuts import Scanner, best_of_each, moved
-from pipelines._units.documents import Documents
 
 
 def add_row_hits(scan: Scan, documents: Documents, scanner: Scanner) -> Scan:

@@ -17,7 +17,7 @@ from pipelines._runtime.progress import progress
 from pipelines._storage.files import Listed, has_checksum, require_unchanged, stamp_of
 from pipelines._storage.remote import Remote
 from pipelines._storage.upload import CARD, CardSection
-from shards._for_pipelines import MANIFEST_FILE, REMEDY, Stored
+from shards._manifest import MANIFEST_FILE, REMEDY, Stored
 
 FILES_IN_COMMIT = 96  # the Hub advises fewer than 100
 _HASHING_THREADS = 4

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decontam._for_pipelines import inlined, kernel
+from decontam._words.native import inlined, kernel
 from pipelines._errors import CleanmixError
 from pipelines._runtime.progress import progress
 from pipelines._stages.tokens.giga import ALPHABET
-from pipelines._vocabulary.words import Array, Words, buffers_of
+from pipelines._vocabulary.words import Array, CountedWords, buffers_of
 
 MAX_CELLS = 2**30
 
@@ -56,7 +56,7 @@ class _Scratch(NamedTuple):
     places: Array
 
 
-def learn_merges(words: Words, count: int) -> list[tuple[int, int]]:
+def learn_merges(words: CountedWords, count: int) -> list[tuple[int, int]]:
     """Up to `count` pairs of ids, which number the sorted `ALPHABET` and then the merges."""
     size = words.spellings.total_values_length + len(words) + 1
     if size > MAX_CELLS:

@@ -15,7 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from decontam._for_pipelines import Ints, decode, from_numbers, inlined, kernel, to_ints
+from decontam._buffers import Ints, from_numbers, to_ints
+from decontam._words.native import inlined, kernel
+from decontam._words.utf8 import decode
+from pipelines._read.documents import bytes_of, edges_of
 from pipelines._stages.tokens.engine import Library
 from pipelines._stages.tokens.giga import (
     GPT_2,
@@ -25,7 +28,6 @@ from pipelines._stages.tokens.giga import (
     probe_tokenizer,
     split_on,
 )
-from pipelines._units.documents import bytes_of, edges_of
 
 Array = NDArray[Any]
 
@@ -39,7 +41,7 @@ _MOST_CUT = 0.001
 
 
 @dataclass(frozen=True)
-class Words:
+class CountedWords:
     """Different words, in no particular order, and how often each occurs."""
 
     spellings: pa.LargeBinaryArray
@@ -59,7 +61,7 @@ def pre_tokenizer(digits: int | None, keeps_marks: bool) -> Json:
     return {"type": "Sequence", "pretokenizers": steps} if steps[1:] else steps[0]
 
 
-def cuts_at_marks(words: Words) -> bool:
+def cuts_at_marks(words: CountedWords) -> bool:
     """Whether many of the words start with a mark, which was cut from its letter."""
     spellings = words.spellings.view(pa.large_string())
     # U+FE0F is a mark too, but only gives an emoji its colours.
@@ -67,13 +69,15 @@ def cuts_at_marks(words: Words) -> bool:
     return bool(words.counts[is_cut].sum() > _MOST_CUT * words.counts.sum())
 
 
-def count_words(text: pa.LargeStringArray, digits: int | None, keeps_marks: bool = False) -> Words:
+def count_words(
+    text: pa.LargeStringArray, digits: int | None, keeps_marks: bool = False
+) -> CountedWords:
     data, documents = buffers_of(text)
     edges = np.empty(len(data) + 1, np.int64)
     count = _cut(data, documents, _kinds_for(data, keeps_marks), digits or 0, edges)
     buffers = [None, pa.py_buffer(edges), pa.py_buffer(data)]
     found = pc.value_counts(pa.Array.from_buffers(pa.large_binary(), count, buffers))
-    return Words(found.field("values"), np.array(np.from_dlpack(found.field("counts"))))
+    return CountedWords(found.field("values"), np.array(np.from_dlpack(found.field("counts"))))
 
 
 class WordSum:
@@ -83,17 +87,17 @@ class WordSum:
     _GROUPS = 16
 
     def __init__(self) -> None:
-        self._groups: list[list[Words]] = [[] for _ in range(self._GROUPS)]
+        self._groups: list[list[CountedWords]] = [[] for _ in range(self._GROUPS)]
 
-    def add(self, words: Words) -> None:
+    def add(self, words: CountedWords) -> None:
         homes = np.diff(buffers_of(words.spellings)[1]) % self._GROUPS
         for number, group in enumerate(self._groups):
             own = np.flatnonzero(homes == number)
-            group.append(Words(words.spellings.take(from_numbers(own)), words.counts[own]))
+            group.append(CountedWords(words.spellings.take(from_numbers(own)), words.counts[own]))
             if sum(map(len, group[1:])) > len(group[0]):
                 group[:] = [_summed(group)]
 
-    def finish(self) -> Words:
+    def finish(self) -> CountedWords:
         """The sum of one or more counts. Frees their memory."""
         words = _joined([_summed(self._groups.pop()) for _ in range(self._GROUPS)])
         pa.default_memory_pool().release_unused()
@@ -108,19 +112,19 @@ def buffers_of(text: pa.LargeStringArray | pa.LargeBinaryArray) -> tuple[Array, 
     return own, edges - edges[0]
 
 
-def _joined(parts: list[Words]) -> Words:
+def _joined(parts: list[CountedWords]) -> CountedWords:
     spellings = pa.concat_arrays([each.spellings for each in parts])
-    return Words(spellings, np.concatenate([each.counts for each in parts]))
+    return CountedWords(spellings, np.concatenate([each.counts for each in parts]))
 
 
-def _summed(parts: list[Words]) -> Words:
+def _summed(parts: list[CountedWords]) -> CountedWords:
     if len(parts) == 1:
         return parts[0]
     words = _joined(parts)
     encoded = words.spellings.dictionary_encode()
     counts = np.zeros(len(encoded.dictionary), np.int64)
     np.add.at(counts, to_ints(encoded.indices), words.counts)
-    return Words(encoded.dictionary, counts)
+    return CountedWords(encoded.dictionary, counts)
 
 
 def _kinds_for(data: Array, keeps_marks: bool) -> Array:

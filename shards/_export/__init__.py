@@ -16,7 +16,7 @@ import xxhash
 from shards._disk import JOURNAL, STAGING, whole_folder, write_whole
 from shards._errors import ShardError
 from shards._export import llmc, megatron, nanogpt, nanotron, olmo
-from shards._export.dataset import Dataset, Job, Tokenizer
+from shards._export.dataset import Dataset, ExportedTokenizer, Job
 from shards._manifest import REMEDY, Manifest, read_chain
 from shards._open import map_stored, open_chain
 from shards._tokenizer import TOKENIZER_FILE, write_tokenizer
@@ -31,7 +31,7 @@ TRAINERS = {
 
 _FORMAT = 1
 _RECORD = "export.json"
-_UNKNOWN_TOKENIZER = Tokenizer()
+_UNKNOWN_TOKENIZER = ExportedTokenizer()
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def export_chain(
     folder: Path,
     name: str,
     to: Path,
-    tokenizer: Tokenizer = _UNKNOWN_TOKENIZER,
+    tokenizer: ExportedTokenizer = _UNKNOWN_TOKENIZER,
     advance: Callable[[int], None] = lambda _: None,
     world_size: int = 1,
 ) -> Export:

@@ -22,7 +22,7 @@ _USUAL_INTERVAL = 2000
 
 
 @dataclass(frozen=True)
-class Tokenizer:
+class ExportedTokenizer:
     hub_name: str | None = None  # without one, the mix's own copy goes into the export
     texts: Callable[[], Sequence[str]] | None = None  # of each id, where it can be decoded
 
@@ -33,7 +33,7 @@ class Job:
 
     groups: tuple[tuple[OpenMix, ...], ...]  # each dataset's mixes, cut to the steps in the chain
     validation: tuple[NDArray[Any], ...]
-    tokenizer: Tokenizer
+    tokenizer: ExportedTokenizer
     world_size: int
     to: Path
     advance: Callable[[int], None]

@@ -1,7 +1,6 @@
 import pytest
 
 from pipelines._storage.hub import Hub
-from pipelines._units import bundles, line
 from support.projects import Project
 from support.standin import hub  # noqa: F401
 
@@ -17,7 +16,7 @@ def cache(tmp_path):
 
 
 @pytest.fixture
-def small_windows(monkeypatch):
+def small_windows(sizes):
     """Each file is a unit, and eight units make a window, so that a little text has many."""
-    monkeypatch.setattr(bundles, "SMALL_BYTES", 0)
-    monkeypatch.setattr(line, "SMALLEST_WINDOW_BYTES", 1)
+    sizes(SMALL_BYTES=0)
+    sizes(SMALLEST_WINDOW_BYTES=1)

@@ -11,7 +11,7 @@ from hypothesis import given, strategies as st
 
 from shards import Feed, ShardError, _rows
 from shards._export import TRAINERS, export_chain
-from shards._export.dataset import Tokenizer, interval
+from shards._export.dataset import ExportedTokenizer, interval
 from support.mixes import EOS, make_chain, make_mix, stream
 from support.needs import needs
 from support.projects import Project, texts
@@ -74,7 +74,9 @@ def documents_of(spans):
 
 
 def test_nanotron_has_our_rows_with_their_document_ends(decay, tmp_path):
-    done = export_chain(decay, "nanotron", tmp_path, Tokenizer("org/tokenizer"), world_size=2)
+    done = export_chain(
+        decay, "nanotron", tmp_path, ExportedTokenizer("org/tokenizer"), world_size=2
+    )
     files = sorted(tmp_path.rglob("*.ds"))
     assert np.array_equal(
         np.concatenate([np.fromfile(f, "<u2") for f in files]), all_rows(decay).ravel()

@@ -5,7 +5,8 @@ import pytest
 
 from shards import _rows
 from shards._manifest import stored
-from shards._write import shard_steps, write_shard, write_validation
+from shards._write import shard_steps, write_validation
+from support.mixes import write_joined
 
 COUNTS = np.array([[3, 0, 1], [2, 1, 1], [0, 0, 4]])
 
@@ -18,7 +19,7 @@ def counting(source, start, stop):
 def test_a_sources_rows_overlap_by_one_token_whatever_the_buffer(tmp_path, monkeypatch, buffer):
     monkeypatch.setattr(_rows, "_BLOCK_BYTES", buffer)
     cursors = [0, 1000, 2000]
-    shard = write_shard(tmp_path, 7, COUNTS, cursors, 5, "uint16", counting)
+    shard = write_joined(tmp_path, 7, COUNTS, cursors, 5, "uint16", counting)
     assert (shard.tokens, shard.sources) == tuple(map(stored, sorted(tmp_path.iterdir())))
     rows = np.fromfile(tmp_path / "00007.bin", "<u2").reshape(12, 6)
     sources = np.fromfile(tmp_path / "00007.sources", "<u2")
@@ -37,7 +38,7 @@ def test_stream_positions_past_32_bits_reach_the_reader(tmp_path):
         asked.append((start, stop))
         return np.full(stop - start, 65_536, np.uint32)
 
-    write_shard(tmp_path, 0, np.array([[2]], np.int32), np.array([2**40]), 4, "uint32", read)
+    write_joined(tmp_path, 0, np.array([[2]], np.int32), np.array([2**40]), 4, "uint32", read)
     assert asked == [(2**40, 2**40 + 9)]
     assert np.fromfile(tmp_path / "00000.bin", "<u4").tolist() == [65_536] * 10
 
@@ -51,14 +52,14 @@ def test_stream_positions_past_32_bits_reach_the_reader(tmp_path):
 )
 def test_a_short_or_too_wide_stream_leaves_no_file(tmp_path, read, error):
     with pytest.raises(error):
-        write_shard(tmp_path, 0, COUNTS, [0, 0, 0], 5, "uint16", read)
+        write_joined(tmp_path, 0, COUNTS, [0, 0, 0], 5, "uint16", read)
     assert not list(tmp_path.iterdir())
 
 
 def test_memory_does_not_grow_with_the_shard(tmp_path, monkeypatch):
     monkeypatch.setattr(_rows, "_BLOCK_BYTES", 2**18)
     tracemalloc.start()
-    shard = write_shard(
+    shard = write_joined(
         tmp_path,
         0,
         np.full((32, 2), 128),

@@ -8,11 +8,10 @@ import random
 
 import pytest
 
-from pipelines._mix import stream
-from pipelines._select import seen
+from pipelines._read import bundles
+from pipelines._read.formats import reader
 from pipelines._stages.tokens import encoder
-from pipelines._units import bundles, line, order
-from pipelines._units.formats import reader
+from pipelines._streams import order, seen, stream, windows
 from shards import _write
 from support.projects import QUESTION, Project, texts
 
@@ -52,13 +51,13 @@ def built(project, mix, **options):
 
 
 @pytest.fixture
-def small(monkeypatch):
+def small(sizes):
     """Several bundles, units, windows and shards in a few kilobytes."""
-    monkeypatch.setattr(reader, "BLOCK_BYTES", 1000)
-    monkeypatch.setattr(bundles, "SMALL_BYTES", 2000)
-    monkeypatch.setattr(bundles, "_MEAN_BYTES", 12_000)
-    monkeypatch.setattr(line, "SMALLEST_WINDOW_BYTES", 6000)
-    monkeypatch.setattr(_write, "SHARD_BYTES", 9000)
+    sizes(BLOCK_BYTES=1000)
+    sizes(SMALL_BYTES=2000)
+    sizes(_MEAN_BYTES=12_000)
+    sizes(SMALLEST_WINDOW_BYTES=6000)
+    sizes(SHARD_BYTES=9000)
 
 
 @pytest.fixture
@@ -83,8 +82,12 @@ def prepared(project):
 
 
 def test_the_limits_that_decide_the_bytes():
-    assert (line.SMALLEST_WINDOW_BYTES, line.WINDOW_BYTES) == (2**29, 4 * 10**9)
-    assert (line.WINDOW_DOCUMENTS, line.WINDOW_UNITS, line.MIN_UNITS) == (8 * 10**6, 4096, 8)
+    assert (windows.SMALLEST_WINDOW_BYTES, windows.WINDOW_BYTES) == (2**29, 4 * 10**9)
+    assert (windows.WINDOW_DOCUMENTS, windows.WINDOW_UNITS, windows.MIN_UNITS) == (
+        8 * 10**6,
+        4096,
+        8,
+    )
     assert (order.SPREAD, order.OPEN_BYTES) == (8, 4 * 10**9)
     assert (stream.WINDOW_TOKENS, encoder.PIECE, _write.SHARD_BYTES) == (10**9, 2**18, 2**28)
     assert (reader.BLOCK_BYTES, reader.BLOCK_ROWS) == (2**24, 2**18)
@@ -120,9 +123,9 @@ def test_several_windows_bundles_and_shards(project, small):
         ("WINDOW_BYTES", 2000, "76d4129c13e74667 72b546bd864bbea8"),
     ],
 )
-def test_windows_at_their_bounds(project, small, monkeypatch, limit, value, golden):
-    monkeypatch.setattr(line, "SMALLEST_WINDOW_BYTES", 40_000)
-    monkeypatch.setattr(line, limit, value)
+def test_windows_at_their_bounds(project, small, sizes, limit, value, golden):
+    sizes(SMALLEST_WINDOW_BYTES=40_000)
+    sizes(**{limit: value})
     assert built(project, "decay")["decay"] == golden
 
 

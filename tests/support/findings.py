@@ -15,7 +15,7 @@ from decontam._report.findings import (
     parquet_bytes,
 )
 from pipelines._built.reports import save_report
-from pipelines._built.stored import findings_files
+from pipelines._findings.stored import findings_files
 from shards._disk import write_whole
 
 WORDS_A_DOCUMENT = 100

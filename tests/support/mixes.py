@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from shards._manifest import (
     stored,
     write_manifest,
 )
+from shards._rows import JoinedRows
 from shards._schedule import Schedule
 from shards._write import write_shard, write_validation
 
@@ -56,7 +58,7 @@ def make_mix(
     starts = np.array([cursors[name] for name in names])
     schedule = Schedule(exact, rows, steps)
     shards = [
-        write_shard(
+        write_joined(
             folder,
             number,
             schedule.counts(first, min(first + shard_steps, steps)),
@@ -109,6 +111,12 @@ def mend_checksums(folder):
     validation = [replace(each, tokens=again(each.tokens)) for each in manifest.validation]
     files = tuple(map(again, manifest.files))
     write_manifest(replace(manifest, shards=shards, validation=validation, files=files), folder)
+
+
+def write_joined(folder, number, counts, cursors, seq_len, dtype, read):
+    """A shard of the streams that `read(source, start, stop)` gives."""
+    rows = [JoinedRows(partial(read, n), int(start), seq_len) for n, start in enumerate(cursors)]
+    return write_shard(folder, number, counts, rows, seq_len, dtype)
 
 
 def _cursors(folder, steps):

@@ -61,7 +61,7 @@ class Project:
     def source(self, name, rows, files=1, **keys):
         """Each file is one unit with the fixture `small_windows`."""
         each = -(-len(rows) // files)
-        for number in range(files):
+        for number in range(-(-len(rows) // each) if rows else 1):
             self.write(f"{name}/{number:03d}.jsonl", rows[number * each : (number + 1) * each])
         self.tables["sources"][name] = {"files": f"{name}/*.jsonl", **keys}
         return rows

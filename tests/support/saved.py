@@ -16,9 +16,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipelines._read.blocks import copy_without, cut, read_block
 from pipelines._recipe.model import Condition
 from pipelines._recipe.read_options import ReadOptions
-from pipelines._units.blocks import copy_without, cut, read_block
 
 PACKERS = {
     "gz": lambda data: gzip.compress(data, mtime=0),

@@ -7,13 +7,14 @@ is a gate instead, which lets its bounds change without anything being tokenized
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from pipelines._read.unit import Edit
 from pipelines._recipe.prepare import CodeStep, LengthStep, PrepareStep, RejectStep, ReplaceStep
 from pipelines._stages.prepare.code import OwnCode, own_code
 from pipelines._stages.prepare.filters import CharacterCount, Length, Reject, Replace
 from pipelines._stages.prepare.split import Split
-from pipelines._stages.stage import Edit, Setting, Steps
+from pipelines._stages.stage import Setting, Steps
 
-# Tables count these beside the steps, so a function of such a name keeps its module's too.
+# SourceTables count these beside the steps, so a function of such a name keeps its module's too.
 _OTHER_FATES = ("filtered", "empty", "skipped", "dropped", "held_out", "duplicates")
 
 

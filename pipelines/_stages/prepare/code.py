@@ -19,9 +19,12 @@ from typing import Any
 
 import xxhash
 
-from decontam._for_pipelines import PinnedInput, from_bytes
+from decontam._buffers import from_bytes
+from decontam._report.findings import PinnedInput
 from pipelines._errors import CleanmixError
 from pipelines._protocols import Special
+from pipelines._read.documents import Documents, RowError, bytes_of
+from pipelines._read.special import MARK, Parted, mark
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.prepare import CodeStep
 from pipelines._runtime.keys import hash_file, key_of, salt_of
@@ -36,8 +39,6 @@ from pipelines._runtime.user_code import (
 )
 from pipelines._runtime.watch import record
 from pipelines._stages.prepare.filters import settled
-from pipelines._units.documents import Documents, RowError, bytes_of
-from pipelines._units.special import MARK, Parted, mark
 
 # A function sees each special token as one private-use character, from the last plane.
 _STAND_INS = range(0x10FFFD, 0xFFFFF, -1)
@@ -156,10 +157,10 @@ class OwnCode:
         parted = Parted.of(documents.exact)
         numbers, results = documents.rows[parted.owners].tolist(), list[object]()
         with self._blamed(lambda: numbers[len(results)]):
-            for text in parted.stretches.to_pylist():
+            for text in parted.plain.to_pylist():
                 results.append(text and block.format(text))
-        stretches = from_bytes(list(map(self._encoded, results, numbers)))
-        return documents.rewritten(replace(parted, stretches=stretches).marked())
+        plain = from_bytes(list(map(self._encoded, results, numbers)))
+        return documents.rewritten(replace(parted, plain=plain).marked())
 
     def _rows(self, documents: Documents) -> list[dict[str, Any]]:
         columns = {name: documents.beside[name] for name in self.step.columns}

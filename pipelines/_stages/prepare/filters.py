@@ -6,15 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from decontam._for_pipelines import Ints, Mask, to_ints
+from decontam._buffers import Ints, Mask, to_ints
+from pipelines._read.documents import Documents, RowError, edges_of
+from pipelines._read.formats.reader import MAX_DOCUMENT_BYTES, mib
+from pipelines._read.special import Parted
 from pipelines._recipe.prepare import LengthStep, RejectStep, ReplaceStep
 from pipelines._runtime.cache import Entry
 from pipelines._runtime.keys import key_of
 from pipelines._stages.scan import ScanStage
-from pipelines._stages.stage import Stage, UnitColumns
-from pipelines._units.documents import Documents, RowError, edges_of
-from pipelines._units.formats.reader import MAX_DOCUMENT_BYTES, mib
-from pipelines._units.special import Parted
+from pipelines._stages.stage import Stage, Table
 
 
 class CharacterCount(Stage):
@@ -41,8 +41,8 @@ class Length:
     def apply(self, documents: Documents) -> Documents:
         return documents.without(self._is_outside(documents.characters), self.fate)
 
-    def rejects(self, unit: UnitColumns) -> Mask:
-        return self._is_outside(unit[CharacterCount.name]["count"])
+    def rejects(self, table: Table) -> Mask:
+        return self._is_outside(table[CharacterCount.name]["count"])
 
     def _is_outside(self, counts: Ints) -> Mask:
         return (counts < self.step.min) | (counts > (self.step.max or np.inf))
@@ -77,7 +77,7 @@ class Replace:
         if documents.marked is None:
             return settled(documents.rewritten(self._replaced(documents.text)), self.fate)
         parted = Parted.of(documents.marked)
-        edited = replace(parted, stretches=self._replaced(parted.stretches))
+        edited = replace(parted, plain=self._replaced(parted.plain))
         return settled(documents.rewritten(edited.marked()), self.fate)
 
     def _replaced(self, texts: pa.LargeStringArray) -> pa.LargeStringArray:

@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 import regex  # type: ignore[import-untyped]
 
-from decontam._for_pipelines import Ints
+from decontam._buffers import Ints
+from pipelines._read.documents import Documents, RowError, bytes_of, edges_of
+from pipelines._read.formats.reader import MAX_BLOCK_BYTES, mib
+from pipelines._read.special import MARK_CHARACTER
 from pipelines._runtime.keys import key_of
-from pipelines._units.documents import Documents, RowError, bytes_of, edges_of
-from pipelines._units.formats.reader import MAX_BLOCK_BYTES, mib
-from pipelines._units.special import MARK_CHARACTER
 
 _VERSION = 2
 # Each finds the last place of its kind.

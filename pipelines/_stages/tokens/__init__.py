@@ -6,26 +6,26 @@ from itertools import pairwise
 import numpy as np
 import xxhash
 
+from pipelines._read.documents import Documents
 from pipelines._runtime.cache import Entry
 from pipelines._runtime.keys import key_of
 from pipelines._stages.stage import Stage
 from pipelines._stages.tokens.encoder import Encoder, open_encoder
 from pipelines._stages.tokens.locate import TokenizerFiles
 from pipelines._stages.tokens.measure import measure
-from pipelines._units.documents import Documents
 
-TOKENS = "tokens"
-_VERSION = 2
+TOKENS, IDS = "tokens", "ids"
+_VERSION = 3
 
 
 @dataclass(frozen=True)
 class TokensStage(Stage):
-    """Columns: `lengths`, and `hashes` of each document's ids. `tokens` has the ids, end to end.
+    """Columns: `lengths`, and `hashes` of each document's ids. `ids` has those, end to end.
 
     The header is what `measure` gives.
     """
 
-    name, verb = TOKENS, "tokenize"
+    name, verb, bulk = TOKENS, "tokenize", IDS
 
     tokenizer_key: str
     files: TokenizerFiles | None = None  # None for a command that only looks entries up
@@ -66,5 +66,5 @@ class TokensStage(Stage):
         view, spans = tokens.data, pairwise([0, *np.cumsum(lengths).tolist()])
         digests = (xxhash.xxh3_64_intdigest(view[start:stop]) for start, stop in spans)
         hashes = np.fromiter(digests, np.uint64, len(lengths))
-        columns = {"tokens": tokens, "lengths": lengths, "hashes": hashes}
-        return Entry(columns, dict(measure(documents, encoder)), bulk="tokens")
+        columns = {IDS: tokens, "lengths": lengths, "hashes": hashes}
+        return Entry(columns, dict(measure(documents, encoder)))

@@ -11,17 +11,17 @@ from typing import cast
 from unicodedata import category
 
 from pipelines._errors import CleanmixError, about
+from pipelines._read.documents import Documents
+from pipelines._read.special import pattern_of
+from pipelines._read.unit import Unit
 from pipelines._recipe.model import Part, Recipe, Source
 from pipelines._recipe.prepare import CodeStep
 from pipelines._recipe.templates import parse_template
-from pipelines._runtime.cache import Cache, Entry
-from pipelines._stages.stage import Stage, UnitColumns, UnitTask
+from pipelines._runtime.cache import Entry
+from pipelines._stages.stage import Stage, Table
+from pipelines._stages.tables import SourceTables
 from pipelines._stages.tokens import TokensStage
 from pipelines._stages.tokens.measure import Measured, measure
-from pipelines._units.documents import Documents
-from pipelines._units.order import Units
-from pipelines._units.special import pattern_of
-from pipelines._units.unit import Catalog, Unit
 
 _MOST_LOST, _MOST_SPELLING = 0.01, 0.5
 _MARKERS = (
@@ -67,35 +67,28 @@ def check_templates(tokens: TokensStage, recipe: Recipe, sources: Iterable[str])
 
 
 def check_text(
-    tokens: TokensStage, recipe: Recipe, cache: Cache, catalog: Catalog, read: Sequence[Unit] = ()
+    tokens: TokensStage, recipe: Recipe, tables: SourceTables, units: Iterable[Unit]
 ) -> None:
-    """Judge each part by its first unit, which is all that `plan` sees, and then by all `read`."""
-    source = catalog.spec
-    parts: Sequence[Part | Source] = source.parts or [source]  # a generator counts as one
+    """Judge each part of a source by those of these units that are its own."""
+    name, source = tables.catalog.name, tables.catalog.spec
+    measured = [(unit.part, _measured(unit, tokens, tables)) for unit in units]
+    parts: Sequence[Part | Source] = source.parts or [source]
     for number, part in enumerate(parts):
-        first = Units(catalog, only_part=number if source.parts else None).get(0)
-        for units in ([first] if first else [], [each for each in read if each.part == number]):
-            found = [_measured(unit, tokens, cache, catalog) for unit in units]
-            with about(_place(catalog.name, source, number)):
-                if recipe.tokenizer and not recipe.tokenizer.lossy:
-                    _check_loss(found)
-                if part.special_in_fields is not False:
-                    _check_fields(found, tokens, part)
+        found = [each for owner, each in measured if owner == number]
+        with about(_place(name, source, number)):
+            if recipe.tokenizer and not recipe.tokenizer.lossy:
+                _check_loss(found)
+            if part.special_in_fields is not False:
+                _check_fields(found, tokens, part)
 
 
 def _place(name: str, source: Source, part: int) -> str:
     return f"sources.{name}" + (f".parts[{part}]" if len(source.parts) > 1 else "")
 
 
-def _measured(unit: Unit, tokens: TokensStage, cache: Cache, catalog: Catalog) -> Measured:
-    stage: Stage = MeasureStage(tokens)
-    if not UnitColumns(unit, [tokens], cache).missing():
-        stage = tokens
-    elif UnitColumns(unit, [stage], cache).missing():
-        catalog.fetch(unit)
-        if failure := UnitTask(unit, (stage,), cache).run():
-            raise failure
-    return cast(Measured, cache.load(stage.name, stage.entry_key(unit.key)).header)
+def _measured(unit: Unit, tokens: TokensStage, tables: SourceTables) -> Measured:
+    stage = MeasureStage(tokens) if Table(unit, [tokens], tables.cache).missing() else tokens
+    return cast(Measured, tables.computed(unit, [stage]).entry(stage.name).header)
 
 
 def _share(found: Sequence[Measured], kind: str) -> float:

@@ -11,11 +11,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from decontam._for_pipelines import Ints, from_bytes, from_numbers, from_texts, is_utf8
+from decontam._buffers import Ints, from_bytes, from_numbers, from_texts, is_utf8
+from pipelines._read.documents import edges_of
 from pipelines._stages.tokens.encoder import Encoder
 from pipelines._stages.tokens.engine import Ids
 from pipelines._stages.tokens.giga import ALPHABET
-from pipelines._units.documents import edges_of
 
 _BYTES = {ord(character): byte for byte, character in enumerate(ALPHABET)}
 _LETTERS = frozenset(ALPHABET)

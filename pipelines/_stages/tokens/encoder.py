@@ -15,14 +15,14 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from decontam._for_pipelines import Ints, Mask, from_texts
+from decontam._buffers import Ints, Mask, from_texts
 from pipelines._errors import CleanmixError, suggest
+from pipelines._read.documents import edges_of
+from pipelines._read.special import Parted, pattern_of
 from pipelines._runtime.keys import hash_file
 from pipelines._stages.tokens.engine import Ids, JsonEngine, PythonEngine, SealedJson, read_sealed
 from pipelines._stages.tokens.giga import GigaEngine, fastest_engine
 from pipelines._stages.tokens.locate import TokenizerFiles
-from pipelines._units.documents import edges_of
-from pipelines._units.special import Parted, pattern_of
 
 _BATCH_BYTES = 2**20
 PIECE = 2**18  # the most characters in a chunk. Changing it can change ids.
@@ -147,7 +147,7 @@ class Encoder:
 
     def _encode_between(self, parted: Parted, ids: dict[str, int]) -> tuple[Ids, Ints]:
         """Encode each text between two special tokens alone, and put the token on its `eos`."""
-        tokens, lengths = self.encode(parted.stretches)
+        tokens, lengths = self.encode(parted.plain)
         owners, ends = parted.owners, np.cumsum(lengths)
         inner = ends[:-1][owners[:-1] == owners[1:]]
         tokens[inner - 1] = [ids[token] for token in parted.tokens.to_pylist()]

@@ -6,10 +6,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipelines._errors import CleanmixError
+from pipelines._read.documents import Documents
+from pipelines._read.special import MARK, pattern_of
 from pipelines._runtime.keys import key_of
 from pipelines._stages.stage import Setting, Steps
-from pipelines._units.documents import Documents
-from pipelines._units.special import MARK, pattern_of
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from typing import TypedDict
 import numpy as np
 import pyarrow as pa
 
-from decontam._for_pipelines import from_texts
+from decontam._buffers import from_texts
 from pipelines._errors import CleanmixError
+from pipelines._read.documents import Documents, bytes_of, edges_of
 from pipelines._stages.tokens.encoder import Encoder
-from pipelines._units.documents import Documents, bytes_of, edges_of
 
 # Many short excerpts, because the letters that a tokenizer lacks tend to lie in a few documents.
 _EXCERPTS, _EXCERPT_BYTES = 1024, 24
@@ -38,13 +38,13 @@ def measure(documents: Documents, encoder: Encoder) -> Measured:
     counts = {"documents": (count * sum(map(bool, spelled)) / max(len(spelled), 1), float(count))}
     lost = Counter[str]()
     if count and not encoder.is_lossless:
-        excerpts, scale = _excerpts(documents.stretches())
+        excerpts, scale = _excerpts(documents.plain_texts())
         given = _characters("".join(excerpts))
         lost = given - _characters(_round_trip(excerpts, encoder))
         counts["characters"] = scale * lost.total(), scale * given.total()
         counts["letters"] = scale * _letters(lost), scale * _letters(given)
     if count and not encoder.sealed:
-        counts["bytes"] = _truncated(documents.stretches(), encoder)
+        counts["bytes"] = _truncated(documents.plain_texts(), encoder)
     return Measured(
         counts=counts,
         lost=[each for each, _ in lost.most_common(_EXAMPLES)],

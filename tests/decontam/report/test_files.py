@@ -15,7 +15,7 @@ from decontam._report.evidence import fair_choice
 from decontam._report.hits import open_hits
 from decontam._report.terminal import render_report
 from pipelines._built.reports import read_report
-from pipelines._built.stored import load_findings
+from pipelines._findings.stored import load_findings
 from support.findings import MadeTexts, findings_of, hit, save_findings, write_report
 
 HITS = [hit(row=row, item=row % 3, phrase=2**63 + 5) for row in range(6)]
@@ -173,7 +173,7 @@ def test_writing_a_report_imports_nothing_slow(tmp_path, hits):
     save_findings(findings_of(hits, control="wiki"), tmp_path / "scan")
     code = (
         "import sys, pathlib; from decontam._report import bundle; "
-        "from pipelines._built import stored; "
+        "from pipelines._findings import stored; "
         "bundle.report_files(stored.load_findings(pathlib.Path('scan'))); "
         "print(sorted({'pandas', 'numba', 'pyarrow.dataset'} & set(sys.modules)))"
     )

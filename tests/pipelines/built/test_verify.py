@@ -10,10 +10,9 @@ import pytest
 from typer.testing import CliRunner
 
 import pipelines
-from pipelines._built import rescan
-from pipelines._built.stored import load_findings
 from pipelines._cli.datatrove import app
 from pipelines._errors import CleanmixError
+from pipelines._findings.stored import load_findings
 from pipelines._stages.tokens.encoder import open_json
 from shards import Feed
 from shards._manifest import read_chain, read_manifest, served_steps, write_manifest
@@ -287,10 +286,10 @@ def test_an_eval_set_that_has_changed_fails_instead_of_passing_unseen(project):
     assert "quiz has changed" in failed(verify(project))["overlap"][0]
 
 
-def test_a_batch_with_too_many_hits_is_scanned_in_parts(project, monkeypatch):
+def test_a_batch_with_too_many_hits_is_scanned_in_parts(project, sizes):
     plant(project, "web", 10, [0, *encode(QUESTION)])
     whole = verify(project)
-    monkeypatch.setattr(rescan, "_BATCH_HITS", 1)
+    sizes(_BATCH_HITS=1)
     assert verify(project) == whole and not whole.ok
 
 

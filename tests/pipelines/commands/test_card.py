@@ -15,7 +15,7 @@ from pipelines._cli.datatrove import app
 from pipelines._errors import CleanmixError
 from pipelines._mix.details import details_of, with_details
 from shards import Feed
-from shards._for_pipelines import read_manifest, write_manifest
+from shards._manifest import read_manifest, write_manifest
 from support.cards import MARKDOWN, tables_in
 from support.projects import QUESTION, Project, count_tokens, texts
 

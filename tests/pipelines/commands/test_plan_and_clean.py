@@ -7,7 +7,6 @@ import pytest
 
 import pipelines
 from pipelines import CleanmixError, CleanmixWarning
-from pipelines._select import duplicates
 from support.printing import printed
 from support.projects import count_tokens, texts
 
@@ -194,7 +193,8 @@ def test_clean_frees_only_what_the_recipe_no_longer_uses(project):
     assert {kind.kind for kind in would.kinds if kind.freed} == {
         "blocks",
         "hits",
-        "texts",
+        "basics",
+        "ids",
         "tokens",
     }
     assert clean(project).freed == would.freed and clean(project).freed == 0
@@ -210,12 +210,12 @@ def test_the_plan_counts_validation_documents_out(project):
     assert books.supply == pytest.approx(count_tokens(texts("books", 50)) / 2, rel=0.01)
 
 
-def test_the_plan_warns_of_a_group_past_its_limit_and_counts_its_signatures(project, monkeypatch):
+def test_the_plan_warns_of_a_group_past_its_limit_and_counts_its_signatures(project, sizes):
     plain = by_name(project.plan())["books"].cache_size
     project.tables["dedup"] = [{"sources": ["web", "books"], "rule": "near"}]
-    monkeypatch.setitem(duplicates.MOST_DOCUMENTS, "near", 2050)
+    sizes(MOST_DOCUMENTS={"near": 2050})
     plan = project.plan()
     assert by_name(plan)["books"].cache_size == plain + 50 * 129
     assert not any("[[dedup]]" in warning for warning in plan.warnings)
-    monkeypatch.setitem(duplicates.MOST_DOCUMENTS, "near", 2049)
+    sizes(MOST_DOCUMENTS={"near": 2049})
     assert "web, books would hold about 2,050 documents" in "".join(project.plan().warnings)

@@ -16,7 +16,7 @@ from pipelines._cli.datatrove import app
 from pipelines._recipe.model import Source
 from pipelines._recipe.sharing import limits_on_sharing
 from shards import Feed, ShardError
-from shards._for_pipelines import read_chain
+from shards._manifest import read_chain
 from support.processes import started, until
 from support.projects import QUESTION, Project, files_of, texts
 from support.standin import TOKEN

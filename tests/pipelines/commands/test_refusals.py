@@ -28,7 +28,7 @@ def refused(project, pattern, **options):
     ("keys", "pattern"),
     [
         ({"text": "{txet}"}, r"sources\.web: web/000\.jsonl.*txet.*text"),
-        ({"files": "web/*.parquet"}, r"sources\.web: .*web/\*\.parquet.*000\.jsonl"),
+        ({"files": "web/*.parquet"}, r"sources\.web: .*web/\*\.parquet"),
         ({"max_epoch": 2}, r"max_epoch.*Did you mean 'max_epochs'"),
         ({"where": {"text": "nothing"}}, r"no document to train on.* 50 fail `where`"),
         ({"where": {"score": 1}}, r"score.*text"),

@@ -9,7 +9,6 @@ import pytest
 import pipelines
 from pipelines import CleanmixError, CleanmixWarning
 from pipelines._commands.sample import parse_bytes
-from pipelines._select import sample as drawing
 from shards import Feed
 from support.projects import QUESTION, decode, texts
 
@@ -62,14 +61,14 @@ def test_shares_are_of_bytes_and_need_no_tokenizer(project):
 
 
 def test_a_sorted_source_is_sampled_evenly_and_its_parts_in_their_true_shares(
-    project, small_windows, monkeypatch
+    project, small_windows, sizes
 ):
     project.source("web", texts("web", 4000), files=8)
     project.source("rare", texts("rare", 400))
     parts = [{"files": "web/*.jsonl"}, {"files": project.tables["sources"].pop("rare")["files"]}]
     project.tables["sources"]["web"] = {"parts": parts}
     project.mix("main", 1, {"web": 1})
-    monkeypatch.setattr(drawing, "ASIDE_BYTES", 100)
+    sizes(ASIDE_BYTES=100)
     words = [row["text"].split() for row in sample(project, 80_000)[1]]
     assert sum(w[0] == "rare" for w in words) / len(words) == pytest.approx(1 / 11, abs=0.025)
     fifths = Counter(int(w[1]) % 500 // 100 for w in words if w[0] == "web")

@@ -5,17 +5,15 @@ import shutil
 import pyarrow.parquet as pq
 import pytest
 
-from pipelines import CleanmixError
-from pipelines._mix import ids, stream
-from pipelines._stages.tokens.encoder import Encoder
+from pipelines._runtime.progress import showing_progress
 from support.projects import texts
 
 pytestmark = pytest.mark.usefixtures("small_windows")
 
 
 @pytest.fixture
-def built(project, monkeypatch):
-    monkeypatch.setattr(stream, "WINDOW_TOKENS", 2000)
+def built(project, sizes):
+    sizes(WINDOW_TOKENS=2000)
     project.source("web", texts("web", 600), files=60)
     project.source("held", texts("held", 20), validation_documents=2)
     project.mix("first", 90, {"web": 1})
@@ -25,7 +23,7 @@ def built(project, monkeypatch):
 
 
 def damage_all_ids(project):
-    entries = sorted(project.out.glob("cache/tokens/*/*"))
+    entries = sorted(project.out.glob("cache/ids/*/*"))
     for path in entries:
         content = path.read_bytes()
         path.write_bytes(bytes([content[0] ^ 1]) + content[1:])
@@ -44,17 +42,16 @@ def test_only_the_units_that_a_mix_draws_on_are_checked_and_made_again(built):
     assert built.run().tokenized == 0
 
 
-def test_entries_that_this_run_wrote_are_not_read_again(built, monkeypatch):
-    monkeypatch.setattr(ids.CheckTask, "run", None)
-    shutil.rmtree(built.out)
-    assert built.run().tokenized > 0
+def test_entries_that_this_run_wrote_are_not_read_again(built, capsys):
+    for removed, is_checked in ((built.out / "main", True), (built.out, False)):
+        shutil.rmtree(removed)
+        with showing_progress():
+            built.run()
+        assert ("Checking tokens" in capsys.readouterr().err) == is_checked
 
 
-def test_other_ids_in_place_of_damaged_ones_stop_the_run(built, monkeypatch):
-    damage_all_ids(built)
-    shutil.rmtree(built.out / "main")
-    encode = Encoder.encode
-    monkeypatch.setattr(Encoder, "encode", lambda self, text: encode(self, text[::-1]))
-    with pytest.raises(CleanmixError, match="now gives other ids"):
-        built.run()
-    assert not (built.out / "main").exists()
+def test_deleted_ids_are_made_again(built):
+    before = built.files()
+    for folder in ("cache/ids", "main"):
+        shutil.rmtree(built.out / folder)
+    assert built.run().scanned == 0 and built.files() == before

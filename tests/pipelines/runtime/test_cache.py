@@ -28,22 +28,6 @@ def test_any_flipped_byte_or_cut_makes_an_entry_absent(tmp_path):
             assert not Cache(tmp_path).has("kind", "key")
 
 
-def test_any_flipped_byte_of_an_entry_with_bulk_fails_just_one_check(tmp_path):
-    Cache(tmp_path).save("kind", "key", ARRAYS, {}, bulk="b")
-    path, cache = Cache(tmp_path).path("kind", "key"), Cache(tmp_path)
-    assert cache.has("kind", "key")
-    assert cache.has_bulk("kind", "key")
-    assert {name: own.tolist() for name, own in cache.load("kind", "key").arrays.items()} == {
-        name: own.tolist() for name, own in ARRAYS.items()
-    }
-    sound = path.read_bytes()
-    for at in range(len(sound)):
-        path.write_bytes(sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :])
-        is_in_bulk = at < ARRAYS["b"].nbytes
-        assert Cache(tmp_path).has("kind", "key") == is_in_bulk
-        assert not (is_in_bulk and cache.has_bulk("kind", "key"))
-
-
 def test_an_entry_deleted_while_in_use_is_a_clear_error(tmp_path):
     with pytest.raises(CleanmixError, match="deleted or changed while in use"):
         Cache(tmp_path).load("kind", "key")

@@ -11,8 +11,6 @@ import pipelines
 from decontam import Item, Rules
 from pipelines import CleanmixError, CleanmixWarning
 from pipelines._recipe.model import EvalSet
-from pipelines._select import findings
-from pipelines._stages import scan
 from pipelines._stages.phrases import phrase_warnings
 from support.printing import printed
 from support.projects import QUESTION, Project, files_of, texts
@@ -65,7 +63,7 @@ def test_the_report_says_which_eval_sets_came_after_the_build(project):
         assert "The build was not checked against" in (report.folder / name).read_text()
 
 
-def test_the_findings_are_the_same_however_many_hits_are_gathered_at_once(project, monkeypatch):
+def test_the_findings_are_the_same_however_many_hits_are_gathered_at_once(project, sizes):
     project.write("quiz.jsonl", [{"question": f"{QUESTION} {n}"} for n in range(5)])
     project.source(
         "web",
@@ -73,7 +71,7 @@ def test_the_findings_are_the_same_however_many_hits_are_gathered_at_once(projec
         files=3,
     )
     assert dropped(project) == 30
-    monkeypatch.setattr(findings, "HITS_AT_ONCE", 7)
+    sizes(HITS_AT_ONCE=7)
     project.run(out=project.folder / "other")
     assert files_of(project.folder / "other/main") == project.files()
 
@@ -141,8 +139,8 @@ def test_the_warnings_of_an_eval_set_come_with_every_plan_and_run(project):
         assert [str(each.message) for each in given] == [unchecked, gaps]
 
 
-def test_too_many_hits_name_the_source_the_set_and_a_line_that_mends_them(project, monkeypatch):
-    monkeypatch.setattr(scan, "MAX_UNIT_HITS", 5000)
+def test_too_many_hits_name_the_source_the_set_and_a_line_that_mends_them(project, sizes):
+    sizes(MAX_UNIT_HITS=5000)
     project.write("exam.jsonl", [{"q": f"{PREAMBLE} {n}x [mark] {n}"} for n in range(200)])
     project.tables["evals"]["exam"] = {
         "files": "exam.jsonl",

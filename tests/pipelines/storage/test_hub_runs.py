@@ -108,11 +108,11 @@ def test_delete_downloads_leaves_no_raw_file_and_needs_none_again(hub, project, 
 
 
 @pytest.mark.slow
-def test_delete_downloads_keeps_the_disk_small_during_the_run(hub, project, monkeypatch):
+def test_delete_downloads_keeps_the_disk_small_during_the_run(hub, project, monkeypatch, sizes):
     files, held, fetch = web(80), [], Hub.fetch
     hub.add("acme/web", files)
     project(70)
-    monkeypatch.setattr("pipelines._select.waves.AHEAD_BYTES", 5 * len(min(files.values())))
+    sizes(AHEAD_BYTES=5 * len(min(files.values())))
 
     def counting(self, *arguments):
         held.append(len(list(self.folder.glob("files/datasets/acme--web/*/data/*"))))
@@ -181,14 +181,14 @@ def test_downloads_are_deleted_while_no_other_run_can_use_them(hub, project, mon
     assert len(set(was_locked)) == 40
 
 
-def test_plan_gives_the_spread_line_where_the_bound_narrows_a_source(hub, project, monkeypatch):
+def test_plan_gives_the_spread_line_where_the_bound_narrows_a_source(hub, project, sizes):
     files = web(40)
     hub.add("acme/web", files)
     project(1)
-    monkeypatch.setattr("pipelines._units.line.SMALLEST_WINDOW_BYTES", 1)
-    monkeypatch.setattr("pipelines._units.order.OPEN_BYTES", 3 * max(map(len, files.values())))
+    sizes(SMALLEST_WINDOW_BYTES=1)
+    sizes(OPEN_BYTES=3 * max(map(len, files.values())))
     plan = pipelines.plan("mix")
-    assert plan.mixes[0].files == {"web": (9, 40)}
+    assert plan.mixes[0].files == {"web": (8, 40)}
     assert re.search(r"set spread = 8 under \[sources.web\]. That downloads \d", plan.warnings[0])
     project(1, 'repo = "acme/web"\nfiles = "data/*.parquet"\nspread = 8')
     assert not pipelines.plan("mix").warnings

@@ -10,7 +10,6 @@ import pytest
 import pipelines
 from pipelines import CleanmixError
 from pipelines._runtime.slurm import Slurm
-from pipelines._select import fates
 from support.needs import needs
 from support.projects import QUESTION, count_tokens, files_of, texts
 from support.slurm import cluster
@@ -220,7 +219,8 @@ def test_what_a_function_or_a_generator_prints_stays_out_of_the_result(project, 
 
 
 def test_a_function_named_as_a_fate_is_not_counted_as_that(project):
-    numbered = list(enumerate(fates._SAID))
+    fates = "filtered", "empty", "skipped", "dropped", "held_out", "duplicates"
+    numbered = list(enumerate(fates))
     code = "".join(f"def {name}(t, _): return t * (t != '{n}')\n" for n, name in numbered)
     use(project, code, [*map(str, range(9)), *texts("web", 30), QUESTION])
     project.tables["sources"]["web"]["prepare"] = [{"use": f"own:{name}"} for _, name in numbered]

@@ -18,10 +18,10 @@ import pipelines
 from decontam import Index, Item
 from decontam._buffers import from_bytes, from_texts
 from pipelines import CleanmixWarning
+from pipelines._read.documents import Documents
+from pipelines._read.special import mark
 from pipelines._stages.cuts import scan_pieces
 from pipelines._stages.prepare.split import Split
-from pipelines._units.documents import Documents
-from pipelines._units.special import mark
 from shards import Feed
 from support.printing import printed
 from support.projects import QUESTION, decode, texts

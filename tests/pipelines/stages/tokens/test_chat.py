@@ -10,11 +10,11 @@ import regex
 import pipelines
 from decontam._buffers import from_bytes
 from pipelines import CleanmixError, CleanmixWarning
+from pipelines._read.special import mark
 from pipelines._stages.tokens import giga
 from pipelines._stages.tokens.encoder import open_encoder, open_json
 from pipelines._stages.tokens.engine import REST, WORDS
 from pipelines._stages.tokens.locate import TokenizerFiles
-from pipelines._units.special import mark
 from support.projects import QUESTION, streams_of, texts
 from support.tokens import (
     BYTE_TOKENIZER,

@@ -1,0 +1,98 @@
+"""What `datatrove run` returns, and the closing table that it prints."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from pipelines._commands.tables import cell, files_drawn, new_table, percent, size
+from pipelines._mix.details import SourceSummary
+from pipelines._mix.earlier import Kept
+from pipelines._streams.fates import DUPLICATE
+
+
+@dataclass(frozen=True)
+class MixResult:
+    """One mix of a run."""
+
+    name: str
+    folder: Path
+    build_id: str
+    built: bool  # False if its shards were already right
+    steps: int
+    rows: int
+    seq_len: int
+    sources: tuple[SourceSummary, ...]
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """What `run` returns. Printed with rich, it is the closing table."""
+
+    mixes: tuple[MixResult, ...]
+    # Units worked on in this run. The others came from the cache.
+    scanned: int
+    tokenized: int
+    stale: tuple[str, ...] = ()  # later mixes that must be run again, as this run replaced theirs
+    kept: tuple[Kept, ...] = ()  # where the builds that this run replaced are
+    kept_bytes: int = 0  # the disk that all kept builds hold, of earlier runs too
+    eval_items: str = ""  # how many each eval set has, and how many of them are unchecked
+
+    def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
+        for mix in self.mixes:
+            tokens = mix.steps * mix.rows * mix.seq_len
+            shape = f"{mix.steps:,} steps of {mix.rows:,} × {mix.seq_len:,} = {tokens:,} tokens"
+            state = "built in" if mix.built else "up to date in"
+            yield Text.assemble((mix.name, "bold"), f": {shape}, {state} ", cell(mix.folder))
+            yield from _closing_table(mix.sources)
+            yield Text()
+        if any(s.epochs is not None and not s.complete for m in self.mixes for s in m.sources):
+            yield Text("~ Estimated: only as much of the source was read as the mix needs.", "dim")
+        out = self.mixes[-1].folder.parent
+        flag = "" if out == Path("out") else f" --out {shlex.quote(str(out))}"
+        yield cell(self.eval_items)
+        for each in self.kept:
+            yield cell(f"Kept as they were, in {each.folder}: {', '.join(each.mixes)}.")
+        if self.stale:
+            yield cell(f"Built after a replaced mix, so to be run again: {', '.join(self.stale)}.")
+        if self.kept or self.kept_bytes:
+            held = size(self.kept_bytes)
+            yield cell(f"Kept builds hold {held}. To delete them: datatrove clean --earlier{flag}")
+        yield cell(f"Next: decontam report{flag}")
+
+
+def _closing_table(sources: Sequence[SourceSummary]) -> Iterator[RenderableType]:
+    table = new_table("source", "read", "dropped", "tokens", "asked", "got", "epochs", "left over")
+    for source in sources:
+        about = "" if source.complete else "~"
+        table.add_row(
+            cell(source.name),
+            *(f"{count:,}" for count in (source.documents, source.dropped, source.tokens)),
+            percent(source.share_asked),
+            percent(source.share_got),
+            "-" if source.epochs is None else f"{about}{source.epochs:,.2f}",
+            f"{source.remainder:,}",
+        )
+        for number, part in enumerate(source.parts if len(source.parts) > 1 else ()):
+            table.add_row(f"  part {number}", "", "", f"{part.tokens:,}", style="dim")
+    yield table
+    if drawn := {each.name: (each.files, each.files_listed) for each in sources if each.files}:
+        yield cell(files_drawn(drawn))
+    if words := [
+        f"{each.name} {each.dropped_words:,} ({percent(each.dropped_words / each.words)})"
+        for each in sources
+        if each.dropped_words
+    ]:
+        yield cell(f"Words dropped: {', '.join(words)}.")
+    if pieces := [f"{each.name} {each.extra_pieces:,}" for each in sources if each.extra_pieces]:
+        yield cell(f"Documents added by split: {', '.join(pieces)}.")
+    for source in sources:
+        if removed := [
+            f"{count:,} {'as' if step == DUPLICATE else 'by'} {step}"
+            for step, count in source.removed.items()
+            if count
+        ]:
+            yield cell(f"Also removed from {source.name}: {', '.join(removed)}.")

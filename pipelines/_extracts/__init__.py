@@ -1,0 +1,1 @@
+"""Text taken out of the sources: a sample, a preview, and clean copies of files."""

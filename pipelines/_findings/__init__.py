@@ -1,0 +1,1 @@
+"""From streams to findings: the counts, hits and duplicates that reports are made of."""

@@ -1,0 +1,188 @@
+"""Collect the counts and hits of what was read into findings, from which any report is made.
+
+The hits are compressed as they come, so memory holds those of one unit at a time.
+"""
+
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
+from operator import attrgetter
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from decontam._buffers import Ints, from_mask, from_names, from_numbers, to_numbers
+from decontam._report.arrays import distinct
+from decontam._report.findings import (
+    DUPLICATES,
+    HITS as HITS_SCHEMA,
+    HITS_AT_ONCE,
+    Findings,
+    Group,
+    PinnedInput,
+    SourceFindings,
+    duplicates_bytes,
+    parquet_bytes,
+)
+from pipelines._findings.repeats import count_repeats
+from pipelines._findings.similar import similar_audit
+from pipelines._read.unit import Unit, scramble
+from pipelines._recipe.model import ALGORITHM, Dedup, Recipe, Source
+from pipelines._runtime.keys import salt_of
+from pipelines._runtime.tasks import Workers
+from pipelines._stages.basics import BASICS, pieces_of
+from pipelines._stages.scan import DROPPED, HITS, hits_table
+from pipelines._stages.stage import Table
+from pipelines._streams.fates import DUPLICATE, HELD_OUT, Fates
+from pipelines._streams.read import Streams
+from pipelines._streams.stream import Account
+from pipelines._workspace import Workspace
+
+
+def gather_findings(
+    workspace: Workspace,
+    workers: Workers,
+    streams: Streams,
+    *,
+    build_id: str,
+    mix: str | None = None,
+    tokenizer: PinnedInput | None = None,
+) -> Findings:
+    """Without a `mix`, they are those of a scan."""
+    recipe, accounts, similar = workspace.recipe, streams.accounts, similar_audit(workspace)
+    tables = (table for account in accounts.values() for table in _hits(account))
+    groups = [
+        _group(each, recipe, accounts) for each in recipe.dedup if accounts.keys() & each.sources
+    ]
+    return Findings(
+        scope="scan" if mix is None else "run",
+        mix=mix,
+        build_id=build_id,
+        seed=recipe.seed,
+        rules=recipe.decontam.rules,
+        control=recipe.decontam.control,
+        unicode_version=unicodedata.unidata_version,
+        tokenizer=tokenizer,
+        evals=workspace.evals.findings(),
+        sources={name: _source(each) for name, each in accounts.items()},
+        similar=similar.run(workers, streams) if similar else None,
+        algorithm=ALGORITHM,
+        hits=parquet_bytes(tables, HITS_SCHEMA),
+        repeats=count_repeats(accounts),
+        dedup=tuple(groups),
+        duplicates=_duplicates(streams.duplicates) if groups else None,
+    )
+
+
+def license_of(source: Source) -> str | None:
+    return ", ".join(source.licenses) or None
+
+
+def _duplicates(found: Sequence[pa.Table]) -> bytes:
+    none = pa.Table.from_batches([], DUPLICATES)
+    return duplicates_bytes(pa.concat_tables(found) if found else none)
+
+
+def _group(group: Dedup, recipe: Recipe, read: Collection[str]) -> Group:
+    """The key of a source that was not read is no input of the mix, and so is left out."""
+    keys = {name: recipe.sources[name].dedup_key for name in group.sources if name in read}
+    return Group(group.sources, group.rule, {name: key for name, key in keys.items() if key})
+
+
+def pins_of(account: Account) -> tuple[PinnedInput, ...]:
+    catalog = account.tables.catalog
+    pins = [PinnedInput(p.repo, p.revision) for p in catalog.spec.parts if p.repo and p.revision]
+    pins += [PinnedInput(file.name, catalog.files.version(file)) for file in account.local_files]
+    pins += [pin for own in account.tables.steps for pin in own.pins]
+    if catalog.generated:
+        pins.append(PinnedInput(catalog.generated.name, catalog.generated.digest))
+    return tuple(dict.fromkeys(pins))
+
+
+def _source(account: Account) -> SourceFindings:
+    spec, tally = account.tables.catalog.spec, account.tally
+    return SourceFindings(
+        rows=tally.rows,
+        documents=tally.documents,
+        kept=tally.kept,
+        dropped=tally.removed[DROPPED],
+        held_out=tally.removed[HELD_OUT],
+        duplicates=tally.removed[DUPLICATE],
+        filtered=tally.lost["filtered"] + tally.filtered_by.total(),
+        filtered_by=dict(tally.filtered_by),
+        empty=tally.lost["empty"],
+        skipped=tally.lost["skipped"],
+        extra_pieces=tally.extra_pieces,
+        words=tally.words,
+        dropped_words=tally.dropped_words,
+        complete=account.complete,
+        audit_only=spec.audit_only,
+        license=license_of(spec),
+        pins=pins_of(account),
+    )
+
+
+def _hits(account: Account) -> Iterator[pa.Table]:
+    """By file, part and row, except that a bundle's files stay together."""
+    catalog = account.tables.catalog
+    draws = {
+        table.unit: _draws(table.unit, rows, catalog.seed)
+        for table, fates in account
+        if len(rows := _rows_with_hits(table, fates))
+    }
+    if not draws:
+        return
+    marks = np.unique(np.concatenate([*draws.values()]))
+    before = _words_before(account, marks)
+    for unit in sorted(draws, key=attrgetter("file", "part", "first_row")):
+        for hits, rows in _unit_hits(account.tables.of(unit), account.fates[unit]):
+            drawn = before[marks.searchsorted(_draws(unit, rows, catalog.seed))]
+            drawn += to_numbers(hits["word"]) + to_numbers(hits["length"])
+            added = _places(unit, rows) | {"drawn": from_numbers(drawn)}
+            if catalog.spec.audit_only:
+                added["dropped"] = from_mask(np.zeros(len(hits), np.bool_))
+            yield pa.table({n: added[n] if n in added else hits[n] for n in HITS_SCHEMA.names})
+
+
+def _rows_with_hits(table: Table, fates: Fates) -> Ints:
+    found = (distinct(rows) for _, rows in _unit_hits(table, fates))
+    return np.concatenate([np.zeros(0, np.int64), *found])
+
+
+def _unit_hits(table: Table, fates: Fates) -> Iterator[tuple[pa.Table, Ints]]:
+    """The hits of the documents that no filter took, some at a time, with each one's row."""
+    if (stored := hits_table(table[HITS])) is None:
+        return
+    unfiltered, pieces = fates.unfiltered, pieces_of(table[BASICS])
+    for first in range(0, len(stored), HITS_AT_ONCE):
+        hits = stored.slice(first, HITS_AT_ONCE)
+        if len(hits := hits.filter(from_mask(unfiltered[to_numbers(hits["document"])]))):
+            own = to_numbers(hits["document"])
+            yield hits.append_column("piece", from_numbers(pieces[own])), table[BASICS]["rows"][own]
+
+
+def _places(unit: Unit, rows: Ints) -> dict[str, pa.Array]:
+    row_map, first = unit.row_map, np.zeros(len(rows), np.int64)
+    files, own_rows = row_map.of(rows)
+    named, files = np.unique(files, return_inverse=True)
+    return {
+        "source": from_names([unit.source], first),
+        "part": from_numbers(first + unit.part),
+        "file": from_names([row_map.files[number] for number in named], files),
+        "row": from_numbers(own_rows),
+    }
+
+
+def _draws(unit: Unit, rows: Ints, seed: int) -> NDArray[np.uint64]:
+    """The seeded order of documents. The source's name is no part of it, so a copy draws alike."""
+    return scramble(rows, salt_of("draw", seed, unit.part, unit.file_number))
+
+
+def _words_before(account: Account, marks: NDArray[np.uint64]) -> Ints:
+    """For each of these rising draws, the words in documents drawn earlier."""
+    between = np.zeros(len(marks) + 1, np.int64)
+    for table, fates in account:
+        own = _draws(table.unit, table[BASICS]["rows"], account.tables.catalog.seed)
+        words = table[HITS]["words"] * fates.unfiltered
+        np.add.at(between, np.searchsorted(marks, own, side="right"), words)
+    return np.cumsum(between)[:-1]

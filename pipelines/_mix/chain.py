@@ -1,0 +1,123 @@
+"""Build the mixes of one chain: from what they demand, to streams, to folders that are in place."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+from pipelines._errors import recorded_warnings, warn
+from pipelines._findings.code_reads import save_reads
+from pipelines._findings.gather import gather_findings
+from pipelines._findings.origin import tokenizer_pin
+from pipelines._findings.shared_rows import shared_rows
+from pipelines._findings.similar import similar_audit
+from pipelines._mix.advice import mix_advice
+from pipelines._mix.build import draft_mix
+from pipelines._mix.demand import demands_of, needs_of
+from pipelines._mix.earlier import Builds
+from pipelines._mix.epochs import require_supply, stream_needs
+from pipelines._mix.folder import discard_staging
+from pipelines._mix.freshness import MixState, check_mixes
+from pipelines._mix.frozen import require_same_batches
+from pipelines._mix.stored_warnings import source_warnings
+from pipelines._mix.writing import DamagedTokensError
+from pipelines._recipe.chain import SizedMix, sources_read
+from pipelines._runtime.progress import note
+from pipelines._runtime.tasks import Workers
+from pipelines._stages.tokens.checks import check_templates
+from pipelines._stages.unchecked import item_counts
+from pipelines._streams.fates import IN_TOKENS
+from pipelines._streams.read import Streams, streams_for
+from pipelines._workspace import Workspace
+from shards._manifest import Manifest
+
+
+def build_chain(
+    workspace: Workspace,
+    workers: Workers,
+    builds: Builds,
+    chain: Sequence[SizedMix],
+    states: Sequence[MixState],
+    delete_downloads: bool,
+) -> Iterator[tuple[Manifest, bool]]:
+    """Each mix's manifest once its folder is in place, and whether its shards are new."""
+    for state in takewhile(lambda state: not state.reasons, states):
+        # An earlier chain of this run may have had the mix. The last one becomes the latest.
+        if state.manifest and (state.manifest.name not in builds.noted or state is states[-1]):
+            discard_staging(state.folder)
+            builds.note_origin(state.manifest.name)
+            yield state.manifest, False
+    while any(state.reasons for state in states):
+        try:
+            yield from _build(workspace, workers, builds, chain, states, delete_downloads)
+            return
+        except DamagedTokensError as damage:
+            note(f"{damage} Making them again.")
+            states = check_mixes(workspace, chain, builds.out, builds.pilot)
+
+
+def _build(
+    workspace: Workspace,
+    workers: Workers,
+    builds: Builds,
+    chain: Sequence[SizedMix],
+    states: Sequence[MixState],
+    delete_downloads: bool,
+) -> Iterator[tuple[Manifest, bool]]:
+    recipe, demands = workspace.recipe, demands_of(chain)
+
+    # All that can be found wrong without reading a source comes first.
+    if similar := similar_audit(workspace):
+        similar.check()
+    for warning in shared_rows([workspace.catalog(name) for name in needs_of(demands)]):
+        warn(warning)
+    with workspace.evals.indexing(workers):
+        check_templates(workspace.tokens, recipe, sources_read(recipe, chain))
+    with recorded_warnings() as warnings:
+        evals = workspace.evals.findings()
+
+    # Read, scan and tokenize until every source covers the chain. This is where the hours go.
+    *by_mix, whole = streams_for(
+        workspace,
+        workers,
+        stream_needs(recipe, demands),
+        IN_TOKENS,
+        spread=not builds.pilot,
+        shuffled=True,
+        delete_downloads=delete_downloads,
+    )
+    require_supply(demands, whole)
+
+    # Write each mix from its span of the streams.
+    parent, tokenizer = None, tokenizer_pin(workspace.tokenizer, workspace.tokenizer_identity)
+    for number, (demand, streams, state) in enumerate(zip(demands, by_mix, states, strict=True)):
+        warnings += mix_advice(recipe, demand, streams)
+        if not state.reasons:
+            parent = state.manifest
+            continue
+        draft = draft_mix(workspace, workers, demand, streams, state, parent)
+        require_same_batches(builds.holds, state, draft.manifest)
+        name, build_id = demand.mix.name, draft.manifest.build_id
+        findings = gather_findings(
+            workspace, workers, streams, build_id=build_id, mix=name, tokenizer=tokenizer
+        )
+        trained = needs_of(demands[: number + 1])
+        of_sources = source_warnings(recipe, trained, streams.accounts, findings)
+        details = replace(
+            draft.details,
+            pilot=builds.pilot,
+            local_files=_unchanged_local_files(workspace, streams),
+            eval_items=item_counts(evals),
+            warnings=tuple(dict.fromkeys([*warnings, *of_sources])),
+        )
+        save_reads(state.folder, build_id, workspace.code(streams.accounts))
+        parent = draft.finish(findings, details)
+        builds.put(draft.staging, parent)
+        yield parent, draft.has_new_shards
+
+
+def _unchanged_local_files(workspace: Workspace, streams: Streams) -> dict[str, dict[str, str]]:
+    """The hash of each, by source and name. Raises if one was edited during the run."""
+    return {
+        source: {file.name: workspace.files.confirmed_version(file) for file in each.local_files}
+        for source, each in streams.accounts.items()
+    }

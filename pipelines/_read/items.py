@@ -1,0 +1,293 @@
+"""Read an eval set's items. No row is ever skipped, so an item's number is its row's.
+
+The whole set is held in memory, as Python strings.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from decontam import Item
+from pipelines._errors import CleanmixError, about, suggest
+from pipelines._read.fields import WithFolders, check_fields, has_field, probes_of
+from pipelines._read.formats.opening import open_file
+from pipelines._read.formats.reader import (
+    MAX_EVAL_BYTES,
+    MAX_EVAL_ITEMS,
+    FileRows,
+    check_block_size,
+    mib,
+    values_of,
+)
+from pipelines._read.formats.values import Absent, Bad, as_list, as_text, is_null, read_number
+from pipelines._read.item_shapes import check_blank, require_unwrapped
+from pipelines._read.render import Filling, fill
+from pipelines._recipe.model import EvalSet
+from pipelines._recipe.read_options import ReadOptions, eval_fields, folder_fields, templates_in
+from pipelines._recipe.templates import EVERY, Field, Template, needs_field, parse_template
+
+_A_LIST = 'Name a field that holds a list, or give a template for each, as in ["{a}", "{b}"].'
+_INDICES = {str(index): index for index in range(10)}
+
+
+class _BadRowError(Exception):
+    pass
+
+
+def read_items(
+    eval_name: str,
+    files: Sequence[tuple[Path, str]],
+    spec: EvalSet,
+    options: ReadOptions | None = None,
+) -> list[Item]:
+    all_files = _SetFiles(files, options or ReadOptions.of(spec))
+    items: list[Item] = []
+    size = 0
+    with about(f"evals.{eval_name}"):
+        _check_templates(spec)
+        for path, name in sorted(files, key=lambda file: file[1]):
+            for item in _read_file(path, name, spec, all_files):
+                items.append(replace(item, blank=spec.blank) if spec.blank else item)
+                endings = item.endings
+                size += len((item.question * len(endings)).encode()) + len(
+                    "".join(endings).encode()
+                )
+                if size > MAX_EVAL_BYTES or len(items) > MAX_EVAL_ITEMS:
+                    raise CleanmixError(
+                        f"{name} takes the set past the limit of {MAX_EVAL_ITEMS:,} items or "
+                        f"{mib(MAX_EVAL_BYTES)} of text. Is this a corpus, and not an eval set?"
+                    )
+        if not any(item.question.strip() for item in items):
+            raise CleanmixError(
+                f"no row has any text for {spec.question!r}, so nothing could be found."
+            )
+        check_blank(eval_name, spec, items)
+    return items
+
+
+def _check_templates(spec: EvalSet) -> None:
+    for template in templates_in(spec.answer):
+        needs_field(template)
+    for key, given in (("choices", spec.choices), ("labels", spec.labels)):
+        if isinstance(given, str) and not (_whole_field(given) or parse_template(given).lists):
+            raise CleanmixError(
+                f'`{key}` is {given!r}. Give one field that holds a list, as in "{{{key}}}" or '
+                '"{options[*].text}", or a list of templates, as in ["{a}", "{b}"].'
+            )
+
+
+def _whole_field(template: str) -> Field | None:
+    """The field, if the template is nothing else and has no `[*]`. Its value may be a list."""
+    parsed = parse_template(template)
+    is_whole = len(parsed.pieces) == len(parsed.fields) == 1 and not parsed.lists
+    return parsed.fields[0] if is_whole else None
+
+
+@dataclass(frozen=True)
+class _SetFiles:
+    files: Sequence[tuple[Path, str]]
+    options: ReadOptions
+
+    def search(self, field: Field, name: str) -> str | None:
+        others = [file for file in self.files if file[1] != name]
+        found = (folder_fields(f[1], [field]) or has_field(*f, field, self.options) for f in others)
+        return None if any(found) else ""
+
+
+def _read_file(path: Path, name: str, spec: EvalSet, files: _SetFiles) -> Iterator[Item]:
+    fields, options = eval_fields(spec), files.options
+    asked = parse_template(spec.question).fields
+    _check_braces(path, name, spec, options)
+    count = 0
+    with open_file(path, name, fields, options) as reader:
+        probes = [*probes_of(asked, as_text), *probes_of([f for f in fields if f not in asked])]
+        lacking = check_fields(reader, probes, options, files)
+        given = folder_fields(name, lacking)
+        if all(field in lacking and field not in given for field in asked):
+            check_fields(reader, probes_of(asked), options)  # No neighbour can make up for that.
+        for rows in reader.preview():
+            try:
+                for item in _items(_Texts(WithFolders(rows, given)), spec):
+                    yield item
+                    count += 1
+            except _BadRowError as error:
+                raise CleanmixError(f"{reader.place(count)}: {error}") from None
+    if not count:
+        raise CleanmixError(f"{name} has no rows. An empty eval set would let every leak through.")
+    require_unwrapped(path, name, spec, options, count)
+
+
+def _check_braces(path: Path, name: str, spec: EvalSet, options: ReadOptions) -> None:
+    """Choices may be fixed words, such as "no" and "yes", but not the bare names of columns."""
+    if not spec.choices or any(parse_template(each).fields for each in templates_in(spec.choices)):
+        return
+    fields = [Field(choice) for choice in spec.choices]
+    try:
+        with open_file(path, name, fields, options) as reader:
+            check_fields(reader, probes_of(fields), options)
+            has_rows = next(reader.preview(), None) is not None
+    except CleanmixError:
+        return
+    if has_rows:
+        raise CleanmixError(
+            f"`choices` lists columns of {name} without braces, so they would be read as fixed "
+            f'words. Write them as in "{{{fields[0]}}}".'
+        )
+
+
+@dataclass
+class _Texts:
+    """What the keys of an eval set give for each of some rows, and the first fault of each row."""
+
+    rows: FileRows
+    bad: dict[int, Bad] = field(default_factory=dict)
+
+    def questions(self, template: Template) -> list[str]:
+        outermost = [(*each.lists, each)[0] for each in template.fields]
+        columns = (values_of(self.rows.column(each)) for each in outermost)
+        for row, values in enumerate(zip(*columns, strict=True)):
+            if all(isinstance(value, Absent) and not value.depth for value in values):
+                self.bad[row] = Bad(values[0].explain(outermost[0]))
+        filling = self._fill(template)
+        texts = iter(filling.joined(filling.filled).to_pylist())
+        return [next(texts) if filled else "" for filled in filling.filled.tolist()]
+
+    def choices(self, given: str | Sequence[str]) -> list[list[str]]:
+        if isinstance(given, str) and (whole := _whole_field(given)):
+            return self._elements(whole, values_of(self.rows.column(whole)))
+        return self._in_turn([self._turns(parse_template(each)) for each in templates_in(given)])
+
+    def answers(self, given: str | Sequence[str] | None) -> list[list[str]]:
+        """A field may hold one answer in some rows and a list of them in others."""
+        found = []
+        for template in templates_in(given):
+            if whole := _whole_field(template):
+                values = values_of(self.rows.column(whole))
+                lists = [
+                    each if isinstance(each, list) else [str(each) if type(each) is int else each]
+                    for each in values
+                ]
+                found.append(self._elements(whole, lists))
+            else:
+                found.append(self._turns(parse_template(template)))
+        return [[each for each in own if each.strip()] for own in self._in_turn(found)]
+
+    def _in_turn(self, found: list[list[list[str]]]) -> list[list[str]]:
+        if len(found) == 1:
+            return found[0]
+        return [[*chain(*own)] for own in zip(*found, strict=True)] or [[]] * self.rows.count
+
+    def _turns(self, template: Template) -> list[list[str]]:
+        """A turn whose fields are all empty gives an empty text, and so keeps its position."""
+        if not template.fields:
+            return [["".join(map(str, template.pieces))]] * self.rows.count
+        filling = self._fill(template)
+        texts = filling.apart(np.ones(self.rows.count, bool)).to_pylist()
+        turns = (text if held else "" for text, held in zip(texts, filling.held, strict=True))
+        return [list(islice(turns, count)) for count in filling.turns.tolist()]
+
+    def _fill(self, template: Template) -> Filling:
+        filling = fill(template, self.rows, np.ones(self.rows.count, bool), self.bad)
+        check_block_size(int(filling.sizes.sum()))
+        return filling
+
+    def _elements(self, field: Field, values: list[Any]) -> list[list[str]]:
+        if _are_lists_of_text(values):
+            return values
+        found = []
+        for row, value in enumerate(values):
+            elements = as_list(value, field)
+            if isinstance(elements, Bad) and not isinstance(value, Bad):
+                elements = Bad(f"{elements.reason} {_A_LIST}")
+            texts = [elements] if isinstance(elements, Bad) else _as_texts(elements, field)
+            if faults := [each for each in texts if isinstance(each, Bad)]:
+                self.bad.setdefault(row, faults[0])
+            found.append([each for each in texts if isinstance(each, str)])
+        return found
+
+
+def _are_lists_of_text(values: list[Any]) -> bool:
+    """The usual case, told at once: no element then needs a look of its own."""
+    try:
+        "".join(chain.from_iterable(values)).encode()
+    except (TypeError, UnicodeEncodeError):
+        return False
+    return {*map(type, values)} == {list}
+
+
+def _as_texts(elements: list[Any], field: Field) -> list[str | Bad]:
+    every = field.then(EVERY)
+    if inner := next((each for each in elements if isinstance(each, dict)), None):
+        named = every.then("text" if "text" in inner else "NAME")
+        hint = suggest("", inner)
+        return [Bad(f'{every} is an object. For the text of each, write "{{{named}}}". {hint}')]
+    return [as_text(each, every) for each in elements]
+
+
+def _items(texts: _Texts, spec: EvalSet) -> Iterator[Item]:
+    columns = (
+        texts.questions(parse_template(spec.question)),
+        texts.choices(spec.choices),
+        texts.choices(spec.labels),
+        texts.answers(spec.answer),
+    )
+    for row, (question, choices, labels, answers) in enumerate(zip(*columns, strict=True)):
+        if row in texts.bad:
+            raise _BadRowError(texts.bad[row].reason)
+        yield _item(question, choices, labels, answers, spec)
+
+
+def _item(
+    question: str, choices: list[str], labels: list[str], answers: list[str], spec: EvalSet
+) -> Item:
+    """An `Item` marks one right choice. With none marked, the rules take each choice for right.
+
+    So several right answers are its choices, and several right choices are left unmarked.
+    """
+    question = _without(spec.remove, question)
+    if not spec.choices:
+        texts = tuple(dict.fromkeys(_without(spec.remove, answer) for answer in answers))
+        return Item(question, texts) if len(texts) > 1 else Item(question, (), *texts)
+    right = {_right_choice(answer.strip(), choices, labels, spec) for answer in answers} - {None}
+    marked = right.pop() if len(right) == 1 else None
+    if spec.remove:
+        choices = [_without(spec.remove, choice) for choice in choices]
+    return Item(question, tuple(choices), marked)
+
+
+def _right_choice(answer: str, choices: list[str], labels: list[str], spec: EvalSet) -> int | None:
+    if not spec.labels and _INDICES.get(answer, len(choices)) < len(choices):
+        return _INDICES[answer]
+    if isinstance(spec.labels, str) and len(labels) != len(choices):
+        raise _BadRowError(f"it has {len(choices)} choices but {len(labels)} labels.")
+    labels = [label.strip() for label in labels[: len(choices)]]
+    fits = [index for index, label in enumerate(labels) if label == answer]
+    if len({choices[index].strip() for index in fits}) > 1:
+        raise _BadRowError(f"the answer {answer!r:.60} is the label of {len(fits)} choices.")
+    if fits:
+        return fits[0]
+    if (index := read_number(answer)) is not None:
+        if index == -1 or is_null(index):
+            return None
+        if not spec.labels and index in range(len(choices)):
+            return int(index)
+    known = (
+        f"The labels are {labels!r:.200}."
+        if spec.labels
+        else "Without `labels` it must be an index from 0. For letters, numbers from 1 or the "
+        "choice's own text, list those in `labels`."
+    )
+    raise _BadRowError(
+        f"the answer {answer!r:.60} fits none of the {len(choices)} choices. {known}"
+    )
+
+
+def _without(markers: Sequence[str], text: str) -> str:
+    for marker in markers:
+        if marker in text:
+            text = " ".join(filter(None, (piece.strip(" ") for piece in text.split(marker))))
+    return text

@@ -1,0 +1,189 @@
+"""`[[dedup]]`: the first copy of a document is kept, and the later ones are removed.
+
+Copies are met in this order: the chain's mixes, the group's sources, and the source's own windows
+and units. A mix claims the whole windows that it needs and nothing that was read ahead, so a later
+mix never changes an earlier one. A document that another gate removes claims nothing.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from decontam._buffers import Ints, Mask, from_names, from_numbers
+from decontam._report.findings import DUPLICATES
+from decontam._rules import SLOTS
+from pipelines._errors import CleanmixError
+from pipelines._read.unit import SourceFile, Unit
+from pipelines._recipe.model import Dedup
+from pipelines._runtime.progress import Bar, progress
+from pipelines._stages.basics import BASICS, pieces_of
+from pipelines._stages.signatures import SIGNATURES
+from pipelines._stages.stage import Table
+from pipelines._stages.tables import SourceTables
+from pipelines._streams.fates import DUPLICATE, Measure, Selection
+from pipelines._streams.seen import EXACT, NEAR, Seen
+from pipelines._streams.stream import Stream
+from pipelines._streams.validation import HeldOut
+
+# The documents that one group may keep. That many take 12 GB of memory, or 6 GB under `exact`.
+MOST_DOCUMENTS = {"near": 10**8, "exact": 10**9}
+_SURELY_TOO_MANY = 1.25  # times the limit, in an estimate from the first windows
+_READ_BEYOND_NEED = 1.25  # about the most, since windows grow by a quarter
+
+
+@dataclass(frozen=True)
+class DuplicateGate:
+    fate = DUPLICATE
+
+    documents: Mapping[Unit, Ints]
+
+    def rejects(self, table: Table) -> Mask:
+        is_removed = np.zeros(len(table[BASICS]["rows"]), np.bool_)
+        is_removed[self.documents.get(table.unit, [])] = True
+        return is_removed
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    """The claims of all groups."""
+
+    groups: Sequence["_Claims"]
+    bar: Bar
+
+    @property
+    def removed(self) -> tuple[pa.Table, ...]:
+        """So far, as tables of `DUPLICATES`."""
+        return tuple(table for each in self.groups for table in each.removed)
+
+    def in_order(self, sources: Collection[str]) -> list[str]:
+        """Those of a group in the group's order, since an earlier one keeps the copy."""
+        grouped = (name for each in self.groups for name in each.group.sources if name in sources)
+        return list(dict.fromkeys([*grouped, *sources]))
+
+    def claim(self, tables: SourceTables, selection: Selection) -> DuplicateGate | None:
+        """Remember the window's new documents, and give a gate for the others, if it has any."""
+        found = {}
+        for claims in (each for each in self.groups if tables.catalog.name in each.group.sources):
+            self.bar.set_total(self.bar.total + len(selection.units))
+            for each in selection.units:
+                if len(copies := claims.judge(tables.of(each.unit), np.flatnonzero(each.kept))):
+                    found[each.unit] = copies
+                self.bar.advance()
+        return DuplicateGate(found) if found else None
+
+
+@contextmanager
+def finding_duplicates(
+    groups: Sequence[Dedup],
+    firsts: Mapping[str, Stream],
+    needs: Mapping[str, float],
+    measure: Measure,
+    validation: Mapping[str, HeldOut],
+) -> Iterator[Duplicates]:
+    """`firsts` has each source's first window, which tells how large its group will be."""
+
+    def likely(names: Sequence[str], margin: float) -> float:
+        return sum(_likely_documents(firsts[n], margin * needs[n], measure) for n in names)
+
+    with ExitStack() as stack:
+        found = []
+        for group in groups:
+            if not (names := [name for name in group.sources if name in firsts]):
+                continue
+            if likely(names, 1) > _SURELY_TOO_MANY * MOST_DOCUMENTS[group.rule]:
+                raise CleanmixError(too_many(group, likely(names, 1)))
+            record = NEAR if group.rule == "near" else EXACT
+            seen = stack.enter_context(closing(Seen(record, firsts[names[0]].tables.cache.folder)))
+            seen.reserve(int(min(likely(names, _READ_BEYOND_NEED), MOST_DOCUMENTS[group.rule])))
+            found.append(_Claims(group, seen, validation))
+        yield Duplicates(found, stack.enter_context(progress("Looking for duplicates in units")))
+
+
+def too_many(group: Dedup, documents: float) -> str:
+    remedy = "Split the group" + (', use rule = "exact",' if group.rule == "near" else "")
+    return (
+        f"The [[dedup]] group of {', '.join(group.sources)} would hold about {documents:,.0f} "
+        f"documents, and the limit for {group.rule!r} is {MOST_DOCUMENTS[group.rule]:,}. "
+        f"{remedy} or leave out a source that has been deduplicated already."
+    )
+
+
+def _likely_documents(first: Stream, need: float, measure: Measure) -> float:
+    (selection,), catalog = first.selections, first.tables.catalog
+    whole = math.inf if catalog.generated else catalog.size / max(selection.window.reach, 1)
+    return selection.tally.kept * min(need / max(measure(selection.tally), 1), whole)
+
+
+def _has_key(table: Table) -> bool:
+    return SIGNATURES in table and "keyed" in table[SIGNATURES]
+
+
+class _Claims:
+    """The documents that one group has kept so far, starting with its validation documents."""
+
+    def __init__(self, group: Dedup, seen: Seen, validation: Mapping[str, HeldOut]) -> None:
+        self.group, self._seen = group, seen
+        self.removed: list[pa.Table] = []
+        self._files: list[SourceFile] = []  # a record names its file by a place in this list
+        self._numbers: dict[SourceFile, int] = {}
+        for held in (validation[name] for name in group.sources if name in validation):
+            for table, documents in held.by_unit():
+                seen.add(self._records(table, documents), judged=False)
+
+    def judge(self, table: Table, documents: Ints) -> Ints:
+        """Those of these documents that are duplicates."""
+        records = self._records(table, documents)
+        deciders = np.arange(len(documents))
+        if _has_key(table):  # a key is the row's, so its first piece decides for all of them
+            rows, keyed = table[BASICS]["rows"][documents], table[SIGNATURES]["keyed"][documents]
+            deciders = np.where(keyed, np.searchsorted(rows, rows), deciders)
+        judged, follows = np.unique(deciders, return_inverse=True)
+        kept, agreement = (each[follows] for each in self._seen.add(records[judged]))
+        if self._seen.count > MOST_DOCUMENTS[self.group.rule]:
+            raise CleanmixError(too_many(self.group, self._seen.count))
+        if len(copies := np.flatnonzero(agreement)):
+            pair = records["place"][copies], kept[copies]
+            self.removed.append(self._pairs(*pair, agreement[copies] / SLOTS))
+        return documents[copies]
+
+    def _records(self, table: Table, documents: Ints) -> NDArray[Any]:
+        unit, basics = table.unit, table[BASICS]
+        records = np.zeros(len(documents), self._seen.record)
+        hashed = table[SIGNATURES] if _has_key(table) else basics
+        records["hash"], records["check"] = hashed["hashes"][documents], hashed["checks"][documents]
+        if self.group.rule == "near":
+            records["signed"] = table[SIGNATURES]["signed"][documents]
+            records["slots"] = table[SIGNATURES]["slots"].reshape(-1, SLOTS)[documents]
+        numbers = [self._number((unit.source, unit.part, name)) for name in unit.row_map.files]
+        files, records["place"]["row"] = unit.row_map.of(basics["rows"][documents])
+        records["place"]["file"] = np.array(numbers)[files]
+        records["place"]["piece"] = pieces_of(basics)[documents]
+        return records
+
+    def _number(self, file: SourceFile) -> int:
+        if file not in self._numbers:
+            self._numbers[file] = len(self._files)
+            self._files.append(file)
+        return self._numbers[file]
+
+    def _pairs(
+        self, removed: NDArray[Any], kept: NDArray[Any], agreement: NDArray[Any]
+    ) -> pa.Table:
+        columns = []
+        for places in (removed, kept):
+            numbers, picks = np.unique(places["file"], return_inverse=True)
+            files = [self._files[number] for number in numbers.tolist()]
+            columns += [
+                from_names([source for source, _, _ in files], picks),
+                from_numbers(np.array([part for _, part, _ in files], np.int64)[picks]),
+                from_names([name for _, _, name in files], picks),
+                from_numbers(places["row"]),
+                from_numbers(places["piece"].astype(np.int64)),
+            ]
+        return pa.Table.from_arrays([*columns, from_numbers(agreement)], names=DUPLICATES.names)

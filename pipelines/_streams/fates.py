@@ -1,0 +1,175 @@
+"""What becomes of each document: the first gate that rejects it names its fate, or it is kept.
+
+A source's own gates come first. What they reject counts as filtered, like a row that fails
+`where`, and is no part of the report. Then come the scan, validation and duplicates.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from operator import attrgetter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from decontam._buffers import Mask
+from pipelines._read.unit import Unit
+from pipelines._runtime.keys import salt_of
+from pipelines._stages.basics import BASICS, removed_rows
+from pipelines._stages.scan import DROPPED, HITS, OverlapGate
+from pipelines._stages.stage import Gate, Table
+from pipelines._stages.tables import SourceTables
+from pipelines._stages.tokens import TOKENS
+from pipelines._streams.windows import Window
+
+HELD_OUT, DUPLICATE = "held_out", "duplicates"
+_KEPT = 255
+_SAID = {
+    "filtered": "fail `where`",
+    "empty": "are empty",
+    "skipped": "are damaged and skipped",
+    DROPPED: "overlap an eval set",
+    HELD_OUT: "are held out for validation",
+    DUPLICATE: "are duplicates",
+}
+
+
+@dataclass(frozen=True)
+class Fates:
+    """The fate of each document of one unit, in a byte."""
+
+    names: tuple[str, ...]  # of the gates, in their order
+    filters: int  # how many of those are the source's own
+    rejected_by: NDArray[np.uint8]  # a place in `names`, or `_KEPT`
+
+    @property
+    def kept(self) -> Mask:
+        return np.equal(self.rejected_by, _KEPT)
+
+    @property
+    def unfiltered(self) -> Mask:
+        return self.rejected_by >= self.filters
+
+    def of(self, name: str) -> Mask:
+        return np.equal(self.rejected_by, self.names.index(name) if name in self.names else -1)
+
+    def counts(self, among: Mask | bool = True) -> Counter[str]:
+        return Counter({name: int((self.of(name) & among).sum()) for name in self.names})
+
+    def merged(self, other: "Fates") -> "Fates":
+        """Of a unit that lies in two windows. Each knows only of the duplicates that lie in it."""
+        names = max(self.names, other.names, key=len)
+        return Fates(names, self.filters, np.minimum(self.rejected_by, other.rejected_by))
+
+
+def fates_of(
+    table: Table, count: int, filters: Sequence[Gate], gates: Sequence[Gate] = ()
+) -> Fates:
+    """For a table of `count` documents."""
+    gates = *filters, *gates
+    rejected_by = np.full(count, _KEPT, np.uint8)
+    for number, gate in reversed(list(enumerate(gates))):
+        rejected_by[gate.rejects(table)] = number
+    return Fates(tuple(gate.fate for gate in gates), len(filters), rejected_by)
+
+
+def unit_fates(tables: SourceTables, table: Table, gates: Sequence[Gate] = ()) -> Fates:
+    """By the source's own gates, then by the scan, and then by `gates`."""
+    gates = gates if tables.catalog.spec.audit_only else (OverlapGate(), *gates)
+    return fates_of(table, len(table[BASICS]["rows"]), tables.steps[table.unit.part].gates, gates)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Where the rows of some units went."""
+
+    kept: int = 0
+    removed: Counter[str] = field(default_factory=Counter)  # documents, by fate
+    filtered_by: Counter[str] = field(default_factory=Counter)  # by the source's own steps
+    lost: Counter[str] = field(default_factory=Counter)  # in reading: filtered, empty or skipped
+    extra_pieces: int = 0  # the documents that `split` added
+    words: int = 0  # of the documents
+    dropped_words: int = 0
+    tokens: int = 0  # of the kept documents
+    bytes: int = 0  # of their text
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(**{name: own + getattr(other, name) for name, own in vars(self).items()})
+
+    @property
+    def documents(self) -> int:
+        return self.kept + self.removed.total()
+
+    @property
+    def rows(self) -> int:
+        return self.documents - self.extra_pieces + self.filtered_by.total() + self.lost.total()
+
+    def explain(self) -> str:
+        """For a message about a source that kept no document."""
+        counts = self.lost + self.filtered_by + self.removed
+        said = (f"{n:,} {_SAID.get(fate, f'are removed by {fate}')}" for fate, n in counts.items())
+        return f"Of its {self.rows:,} rows, {', '.join(said)}." if counts else "It has no rows."
+
+
+Measure = Callable[[Tally], int]  # what a need is counted in
+IN_TOKENS, IN_BYTES, IN_DOCUMENTS = attrgetter("tokens"), attrgetter("bytes"), attrgetter("kept")
+
+
+def total(tallies: Iterable[Tally]) -> Tally:
+    return sum(tallies, Tally())
+
+
+def tally_of(table: Table, fates: Fates, among: Mask | bool = True) -> Tally:
+    """Only the documents `among` these count. Rows that gave no document always do."""
+    basics, words, kept = table[BASICS], table[HITS]["words"], fates.kept & among
+    removed = fates.counts(among)
+    filtered_by = Counter({name: removed.pop(name) for name in fates.names[: fates.filters]})
+    edited_out = Counter({step: len(rows) for step, rows in removed_rows(basics).items()})
+    return Tally(
+        kept=int(kept.sum()),
+        removed=removed,
+        filtered_by=edited_out + filtered_by,
+        lost=Counter(table.entry(BASICS).header),
+        extra_pieces=int(np.count_nonzero(basics.get("pieces", 0))),
+        words=int(words[fates.unfiltered & among].sum()),
+        dropped_words=int(words[fates.of(DROPPED) & among].sum()),
+        tokens=int(table[TOKENS]["lengths"][kept].sum()) if TOKENS in table else 0,
+        bytes=int(basics["bytes"][kept].sum()),
+    )
+
+
+@dataclass(frozen=True)
+class SelectedUnit:
+    unit: Unit
+    fates: Fates  # of all its documents
+    inside: Mask  # which of them lie in the window
+    tally: Tally  # of those
+
+    @property
+    def kept(self) -> Mask:
+        return self.fates.kept & self.inside
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A window, and the fate of each of its documents."""
+
+    window: Window
+    units: tuple[SelectedUnit, ...]
+
+    @cached_property
+    def tally(self) -> Tally:
+        return total(each.tally for each in self.units)
+
+
+def select(window: Window, tables: SourceTables, gates: Sequence[Gate]) -> Selection:
+    """The tables of the window's units must be in the cache. Changes nothing."""
+    catalog, units = tables.catalog, []
+    for placed in window.units:
+        unit, table = placed.unit, tables.of(placed.unit)
+        salt = salt_of("place", catalog.seed, catalog.name, unit.part, unit.file_number)
+        inside = window.holds(placed, table[BASICS]["rows"], salt)
+        fates = unit_fates(tables, table, gates)
+        units.append(SelectedUnit(unit, fates, inside, tally_of(table, fates, inside)))
+    return Selection(window, tuple(units))

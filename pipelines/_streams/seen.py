@@ -1,0 +1,188 @@
+"""Remember the documents kept so far, and say which of them a new one repeats.
+
+There is a hash table for the text's hash, and under `near` one for each band of the signature. A
+table holds four bytes for a document: its number, and in the spare bits a part of the hash. The
+signatures go to a temporary file, from which one is read only when those bits match. So `near`
+takes about 120 bytes of memory for each kept document, and `exact` 6.
+"""
+
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from decontam._buffers import Ints
+from decontam._rules import SLOTS
+from decontam._words.bits import load_word, prefetch
+from decontam._words.native import inlined, kernel
+
+BANDS, BAND_SLOTS, AGREEING_SLOTS = 21, 6, 96
+
+Array = NDArray[Any]
+
+# What the caller wants to be told of the document that another repeats.
+PLACE = np.dtype([("row", "<i8"), ("file", "<u4"), ("piece", "<u4")])
+_HEAD = [("hash", "<u8"), ("check", "<u8"), ("place", PLACE), ("signed", "?")]
+EXACT, NEAR = np.dtype(_HEAD), np.dtype([*_HEAD, ("slots", "u1", SLOTS)])
+_CHECK_AT, _PLACE_AT, _SIGNED_AT, _SLOTS_AT = 8, 16, 32, 33
+
+_MOST_LOAD, _GROWTH = 0.75, 1.5
+_REBUILT_AT_ONCE = 1 << 16
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_BAND_BITS = np.uint64((1 << 8 * BAND_SLOTS) - 1)
+_UNREADABLE = -1
+
+# Unlike a memory map, this keeps none of the file in the process.
+_pread = types.ExternalFunction(
+    "pread", types.intp(types.intc, types.intp, types.intp, types.int64)
+)
+
+
+class Verdicts(NamedTuple):
+    kept: Array  # the `PLACE` of the document that each one repeats
+    agreement: Array  # the slots in which the two agree; 0 for a document that is new
+
+
+class Seen:
+    """Takes records of `EXACT` or `NEAR`. Its file has no name, so a kill leaves nothing."""
+
+    def __init__(self, record: np.dtype[np.void], folder: Path) -> None:
+        self.record, self.count = record, 0
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._tables = np.zeros((1 + BANDS * (record == NEAR), 1), np.uint32)
+
+    def close(self) -> None:
+        self._file.close()
+        self._tables = self._tables[:, :1].copy()
+
+    def reserve(self, more: int) -> None:
+        """Make room for so many documents at once, which saves filling the tables again."""
+        tables, size = self._tables.shape
+        if (wanted := int((self.count + more) / _MOST_LOAD) + 1) <= size:
+            return
+        del self._tables  # first, so that the old and the new are never both held
+        self._tables = np.zeros((tables, max(wanted, int(size * _GROWTH))), np.uint32)
+        self._file.seek(0)
+        for first in range(0, self.count, _REBUILT_AT_ONCE):
+            content = self._file.read(_REBUILT_AT_ONCE * self.record.itemsize)
+            self._take(np.frombuffer(content, self.record).copy(), first, judged=False)
+
+    def add(self, records: Array, *, judged: bool = True) -> Verdicts:
+        """In order. Those that are `judged` are remembered only if they are new."""
+        self.reserve(len(records))
+        verdicts = self._take(records, self.count, judged=judged)
+        new = records[verdicts.agreement == 0]
+        self._file.write(new.view(np.uint8).data)
+        self._file.flush()
+        self.count += len(new)
+        return verdicts
+
+    def _take(self, records: Array, before: int, *, judged: bool) -> Verdicts:
+        count, (tables, size) = len(records), self._tables.shape
+        rows = records.view(np.uint8).reshape(count, self.record.itemsize)
+        kept, agreement = np.zeros((count, PLACE.itemsize), np.uint8), np.zeros(count, np.uint8)
+        new_rows, free = np.empty(count, np.int64), np.empty(tables, np.int64)
+        known = self._tables, size.bit_length(), self._file.fileno(), before
+        read = np.empty((1, self.record.itemsize), np.uint8)
+        if _judge(rows, judged, *known, kept, agreement, new_rows, free, read) == _UNREADABLE:
+            raise OSError("The temporary file of signatures cannot be read back.")
+        return Verdicts(kept.view(PLACE).ravel(), agreement)
+
+
+@inlined
+def _value(row: Array, table: int) -> Any:
+    """What a table is keyed by: half of the text's hash, or a band."""
+    if table == 0:
+        return load_word(row, 0)
+    return load_word(row, _SLOTS_AT + (table - 1) * BAND_SLOTS) & _BAND_BITS
+
+
+@inlined
+def _hashed(row: Array, table: int) -> Any:
+    mixed = _value(row, table) * _ODD
+    return (mixed ^ mixed >> np.uint64(32)) * _ODD
+
+
+@inlined
+def _place(hashed: Any, size: int) -> Any:
+    """Where the search for a value starts."""
+    return np.int64((hashed >> np.uint64(32)) * np.uint64(size) >> np.uint64(32))
+
+
+@inlined
+def _mark(hashed: Any, number_bits: int) -> Any:
+    """The bits that an entry of this value has above its document's number."""
+    return np.int64(np.uint32(hashed)) >> number_bits << number_bits
+
+
+@kernel
+def _judge(
+    rows: Array,
+    judged: bool,
+    tables: Array,
+    number_bits: int,
+    file: int,
+    before: int,
+    kept: Array,
+    agreement: Array,
+    new_rows: Ints,
+    free: Ints,
+    read: Array,
+) -> int:
+    """`before` documents are in the file, and those after them are `new_rows` of `rows`."""
+    size, new = tables.shape[1], 0
+    for at in range(len(rows)):
+        row, coming = rows[at], rows[min(at + 1, len(rows) - 1)]
+        for table in range(len(tables)):
+            prefetch(tables[table], _place(_hashed(coming, table), size))
+        used = len(tables) if row[_SIGNED_AT] else 1
+        for table in range(used):
+            hashed = _hashed(row, table)
+            free[table], mark = _place(hashed, size), _mark(hashed, number_bits)
+            while free[table] >= 0 and tables[table, free[table]]:
+                number = (tables[table, free[table]] ^ mark) - 1
+                free[table] = (free[table] + 1) % size
+                if number >> number_bits:  # its mark is another
+                    continue
+                if number < before and not _read(file, number, read[0]):
+                    return _UNREADABLE
+                other = read[0] if number < before else rows[new_rows[number - before]]
+                if _have_one_value(row, other, table):
+                    free[table] = -1  # the first document to have this value keeps it
+                    agreeing = _agreeing(row, other) if table else SLOTS
+                    if judged and agreeing >= AGREEING_SLOTS and agreeing > agreement[at]:
+                        agreement[at] = agreeing
+                        for byte in range(kept.shape[1]):
+                            kept[at, byte] = other[_PLACE_AT + byte]
+            if agreement[at] == SLOTS:
+                break
+        if not agreement[at]:
+            new_rows[new] = at
+            new += 1
+            for table in range(used):
+                if free[table] >= 0:
+                    mark = _mark(_hashed(row, table), number_bits)
+                    tables[table, free[table]] = mark | before + new
+    return new
+
+
+@inlined
+def _read(file: int, number: int, row: Array) -> bool:
+    return bool(_pread(file, row.ctypes.data, len(row), number * len(row)) == len(row))
+
+
+@inlined
+def _have_one_value(row: Array, other: Array, table: int) -> bool:
+    is_whole = table > 0 or load_word(other, _CHECK_AT) == load_word(row, _CHECK_AT)
+    return bool(is_whole and _value(other, table) == _value(row, table))
+
+
+@inlined
+def _agreeing(row: Array, other: Array) -> int:
+    count = 0
+    for at in range(_SLOTS_AT, _SLOTS_AT + SLOTS):
+        count += row[at] == other[at]
+    return count

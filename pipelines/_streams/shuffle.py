@@ -1,0 +1,190 @@
+"""Shuffle a window's documents, and read a span of a stream's tokens. Both run in the workers.
+
+A window's order takes 32 bytes for each document, and holds no token. Tokens are copied straight
+from the units' cached ids. Shard bytes depend on the order.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from decontam._buffers import Ints
+from decontam._words.native import kernel
+from pipelines._read.unit import RowMap, document_numbers, scramble
+from pipelines._runtime.cache import Cache, Entry
+from pipelines._runtime.keys import key_of, salt_of
+from pipelines._stages.basics import BASICS, pieces_of
+from pipelines._stages.tables import SourceTables
+from pipelines._stages.tokens import IDS, TOKENS
+from pipelines._streams.fates import SelectedUnit
+
+# Under the usual limit of 65,530 memory maps for a process.
+_MOST_MAPS = 16_384
+
+
+@dataclass(frozen=True)
+class KeptDocuments:
+    """What one unit gives to a window, in a form that is small to send to a worker."""
+
+    part: int
+    file_number: int
+    row_map: RowMap
+    basics_key: str
+    tokens_key: str
+    bits: bytes  # one for each of the unit's documents
+
+
+@dataclass(frozen=True)
+class ShuffledWindow:
+    """A window in one epoch of a stream."""
+
+    source: str
+    seed: int
+    epoch: int
+    start: int  # its tokens in the stream
+    stop: int
+    units: tuple[KeptDocuments, ...]
+    # A hash of its tokens, in order, and of where each document came from. A manifest may hold it.
+    # The keys of cache entries may not, since with a user's code they differ between caches.
+    contents: str
+
+    @classmethod
+    def of(
+        cls,
+        tables: SourceTables,
+        selected: Sequence[SelectedUnit],
+        epoch: int,
+        start: int,
+        stop: int,
+    ) -> "ShuffledWindow":
+        units, hashed = [], []
+        for each in selected:
+            unit, table, bits = each.unit, tables.of(each.unit), np.packbits(each.kept)
+            keys = table.key(BASICS), table.key(TOKENS)
+            units.append(
+                KeptDocuments(unit.part, unit.file_number, unit.row_map, *keys, bytes(bits))
+            )
+            columns = table[BASICS]["rows"], pieces_of(table[BASICS]), table[TOKENS]["hashes"], bits
+            sums = [xxhash.xxh3_128_hexdigest(column.data) for column in columns]
+            hashed.append((unit.part, unit.file_number, unit.row_map, sums))
+        source, seed = tables.catalog.name, tables.catalog.seed
+        contents = key_of(seed, source, epoch, start, hashed)
+        return cls(source, seed, epoch, start, stop, tuple(units), contents)
+
+    @property
+    def files(self) -> set[tuple[int, str]]:
+        """Each with its part."""
+        return {(unit.part, name) for unit in self.units for name in unit.row_map.files}
+
+    def order(self, cache: Cache) -> Entry:
+        """For each document in turn: its unit, offset in that unit's ids, file, row and piece.
+
+        `edges` has where each starts in the stream, and where the last one ends.
+        """
+        columns, files = [], list[str]()
+        for number, unit in enumerate(self.units):
+            lengths = cache.load(TOKENS, unit.tokens_key).arrays["lengths"]
+            kept = np.unpackbits(np.frombuffer(unit.bits, np.uint8), count=len(lengths)) == 1
+            basics = cache.load(BASICS, unit.basics_key).arrays
+            rows, pieces = basics["rows"][kept], pieces_of(basics)[kept]
+            salt = salt_of(self.seed, self.epoch, self.source, unit.part, unit.file_number)
+            file_numbers, file_rows = unit.row_map.of(rows)
+            columns.append(
+                {
+                    "ranks": scramble(document_numbers(rows, pieces), salt),
+                    "lengths": lengths[kept],
+                    "units": np.full(len(rows), number, np.int32),
+                    "offsets": (np.cumsum(lengths) - lengths)[kept],
+                    "files": (file_numbers + len(files)).astype(np.int32),
+                    "rows": file_rows,
+                    "pieces": pieces,
+                }
+            )
+            files += unit.row_map.files
+        arrays = {
+            name: np.concatenate([own.pop(name) for own in columns]) for name in [*columns[0]]
+        }
+        order = np.argsort(arrays.pop("ranks"), kind="stable")
+        arrays = {name: arrays.pop(name)[order] for name in [*arrays]}
+        arrays["edges"] = self.start + np.concatenate([[0], np.cumsum(arrays.pop("lengths"))])
+        if not arrays["pieces"].any():
+            del arrays["pieces"]
+        header = {
+            "epoch": self.epoch,
+            "ids": [unit.tokens_key for unit in self.units],
+            "parts": [unit.part for unit in self.units],
+            "files": files,
+        }
+        return Entry(arrays, header)
+
+
+@dataclass(frozen=True)
+class DocumentRun:
+    """Consecutive documents of one window's order."""
+
+    order: Entry
+    documents: slice
+
+    def column(self, name: str) -> NDArray[Any]:
+        return self.order.arrays[name][self.documents]
+
+    @property
+    def starts(self) -> Ints:
+        return self.column("edges")
+
+    @property
+    def stops(self) -> Ints:
+        return self.order.arrays["edges"][1:][self.documents]
+
+
+@dataclass(frozen=True)
+class TokenReader:
+    """Reads a stream's tokens, as far as these windows' orders hold them."""
+
+    orders: Sequence[Entry]
+    ids_of: Callable[[str], NDArray[Any]]
+    dtype: str
+
+    def runs(self, start: int, stop: int) -> Iterator[DocumentRun]:
+        """The documents that have a token between `start` and `stop`."""
+        for order in self.orders:
+            edges = order.arrays["edges"]
+            first = int(np.searchsorted(edges[1:], start, side="right"))
+            last = int(np.searchsorted(edges[:-1], stop, side="left"))
+            if first < last:
+                yield DocumentRun(order, slice(first, last))
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        span, copied = np.empty(stop - start, self.dtype), 0
+        for run in self.runs(start, stop):
+            starts, stops = np.maximum(run.starts, start), np.minimum(run.stops, stop)
+            offsets = run.column("offsets") + (starts - run.starts)
+            moves = np.column_stack([offsets, starts - start, stops - starts])
+            by_unit = np.argsort(run.column("units"))
+            units, firsts = np.unique(run.column("units")[by_unit], return_index=True)
+            for unit, own in zip(units.tolist(), np.split(moves[by_unit], firsts[1:]), strict=True):
+                copied += _copy(self.ids_of(run.order.header["ids"][unit]), span, own)
+        if copied != len(span):
+            raise RuntimeError(f"the windows hold {copied:,} of a span of {len(span):,} tokens")
+        return span
+
+
+def mapped_ids(cache: Cache) -> Callable[[str], NDArray[Any]]:
+    """Gives a unit's ids by their key. The readers of one shard share it, and so its limit."""
+    return functools.lru_cache(_MOST_MAPS)(lambda key: cache.load(IDS, key).arrays[IDS])
+
+
+@kernel
+def _copy(ids: NDArray[Any], span: NDArray[Any], moves: Ints) -> int:
+    copied = 0
+    for offset, place, length in moves:
+        source, target = ids[offset : offset + length], span[place : place + length]
+        for at in range(min(len(source), len(target))):
+            target[at] = source[at]
+        copied += min(len(source), len(target))
+    return copied

@@ -1,0 +1,125 @@
+"""A stream is a source's kept documents, window after window and epoch after epoch.
+
+It does not depend on the mixes, which each take the next span of it. Every document is used once
+before any is used again. Shard bytes depend on this.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from itertools import accumulate, count, groupby
+from operator import itemgetter
+
+from decontam._buffers import Mask
+from pipelines._read.bundles import Bundle
+from pipelines._read.unit import Unit
+from pipelines._stages.stage import Table
+from pipelines._stages.tables import SourceTables
+from pipelines._storage.files import File
+from pipelines._streams.fates import Fates, SelectedUnit, Selection, Tally, tally_of, total
+from pipelines._streams.shuffle import ShuffledWindow
+from pipelines._streams.windows import WINDOW_DOCUMENTS, WINDOW_UNITS
+
+WINDOW_TOKENS = 10**9  # about the most in a generator's window
+
+
+@dataclass(frozen=True)
+class Stream:
+    """As far as it has been read. Work past its last window is in the cache, and no part of it."""
+
+    tables: SourceTables
+    selections: tuple[Selection, ...]
+
+    @property
+    def complete(self) -> bool:
+        return self.selections[-1].window.is_last
+
+    @property
+    def tokens(self) -> int:
+        """In one epoch, if it is complete."""
+        return sum(each.tally.tokens for each in self.selections)
+
+    @property
+    def units(self) -> list[Unit]:
+        return list(dict.fromkeys(each.unit for own in self.selections for each in own.units))
+
+    def kept(self) -> Iterator[tuple[Table, Mask]]:
+        """For each unit, which of its documents are in the stream."""
+        masks: dict[Unit, Mask] = {}
+        for each in (unit for selection in self.selections for unit in selection.units):
+            masks[each.unit] = each.kept | masks.get(each.unit, False)
+        return ((self.tables.of(unit), mask) for unit, mask in masks.items())
+
+    def windows(self, span: range) -> list[ShuffledWindow]:
+        """Those that hold these tokens of the stream. A span past its end needs it complete."""
+        found, start = [], 0
+        for epoch in count() if span else ():
+            for units in self._windows:
+                stop = start + sum(each.tally.tokens for each in units)
+                if max(start, span.start) < min(stop, span.stop):
+                    found.append(ShuffledWindow.of(self.tables, units, epoch, start, stop))
+                if (start := stop) >= span.stop:
+                    return found
+            assert self.complete and start, "the stream is shorter than the span"
+        return found
+
+    @cached_property
+    def _windows(self) -> list[Sequence[SelectedUnit]]:
+        if not self.tables.catalog.generated:
+            return [each.units for each in self.selections]
+        # Its windows were counted in blocks, since a block's size is not known until it is made.
+        return [units for each in self.selections for units in _within_bounds(each.units)]
+
+
+def _within_bounds(units: Sequence[SelectedUnit]) -> Iterator[list[SelectedUnit]]:
+    """The fewest runs that fit a window, of about one size: a short one shuffles poorly."""
+    weights = [
+        max(
+            Fraction(each.tally.tokens, WINDOW_TOKENS),
+            Fraction(each.tally.kept, WINDOW_DOCUMENTS),
+            Fraction(1, WINDOW_UNITS),
+        )
+        for each in units
+    ]
+    *before, whole = accumulate(weights, initial=Fraction(0))
+    runs = (weight * math.ceil(whole) // whole for weight in before)
+    for _, run in groupby(zip(runs, units, strict=True), itemgetter(0)):
+        yield [unit for _, unit in run]
+
+
+@dataclass(frozen=True)
+class Account:
+    """The whole units that were read of a source, with their documents' fates, for reports."""
+
+    tables: SourceTables
+    fates: dict[Unit, Fates]
+    size: int  # of those units, in stored bytes
+    opened: tuple[Bundle, ...]  # those whose content decides the units
+    complete: bool
+
+    def __iter__(self) -> Iterator[tuple[Table, Fates]]:
+        return ((self.tables.of(unit), fates) for unit, fates in self.fates.items())
+
+    @property
+    def local_files(self) -> list[File]:
+        files = (file for bundle in self.opened for file in bundle.files)
+        local = {file.name: file for file in files if file.repo is None and file.size}
+        return [local[name] for name in sorted(local)]
+
+    @cached_property
+    def tally(self) -> Tally:
+        return total(tally_of(table, fates) for table, fates in self)
+
+
+def account_of(*streams: Stream) -> Account:
+    """Of one source's streams. A unit that is in several of their windows counts once."""
+    selections = [each for stream in streams for each in stream.selections]
+    fates: dict[Unit, Fates] = {}
+    for each in (unit for selection in selections for unit in selection.units):
+        fates[each.unit] = fates[each.unit].merged(each.fates) if each.unit in fates else each.fates
+    sizes = {placed.unit: placed.size for each in selections for placed in each.window.units}
+    opened = dict.fromkeys(bundle for each in selections for bundle in each.window.opened)
+    complete = any(stream.complete for stream in streams)
+    return Account(streams[0].tables, fates, sum(sizes.values()), tuple(opened), complete)
