@@ -1,6 +1,7 @@
 """Where things lie in the output folder, and which build is the latest. Imports nothing heavy."""
 
 import glob
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +21,15 @@ def local_folder(path: str | Path, flag: str) -> Path:
             "folders. Name one of those, and copy it afterwards."
         )
     return Path(path)
+
+
+def require_new(files: Sequence[Path], remedy: str = "give another --to") -> None:
+    no_folders = (parent for path in files for parent in path.parents if not parent.is_dir())
+    if taken := sorted(filter(os.path.lexists, {*files, *no_folders})):
+        raise CleanmixError(
+            f"Nothing was written, because this is in the way: {', '.join(map(str, taken))}. "
+            f"Move it, or {remedy}."
+        )
 
 
 def is_pilot(scale: float | None) -> bool:

@@ -15,14 +15,8 @@ from rich.table import Table
 
 from pipelines._commands.tables import cell, new_table, percent, size
 from pipelines._errors import CleanmixError, warn
-from pipelines._extracts.sample import (
-    ASIDE_BYTES,
-    Drawn,
-    SampledSource,
-    TextSample,
-    draw_sample,
-)
-from pipelines._folders import local_folder
+from pipelines._extracts.sample import ASIDE_BYTES, Drawn, SampledSource, TextSample, draw_sample
+from pipelines._folders import local_folder, require_new
 from pipelines._recipe.chain import chain_of
 from pipelines._recipe.load import require_evals
 from pipelines._runtime.locks import alone_in
@@ -148,14 +142,6 @@ def require_writable(folder: Path) -> None:
     home = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
     if not (home.is_dir() and os.access(home, os.W_OK | os.X_OK)):
         raise CleanmixError(f"{home} is no folder that you can write to. Give another --to.")
-
-
-def require_new(files: Sequence[Path]) -> None:
-    if taken := [str(each) for each in files if os.path.lexists(each)]:
-        raise CleanmixError(
-            f"Nothing was written, because this is in the way: {', '.join(taken)}. "
-            "Move it, or give another --to."
-        )
 
 
 def sample_table(sources: Sequence[SampledSource], **more: Sequence[str]) -> Table:

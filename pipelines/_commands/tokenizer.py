@@ -11,7 +11,6 @@ from rich.text import Text
 
 from pipelines._commands.sample import (
     parse_bytes,
-    require_new,
     require_unread,
     require_writable,
     sample_table,
@@ -20,7 +19,7 @@ from pipelines._commands.sample import (
 from pipelines._commands.tables import cell, to_paste, toml_text
 from pipelines._errors import CleanmixError, require_utf8
 from pipelines._extracts.sample import Drawn, SampledSource, TextSample
-from pipelines._folders import local_folder
+from pipelines._folders import local_folder, require_new
 from pipelines._read.special import Parted
 from pipelines._recipe.model import ALGORITHM
 from pipelines._runtime.progress import progress

@@ -4,8 +4,6 @@ It needs no eval set and no tokenizer, and caches nothing of its own. A user's c
 it gets the start of a unit, and more only while too few documents are found and there is time.
 """
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,8 +1,8 @@
 """Draw clean text from sources, so many bytes of each, and read it back.
 
 The documents are those with the smallest hashes in the windows that were read, so they are as
-fair a sample as those are. The next few are set aside, to measure a tokenizer on. If
-none are left, the first few serve for that too.
+fair a sample as those windows are. The next few are set aside, to measure a tokenizer on. If the
+sample took them all, its own first few are set aside instead.
 """
 
 from collections.abc import Iterator, Mapping
@@ -48,7 +48,7 @@ class Drawn:
     def label(self) -> str:
         return f"sampling {self.unit.source}: {self.unit.file}"
 
-    def read(self) -> tuple["Documents", "Documents"]:
+    def read(self) -> tuple[Documents, Documents]:
         """Those that are taken, and those set aside."""
         documents = self.unit.read()
         return documents.take(self.taken), documents.take(self.aside)

@@ -24,7 +24,8 @@ from pipelines._workspace import Workspace
 # A source is measured if its estimated supply is less than this many times what the chain needs.
 # The first units show few of its duplicates, so under `[[dedup]]` the margin is wider.
 _NEAR, _NEAR_WITH_DEDUP = 4, 16
-# A source claims a quarter more than it needs at most, and two smallest windows.
+# The other sources of a `[[dedup]]` group can take copies only from what they read. That is at most
+# a quarter more than they need, and two of the smallest windows.
 _CLAIMED, _WINDOWS_TOKENS = 1.25, 5 * 10**8
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pipelines._errors import CleanmixError, require_utf8, suggest
-from pipelines._recipe.load import parse_recipe, read_toml
+from pipelines._recipe.load import Presets, parse_recipe, read_toml
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.presets import PRESETS
 from pipelines._recipe.read_options import KEYS, ReadOptions
@@ -63,8 +63,7 @@ def scan_recipe(asked: Asked, path: Path, pin: Callable[[Path], Recipe]) -> Reci
     if not given["evals"] and not asked.dedup:
         raise CleanmixError(f"{path} names no eval set. Add one, or pass --eval NAME_OR_FILE.")
     # The recipe's own eval sets are already expanded, and must not be filled in a second time.
-    expanded: dict[str, dict[str, Any]] = {name: {} for name in tables.get("evals", {})}
-    expanded |= {name: {} for name, table in given["evals"].items() if table}
+    expanded: Presets = {name: {} for name, table in given["evals"].items() if table}
     path = path if base else _OPTIONS
     try:
         recipe = parse_recipe(given, path, expanded)

@@ -6,7 +6,7 @@ Then come the checks that need more than one table.
 
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
 from graphlib import CycleError
 from pathlib import Path
@@ -22,6 +22,7 @@ from pipelines._recipe.chain import SizedMix, sized
 from pipelines._recipe.model import Part, Recipe, Written
 from pipelines._recipe.prepare import STEPS
 from pipelines._recipe.presets import PRESETS, with_overrides
+from pipelines._recipe.value_types import RecipeTable
 from shards._schedule import MAX_ROWS, MAX_SOURCES, MAX_STEPS
 
 MAX_BATCH_TOKENS = 2**27
@@ -33,14 +34,13 @@ _PART_KEYS = Part.model_fields.keys() - {"license"}
 Presets = Mapping[str, dict[str, Any]]
 _Place = tuple[int | str, ...]
 
-_KEYS = {
-    "tokenizer": [*model.TokenizerSpec.model_fields],
-    "batch": [*model.BatchShape.model_fields],
-    "sources": [*(model.Part.model_fields | model.Source.model_fields)],
-    "evals": [*model.EvalSet.model_fields],
-    "decontam": [*model.Decontam.model_fields],
-    "dedup": [*model.Dedup.model_fields],
-    "mixes": [*model.MixSpec.model_fields],
+_TABLES: dict[int | str, type[RecipeTable]] = {
+    "tokenizer": model.TokenizerSpec,
+    "batch": model.BatchShape,
+    "evals": model.EvalSet,
+    "decontam": model.Decontam,
+    "dedup": model.Dedup,
+    "mixes": model.MixSpec,
 }
 _BOUNDS = ["min", "max"]
 _EXPECTED = {
@@ -72,6 +72,7 @@ def parse_recipe(given: dict[str, Any], path: Path, presets: Presets | None = No
     recipe = Recipe.model_construct(**dict(checked), path=path, presets=used)
     if problems := _cross_check(recipe):
         raise _mistakes(path, problems)
+    _warn_of_near_sums(recipe)
     return recipe
 
 
@@ -122,9 +123,8 @@ def _with_parts(source: dict[str, Any]) -> dict[str, Any]:
     shared = {key: value for key, value in source.items() if key in _PART_KEYS}
     rest = {key: value for key, value in source.items() if key not in _PART_KEYS}
     parts = rest.get("parts", [{}])
-    if not shared or "generator" in source or not isinstance(parts, list):
-        return source
-    if "parts" in source and "files" in source:
+    clashes = "generator" in source or {"parts", "files"} <= source.keys()
+    if not shared or clashes or not isinstance(parts, list):
         return source
     return {**rest, "parts": [_inherit(shared, part) for part in parts]}
 
@@ -207,31 +207,24 @@ def _sentence(detail: ErrorDetails, place: _Place) -> str:
 
 def _known_keys(table: _Place) -> list[str]:
     if not table:
-        return [*model.Written.model_fields]
+        return [*Written.model_fields]
     if table[-3:-2] == ("prepare",) and table[-1] in STEPS:
         keys = STEPS[str(table[-1])].model_fields
         return [field.alias or name for name, field in keys.items()]
-    if table[0] == "sources" and len(table) > 2:
-        return _BOUNDS if len(table) > 4 else [*model.Part.model_fields]
+    if table[0] == "sources":
+        own = model.Source.model_fields if len(table) <= 2 else {}
+        return _BOUNDS if len(table) > 4 else [*(Part.model_fields | own)]
     if table == ("decontam", "similar"):
         return [*model.Similar.model_fields]
-    return _KEYS[str(table[0])]
+    return [*_TABLES[table[0]].model_fields]
 
 
 def _cross_check(recipe: Recipe) -> list[str]:
-    problems = [
-        *_unknown_names(recipe),
-        *_groups(recipe),
-        *_mix_names(recipe),
-        *_missing_tables(recipe),
-    ]
-    problems = problems or [*_loops(recipe)]
-    if not problems:
-        problems += [each for name in recipe.mixes for each in size_problems(sized(recipe, name))]
-        problems += _late_branches(recipe)
-    if not problems:
-        _warn_of_near_sums(recipe)
-    return problems
+    """Each stage needs a recipe that has passed those before it."""
+    for stage in ((_unknown_names, _groups, _mix_names, _missing_tables), (_loops,), (_sizes,)):
+        if problems := [problem for check in stage for problem in check(recipe)]:
+            return problems
+    return []
 
 
 def size_problems(mix: SizedMix) -> Iterator[str]:
@@ -251,28 +244,28 @@ def size_problems(mix: SizedMix) -> Iterator[str]:
 
 
 def _unknown_names(recipe: Recipe) -> Iterator[str]:
+    sources = recipe.sources
     for name, mix in recipe.mixes.items():
-        for source in mix.shares or ():
-            if source not in recipe.sources:
-                hint = suggest(source, recipe.sources)
-                yield f"mixes.{name}.shares: there is no source {source!r}. {hint}"
-        if mix.after and mix.after not in recipe.mixes:
-            hint = suggest(mix.after, (other for other in recipe.mixes if other != name))
-            yield f"mixes.{name}.after: there is no mix {mix.after!r}. {hint}"
-    control = recipe.decontam.control
-    if control and control not in recipe.sources:
-        hint = suggest(control, recipe.sources)
-        yield f"decontam.control: there is no source {control!r}. {hint}"
+        yield from _unknown(f"mixes.{name}.shares", "source", mix.shares or (), sources)
+        yield from _unknown(f"mixes.{name}.after", "mix", [mix.after], recipe.mixes)
+    yield from _unknown("decontam.control", "source", [recipe.decontam.control], sources)
+    for number, group in enumerate(recipe.dedup):
+        yield from _unknown(f"dedup[{number}].sources", "source", group.sources, sources)
+
+
+def _unknown(
+    place: str, kind: str, names: Iterable[str | None], known: Collection[str]
+) -> Iterator[str]:
+    for name in names:
+        if name is not None and name not in known:
+            yield f"{place}: there is no {kind} {name!r}. {suggest(name, known)}"
 
 
 def _groups(recipe: Recipe) -> Iterator[str]:
     seen = set()
     for number, group in enumerate(recipe.dedup):
         for source in group.sources:
-            if source not in recipe.sources:
-                hint = suggest(source, recipe.sources)
-                yield f"dedup[{number}].sources: there is no source {source!r}. {hint}"
-            elif source in seen:
+            if source in seen:
                 yield f"dedup[{number}].sources: {source} is named twice. It can be in one group."
             seen.add(source)
     for name, spec in recipe.sources.items():
@@ -314,12 +307,13 @@ def _loops(recipe: Recipe) -> Iterator[str]:
         yield f"mixes.{loop[0]}.after: the mixes form a loop: {' after '.join(loop)}."
 
 
-def _late_branches(recipe: Recipe) -> Iterator[str]:
+def _sizes(recipe: Recipe) -> Iterator[str]:
     for name, mix in recipe.mixes.items():
-        if mix.after and mix.after_step and mix.after_step > sized(recipe, mix.after).steps:
+        yield from size_problems(sized(recipe, name))
+        if mix.after and (mix.after_step or 0) > (steps := sized(recipe, mix.after).steps):
             yield (
                 f"mixes.{name}.after_step: {mix.after_step:,} is past the end of {mix.after}, "
-                f"which has {sized(recipe, mix.after).steps:,} steps."
+                f"which has {steps:,} steps."
             )
 
 

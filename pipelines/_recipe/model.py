@@ -83,7 +83,7 @@ class Location(RecipeTable):
     config: Text | None = None
     split: Text | None = None
     license: Text | None = None
-    # What the files are, where their names and their first rows do not say. See `stated.py`.
+    # What the files are, where their names and their first rows do not say. See `read_options.py`.
     format: FormatName | None = None
     columns: ColumnNames = ()
     quotes: Flag | None = None  # None: as True, unless quotation marks seem to join rows

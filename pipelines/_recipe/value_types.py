@@ -1,6 +1,7 @@
 """What a recipe's keys may hold. No value is coerced: "5" and true are not numbers."""
 
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -61,9 +62,14 @@ def _scalars(given: Any) -> list[Any]:
     return values
 
 
-def _template(text: str) -> str:
-    parse_template(text)
-    return _without_escapes(text)
+def _passing(check: Callable[[str], object]) -> AfterValidator:
+    """Keeps the text as it is written, if `check` does not refuse it."""
+
+    def validate(text: str) -> str:
+        check(text)
+        return text
+
+    return AfterValidator(validate)
 
 
 def _without_escapes(text: str) -> str:
@@ -73,11 +79,6 @@ def _without_escapes(text: str) -> str:
             f"has a backslash and a letter, {escape[0]}, where white space is probably meant. "
             "Write it in double quotes, with one backslash"
         )
-    return text
-
-
-def _template_with_field(text: str) -> str:
-    needs_field(text)
     return text
 
 
@@ -93,11 +94,6 @@ def _condition_field(text: str) -> str:
             f"{text} has a value for each element of {lists[0]}, and `where` compares one value a "
             "row. To choose among the elements, make them the rows with `records`"
         )
-    return text
-
-
-def _records(text: str) -> str:
-    parse_records(text)
     return text
 
 
@@ -128,8 +124,8 @@ Number = Annotated[int | float, BeforeValidator(as_number)]
 Scalars = Annotated[tuple[bool | int | float | str, ...], BeforeValidator(_scalars)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]  # one may stand alone
 TokenCount = Annotated[int, BeforeValidator(parse_count)]
-TemplateText = Annotated[Text, AfterValidator(_template)]
-FieldTemplate = Annotated[TemplateText, AfterValidator(_template_with_field)]
+TemplateText = Annotated[Text, _passing(parse_template), AfterValidator(_without_escapes)]
+FieldTemplate = Annotated[TemplateText, _passing(needs_field)]
 RowFields = Annotated[
     tuple[Annotated[Text, AfterValidator(_row_field)], ...], BeforeValidator(_listed)
 ]
@@ -138,7 +134,7 @@ RepoName = Annotated[Text, AfterValidator(_repo)]
 CodeReference = Annotated[Text, AfterValidator(_code)]
 FormatName = Annotated[Text, AfterValidator(check_format)]
 ColumnNames = Annotated[tuple[Text, ...], AfterValidator(_columns)]
-RecordsPath = Annotated[Text, AfterValidator(_records)]
+RecordsPath = Annotated[Text, _passing(parse_records)]
 Separator = Annotated[Text, AfterValidator(_without_escapes)]
 
 

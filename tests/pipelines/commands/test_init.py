@@ -1,3 +1,4 @@
+import os
 import re
 import tomllib
 from pathlib import Path
@@ -46,15 +47,15 @@ def test_nothing_is_written_if_anything_is_in_the_way(tmp_path, name, kind):
 
 
 def test_a_full_disk_leaves_nothing_behind(tmp_path, monkeypatch):
-    real = Path.open
+    synced = []
 
-    def failing(path, mode="r", **options):
-        if mode == "xb" and path.name == "stories.jsonl":
+    def fill_up(descriptor):
+        synced.append(descriptor)
+        if len(synced) == 3:
             raise OSError(28, "No space left on device")
-        return real(path, mode, **options)
 
-    monkeypatch.setattr(Path, "open", failing)
-    with pytest.raises(CleanmixError, match=r"stories\.jsonl: No space left"):
+    monkeypatch.setattr(os, "fsync", fill_up)
+    with pytest.raises(OSError, match="No space left"):
         init(folder=tmp_path / "new")
     assert list(tmp_path.iterdir()) == []
 
