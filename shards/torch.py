@@ -9,6 +9,7 @@ An item is one rank's whole batch and depends on its step alone, so workers cann
 
 import os
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from shards._errors import ShardError
@@ -109,8 +110,11 @@ class FeedLoader:
         ordering = {"batch_size", "shuffle", "sampler", "batch_sampler", "in_order"}
         if given := sorted(ordering & options.keys()):
             raise ShardError(f"The mix fixes the batches and their order. Leave out {given[0]}.")
-        self.feed, self._positions, self._options = feed, positions, options
+        self.feed, self._options = feed, options
         self.rank, self.world_size = _place(rank, world_size, group)
+        self._dataset = partial(
+            FeedDataset, feed, rank=self.rank, world_size=self.world_size, positions=positions
+        )
 
     def __len__(self) -> int:
         """The steps that are left."""
@@ -120,16 +124,9 @@ class FeedLoader:
         yield from self.feed._walk(self.feed.step, self.feed._jumps, self._load)
 
     def _load(self, steps: StepNumbers) -> Iterator[dict[str, Any]]:
-        dataset = FeedDataset(
-            self.feed,
-            start=steps.start,
-            rank=self.rank,
-            world_size=self.world_size,
-            positions=self._positions,
-        )
         # With no generator of its own, a DataLoader draws from the model's at each resume.
         options = {"generator": torch.Generator(), **self._options}
-        yield from DataLoader(dataset, batch_size=None, **options)
+        yield from DataLoader(self._dataset(start=steps.start), batch_size=None, **options)
 
     def state_dict(self) -> dict[str, Any]:
         return self.feed.state_dict()

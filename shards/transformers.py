@@ -8,6 +8,7 @@ its rank. Resuming reads none of the batches that came before.
 """
 
 import inspect
+from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -98,20 +99,16 @@ class FeedTrainer(Trainer):
         return int(super().num_examples(dataloader))
 
 
+@dataclass(frozen=True)
 class _MicroBatches(Dataset[dict[str, torch.Tensor]]):
     """In the order in which accelerate deals them out: one to each rank in turn."""
 
-    def __init__(
-        self,
-        feed: Feed,
-        steps: StepNumbers,
-        ranks: int,
-        accumulation: int,
-        targets: bool,
-        positions: bool,
-    ) -> None:
-        self.feed, self.steps, self.ranks, self.accumulation = feed, steps, ranks, accumulation
-        self.targets, self.positions = targets, positions
+    feed: Feed
+    steps: StepNumbers
+    ranks: int
+    accumulation: int
+    targets: bool
+    positions: bool
 
     def __len__(self) -> int:
         return len(self.steps) * self.accumulation * self.ranks
@@ -120,9 +117,8 @@ class _MicroBatches(Dataset[dict[str, torch.Tensor]]):
         turns, rank = divmod(index, self.ranks)
         place, turn = divmod(turns, self.accumulation)
         part, parts = rank * self.accumulation + turn, self.ranks * self.accumulation
-        return _tensors(
-            self.feed.batch(self.steps[place], part, parts), self.targets, self.positions
-        )
+        batch = self.feed.batch(self.steps[place], part, parts)
+        return _tensors(batch, self.targets, self.positions)
 
 
 def _tensors(batch: Batch, targets: bool, positions: bool) -> dict[str, torch.Tensor]:

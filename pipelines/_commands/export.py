@@ -75,8 +75,6 @@ def _tokenizer(folder: Path, manifest: Manifest) -> ExportedTokenizer:
         return [decode([manifest.eos, n]).removeprefix(before) for n in range(manifest.vocab_size)]
 
     identity = details_of(manifest).inputs.get("tokenizer", {})
-    return (
-        ExportedTokenizer()
-        if "python" in identity
-        else ExportedTokenizer(identity.get("repo"), texts)
-    )
+    if "python" in identity:
+        return ExportedTokenizer()
+    return ExportedTokenizer(identity.get("repo"), texts)

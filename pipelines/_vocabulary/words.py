@@ -144,12 +144,9 @@ def _kinds_for(data: Array, keeps_marks: bool) -> Array:
 def _known_kinds(keeps_marks: bool) -> tuple[Array, Library]:
     kinds = np.zeros(sys.maxunicode + 1, np.uint8)
     kinds[:0x80] = _OTHER
-    for kind, characters in (
-        (_LETTER, string.ascii_letters),
-        (_NUMBER, string.digits),
-        (_SPACE, string.whitespace),
-    ):
-        kinds[list(characters.encode())] = kind
+    kinds[list(string.ascii_letters.encode())] = _LETTER
+    kinds[list(string.digits.encode())] = _NUMBER
+    kinds[list(string.whitespace.encode())] = _SPACE
     return kinds, Library(probe_tokenizer({"pre_tokenizer": pre_tokenizer(None, keeps_marks)}))
 
 
@@ -206,15 +203,15 @@ def _llama_3_word(data: Array, kinds: Array, at: int, end: int) -> int:
                 after = decode(data, after)[1]
         return after
     following = kinds[decode(data, after)[0]] if after < end else _UNKNOWN
-    if kind == _LETTER or (following == _LETTER and not _ends_line(point)):
+    if kind == _LETTER or (following == _LETTER and point not in _LINE_ENDS):
         return _run(data, kinds, after, end, _LETTER)
     if kind == _OTHER or (point == _BLANK and following == _OTHER):
         after = _run(data, kinds, after, end, _OTHER)
-        while after < end and _ends_line(data[after]):
+        while after < end and data[after] in _LINE_ENDS:
             after += 1
         return after
     after = _run(data, kinds, at, end, _SPACE)
-    while after > at and not _ends_line(data[after - 1]):
+    while after > at and data[after - 1] not in _LINE_ENDS:
         after -= 1
     return after if after > at else _spaces(data, kinds, at, end, 0)
 
@@ -255,8 +252,3 @@ def _run(data: Array, kinds: Array, at: int, end: int, kind: int) -> int:
 @inlined
 def _stands_apart(point: int, kinds: Array, digits: int) -> bool:
     return bool(kinds[point] == _NUMBER if digits == 1 else digits == 2 and _ZERO <= point <= _NINE)
-
-
-@inlined
-def _ends_line(point: int) -> bool:
-    return point in _LINE_ENDS

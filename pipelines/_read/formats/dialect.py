@@ -74,7 +74,3 @@ def split_lines(data: bytes, is_last: bool) -> Spans:
         keep[line] = not BLANK.fullmatch(data, starts[line], stops[line])
         starts[line] += len(BOM) * data.startswith(BOM, starts[line])
     return np.column_stack((starts[keep], stops[keep]))
-
-
-def with_newlines(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

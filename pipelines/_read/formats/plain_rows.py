@@ -3,17 +3,9 @@
 import re
 
 from pipelines._errors import CleanmixError
-from pipelines._read.formats.dialect import (
-    BLANK,
-    BOM,
-    Chunk,
-    Dialect,
-    Spans,
-    split_lines,
-    with_newlines,
-)
+from pipelines._read.formats.dialect import BLANK, BOM, Chunk, Dialect, Spans, split_lines
 from pipelines._read.formats.reader import MAX_DOCUMENT_BYTES, UnreadableError, mib
-from pipelines._read.formats.values import Bad, ParsedRow, decode
+from pipelines._read.formats.values import Bad, ParsedRow, decode, with_newlines
 from pipelines._recipe.read_options import ReadOptions
 
 _FEWEST_MARKERS = 3

@@ -6,9 +6,9 @@ import threading
 from collections.abc import Iterator
 
 from pipelines._errors import CleanmixError
-from pipelines._read.formats.dialect import Chunk, Dialect, Spans, with_newlines
+from pipelines._read.formats.dialect import Chunk, Dialect, Spans
 from pipelines._read.formats.reader import MAX_ROW_BYTES, UnreadableError
-from pipelines._read.formats.values import Bad, ParsedRow, decode
+from pipelines._read.formats.values import Bad, ParsedRow, decode, with_newlines
 from pipelines._recipe.read_options import ReadOptions
 
 _EXCEL_LINE = re.compile(rb'(?i)\s*+"?sep=([^\w"\r\n\x80-\xff])"?[ \t;,]*+(?=[\r\n])')

@@ -27,12 +27,7 @@ from pipelines._recipe.file_types import check_text
 from pipelines._recipe.read_options import ReadOptions
 from pipelines._recipe.templates import Field
 
-_DIALECTS: dict[str, type[Json | PlainText | TableDialect]] = {
-    "json": Json,
-    "text": PlainText,
-    "csv": TableDialect,
-    "tsv": TableDialect,
-}
+_DIALECTS: dict[str, type[Json | PlainText]] = {"json": Json, "text": PlainText}
 _HEAD_BYTES = {"csv": 1 << 20, "tsv": 1 << 20}  # the first rows show the delimiter
 
 
@@ -50,7 +45,7 @@ class TextFile:
             check_text(name, head)
         columns = tuple(dict.fromkeys(field.column for field in fields))
         start = len(BOM) if head.startswith(BOM) else 0
-        self._dialect = _DIALECTS[layout](head, start, columns, name, options)
+        self._dialect = _DIALECTS.get(layout, TableDialect)(head, start, columns, name, options)
         self._stream = Decompressed(path, compression)
 
     def vouches_for(self, field: Field) -> bool:

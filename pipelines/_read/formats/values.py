@@ -5,7 +5,6 @@ A fault is returned as a `Bad` and not raised, so that the other rows can still 
 """
 
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +24,7 @@ _KINDS = {
     list: "a list",
     dict: "an object",
 }
+_SURROGATE = re.compile("[\\ud800-\\udfff]")
 _NUMBER = re.compile(
     r"[-+]?(?:([0-9]{1,99})|(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:e[-+]?[0-9]++)?|nan|inf|infinity)"
 )
@@ -50,9 +50,12 @@ class Absent:
         step = field.path[self.depth]
         if not isinstance(step, str):
             return f"{field.before(self.depth - 1)} is too short in every row to hold {field}."
-        if not self.depth:
-            return no_column(step, self.parent)
-        return f"{field.before(self.depth - 1)} has no field {step!r}. {suggest(step, self.parent)}"
+        hint = suggest(step, (name[:40] for name in self.parent if name))
+        if self.depth:
+            return f"{field.before(self.depth - 1)} has no field {step!r}. {hint}"
+        if step in ("text", "question"):  # the defaults, which the user may not know of
+            hint += f' Name yours with {step} = "{{name}}" in a recipe, or --{step} "{{name}}".'
+        return f"there is no column {step!r}. {hint}"
 
 
 ParsedRow = dict[str, Any] | Bad
@@ -68,22 +71,18 @@ class ParsedRows:
         if not field.steps:
             with suppress(KeyError, TypeError):  # Nearly always, every row has the column.
                 return [row[field.column] for row in self.rows]  # type: ignore[index]
-        return look_up(self.rows, field)
+        values: list[Any] = self.rows
+        depth = 0
+        for each in field.lists:
+            lists = (_follow(value, each, depth) for value in values)
+            values = [element for own in lists if isinstance(own, list) for element in own]
+            depth = len(each.path) + 1
+        return [_follow(value, field, depth) for value in values]
 
     def sizes(self, field: Field) -> tuple[Ints, dict[int, Bad]]:
         lists = [as_list(value, field) for value in self.column(field)]
         sizes = np.array([0 if isinstance(each, Bad) else len(each) for each in lists], np.int64)
         return sizes, {at: each for at, each in enumerate(lists) if isinstance(each, Bad)}
-
-
-def look_up(rows: list[Any], field: Field) -> list[Any]:
-    """The field's column, from rows that are Python values."""
-    values, depth = rows, 0
-    for each in field.lists:
-        lists = (_follow(value, each, depth) for value in values)
-        values = [element for own in lists if isinstance(own, list) for element in own]
-        depth = len(each.path) + 1
-    return [_follow(value, field, depth) for value in values]
 
 
 def _follow(value: Any, field: Field, start: int) -> Any:
@@ -121,7 +120,12 @@ def is_missing_column(value: Any) -> bool:
 
 def as_text(value: Any, field: Field) -> str | Bad:
     if isinstance(value, str):
-        return value if value.isascii() else _without_surrogates(value, field)
+        if value.isascii() or not (found := _SURROGATE.search(value)):
+            return value
+        return Bad(
+            f"{field} holds a lone surrogate, \\u{ord(found[0]):04x}, at character "
+            f"{found.start():,}. That is half a character, or a byte that is not UTF-8."
+        )
     if isinstance(value, Bad):
         return value
     if is_null(value):
@@ -131,13 +135,8 @@ def as_text(value: Any, field: Field) -> str | Bad:
     if isinstance(value, int | float):
         # A column that mixes 3 and 3.5 holds 3.0 once it is stored with types.
         return str(int(value) if abs(value) < 1e16 and value == int(value) else value)
-    if isinstance(value, list):
-        return Bad(
-            f"{field} is a list, not text. To join its elements, {template_advice(value, field)}"
-        )
-    return Bad(
-        f"{field} is an object, not text. To read its fields, {template_advice(value, field)}"
-    )
+    aim = "join its elements" if isinstance(value, list) else "read its fields"
+    return Bad(f"{field} is {kind_of(value)}, not text. To {aim}, {template_advice(value, field)}")
 
 
 def all_text(row: Any) -> str | Bad:
@@ -196,17 +195,6 @@ def as_list(value: Any, field: Field) -> list[Any] | Bad:
     return Bad(f"{field} is {kind_of(value)}, not a list.{inside}")
 
 
-def _without_surrogates(text: str, field: Field) -> str | Bad:
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        return Bad(
-            f"{field} holds a lone surrogate, \\u{ord(text[error.start]):04x}, "
-            f"at character {error.start:,}. That is half a character, or a byte that is not UTF-8."
-        )
-    return text
-
-
 def decode(raw: bytes, what: str) -> str | Bad:
     try:
         return raw.decode()
@@ -217,15 +205,10 @@ def decode(raw: bytes, what: str) -> str | Bad:
         )
 
 
+def with_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
 def read_number(text: str) -> int | float | None:
     number = _NUMBER.fullmatch(text.strip().lower())
     return None if number is None else int(number[0]) if number[1] else float(number[0])
-
-
-def no_column(column: str, known: Iterable[str]) -> str:
-    message = (
-        f"there is no column {column!r}. {suggest(column, (name[:40] for name in known if name))}"
-    )
-    if column not in ("text", "question"):  # the defaults, which the user may not know of
-        return message
-    return f'{message} Name yours with {column} = "{{name}}" in a recipe, or --{column} "{{name}}".'

@@ -54,9 +54,7 @@ def find_generator(name: str, folder: Path, cache: Path | None = None) -> Genera
 
 
 def _collect(code: Code, call: str, seed: int, number: int) -> list[str]:
-    function = _load(code)
-    texts: list[str] = []
-    size = 0
+    function, texts, size = _load(code), list[str](), 0
     with blamed(code, call), seeded_with(salt_of(seed, number) >> 32):
         given = function(seed, number)
         # A set's order differs between processes.
@@ -67,18 +65,16 @@ def _collect(code: Code, call: str, seed: int, number: int) -> list[str]:
             if size > MAX_BLOCK_CHARACTERS or len(texts) > MAX_BLOCK_TEXTS:
                 break
     if not is_list:
-        raise CleanmixError(f"{call} gave {reprlib.repr(given)}. Return a list of strings.")
-    if texts and not isinstance(texts[-1], str):
-        raise CleanmixError(
-            f"{call} gave {reprlib.repr(texts[-1])} as text {len(texts) - 1}. Return only strings."
-        )
-    if size > MAX_BLOCK_CHARACTERS or len(texts) > MAX_BLOCK_TEXTS:
-        raise CleanmixError(
-            f"{call} passed the limit for one block, {MAX_BLOCK_TEXTS:,} texts or "
+        fault = f"gave {reprlib.repr(given)}. Return a list of strings."
+    elif texts and not isinstance(texts[-1], str):
+        fault = f"gave {reprlib.repr(texts[-1])} as text {len(texts) - 1}. Return only strings."
+    elif size > MAX_BLOCK_CHARACTERS or len(texts) > MAX_BLOCK_TEXTS:
+        fault = (
+            f"passed the limit for one block, {MAX_BLOCK_TEXTS:,} texts or "
             f"{MAX_BLOCK_CHARACTERS:,} characters. Return about a megabyte at a time."
         )
-    if not size:
-        raise CleanmixError(
-            f"{call} gave no text. Every block needs some; write data that runs out to a file."
-        )
-    return texts
+    elif not size:
+        fault = "gave no text. Every block needs some; write data that runs out to a file."
+    else:
+        return texts
+    raise CleanmixError(f"{call} {fault}")

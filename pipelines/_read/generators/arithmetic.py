@@ -37,7 +37,6 @@ PASTIMES = _list("cooking dancing drawing gardening painting reading sewing skat
 GAMES = _list("bowling cards darts dominoes marbles pinball quoits skittles")
 DAYS = _list("Monday Tuesday Wednesday Thursday Friday Saturday Sunday")
 
-
 _DOCUMENTS = 2048
 _WORDINGS = (
     "Question: {0}\nAnswer: {1} The answer is {2}.",

@@ -36,7 +36,7 @@ _ENDS = tuple(
 )
 
 # How a template would spell a special token of a tokenizer that cannot list its own.
-_LIKE_A_TOKEN = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")
+_LIKE_A_TOKEN = r"<[^<>\s]+>|\[[^\[\]\s]+\]"
 
 Encode = Callable[[str], Ids]
 
@@ -122,14 +122,13 @@ class Encoder:
 
     def special_in(self, text: str) -> list[str]:
         """The special tokens that a text spells, `eos` and `bos` included."""
-        if isinstance(self.engine, PythonEngine):
-            found = filter(self.engine.is_special, _LIKE_A_TOKEN.findall(text))
-            return list(dict.fromkeys(found))
-        return list(dict.fromkeys(self._special_pattern.findall(text)))
+        found = dict.fromkeys(self._special_pattern.findall(text))
+        engine = self.engine
+        return list(filter(engine.is_special, found) if isinstance(engine, PythonEngine) else found)
 
     @functools.cached_property
     def _special_pattern(self) -> re.Pattern[str]:
-        return re.compile(pattern_of(self.sealed.hidden if self.sealed else ()))
+        return re.compile(pattern_of(self.sealed.hidden) if self.sealed else _LIKE_A_TOKEN)
 
     def special_mask(self, listed: Sequence[str]) -> Mask:
         """For each id, whether it is a special token in a source that lists these."""
@@ -175,19 +174,18 @@ def open_encoder(files: TokenizerFiles, special: tuple[str, ...] | None = None) 
             raise CleanmixError(f"{path} changed during the run. Run again.")
     if files.code is None:
         assert files.json
-        return _of(read_sealed(files.json, files.eos, files.bos, special))
+        return open_json(files.json, files.eos, files.bos, special)
     engine = PythonEngine(files.code, files.folder, files.eos, files.bos)
     return Encoder(engine.name, engine, engine.vocab_size, engine.eos, engine.bos)
 
 
-def open_json(path: Path, eos: int | str, bos: int | str | None) -> Encoder:
-    return _of(read_sealed(path, eos, bos))
-
-
-def _of(sealed: SealedJson) -> Encoder:
+def open_json(
+    path: Path, eos: int | str, bos: int | str | None, special: Sequence[str] | None = None
+) -> Encoder:
+    sealed = read_sealed(path, eos, bos, special)
     engine = fastest_engine(sealed)
     sealed = replace(sealed, tables={})  # they are large, and only the engine needed them
-    return Encoder(str(sealed.path), engine, sealed.vocab_size, sealed.eos, sealed.bos, sealed)
+    return Encoder(str(path), engine, sealed.vocab_size, sealed.eos, sealed.bos, sealed)
 
 
 def _batches(text: pa.LargeStringArray) -> Iterator[tuple[pa.LargeStringArray, bool]]:

@@ -44,7 +44,6 @@ _MISREAD = [{"Regex": WORDS + digits + REST} for digits in (r"\p{N}{1,2}", r"\p{
 _MEMBERS = ("vocab_size", "token_to_id", "encode_batch", "decode")
 _THREAD_SETTING = threading.Lock()
 
-
 Ids = NDArray[np.integer[Any]]
 
 
@@ -64,7 +63,7 @@ class SealedJson:
     vocab_size: int
     eos: int
     bos: int | None
-    eos_text: str  # its new name
+    eos_text: str  # the new name of `eos`
     ids: dict[str, int]  # of the added tokens
     hidden: dict[str, str]  # the new name of each added token that no text can give
     unknown: int | None
@@ -201,18 +200,16 @@ class PythonEngine:
 
     def is_special(self, token: str) -> bool:
         """Whether the token has an id of its own, which its spelling in a text does not give."""
-        found, unknown = map(self._id_or_none, (token, "<no such token>"))
-        # Some tokenizers answer every token that they lack with the unknown token's id.
+        found = unknown = None
+        with suppress(CleanmixError):
+            found = self.id_of(token)
+            # Some tokenizers answer every token that they lack with the unknown token's id.
+            unknown = self.id_of("<no such token>")
         if found in (None, unknown):
             return False
         with suppress(CleanmixError):
             return found not in self.encode(from_texts([token]))[:-1]
         return True
-
-    def _id_or_none(self, token: str) -> int | None:
-        with suppress(CleanmixError):
-            return self.id_of(token)
-        return None
 
     def id_of(self, token: str) -> int:
         with blamed(self._code, self.name):
@@ -295,7 +292,11 @@ def _seal(
             # In a group it means the same, and the library takes it as it is written.
             step["pattern"] = {"Regex": f"(?:{step['pattern']['Regex']})"}
     model, added = tables["model"], tables.get("added_tokens") or []
-    ids = _ids(model["vocab"], added)
+    vocab = model["vocab"]
+    ids = dict(vocab) if isinstance(vocab, dict) else {v[0]: i for i, v in enumerate(vocab)}
+    known = set(ids)
+    for token in added:
+        ids.setdefault(token["content"], token["id"])
     listed = [token["content"] for token in added]
     markers = [_marker(path, "eos", eos, ids, listed)]
     markers += [] if bos is None else [_marker(path, "bos", bos, ids, listed)]
@@ -304,7 +305,7 @@ def _seal(
     special |= wanted
     if model.get("merges"):
         model["merges"] = _pairs(model["merges"])
-    ordinary = _needed_for_text(special, model)
+    ordinary = _needed_for_text(special & known, model.get("merges") or [])
     for marker in ordinary & wanted.union(markers):
         if marker not in listed or _is_a_byte_or_letter(marker):
             raise CleanmixError(
@@ -329,26 +330,18 @@ def _seal(
         for old, new in names.items()
     ]
     tables["added_tokens"] = sorted(added, key=lambda token: token["id"])
-    bos_id = None if bos is None else ids[markers[1]]
     return SealedJson(
         path=path,
         original=original,
         tables=tables,
         vocab_size=max(ids.values()) + 1,
         eos=ids[markers[0]],
-        bos=bos_id,
+        bos=None if bos is None else ids[markers[1]],
         eos_text=names[markers[0]],
         ids={each: ids[each] for each in (*listed, *markers)},
         hidden=names,
         unknown=unknown,
     )
-
-
-def _ids(vocab: dict[str, int] | list[list[Any]], added: list[dict[str, Any]]) -> dict[str, int]:
-    ids = dict(vocab) if isinstance(vocab, dict) else {v[0]: i for i, v in enumerate(vocab)}
-    for token in added:
-        ids.setdefault(token["content"], token["id"])
-    return ids
 
 
 def _marker(path: Path, key: str, given: str | int, ids: dict[str, int], listed: list[str]) -> str:
@@ -366,12 +359,10 @@ def _pairs(merges: list[Any]) -> list[tuple[str, ...]]:
     return list(map(tuple, map(str.split, merges, itertools.repeat(" ")) if is_old else merges))
 
 
-def _needed_for_text(special: set[str], model: dict[str, Any]) -> set[str]:
+def _needed_for_text(special: set[str], merges: list[tuple[str, ...]]) -> set[str]:
     """Some files call digits, bytes or words special. Text needs those, so they stay."""
-    vocab, merges = model["vocab"], model.get("merges") or []
-    known = special.intersection(vocab if isinstance(vocab, dict) else (v[0] for v in vocab))
-    merged = known.intersection(itertools.chain(map("".join, merges), *merges))
-    return merged | set(filter(_is_a_byte_or_letter, known))
+    merged = special.intersection(itertools.chain(map("".join, merges), *merges))
+    return merged | set(filter(_is_a_byte_or_letter, special))
 
 
 def _is_a_byte_or_letter(token: str) -> bool:

@@ -58,6 +58,7 @@ _TEXT_BYTES = (*range(0x21, 0x7F), *range(0x80, 0xC0), *range(0xC2, 0xF1))
 _WORTH_LOADING = 2**20  # for fewer bytes of text, loading gigatoken takes longer than it saves
 _MOST_GROWTH = 2**27
 _MEMORY = Path("/proc/self/statm")
+_PROBE = "a?\n.?\n1?\n'?a\n??a\n..?a ?\n"  # a character beside each kind of neighbour
 _UNTRIED, _DISPUTED, _AGREED = range(3)
 
 
@@ -155,14 +156,13 @@ class CharacterComparison:
         if self._probe["normalizer"] and kinds & {"Mn", "Mc", "Me", "Cn"}:
             return False  # how a mark combines depends on its neighbours, which no probe can cover
         library, giga = self._both
-        text = probe_text(characters)
+        text = "".join(_PROBE.replace("?", each) for each in characters)
         return np.array_equal(library.encode([text])[0], giga.encode(text))
 
     @functools.cached_property
     def _both(self) -> tuple[Library, Any]:
-        library = Library(self._probe)
         tables = for_gigatoken(self._probe, len(self._probe["model"]["vocab"]))
-        return library, _load(msgspec.json.encode(tables))
+        return Library(self._probe), _load(msgspec.json.encode(tables))
 
 
 def _load(json: bytes) -> Any:
@@ -225,10 +225,6 @@ def probe_tokenizer(tables: Json) -> Json:
         "pre_tokenizer": tables["pre_tokenizer"],
         "model": {"type": "BPE", "vocab": vocab, "merges": merges},
     }
-
-
-def probe_text(characters: str) -> str:
-    return "".join("a?\n.?\n1?\n'?a\n??a\n..?a ?\n".replace("?", each) for each in characters)
 
 
 def _steps(pre_tokenizer: Json | None) -> list[Json]:

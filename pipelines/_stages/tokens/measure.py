@@ -5,9 +5,9 @@ judges them.
 """
 
 import re
-import unicodedata
 from collections import Counter
 from typing import TypedDict
+from unicodedata import category, normalize
 
 import numpy as np
 import pyarrow as pa
@@ -110,13 +110,11 @@ def _characters(text: str) -> Counter[str]:
     """The visible ones, in a form that case folding and Unicode normalisation do not change."""
     counts = Counter[str]()
     for written, count in Counter(text).items():
-        for each in unicodedata.normalize(
-            "NFKD", unicodedata.normalize("NFKD", written).casefold()
-        ):
+        for each in normalize("NFKD", normalize("NFKD", written).casefold()):
             if each.isprintable() and not each.isspace():
                 counts[each] += count
     return counts
 
 
 def _letters(counts: Counter[str]) -> int:
-    return sum(count for each, count in counts.items() if unicodedata.category(each)[0] in "LM")
+    return sum(count for each, count in counts.items() if category(each)[0] in "LM")
