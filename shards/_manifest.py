@@ -4,6 +4,7 @@ It is written last, so a folder that has one is whole. Reading checks that it ag
 and touches no other file.
 """
 
+import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import suppress
@@ -41,6 +42,10 @@ class Shard:
     tokens: Stored
     sources: Stored
     steps: _Positive
+
+    @property
+    def files(self) -> tuple[Stored, ...]:
+        return self.tokens, self.sources
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,7 @@ class Manifest:
 
     @property
     def stored(self) -> tuple[Stored, ...]:
-        shards = (each for shard in self.shards for each in (shard.tokens, shard.sources))
+        shards = (each for shard in self.shards for each in shard.files)
         return (*shards, *(each.tokens for each in self.validation), *self.files)
 
 
@@ -109,19 +114,31 @@ def batches_id_of(manifest: Manifest) -> str:
         parent and (parent.build_id, parent.steps),
         shape,
         [each.name for each in manifest.sources],
-        [(each.tokens.checksum, each.sources.checksum) for each in manifest.shards],
+        [[file.checksum for file in each.files] for each in manifest.shards],
     ]
     return xxhash.xxh3_128_hexdigest(json.dumps(content).encode())[:16]
 
 
 def stored(path: Path, folder: Path | None = None) -> Stored:
     """Reads the whole file. Its name is relative to `folder`, by default the one it is in."""
-    digest, size = xxhash.xxh3_128(), 0
     with path.open("rb", buffering=0) as file:
-        while chunk := file.read(2**20):
-            digest.update(chunk)
-            size += len(chunk)
+        digest = hashlib.file_digest(file, xxhash.xxh3_128)  # type: ignore[arg-type]
+        size = file.tell()
     return Stored(path.relative_to(folder or path.parent).as_posix(), size, digest.hexdigest())
+
+
+def fault_of(folder: Path, file: Stored) -> str | None:
+    """What is wrong with the file, if anything. Reads all of it."""
+    path = folder / file.name
+    try:
+        found = stored(path, folder)
+    except FileNotFoundError:
+        return f"{path} is missing."
+    except OSError as error:
+        return f"{path} cannot be read: {error.strerror}."
+    if found.size != file.size:
+        return f"{path} has {found.size:,} bytes and not {file.size:,}."
+    return None if found.checksum == file.checksum else f"{path} fails its checksum."
 
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:

@@ -20,6 +20,7 @@ from shards._rows import DTYPES, SOURCE_DTYPE, row_width
 
 @dataclass(frozen=True)
 class OpenMix:
+    folder: Path
     manifest: Manifest
     steps: int  # fewer than the manifest's if the next mix branches off
     tokens: list[NDArray[Any]]  # for each shard, [steps, rows, seq_len + 1]
@@ -51,6 +52,7 @@ def _open_mix(folder: Path, manifest: Manifest, steps: int) -> OpenMix:
     dtype, rows, width = DTYPES[manifest.dtype], manifest.rows, row_width(manifest.seq_len)
     shards = manifest.shards
     return OpenMix(
+        folder,
         manifest,
         steps,
         tokens=[map_stored(folder, s.tokens, dtype).reshape(-1, rows, width) for s in shards],

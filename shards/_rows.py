@@ -77,15 +77,6 @@ def row_blocks(tokens: NDArray[Any]) -> Iterator[NDArray[Any]]:
     return (rows[first : first + most] for first in range(0, len(rows), most))
 
 
-def source_rows(
-    tokens: NDArray[Any], sources: NDArray[np.uint16], source: int
-) -> Iterator[NDArray[Any]]:
-    """One source's rows of a shard in order, as copies of shape [rows, seq_len + 1]."""
-    rows, places = tokens.reshape(-1, tokens.shape[-1]), np.flatnonzero(sources == source)
-    most = block_rows(rows[0].nbytes)
-    return (rows[places[first : first + most]] for first in range(0, len(places), most))
-
-
 def joined(rows: NDArray[Any]) -> NDArray[Any]:
     """The span of a source's stream that its consecutive rows were cut from."""
     return np.append(rows[:, :-1], rows[-1, -1])

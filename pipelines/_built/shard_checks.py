@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipelines._runtime.tasks import Workers, run_tasks
-from shards._manifest import Manifest, Stored, stored
+from shards._manifest import Manifest, Stored, fault_of
 from shards._open import OpenMix
 from shards._schedule import Targets, arrange
 
@@ -31,15 +31,7 @@ class HashTask:
         return str(self.folder / self.file.name)
 
     def run(self) -> str | None:
-        try:
-            found = stored(self.folder / self.file.name, self.folder)
-        except FileNotFoundError:
-            return f"{self.label} is missing."
-        except OSError as error:
-            return f"{self.label} cannot be read: {error.strerror}."
-        if found.size != self.file.size:
-            return f"{self.label} has {found.size:,} bytes and not {self.file.size:,}."
-        return None if found.checksum == self.file.checksum else f"{self.label} fails its checksum."
+        return fault_of(self.folder, self.file)
 
 
 def file_breaches(chain: Sequence[tuple[Path, Manifest]], workers: Workers) -> list[str]:

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipelines._built.shard_checks import HashTask, rows_in
+from pipelines._built.shard_checks import rows_in
 from pipelines._built.texts import open_origin
 from pipelines._errors import CleanmixError, suggest
 from pipelines._findings.stored import load_findings
 from pipelines._mix.trace import Traced, trace, trace_name
 from pipelines._stages.tokens.encoder import Encoder, open_json
-from shards._manifest import REMEDY, Manifest, read_chain
+from shards._manifest import REMEDY, fault_of
 from shards._open import OpenMix, open_chain
 from shards._rows import span_length
 from shards._tokenizer import TOKENIZER_FILE
@@ -54,16 +54,14 @@ def read_step(
     trust_code: bool,
 ) -> tuple[str, tuple[Row, ...]]:
     """The step's mix, and those of its rows that are among `rows` and of `source`."""
-    chain = open_chain(folder)
-    number, shard, within = _find(chain, step)
-    mix, home = chain[number], read_chain(folder)[number][0]
-    manifest, labels = mix.manifest, mix.sources[shard][within]
+    mix, shard, within = _find(open_chain(folder), step)
+    home, manifest, labels = mix.folder, mix.manifest, mix.sources[shard][within]
     names = [each.name for each in manifest.sources]
     if source is not None and source not in names:
         raise CleanmixError(f"{manifest.name} has no source {source!r}. {suggest(source, names)}")
     if wrong := [row for row in rows or () if not 0 <= row < manifest.rows]:
         raise CleanmixError(f"There is no row {wrong[0]}: the rows are 0 to {manifest.rows - 1}.")
-    _require_intact(home, manifest, shard)
+    _require_intact(mix, shard)
     if (home / TOKENIZER_FILE).exists():
         encoder = open_json(home / TOKENIZER_FILE, manifest.eos, manifest.bos)
     else:
@@ -86,13 +84,13 @@ def read_step(
     return manifest.name, tuple(sorted(found, key=lambda row: row.number))
 
 
-def _find(chain: Sequence[OpenMix], step: int) -> tuple[int, int, int]:
+def _find(chain: Sequence[OpenMix], step: int) -> tuple[OpenMix, int, int]:
     """The mix, its shard, and the step within that."""
     left = step
-    for number, mix in enumerate(chain):
+    for mix in chain:
         for shard, labels in enumerate(mix.served().sources):
             if 0 <= left < len(labels):
-                return number, shard, left
+                return mix, shard, left
             left -= len(labels)
     raise CleanmixError(
         f"There is no step {step:,}. {chain[-1].manifest.name} has the steps 0 to "
@@ -100,12 +98,13 @@ def _find(chain: Sequence[OpenMix], step: int) -> tuple[int, int, int]:
     )
 
 
-def _require_intact(folder: Path, manifest: Manifest, shard: int) -> None:
+def _require_intact(mix: OpenMix, shard: int) -> None:
     """A damaged shard is one cause of a loss spike, and would otherwise be blamed on a document."""
-    beside = [each for each in manifest.files if each.name in (trace_name(shard), TOKENIZER_FILE)]
-    for file in (manifest.shards[shard].tokens, manifest.shards[shard].sources, *beside):
-        if breach := HashTask(folder, file).run():
-            raise CleanmixError(f"{breach} {REMEDY}")
+    names = trace_name(shard), TOKENIZER_FILE
+    beside = (each for each in mix.manifest.files if each.name in names)
+    for file in (*mix.manifest.shards[shard].files, *beside):
+        if fault := fault_of(mix.folder, file):
+            raise CleanmixError(f"{fault} {REMEDY}")
 
 
 def _documents(

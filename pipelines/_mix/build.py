@@ -3,8 +3,7 @@
 When the folder that is there now has the same shards, they are linked instead of written.
 """
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from decontam._report.findings import DUPLICATES_FILE, Findings
@@ -14,7 +13,7 @@ from pipelines._mix.details import Details, details_of, summarize, with_details
 from pipelines._mix.folder import Staging, holds_intact
 from pipelines._mix.freshness import MixState
 from pipelines._mix.trace import is_trace
-from pipelines._mix.writing import WrittenShard, require_sound_tokens, write_shards
+from pipelines._mix.writing import added, require_sound_tokens, write_shards
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.tasks import Workers
 from pipelines._stages.tokens import TOKENS, TokensStage
@@ -87,7 +86,8 @@ def draft_mix(
     else:
         written = write_shards(workers, cache, demand, windows, tokens.encoder.dtype, staging)
         shards, traces = tuple(each.shard for each in written), [each.trace for each in written]
-        part_tokens, is_new = _part_tokens(written), True
+        part_tokens = {name: added(each.part_tokens[name] for each in written) for name in windows}
+        is_new = True
 
     validation = _write_validation(staging, streams.validation, demand.mix.seq_len, tokens)
     files = [*traces, *_write_tokenizer(staging, tokens)]
@@ -155,17 +155,6 @@ def _manifest(
 
 def _reusable(old: Manifest, layout_key: str) -> list[Stored]:
     """Its shards and their traces, if they are of this layout."""
-    shards = (file for each in old.shards for file in (each.tokens, each.sources))
+    shards = (file for each in old.shards for file in each.files)
     traces = (each for each in old.files if is_trace(each.name))
     return [*shards, *traces] if details_of(old).layout == layout_key else []
-
-
-def _part_tokens(written: Sequence[WrittenShard]) -> dict[str, list[int]]:
-    totals: dict[str, Counter[int]] = {}
-    for each in written:
-        for source, tokens in each.part_tokens.items():
-            totals.setdefault(source, Counter()).update(tokens)
-    return {
-        source: [own[part] for part in range(max(own, default=-1) + 1)]
-        for source, own in totals.items()
-    }

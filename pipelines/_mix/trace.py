@@ -1,7 +1,5 @@
 """Beside each shard, a table of its documents: each one's file, row and place in the stream."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,9 +1,9 @@
 """Write a mix's shards on the workers, one task for each, going on from an interrupted run."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 import msgspec
@@ -18,7 +18,7 @@ from pipelines._runtime.cache import Cache
 from pipelines._runtime.tasks import Workers, run_tasks
 from pipelines._stages.tokens import IDS, TOKENS
 from pipelines._storage.files import Digests
-from pipelines._streams.shuffle import ShuffledWindow, TokenReader, mapped_ids
+from pipelines._streams.shuffle import DocumentRun, ShuffledWindow, TokenReader, mapped_ids
 from shards._manifest import Shard, Stored, stored
 from shards._rows import JoinedRows, row_bytes
 from shards._write import shard_steps, write_shard
@@ -60,7 +60,7 @@ class ShuffleTask:
 class WrittenShard:
     shard: Shard
     trace: Stored
-    part_tokens: dict[str, dict[int, int]]  # by source, then by part
+    part_tokens: dict[str, list[int]]  # by source, then by part
 
 
 @dataclass(frozen=True)
@@ -87,31 +87,19 @@ class ShardTask:
 
     def run(self) -> WrittenShard:
         ids_of = mapped_ids(self.cache)
-        readers = [
-            TokenReader([self.work.load(_ORDER, key) for key in span.windows], ids_of, self.dtype)
-            for span in self.spans
-        ]
-        rows = [
-            JoinedRows(reader.read, span.start, self.seq_len)
-            for span, reader in zip(self.spans, readers, strict=True)
-        ]
-        counts = self.counts.astype(np.int64)
+        rows, runs, part_tokens = [], [], {}
+        for span in self.spans:
+            orders = [self.work.load(_ORDER, key) for key in span.windows]
+            reader = TokenReader(orders, ids_of, self.dtype)
+            rows.append(JoinedRows(reader.read, span.start, self.seq_len))
+            own = list(reader.runs(span.start, span.stop + 1))
+            runs += [(span.source, run) for run in own]
+            part_tokens[span.source] = added(_part_tokens(run, span) for run in own)
+        counts, trace = self.counts.astype(np.int64), self.folder / trace_name(self.number)
         shard = write_shard(self.folder, self.number, counts, rows, self.seq_len, self.dtype)
-        held = [
-            (span, run)
-            for span, reader in zip(self.spans, readers, strict=True)
-            for run in reader.runs(span.start, span.stop + 1)
-        ]
-        trace = self.folder / trace_name(self.number)
-        write_trace(trace, ((span.source, run) for span, run in held))
-        part_tokens: dict[str, Counter[int]] = {span.source: Counter() for span in self.spans}
-        for span, run in held:
-            lengths = np.minimum(run.stops, span.stop) - np.maximum(run.starts, span.start)
-            parts = np.array(run.order.header["parts"])[run.column("units")]
-            tokens = np.bincount(parts, weights=lengths).astype(np.int64).tolist()
-            part_tokens[span.source].update(dict(enumerate(tokens)))
-        written = WrittenShard(shard, stored(trace), {k: dict(v) for k, v in part_tokens.items()})
-        self.work.save(_DONE, f"{self.number:05d}", {}, msgspec.to_builtins(written, str_keys=True))
+        write_trace(trace, runs)
+        written = WrittenShard(shard, stored(trace), part_tokens)
+        self.work.save(_DONE, f"{self.number:05d}", {}, msgspec.to_builtins(written))
         return written
 
 
@@ -151,6 +139,16 @@ def require_sound_tokens(workers: Workers, cache: Cache, keys: Iterable[str]) ->
         raise DamagedTokensError(f"The cached tokens of {damaged:,} units were damaged.")
 
 
+def added(counts: Iterable[Sequence[int]]) -> list[int]:
+    return [sum(each) for each in zip_longest(*counts, fillvalue=0)]
+
+
+def _part_tokens(run: DocumentRun, span: Span) -> list[int]:
+    lengths = np.minimum(run.stops, span.stop) - np.maximum(run.starts, span.start)
+    parts = np.array(run.order.header["parts"])[run.column("units")]
+    return [int(tokens) for tokens in np.bincount(parts, weights=lengths)]
+
+
 def _tasks(
     demand: Demand,
     windows: Mapping[str, Sequence[ShuffledWindow]],
@@ -178,9 +176,8 @@ def _tasks(
 def _finished(task: ShardTask, digests: Digests) -> WrittenShard | None:
     if not task.work.has(_DONE, key := f"{task.number:05d}"):
         return None
-    done = msgspec.convert(task.work.load(_DONE, key).header, WrittenShard, str_keys=True)
-    files = done.shard.tokens, done.shard.sources, done.trace
-    return done if holds_intact(task.folder, files, digests) else None
+    done = msgspec.convert(task.work.load(_DONE, key).header, WrittenShard)
+    return done if holds_intact(task.folder, (*done.shard.files, done.trace), digests) else None
 
 
 def _size(task: ShardTask) -> int:

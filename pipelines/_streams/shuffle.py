@@ -7,21 +7,20 @@ from the units' cached ids. Shard bytes depend on the order.
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from decontam._buffers import Ints
+from decontam._buffers import Ints, Mask
 from decontam._words.native import kernel
 from pipelines._read.unit import RowMap, document_numbers, scramble
 from pipelines._runtime.cache import Cache, Entry
 from pipelines._runtime.keys import key_of, salt_of
 from pipelines._stages.basics import BASICS, pieces_of
-from pipelines._stages.tables import SourceTables
+from pipelines._stages.stage import Table
 from pipelines._stages.tokens import IDS, TOKENS
-from pipelines._streams.fates import SelectedUnit
 
 # Under the usual limit of 65,530 memory maps for a process.
 _MOST_MAPS = 16_384
@@ -37,6 +36,16 @@ class KeptDocuments:
     basics_key: str
     tokens_key: str
     bits: bytes  # one for each of the unit's documents
+    tokens: int
+    checksums: tuple[str, ...]  # of the columns that say which documents and tokens those are
+
+    @classmethod
+    def of(cls, table: Table, kept: Mask) -> Self:
+        unit, bits = table.unit, np.packbits(kept)
+        columns = table[BASICS]["rows"], pieces_of(table[BASICS]), table[TOKENS]["hashes"], bits
+        place = unit.part, unit.file_number, unit.row_map, table.key(BASICS), table.key(TOKENS)
+        checksums = tuple(xxhash.xxh3_128_hexdigest(column.data) for column in columns)
+        return cls(*place, bytes(bits), int(table[TOKENS]["lengths"][kept].sum()), checksums)
 
 
 @dataclass(frozen=True)
@@ -46,35 +55,21 @@ class ShuffledWindow:
     source: str
     seed: int
     epoch: int
-    start: int  # its tokens in the stream
-    stop: int
+    start: int  # its first token's place in the stream
     units: tuple[KeptDocuments, ...]
-    # A hash of its tokens, in order, and of where each document came from. A manifest may hold it.
-    # The keys of cache entries may not, since with a user's code they differ between caches.
-    contents: str
 
-    @classmethod
-    def of(
-        cls,
-        tables: SourceTables,
-        selected: Sequence[SelectedUnit],
-        epoch: int,
-        start: int,
-        stop: int,
-    ) -> "ShuffledWindow":
-        units, hashed = [], []
-        for each in selected:
-            unit, table, bits = each.unit, tables.of(each.unit), np.packbits(each.kept)
-            keys = table.key(BASICS), table.key(TOKENS)
-            units.append(
-                KeptDocuments(unit.part, unit.file_number, unit.row_map, *keys, bytes(bits))
-            )
-            columns = table[BASICS]["rows"], pieces_of(table[BASICS]), table[TOKENS]["hashes"], bits
-            sums = [xxhash.xxh3_128_hexdigest(column.data) for column in columns]
-            hashed.append((unit.part, unit.file_number, unit.row_map, sums))
-        source, seed = tables.catalog.name, tables.catalog.seed
-        contents = key_of(seed, source, epoch, start, hashed)
-        return cls(source, seed, epoch, start, stop, tuple(units), contents)
+    @property
+    def stop(self) -> int:
+        return self.start + sum(unit.tokens for unit in self.units)
+
+    @functools.cached_property
+    def contents(self) -> str:
+        """A hash of its tokens, in order, and of where each document came from.
+
+        A manifest may hold it, unlike cache keys, which differ between caches with a user's code.
+        """
+        units = [(each.part, each.file_number, each.row_map, each.checksums) for each in self.units]
+        return key_of(self.seed, self.source, self.epoch, self.start, units)
 
     @property
     def files(self) -> set[tuple[int, str]]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from itertools import accumulate, count, groupby
+from itertools import accumulate, count, groupby, takewhile
 from operator import itemgetter
 
 from decontam._buffers import Mask
@@ -19,7 +19,7 @@ from pipelines._stages.stage import Table
 from pipelines._stages.tables import SourceTables
 from pipelines._storage.files import File
 from pipelines._streams.fates import Fates, SelectedUnit, Selection, Tally, tally_of, total
-from pipelines._streams.shuffle import ShuffledWindow
+from pipelines._streams.shuffle import KeptDocuments, ShuffledWindow
 from pipelines._streams.windows import WINDOW_DOCUMENTS, WINDOW_UNITS
 
 WINDOW_TOKENS = 10**9  # about the most in a generator's window
@@ -52,25 +52,29 @@ class Stream:
             masks[each.unit] = each.kept | masks.get(each.unit, False)
         return ((self.tables.of(unit), mask) for unit, mask in masks.items())
 
-    def windows(self, span: range) -> list[ShuffledWindow]:
-        """Those that hold these tokens of the stream. A span past its end needs it complete."""
-        found, start = [], 0
-        for epoch in count() if span else ():
+    def shuffled(self) -> Iterator[ShuffledWindow]:
+        """Its windows that hold a token. They go on for ever if it is complete."""
+        catalog, start = self.tables.catalog, 0
+        for epoch in count() if self.complete and self.tokens else [0]:
             for units in self._windows:
-                stop = start + sum(each.tally.tokens for each in units)
-                if max(start, span.start) < min(stop, span.stop):
-                    found.append(ShuffledWindow.of(self.tables, units, epoch, start, stop))
-                if (start := stop) >= span.stop:
-                    return found
-            assert self.complete and start, "the stream is shorter than the span"
-        return found
+                window = ShuffledWindow(catalog.name, catalog.seed, epoch, start, units)
+                if window.stop > start:
+                    yield window
+                start = window.stop
+
+    def windows(self, span: range) -> list[ShuffledWindow]:
+        """Those that hold these tokens of the stream."""
+        begun = takewhile(lambda window: window.start < span.stop, self.shuffled())
+        return [window for window in begun if window.stop > span.start]
 
     @cached_property
-    def _windows(self) -> list[Sequence[SelectedUnit]]:
-        if not self.tables.catalog.generated:
-            return [each.units for each in self.selections]
-        # Its windows were counted in blocks, since a block's size is not known until it is made.
-        return [units for each in self.selections for units in _within_bounds(each.units)]
+    def _windows(self) -> list[tuple[KeptDocuments, ...]]:
+        windows: list[Sequence[SelectedUnit]] = [each.units for each in self.selections]
+        if self.tables.catalog.generated:
+            # Its windows were counted in blocks, since a block's size is not known in advance.
+            windows = [units for each in windows for units in _within_bounds(each)]
+        table_of = self.tables.of
+        return [tuple(KeptDocuments.of(table_of(u.unit), u.kept) for u in own) for own in windows]
 
 
 def _within_bounds(units: Sequence[SelectedUnit]) -> Iterator[list[SelectedUnit]]:

@@ -10,15 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import numpy as np
-import xxhash
 
 from shards._disk import JOURNAL, STAGING, whole_folder, write_whole
 from shards._errors import ShardError
 from shards._export import llmc, megatron, nanogpt, nanotron, olmo
 from shards._export.dataset import Dataset, ExportedTokenizer, Job
-from shards._manifest import REMEDY, Manifest, read_chain
-from shards._open import map_stored, open_chain
+from shards._manifest import REMEDY, fault_of
+from shards._open import OpenMix, open_chain
 from shards._tokenizer import TOKENIZER_FILE, write_tokenizer
 
 TRAINERS = {
@@ -92,8 +90,8 @@ def export_chain(
     with whole_folder(to, last=_RECORD) as staging:
         if found := {each.name for each in to.iterdir()} - {JOURNAL, STAGING}:
             raise ShardError(f"{to} already holds {min(found)}. Give a new or empty folder.")
-        for home, manifest in read_chain(folder):
-            _check(home, manifest)
+        for mix in chain:
+            _check(mix)
         if not tokenizer.hub_name and (folder / TOKENIZER_FILE).exists():
             content = (folder / TOKENIZER_FILE).read_bytes()
             write_tokenizer(staging / "tokenizer", content, last.eos, last.bos)
@@ -120,12 +118,10 @@ def _exported(data: Dataset, settings: Iterable[str]) -> Exported:
     return Exported(str(data.folder), names, data.steps, shape.rows, shape.seq_len, tuple(settings))
 
 
-def _check(folder: Path, manifest: Manifest) -> None:
+def _check(mix: OpenMix) -> None:
     """Of the files beside the shards, only the tokenizer goes into an export."""
+    manifest = mix.manifest
     unused = {file.name for file in manifest.files} - {TOKENIZER_FILE}
     for file in (each for each in manifest.stored if each.name not in unused):
-        if (
-            xxhash.xxh3_128_hexdigest(map_stored(folder, file, np.dtype("u1")).data)
-            != file.checksum
-        ):
-            raise ShardError(f"{file.name} of {manifest.name!r} fails its checksum. {REMEDY}")
+        if fault := fault_of(mix.folder, file):
+            raise ShardError(f"{fault} {REMEDY}")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from shards._disk import whole
 from shards._manifest import Manifest
 from shards._open import OpenMix
-from shards._rows import joined, source_rows
+from shards._rows import block_rows, joined
 
 Blocks = Iterable[NDArray[Any]]
 
@@ -106,9 +106,11 @@ class Dataset:
 
     def _spans(self, mix: OpenMix, source: int) -> Iterator[NDArray[Any]]:
         for tokens, sources in zip(mix.tokens, mix.sources, strict=True):
-            for rows in source_rows(tokens, sources, source):
-                yield joined(rows)
-                self.job.advance(rows.nbytes)
+            rows, places = tokens.reshape(-1, tokens.shape[-1]), np.flatnonzero(sources == source)
+            most = block_rows(rows[0].nbytes)
+            for first in range(0, len(places), most):
+                yield joined(own := rows[places[first : first + most]])
+                self.job.advance(own.nbytes)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ Its C trainer and modded-nanogpt read the same format, in ways of their own.
 
 import glob
 import shlex
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,6 @@ from shards._rows import row_blocks
 
 _MAGIC = 20240520
 _LONGEST_ROW = 1024
-_MODDED_CUTS = (896, 2048)  # in the first third of its run, and after
 
 
 def _write(data: Dataset, folder: Path) -> None:
@@ -111,58 +109,13 @@ def _notes(job: Job) -> Iterator[str]:
             "Give the mixes one shape, or use shards.Feed."
         )
     yield "The C trainer shuffles files and batches, which mixes later mixes into earlier ones."
-    yield _modded_note(job)
-
-
-def _modded_note(job: Job) -> str:
-    shape = job.datasets[0].shape
-    if GPT2_EOS not in (shape.eos, shape.bos):
-        return f"modded-nanogpt cannot read this export: it looks for documents at id {GPT2_EOS}."
-    built: Counter[str] = Counter()
-    used = {cut: Counter[str]() for cut in _MODDED_CUTS}
-    for mix in (mix for group in job.groups for mix in group):
-        names = [each.name for each in mix.manifest.sources]
-        for tokens, sources in zip(mix.tokens, mix.sources, strict=True):
-            for own, lengths, depths in _pieces(tokens, sources):
-                built.update(_by_source(names, own, lengths))
-                for cut, counts in used.items():
-                    counts.update(_by_source(names, own, (cut - depths).clip(0, lengths)))
-    figures = (f"At {cut:,} it {_loss(built, counts)}." for cut, counts in used.items())
-    return (
-        "modded-nanogpt cuts every document short, has its own batches, and needs two files or "
-        f"more. {' '.join(figures)}"
-    )
-
-
-def _pieces(
-    tokens: NDArray[Any], sources: NDArray[np.uint16]
-) -> Iterator[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]]:
-    """A file cut at each row and marker: each piece's source, its length, and how far it starts
-    after the last marker. What comes before the first marker is never used."""
-    seq_len, first_row, marker = tokens.shape[-1] - 1, 0, -max(_MODDED_CUTS)
-    for rows in row_blocks(tokens):
-        markers = np.flatnonzero(rows[:, :-1] == GPT2_EOS)
-        size = len(rows) * seq_len
-        starts = np.union1d(markers, np.arange(0, size, seq_len))
-        known = np.append(marker, markers)
-        depths = starts - known[known.searchsorted(starts, "right") - 1]
-        yield sources.ravel()[first_row + starts // seq_len], np.diff(starts, append=size), depths
-        first_row, marker = first_row + len(rows), int(known[-1]) - size
-
-
-def _by_source(names: list[str], sources: NDArray[Any], tokens: NDArray[Any]) -> dict[str, int]:
-    totals = np.bincount(sources, tokens, len(names))
-    return dict(zip(names, map(int, totals), strict=True))
-
-
-def _loss(built: Counter[str], used: Counter[str]) -> str:
-    before = {name: count / built.total() for name, count in built.items()}
-    after = {name: used[name] / max(used.total(), 1) for name in built}
-    name = max(before, key=lambda each: abs(after[each] - before[each]))
-    return (
-        f"uses at most {used.total() / built.total():.0%} of the tokens, and {name} goes from "
-        f"{before[name]:.1%} to {after[name]:.1%}"
-    )
+    if GPT2_EOS in (shape.eos, shape.bos):
+        yield (
+            "modded-nanogpt cuts every document short, at 896 tokens and later at 2,048, which "
+            "changes the shares. It has its own batches, and needs two files or more."
+        )
+    else:
+        yield f"modded-nanogpt cannot read this export: it looks for documents at id {GPT2_EOS}."
 
 
 TRAINER = Trainer(_write, _settings, _notes, keeps_order=True, only_uint16=True)

@@ -1,6 +1,5 @@
 """OLMo-core can read in order, so it gets our rows, dealt out as its ranks will take them."""
 
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,6 @@ from numpy.typing import NDArray
 
 from shards._export.dataset import Dataset, Job, Trainer, write_blocks
 from shards._rows import block_rows
-
-_USUAL_RANKS = 8
 
 
 def _write(data: Dataset, folder: Path) -> None:
@@ -56,28 +53,14 @@ def _notes(job: Job) -> Iterator[str]:
     if job.world_size > 1:
         yield f"Each rank has its shares only with {job.world_size} data-parallel ranks."
     else:
-        yield from _uneven_ranks(job.datasets[0])
+        yield (
+            "A rank takes every n-th row, so with several ranks it does not get the batch's "
+            "shares. Export with --world-size."
+        )
     if len(job.groups) > 1:
         yield (
             "Each dataset is a run of its own. Start a later one with the checkpoint before it as "
             "load_path, and load_trainer_state=False."
-        )
-
-
-def _uneven_ranks(data: Dataset) -> Iterator[str]:
-    """Goes by the first step, since every step has its rows in much the same order."""
-    mix, rows = data.mixes[0], data.shape.rows
-    ranks = math.gcd(rows, _USUAL_RANKS) if rows % 2 == 0 else rows
-    first, sources = mix.sources[0][0], len(mix.manifest.sources)
-    whole = np.bincount(first, minlength=sources) / rows
-    parts = np.array([np.bincount(first[n::ranks], minlength=sources) for n in range(ranks)])
-    shares = parts * ranks / rows
-    rank, source = np.unravel_index(np.argmax(shares - whole), shares.shape)
-    if shares[rank, source] > whole[source]:
-        yield (
-            f"A rank takes every n-th row, so it does not get the batch's shares: with {ranks} "
-            f"ranks, {mix.manifest.sources[source].name} is {shares[rank, source]:.0%} of one "
-            f"rank's first batch, and {whole[source]:.0%} of the whole. Export with --world-size."
         )
 
 

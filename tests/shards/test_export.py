@@ -201,28 +201,10 @@ def test_what_llmc_cannot_train_on_is_said_with_the_figure(tmp_path):
     assert "modded-nanogpt cannot read this export" in notes
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_what_modded_nanogpt_cuts_off_is_counted(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr("shards._export.llmc._MODDED_CUTS", (10, 70))
+def test_llmc_says_that_modded_nanogpt_cuts_documents(tmp_path, monkeypatch):
     monkeypatch.setattr("support.mixes.EOS", 50256)
-    draws = np.random.default_rng(seed).random(2000)
-    streams = {"a": np.where(draws < 0.01, 50256, 1), "b": np.where(draws < 0.2, 50256, 2)}
-    mix = make_mix(tmp_path / "mix", {"a": 3, "b": 1}, 6, vocab_size=50257, streams=streams)
-    notes = notes_of(export_chain(mix, "llmc", tmp_path / "to"))
-    for cut in (10, 70):
-        used = []
-        for batch in Feed(mix):
-            if batch.step % 3 == 0:  # a new file
-                depth = cut
-            for token, source in zip(batch.inputs.ravel(), batch.sources.repeat(16), strict=True):
-                depth = 0 if token == 50256 else depth + 1
-                used += [source] if depth < cut else []
-        start, share = (
-            f"At {cut} it uses at most {len(used) / 768:.0%} of the tokens",
-            np.mean(used),
-        )
-        moves = f"a goes from 75.0% to {1 - share:.1%}", f"b goes from 25.0% to {share:.1%}"
-        assert any(f"{start}, and {move}." in notes for move in moves)
+    mix = make_mix(tmp_path / "mix", {"a": 3, "b": 1}, 6, vocab_size=50257)
+    assert "cuts every document short" in notes_of(export_chain(mix, "llmc", tmp_path / "to"))
 
 
 def test_nanogpt_has_each_sources_stream_unbroken(decay, tmp_path):
@@ -300,14 +282,14 @@ def test_a_changed_tokenizer_is_not_exported(tmp_path):
     project.run()
     with (project.out / "main/tokenizer.json").open("r+b") as file:
         file.write(b" ")
-    with pytest.raises(ShardError, match=r"tokenizer\.json of 'main' fails its checksum"):
+    with pytest.raises(ShardError, match=r"main/tokenizer\.json fails its checksum"):
         export_chain(project.out / "main", "olmo", tmp_path / "to")
 
 
-def test_olmo_without_a_world_size_says_how_uneven_its_ranks_would_be(tmp_path):
+def test_olmo_without_a_world_size_says_that_its_ranks_would_be_uneven(tmp_path):
     mix = make_mix(tmp_path / "mix", {"math": 1, "web": 7}, 1, rows=64)
     notes = notes_of(export_chain(mix, "olmo", tmp_path / "to"))
-    assert "with 8 ranks, math is 100% of one rank's first batch, and 12% of the whole" in notes
+    assert "does not get the batch's shares. Export with --world-size." in notes
 
 
 def test_mixes_of_different_shapes_are_exported_apart(long, tmp_path):
@@ -357,7 +339,7 @@ def test_a_flipped_byte_or_an_interruption_leaves_no_export(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         export_chain(mix, "olmo", tmp_path / "to", advance=interrupt)
     np.memmap(mix / "00001.bin", mode="r+")[9] ^= 1
-    with pytest.raises(ShardError, match=r"00001\.bin of 'mix' fails its checksum"):
+    with pytest.raises(ShardError, match=r"mix/00001\.bin fails its checksum"):
         export_chain(mix, "olmo", tmp_path / "to")
     assert not (tmp_path / "to").exists()
 
