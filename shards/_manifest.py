@@ -122,7 +122,7 @@ def batches_id_of(manifest: Manifest) -> str:
 def stored(path: Path, folder: Path | None = None) -> Stored:
     """Reads the whole file. Its name is relative to `folder`, by default the one it is in."""
     with path.open("rb", buffering=0) as file:
-        digest = hashlib.file_digest(file, xxhash.xxh3_128)  # type: ignore[arg-type]
+        digest = hashlib.file_digest(file, xxhash.xxh3_128)
         size = file.tell()
     return Stored(path.relative_to(folder or path.parent).as_posix(), size, digest.hexdigest())
 
