@@ -88,7 +88,7 @@ def _heading_rows(phases: Sequence[Phase]) -> list[int]:
 
 def _heading(phases: Sequence[Phase], phase: Phase, row: int) -> Iterator[str]:
     x, y = _x(phases, phase.first_step), -_LINE * (row + 1)
-    # The first line stops at the plot, where it would hide a mix that is a hair wide.
+    # The first mix's line ends above the plot, or it could hide a very short mix.
     yield f'<path d="M{x:.2f} {y}V{_HEIGHT if x else 0}" stroke="{_INK}" stroke-width="0.8"/>'
     yield _text(x + 5, y + 11, _short(phase.name), more='font-weight="bold"')
 

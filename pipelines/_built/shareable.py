@@ -4,12 +4,11 @@ A published eval item is soon in the next crawl, and neither that nor a path can
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
 
 from decontam._report.figures import flagged
-from decontam._report.findings import Findings
 from decontam._report.hits import open_hits
 from decontam._report.public_names import is_outside
 from decontam._report.schema import exact_rules
@@ -72,28 +71,19 @@ def _paths(table: object, folder: Path, key: str = "") -> Iterator[str]:
 
 
 def refuse_leaks(chain: Chain) -> None:
+    """A source is spared if it is `audit_only`. With no drop rule, any hit is taken as a leak."""
     for folder, mix in chain:
         findings = open_findings(folder)
-        for source, documents in _leaks(findings).items():
-            if documents and source in sources_held(mix):
-                remedy = "Remove its `audit_only`" if findings.rules.drop else "Give `drop` a rule"
+        drop, held = findings.rules.drop, sources_held(mix)
+        for source in (name for name in held if findings.sources[name].audit_only or not drop):
+            rules = drop or exact_rules(findings.rules)
+            if documents := flagged(findings, open_hits(findings), source, rules):
+                remedy = "Remove its `audit_only`" if drop else "Give `drop` a rule"
                 raise CleanmixError(
                     f"The source {one_line(source)} of {folder} kept "
                     f"{counted(documents, 'document')} with an eval item, which a push would pass "
                     f"on. {remedy}, and run again."
                 )
-
-
-def _leaks(findings: Findings) -> Mapping[str, int]:
-    """By source, the documents that were spared. With no drop rule, any hit is taken as a leak."""
-    rules = findings.rules
-    spared = [name for name, each in findings.sources.items() if each.audit_only or not rules.drop]
-    if not spared:
-        return {}
-    hits = open_hits(findings)
-    return {
-        name: flagged(findings, hits, name, rules.drop or exact_rules(rules)) for name in spared
-    }
 
 
 def _changes(mix: Manifest, then: Recipe, now: Recipe) -> Iterator[str]:

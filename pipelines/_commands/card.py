@@ -91,7 +91,7 @@ def describe(chain: Chain, chart: Path | None) -> CardResult:
         *_sources(sources, findings),
         Paragraph("### What was removed"),
         *_removed(sources),
-        Paragraph(_stale(changed) if changed else _overlap(findings, sources, left)),
+        Paragraph(_overlap(findings, sources, left, changed)),
         Paragraph("### Pins"),
         *_pins(findings, sources),
     ]
@@ -193,11 +193,11 @@ def _removed(sources: Sequence[SourceUse]) -> Iterator[Block]:
     yield Grid(head, "lrrrlr", rows)
 
 
-def _stale(changed: Sequence[str]) -> Line:
-    return "**Not decontaminated.** ", *not_checked_notice(changed, "run")
-
-
-def _overlap(findings: Findings, sources: Sequence[SourceUse], left: int) -> Line:
+def _overlap(
+    findings: Findings, sources: Sequence[SourceUse], left: int, changed: Sequence[str]
+) -> Line:
+    if changed:
+        return "**Not decontaminated.** ", *not_checked_notice(changed, "run")
     if not findings.evals:
         return "**Not decontaminated.** No eval set was given, so nothing was checked."
     rules, evals = findings.rules, findings.evals.values()

@@ -20,6 +20,7 @@ from pipelines._lock.lock import LOCK_FILE
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.sharing import limits_on_sharing
 from pipelines._storage.files import stamp_of
+from pipelines._storage.mirror import Folder, mirror
 from pipelines._storage.upload import CARD, CardSection, require_name
 from pipelines._workspace import open_hub
 from shards._manifest import MANIFEST_FILE, REMEDY, read_chain
@@ -112,8 +113,6 @@ def push(
     result = PushResult(repo, mixes, chain[-1][1].build_id, files, warnings, dry_run, not public)
     if dry_run:
         return result
-    from pipelines._storage.mirror import Folder, mirror
-
     folders = [
         Folder(each.name, folder, each.stored, manifest)
         for (folder, each), manifest in zip(chain, manifests, strict=True)

@@ -1,11 +1,12 @@
 """`datatrove run`: build a mix and the mixes before it, doing only what is not done yet.
 
-`run_many` opens the recipe and finds what is out of date. `_mix/chain.py` builds that.
+This opens the recipe and refuses what it can before any work. `_mix/chain.py` does the work.
 """
 
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from pipelines._built.reports import sweep_report
 from pipelines._commands.room import require_room
@@ -16,9 +17,7 @@ from pipelines._lock.lock import check_stamps
 from pipelines._mix.chain import build_chain
 from pipelines._mix.details import details_of
 from pipelines._mix.earlier import Builds, Kept, disk_held
-from pipelines._mix.folder import require_ours, sweep_temporary
-from pipelines._mix.freshness import MixState, check_mixes
-from pipelines._mix.frozen import holds_in, require_same_shapes
+from pipelines._mix.folder import sweep_temporary
 from pipelines._recipe.chain import SizedMix, chains_of, sources_read
 from pipelines._recipe.load import require_evals
 from pipelines._runtime.locks import alone_in
@@ -28,11 +27,10 @@ from pipelines._stages.scan import HITS
 from pipelines._stages.tokens import TOKENS
 from pipelines._workspace import Workspace, open_workspace
 from shards._kept import kept_folders
-from shards._manifest import Manifest
 
 
 def run(
-    mix: str,
+    mix: str | Sequence[str],
     *,
     recipe: str | Path = "sources.toml",
     out: str | Path | None = None,
@@ -44,41 +42,13 @@ def run(
     trust_code: bool = False,
     delete_downloads: bool = False,
 ) -> RunResult:
-    """Build `mix` and the mixes before it under `out`.
+    """Build `mix` and the mixes before it under `out`. Several mixes are built in turn.
 
     `scale` multiplies every mix's steps, for a pilot, and makes the default `out` "out/pilot".
     `locked` refuses to pin anything new. `delete_downloads` deletes raw files once processed.
     """
-    return run_many(
-        [mix],
-        recipe=recipe,
-        out=out,
-        cache=cache,
-        workers=workers,
-        scale=scale,
-        slurm=slurm,
-        locked=locked,
-        trust_code=trust_code,
-        delete_downloads=delete_downloads,
-    )
-
-
-def run_many(
-    mixes: Sequence[str],
-    *,
-    recipe: str | Path = "sources.toml",
-    out: str | Path | None = None,
-    cache: str | Path | None = None,
-    workers: int | None = None,
-    scale: float | None = None,
-    slurm: Slurm | None = None,
-    locked: bool = False,
-    trust_code: bool = False,
-    delete_downloads: bool = False,
-) -> RunResult:
-    """As `run` for each of `mixes` in turn. An earlier mix that they share is built once."""
-    if isinstance(mixes, str) or not mixes:
-        raise CleanmixError(f"run_many was given {mixes!r}. Give a list of one or more mixes.")
+    if not (mixes := [mix] if isinstance(mix, str) else mix):
+        raise CleanmixError("No mix was given. Give a list of one or more mixes.")
     folder, pilot = out_folder(out, scale), is_pilot(scale)
     if main_out(folder) != folder:
         raise CleanmixError(f"{folder} holds kept builds. Run with --out {main_out(folder)}.")
@@ -95,25 +65,14 @@ def run_many(
         sweep_temporary(latest_file(folder).parent)
         sweep_report(folder)
 
-        # Refuse what can be told from the folders alone, for every chain, before any work.
-        holds = {} if pilot else holds_in(folder, workspace.recipe)
-        up_to_date: dict[str, MixState] = {}
-        found = [check_mixes(workspace, chain, folder, pilot, up_to_date) for chain in chains]
-        for chain, states in zip(chains, found, strict=True):
-            for state in (each for each in states if each.reasons):
-                _require_replaceable(state, pilot)
-            require_same_shapes(holds, chain, states)
+        builds, results = Builds(workspace, folder, pilot), dict[str, MixResult]()
+        for chain in chains:
+            builds.require_replaceable(chain)
         require_room(workspace, chains, folder)
 
-        builds, results = Builds(workspace, folder, holds, pilot), dict[str, MixResult]()
-        for chain, states in zip(chains, found, strict=True):
-            if builds.has_changed:
-                states = check_mixes(workspace, chain, folder, pilot, up_to_date)
-            states = builds.bring_back(chain, states)
-            for manifest, built in build_chain(
-                workspace, pool, builds, chain, states, delete_downloads
-            ):
-                results.setdefault(manifest.name, _mix_result(manifest, folder, built))
+        for chain in chains:
+            for manifest, built in build_chain(workspace, pool, builds, chain, delete_downloads):
+                results.setdefault(manifest.name, MixResult.of(manifest, folder, built))
             for warning in details_of(manifest).warnings:
                 warn(warning)
         builds.tidy()
@@ -130,13 +89,9 @@ def run_many(
         )
 
 
-def _require_replaceable(state: MixState, pilot: bool) -> None:
-    require_ours(state.folder)
-    if pilot and state.manifest and not details_of(state.manifest).pilot:
-        raise CleanmixError(
-            f"{state.folder} holds a full build, which this pilot would replace. "
-            f"Pass --out {state.folder.with_name('pilot')}, which shares the cache."
-        )
+def run_many(mixes: Sequence[str], **options: Any) -> RunResult:
+    """As `run`, with its options. An earlier mix that these share is built once."""
+    return run(mixes, **options)
 
 
 def _delete_downloads(workspace: Workspace, chain: Sequence[SizedMix]) -> None:
@@ -144,9 +99,3 @@ def _delete_downloads(workspace: Workspace, chain: Sequence[SizedMix]) -> None:
         for listing in workspace.catalog(name).listings():
             for file in listing:
                 workspace.hub.discard(file)
-
-
-def _mix_result(manifest: Manifest, out: Path, built: bool) -> MixResult:
-    shape = manifest.steps, manifest.rows, manifest.seq_len
-    sources = details_of(manifest).summary
-    return MixResult(manifest.name, out / manifest.name, manifest.build_id, built, *shape, sources)

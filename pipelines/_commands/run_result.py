@@ -9,9 +9,10 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from pipelines._commands.tables import cell, files_drawn, new_table, percent, size
-from pipelines._mix.details import SourceSummary
+from pipelines._mix.details import SourceSummary, details_of
 from pipelines._mix.earlier import Kept
 from pipelines._streams.fates import DUPLICATE
+from shards._manifest import Manifest
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class MixResult:
     rows: int
     seq_len: int
     sources: tuple[SourceSummary, ...]
+
+    @classmethod
+    def of(cls, mix: Manifest, out: Path, built: bool) -> "MixResult":
+        shape = mix.steps, mix.rows, mix.seq_len
+        return cls(mix.name, out / mix.name, mix.build_id, built, *shape, details_of(mix).summary)
 
 
 @dataclass(frozen=True)

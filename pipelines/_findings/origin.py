@@ -3,8 +3,6 @@
 The recipe is stored as it was, so later edits to `sources.toml` change nothing here.
 """
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 from decimal import Decimal

@@ -12,6 +12,7 @@ import tomllib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -39,7 +40,8 @@ _STAMPS = ("algorithm", "tokenizers")  # can be moved by name, like a pin
 _RELEASES = dict.fromkeys((1, 2), "cleanmix 0.2.0 (commit a2537e1)")
 _MODELS = ("tokenizer", "decontam.similar")
 
-_Pinnable = TypeVar("_Pinnable", bound=Location | TokenizerSpec | Similar)
+_Table = Location | TokenizerSpec | Similar  # one that may name a repository
+_Pinnable = TypeVar("_Pinnable", bound=_Table)
 
 
 class LockedPin(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -217,7 +219,8 @@ def _require_current(recipe: Recipe, before: Locked | None, lock: Path) -> None:
     if before is None:
         what = f"has nothing for {recipe.path.name}" if lock.exists() else "is missing"
         raise CleanmixError(f"{lock} {what}, and {remedy}")
-    names = {wanted.name for wanted in set(_all_wanted(recipe)) ^ set(map(_wanted_by, before.pins))}
+    held = {_Wanted.of(pin.name, pin) for pin in before.pins}
+    names = {wanted.name for wanted in held.symmetric_difference(_all_wanted(recipe))}
     names |= {f"evals.{name}" for name in recipe.presets.keys() ^ before.presets.keys()}
     if names:
         outdated = one_line(", ".join(sorted(names)))
@@ -226,7 +229,9 @@ def _require_current(recipe: Recipe, before: Locked | None, lock: Path) -> None:
 
 def _require_fixed(recipe: Recipe, before: Locked | None, anew: set[str]) -> None:
     """Refuse a branch that cannot be locked, since a later run could find it at another commit."""
-    held = {_wanted_by(pin) for pin in (before.pins if before else ()) if pin.name not in anew}
+    held = {
+        _Wanted.of(pin.name, pin) for pin in (before.pins if before else ()) if pin.name not in anew
+    }
     for wanted in _all_wanted(recipe):
         if wanted not in held and not is_commit(wanted.repo.revision):
             raise CleanmixError(
@@ -295,17 +300,19 @@ class _Wanted:
     config: str | None
     split: str | None
 
-
-def _wanted_by(pin: LockedPin) -> _Wanted:
-    return _wanted(pin.name, pin.repo, pin.revision, pin.config, pin.split)
+    @classmethod
+    def of(cls, name: str, table: _Table | LockedPin) -> "_Wanted":
+        assert table.repo
+        repo = Repo("model" if name in _MODELS else "dataset", table.repo, table.revision or "main")
+        return cls(name, repo, getattr(table, "config", None), getattr(table, "split", None))
 
 
 def _all_wanted(recipe: Recipe) -> list[_Wanted]:
-    found = {wanted for name, table in _tables_of(recipe) if (wanted := _wanted_in(name, table))}
+    found = {_Wanted.of(name, table) for name, table in _tables_of(recipe) if table.repo}
     return sorted(found, key=lambda w: (w.name, str(w.repo), w.config or "", w.split or ""))
 
 
-def _tables_of(recipe: Recipe) -> Iterator[tuple[str, Location | TokenizerSpec | Similar]]:
+def _tables_of(recipe: Recipe) -> Iterator[tuple[str, _Table]]:
     for name, source in recipe.sources.items():
         yield from ((f"sources.{name}", part) for part in source.parts)
     yield from ((f"evals.{name}", spec) for name, spec in recipe.evals.items())
@@ -323,14 +330,17 @@ def _resolve(
     anew: Collection[str] = (),
 ) -> tuple[LockedPin, ...]:
     """Take each commit from a known pin. Ask the Hub if there is none, or `anew` has the name."""
-    asked: dict[Repo, tuple[str, str | None]] = {}
+
+    @cache
+    def ask(repo: Repo) -> tuple[str, str | None]:
+        commit, name = hub.find_commit(repo)
+        return commit, None if name.casefold() == repo.name.casefold() else name
+
     pins = []
     for wanted in all_wanted:
         with about(wanted.name):
             near = None if wanted.name in anew else _nearest(wanted, known)
-            if near is None and wanted.repo not in asked:
-                asked[wanted.repo] = _ask(wanted, hub)
-            commit, renamed_to = (near.commit, near.renamed_to) if near else asked[wanted.repo]
+            commit, renamed_to = (near.commit, near.renamed_to) if near else ask(wanted.repo)
             found = _split(wanted, commit, splits, hub)
         repo, choice = wanted.repo, (wanted.config, wanted.split, *found)
         pins.append(LockedPin(wanted.name, repo.name, repo.revision, commit, *choice, renamed_to))
@@ -355,18 +365,16 @@ def _warn_if_fragile(pin: LockedPin) -> None:
 
 def _nearest(wanted: _Wanted, known: Sequence[LockedPin]) -> LockedPin | None:
     """A pin of the same revision under any name, so that renaming a source keeps its data."""
-    same = [pin for pin in known if _wanted_by(pin).repo == wanted.repo]
+    same = [pin for pin in known if _Wanted.of(pin.name, pin).repo == wanted.repo]
     return next((pin for pin in same if pin.name == wanted.name), same[0] if same else None)
 
 
 def _with_pins(recipe: Recipe, pins: Iterable[LockedPin]) -> Recipe:
-    by_wanted = {_wanted_by(pin): pin for pin in pins}
+    by_wanted = {_Wanted.of(pin.name, pin): pin for pin in pins}
 
     def pinned(name: str, table: _Pinnable) -> _Pinnable:
-        wanted = _wanted_in(name, table)
-        if wanted not in by_wanted:
+        if not table.repo or not (pin := by_wanted.get(_Wanted.of(name, table))):
             return table
-        pin = by_wanted[wanted]
         if isinstance(table, Location):
             with about(name):
                 require_stated(table, pin.card, pin.files)
@@ -388,24 +396,6 @@ def _with_pins(recipe: Recipe, pins: Iterable[LockedPin]) -> Recipe:
             "decontam": recipe.decontam.model_copy(update={"similar": similar}),
         }
     )
-
-
-def _wanted_in(name: str, table: Location | TokenizerSpec | Similar) -> _Wanted | None:
-    if table.repo is None:
-        return None
-    choice = (table.config, table.split) if isinstance(table, Location) else (None, None)
-    return _wanted(name, table.repo, table.revision or "main", *choice)
-
-
-def _wanted(name: str, repo: str, revision: str, config: str | None, split: str | None) -> _Wanted:
-    kind = "model" if name in _MODELS else "dataset"
-    return _Wanted(name, Repo(kind, repo, revision), config, split)  # type: ignore[arg-type]
-
-
-def _ask(wanted: _Wanted, hub: Hub) -> tuple[str, str | None]:
-    """The commit, and the repository's new name if it has one."""
-    commit, name = hub.find_commit(wanted.repo)
-    return commit, None if name.casefold() == wanted.repo.name.casefold() else name
 
 
 def _split(

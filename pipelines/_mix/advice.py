@@ -1,9 +1,17 @@
-"""Warnings about what a mix draws on: too few rows, or documents that are too long."""
+"""The warnings about a chain's sources that a mix stores, to be given on every run and plan.
+
+They must be the same whatever the cache holds and whatever is built after the mix. So they are
+worked out from what it rests on, and are not simply those that were given while it was built.
+"""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from decontam._buffers import Ints
+from decontam._report.findings import Findings
+from pipelines._errors import recorded_warnings
+from pipelines._findings.repeats import repeat_warning
+from pipelines._findings.shared_rows import shared_rows
 from pipelines._mix.demand import Demand
 from pipelines._recipe.chain import shape_of
 from pipelines._recipe.model import Recipe
@@ -17,6 +25,19 @@ _STEPS_A_PIECE = 2
 _LONG = f"lie in documents that each fill its rows for more than {_MANY_STEPS} steps"
 
 Sizes = tuple[Ints, Ints]  # the tokens and the bytes of each of some documents
+
+
+def source_warnings(
+    recipe: Recipe, trained: Collection[str], accounts: Mapping[str, Account], findings: Findings
+) -> Iterator[str]:
+    yield from shared_rows([accounts[name].tables.catalog for name in trained])
+    with recorded_warnings(quietly=True) as of_files:
+        for account in accounts.values():
+            for bundle in account.opened:
+                account.tables.catalog.blocks(bundle)  # gives the warnings of cutting it again
+    yield from of_files
+    if repeated := repeat_warning(recipe, findings, trained):
+        yield repeated
 
 
 def mix_advice(recipe: Recipe, demand: Demand, streams: Streams) -> Iterator[str]:
@@ -54,7 +75,7 @@ def long_documents(recipe: Recipe, source: str, sizes: Iterable[Sizes]) -> Itera
 
 
 def one_of_each(warnings: Iterable[str]) -> tuple[str, ...]:
-    """The last word on long documents wins: a build's may be older than one of the mixes."""
+    """Of two warnings on a source's long documents the later stays, as a stored one may be old."""
     return tuple({each.partition(_LONG)[0]: each for each in warnings}.values())
 
 

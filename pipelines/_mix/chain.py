@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import takewhile
 
 from pipelines._errors import recorded_warnings, warn
 from pipelines._findings.code_reads import save_reads
@@ -10,15 +9,12 @@ from pipelines._findings.gather import gather_findings
 from pipelines._findings.origin import tokenizer_pin
 from pipelines._findings.shared_rows import shared_rows
 from pipelines._findings.similar import similar_audit
-from pipelines._mix.advice import mix_advice
+from pipelines._mix.advice import mix_advice, source_warnings
 from pipelines._mix.build import draft_mix
 from pipelines._mix.demand import demands_of, needs_of
 from pipelines._mix.earlier import Builds
 from pipelines._mix.epochs import require_supply, stream_needs
-from pipelines._mix.folder import discard_staging
-from pipelines._mix.freshness import MixState, check_mixes
 from pipelines._mix.frozen import require_same_batches
-from pipelines._mix.stored_warnings import source_warnings
 from pipelines._mix.writing import DamagedTokensError
 from pipelines._recipe.chain import SizedMix, sources_read
 from pipelines._runtime.progress import note
@@ -36,23 +32,17 @@ def build_chain(
     workers: Workers,
     builds: Builds,
     chain: Sequence[SizedMix],
-    states: Sequence[MixState],
     delete_downloads: bool,
 ) -> Iterator[tuple[Manifest, bool]]:
     """Each mix's manifest once its folder is in place, and whether its shards are new."""
-    for state in takewhile(lambda state: not state.reasons, states):
-        # An earlier chain of this run may have had the mix. The last one becomes the latest.
-        if state.manifest and (state.manifest.name not in builds.noted or state is states[-1]):
-            discard_staging(state.folder)
-            builds.note_origin(state.manifest.name)
-            yield state.manifest, False
-    while any(state.reasons for state in states):
+    builds.bring_back(chain)
+    yield from ((manifest, False) for manifest in builds.up_to_date(chain))
+    while any(state.reasons for state in builds.states(chain)):
         try:
-            yield from _build(workspace, workers, builds, chain, states, delete_downloads)
+            yield from _build(workspace, workers, builds, chain, delete_downloads)
             return
         except DamagedTokensError as damage:
             note(f"{damage} Making them again.")
-            states = check_mixes(workspace, chain, builds.out, builds.pilot)
 
 
 def _build(
@@ -60,10 +50,10 @@ def _build(
     workers: Workers,
     builds: Builds,
     chain: Sequence[SizedMix],
-    states: Sequence[MixState],
     delete_downloads: bool,
 ) -> Iterator[tuple[Manifest, bool]]:
-    recipe, demands = workspace.recipe, demands_of(chain)
+    # A demand is the rows that a mix takes from each source. A state says if it is out of date.
+    recipe, demands, states = workspace.recipe, demands_of(chain), builds.states(chain)
 
     # All that can be found wrong without reading a source comes first.
     if similar := similar_audit(workspace):
@@ -76,18 +66,19 @@ def _build(
         evals = workspace.evals.findings()
 
     # Read, scan and tokenize until every source covers the chain. This is where the hours go.
+    # The streams come as they stand after each mix, and last as far as the epoch caps need them.
     *by_mix, whole = streams_for(
         workspace,
         workers,
         stream_needs(recipe, demands),
         IN_TOKENS,
-        spread=not builds.pilot,
+        spread=not builds.pilot,  # a pilot opens as few files as it can
         shuffled=True,
         delete_downloads=delete_downloads,
     )
     require_supply(demands, whole)
 
-    # Write each mix from its span of the streams.
+    # Write each mix from its span of the streams, out of sight, and then swap its folder in.
     parent, tokenizer = None, tokenizer_pin(workspace.tokenizer, workspace.tokenizer_identity)
     for number, (demand, streams, state) in enumerate(zip(demands, by_mix, states, strict=True)):
         warnings += mix_advice(recipe, demand, streams)

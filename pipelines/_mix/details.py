@@ -103,7 +103,7 @@ def summarize(
                 held_out=removed.pop(HELD_OUT, 0),
                 complete=account.complete,
                 tokens=demand.tokens(source),
-                share_asked=float(mean_share(mix, source)),
+                share_asked=float(_mean_share(mix, source)),
                 share_got=rows / (mix.steps * mix.rows),
                 epochs=served * seen / max(tally.tokens, 1) if catalog.size else None,
                 served=served,
@@ -120,7 +120,7 @@ def summarize(
     return tuple(summaries)
 
 
-def mean_share(mix: SizedMix, source: str) -> Fraction:
+def _mean_share(mix: SizedMix, source: str) -> Fraction:
     """Over the whole mix. Over a ramp, the mean is halfway between its ends."""
     on_ramp = Fraction(mix.ramp_steps, 2 * mix.steps)
     return on_ramp * mix.ramp_from[source] + (1 - on_ramp) * mix.shares[source]

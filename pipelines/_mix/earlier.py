@@ -7,13 +7,14 @@ killed, each build opens in OUT or in one of them. Its files are hard links wher
 
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import count
 from pathlib import Path
 
+from pipelines._errors import CleanmixError
 from pipelines._findings.origin import save_origin
 from pipelines._folders import SCAN, latest_file, origin_file
 from pipelines._mix.details import details_of
@@ -28,7 +29,7 @@ from pipelines._mix.folder import (
     require_ours,
 )
 from pipelines._mix.freshness import MixState, check_mixes
-from pipelines._mix.frozen import Hold, require_same_batches
+from pipelines._mix.frozen import holds_in, require_same_batches, require_same_shapes
 from pipelines._recipe.chain import SizedMix
 from pipelines._runtime.progress import note
 from pipelines._workspace import Workspace
@@ -38,7 +39,7 @@ from shards._kept import EARLIER, kept_folders
 from shards._manifest import MANIFEST_FILE, Manifest, read_manifest, write_manifest
 
 # A folder lies here while it is being filled or deleted. No mix's name starts with a dot.
-_UNDER_WAY = Path(BUILDING, EARLIER)
+_OUT_OF_SIGHT = Path(BUILDING, EARLIER)
 
 
 @dataclass(frozen=True)
@@ -56,14 +57,37 @@ class Kept:
 class Builds:
     """Puts builds into an output folder. Only for the run that holds the folder's lock."""
 
-    def __init__(
-        self, workspace: Workspace, out: Path, holds: Mapping[str, Hold], pilot: bool
-    ) -> None:
+    def __init__(self, workspace: Workspace, out: Path, pilot: bool) -> None:
         self._workspace, self._digests, self.out = workspace, workspace.files.digests, out
-        self.holds, self.pilot, self.has_changed = holds, pilot, False
-        self.noted: set[str] = set()  # the mixes whose origins this run has saved
+        self.pilot, self.holds = pilot, {} if pilot else holds_in(out, workspace.recipe)
+        self._up_to_date: dict[str, MixState] = {}
+        self._noted: set[str] = set()  # the mixes whose origins this run has saved
         self.kept: list[Path] = []  # where the builds that this run replaced are
         self.stale: set[str] = set()  # the later mixes that went with them, and are not rebuilt
+
+    def states(self, chain: Sequence[SizedMix]) -> list[MixState]:
+        return check_mixes(self._workspace, chain, self.out, self.pilot, self._up_to_date)
+
+    def require_replaceable(self, chain: Sequence[SizedMix]) -> None:
+        """Refuse what can be told from the folders alone."""
+        states = self.states(chain)
+        for state in (each for each in states if each.reasons):
+            require_ours(state.folder)
+            if self.pilot and state.manifest and not details_of(state.manifest).pilot:
+                raise CleanmixError(
+                    f"{state.folder} holds a full build, which this pilot would replace. "
+                    f"Pass --out {state.folder.with_name('pilot')}, which shares the cache."
+                )
+        require_same_shapes(self.holds, chain, states)
+
+    def up_to_date(self, chain: Sequence[SizedMix]) -> Iterator[Manifest]:
+        """The mixes that need no work. Each now counts as built from the present recipe."""
+        for mix, state in zip(chain, self.states(chain), strict=True):
+            if state.manifest and not state.reasons:
+                if mix.name not in self._noted or mix is chain[-1]:  # the last becomes the latest
+                    discard_staging(state.folder)
+                    self._note_origin(mix.name)
+                yield state.manifest
 
     def put(self, staging: Staging, new: Manifest) -> None:
         """Finish the staged build, and put it in the place of the one that is there."""
@@ -75,41 +99,36 @@ class Builds:
             intact = (each for each in equal if holds_intact(staging.target, [each], self._digests))
             staging.link(intact, staging.target)
         write_manifest(new, staging.folder)
-        self.note_origin(name)
+        self._note_origin(name)
         if not staging.exchange():
             # It takes two renames instead, and between them the mix is not in `out`.
             if staging.target.exists() and not is_other:
                 self._keep(name, self._resting_on(name))
             staging.rename()
         discard_staging(staging.target)
-        self._mixes[name], self.has_changed = new, True
+        self._mixes[name] = new
+        self._up_to_date.clear()
         self.stale.discard(name)
         for file in new.stored:
             self._digests.remember(staging.target / file.name, file.checksum)
 
-    def note_origin(self, name: str) -> None:
-        self.noted.add(name)
-        save_origin(self._workspace.recipe, self._workspace.cache.folder, self.out, name)
-
-    def bring_back(self, chain: Sequence[SizedMix], states: list[MixState]) -> list[MixState]:
-        """Put back each kept build that the recipe has returned to, and give the new states."""
-        check = cache(lambda out: check_mixes(self._workspace, chain, out, False))
-        parent, has_moved = None, False
-        for number, state in enumerate(states):
-            manifest = state.manifest
-            if state.reasons:
-                likely = (check(each)[number] for each in self._with_inputs_of(state, parent))
-                if not (found := next((each for each in likely if not each.reasons), None)):
-                    break
-                manifest = read_manifest(found.folder)
-                require_same_batches(self.holds, state, manifest)
-                staging = Staging(state.folder, details_of(manifest).layout, self._digests)
-                staging.link(manifest.stored, found.folder)
-                self.put(staging, manifest)
-                note(f"Moved {manifest.name} back from {found.folder.parent}")
-                has_moved = True
-            parent = manifest
-        return check(self.out) if has_moved else states
+    def bring_back(self, chain: Sequence[SizedMix]) -> None:
+        """Put back each kept build that the recipe has returned to."""
+        states_in = cache(lambda out: check_mixes(self._workspace, chain, out, False))
+        parent = None
+        for number, state in enumerate(self.states(chain)):
+            if not state.reasons:
+                parent = state.manifest
+                continue
+            likely = (states_in(each)[number] for each in self._with_inputs_of(state, parent))
+            if not (found := next((each for each in likely if not each.reasons), None)):
+                return
+            parent = manifest = read_manifest(found.folder)
+            require_same_batches(self.holds, state, manifest)
+            staging = Staging(state.folder, details_of(manifest).layout, self._digests)
+            staging.link(manifest.stored, found.folder)
+            self.put(staging, manifest)
+            note(f"Moved {manifest.name} back from {found.folder.parent}")
 
     def tidy(self) -> None:
         """Delete each kept folder whose builds are all in `out` again."""
@@ -124,6 +143,10 @@ class Builds:
         folders = sorted(path.parent for path in self.out.glob(f"[!.]*/{MANIFEST_FILE}"))
         found = {folder.name: _read(folder) for folder in folders}
         return {name: manifest for name, manifest in found.items() if manifest}
+
+    def _note_origin(self, name: str) -> None:
+        self._noted.add(name)
+        save_origin(self._workspace.recipe, self._workspace.cache.folder, self.out, name)
 
     def _has_same_batches(self, old: Manifest | None, new: Manifest) -> bool:
         """Without a manifest, the shards that are there must be the new build's."""
@@ -180,7 +203,7 @@ class Builds:
 
     def _link_into_new_folder(self, replaced: str, names: Sequence[str]) -> Path:
         _sweep(self.out)
-        new = self.out / _UNDER_WAY
+        new = self.out / _OUT_OF_SIGHT
         for name in names:
             for file in own_files(self.out / name):
                 # Linking changes a file's stamp, and the next run would read it again for that.
@@ -232,12 +255,12 @@ def delete(folder: Path, out: Path) -> None:
     """By way of a rename, so that a kill leaves no part of it in sight."""
     _sweep(out)
     (out / BUILDING).mkdir(exist_ok=True)
-    folder.rename(out / _UNDER_WAY)
+    folder.rename(out / _OUT_OF_SIGHT)
     _sweep(out)
 
 
 def _sweep(out: Path) -> None:
-    shutil.rmtree(out / _UNDER_WAY, ignore_errors=True)
+    shutil.rmtree(out / _OUT_OF_SIGHT, ignore_errors=True)
     for name in (BUILDING, EARLIER):
         with suppress(OSError):  # it is in use, or was never made
             (out / name).rmdir()

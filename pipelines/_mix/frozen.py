@@ -53,17 +53,11 @@ def require_same_shapes(
     holds: Mapping[str, Hold], chain: Sequence[SizedMix], states: Sequence[MixState]
 ) -> None:
     """Refuse at once what can be told without reading any source."""
-    for number, (mix, state) in enumerate(zip(chain, states, strict=True)):
+    for mix, state in zip(chain, states, strict=True):
         hold, old = holds.get(mix.name), state.manifest
         if hold and old and old.build_id == hold.build_id:
-            parent = (chain[number - 1].name, mix.after_step) if number else None
-            was = (
-                old.steps,
-                old.rows,
-                old.seq_len,
-                old.parent and (old.parent.name, old.parent.steps),
-            )
-            if was != (mix.steps, mix.rows, mix.seq_len, parent):
+            was = old.steps, old.rows, old.seq_len, old.parent.steps if old.parent else 0
+            if was != (mix.steps, mix.rows, mix.seq_len, mix.after_step):
                 raise hold.refusal(state)
 
 

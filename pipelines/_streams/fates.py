@@ -58,7 +58,7 @@ class Fates:
         return Counter({name: int((self.of(name) & among).sum()) for name in self.names})
 
     def merged(self, other: "Fates") -> "Fates":
-        """Of a unit that lies in two windows. Each knows only of the duplicates that lie in it."""
+        """Of a unit that lies in two windows. Each window marks only its own duplicates."""
         names = max(self.names, other.names, key=len)
         return Fates(names, self.filters, np.minimum(self.rejected_by, other.rejected_by))
 
