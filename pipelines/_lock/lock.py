@@ -229,9 +229,8 @@ def _require_current(recipe: Recipe, before: Locked | None, lock: Path) -> None:
 
 def _require_fixed(recipe: Recipe, before: Locked | None, anew: set[str]) -> None:
     """Refuse a branch that cannot be locked, since a later run could find it at another commit."""
-    held = {
-        _Wanted.of(pin.name, pin) for pin in (before.pins if before else ()) if pin.name not in anew
-    }
+    pins = before.pins if before else ()
+    held = {_Wanted.of(pin.name, pin) for pin in pins if pin.name not in anew}
     for wanted in _all_wanted(recipe):
         if wanted not in held and not is_commit(wanted.repo.revision):
             raise CleanmixError(
