@@ -11,13 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from decontam._report.evidence import (
-    TextFinder,
-    fair_choice,
-    phrase_places,
-    read_excerpts,
-    with_phrase_texts,
-)
+from decontam._report.evidence import Quotes, TextFinder, with_quotes
 from decontam._report.figures import Subsets, count_overlap, item_subsets
 from decontam._report.findings import (
     DUPLICATES_FILE,
@@ -28,7 +22,7 @@ from decontam._report.findings import (
 )
 from decontam._report.hits import Hits, open_hits
 from decontam._report.markdown import render_markdown
-from decontam._report.page import QUOTED_HITS, Quotes, render_page
+from decontam._report.page import QUOTED_HITS, render_page
 from decontam._report.public_names import public_names, renamed
 from decontam._report.schema import REPORT_FORMAT, Report, Scores
 from decontam._report.similar import count_similar, similar_hits, with_similar_counts
@@ -60,31 +54,29 @@ def report_files(
     They never name a folder outside the recipe's, though the report that is returned does.
     """
     hits = open_hits(findings)
-    report, quotes = count_overlap(findings, hits, words), None
     report = replace(
-        report,
+        count_overlap(findings, hits, words),
         similar=count_similar(findings, words, texts),
         scores=scores,
         not_checked=not_checked,
     )
+    quotes: Quotes = {}
     if texts is not None:
-        items, quoted = texts.items(), fair_choice(hits, QUOTED_HITS).tolist()
-        places = {hit: hits.place(hit) for hit in quoted}
-        excerpts = read_excerpts([*places.values(), *phrase_places(report)], texts.documents)
-        report = with_phrase_texts(report, excerpts)
-        quotes = Quotes(items, {hit: excerpts[place] for hit, place in places.items()})
+        report, quotes = with_quotes(report, hits, texts, QUOTED_HITS)
     subsets = item_subsets(findings, hits)
     names = public_names(findings, *not_checked)
     public, hits = renamed(report, names), renamed(hits, names)
     files = {
         "report.md": render_markdown(public).encode(),
-        "report.html": render_page(public, hits, renamed(quotes, names)).encode(),
+        "report.html": render_page(public, hits, quotes).encode(),
         "hits.parquet": _hits_file(findings, hits, public, names),
         "clean.json": _clean_subsets(renamed(subsets, names), public),
     }
     if findings.duplicates is not None:
-        files[DUPLICATES_FILE] = _duplicates_file(findings.duplicates, names)
-    return report, with_similar_counts(msgspec.to_builtins(public)), files
+        pairs = pq.ParquetFile(pa.BufferReader(findings.duplicates)).read()
+        files[DUPLICATES_FILE] = duplicates_bytes(_with_names(pairs, names))
+    first = dict.fromkeys(("format", "audit_only"))  # where a reader of the file will see them
+    return report, first | with_similar_counts(msgspec.to_builtins(public)), files
 
 
 def _hits_file(findings: Findings, hits: Hits, report: Report, names: Mapping[str, str]) -> bytes:
@@ -97,12 +89,6 @@ def _hits_file(findings: Findings, hits: Hits, report: Report, names: Mapping[st
     exact = (table.append_column("score", pa.nulls(len(table), pa.float64())) for table in tables)
     similar = _with_names(similar_hits(findings.similar, schema), names)
     return parquet_bytes(chain(exact, [similar]), schema)
-
-
-def _duplicates_file(stored: bytes, names: Mapping[str, str]) -> bytes:
-    if not names:
-        return stored
-    return duplicates_bytes(_with_names(pq.read_table(pa.BufferReader(stored)), names))
 
 
 def _with_names(table: pa.Table, names: Mapping[str, str]) -> pa.Table:

@@ -48,7 +48,7 @@ class Duplicate:
 
 
 def least_alike(duplicates: bytes, filters: Mapping[str, object]) -> pa.Table:
-    wanted = [(name, "=", value) for name, value in filters.items() if value is not None]
+    wanted = [(name, "=", value) for name, value in filters.items()]
     return pq.read_table(pa.BufferReader(duplicates), filters=wanted or None).sort_by("agreement")
 
 

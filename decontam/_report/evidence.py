@@ -13,7 +13,7 @@ import numpy as np
 from decontam._buffers import Ints
 from decontam._items import Item
 from decontam._report.arrays import changes
-from decontam._report.findings import SimilarFindings, SimilarHit
+from decontam._report.findings import SimilarFindings
 from decontam._report.hits import Hits
 from decontam._report.public_names import with_each
 from decontam._report.schema import Phrase, Place, Report
@@ -46,6 +46,9 @@ class Excerpt:
     before: str
     match: str
     after: str
+
+
+Quotes = Mapping[int, tuple[Item, Excerpt]]  # by the number of the hit
 
 
 def read_excerpts(
@@ -81,22 +84,20 @@ def fair_choice(hits: Hits, most: int) -> Ints:
     return best
 
 
-def phrase_places(report: Report) -> list[Place]:
-    phrases = [
-        phrase
-        for source in report.sources.values()
-        for overlaps in (source.any_rule, *source.overlap.values())
-        for overlap in overlaps.values()
-        for phrase in overlap.phrases
-    ]
-    return [phrase.example for phrase in (*report.phrases, *phrases)]
-
-
-def with_phrase_texts(report: Report, excerpts: Mapping[Place, Excerpt]) -> Report:
-    def quoted(phrase: Phrase) -> Phrase:
-        return replace(phrase, text=phrase_text(excerpts[phrase.example]))
-
-    return replace(with_each(report, Phrase, quoted), evidence=True)
+def with_quotes(report: Report, hits: Hits, texts: TextFinder, most: int) -> tuple[Report, Quotes]:
+    """The report with the text of every phrase, and quotes for up to `most` hits."""
+    items, phrases = texts.items(), list(report.phrases)
+    for source in report.sources.values():
+        for overlaps in (source.any_rule, *source.overlap.values()):
+            phrases += (phrase for each in overlaps.values() for phrase in each.phrases)
+    places = {hit: hits.place(hit) for hit in fair_choice(hits, most).tolist()}
+    excerpts = read_excerpts([*places.values(), *(p.example for p in phrases)], texts.documents)
+    quotes = {
+        hit: (items[hits.evals[hits.eval[hit]]][hits.item[hit]], excerpts[place])
+        for hit, place in places.items()
+    }
+    report = with_each(report, Phrase, lambda p: replace(p, text=phrase_text(excerpts[p.example])))
+    return replace(report, evidence=True), quotes
 
 
 def phrase_text(excerpt: Excerpt) -> str:
@@ -126,8 +127,8 @@ def item_lines(item: Item) -> list[str]:
     return [item.question, *map("{} {}".format, marks, item.choices)]
 
 
-@dataclass(frozen=True)
-class Match:
+@dataclass(frozen=True, kw_only=True)
+class Found:
     """A document and an item, at the hit that covers most of the item.
 
     `rules` are all that they hit under, and `dropped` says whether one of those hits drops it.
@@ -136,82 +137,57 @@ class Match:
     place: Place
     eval: str
     item: int
-    rules: tuple[str, ...]
-    coverage: float
-    dropped: bool
-    eval_item: Item
-    excerpt: Excerpt
+    rules: tuple[str, ...] = ("similar",)
+    coverage: float = 0.0
+    dropped: bool = False
     score: float | None = None  # under the `similar` rule, which has no coverage
-    document_dropped: bool = False  # for this item or for another
+    document_dropped: bool  # for this item or for another
     piece: int = 0  # a match across a cut of `split` is a hit of each piece, at the same place
 
 
-def ranked(hits: Hits, chosen: Ints) -> Ints:
-    """The best of the hits `chosen` for each document and item, highest coverage first."""
-    pair = _pairs(hits)
+@dataclass(frozen=True, kw_only=True)
+class Match(Found):
+    eval_item: Item
+    excerpt: Excerpt
+
+
+def read_matches(found: Sequence[Found], texts: TextFinder, context: int) -> tuple[Match, ...]:
+    items = texts.items()
+    excerpts = read_excerpts((each.place for each in found), texts.documents, context)
+    return tuple(
+        Match(**vars(each), eval_item=items[each.eval][each.item], excerpt=excerpts[each.place])
+        for each in found
+    )
+
+
+def best_found(hits: Hits, chosen: Ints, limit: int) -> tuple[int, list[Found]]:
+    """How many pairs of a document and an item these hits make, and those of highest coverage."""
+    pair = np.cumsum(changes(hits.document, hits.eval, hits.item))
     best = chosen[np.lexsort((-hits.length[chosen], -hits.coverage[chosen], pair[chosen]))]
-    best = best[changes(pair[best])]
-    return best[np.lexsort((-hits.length[best], -hits.coverage[best]))]
-
-
-def read_matches(hits: Hits, shown: Ints, texts: TextFinder, context: int) -> tuple[Match, ...]:
-    items, pair = texts.items(), _pairs(hits)
-    excerpts = read_excerpts(map(hits.place, shown), texts.documents, context)
-
-    def match(hit: int) -> Match:
+    best, found = best[changes(pair[best])], []
+    for hit in best[np.lexsort((-hits.length[best], -hits.coverage[best]))[:limit]]:
         same = np.arange(*np.searchsorted(pair, [pair[hit], pair[hit] + 1]))
-        place, eval_set, item = hits.place(hit), hits.evals[hits.eval[hit]], int(hits.item[hit])
-        return Match(
-            place=place,
-            eval=eval_set,
-            item=item,
+        each = Found(
+            place=hits.place(hit),
+            eval=hits.evals[hits.eval[hit]],
+            item=int(hits.item[hit]),
             rules=tuple(hits.rules[rule] for rule in np.sort(hits.rule[same])),
             coverage=float(hits.coverage[hit]),
             dropped=bool(hits.dropped[same].any()),
-            eval_item=items[eval_set][item],
-            excerpt=excerpts[place],
             document_dropped=bool(hits.document_dropped[hit]),
             piece=int(hits.piece[hit]),
         )
-
-    return tuple(map(match, shown))
-
-
-def _pairs(hits: Hits) -> Ints:
-    return np.cumsum(changes(hits.document, hits.eval, hits.item))
+        found.append(each)
+    return len(best), found
 
 
-def ranked_similar(
-    similar: SimilarFindings, source: str | None, wanted: Mapping[str, object]
-) -> list[tuple[str, SimilarHit]]:
-    """The hits with the `wanted` fields (None is any). Kept documents first, then by score."""
-    hits = [
-        (name, hit)
-        for name, examined in similar.sources.items()
-        if source in (None, name)
-        for hit in examined.hits
-        if all(value in (None, getattr(hit, field)) for field, value in wanted.items())
-    ]
-    return sorted(hits, key=lambda each: (each[1].gone, -each[1].score))
-
-
-def read_similar(
-    shown: Sequence[tuple[str, SimilarHit]], texts: TextFinder, context: int
-) -> tuple[Match, ...]:
-    places = [Place(source, h.part, h.file, h.row, h.start, h.end) for source, h in shown]
-    items, excerpts = texts.items(), read_excerpts(places, texts.documents, context)
-    return tuple(
-        Match(
-            place=place,
-            eval=hit.eval,
-            item=hit.item,
-            rules=("similar",),
-            coverage=0.0,
-            dropped=False,
-            eval_item=items[hit.eval][hit.item],
-            excerpt=excerpts[place],
-            score=hit.score,
-            document_dropped=hit.gone,
-        )
-        for place, (_, hit) in zip(places, shown, strict=True)
-    )
+def similar_found(similar: SimilarFindings, wanted: Mapping[str, object]) -> list[Found]:
+    """Those with the `wanted` fields. Kept documents come first, each by its score."""
+    found = []
+    for source, examined in similar.sources.items():
+        for h in examined.hits:
+            at = Place(source, h.part, h.file, h.row, h.start, h.end)
+            each = Found(place=at, eval=h.eval, item=h.item, score=h.score, document_dropped=h.gone)
+            if wanted.items() <= (vars(at) | vars(each)).items():
+                found.append(each)
+    return sorted(found, key=lambda each: (each.document_dropped, -(each.score or 0)))

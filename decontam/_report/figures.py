@@ -5,7 +5,7 @@ Reads no text; the cost is a few sorts of the hits.
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from importlib.metadata import version
 from statistics import NormalDist
 
@@ -15,13 +15,11 @@ from numpy.typing import NDArray
 from decontam._buffers import Ints, Mask
 from decontam._errors import DecontamError
 from decontam._report.arrays import changes, distinct, narrowed, overlap_groups
-from decontam._report.findings import Findings
+from decontam._report.findings import Findings, Setup
 from decontam._report.hits import Hits, top_phrases
 from decontam._report.schema import (
-    REPORT_FORMAT,
     Comparison,
     Control,
-    ControlVerdict,
     Coverage,
     EvalReport,
     Overlap,
@@ -31,7 +29,6 @@ from decontam._report.schema import (
 )
 
 PHRASES, PHRASES_OF_EACH = 10, 3
-
 CONFIDENCE = 0.95
 
 
@@ -48,22 +45,14 @@ class _Tally:
 
 
 def count_overlap(findings: Findings, hits: Hits, words: int | None = None) -> Report:
-    exact = narrowed(np.flatnonzero(hits.under(exact_rules(findings.rules))))
+    exact = narrowed(np.flatnonzero(hits.having("rule", exact_rules(findings.rules))))
     repeated = [p for p in top_phrases(hits, exact, PHRASES) if p.documents > 1 or p.items > 1]
     tally = _Tally(findings, hits, _control(findings, words), _pairs(hits, exact))
     del exact
     subsets = item_subsets(findings, hits)
     return Report(
-        format=REPORT_FORMAT,
+        **{each.name: getattr(findings, each.name) for each in fields(Setup)},
         audit_only=tuple(name for name, source in findings.sources.items() if source.audit_only),
-        scope=findings.scope,
-        mix=findings.mix,
-        build_id=findings.build_id,
-        evidence=False,
-        seed=findings.seed,
-        rules=findings.rules,
-        unicode_version=findings.unicode_version,
-        tokenizer=findings.tokenizer,
         control=tally.control,
         hits=len(hits),
         evals={
@@ -81,9 +70,6 @@ def count_overlap(findings: Findings, hits: Hits, words: int | None = None) -> R
         },
         sources={name: _source(tally, name) for name in findings.sources},
         phrases=tuple(repeated),
-        algorithm=findings.algorithm,
-        repeats=findings.repeats,
-        dedup=findings.dedup,
         cleanmix_version=version("cleanmix"),
         scanned_with=findings.cleanmix_version,
     )
@@ -102,10 +88,9 @@ def item_subsets(
     findings: Findings, hits: Hits, sources: Collection[str] = ()
 ) -> dict[str, Subsets]:
     """By the hits of `sources`, or of all."""
-    exact, subsets = hits.under(exact_rules(findings.rules)), {}
-    exact &= np.array([not sources or name in sources for name in hits.sources], np.bool_)[
-        hits.source
-    ]
+    exact, subsets = hits.having("rule", exact_rules(findings.rules)), {}
+    if sources:
+        exact &= hits.having("source", sources)
     for number, (name, found) in enumerate(findings.evals.items()):
         own = exact & (hits.eval == number)
         touched, left, unchecked = np.zeros((3, found.items), np.bool_)
@@ -145,9 +130,9 @@ def _source(tally: _Tally, name: str) -> SourceReport:
 
 def flagged(findings: Findings, hits: Hits, source: str, rules: Sequence[str]) -> int:
     """How many of the source's documents these rules would drop."""
-    protected = np.array([not each.audit_only for each in findings.evals.values()], np.bool_)
-    dropping = hits.under(rules) & (hits.coverage >= findings.rules.min_coverage)
-    dropping &= (hits.source == hits.sources.index(source)) & protected[hits.eval]
+    protected = [name for name, each in findings.evals.items() if not each.audit_only]
+    dropping = hits.having("rule", rules) & (hits.coverage >= findings.rules.min_coverage)
+    dropping &= hits.having("source", [source]) & hits.having("eval", protected)
     return len(distinct(hits.document[dropping]))
 
 
@@ -155,7 +140,7 @@ def _overlap(tally: _Tally, source: str, eval_set: str, rule: str | None) -> Ove
     hits, chosen = tally.hits, tally.chosen(source, eval_set, rule)
     best = np.full(tally.findings.evals[eval_set].items, -1.0)
     np.maximum.at(best, hits.item[chosen], hits.coverage[chosen])
-    best = np.sort(best[best >= 0])
+    best = best[best >= 0]
     dropped = len(distinct(hits.document[chosen[hits.dropped[chosen]]]))
     return Overlap(
         documents=len(distinct(hits.document[chosen])),
@@ -170,58 +155,37 @@ def _overlap(tally: _Tally, source: str, eval_set: str, rule: str | None) -> Ove
     )
 
 
-def _coverage(rising: NDArray[np.float64]) -> Coverage:
-    if not len(rising):
-        return Coverage(0.0, 0.0, 0, 0)
-    middle = len(rising) // 2
-    return Coverage(
-        median=float(rising[middle] + rising[~middle]) / 2,
-        max=float(rising[-1]),
-        items_half=int((rising >= 0.5).sum()),
-        items_whole=int((rising >= 1).sum()),
-    )
-
-
-def _comparison(tally: _Tally, source: str, eval_set: str, rule: str | None) -> Comparison | None:
-    control, findings = tally.control, tally.findings
-    if control is None or source == control.source:
-        return None
-    words = min(findings.sources[source].words, findings.sources[control.source].words)
-    if not words:
-        return None
-    return compare_with_control(
-        tally.hits,
-        tally.chosen(source, eval_set, rule),
-        tally.chosen(control.source, eval_set, rule),
-        words=min(words, control.words or words),
-        items=findings.evals[eval_set].items,
-        eval_sets=len(findings.evals),
-    )
+def _coverage(best: NDArray[np.float64]) -> Coverage:
+    median, most = (float(np.median(best)), float(best.max())) if len(best) else (0.0, 0.0)
+    return Coverage(median, most, int((best >= 0.5).sum()), int((best >= 1).sum()))
 
 
 def _per_million(count: int, documents: int) -> float:
     return count * 1_000_000 / documents if documents else 0.0
 
 
-def compare_with_control(
-    hits: Hits, own: Ints, control: Ints, *, words: int, items: int, eval_sets: int
-) -> Comparison:
-    """`own` and `control` are hits on one eval set of `items` items.
+def _comparison(tally: _Tally, source: str, eval_set: str, rule: str | None) -> Comparison | None:
+    """The interval is Bonett and Price's for paired shares, with one change.
 
-    The interval is widened so that a source's intervals on all `eval_sets` hold together. It is
-    Bonett and Price's for paired shares, with one change. One quotation can touch hundreds of
-    items, and taking those as independent would find differences between two halves of one source.
-    So the items that one passage touches count as one observation, weighted by their
-    number.
+    One quotation can touch hundreds of items, and taking those as independent would find
+    differences between two halves of one source. So the items that one passage touches count as
+    one observation, weighted by their number.
     """
-    own, control = own[hits.drawn[own] <= words], control[hits.drawn[control] <= words]
-    touched, control_touched = distinct(hits.item[own]), distinct(hits.item[control])
+    findings, hits, control = tally.findings, tally.hits, tally.control
+    if control is None or source == control.source:
+        return None
+    both = source, control.source
+    words = min(findings.sources[name].words for name in both)
+    if not (words := min(words, control.words or words)):
+        return None
+    chosen = (tally.chosen(name, eval_set, rule) for name in both)
+    own, other = (each[hits.drawn[each] <= words] for each in chosen)
+    touched, control_touched = distinct(hits.item[own]), distinct(hits.item[other])
     only_own = own[~np.isin(hits.item[own], control_touched, kind="table")]
-    only_control = control[~np.isin(hits.item[control], touched, kind="table")]
+    only_control = other[~np.isin(hits.item[other], touched, kind="table")]
     sizes = np.concatenate([_passage_sizes(hits, only_own), _passage_sizes(hits, only_control)])
-    gap = len(touched) - len(control_touched)
-    low, high = interval(gap, int(sizes @ sizes), items, eval_sets)
-    verdict: ControlVerdict = "more" if low > 0 else "less" if high < 0 else "no difference"
+    gap, items = len(touched) - len(control_touched), findings.evals[eval_set].items
+    low, high = interval(gap, int(sizes @ sizes), items, len(findings.evals))
     return Comparison(
         words=words,
         items=len(touched),
@@ -231,12 +195,15 @@ def compare_with_control(
         difference=gap / items,
         low=low,
         high=high,
-        verdict=verdict,
+        verdict="more" if low > 0 else "less" if high < 0 else "no difference",
     )
 
 
 def interval(gap: int, squares: int, items: int, eval_sets: int) -> tuple[float, float]:
-    """`gap` is a difference of counts; `squares` sums the squared sizes of its observations."""
+    """`gap` is a difference of counts; `squares` sums the squared sizes of its observations.
+
+    It is widened so that a source's intervals on all `eval_sets` hold together.
+    """
     z = NormalDist().inv_cdf(1 - (1 - CONFIDENCE) / 2 / eval_sets)
     # One imagined item on each side keeps the interval from collapsing at small counts.
     size = items + 2

@@ -173,25 +173,30 @@ class Group:
     keys: dict[str, str]
 
 
-@dataclass(frozen=True)
-class Findings:
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """What a report repeats from the findings. Older findings lack the fields with defaults."""
+
     scope: Literal["run", "scan"]
     mix: str | None
     build_id: str
     seed: int
     rules: Rules
-    control: str | None
     unicode_version: str
     tokenizer: PinnedInput | None
+    algorithm: int = 1
+    repeats: Repeats | None = None
+    dedup: tuple[Group, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings(Setup):
+    control: str | None
     evals: dict[str, EvalFindings]
     sources: dict[str, SourceFindings]
     hits: bytes  # a Parquet file of `HITS`
-    # Older findings lack some of these.
     similar: SimilarFindings | None = None
-    algorithm: int = 1
     cleanmix_version: str = field(default_factory=lambda: version("cleanmix"))
-    repeats: Repeats | None = None
-    dedup: tuple[Group, ...] = ()
     duplicates: bytes | None = None  # a Parquet file of `DUPLICATES`
 
     @property

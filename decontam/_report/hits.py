@@ -4,7 +4,7 @@ Each column of whole numbers has the narrowest type that holds it, which keeps a
 bytes. Widen a column before you multiply it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,8 +19,8 @@ from decontam._report.schema import Phrase, Place
 
 _ORDER = ("source", "part", "file", "row", "piece", "eval", "item", "rule")
 
-# Of a text that recurs, the runs that match one item or another differ by a word or two. This
-# many candidates are tried for each place, so that such variants do not fill the list.
+# A text that recurs gives many phrases that differ by a word or two, and only one of them is
+# listed. So this many candidates are tried for each place in the list.
 _TRIES = 20
 
 
@@ -59,8 +59,10 @@ class Hits:
         part, row, start, end = (int(c[hit]) for c in (self.part, self.row, self.start, self.end))
         return Place(source, part, file, row, start, end)
 
-    def under(self, rules: Sequence[str]) -> NDArray[np.bool_]:
-        return np.array([rule in rules for rule in self.rules], np.bool_)[self.rule]
+    def having(self, column: str, names: Collection[str]) -> Mask:
+        """Which hits have one of these names in a column of names."""
+        numbers: Ints = getattr(self, column)
+        return np.array([name in names for name in self.names[column]], np.bool_)[numbers]
 
     @property
     def names(self) -> dict[str, tuple[str, ...]]:

@@ -3,7 +3,6 @@
 import re
 
 from decontam._report import outline, sections
-from decontam._report.outline import Medium
 from decontam._report.schema import Report
 from decontam._report.text import Block, Bullets, Line, Name, Paragraph, pieces
 
@@ -12,9 +11,8 @@ def render_markdown(report: Report) -> str:
     parts = ["## Benchmark overlap"]
     parts += [f"> **Not decontaminated.** {_line(line)}" for line in sections.notices(report)]
     parts += map(_line, outline.opening(report))
-    for part in (outline.results, outline.background):
-        for section in part(report, Medium.MARKDOWN):
-            parts += [f"### {section.title}", *map(_block, section.blocks)]
+    for section in (*outline.results(report, "markdown"), *outline.background(report)):
+        parts += [f"### {section.title}", *map(_block, section.blocks)]
     return "\n\n".join(parts) + "\n"
 
 

@@ -1,48 +1,16 @@
 """Which sections a report has, in what order, and in which of its forms.
 
-To add one, write a function of the report in `sections`, and name it in a table below. It then
-appears in each form that its row lists, and in the page's contents.
+To add one, write a function of the report in `sections`, and call it below. It then appears in
+each form, and in the page's contents.
 """
 
-from collections.abc import Callable
-from enum import Flag, auto
+from typing import Literal
 
 from decontam._report import duplicates, scores, sections, similar
 from decontam._report.schema import Report
 from decontam._report.text import Line, Section
 
-
-class Medium(Flag):
-    TERMINAL = auto()
-    MARKDOWN = auto()
-    PAGE = auto()
-    FILES = MARKDOWN | PAGE
-    ALL = TERMINAL | FILES
-
-
-_Outline = tuple[tuple[Callable[[Report], Section | None], Medium], ...]
-
-_RESULTS: _Outline = (
-    (sections.clean, Medium.ALL),
-    (scores.scores_section, Medium.ALL),
-    (sections.removed, Medium.ALL),
-    (sections.filtered, Medium.ALL),
-    (duplicates.removed_section, Medium.ALL),
-    (duplicates.repeats_section, Medium.ALL),
-    (sections.touched, Medium.ALL),
-    (sections.compared, Medium.TERMINAL | Medium.MARKDOWN),  # the page has a chart
-    (sections.frequent, Medium.FILES),
-    (similar.examined_section, Medium.ALL),
-    (similar.found_section, Medium.ALL),
-    (similar.spread_section, Medium.ALL),
-    (similar.pairs_section, Medium.MARKDOWN),  # the other forms set the two texts side by side
-)
-_BACKGROUND: _Outline = (
-    (sections.method, Medium.FILES),
-    (sections.matched, Medium.ALL),
-    (sections.limits, Medium.FILES),
-    (sections.pins, Medium.FILES),
-)
+Form = Literal["terminal", "markdown", "page"]
 
 
 def opening(report: Report) -> list[Line]:
@@ -50,14 +18,25 @@ def opening(report: Report) -> list[Line]:
     return [*sections.what_is_left(report), sections.summary(report), *similar.headline(report)]
 
 
-def results(report: Report, form: Medium) -> list[Section]:
-    return _sections(_RESULTS, report, form)
+def results(report: Report, form: Form) -> list[Section]:
+    found = [
+        sections.clean(report),
+        scores.section_of(report.scores) if report.scores else None,
+        sections.removed(report),
+        sections.filtered(report),
+        duplicates.removed_section(report),
+        duplicates.repeats_section(report),
+        sections.touched(report),
+        sections.compared(report) if form != "page" else None,  # the page has a chart
+        sections.frequent(report) if form != "terminal" else None,
+        *similar.sections(report),
+        # The other forms set the two texts side by side.
+        similar.pairs_section(report) if form == "markdown" else None,
+    ]
+    return list(filter(None, found))
 
 
-def background(report: Report, form: Medium) -> list[Section]:
+def background(report: Report) -> list[Section]:
     """What was done and to what, for one who cites or repeats it."""
-    return _sections(_BACKGROUND, report, form)
-
-
-def _sections(outline: _Outline, report: Report, form: Medium) -> list[Section]:
-    return [section for make, forms in outline if form in forms and (section := make(report))]
+    makers = sections.method, sections.matched, sections.limits, sections.pins
+    return [make(report) for make in makers]

@@ -8,7 +8,6 @@ import base64
 import functools
 import hashlib
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +18,7 @@ import numpy as np
 from decontam._buffers import Ints
 from decontam._items import Item
 from decontam._report import outline, sections, similar, text
-from decontam._report.evidence import Excerpt, fair_choice, item_lines
+from decontam._report.evidence import Excerpt, Quotes, fair_choice, item_lines
 from decontam._report.hits import Hits
 from decontam._report.schema import ANY_RULE, Comparison, Report, exact_rules
 from decontam._report.text import one_line, passage
@@ -71,14 +70,6 @@ def _reach(extent: float) -> float:
     return next(reach for reach in _REACHES if reach >= extent)
 
 
-@dataclass(frozen=True)
-class Quotes:
-    """Every item, and an excerpt for some of the hits."""
-
-    items: Mapping[str, Sequence[Item]]
-    excerpts: Mapping[int, Excerpt]
-
-
 @functools.cache
 def page_template() -> jinja2.Template:
     """Compiling it takes a tenth of a second, so a command may ask for it while it waits."""
@@ -95,17 +86,17 @@ def page_template() -> jinja2.Template:
     return page
 
 
-def render_page(report: Report, hits: Hits, quotes: Quotes | None) -> str:
+def render_page(report: Report, hits: Hits, quotes: Quotes) -> str:
     script = "".join((_FOLDER / name).read_text("utf-8") for name in ("words.js", "page.js"))
     rules = exact_rules(report.rules)
     listed = fair_choice(hits, LISTED_HITS)
     return page_template().render(
         report=report,
         rules=(ANY_RULE, *rules) if len(rules) > 1 else (ANY_RULE,),
-        results=outline.results(report, outline.Medium.PAGE),
-        background=outline.background(report, outline.Medium.PAGE),
+        results=outline.results(report, "page"),
+        background=outline.background(report),
         listed=len(listed),
-        quoted=len(quotes.excerpts) if quotes else 0,
+        quoted=len(quotes),
         style=(_FOLDER / "page.css").read_text("utf-8"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -120,7 +111,7 @@ def render_page(report: Report, hits: Hits, quotes: Quotes | None) -> str:
     )
 
 
-def _data(report: Report, hits: Hits, listed: Ints, quotes: Quotes | None) -> str:
+def _data(report: Report, hits: Hits, listed: Ints, quotes: Quotes) -> str:
     names = hits.names | {"document": ("kept", "dropped")}
     data = {
         "total": len(hits),
@@ -144,8 +135,8 @@ def _quoted(hits: Hits, listed: Ints, quotes: Quotes) -> dict[str, object]:
     items: dict[Item, int] = {}
     numbers = {}
     for position, hit in enumerate(listed.tolist()):
-        if excerpt := quotes.excerpts.get(hit):
-            item = quotes.items[hits.evals[hits.eval[hit]]][hits.item[hit]]
+        if hit in quotes:
+            item, excerpt = quotes[hit]
             numbers[position] = (
                 items.setdefault(item, len(items)),
                 excerpts.setdefault(excerpt, len(excerpts)),

@@ -3,20 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from decontam._report.findings import (
-    Group,
-    ItemFields,
-    PinnedInput,
-    Repeats,
-    Settings,
-    SourceFindings,
-)
+from decontam._report.findings import ItemFields, PinnedInput, Settings, Setup, SourceFindings
 from decontam._rules import Rules
 
 REPORT_FORMAT = 1
 ANY_RULE = "any rule"
-
-ControlVerdict = Literal["more", "less", "no difference"]
 
 
 @dataclass(frozen=True)
@@ -137,7 +128,7 @@ class Comparison:
     difference: float
     low: float
     high: float
-    verdict: ControlVerdict
+    verdict: Literal["more", "less", "no difference"]
 
 
 @dataclass(frozen=True)
@@ -247,18 +238,11 @@ class Scores:
     left_out: tuple[LeftOut, ...]
 
 
-@dataclass(frozen=True)
-class Report:
-    format: int
+@dataclass(frozen=True, kw_only=True)
+class Report(Setup):
+    format: int = REPORT_FORMAT
     audit_only: tuple[str, ...]
-    scope: Literal["run", "scan"]
-    mix: str | None
-    build_id: str
-    evidence: bool
-    seed: int
-    rules: Rules
-    unicode_version: str
-    tokenizer: PinnedInput | None
+    evidence: bool = False
     control: Control | None
     hits: int
     evals: dict[str, EvalReport]
@@ -266,11 +250,8 @@ class Report:
     phrases: tuple[Phrase, ...]
     similar: SimilarReport | None = None
     scores: Scores | None = None
-    algorithm: int = 1
-    repeats: Repeats | None = None
-    dedup: tuple[Group, ...] = ()
-    cleanmix_version: str = ""
-    scanned_with: str = ""  # the version that made the findings
+    cleanmix_version: str
+    scanned_with: str  # the version that made the findings
     not_checked: tuple[str, ...] = ()  # eval sets that are new or have changed since
 
 

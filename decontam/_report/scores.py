@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from decontam._buffers import Mask
 from decontam._report.figures import CONFIDENCE
-from decontam._report.schema import Estimate, Gap, Report, Score, Scores
+from decontam._report.schema import Estimate, Gap, Score, Scores
 from decontam._report.text import (
     Bullets,
     Cells,
@@ -43,17 +43,12 @@ class Standing(IntEnum):
     LEFT = 4
 
 
-def _perplexity(mean: float) -> float:
-    return math.exp(min(-mean, 700))  # the end of a wide interval must not overflow
-
-
 # The harness's metrics that are not means, as functions of a mean of log-likelihoods.
-_FROM_MEAN: dict[str, Callable[[float], float]] = {
-    "perplexity": _perplexity,
-    "word_perplexity": _perplexity,
-    "byte_perplexity": _perplexity,
-    "bits_per_byte": lambda mean: -mean / math.log(2),
-}
+_FROM_MEAN: dict[str, Callable[[float], float]] = dict.fromkeys(
+    ("perplexity", "word_perplexity", "byte_perplexity"),
+    lambda mean: math.exp(min(-mean, 700)),  # the end of a wide interval must not overflow
+)
+_FROM_MEAN["bits_per_byte"] = lambda mean: -mean / math.log(2)
 _WEIGHTED = ("word_perplexity", "byte_perplexity", "bits_per_byte")
 
 
@@ -151,10 +146,9 @@ def _student(freedom: int) -> float:
 
 
 def _gap(own: Estimate, clean: Estimate, part: float = 1.0) -> Gap | None:
-    if not (
-        own.score is not None and own.low is not None and own.high is not None
-        and clean.score is not None and clean.low is not None and clean.high is not None
-    ):  # fmt: skip
+    if own.score is None or own.low is None or own.high is None:
+        return None
+    if clean.score is None or clean.low is None or clean.high is None:
         return None
     gap = own.score - clean.score
     low = gap - math.hypot(own.score - own.low, clean.high - clean.score)
@@ -165,10 +159,6 @@ def _gap(own: Estimate, clean: Estimate, part: float = 1.0) -> Gap | None:
 def _rounded(value: float) -> float:
     """The last bits of a quantile may differ between platforms."""
     return round(value, 9)
-
-
-def scores_section(report: Report) -> Section | None:
-    return None if report.scores is None else section_of(report.scores)
 
 
 def section_of(scores: Scores) -> Section:
@@ -216,10 +206,8 @@ def _rows(score: Score) -> Iterator[Cells]:
     for name, each in subsets.items():
         if each.score is None:
             continue
-        gap, ends = (
-            each.less_clean,
-            [shown(end) for end in (each.low, each.high) if end is not None],
-        )
+        gap = each.less_clean
+        ends = [shown(end) for end in (each.low, each.high) if end is not None]
         yield (
             *(Name(score.task), Name(_label(score.metric, score.filter)), name),
             *(f"{each.samples:,}", shown(each.score), " to ".join(ends)),

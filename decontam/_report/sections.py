@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from decontam._report.findings import ItemFields, PinnedInput
-from decontam._report.schema import ANY_RULE, Comparison, Phrase, Report, SourceReport, exact_rules
+from decontam._report.schema import ANY_RULE, Comparison, Report, SourceReport, exact_rules
 from decontam._report.text import (
     Block,
     Bullets,
@@ -13,14 +13,16 @@ from decontam._report.text import (
     Line,
     Name,
     Paragraph,
+    Pieces,
     Section,
     counted,
+    joined,
     listed,
     percent,
-    pieces,
     points,
     rate,
     rounded,
+    table_section,
 )
 from decontam._rules import SHORT_ALONE, SHORT_REACH, SHORT_TOGETHER, Rules, parse_gram
 
@@ -60,7 +62,7 @@ def notices(report: Report) -> list[Line]:
     return lines
 
 
-def not_checked_notice(names: Sequence[str], scope: str) -> tuple[str | Name, ...]:
+def not_checked_notice(names: Sequence[str], scope: str) -> Pieces:
     subject, command = ("build", "the mix") if scope == "run" else ("text", "the scan")
     return (
         f"The {subject} was not checked against the present items of ",
@@ -151,13 +153,9 @@ def matched(report: Report) -> Section:
     return Section("Fields matched, and version", [Bullets([*lines, f"{version}."])])
 
 
-def _fields(fields: ItemFields) -> tuple[str | Name, ...]:
-    said = [
-        piece
-        for key, given in fields.items()
-        for piece in ("; ", f"{key} ", *listed([given] if isinstance(given, str) else given))
-    ]
-    return tuple(said[1:]) or ("its fields were not recorded",)
+def _fields(fields: ItemFields) -> Pieces:
+    said = ((f"{k} ", *listed([own] if isinstance(own, str) else own)) for k, own in fields.items())
+    return joined(said, "; ") or ("its fields were not recorded",)
 
 
 def limits(report: Report) -> Section:
@@ -201,7 +199,7 @@ def _effect(rule: str, rules: Rules) -> str:
     return f"drops the document{floor}"
 
 
-def removed(report: Report) -> Section:
+def removed(report: Report) -> Section | None:
     rows: list[Cells] = [
         (
             Name(name),
@@ -215,14 +213,12 @@ def removed(report: Report) -> Section:
         for name, source in report.sources.items()
     ]
     head = ("Source", "Read", "Documents", "Words", "Dropped", "Per million", "Words dropped")
-    notes = [
-        Paragraph(
-            (Name(name), f" has {counted(source.extra_pieces, 'document')} more by splitting.")
-        )
+    notes = (
+        (Name(name), f" has {counted(source.extra_pieces, 'document')} more by splitting.")
         for name, source in report.sources.items()
         if source.extra_pieces
-    ]
-    return Section("Documents dropped", [Grid(head, "llrrrrr", rows), *notes])
+    )
+    return table_section("Documents dropped", Grid(head, "llrrrrr", rows), *notes)
 
 
 def filtered(report: Report) -> Section | None:
@@ -233,7 +229,7 @@ def filtered(report: Report) -> Section | None:
         if documents
     ]
     grid = Grid(("Source", "Step", "Documents"), "llr", rows)
-    return Section("Documents filtered out", [grid]) if rows else None
+    return table_section("Documents filtered out", grid)
 
 
 def touched(report: Report) -> Section | None:
@@ -269,12 +265,12 @@ def clean(report: Report) -> Section | None:
         "and decontam rescore scores a model on them."
     )
     grid = Grid(("Eval set", "Items", "Unchecked", "Touched", "Clean", "Left"), "lrrrrr", rows)
-    return Section("Clean subsets", [grid, Paragraph(note)]) if rows else None
+    return table_section("Clean subsets", grid, note)
 
 
 def frequent(report: Report) -> Section | None:
     rows: list[Cells] = [
-        (_phrase(p), f"{p.words:,}", f"{p.documents:,}", f"{p.items:,}", listed(p.evals))
+        (Name(p.text or p.id), f"{p.words:,}", f"{p.documents:,}", f"{p.items:,}", listed(p.evals))
         for p in report.phrases
     ]
     note = "A phrase in many documents or many items may be boilerplate rather than a leak."
@@ -283,7 +279,7 @@ def frequent(report: Report) -> Section | None:
     else:
         note += " Phrases are named by id here; decontam show --phrase ID prints one."
     grid = Grid(("Phrase", "Words", "Documents", "Items", "Eval sets"), "lrrrl", rows)
-    return Section("Most frequent phrases", [grid, Paragraph(note)]) if rows else None
+    return table_section("Most frequent phrases", grid, note)
 
 
 def pins(report: Report) -> Section:
@@ -299,10 +295,6 @@ def pins(report: Report) -> Section:
     build = ("Build ", Name(report.build_id), f", seed {report.seed}.")
     grid = Grid(("Input", "From", "Commit or hash", "Licence"), "llll", rows)
     return Section("Pins", [grid, Paragraph(build)])
-
-
-def _phrase(phrase: Phrase) -> Name:
-    return Name(phrase.id if phrase.text is None else phrase.text)
 
 
 def _pin_rows(
@@ -354,8 +346,7 @@ def control_summary(report: Report, rule: str = ANY_RULE) -> list[Line]:
         if name != control.given
     }
     for name, comparisons in others.items():
-        evals = [against for against, each in comparisons if each.verdict == "more"]
-        if more := [piece for against in evals for piece in (", ", *pieces(against))][1:]:
+        if more := joined(against for against, each in comparisons if each.verdict == "more"):
             lines.append((Name(name), " touches more of ", *more, " than ", control, " does."))
     if len(lines) < sum(map(bool, others.values())):
         other = "other " if lines else ""
@@ -389,9 +380,7 @@ def _comparisons(source: SourceReport, under: str = ANY_RULE) -> Iterator[tuple[
         if together.control is None:
             continue
         yield Name(eval_set), together.control
+        agreeing = together.control.verdict, "no difference"
         for rule, alone in source.overlap[eval_set].items() if under == ANY_RULE else ():
-            if alone.control and alone.control.verdict not in (
-                together.control.verdict,
-                "no difference",
-            ):
+            if alone.control and alone.control.verdict not in agreeing:
                 yield (Name(eval_set), f" ({rule})"), alone.control

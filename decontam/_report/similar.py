@@ -32,6 +32,7 @@ from decontam._report.text import (
     counted,
     percent,
     rounded,
+    table_section,
 )
 
 CLOSEST = 10
@@ -40,8 +41,6 @@ NOTE = (
     "Resemblance is a lead to read, not proof: two texts on one subject can score as high as a "
     "reworded copy. Nothing was dropped for it."
 )
-
-
 PAIRS_TITLE = "Closest pairs"
 PAIRS_NOTE = "Read both texts before you act. Documents that the exact rules kept come first."
 
@@ -166,9 +165,8 @@ def quoted_pairs(report: Report, most: int | None = None) -> list[tuple[Line, Na
 
 
 def pairs_section(report: Report) -> Section | None:
-    rows: list[Cells] = [*quoted_pairs(report, _PAIRS_IN_A_TABLE)]
-    grid = Grid(("Pair", "Item", "Passage"), "lll", rows)
-    return Section(PAIRS_TITLE, [grid, Paragraph(PAIRS_NOTE)]) if rows else None
+    grid = Grid(("Pair", "Item", "Passage"), "lll", [*quoted_pairs(report, _PAIRS_IN_A_TABLE)])
+    return table_section(PAIRS_TITLE, grid, PAIRS_NOTE)
 
 
 def _each(report: Report) -> Iterator[tuple[str, str, Resemblance]]:
@@ -176,9 +174,13 @@ def _each(report: Report) -> Iterator[tuple[str, str, Resemblance]]:
         yield from ((source, eval_set, each) for eval_set, each in sample.evals.items())
 
 
-def examined_section(report: Report) -> Section | None:
+def sections(report: Report) -> list[Section | None]:
     if (similar := report.similar) is None:
-        return None
+        return []
+    return [_examined(similar), _found(report), _spread(report, similar)]
+
+
+def _examined(similar: SimilarReport) -> Section:
     settings = similar.settings
     rows: list[Cells] = [
         (Name(name), f"{each.documents:,}", rounded(each.words), percent(each.share))
@@ -195,9 +197,7 @@ def examined_section(report: Report) -> Section | None:
     return Section("Examined for reworded copies", [grid, Paragraph(method)])
 
 
-def found_section(report: Report) -> Section | None:
-    if report.similar is None:
-        return None
+def _found(report: Report) -> Section:
     title = "Items with a similar passage"
     rows: list[Cells] = [
         (
@@ -210,7 +210,7 @@ def found_section(report: Report) -> Section | None:
     if not rows:
         return Section(title, [Paragraph("None in the text examined, which is not proof of none.")])
     grid = Grid(("Source", "Eval set", "Documents", "Items", "Share", "Left"), "llrrrr", rows)
-    advice = Bullets([report.similar.note, "decontam show --rule similar prints the pairs."])
+    advice = Bullets([NOTE, "decontam show --rule similar prints the pairs."])
     note = (
         "What is not listed is zero. Left counts the items that are similar to a document which "
         "no exact rule dropped."
@@ -218,10 +218,7 @@ def found_section(report: Report) -> Section | None:
     return Section(title, [grid, advice, Paragraph(note)])
 
 
-def spread_section(report: Report) -> Section | None:
-    if (similar := report.similar) is None:
-        return None
-
+def _spread(report: Report, similar: SimilarReport) -> Section | None:
     def figures(spread: Spread) -> Cells:
         return tuple(f"{count:,}" for count in (*spread.bands[1:], spread.items))
 
@@ -245,7 +242,7 @@ def spread_section(report: Report) -> Section | None:
     else:
         note += ("Name a control to see what other text scores in as many words.",)
     grid = Grid(("Source", "Eval set", "Words", *bands, "Similar"), "llrr" + "r" * len(bands), rows)
-    return Section("Items by their best score", [grid, Paragraph(note)]) if rows else None
+    return table_section("Items by their best score", grid, note)
 
 
 def _caption(source: str, eval_set: str, pair: Pair) -> Line:

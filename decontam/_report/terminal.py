@@ -13,7 +13,6 @@ from rich.text import Text
 from decontam._report import outline, sections
 from decontam._report.duplicates import Copy, Duplicate
 from decontam._report.evidence import Match, item_lines
-from decontam._report.outline import Medium
 from decontam._report.schema import Phrase, Place, Report, Scores
 from decontam._report.scores import section_of
 from decontam._report.similar import PAIRS_TITLE, quoted_pairs
@@ -48,7 +47,7 @@ def render_report(
     for line in sections.notices(report):
         yield Text(f"Not decontaminated. {flat(line)}", style="bold yellow")
     yield from (Text(flat(line)) for line in outline.opening(report))
-    for section in outline.results(report, Medium.TERMINAL):
+    for section in outline.results(report, "terminal"):
         yield from _section(section, width)
     yield from _closest_pairs(report)
     if phrases := repeated_phrases(report):
@@ -58,8 +57,7 @@ def render_report(
         yield Text(f"{phrase.id}  {counts} of {flat(listed(phrase.evals))}")
         if text := phrase_texts.get(phrase.id):
             yield Text(f"  “{one_line(text)}”")
-    for section in outline.background(report, Medium.TERMINAL):
-        yield from _section(section, width)
+    yield from _section(sections.matched(report), width)
 
 
 def render_scores(scores: Scores, width: int) -> Iterator[RenderableType]:

@@ -41,7 +41,8 @@ class Name:
         return one_line(self.given)
 
 
-Line = str | Name | tuple[str | Name, ...]
+Pieces = tuple[str | Name, ...]
+Line = str | Name | Pieces
 Cells = tuple[Line, ...]  # a table's row
 
 
@@ -73,11 +74,16 @@ class Section:
     blocks: list[Block]
 
 
+def table_section(title: str, grid: Grid, *notes: Line) -> Section | None:
+    """A table with its notes. One that has no rows is left out of the report."""
+    return Section(title, [grid, *map(Paragraph, notes)]) if grid.rows else None
+
+
 def anchor(title: str) -> str:
     return "-".join(re.findall("[a-z]+", title.lower()))
 
 
-def pieces(line: Line) -> tuple[str | Name, ...]:
+def pieces(line: Line) -> Pieces:
     return line if isinstance(line, tuple) else (line,)
 
 
@@ -85,8 +91,12 @@ def flat(line: Line) -> str:
     return "".join(map(str, pieces(line)))
 
 
-def listed(names: Iterable[str]) -> tuple[str | Name, ...]:
-    return tuple(piece for name in names for piece in (", ", Name(name)))[1:]
+def joined(lines: Iterable[Line], between: str = ", ") -> Pieces:
+    return tuple(piece for line in lines for piece in (between, *pieces(line)))[1:]
+
+
+def listed(names: Iterable[str]) -> Pieces:
+    return joined(map(Name, names))
 
 
 def counted(count: int, noun: str) -> str:

@@ -7,7 +7,7 @@ or as the eval set's template renders that row. So the two files need not name t
 
 import math
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -124,21 +124,19 @@ def _read(
     file: Path, task: str, results: Results, lookups: Mapping[str, EvalLookup]
 ) -> dict[_Metric, _Column]:
     columns: dict[_Metric, _Column] = defaultdict(_Column)
-    counts: dict[str, int] = defaultdict(int)
     samples = list(read_samples(file))
     docs = [sample.doc for sample in samples]
     values = [{text: _key(text) for text in _texts(doc)} for doc in docs]
     standings = {name: each.standings(docs, values) for name, each in lookups.items()}
     for sample in samples:
         found = {name: next(each) for name, each in standings.items()}
-        counts[sample.filter] += 1
         for metric, value in sample.values.items():
             column = columns[metric, sample.filter]
             column.values.append(value)
             column.standings.append(max(found.values(), default=Standing.UNMATCHED))
             column.evals.update(name for name in found if found[name] is not Standing.UNMATCHED)
     scored = results.figures.get(task, {}).get("sample_len")
-    for count in counts.values() or [0]:
+    for count in Counter(sample.filter for sample in samples).values() or [0]:
         if not count or scored not in (None, count):
             said = f", and the harness scored {scored}" if scored else ""
             raise CleanmixError(

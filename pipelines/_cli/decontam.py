@@ -18,6 +18,7 @@ app = shell.new_app("Find benchmark items in training text, and report what over
 # Errors leave with 1 and wrong usage with 2, so that CI can tell an overlap from either.
 OVERLAP_FOUND = 3
 
+_WITH_ESCAPES = ("text", "dedup_key", "question", "answer", "separator", "eval_separator")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\"}
 
 
@@ -173,13 +174,8 @@ def scan(
         result = shell.call(
             pipelines.scan,
             given,
-            text=text and _unescaped(text),
-            dedup_key=dedup_key and _unescaped(dedup_key),
-            question=question and _unescaped(question),
+            **{name: _unescaped(given[name]) for name in _WITH_ESCAPES if name in given},
             choices=[*map(_unescaped, choices or ())],
-            answer=answer and _unescaped(answer),
-            separator=separator and _unescaped(separator),
-            eval_separator=eval_separator and _unescaped(eval_separator),
             drop=_rules(drop),
             audit=_rules(audit),
             words=_count_of(words),

@@ -114,12 +114,9 @@ def _with_fields(findings: Findings, folder: Path) -> Findings:
         specs = stored_recipe(folder).evals
     except CleanmixError:
         return findings
-    evals = {
-        name: replace(each, fields=each.fields or specs[name].item_fields)
-        if name in specs
-        else each
-        for name, each in findings.evals.items()
-    }
+    evals = dict(findings.evals)
+    for name in evals.keys() & specs:
+        evals[name] = replace(evals[name], fields=evals[name].fields or specs[name].item_fields)
     return replace(findings, evals=evals)
 
 

@@ -180,13 +180,8 @@ def _stated(
     separator: str | None,
 ) -> dict[str, Any]:
     names = [each.strip() for each in columns.split(",")] if isinstance(columns, str) else columns
-    return _given(
-        format=format,
-        columns=names or None,
-        quotes=quotes,
-        records=records,
-        separator=separator,
-    )
+    given = _given(format=format, quotes=quotes, records=records, separator=separator)
+    return given | _given(columns=names or None)
 
 
 def _given(**options: Any) -> dict[str, Any]:

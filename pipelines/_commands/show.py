@@ -6,22 +6,15 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 from rich.console import Console, RenderableType
 from rich.text import Text
 
+from decontam._buffers import Mask
 from decontam._report.arrays import distinct
 from decontam._report.duplicates import Duplicate, least_alike, read_duplicates
-from decontam._report.evidence import (
-    CONTEXT,
-    Match,
-    ranked,
-    ranked_similar,
-    read_matches,
-    read_similar,
-)
+from decontam._report.evidence import CONTEXT, Match, best_found, read_matches, similar_found
 from decontam._report.hits import Hits, open_hits
-from decontam._report.public_names import public_names
+from decontam._report.public_names import public_names, renamed
 from decontam._report.terminal import render_duplicates, render_match
 from decontam._report.text import counted
 from pipelines._built.texts import open_origin
@@ -83,7 +76,8 @@ def show(
     findings = open_findings(folder)
     origin = partial(open_origin, folder, findings, cache, trust_code, recipe)
     own_names = {public: name for name, public in public_names(findings).items()}
-    source, file, eval = (name and own_names.get(name, name) for name in (source, file, eval))
+    given = {"source": source, "file": file, "row": row, "eval": eval, "item": item}
+    filters = renamed({key: each for key, each in given.items() if each is not None}, own_names)
     if duplicates:
         if (eval, item, rule, phrase) != (None,) * 4:
             raise CleanmixError(
@@ -94,45 +88,36 @@ def show(
                 f"No duplicate was looked for in {folder}. Add a [[dedup]] table to the recipe, "
                 "or scan with --dedup."
             )
-        if source is not None and source not in findings.sources:
+        if source is not None and filters["source"] not in findings.sources:
             raise CleanmixError(
                 f"--source: {source!r} was not read. {suggest(source, findings.sources)}"
             )
-        pairs = least_alike(findings.duplicates, {"source": source, "file": file, "row": row})
-        shown = (
-            read_duplicates(pairs.slice(0, limit), origin().pieces, context) if len(pairs) else ()
-        )
+        pairs = least_alike(findings.duplicates, filters)
+        shown = read_duplicates(pairs[:limit], origin().pieces, context) if len(pairs) else ()
         return ShowResult(len(pairs), (), shown)
     hits = open_hits(findings)
     similar = findings.similar if rule == "similar" and phrase is None else None
     files = {hit.file for each in similar.sources.values() for hit in each.hits} if similar else ()
+    names = hits.names | {"file": (*hits.files, *sorted(files))}
     wanted = _of_phrase(hits, phrase) if phrase is not None else np.ones(len(hits), np.bool_)
-    for option, name, names, column in (
-        ("source", source, hits.sources, hits.source),
-        ("file", file, (*hits.files, *sorted(files)), hits.file),
-        ("eval", eval, hits.evals, hits.eval),
-        ("rule", rule, hits.rules, hits.rule),
-    ):
-        if name is not None and name not in names:
-            raise CleanmixError(f"--{option}: no hit has {name!r}. {suggest(name, names)}")
-        if name is not None:
-            wanted &= column == names.index(name)
+    for key, value in (filters | ({} if rule is None else {"rule": rule})).items():
+        if key not in names:
+            wanted &= getattr(hits, key) == value
+        elif (name := str(value)) in names[key]:
+            wanted &= hits.having(key, [name])
+        else:
+            raise CleanmixError(f"--{key}: no hit has {name!r}. {suggest(name, names[key])}")
     if similar:
-        filters = {"file": file, "row": row, "eval": eval, "item": item}
-        close = ranked_similar(similar, source, filters)
-        return ShowResult(len(close), read_similar(close[:limit], origin(), context))
-    for number, column in ((row, hits.row), (item, hits.item)):
-        if number is not None:
-            wanted &= column == number
-    best = ranked(hits, np.flatnonzero(wanted))
-    matches = read_matches(hits, best[:limit], origin(), context) if len(best) else ()
-    return ShowResult(len(best), matches)
+        total = len(found := similar_found(similar, filters))
+    else:
+        total, found = best_found(hits, np.flatnonzero(wanted), limit)
+    return ShowResult(total, read_matches(found[:limit], origin(), context) if total else ())
 
 
-def _of_phrase(hits: Hits, phrase: str) -> NDArray[np.bool_]:
+def _of_phrase(hits: Hits, phrase: str) -> Mask:
     if not 1 <= len(phrase) <= 16 or phrase.lower().strip("0123456789abcdef"):
         raise CleanmixError(f"--phrase is {phrase!r}. Give a phrase's id from the report.")
-    wanted: NDArray[np.bool_] = hits.phrase >> np.uint64(64 - 4 * len(phrase)) == int(phrase, 16)
+    wanted: Mask = hits.phrase >> np.uint64(64 - 4 * len(phrase)) == int(phrase, 16)
     if (count := len(distinct(hits.phrase[wanted].view(np.int64)))) > 1:
         raise CleanmixError(f"--phrase: {count:,} ids start with {phrase}. Give more of it.")
     return wanted

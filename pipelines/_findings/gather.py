@@ -27,7 +27,7 @@ from decontam._report.findings import (
 from pipelines._findings.repeats import count_repeats
 from pipelines._findings.similar import similar_audit
 from pipelines._read.unit import Unit, scramble
-from pipelines._recipe.model import ALGORITHM, Dedup, Recipe, Source
+from pipelines._recipe.model import ALGORITHM, Dedup, Recipe
 from pipelines._runtime.keys import salt_of
 from pipelines._runtime.tasks import Workers
 from pipelines._stages.basics import BASICS, pieces_of
@@ -74,10 +74,6 @@ def gather_findings(
     )
 
 
-def license_of(source: Source) -> str | None:
-    return ", ".join(source.licenses) or None
-
-
 def _duplicates(found: Sequence[pa.Table]) -> bytes:
     none = pa.Table.from_batches([], DUPLICATES)
     return duplicates_bytes(pa.concat_tables(found) if found else none)
@@ -117,7 +113,7 @@ def _source(account: Account) -> SourceFindings:
         dropped_words=tally.dropped_words,
         complete=account.complete,
         audit_only=spec.audit_only,
-        license=license_of(spec),
+        license=", ".join(spec.licenses) or None,
         pins=pins_of(account),
     )
 

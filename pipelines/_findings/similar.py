@@ -7,7 +7,6 @@ excerpts, so that one book cannot use up the budget. With all of it cached, no m
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,7 +45,7 @@ EXCERPT_WORDS = 2000
 PORTION_WORDS = 25_000
 _ITEMS_A_TASK = 250
 
-# An excerpt is number `number` of the `count` equal ones in a unit's `document`. `drawn` is the
+# A unit's `document` is cut into `count` equal excerpts, of which this is `number`. `drawn` is the
 # words of the sample up to its end, and `gone` says that an exact rule dropped the document.
 # `offset` is where the document starts in its row, which is not 0 for a later piece.
 EXCERPT = np.dtype(
@@ -203,9 +202,11 @@ def _portions(excerpts: NDArray[np.void]) -> Iterator[NDArray[np.void]]:
 def _tally_source(
     found: Sequence[tuple[Portion, Entry]], evals: Sequence[str], threshold: float
 ) -> Examined:
-    drawn = _joined([each.excerpts["drawn"][entry.arrays["text"]] for each, entry in found])
+    none = np.empty(0, np.int32)
+    drawn = np.concatenate([none, *(p.excerpts["drawn"][e.arrays["text"]] for p, e in found)])
     sets, items, scores = (
-        _joined([entry.arrays[name] for _, entry in found]) for name in ("eval", "item", "score")
+        np.concatenate([none, *(entry.arrays[name] for _, entry in found)])
+        for name in ("eval", "item", "score")
     )
 
     def reached(number: int, level: float) -> tuple[int, ...]:
@@ -235,32 +236,19 @@ def _closest(
     found: Sequence[tuple[Portion, Entry]], evals: Sequence[str], threshold: float
 ) -> tuple[SimilarHit, ...]:
     """One hit for each document and item: its best passage, the earliest on a tie."""
-    hits: list[tuple[SimilarHit, int]] = []
+    hits = []
     for portion, entry in found:
         pairs, unit = entry.arrays, portion.unit
         close = pairs["score"] / 1000 >= threshold
-        found_in = portion.excerpts[pairs["text"][close]]
-        places = unit.row_map.places(found_in["row"])
-        excerpts = zip(places, found_in[["gone", "offset"]].tolist(), strict=True)
-        columns = (
-            pairs[name][close].tolist() for name in ("eval", "item", "start", "end", "score")
-        )
-        for ((file, row), (gone, offset)), number, item, start, end, score in zip(
-            excerpts, *columns, strict=True
+        excerpts = portion.excerpts[pairs["text"][close]]
+        places, fates = unit.row_map.places(excerpts["row"]), excerpts[["gone", "offset"]].tolist()
+        columns = (pairs[key][close].tolist() for key in ("eval", "item", "start", "end", "score"))
+        for (file, row), (gone, offset), number, item, start, end, score in zip(
+            places, fates, *columns, strict=True
         ):
-            what = unit.part, file, row, evals[number], item
-            hit = SimilarHit(*what, start + offset, end + offset, score / 1000, gone)
-            hits.append((hit, offset))
-    hits.sort(key=lambda each: (-each[0].score, *_identity(each[0]), each[0].start, each[0].end))
+            pair = unit.part, file, row, evals[number], item
+            hits.append((-score, pair, start + offset, end + offset, offset, gone))
     best: dict[object, SimilarHit] = {}
-    for hit, offset in hits:
-        best.setdefault((_identity(hit), offset), hit)
+    for score, pair, start, end, offset, gone in sorted(hits):
+        best.setdefault((pair, offset), SimilarHit(*pair, start, end, -score / 1000, gone))
     return tuple(best.values())
-
-
-def _identity(hit: SimilarHit) -> tuple[int, str, int, str, int]:
-    return hit.part, hit.file, hit.row, hit.eval, hit.item
-
-
-def _joined(arrays: list[NDArray[Any]]) -> NDArray[Any]:
-    return np.concatenate([np.empty(0, np.int32), *arrays])
