@@ -193,7 +193,7 @@ def plan(
     even: bool = False,
     workers: int | None = None,
 ) -> PlanResult:
-    """SupplyEstimate what `run` with the same arguments would need, and say what it would build.
+    """Estimate what `run` with the same arguments would need, and say what it would build.
 
     `fit` also finds shares for `mix` that pass no epoch cap: the nearest to its own, or with `even`
     the most equal. For that, `workers` scan and tokenize the sources that are near their caps.
@@ -353,24 +353,21 @@ def _supply_warnings(
     recipe: Recipe, sources: Sequence[SourcePlan], *, is_fitted: bool
 ) -> Iterator[str]:
     for each in sources:
+        epochs, is_counted = each.epochs or 0, each.exact or is_fitted
         if each.supply == 0:
             yield f"A sample of {each.name} gave no document. Check `where`, `text` and `prepare`."
-        elif each.supply and each.epochs and each.epochs > each.max_epochs:
+        elif each.supply and epochs > each.max_epochs:
             about = "" if each.exact else "about "
             remedy = "" if is_fitted else " `plan --fit` gives shares within the caps."
             yield (
                 f"{each.name} needs {about}{epochs_needed(each.tokens, each.supply):,.2f} epochs, "
                 f"and its max_epochs is {each.max_epochs:g}. The run stops if that is so.{remedy}"
             )
-        elif recipe.group_of(each.name) and not (each.exact or is_fitted) and _is_near_cap(each):
+        elif recipe.group_of(each.name) and not is_counted and epochs > each.max_epochs / 2:
             yield (
                 f"{each.name} needs about {each.epochs:,.2f} epochs before its duplicates are "
                 f"removed, and its max_epochs is {each.max_epochs:g}. `plan --fit` counts them."
             )
-
-
-def _is_near_cap(source: SourcePlan) -> bool:
-    return (source.epochs or 0) > source.max_epochs / 2
 
 
 def _share_warnings(demands: Sequence[Demand]) -> Iterator[str]:

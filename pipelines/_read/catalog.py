@@ -73,7 +73,7 @@ class Catalog:
     def is_cut(self, bundle: Bundle) -> bool:
         return self.files.is_cut(bundle.files, self.options[bundle.part])
 
-    def start_cutting(self, bundles: Sequence[Bundle]) -> list[Future[None]]:
+    def start_cutting(self, bundles: Sequence[Bundle]) -> list[Future[object]]:
         """Download and cut them in the background, unless their cuts are cached."""
         uncut = (each for each in bundles if not self.is_cut(each))
         return [self.files.prepare(each.files, self.options[each.part]) for each in uncut]
@@ -111,7 +111,7 @@ class Catalog:
             for download in self.start_fetching(unit):
                 download.result()
 
-    def start_fetching(self, unit: Unit) -> list[Future[None]]:
+    def start_fetching(self, unit: Unit) -> list[Future[object]]:
         remote = (each for each in unit.blocks if each.file.repo)
         return [self.files.prepare((each.file,), each.options) for each in remote]
 

@@ -1,12 +1,12 @@
 """List, hash, download and cut files ahead of the workers, in threads of the main process."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from queue import SimpleQueue
 
 from pipelines._errors import recorded_warnings, warn
 from pipelines._read.blocks import cut
@@ -17,10 +17,11 @@ from pipelines._recipe.read_options import ReadOptions
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.progress import Bar, progress
+from pipelines._runtime.threads import Threads
 from pipelines._storage.files import Digests, File, Stamp, require_unchanged
-from pipelines._storage.globs import LocalTree
 from pipelines._storage.hub import Hub
 from pipelines._storage.listing import list_files
+from pipelines._storage.trees import LocalTree
 
 BLOCKS = "blocks"
 _THREADS = 8
@@ -43,8 +44,8 @@ class Files:
         self._local = LocalTree(recipe.folder, hub.folder)
         self._listed: dict[str, list[File]] = {}
         self._bundle_keys: dict[tuple[str, ...], str] = {}  # only local files are bundled
-        self._prepared: dict[Path, dict[object, Future[None]]] = {}  # by the first file
-        self._start: Callable[[Callable[[], None]], object] = lambda job: job()
+        self._prepared: dict[Path, dict[object, Future[object]]] = {}  # by the first file
+        self._threads = Threads(_THREADS)
         self._downloads: Bar | None = None
         self._counting, self._in_turn = threading.Lock(), threading.Lock()
 
@@ -103,21 +104,12 @@ class Files:
             warn(warning)
         return [[Block(*each) for each in own] for own in header["files"]]
 
-    def prepare(self, files: Sequence[File], options: ReadOptions) -> Future[None]:
+    def prepare(self, files: Sequence[File], options: ReadOptions) -> Future[object]:
         """Have the bundle on disk, and cut."""
         futures = self._prepared.setdefault(files[0].path, {})
         asked = repr(options), *(file.name for file in files[1:])
         if asked not in futures:
-            future = futures[asked] = Future()
-
-            def job() -> None:
-                try:
-                    self._cut(files, options)
-                    future.set_result(None)
-                except Exception as error:
-                    future.set_exception(error)
-
-            self._start(job)
+            futures[asked] = self._threads.submit(partial(self._cut, files, options))
         return futures[asked]
 
     def fetch(self, file: File) -> Path:
@@ -146,25 +138,13 @@ class Files:
 
     @contextmanager
     def in_background(self) -> Iterator[None]:
-        jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        ended = threading.Event()
-
-        def work() -> None:
-            while (job := jobs.get()) and not ended.is_set():
-                job()
-
-        # Unlike an executor's, these threads do not hold up the exit after an error or Ctrl-C.
-        for _ in range(_THREADS):
-            threading.Thread(target=work, daemon=True).start()
-        self._start = jobs.put
+        """Show the downloads' progress, and end them with the block."""
         try:
             with progress("Downloading", unit="bytes") as self._downloads:
                 yield
         finally:
-            ended.set()
+            self._threads.drop_waiting()
             self._hub.stop()
-            for _ in range(_THREADS):
-                jobs.put(None)
 
     def _cut(self, files: Sequence[File], options: ReadOptions) -> None:
         # Small files are all Python's work, so threads would only get in each other's way.

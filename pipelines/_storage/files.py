@@ -59,10 +59,10 @@ class Listed(NamedTuple):
     checksum: str  # empty for a folder
 
 
-def has_checksum(path: Path, size: int, checksum: str) -> bool:
-    """Whether a file is the one that the Hub lists with this size and checksum."""
-    kind, _, expected = checksum.partition(":")
-    git_blob = partial(hashlib.sha1, b"blob %d\0" % size, usedforsecurity=False)
+def has_checksum(path: Path, listed: Listed | File) -> bool:
+    """Whether a file is the one that the Hub lists."""
+    kind, _, expected = str(listed.checksum).partition(":")
+    git_blob = partial(hashlib.sha1, b"blob %d\0" % listed.size, usedforsecurity=False)
     return hash_file(path, git_blob if kind == "git" else hashlib.sha256) == expected
 
 

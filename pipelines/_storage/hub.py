@@ -8,7 +8,7 @@ import errno
 import json
 import shutil
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
@@ -91,11 +91,6 @@ class Hub:
                 self._checked[file.path] = stamp_of(file.path)
         return file.path
 
-    def snapshot(self, files: Sequence[File]) -> Path:
-        """Fetch some files of one model, and give the folder that has them under their names."""
-        (root,) = {self.fetch(file).parents[file.name.count("/")] for file in files}
-        return root
-
     def discard(self, file: File) -> None:
         """Delete a download. A local file is the user's, and stays."""
         if file.repo is not None:
@@ -118,7 +113,7 @@ class Hub:
     def _is_sound(self, file: File) -> bool:
         if stamp := stamp_of(file.path):
             with suppress(CleanmixError):  # another run may delete it meanwhile
-                if self._checked.get(file.path) == stamp or _is_listed(file.path, file):
+                if self._checked.get(file.path) == stamp or has_checksum(file.path, file):
                     self._checked[file.path] = stamp
                     return True
         return False
@@ -132,7 +127,7 @@ class Hub:
                 if shutil.disk_usage(self.folder).free < file.size:
                     raise OSError(errno.ENOSPC, "No space left on device")
                 path = _client().download(file.repo, file.name, scratch, self._stopped, progress)
-                if _is_listed(path, file):
+                if has_checksum(path, file):
                     file.path.parent.mkdir(parents=True, exist_ok=True)
                     path.replace(file.path)
                     return
@@ -174,10 +169,6 @@ def _client() -> ModuleType:
     from pipelines._storage import client  # loads huggingface_hub
 
     return client
-
-
-def _is_listed(path: Path, file: File) -> bool:
-    return has_checksum(path, file.size, str(file.checksum))
 
 
 def _read_listing(path: Path) -> bytes | None:

@@ -91,7 +91,7 @@ def _lacking(local: dict[str, tuple[Path, Stored]], there: dict[str, Listed]) ->
         path, stored = local[name]
         if hash_file(path) != stored.checksum:
             raise CleanmixError(f"{path} is damaged, so nothing was sent. {REMEDY}")
-        return name in there and has_checksum(path, there[name].size, there[name].checksum)
+        return name in there and has_checksum(path, there[name])
 
     sizes = {name: stored.size for name, (_, stored) in local.items()}
     with (

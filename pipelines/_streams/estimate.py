@@ -255,9 +255,9 @@ def _first_unit(tables: SourceTables, tokens: TokensStage) -> _Sample:
     """Of the largest part."""
     catalog = tables.catalog
     sizes = [sum(file.size for file in listing) for listing in catalog.listings()] or [0]
-    unit = max(first_units(catalog), key=lambda each: sizes[each.part], default=None)
-    if unit is None:
+    if not (firsts := first_units(catalog)):
         return _Sample()
+    unit = max(firsts, key=lambda each: sizes[each.part])
     own, filtered_by, passed = tables.steps[unit.part], Counter[str](), None
     if own.gates:
         table = tables.computed(unit, [BasicsStage(), *own.stages])
@@ -268,21 +268,13 @@ def _first_unit(tables: SourceTables, tokens: TokensStage) -> _Sample:
     lengths = (text_bytes * counts["tokens"] / max(text_bytes.sum(), 1)).astype(np.int64)
     return _Sample(
         units=[unit],
-        size=_stored_size(catalog, unit),
+        size=firsts[unit],
         documents=counts["documents"],
         tokens=counts["tokens"],
         unfiltered=counts["rows"],
         filtered_by=Counter(counts["removed"]) + filtered_by,
         sizes=[(lengths, text_bytes)],
     )
-
-
-def _stored_size(catalog: Catalog, unit: Unit) -> float:
-    """The unit's share of its bundle's bytes. A generator's block counts as one."""
-    if catalog.generated:
-        return 1
-    (bundle,) = (each for each in catalog.bundles(unit.part) if each.number == unit.file_number)
-    return bundle.size * unit.text_bytes / sum(each.text_bytes for each in catalog.units_of(bundle))
 
 
 def _tokens_in(text: pa.LargeStringArray, encoder: Encoder) -> float:

@@ -104,15 +104,15 @@ def units_in_order(catalog: Catalog) -> Iterator[Unit]:
     return (each.unit for each in steps if isinstance(each, Placed))
 
 
-def first_units(catalog: Catalog) -> list[Unit]:
-    """Of each part that has any. Downloads and cuts their files."""
+def first_units(catalog: Catalog) -> dict[Unit, int]:
+    """Of each part that has any, with its size as in `Placed`. Downloads and cuts their files."""
     if catalog.generated:
-        return [catalog.generated_unit(0)]
-    firsts: list[Unit] = []
+        return {catalog.generated_unit(0): 1}
+    firsts: dict[Unit, int] = {}
     for part in range(len(catalog.spec.parts)):
         groups = groups_of(catalog, part, spread=False)
-        units = (u for group in groups for u, _ in _taking_turns(catalog, group, catalog.units_of))
-        firsts += islice(units, 1)
+        units = (each for own in groups for each in _taking_turns(catalog, own, catalog.units_of))
+        firsts.update(islice(units, 1))
     return firsts
 
 

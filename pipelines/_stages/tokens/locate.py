@@ -92,7 +92,8 @@ def _download(spec: TokenizerSpec, hub: Hub) -> tuple[Path, list[Path]]:
             f"tokenizer.repo: {spec.repo} has no {_JSON}. Save one with transformers' "
             '`save_pretrained` and name it with `path`, or load it with python = "module:name".'
         )
-    return hub.snapshot(wanted), [each.path for each in wanted]
+    paths = [hub.fetch(each) for each in wanted]
+    return paths[0].parents[wanted[0].name.count("/")], paths
 
 
 def _is_needed(name: str) -> bool:

@@ -131,7 +131,7 @@ def test_other_fields_of_a_row_travel_with_its_document(project, monkeypatch, en
     def read(**asked):
         monkeypatch.setattr(_workspace, "steps_of", lambda *_: Steps(**asked))
         catalog = _workspace.open_workspace(project.recipe, project.out, None).catalog("web")
-        return first_units(catalog)[0].read()
+        return next(iter(first_units(catalog))).read()
 
     beside = read(templates=("#{meta.tags[*]}",), values=("meta", "n")).beside
     assert beside["#{meta.tags[*]}"].to_pylist() == [f"#a\n#{n}" for n in (0, 3, 4, 5)]
