@@ -113,10 +113,8 @@ def _by_name(
     return dict(zip(short_names([*map(str, listed)]), listed, strict=True))
 
 
-def read_eval_sets(
-    evals: Mapping[str, EvalSet], cache: str | Path | None = None
-) -> dict[str, Sequence[Item]]:
-    return _read(evals, cache)[0]
+def read_eval_sets(evals: Mapping[str, EvalSet]) -> dict[str, Sequence[Item]]:
+    return _read(evals, None)[0]
 
 
 def _read(

@@ -47,9 +47,7 @@ def build_grams(
     n = min(places)
     anchor = min(_LONGEST_ANCHOR, (n + 3) // 2)
     sums, owners, in_json, left, counts = _words_in_turn(strings, n, masked)
-    anchors = build_filter(
-        run_hashes(sums, np.flatnonzero(left >= anchor), anchor), seldom_new=in_json[left >= anchor]
-    )
+    anchors = build_filter(run_hashes(sums, np.flatnonzero(left >= anchor), anchor))
     windows = run_hashes(sums, np.flatnonzero(counts), n)
     del sums, left  # the next step is the peak of the build's memory
 
@@ -63,7 +61,7 @@ def build_grams(
         anchor=anchor,
         stride=n - anchor + 1,
         anchors=anchors,
-        windows=build_filter(windows, seldom_new=in_json[counts]),
+        windows=build_filter(windows),
         holders=build_postings(windows, owners[counts]),
     )
     return search, {

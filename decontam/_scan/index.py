@@ -8,7 +8,7 @@ import dataclasses
 import json
 import typing
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from decontam._words.native import Array, frozen
 from decontam._words.split import Words, mask_numbers, split
 
 _DEFAULT_RULES = Rules()
+_RECORDS = {"folding": Folding, "bank": Bank, "questions": Questions, "short": ShortSearch}
 
 _Record = TypeVar("_Record")
 
@@ -136,53 +137,36 @@ class Index:
         return f"<Index of {sizes}; {self.rules}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Index._from_arrays, (self._arrays(),)
-
-    def _arrays(self) -> dict[str, Array]:
-        """The whole index as flat arrays."""
-        header = [INDEX_VERSION, dataclasses.asdict(self.rules), self._sizes, self.unchecked]
-        header += self.audit_only
-        records: dict[str, Any] = {
-            "folding": self._folding,
-            "bank": self._bank,
-            "short": self._short,
-            "questions": self._questions,
-        }
-        records |= {f"grams{number}": search for number, search in enumerate(self._grams)}
-        arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
-        for name, record in records.items():
-            arrays.update(_flatten(name, record) if record else ())
-        return arrays
-
-    @classmethod
-    def _from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
-        version, *header = json.loads(arrays["header"].tobytes())
-        if version != INDEX_VERSION:
-            raise DecontamError("This index is from another version of cleanmix. Build it again.")
-        self = cls.__new__(cls)
-        rules, self._sizes, unchecked, *audit_only = header
-        self.rules = Rules(**rules)
-        self.audit_only = tuple(audit_only)
-        self.unchecked = {name: tuple(items) for name, items in unchecked.items()}
-        self._folding = _restore("folding", Folding, arrays)
-        self._bank = _restore("bank", Bank, arrays)
-        self._questions = _restore("questions", Questions, arrays)
-        searches = range(len(group_rules(self.rules)))
-        self._grams = [_restore(f"grams{number}", GramSearch, arrays) for number in searches]
-        self._short = (
-            _restore("short", ShortSearch, arrays) if "short" in self.rules.names else None
-        )
-        return self
+        return index_from_arrays, (index_arrays(self),)
 
 
 def index_arrays(index: Index) -> dict[str, Array]:
     """The whole index as flat arrays, to store."""
-    return index._arrays()
+    rules = dataclasses.asdict(index.rules)
+    header = [INDEX_VERSION, rules, index._sizes, index.unchecked, *index.audit_only]
+    arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
+    for name in _RECORDS:
+        arrays.update(_flatten(name, getattr(index, f"_{name}")))
+    for number, search in enumerate(index._grams):
+        arrays.update(_flatten(f"grams{number}", search))
+    return arrays
 
 
 def index_from_arrays(arrays: Mapping[str, Array]) -> Index:
     """The index that `index_arrays` gave these. It copies none, so they may be mapped files."""
-    return Index._from_arrays(arrays)
+    version, *header = json.loads(arrays["header"].tobytes())
+    if version != INDEX_VERSION:
+        raise DecontamError("This index is from another version of cleanmix. Build it again.")
+    index = Index.__new__(Index)
+    rules, index._sizes, unchecked, *audit_only = header
+    index.rules, index.audit_only = Rules(**rules), tuple(audit_only)
+    index.unchecked = {name: tuple(items) for name, items in unchecked.items()}
+    for name, kind in _RECORDS.items():
+        is_stored = name != "short" or "short" in index.rules.names
+        setattr(index, f"_{name}", _restore(name, kind, arrays) if is_stored else None)
+    searches = range(len(group_rules(index.rules)))
+    index._grams = [_restore(f"grams{number}", GramSearch, arrays) for number in searches]
+    return index
 
 
 def scan_within(index: Index, texts: Texts, most: int) -> Scan:
@@ -228,7 +212,7 @@ def _checked_names(names: Collection[str], evals: Collection[str]) -> tuple[str,
 
 def _flatten(name: str, record: Any) -> Iterator[tuple[str, Array]]:
     """Nested records of arrays under dotted names, without a copy. `_restore` undoes it."""
-    for field, value in zip(record._fields, record, strict=True):
+    for field, value in record._asdict().items() if record else ():
         if isinstance(value, tuple):
             yield from _flatten(f"{name}.{field}", value)
         else:

@@ -31,34 +31,26 @@ class Postings(NamedTuple):
     entries: Array  # 31 bits of hash above a VALUE, sorted
 
 
-def build_filter(hashes: Array, bits_a_key: int = 8, seldom_new: Array | None = None) -> Filter:
-    """Keys marked `seldom_new` mostly repeat others, and add to the size only where they do not.
-
-    That keeps the filter small, and a smaller filter is faster.
-    """
-
-    def size_for(keys: int) -> int:
-        return max(_LEAST_WORDS, 1 << (keys * bits_a_key // 64).bit_length())
-
-    words, keys = np.zeros(size_for(len(hashes)), np.uint64), len(hashes)
-    if seldom_new is None:
-        _insert(hashes * MULTIPLIER, words)
-    else:
-        _insert(hashes[~seldom_new] * MULTIPLIER, words)
-        keys += _insert(hashes[seldom_new] * MULTIPLIER, words) - int(seldom_new.sum())
-    # A key's place is a number modulo the size, so ORing equal slices gives a smaller filter.
-    return Filter(MULTIPLIER, frozen(np.bitwise_or.reduce(words.reshape(-1, size_for(keys)))))
+def build_filter(hashes: Array, bits_a_key: int = 8) -> Filter:
+    keys = _distinct(hashes * MULTIPLIER)
+    words = np.zeros(max(_LEAST_WORDS, 1 << (len(keys) * bits_a_key // 64).bit_length()), np.uint64)
+    np.bitwise_or.at(words, *_place(keys, words))
+    return Filter(MULTIPLIER, frozen(words))
 
 
 def build_postings(hashes: Array, values: Array) -> Postings:
-    entries = (hashes * MULTIPLIER >> 33 << 32).view(np.int64) | values
-    entries.sort()
-    entries = entries[np.r_[True, entries[1:] != entries[:-1]][: len(entries)]]
+    entries = _distinct((hashes * MULTIPLIER >> 33 << 32).view(np.int64) | values)
     buckets = len(entries) // 4 + 1
     sizes = np.bincount((entries >> 32) * buckets >> 31, minlength=buckets)
     return Postings(
         MULTIPLIER, frozen(np.r_[0, np.cumsum(sizes)].astype(np.int32)), frozen(entries)
     )
+
+
+def _distinct(values: Array) -> Array:
+    """Sorts in place, which takes less time and memory than `np.unique`."""
+    values.sort()
+    return np.asarray(values[np.r_[True, values[1:] != values[:-1]][: len(values)]])
 
 
 @inlined
@@ -72,17 +64,6 @@ def _place(spread: Bits, words: Array) -> tuple[Bits, Bits]:
     one, low = u64(1), u64(63)
     bits = one << (spread >> u64(32) & low) | one << (spread >> u64(26) & low)
     return spread >> u64(38) & u64(len(words) - 1), bits | one << (spread >> u64(20) & low)
-
-
-@kernel
-def _insert(spread: Array, words: Array) -> int:
-    """Returns how many of the keys the filter did not yet seem to hold."""
-    new = 0
-    for key in range(len(spread)):
-        word, bits = _place(spread[key], words)
-        new += words[word] & bits != bits
-        words[word] |= bits
-    return new
 
 
 @inlined

@@ -29,6 +29,10 @@ def _pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any, t
     return builder.bitcast(builder.gep(view.data, [at]), to.as_pointer())
 
 
+def _instruction(name: str, *flags: Any) -> Any:
+    return lambda context, builder, signature, args: getattr(builder, name)(*args, *flags)
+
+
 def _all(value: int) -> Any:
     return ir.Constant(_BYTES, [value] * BLOCK)
 
@@ -101,27 +105,17 @@ def copy_lowered(_: Any, data: Any, at: Any, text: Any, out: Any) -> Any:
 @_intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The position of the lowest bit that is set, or 64."""
-
-    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        return builder.cttz(args[0], cgutils.false_bit)
-
-    return types.int64(types.uint64), build
+    return types.int64(types.uint64), _instruction("cttz", cgutils.false_bit)
 
 
 @_intrinsic
 def count_bits(_: Any, bits: Any) -> Any:
-    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        return builder.ctpop(args[0])
-
-    return types.int64(types.uint64), build
+    return types.int64(types.uint64), _instruction("ctpop")
 
 
 @_intrinsic
 def reverse_bytes(_: Any, bits: Any) -> Any:
-    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        return builder.bswap(args[0])
-
-    return types.uint64(types.uint64), build
+    return types.uint64(types.uint64), _instruction("bswap")
 
 
 @_intrinsic

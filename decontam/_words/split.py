@@ -18,7 +18,7 @@ from decontam._words.bits import (
     rotate,
 )
 from decontam._words.fold import MARGIN, PADDING, ZERO_END, Folded
-from decontam._words.native import Array, Bits, frozen, i64, inlined, kernel, u64
+from decontam._words.native import Array, Bits, i64, inlined, kernel, u64
 from decontam._words.tables import ALONE, DIGIT, KIND
 from decontam._words.utf8 import decode, step_back
 
@@ -91,16 +91,9 @@ def run_hash(sums: Array, first: int, length: int) -> Bits:
 
 def run_hashes(sums: Array, firsts: Array, lengths: Array | int) -> Array:
     """`run_hash` of many runs."""
-    hashes = np.empty(len(firsts), np.uint64)
-    sizes = frozen(np.atleast_1d(lengths).astype(np.int64, copy=False))
-    _run_hashes(frozen(sums), frozen(firsts.astype(np.int64, copy=False)), sizes, hashes)
-    return hashes
-
-
-@kernel
-def _run_hashes(sums: Array, firsts: Array, lengths: Array, hashes: Array) -> None:
-    for run in range(len(firsts)):
-        hashes[run] = run_hash(sums, firsts[run], lengths[min(run, len(lengths) - 1)])
+    before, turn = sums[firsts], u64(_TURN * lengths % 64)
+    after = sums[np.add(firsts, lengths, dtype=np.int64)]
+    return np.asarray(after ^ (before << turn | before >> 64 - turn))
 
 
 @kernel

@@ -31,7 +31,6 @@ from pipelines._recipe.read_options import ReadOptions, eval_fields, folder_fiel
 from pipelines._recipe.templates import EVERY, Field, Template, needs_field, parse_template
 
 _A_LIST = 'Name a field that holds a list, or give a template for each, as in ["{a}", "{b}"].'
-_INDICES = {str(index): index for index in range(10)}
 
 
 class _BadRowError(Exception):
@@ -52,10 +51,7 @@ def read_items(
         for path, name in sorted(files, key=lambda file: file[1]):
             for item in _read_file(path, name, spec, all_files):
                 items.append(replace(item, blank=spec.blank) if spec.blank else item)
-                endings = item.endings
-                size += len((item.question * len(endings)).encode()) + len(
-                    "".join(endings).encode()
-                )
+                size += sum(len((item.question + end).encode()) for end in item.endings)
                 if size > MAX_EVAL_BYTES or len(items) > MAX_EVAL_ITEMS:
                     raise CleanmixError(
                         f"{name} takes the set past the limit of {MAX_EVAL_ITEMS:,} items or "
@@ -177,8 +173,6 @@ class _Texts:
         return [[each for each in own if each.strip()] for own in self._in_turn(found)]
 
     def _in_turn(self, found: list[list[list[str]]]) -> list[list[str]]:
-        if len(found) == 1:
-            return found[0]
         return [[*chain(*own)] for own in zip(*found, strict=True)] or [[]] * self.rows.count
 
     def _turns(self, template: Template) -> list[list[str]]:
@@ -196,8 +190,6 @@ class _Texts:
         return filling
 
     def _elements(self, field: Field, values: list[Any]) -> list[list[str]]:
-        if _are_lists_of_text(values):
-            return values
         found = []
         for row, value in enumerate(values):
             elements = as_list(value, field)
@@ -208,15 +200,6 @@ class _Texts:
                 self.bad.setdefault(row, faults[0])
             found.append([each for each in texts if isinstance(each, str)])
         return found
-
-
-def _are_lists_of_text(values: list[Any]) -> bool:
-    """The usual case, told at once: no element then needs a look of its own."""
-    try:
-        "".join(chain.from_iterable(values)).encode()
-    except (TypeError, UnicodeEncodeError):
-        return False
-    return {*map(type, values)} == {list}
 
 
 def _as_texts(elements: list[Any], field: Field) -> list[str | Bad]:
@@ -254,14 +237,10 @@ def _item(
         return Item(question, texts) if len(texts) > 1 else Item(question, (), *texts)
     right = {_right_choice(answer.strip(), choices, labels, spec) for answer in answers} - {None}
     marked = right.pop() if len(right) == 1 else None
-    if spec.remove:
-        choices = [_without(spec.remove, choice) for choice in choices]
-    return Item(question, tuple(choices), marked)
+    return Item(question, tuple(_without(spec.remove, choice) for choice in choices), marked)
 
 
 def _right_choice(answer: str, choices: list[str], labels: list[str], spec: EvalSet) -> int | None:
-    if not spec.labels and _INDICES.get(answer, len(choices)) < len(choices):
-        return _INDICES[answer]
     if isinstance(spec.labels, str) and len(labels) != len(choices):
         raise _BadRowError(f"it has {len(choices)} choices but {len(labels)} labels.")
     labels = [label.strip() for label in labels[: len(choices)]]

@@ -153,27 +153,22 @@ class Evals:
                 items[name] = read_items(name, paths, spec, self.files.options(spec))
         return items
 
-    def lacks_index(self) -> bool:
-        """False also if there is nothing to look for."""
+    def _index_tasks(self) -> list[IndexTask]:
+        """One task if the index is needed and not in the cache. Making it reads the items."""
         key = self.stage.index_key
-        return bool(key and not self.cache.has(INDEX, key))
-
-    def index_task(self) -> IndexTask:
-        """Reads the items."""
-        key = self.stage.index_key
-        assert key
+        if not key or self.cache.has(INDEX, key):
+            return []
         with recorded_warnings(quietly=True) as warnings:
             items = msgspec.msgpack.encode(self.read())
-        return IndexTask(key, items, warnings, self.specs, self.rules, self.cache)
+        return [IndexTask(key, items, warnings, self.specs, self.rules, self.cache)]
 
     @contextmanager
     def indexing(self, workers: Workers) -> Iterator[None]:
         """Start the workers, and have one build the index while the caller runs the block."""
         workers.start(READING_MODULES)
-        tasks = []
-        if self.lacks_index() and not workers.is_cluster:  # there it is not worth a job
-            workers.warm(functools.partial(load_kernels, self.rules.words))
-            tasks.append(self.index_task())
+        # On a cluster it is not worth a job.
+        if tasks := [] if workers.is_cluster else self._index_tasks():
+            workers.warm(functools.partial(compile_kernels, self.rules.words))
         with progress(IndexTask.label, len(tasks)) as bar:
             workers.submit(tasks, lambda *_: bar.advance())
             yield
@@ -181,8 +176,7 @@ class Evals:
 
     def build_index(self) -> str | None:
         """See that the index is in the cache, and give its key."""
-        if self.lacks_index():
-            task = self.index_task()
+        for task in self._index_tasks():
             with progress(task.label, 1) as bar:
                 task.run()
                 bar.advance()
@@ -224,7 +218,7 @@ class IndexTask:
     def run(self) -> None:
         evals = msgspec.msgpack.decode(self.items, type=dict[str, list[Item]])
         spared = [name for name, spec in self.specs.items() if spec.audit_only]
-        load_kernels(self.rules.words)
+        compile_kernels(self.rules.words)
         index = Index(evals, self.rules, audit_only=spared)
         header = {
             "sets": {name: (len(own), index.unchecked[name]) for name, own in evals.items()},
@@ -233,11 +227,6 @@ class IndexTask:
         texts = {name: (self.specs[name].remove, [*map(pieces_of, evals[name])]) for name in evals}
         quoted = {_ITEMS: np.frombuffer(msgspec.json.encode(texts), np.uint8)}
         self.cache.save(INDEX, self.key, index_arrays(index) | quoted, header)
-
-
-def load_kernels(words: str) -> None:
-    """What building an index needs before it needs the items."""
-    compile_kernels(words)
 
 
 def open_index(cache: Cache, key: str) -> Index:

@@ -3,6 +3,7 @@ import pytest
 
 from decontam import Index, Item, Rules
 from decontam._scan import batches, lookup
+from decontam._scan.index import index_arrays
 from support.hard_text import case, check_case
 from support.reference import Reference
 
@@ -17,7 +18,7 @@ def test_hard_cases_equal_the_reference():
 def test_hashes_cut_to_8_bits_change_no_result(monkeypatch):
     monkeypatch.setattr(lookup, "MULTIPLIER", np.uint64(0x93 << 56))
     index = Index({"quiz": [Item(" ".join(f"w{n}" for n in range(3000)))]})
-    assert len(np.unique(index._arrays()["grams0.holders.entries"] >> 32)) == 256
+    assert len(np.unique(index_arrays(index)["grams0.holders.entries"] >> 32)) == 256
     assert sum(len(check_case(*case(seed))) for seed in range(1000, 1070)) > 1000
 
 

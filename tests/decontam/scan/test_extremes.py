@@ -4,6 +4,7 @@ import pytest
 
 from decontam import DecontamError, Index, Item, Rules
 from decontam._scan import limits
+from decontam._scan.index import index_arrays
 
 EVERY_KIND = Rules(["13-gram", "short"], ["10-gram", "8-gram-masked"])
 PHRASE = "read the passage below and then choose the one answer that fits it best"
@@ -40,7 +41,7 @@ def test_a_short_question_that_thousands_of_items_share():
 def test_a_long_question_is_held_once_for_all_its_choices():
     question = " ".join(f"w{number}" for number in range(20_000))
     index = Index({"quiz": [Item(question, [f"c{number}" for number in range(2000)])]})
-    assert len(index._arrays()["bank.ids"]) == 22_000
+    assert len(index_arrays(index)["bank.ids"]) == 22_000
     assert index.scan([f"{question} c1999"]).hits["coverage"].to_pylist() == [1.0, 1.0]
 
 

@@ -10,6 +10,7 @@ import pytest
 
 import decontam
 from decontam import DecontamError, Index, Item, Rules
+from decontam._scan.index import index_arrays, index_from_arrays
 from support.hard_text import case
 
 LEAK = "How many moons does the seventh planet of our system have?"
@@ -122,15 +123,15 @@ def test_an_index_works_from_mapped_files_without_a_copy(tmp_path):
     evals, _, texts = case(1)
     index = Index(evals, Rules(["8-gram", "short"], ["5-gram-masked"], "simple", 0.5))
     mapped = {}
-    for name, array in index._arrays().items():
+    for name, array in index_arrays(index).items():
         assert (array.ndim, array.dtype.kind in "iu") == (1, True)
         np.save(tmp_path / f"{name}.npy", array)
         mapped[name] = np.load(tmp_path / f"{name}.npy", mmap_mode="r")
-    restored = Index._from_arrays(mapped)
+    restored = index_from_arrays(mapped)
     assert (restored.rules, restored.unchecked) == (index.rules, index.unchecked)
     assert same(restored.scan(texts), index.scan(texts))
     assert len(index.scan(texts).hits)
-    assert np.shares_memory(restored._arrays()["bank.ids"], mapped["bank.ids"])
+    assert np.shares_memory(index_arrays(restored)["bank.ids"], mapped["bank.ids"])
 
 
 def test_an_index_can_be_pickled_and_copied(index):
