@@ -1,7 +1,7 @@
 """The checks of `verify`, and what each says when it passes, fails or cannot be made."""
 
 import secrets
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -11,16 +11,8 @@ from decontam._report.findings import Findings
 from pipelines._built.changed_evals import changed_evals
 from pipelines._built.contents import Chain
 from pipelines._built.copies import compared_by_tokens, served_duplicates, served_twice
-from pipelines._built.rescan import (
-    MOST_SHOWN,
-    Case,
-    Kind,
-    Scanning,
-    describe,
-    judge_all,
-    scan_tasks,
-)
-from pipelines._built.shard_checks import file_breaches, share_breaches
+from pipelines._built.rescan import MOST_SHOWN, Case, Kind, Scanning, judge_chain
+from pipelines._built.shard_checks import file_breaches, has_unlisted_source, share_breaches
 from pipelines._built.texts import Origin
 from pipelines._errors import CleanmixError
 from pipelines._findings.code_reads import changed_read, reads_file
@@ -36,6 +28,8 @@ from shards import ShardError
 from shards._open import open_chain
 from shards._tokenizer import TOKENIZER_FILE
 
+FindOrigin = Callable[[Findings], Origin | None]
+
 
 @dataclass(frozen=True)
 class Check:
@@ -48,11 +42,10 @@ class Check:
 def run_checks(
     chain: Chain,
     workers: Workers,
-    find_origin: Callable[[Findings], Origin | None],
+    find_origin: FindOrigin | None,
     recipe: str | Path | None,
-    skip: Collection[str],
 ) -> Iterator[Check]:
-    """`recipe` says where the recipe is now, if it has moved."""
+    """Without `find_origin` no scan is made. `recipe` is where the recipe is, if it has moved."""
     folder, last = chain[-1]
     files = sum(len(each.stored) for _, each in chain)
     matching = f"{files:,} files match the manifests."
@@ -62,47 +55,36 @@ def run_checks(
     except ShardError:
         if intact.status == "passed":
             raise
-        for name in ("shares", "rows", "validation", "overlap"):
-            yield Check(name, "skipped", "Not checked, because the shards cannot be opened.")
+        yield from _unopened("shares", "rows", "validation", "overlap")
         return
     steps = sum(each.steps for _, each in chain)
     exact = f"Each of {steps:,} batches, and each running total, is within one row of its shares."
     yield _check("shares", exact, share_breaches(mixes))
     yield from _code_check(folder, last.build_id, recipe)
+    if any(map(has_unlisted_source, mixes)):
+        yield from _unopened("rows", "validation", "overlap")
+        return
 
     asked_off = Check("overlap", "skipped", "Not checked, as --skip asks.")
-    scanning = asked_off if "overlap" in skip else _scanning(folder, find_origin, recipe)
+    scanning = _scanning(folder, find_origin, recipe) if find_origin else asked_off
     # Damaged files are no ground to judge by, and have failed the first check.
     findings = load_findings(folder) if intact.status == "passed" else None
-    case = Case(
-        nonce=secrets.token_hex(8),
-        folder=folder.absolute(),
-        dtype=last.dtype,
-        vocab_size=last.vocab_size,
-        eos=last.eos,
-        bos=last.bos,
-        validation=tuple(each.tokens for each in last.validation),
-        scanning=scanning if isinstance(scanning, Scanning) else None,
-        compared=compared_by_tokens(findings, chain) if findings else frozenset(),
-    )
-    tasks = list(scan_tasks(case, [path for path, _ in chain], mixes))
-    verdict = judge_all(case, tasks, [each.source for each in last.validation], workers)
+    compared = compared_by_tokens(findings, chain) if findings else frozenset()
+    scanned = scanning if isinstance(scanning, Scanning) else None
+    verdict = judge_chain(Case(secrets.token_hex(8), folder.absolute(), scanned, compared), workers)
 
     def judged(kind: Kind, passed: str) -> Check:
-        shown = (describe(each, tasks) for each in verdict.faults if each.kind == kind)
-        return _check(kind, passed, shown, verdict.counts[kind])
+        return _check(kind, passed, verdict.faults[kind], verdict.counts[kind])
 
     yield judged("rows", "Each row goes on from its source's last, with ids in the vocabulary.")
     held_out = sum(each.documents for each in last.validation)
     apart = f"None of the {held_out:,} validation documents is in training."
     yield judged("validation", apart if held_out else "There are no validation documents.")
     if findings and findings.dedup:
-        twice = (
-            describe(each, tasks) for each in served_twice(findings.dedup, verdict.served, chain)
-        )
+        twice = served_twice(findings.dedup, verdict, chain)
         count = sum(each.duplicates for each in findings.sources.values())
         gone = f"None of the {count:,} removed duplicates is in training"
-        gone += ", and no text is there twice in one epoch." if case.compared else "."
+        gone += ", and no text is there twice in one epoch." if compared else "."
         yield _check("duplicates", gone, [*served_duplicates(findings, chain), *twice])
     clean = f"{verdict.counts['documents']:,} decoded documents have no hit that drops one"
     if kept := verdict.counts["audit_only"]:
@@ -117,6 +99,11 @@ def run_checks(
     if findings and verdict.counts["own_evals"]:
         overlap = replace(overlap, detail=f"{_other_algorithm(findings)}{overlap.detail}")
     yield overlap
+
+
+def _unopened(*names: str) -> list[Check]:
+    why = "Not checked, because the shards cannot be opened."
+    return [Check(name, "skipped", why) for name in names]
 
 
 def _code_check(folder: Path, build_id: str, recipe: str | Path | None) -> Iterator[Check]:
@@ -142,17 +129,15 @@ def _other_algorithm(findings: Findings) -> str:
 
 
 def _check(name: str, passed: str, breaches: Iterable[str], count: int = 0) -> Check:
-    found = list(breaches)
-    if not found:
+    """`count` is for when `breaches` are only the first few."""
+    if not (found := tuple(breaches)):
         return Check(name, "passed", passed)
-    shown = tuple(found[:MOST_SHOWN])
-    cut = f" The first {len(shown)}:" if max(count, len(found)) > len(shown) else ""
-    return Check(name, "failed", f"Breaches: {max(count, len(found)):,}.{cut}", shown)
+    count = count or len(found)
+    cut = f" The first {MOST_SHOWN}:" if count > MOST_SHOWN else ""
+    return Check(name, "failed", f"Breaches: {count:,}.{cut}", found[:MOST_SHOWN])
 
 
-def _scanning(
-    folder: Path, find_origin: Callable[[Findings], Origin | None], recipe: str | Path | None
-) -> Scanning | Check:
+def _scanning(folder: Path, find_origin: FindOrigin, recipe: str | Path | None) -> Scanning | Check:
     """What the scan needs, or the outcome of a scan that is not made."""
     origin, cause = None, ""
     try:
@@ -166,9 +151,8 @@ def _scanning(
             return _scanning_from(origin, later, tokenizer)
     except (CleanmixError, DecontamError) as error:
         if origin is None or origin.recipe.path.exists():
-            return Check(
-                "overlap", "failed", f"The shards could not be scanned. {error} {cause}".strip()
-            )
+            why = f"The shards could not be scanned. {error} {cause}"
+            return Check("overlap", "failed", why.strip())
     return Check(
         "overlap",
         "skipped",

@@ -5,7 +5,9 @@ the tokens of each source's first epoch. Near copies are not judged again: which
 finds depends on the order in which it meets them.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +16,11 @@ import pyarrow.parquet as pq
 from decontam._buffers import from_texts
 from decontam._report.findings import Findings, Group
 from pipelines._built.contents import Chain
-from pipelines._built.rescan import SERVED, Fault
+from pipelines._built.rescan import DOCUMENT, Verdict, described
 from pipelines._mix.trace import is_trace, read_trace
 from pipelines._stages.tokens.encoder import open_json
 from shards._tokenizer import TOKENIZER_FILE
 
-_NEVER = 2**62
 _PLACE = ["source", "part", "file", "row", "piece"]
 _HARD_TEXT = " Two  Spaces\r\né e\u0301 ﬁ \U00013000 " + "".join(map(chr, range(256)))
 
@@ -44,35 +45,28 @@ def served_duplicates(findings: Findings, chain: Chain) -> Iterator[str]:
             yield f"{each['file']}, row {each['row']} of {each['source']} is a removed duplicate."
 
 
-def served_twice(
-    groups: Sequence[Group], served: Mapping[str, bytearray], chain: Chain
-) -> Iterator[Fault]:
-    """`served` has `SERVED` records by source."""
+def served_twice(groups: Sequence[Group], verdict: Verdict, chain: Chain) -> Iterator[str]:
     ends = _ends_of_first_epochs(chain)
     for group in groups:
-        own = {name: np.frombuffer(served.get(name, b""), SERVED) for name in group.sources}
-        firsts = [each[each["position"] < ends.get(name, _NEVER)] for name, each in own.items()]
-        records = np.concatenate(firsts)
-        sources = np.repeat(np.arange(len(own)), [*map(len, firsts)])
-        order = np.lexsort((records["position"], sources, records["high"], records["low"]))
-        records, sources = records[order], sources[order]
-        same = (records["low"][1:] == records["low"][:-1]) & (
-            records["high"][1:] == records["high"][:-1]
-        )
-        for at in np.flatnonzero(same).tolist():
-            what = f"has the same text as another of {group.sources[sources[at]]}"
-            position = int(records["position"][at + 1])
-            yield Fault(group.sources[sources[at + 1]], position, "duplicates", what)
+        firsts = [
+            (name, each[each["position"] < ends[name]])
+            for name in group.sources
+            for each in verdict.documents[name]
+        ]
+        documents = np.concatenate([np.empty(0, DOCUMENT), *(own for _, own in firsts)])
+        batches = np.repeat(np.arange(len(firsts)), [len(own) for _, own in firsts])
+        _, earliest, same = np.unique(documents["hash"], return_index=True, return_inverse=True)
+        for at in np.flatnonzero(earliest[same] != np.arange(len(documents))).tolist():
+            source, other = firsts[batches[at]][0], firsts[batches[earliest[same[at]]]][0]
+            yield f"{described(source, documents[at])} has the same text as another of {other}."
 
 
-def _ends_of_first_epochs(chain: Chain) -> dict[str, int]:
-    ends: dict[str, int] = {}
+def _ends_of_first_epochs(chain: Chain) -> dict[str, float]:
+    ends: dict[str, float] = defaultdict(lambda: math.inf)
     for trace in _traces(chain, [("epoch", "=", 1)]):
-        later = trace.select(["source", "start"]).cast(
-            pa.schema({"source": pa.string(), "start": pa.int64()})
-        )
-        for each in later.group_by("source").aggregate([("start", "min")]).to_pylist():
-            ends[each["source"]] = min(each["start_min"], ends.get(each["source"], _NEVER))
+        least = trace.unify_dictionaries().group_by("source").aggregate([("start", "min")])
+        for each in least.to_pylist():
+            ends[each["source"]] = min(each["start_min"], ends[each["source"]])
     return ends
 
 

@@ -47,11 +47,15 @@ def rows_in(shards: Sequence[NDArray[np.uint16]], sources: int) -> NDArray[np.in
     return totals
 
 
+def has_unlisted_source(mix: OpenMix) -> bool:
+    return any(labels.max() >= len(mix.manifest.sources) for labels in mix.sources)
+
+
 def share_breaches(chain: Sequence[OpenMix]) -> Iterator[str]:
     first, cursors = 0, Counter[str]()
     for mix in chain:
         manifest = mix.manifest
-        if any(labels.max() >= len(manifest.sources) for labels in mix.sources):
+        if has_unlisted_source(mix):
             yield f"{manifest.name} has rows of a source that its manifest does not list."
             return
         yield from _recount(mix, first)
@@ -68,36 +72,30 @@ def share_breaches(chain: Sequence[OpenMix]) -> Iterator[str]:
 
 def _recount(mix: OpenMix, first: int) -> Iterator[str]:
     manifest, sources = mix.manifest, mix.manifest.sources
-    shares, before = (
-        [Fraction(getattr(s, key)) for s in sources] for key in ("share", "ramp_from")
-    )
+    shares = [Fraction(each.share) for each in sources]
+    before = [Fraction(each.ramp_from) for each in sources]
     targets = Targets.of(shares, manifest.rows, before, manifest.ramp_steps)
     most = max(1, _BLOCK_CELLS // max(len(sources), manifest.rows))
     step, totals = 0, np.zeros((1, len(sources)), np.int64)
-    for labels in (
-        each[at : at + most] for each in mix.sources for at in range(0, len(each), most)
-    ):
+    blocks = (each[at : at + most] for each in mix.sources for at in range(0, len(each), most))
+    for labels in blocks:
         cells = labels + len(sources) * np.arange(len(labels))[:, None]
         counts = np.bincount(cells.ravel(), minlength=len(labels) * len(sources))
         counts = counts.reshape(len(labels), -1)
         totals = totals[-1] + counts.cumsum(axis=0)
         owed = targets.table(step, step + len(labels))
-        for got, wanted, span in ((counts, np.diff(owed, axis=0), "in"), (totals, owed[1:], "by")):
+        for got, wanted, span in ((counts, np.diff(owed, axis=0), "In"), (totals, owed[1:], "By")):
             low, high = wanted // targets.unit, -(-wanted // targets.unit)
             for at, source in np.argwhere((got < low) | (got > high))[:1].tolist():
                 yield (
-                    f"{_place(manifest, first + step + at, span)}, {sources[source].name} has "
-                    f"{got[at, source]:,} rows; its share is "
+                    f"{span} step {first + step + at:,} ({manifest.name}), {sources[source].name} "
+                    f"has {got[at, source]:,} rows; its share is "
                     f"{int(wanted[at, source]) / targets.unit:,.2f}."
                 )
         for at in np.flatnonzero((arrange(counts) != labels).any(axis=1))[:1].tolist():
-            place = _place(manifest, first + step + at, "in")
+            place = f"In step {first + step + at:,} ({manifest.name})"
             yield f"{place}, the rows are not in the order that gives each rank its share."
         step += len(labels)
     for source, rows in zip(sources, totals[-1].tolist(), strict=True):
         if rows != source.rows:
             yield f"{manifest.name} has {rows:,} rows of {source.name}, not {source.rows:,}."
-
-
-def _place(manifest: Manifest, step: int, span: str) -> str:
-    return f"{span.capitalize()} step {step:,} ({manifest.name})"

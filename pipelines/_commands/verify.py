@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rich.console import RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from decontam._report.findings import Findings
@@ -34,9 +34,8 @@ class VerifyResult:
     checks: tuple[Check, ...]
 
     def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
-        table = Table(box=None, pad_edge=False, show_header=False)
-        for _column in range(3):
-            table.add_column(overflow="fold")
+        columns = (Column(overflow="fold") for _ in range(3))
+        table = Table(*columns, box=None, pad_edge=False, show_header=False)
         for each in self.checks:
             lines = "\n".join(map(one_line, (each.detail, *each.breaches)))
             table.add_row(each.name, Text(each.status, _STYLES[each.status]), Text(lines))
@@ -47,9 +46,8 @@ class VerifyResult:
             outcome = "FAILED. Do not train on it until it passes"
         elif skipped:
             outcome = f"no breach found, but NOT checked: {skipped}"
-        yield Text(
-            one_line(f"{' > '.join(self.mixes)} (build {self.build_id}): {outcome}."), "bold"
-        )
+        summary = f"{' > '.join(self.mixes)} (build {self.build_id}): {outcome}."
+        yield Text(one_line(summary), "bold")
 
 
 def verify(
@@ -93,7 +91,7 @@ def verify(
         tempfile.TemporaryDirectory(prefix="cleanmix-verify-") as logs,
         open_workers(workers, Path(logs)) as pool,
     ):
-        checks = tuple(run_checks(chain, pool, find_origin, recipe, skipped))
+        checks = tuple(run_checks(chain, pool, None if skipped else find_origin, recipe))
     statuses = {each.status for each in checks}
     return VerifyResult(
         mixes=tuple(each.name for _, each in chain),

@@ -1,8 +1,8 @@
 """Find sources that draw on the same rows, which repeats text without counting as an epoch."""
 
-import math
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, product
+from math import inf
 
 from pipelines._read.catalog import Catalog
 from pipelines._recipe.model import Condition, Part
@@ -28,27 +28,19 @@ def shared_rows(catalogs: Sequence[Catalog]) -> Iterator[str]:
 
 
 def _can_meet(one: Part, other: Part) -> bool:
-    return all(
-        _overlap(one.where[f], other.where[f]) for f in one.where.keys() & other.where.keys()
-    )
+    shared = one.where.keys() & other.where.keys()
+    return all(_overlap(one.where[field], other.where[field]) for field in shared)
 
 
 def _overlap(one: Condition, other: Condition) -> bool:
-    if one.values is not None:
-        return any(_admits(other, value) for value in one.values)
-    if other.values is not None:
-        return _overlap(other, one)
-    (low, high), (other_low, other_high) = _bounds(one), _bounds(other)
-    return max(low, other_low) <= min(high, other_high)
+    if one.values is not None and other.values is not None:
+        return not set(one.values).isdisjoint(other.values)
+    return any(max(a, c) <= min(b, d) for (a, b), (c, d) in product(_ranges(one), _ranges(other)))
 
 
-def _admits(condition: Condition, value: str | float) -> bool:
+def _ranges(condition: Condition) -> list[tuple[float, float]]:
+    """The numbers that it may admit. A text may spell any of them."""
     if condition.values is not None:
-        return value in condition.values
-    low, high = _bounds(condition)
-    return isinstance(value, str) or low <= value <= high
-
-
-def _bounds(condition: Condition) -> tuple[float, float]:
+        return [(-inf, inf) if isinstance(v, str) else (v, v) for v in condition.values]
     low, high = condition.min, condition.max
-    return -math.inf if low is None else low, math.inf if high is None else high
+    return [(-inf if low is None else low, inf if high is None else high)]

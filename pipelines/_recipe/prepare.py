@@ -36,6 +36,7 @@ from pipelines._recipe.value_types import (
 
 # The context in which a build's own recipe is checked. It must open, whatever is refused today.
 STORED = "stored"
+_MOST_STEPS = 240  # a document's fate is one byte, which other gates need some values of
 # A \b before or after such a letter, which may start or end one of a group's alternatives.
 _LETTER = r"[^\W\x00-\x7f]"
 _FOREIGN_EDGE = re.compile(rf"\\b(\((\?:)?([^()]*\|)?)?{_LETTER}|{_LETTER}((\|[^()]*)?\))?\\b")
@@ -105,7 +106,7 @@ class RejectStep(RecipeTable):
     pattern: Annotated[Text, AfterValidator(_pattern)]
 
 
-class ReplaceStep(RecipeTable):
+class ReplaceStep(RecipeTable, serialize_by_alias=True):
     use: Literal["replace"]
     pattern: Annotated[Text, AfterValidator(_pattern)]
     replacement: StrictStr = Field(alias="with")
@@ -125,10 +126,6 @@ class ReplaceStep(RecipeTable):
     def rewrite(self) -> str:
         """For RE2, which has no \\$."""
         return re.sub(r"(\\\\)|\\(\$)", r"\1\2", self.replacement)
-
-    @model_serializer
-    def _as_written(self) -> dict[str, Any]:
-        return {"use": self.use, "pattern": self.pattern, "with": self.replacement}
 
 
 class SplitStep(RecipeTable):
@@ -181,7 +178,9 @@ def _known_step(given: Any) -> Any:
     return given
 
 
-def _split_last(steps: tuple[PrepareStep, ...]) -> tuple[PrepareStep, ...]:
+def _checked_list(steps: tuple[PrepareStep, ...], info: ValidationInfo) -> tuple[PrepareStep, ...]:
+    if len(steps) > _MOST_STEPS and info.context != STORED:
+        raise ValueError(f"has {len(steps):,} steps; the limit is {_MOST_STEPS}. Join some of them")
     if any(isinstance(step, SplitStep) for step in steps[:-1]):
         raise ValueError("has a step after `split`. Move `split` to the end")
     return steps
@@ -196,4 +195,4 @@ _Step = Annotated[
     Discriminator(_kind_of_step),
     BeforeValidator(_known_step),
 ]
-PrepareSteps = Annotated[tuple[_Step, ...], AfterValidator(_split_last)]
+PrepareSteps = Annotated[tuple[_Step, ...], AfterValidator(_checked_list)]

@@ -1,7 +1,5 @@
 """What `[[dedup]]` compares of each document, where the hash of its text is not enough."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 from unicodedata import unidata_version

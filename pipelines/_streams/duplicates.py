@@ -131,7 +131,6 @@ class _Claims:
         self.group, self._seen = group, seen
         self.removed: list[pa.Table] = []
         self._files: list[SourceFile] = []  # a record names its file by a place in this list
-        self._numbers: dict[SourceFile, int] = {}
         for held in (validation[name] for name in group.sources if name in validation):
             for table, documents in held.by_unit():
                 seen.add(self._records(table, documents), judged=False)
@@ -148,8 +147,9 @@ class _Claims:
         if self._seen.count > MOST_DOCUMENTS[self.group.rule]:
             raise CleanmixError(too_many(self.group, self._seen.count))
         if len(copies := np.flatnonzero(agreement)):
-            pair = records["place"][copies], kept[copies]
-            self.removed.append(self._pairs(*pair, agreement[copies] / SLOTS))
+            pairs = *self._columns(records["place"][copies]), *self._columns(kept[copies])
+            columns = [*pairs, from_numbers(agreement[copies] / SLOTS)]
+            self.removed.append(pa.table(columns, names=DUPLICATES.names))
         return documents[copies]
 
     def _records(self, table: Table, documents: Ints) -> NDArray[Any]:
@@ -160,30 +160,19 @@ class _Claims:
         if self.group.rule == "near":
             records["signed"] = table[SIGNATURES]["signed"][documents]
             records["slots"] = table[SIGNATURES]["slots"].reshape(-1, SLOTS)[documents]
-        numbers = [self._number((unit.source, unit.part, name)) for name in unit.row_map.files]
         files, records["place"]["row"] = unit.row_map.of(basics["rows"][documents])
-        records["place"]["file"] = np.array(numbers)[files]
+        records["place"]["file"] = len(self._files) + files
         records["place"]["piece"] = pieces_of(basics)[documents]
+        self._files += [(unit.source, unit.part, name) for name in unit.row_map.files]
         return records
 
-    def _number(self, file: SourceFile) -> int:
-        if file not in self._numbers:
-            self._numbers[file] = len(self._files)
-            self._files.append(file)
-        return self._numbers[file]
-
-    def _pairs(
-        self, removed: NDArray[Any], kept: NDArray[Any], agreement: NDArray[Any]
-    ) -> pa.Table:
-        columns = []
-        for places in (removed, kept):
-            numbers, picks = np.unique(places["file"], return_inverse=True)
-            files = [self._files[number] for number in numbers.tolist()]
-            columns += [
-                from_names([source for source, _, _ in files], picks),
-                from_numbers(np.array([part for _, part, _ in files], np.int64)[picks]),
-                from_names([name for _, _, name in files], picks),
-                from_numbers(places["row"]),
-                from_numbers(places["piece"].astype(np.int64)),
-            ]
-        return pa.Table.from_arrays([*columns, from_numbers(agreement)], names=DUPLICATES.names)
+    def _columns(self, places: NDArray[Any]) -> list[pa.Array]:
+        numbers, picks = np.unique(places["file"], return_inverse=True)
+        sources, parts, names = zip(*(self._files[each] for each in numbers), strict=True)
+        return [
+            from_names(sources, picks),
+            from_numbers(np.array(parts, np.int64)[picks]),
+            from_names(names, picks),
+            from_numbers(places["row"]),
+            from_numbers(places["piece"].astype(np.int64)),
+        ]

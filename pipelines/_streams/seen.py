@@ -8,20 +8,18 @@ takes about 120 bytes of memory for each kept document, and `exact` 6.
 
 import tempfile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba import types
-from numpy.typing import NDArray
 
 from decontam._buffers import Ints
 from decontam._rules import SLOTS
 from decontam._words.bits import load_word, prefetch
-from decontam._words.native import inlined, kernel
+from decontam._words.native import Array, inlined, kernel
+from decontam._words.split import ODD
 
 BANDS, BAND_SLOTS, AGREEING_SLOTS = 21, 6, 96
-
-Array = NDArray[Any]
 
 # What the caller wants to be told of the document that another repeats.
 PLACE = np.dtype([("row", "<i8"), ("file", "<u4"), ("piece", "<u4")])
@@ -31,19 +29,12 @@ _CHECK_AT, _PLACE_AT, _SIGNED_AT, _SLOTS_AT = 8, 16, 32, 33
 
 _MOST_LOAD, _GROWTH = 0.75, 1.5
 _REBUILT_AT_ONCE = 1 << 16
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 _BAND_BITS = np.uint64((1 << 8 * BAND_SLOTS) - 1)
-_UNREADABLE = -1
 
 # Unlike a memory map, this keeps none of the file in the process.
 _pread = types.ExternalFunction(
     "pread", types.intp(types.intc, types.intp, types.intp, types.int64)
 )
-
-
-class Verdicts(NamedTuple):
-    kept: Array  # the `PLACE` of the document that each one repeats
-    agreement: Array  # the slots in which the two agree; 0 for a document that is new
 
 
 class Seen:
@@ -70,26 +61,29 @@ class Seen:
             content = self._file.read(_REBUILT_AT_ONCE * self.record.itemsize)
             self._take(np.frombuffer(content, self.record).copy(), first, judged=False)
 
-    def add(self, records: Array, *, judged: bool = True) -> Verdicts:
-        """In order. Those that are `judged` are remembered only if they are new."""
+    def add(self, records: Array, *, judged: bool = True) -> tuple[Array, Array]:
+        """For each in turn: the `PLACE` of the one that it repeats, and how many slots agree.
+
+        That is 0 for a new one, which is remembered. Without `judged`, all count as new.
+        """
         self.reserve(len(records))
-        verdicts = self._take(records, self.count, judged=judged)
-        new = records[verdicts.agreement == 0]
+        kept, agreement = self._take(records, self.count, judged=judged)
+        new = records[agreement == 0]
         self._file.write(new.view(np.uint8).data)
         self._file.flush()
         self.count += len(new)
-        return verdicts
+        return kept, agreement
 
-    def _take(self, records: Array, before: int, *, judged: bool) -> Verdicts:
+    def _take(self, records: Array, before: int, *, judged: bool) -> tuple[Array, Array]:
         count, (tables, size) = len(records), self._tables.shape
         rows = records.view(np.uint8).reshape(count, self.record.itemsize)
         kept, agreement = np.zeros((count, PLACE.itemsize), np.uint8), np.zeros(count, np.uint8)
         new_rows, free = np.empty(count, np.int64), np.empty(tables, np.int64)
         known = self._tables, size.bit_length(), self._file.fileno(), before
         read = np.empty((1, self.record.itemsize), np.uint8)
-        if _judge(rows, judged, *known, kept, agreement, new_rows, free, read) == _UNREADABLE:
+        if not _judge(rows, judged, *known, kept, agreement, new_rows, free, read):
             raise OSError("The temporary file of signatures cannot be read back.")
-        return Verdicts(kept.view(PLACE).ravel(), agreement)
+        return kept.view(PLACE).ravel(), agreement
 
 
 @inlined
@@ -102,8 +96,8 @@ def _value(row: Array, table: int) -> Any:
 
 @inlined
 def _hashed(row: Array, table: int) -> Any:
-    mixed = _value(row, table) * _ODD
-    return (mixed ^ mixed >> np.uint64(32)) * _ODD
+    mixed = _value(row, table) * ODD
+    return (mixed ^ mixed >> np.uint64(32)) * ODD
 
 
 @inlined
@@ -131,8 +125,8 @@ def _judge(
     new_rows: Ints,
     free: Ints,
     read: Array,
-) -> int:
-    """`before` documents are in the file, and those after them are `new_rows` of `rows`."""
+) -> bool:
+    """False if the file cannot be read. It holds `before` documents, and `new_rows` come next."""
     size, new = tables.shape[1], 0
     for at in range(len(rows)):
         row, coming = rows[at], rows[min(at + 1, len(rows) - 1)]
@@ -148,7 +142,7 @@ def _judge(
                 if number >> number_bits:  # its mark is another
                     continue
                 if number < before and not _read(file, number, read[0]):
-                    return _UNREADABLE
+                    return False
                 other = read[0] if number < before else rows[new_rows[number - before]]
                 if _have_one_value(row, other, table):
                     free[table] = -1  # the first document to have this value keeps it
@@ -166,7 +160,7 @@ def _judge(
                 if free[table] >= 0:
                     mark = _mark(_hashed(row, table), number_bits)
                     tables[table, free[table]] = mark | before + new
-    return new
+    return True
 
 
 @inlined

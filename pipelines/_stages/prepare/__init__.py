@@ -7,6 +7,7 @@ is a gate instead, which lets its bounds change without anything being tokenized
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from decontam._report.findings import PinnedInput
 from pipelines._read.unit import Edit
 from pipelines._recipe.prepare import CodeStep, LengthStep, PrepareStep, RejectStep, ReplaceStep
 from pipelines._stages.prepare.code import OwnCode, own_code
@@ -14,7 +15,7 @@ from pipelines._stages.prepare.filters import CharacterCount, Length, Reject, Re
 from pipelines._stages.prepare.split import Split
 from pipelines._stages.stage import Setting, Steps
 
-# SourceTables count these beside the steps, so a function of such a name keeps its module's too.
+# These are counted beside the steps, so a function with one of these names is called "module:name".
 _OTHER_FATES = ("filtered", "empty", "skipped", "dropped", "held_out", "duplicates")
 
 
@@ -31,7 +32,7 @@ def steps(setting: Setting) -> Steps:
         stages=(CharacterCount(),) if gates else (),
         gates=tuple(gates),
         values=tuple(name for each in code for name in each.step.columns),
-        pins=tuple(each.pin for each in code),
+        pins=tuple(PinnedInput(each.step.use, each.digest) for each in code),
         code=tuple(each.code for each in code),
     )
 

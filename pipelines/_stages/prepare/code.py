@@ -20,7 +20,6 @@ from typing import Any
 import xxhash
 
 from decontam._buffers import from_bytes
-from decontam._report.findings import PinnedInput
 from pipelines._errors import CleanmixError
 from pipelines._protocols import Special
 from pipelines._read.documents import Documents, RowError, bytes_of
@@ -58,10 +57,6 @@ class OwnCode:
     def key(self) -> str:
         return key_of(self.fate, self.step, self.digest, self.seed)
 
-    @property
-    def pin(self) -> PinnedInput:
-        return PinnedInput(self.step.use, self.digest)
-
     def apply(self, documents: Documents) -> Documents:
         if not len(documents.rows):
             return documents
@@ -81,13 +76,11 @@ class OwnCode:
         with self._blamed(lambda: documents.rows[len(results)]):
             for text, row in zip(texts, rows, strict=True):
                 results.append(function(text, row))
-        exact = []
-        for number, text, result in zip(documents.rows.tolist(), texts, results, strict=True):
-            made = self._bytes(result, number)
-            if marks and isinstance(result, str) and made:
-                self._require_tokens(text.encode(), made, marks, number)
-            exact.append(made)
+        exact = list(map(self._bytes, results, numbers := documents.rows.tolist()))
         if marks:
+            for text, result, number in zip(texts, results, numbers, strict=True):
+                if result and isinstance(result, str):
+                    self._require_tokens(text.encode(), result.encode(), marks, number)
             exact = [_STAND_IN.sub(lambda at: marks.get(at[0], at[0]), each) for each in exact]
         has_marks = any(MARK in each for each in exact)
         return documents.rewritten(from_bytes(exact), has_marks=has_marks)
@@ -106,6 +99,7 @@ class OwnCode:
             )
 
     def _with_class(self, kind: type, seed: int, documents: Documents) -> Documents:
+        # Importing datatrove takes a second, which only a recipe that names a class should pay.
         from datatrove.pipeline.filters.base_filter import BaseFilter
         from datatrove.pipeline.formatters.base import BaseFormatter
 
@@ -118,9 +112,8 @@ class OwnCode:
         seeded = {"seed": seed} if "seed" in inspect.getfullargspec(made_by).args else {}
         with blamed(self.code, f"Making {self.step.use}"):
             block = kind(**self.step.arguments | seeded)
-        if issubclass(kind, BaseFilter):
-            return self._filtered(block, documents)
-        return self._formatted(block, documents)
+        edit = self._filtered if issubclass(kind, BaseFilter) else self._formatted
+        return edit(block, documents)
 
     def _filtered(self, block: Any, documents: Documents) -> Documents:
         """A filter may change the text of what it keeps, as C4's does."""
@@ -206,23 +199,23 @@ class OwnCode:
             )
 
 
-def own_code(fate: str, step: CodeStep, recipe: Recipe, cache: Path | None = None) -> OwnCode:
+def own_code(fate: str, step: CodeStep, recipe: Recipe, cache: Path | None) -> OwnCode:
     """Runs none of it."""
-    code = find_code(step.use, [recipe.folder], _library_version(step.use))
+    library = version("datatrove") if step.use.startswith("datatrove.") else None
+    code = find_code(step.use, [recipe.folder], library)
     code = code.with_notes(recipe.folder, cache) if cache else code
     found: dict[str, Path] = {}
     for pattern in step.files:
         whole = str(Path(pattern).expanduser())
         names = glob.glob(whole, root_dir=recipe.folder, recursive=True)  # noqa: PTH207
         paths = {name: (recipe.folder / name).absolute() for name in sorted(names)}
-        if not any(map(Path.is_file, paths.values())):
+        if not (files := {name: path for name, path in paths.items() if path.is_file()}):
             raise CleanmixError(
                 f"{recipe.path}: the step {step.use} has {pattern!r} in its `files`, and there is "
                 "no such file. Name it by its path from the recipe's folder."
             )
-        found |= {name: path for name, path in paths.items() if path.is_file()}
-    hashes = {name: hash_file(path) for name, path in found.items()}
-    digest = key_of(code.digest, hashes)
+        found |= files
+    digest = key_of(code.digest, {name: hash_file(path) for name, path in found.items()})
     return OwnCode(fate, step, code, tuple(found.values()), digest, recipe.seed)
 
 
@@ -234,10 +227,6 @@ def _takes_two_arguments(function: Callable[..., Any]) -> bool:
     except ValueError:
         pass  # A compiled function may not tell, and then its call will.
     return True
-
-
-def _library_version(reference: str) -> str | None:
-    return version("datatrove") if reference.startswith("datatrove.") else None
 
 
 @functools.lru_cache(maxsize=256)

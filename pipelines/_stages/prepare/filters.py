@@ -1,6 +1,7 @@
 """`length`, `reject` and `replace`. Each works on a whole unit at once, in Arrow."""
 
 from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,8 @@ from pipelines._runtime.keys import key_of
 from pipelines._stages.scan import ScanStage
 from pipelines._stages.stage import Stage, Table
 
+_Step = TypeVar("_Step")
+
 
 class CharacterCount(Stage):
     """One column: `count`."""
@@ -28,15 +31,17 @@ class CharacterCount(Stage):
 
 
 @dataclass(frozen=True)
-class Length:
-    """Both an edit and a gate."""
-
+class _Filter(Generic[_Step]):
     fate: str
-    step: LengthStep
+    step: _Step
 
     @property
     def key(self) -> str:
         return key_of(self.fate, self.step)
+
+
+class Length(_Filter[LengthStep]):
+    """Both an edit and a gate."""
 
     def apply(self, documents: Documents) -> Documents:
         return documents.without(self._is_outside(documents.characters), self.fate)
@@ -48,30 +53,14 @@ class Length:
         return (counts < self.step.min) | (counts > (self.step.max or np.inf))
 
 
-@dataclass(frozen=True)
-class Reject:
-    fate: str
-    step: RejectStep
-
-    @property
-    def key(self) -> str:
-        return key_of(self.fate, self.step)
-
+class Reject(_Filter[RejectStep]):
     def apply(self, documents: Documents) -> Documents:
         found = pc.match_substring_regex(documents.text, self.step.pattern)
         return documents.without(to_ints(found) > 0, self.fate)
 
 
-@dataclass(frozen=True)
-class Replace:
+class Replace(_Filter[ReplaceStep]):
     """Works between the special tokens, so that no pattern can take one with it."""
-
-    fate: str
-    step: ReplaceStep
-
-    @property
-    def key(self) -> str:
-        return key_of(self.fate, self.step)
 
     def apply(self, documents: Documents) -> Documents:
         if documents.marked is None:

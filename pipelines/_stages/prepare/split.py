@@ -24,9 +24,9 @@ _PARAGRAPH, _LINE, _SPACE = (re.compile(f"(?s).*{e}") for e in (r"\n[^\S\n]*+\n"
 # Khmer's and Tibetan's stops are named, as Unicode does not count both as ends of a sentence.
 _STOP = r"""[\p{Sentence_Terminal}។།](?!(?<=\.)\d)[\p{Pe}\p{Pf}"']*\s*"""
 _SENTENCE = regex.compile(f"(?r){_STOP}")
-# An ASCII stop may be part of a name, and so is no better than a space.
-_SURE_SENTENCE = regex.compile(f"(?r)(?![.!?]){_STOP}")
-_SURE_REACH = 256  # characters. The search is slow, and most text has no such stop.
+# One that ends in a stop outside ASCII. A plain "." may be part of a name, so it ranks lower.
+_FOREIGN_SENTENCE = regex.compile(f"(?r)(?![.!?]){_STOP}")
+_LOOK_BACK = 256  # characters. The search is slow, and most text has no such stop.
 _PAUSE = regex.compile(r"(?r)[\p{Terminal_Punctuation}\u200b](?!(?<=[.,:])\d)")
 # A letter with its marks. Thai and Lao write some vowels before their consonant.
 _LETTER = regex.compile(r"\p{Logical_Order_Exception}?\X")
@@ -49,7 +49,7 @@ class Split:
         for long in np.flatnonzero(np.diff(edges) > self.chars).tolist():
             at = int(edges[long])
             text = str(data[at : edges[long + 1]], "utf-8", "surrogateescape")
-            for piece in leading_pieces(text, self.chars):
+            for piece in _leading_pieces(text, self.chars):
                 at += len(piece) if text.isascii() else len(piece.encode(errors="surrogateescape"))
                 cuts.append(at)
         if not cuts:
@@ -80,7 +80,7 @@ def _require_room(documents: Documents, counts: Ints) -> None:
             )
 
 
-def leading_pieces(text: str, chars: int) -> Iterator[str]:
+def _leading_pieces(text: str, chars: int) -> Iterator[str]:
     """All but the last. `text` may have the marks of special tokens, which are never cut."""
     start, last_visible = 0, len(text.rstrip()) - 1
     marks = text.count(MARK_CHARACTER)
@@ -105,7 +105,7 @@ def _ends(text: str, start: int, stop: int) -> Iterator[re.Match[str] | None]:
     yield _PARAGRAPH.match(text, start, stop)
     yield _LINE.match(text, start, stop)
     if not text.isascii():
-        yield _SURE_SENTENCE.search(text, max(start, stop - _SURE_REACH), stop)
+        yield _FOREIGN_SENTENCE.search(text, max(start, stop - _LOOK_BACK), stop)
     yield _SPACE.match(text, start, stop)
     yield _SENTENCE.search(text, start, stop)
     yield _PAUSE.search(text, start, stop)

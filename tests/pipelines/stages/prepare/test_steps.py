@@ -152,6 +152,7 @@ def test_a_clean_copy_has_no_row_that_a_step_removed(prepared):
         ([{"use": "a:fix", "columns": ["{url}"]}], "Only a template needs braces. Write 'url'"),
         ([{"use": "a:fix", "columns": ["turns[*].role"]}], 'Name the whole list: "turns"'),
         ([{"use": "replace", "pattern": "a", "with": r"\n"}], "line break needs double quotes"),
+        ([{"use": "length", "min": 1}] * 241, "has 241 steps; the limit is 240"),
         (["length"], "should be a table with `use`"),
         ({"use": "length", "min": 1}, "prepare: should be a list"),
     ],
@@ -160,6 +161,18 @@ def test_a_bad_step_is_refused_when_the_recipe_is_loaded(project, steps, message
     project.source("web", ["text"], prepare=steps)
     with pytest.raises(CleanmixError, match=message):
         load_recipe(project.recipe)
+
+
+def test_the_longest_list_still_gives_each_document_its_own_fate(project):
+    steps = [{"use": "length", "min": 1}] * 239 + [{"use": "length", "min": 6}]
+    rows = ["short", QUESTION, *texts("web", 4) * 2]
+    project.source("web", rows, prepare=steps, validation_documents=1, max_epochs=9)
+    project.tables["dedup"] = [{"sources": ["web"], "rule": "exact"}]
+    project.mix("main", 1, {"web": 1})
+    project.run()
+    found = project.findings()["sources"]["web"]
+    assert found["filtered_by"] == {"length 240": 1}
+    assert [found[fate] for fate in ("dropped", "held_out", "duplicates", "kept")] == [1, 2, 3, 3]
 
 
 def test_where_is_refused_a_value_for_each_element(project):

@@ -72,6 +72,6 @@ def test_planted_copies(articles, tmp_path, similarity, runs, replaced):
     records["slots"], records["signed"] = sign([pair[side] for side in (0, 1) for pair in pairs])
     with closing(seen.Seen(seen.NEAR, tmp_path)) as known:
         known.add(records[: len(pairs)], judged=False)
-        share = (known.add(records[len(pairs) :]).agreement > 0).mean()
+        share = (known.add(records[len(pairs) :])[1] > 0).mean()
     assert len(pairs) > 300
     assert {0.9: share >= 0.99, 0.8: share >= 0.9, 0.6: share <= 0.01}[similarity]

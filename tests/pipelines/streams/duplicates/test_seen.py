@@ -58,6 +58,6 @@ def test_what_is_not_judged_is_remembered_even_if_it_is_close_to_another(tmp_pat
     second, third = bytes(100) + b"\1" * 28, b"\2" * 20 + bytes(80) + b"\1" * 28
     records = records_of([*enumerate([first, second, third])], seen.NEAR)
     with closing(seen.Seen(seen.NEAR, tmp_path)) as known:
-        assert not known.add(records[:2], judged=False).agreement.any()
+        assert not known.add(records[:2], judged=False)[1].any()
         kept, agreement = known.add(records[2:])
     assert (kept["row"][0], agreement[0]) == (1, 108)
