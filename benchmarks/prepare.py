@@ -15,7 +15,7 @@ from datatrove.pipeline.filters import LambdaFilter, RegexFilter
 
 from benchmarks.corpus import read_field
 from benchmarks.harness import Bench, Row, best_seconds
-from decontam._buffers import from_texts
+from decontam._arrays import from_texts
 from pipelines._read.documents import Documents
 from pipelines._read.formats.reader import BLOCK_BYTES
 from pipelines._recipe.load import parse_recipe

@@ -13,7 +13,7 @@ from benchmarks.commands import installed, scratch
 from benchmarks.growth import private_peaks
 from benchmarks.harness import Bench, Row
 from decontam import Rules
-from decontam._buffers import from_names
+from decontam._arrays import from_names
 from decontam._report.findings import (
     HITS,
     EvalFindings,

@@ -12,7 +12,7 @@ from benchmarks import commands
 from benchmarks.corpus import Corpus, corpus, read_field
 from benchmarks.growth import private_peaks
 from benchmarks.harness import Bench, Row, best_seconds, peer_python
-from decontam._buffers import from_texts
+from decontam._arrays import from_texts
 from pipelines._vocabulary.design import Design
 from pipelines._vocabulary.merges import learn_merges
 from pipelines._vocabulary.words import count_words

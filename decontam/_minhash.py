@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decontam._buffers import Mask
+from decontam._arrays import Mask
 from decontam._rules import SLOTS
 from decontam._scan.batches import Texts, batches
 from decontam._words.bits import rotate

@@ -46,15 +46,6 @@ def main_out(out: Path) -> Path:
     return real.parents[1] if real.parent.name == ".earlier" else out
 
 
-def looks_stale(out: Path, mixes: Sequence[str], recipe: Path) -> bool:
-    """A quick guess at whether a run will have work to do. Only speed may depend on it."""
-    try:
-        built = min((out / mix / "manifest.json").stat().st_mtime for mix in mixes)
-        return recipe.stat().st_mtime > max(built, latest_file(out).stat().st_mtime)
-    except (OSError, ValueError):
-        return True
-
-
 def cache_folder(out: str | Path, cache: str | Path | None) -> Path:
     """A pilot's folder and a kept one share the cache of the output folder that they lie in."""
     out = main_out(local_folder(out, "--out"))

@@ -48,7 +48,9 @@ def imported_by(package):
 def loaded_by(*arguments, cwd=None):
     command = [sys.executable, "-X", "importtime", *arguments]
     log = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=True).stderr
-    return {line.rpartition("|")[2].strip().partition(".")[0] for line in log.splitlines()}
+    # The log also lists an import that failed, but none of its submodules.
+    names = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    return {name.partition(".")[0] for name in names - {"pandas"}}
 
 
 @pytest.mark.parametrize("package", LOWER)
@@ -106,3 +108,14 @@ def test_a_rerun_with_nothing_to_do_loads_no_library_for_the_hub_or_tokenizing(t
     project.run()
     loaded = loaded_by("-m", "pipelines", "run", "main", cwd=tmp_path)
     assert "pydantic" in loaded and loaded & HEAVY <= {"numba"}
+
+
+def test_a_command_and_its_workers_do_without_pandas_yet_can_still_use_it(tmp_path):
+    project = Project(tmp_path)
+    project.source("web", texts("web", 50), files=2)
+    project.mix("main", 1, {"web": 1})
+    assert "pandas" not in loaded_by(
+        "-m", "pipelines", "run", "main", "--workers=2", cwd=project.recipe.parent
+    )
+    frame = "import pyarrow; assert pyarrow.table({'n': [1]}).to_pandas().n[0] == 1"
+    loaded_by("-c", f"from pipelines._runtime.tasks import spare_pandas; spare_pandas(); {frame}")

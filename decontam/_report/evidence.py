@@ -10,9 +10,8 @@ from typing import Protocol
 
 import numpy as np
 
-from decontam._buffers import Ints
+from decontam._arrays import Ints, changes
 from decontam._items import Item
-from decontam._report.arrays import changes
 from decontam._report.findings import SimilarFindings
 from decontam._report.hits import Hits
 from decontam._report.public_names import with_each

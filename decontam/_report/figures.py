@@ -12,9 +12,8 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from decontam._buffers import Ints, Mask
+from decontam._arrays import Ints, Mask, changes, distinct, narrowed, overlap_groups
 from decontam._errors import DecontamError
-from decontam._report.arrays import changes, distinct, narrowed, overlap_groups
 from decontam._report.findings import Findings, Setup
 from decontam._report.hits import Hits, top_phrases
 from decontam._report.schema import (

@@ -10,10 +10,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from decontam._buffers import Ints, Mask, from_mask, from_names, from_numbers, to_numbers, to_picks
-from decontam._report.arrays import changes, distinct, narrowed, overlap_groups
+from decontam._arrays import (
+    Ints,
+    Mask,
+    changes,
+    distinct,
+    from_names,
+    narrowed,
+    overlap_groups,
+)
 from decontam._report.findings import HITS, HITS_AT_ONCE, Findings
 from decontam._report.schema import Phrase, Place
 
@@ -75,7 +83,7 @@ class Hits:
             values = getattr(self, name)[first : first + HITS_AT_ONCE]
             if name in self.names:
                 return from_names(self.names[name], values)
-            return from_mask(values) if values.dtype == np.bool_ else from_numbers(values)
+            return pa.array(values)
 
         for first in range(0, len(self), HITS_AT_ONCE):
             yield pa.Table.from_arrays([column(name, first) for name in columns], columns)
@@ -110,8 +118,9 @@ def _column(findings: Findings, name: str, names: Sequence[str] | None) -> NDArr
     def numbers(table: pa.Table) -> NDArray[Any]:
         if name not in table.column_names:  # older findings have no `piece`
             return np.zeros(len(table), np.int8)
-        values = to_numbers(table[name]) if names is None else to_picks(table[name], names)
-        return narrowed(values) if values.dtype == np.int64 else values
+        known = None if names is None else pa.array(names, pa.string())
+        values = np.asarray(table[name] if known is None else pc.index_in(table[name], known))
+        return narrowed(values) if values.dtype.kind == "i" else values
 
     none = pa.Table.from_batches([], HITS)
     return np.concatenate([numbers(none), *map(numbers, findings.hit_tables([name]))])

@@ -15,7 +15,7 @@ import jinja2
 import msgspec
 import numpy as np
 
-from decontam._buffers import Ints
+from decontam._arrays import Ints
 from decontam._items import Item
 from decontam._report import outline, sections, similar, text
 from decontam._report.evidence import Excerpt, Quotes, fair_choice, item_lines

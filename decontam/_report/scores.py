@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from decontam._buffers import Mask
+from decontam._arrays import Mask
 from decontam._report.figures import CONFIDENCE
 from decontam._report.schema import Estimate, Gap, Score, Scores
 from decontam._report.text import (

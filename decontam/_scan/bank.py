@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decontam._buffers import packed
+from decontam._arrays import packed
 from decontam._errors import DecontamError
 from decontam._items import Item
 from decontam._scan import limits, lookup

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from decontam._buffers import packed
+from decontam._arrays import packed
 from decontam._errors import DecontamError
 from decontam._scan import limits
 from decontam._words.fold import TextBatch, padded

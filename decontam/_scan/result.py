@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from decontam._buffers import from_mask, from_numbers, from_texts
 from decontam._rules import Rules
 from decontam._scan import limits
 from decontam._scan.bank import word_hash
@@ -120,20 +119,18 @@ def gather(
         "item": _numbers(column["item"] - firsts[which]),
         "rule": _names(rules.names, column["rule"]),
         **{name: _numbers(column.pop(name)) for name in ("start", "end", "coverage")},
-        "dropped": from_mask(drops),
+        "dropped": pa.array(drops),
         **{name: _numbers(column.pop(name)) for name in ("word", "length", "phrase")},
     }
     return Scan(words, dropped, pa.Table.from_arrays(list(table.values()), list(table)))
 
 
 def _numbers(values: Array) -> pa.Array:
-    return from_numbers(values.astype(np.int64) if values.dtype == np.int32 else values)
+    return pa.array(values.astype(np.int64) if values.dtype == np.int32 else values)
 
 
 def _names(names: Sequence[str], which: Array) -> pa.Array:
-    if not len(which):
-        return pa.nulls(0, pa.string())  # `cast` and `take` would load Arrow's compute module
-    return from_texts(names).cast(pa.string()).take(_numbers(which))
+    return pa.array(names, pa.string()).take(which)
 
 
 @kernel

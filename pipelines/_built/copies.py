@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from decontam._buffers import from_texts
+from decontam._arrays import from_texts
 from decontam._report.findings import Findings, Group
 from pipelines._built.contents import Chain
 from pipelines._built.rescan import DOCUMENT, Verdict, described

@@ -22,7 +22,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from decontam import Index
-from decontam._buffers import Ints, from_numbers, from_texts, to_numbers
+from decontam._arrays import Ints, from_texts
 from decontam._scan.index import scan_within
 from decontam._scan.limits import TooManyHitsError
 from pipelines._runtime.cache import Cache
@@ -257,6 +257,6 @@ def _first_dropping_hits(index: Index, texts: pa.LargeStringArray) -> dict[int, 
         middle = len(texts) // 2
         first, second = (_first_dropping_hits(index, t) for t in (texts[:middle], texts[middle:]))
         return first | {middle + document: hit for document, hit in second.items()}
-    hits, dropping = scan.hits, np.flatnonzero(to_numbers(scan.hits["dropped"]))
-    firsts = np.unique(to_numbers(hits["document"])[dropping], return_index=True)[1]
-    return {hit["document"]: hit for hit in hits.take(from_numbers(dropping[firsts])).to_pylist()}
+    hits, dropping = scan.hits, np.flatnonzero(np.asarray(scan.hits["dropped"]))
+    firsts = np.unique(np.asarray(hits["document"])[dropping], return_index=True)[1]
+    return {hit["document"]: hit for hit in hits.take(pa.array(dropping[firsts])).to_pylist()}

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from decontam import Item
-from decontam._buffers import Ints
+from decontam._arrays import Ints
 from decontam._report.evidence import ROW_START
 from decontam._report.findings import Findings, PinnedInput
 from decontam._report.text import one_line

@@ -10,7 +10,6 @@ from typer import Argument, Option
 import pipelines
 from pipelines._cli import shell
 from pipelines._cli.shell import CacheOption, JsonOption, OutOption, TrustOption, answer
-from pipelines._folders import looks_stale, out_folder
 
 app = shell.new_app("Build pinned, decontaminated, exactly mixed token shards from sources.toml.")
 
@@ -95,9 +94,8 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Build each MIX and the mixes before it."""
-    options, folder = dict(locals()), out_folder(out, scale)
-    with shell.heavy_work(workers, executor, likely=looks_stale(folder, mixes, recipe)):
-        answer(pipelines.run_many, options)
+    with shell.heavy_work(workers, executor):
+        answer(pipelines.run_many, locals())
 
 
 @app.command()

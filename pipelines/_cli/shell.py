@@ -1,8 +1,7 @@
 """What both command lines share: options, printing a result, and turning errors into messages."""
 
-import atexit
 import errno
-import gc
+import json
 import os
 import signal
 import sys
@@ -21,7 +20,7 @@ from decontam._report.text import plain
 from pipelines._errors import CleanmixError, CleanmixWarning
 from pipelines._runtime.progress import end_bars, showing_progress
 from pipelines._runtime.slurm import Slurm
-from pipelines._runtime.tasks import FEW_COLLECTIONS, tune_allocator
+from pipelines._runtime.tasks import spare_pandas, tune_process
 
 RecipeOption = Annotated[Path, Option("--recipe", help="The recipe file.")]
 MovedRecipeOption = Annotated[
@@ -93,6 +92,7 @@ def call(function: Callable[..., T], options: dict[str, Any], **converted: Any) 
     given = {name: value for name, value in options.items() if name not in _NOT_ARGUMENTS}
     if "executor" in given:
         given["slurm"] = _slurm_of(**{name: given.pop(name, None) for name in _SLURM_OPTIONS})
+    spare_pandas()
     return function(**given | converted)
 
 
@@ -103,12 +103,11 @@ def answer(function: Callable[..., T], options: dict[str, Any], **converted: Any
 
 
 @contextmanager
-def heavy_work(workers: int | None, executor: Executor, *, likely: bool = True) -> Iterator[None]:
+def heavy_work(workers: int | None, executor: Executor) -> Iterator[None]:
     """Around a command that reads sources, before its modules are loaded."""
     from pipelines._runtime.workers import head_start
 
-    tune_allocator()
-    with head_start(workers) if likely and executor is Executor.local else nullcontext():
+    with head_start(workers) if executor is Executor.local else nullcontext():
         yield
 
 
@@ -122,16 +121,13 @@ def _slurm_of(executor: Executor, sbatch: list[str] | None, **options: str | Non
 
 
 def show(result: object, as_json: bool) -> None:
+    import msgspec  # here, so that --help does not wait for them
+    from rich.console import Console
+
     end_bars()
     if as_json:
-        import json
-
-        import msgspec
-
         print(json.dumps(msgspec.to_builtins(result, enc_hook=str), indent=2))
     else:
-        from rich.console import Console
-
         fixed = sys.stdout.isatty() or "COLUMNS" in os.environ
         Console(highlight=False, width=None if fixed else _PIPED_WIDTH).print(result, crop=False)
 
@@ -140,8 +136,7 @@ def main(app: typer.Typer) -> None:
     # numpy would otherwise start a thread for each core, in every process, and use none of them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    gc.set_threshold(FEW_COLLECTIONS)
-    atexit.register(gc.freeze)  # spares the last collection
+    tune_process()
     # Threads that hash files and hand out tasks need the interpreter often, and only for a moment.
     sys.setswitchinterval(0.0005)
     warnings.showwarning = _print_warning

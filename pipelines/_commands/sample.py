@@ -20,7 +20,7 @@ from pipelines._folders import local_folder, require_new
 from pipelines._recipe.chain import chain_of
 from pipelines._recipe.load import require_evals
 from pipelines._runtime.locks import alone_in
-from pipelines._runtime.tasks import READING_MODULES, Workers, run_in_order
+from pipelines._runtime.tasks import Workers, run_in_order
 from pipelines._runtime.workers import open_workers
 from pipelines._storage.globs import LocalTree, reaches
 from pipelines._streams.fates import IN_BYTES
@@ -90,7 +90,7 @@ def sampling(
         open_workers(workers, workspace.cache.folder / "logs") as pool,
     ):
         workspace.cache.sweep()
-        pool.start(READING_MODULES)
+        pool.start()
         workspace.evals.findings()  # refuses an eval set whose items are mostly unchecked
         needs = {name: own + ASIDE_BYTES for name, own in asked.items()}
         (streams,) = streams_for(workspace, pool, [needs], IN_BYTES)

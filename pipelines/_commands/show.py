@@ -9,8 +9,7 @@ import numpy as np
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from decontam._buffers import Mask
-from decontam._report.arrays import distinct
+from decontam._arrays import Mask, distinct
 from decontam._report.duplicates import Duplicate, least_alike, read_duplicates
 from decontam._report.evidence import CONTEXT, Match, best_found, read_matches, similar_found
 from decontam._report.hits import Hits, open_hits

@@ -12,7 +12,7 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from decontam._buffers import Ints
+from decontam._arrays import Ints
 from pipelines._read.catalog import Catalog
 from pipelines._read.documents import Documents, edges_of
 from pipelines._read.unit import Unit

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from decontam._buffers import Ints
+from decontam._arrays import Ints
 from decontam._report.findings import PinnedInput
 from pipelines._errors import CleanmixError
 from pipelines._findings.gather import pins_of

@@ -11,8 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from decontam._buffers import Ints, from_mask, from_names, from_numbers, to_numbers
-from decontam._report.arrays import distinct
+from decontam._arrays import Ints, distinct, from_names
 from decontam._report.findings import (
     DUPLICATES,
     HITS as HITS_SCHEMA,
@@ -133,10 +132,10 @@ def _hits(account: Account) -> Iterator[pa.Table]:
     for unit in sorted(draws, key=attrgetter("file", "part", "first_row")):
         for hits, rows in _unit_hits(account.tables.of(unit), account.fates[unit]):
             drawn = before[marks.searchsorted(_draws(unit, rows, catalog.seed))]
-            drawn += to_numbers(hits["word"]) + to_numbers(hits["length"])
-            added = _places(unit, rows) | {"drawn": from_numbers(drawn)}
+            drawn += np.asarray(hits["word"]) + np.asarray(hits["length"])
+            added = _places(unit, rows) | {"drawn": pa.array(drawn)}
             if catalog.spec.audit_only:
-                added["dropped"] = from_mask(np.zeros(len(hits), np.bool_))
+                added["dropped"] = pa.array(np.zeros(len(hits), np.bool_))
             yield pa.table({n: added[n] if n in added else hits[n] for n in HITS_SCHEMA.names})
 
 
@@ -152,9 +151,9 @@ def _unit_hits(table: Table, fates: Fates) -> Iterator[tuple[pa.Table, Ints]]:
     unfiltered, pieces = fates.unfiltered, pieces_of(table[BASICS])
     for first in range(0, len(stored), HITS_AT_ONCE):
         hits = stored.slice(first, HITS_AT_ONCE)
-        if len(hits := hits.filter(from_mask(unfiltered[to_numbers(hits["document"])]))):
-            own = to_numbers(hits["document"])
-            yield hits.append_column("piece", from_numbers(pieces[own])), table[BASICS]["rows"][own]
+        if len(hits := hits.filter(pa.array(unfiltered[np.asarray(hits["document"])]))):
+            own = np.asarray(hits["document"])
+            yield hits.append_column("piece", pa.array(pieces[own])), table[BASICS]["rows"][own]
 
 
 def _places(unit: Unit, rows: Ints) -> dict[str, pa.Array]:
@@ -163,9 +162,9 @@ def _places(unit: Unit, rows: Ints) -> dict[str, pa.Array]:
     named, files = np.unique(files, return_inverse=True)
     return {
         "source": from_names([unit.source], first),
-        "part": from_numbers(first + unit.part),
+        "part": pa.array(first + unit.part),
         "file": from_names([row_map.files[number] for number in named], files),
-        "row": from_numbers(own_rows),
+        "row": pa.array(own_rows),
     }
 
 

@@ -7,7 +7,7 @@ worked out from what it rests on, and are not simply those that were given while
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from decontam._buffers import Ints
+from decontam._arrays import Ints
 from decontam._report.findings import Findings
 from pipelines._errors import recorded_warnings
 from pipelines._findings.repeats import repeat_warning

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from decontam._buffers import from_names, from_numbers
+from decontam._arrays import from_names
 from pipelines._errors import CleanmixError
 from pipelines._streams.shuffle import DocumentRun
 from shards._disk import write_whole
@@ -68,7 +68,7 @@ def read_trace(path: Path, filters: object = None) -> pa.Table:
         ) from None
     if "piece" in table.column_names:
         return table
-    return table.append_column("piece", from_numbers(np.zeros(len(table), np.int64)))
+    return table.append_column("piece", pa.array(np.zeros(len(table), np.int64)))
 
 
 def _table(source: str, run: DocumentRun, has_pieces: bool) -> pa.Table:
@@ -77,14 +77,14 @@ def _table(source: str, run: DocumentRun, has_pieces: bool) -> pa.Table:
     same = np.zeros(len(units), np.int32)
     columns = {
         "source": from_names([source], same),
-        "part": from_numbers(np.array(header["parts"], np.int32)[units]),
+        "part": pa.array(np.array(header["parts"], np.int32)[units]),
         "file": from_names(files.tolist(), file_of[run.column("files")]),
-        "row": from_numbers(run.column("rows")),
-        "epoch": from_numbers(same + np.int32(header["epoch"])),
-        "start": from_numbers(run.starts),
-        "stop": from_numbers(run.stops),
+        "row": pa.array(run.column("rows")),
+        "epoch": pa.array(same + np.int32(header["epoch"])),
+        "start": pa.array(run.starts),
+        "stop": pa.array(run.stops),
     }
     if has_pieces:
         pieces = run.column("pieces") if "pieces" in run.order.arrays else same
-        columns["piece"] = from_numbers(pieces.astype(np.int64))
+        columns["piece"] = pa.array(pieces.astype(np.int64))
     return pa.Table.from_arrays(list(columns.values()), names=list(columns))

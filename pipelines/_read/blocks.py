@@ -10,9 +10,10 @@ from itertools import compress
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from decontam._buffers import Ints, Mask, from_mask, from_texts
+from decontam._arrays import Ints, Mask, from_texts
 from pipelines._errors import CleanmixError, warn
 from pipelines._read.documents import Beside, Documents
 from pipelines._read.fields import WithFolders, check_beside, check_fields, probes_of
@@ -110,7 +111,7 @@ def _read(path: Path, name: str, block: Block, options: ReadOptions) -> tuple[Do
         beside = _beside(reader, block, rows, kept, values, options)
     text = filling.joined(kept)
     if not filled[kept].all():
-        text = pc.if_else(from_mask(filled[kept]), text, from_texts(beside[WHOLE_ROW.column]))
+        text = pc.if_else(pa.array(filled[kept]), text, from_texts(beside[WHOLE_ROW.column]))
     numbers = np.flatnonzero(kept) + block.first_row
     filtered, empty = int((~wanted).sum()) - len(bad), int((wanted & ~kept).sum())
     documents = Documents(text, numbers, filtered, empty, len(bad), beside, options.special)

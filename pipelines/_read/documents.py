@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from decontam._buffers import Ints, Mask, from_numbers, to_ints
+from decontam._arrays import Ints, Mask, to_ints
 from pipelines._errors import CleanmixError
 from pipelines._read.special import Parted
 
@@ -66,7 +66,7 @@ class Documents:
         def of(column: Any) -> Any:
             if isinstance(column, list):
                 return [column[place] for place in places.tolist()]
-            return None if column is None else column.take(from_numbers(places))
+            return None if column is None else column.take(pa.array(places))
 
         return replace(
             self,

@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from decontam._buffers import Ints
+from decontam._arrays import Ints
 from pipelines._errors import CleanmixError
 from pipelines._read.formats.opening import open_file
 from pipelines._read.formats.reader import Column, FileReader, FileRows, owners_of, values_of

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from decontam._buffers import Ints, Mask, from_bytes, from_mask, from_numbers, to_ints
+from decontam._arrays import Ints, Mask, from_bytes, to_ints
 from pipelines._read.formats.reader import Column, FileRows
 from pipelines._read.formats.values import Bad, as_text
 from pipelines._recipe.templates import Field, Template
@@ -42,7 +42,7 @@ class Filling:
         texts = self.apart(kept)
         if not self.template.lists:
             return texts
-        edges = from_numbers(np.r_[0, np.cumsum(self.turns[kept])])
+        edges = pa.array(np.r_[0, np.cumsum(self.turns[kept])])
         return pc.binary_join(pa.LargeListArray.from_arrays(edges, texts), _scalar("\n"))
 
     def apart(self, kept: Mask) -> pa.LargeStringArray:
@@ -60,8 +60,8 @@ class Filling:
     def _for_turns(self, field: Field, chosen: Mask) -> pa.LargeStringArray:
         text = self.texts[field]
         if field.lists != self.template.lists:
-            return text.take(from_numbers(self.places[len(field.lists)][chosen]))
-        return text if chosen.all() else text.filter(from_mask(chosen))
+            return text.take(pa.array(self.places[len(field.lists)][chosen]))
+        return text if chosen.all() else text.filter(pa.array(chosen))
 
     def _by_row(self, sizes: Ints) -> Ints:
         if not self.template.lists:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from decontam._buffers import Ints, Mask, from_bytes, from_mask, from_numbers, to_ints
+from decontam._arrays import Ints, Mask, from_bytes, to_ints
 from pipelines._recipe.templates import Field, Template
 
 MARK = b"\xff"
@@ -54,7 +54,7 @@ class Parted:
         lists = pc.split_pattern(marked, MARK)
         counts = to_ints(pc.list_value_length(lists)) // 2
         parts, is_token = lists.flatten().view(pa.large_string()), _which_are_tokens(counts)
-        return cls(parts.filter(from_mask(~is_token)), parts.filter(from_mask(is_token)), counts)
+        return cls(parts.filter(pa.array(~is_token)), parts.filter(pa.array(is_token)), counts)
 
     @property
     def owners(self) -> Ints:
@@ -80,8 +80,8 @@ class Parted:
         is_token = _which_are_tokens(self.counts)
         order = np.empty(len(is_token), np.int64)
         order[np.argsort(is_token, kind="stable")] = np.arange(len(order))
-        parts = pa.concat_arrays([self.plain, self.tokens]).take(from_numbers(order))
-        edges = from_numbers(np.r_[0, np.cumsum(2 * self.counts + 1)])
+        parts = pa.concat_arrays([self.plain, self.tokens]).take(pa.array(order))
+        edges = pa.array(np.r_[0, np.cumsum(2 * self.counts + 1)])
         return pc.binary_join(pa.LargeListArray.from_arrays(edges, parts), from_bytes([between])[0])
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from decontam._buffers import Ints
+from decontam._arrays import Ints
 from pipelines._errors import CleanmixError, about
 from pipelines._read.blocks import read_block
 from pipelines._read.documents import Documents, RowError, joined

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from decontam._buffers import Mask
+from decontam._arrays import Mask
 from pipelines._errors import warn
 from pipelines._read.fields import Probe, WithFolders
 from pipelines._read.formats.reader import FileReader, values_of

@@ -21,7 +21,7 @@ from pydantic import (
     model_validator,
 )
 
-from decontam._buffers import from_texts
+from decontam._arrays import from_texts
 from pipelines._errors import suggest
 from pipelines._recipe.value_types import (
     CodeReference,

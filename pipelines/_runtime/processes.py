@@ -4,7 +4,6 @@ The pool is loky's, which notices a killed process and needs no `__main__` guard
 script. It does not say which task the process had, so each leaves a note while it works.
 """
 
-import gc
 import importlib
 import multiprocessing.resource_tracker
 import os
@@ -12,10 +11,9 @@ import pickle
 import re
 import shutil
 import signal
-import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
@@ -27,13 +25,12 @@ from loky.process_executor import TerminatedWorkerError
 
 from pipelines._errors import CleanmixError
 from pipelines._runtime.tasks import (
-    FEW_COLLECTIONS,
     ONE_THREAD,
     Task,
-    Warm,
     environment,
     new_launch_folder,
-    tune_allocator,
+    spare_pandas,
+    tune_process,
 )
 
 # Keeps the current folder off `sys.path`: it may hold a stranger's recipe and Python files.
@@ -49,7 +46,7 @@ _MOST_PROCESSES = 4096  # only sizes loky's queue
 
 
 class Processes:
-    def __init__(self, modules: Sequence[str]) -> None:
+    def __init__(self) -> None:
         self._notes: Path | None = None
         # This starts two small processes that free the pool's semaphores, even after SIGKILL.
         # They would print a warning when they do.
@@ -58,7 +55,7 @@ class Processes:
             self._pool = loky.ProcessPoolExecutor(
                 _MOST_PROCESSES,
                 initializer=_prepare,
-                initargs=(os.getpid(), tuple(modules)),
+                initargs=(os.getpid(),),
                 env=_WORKER_ENVIRONMENT,
             )
         self.size = 0
@@ -80,12 +77,6 @@ class Processes:
                 self._pool.submit(os.getpid)  # any call makes loky start the missing processes
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-    def warm(self, load: Warm) -> None:
-        """It takes long enough that each process is likely to get one of these calls."""
-        with suppress(loky.BrokenProcessPool):  # `submit` reports it
-            for _ in range(self.size):
-                self._pool.submit(_quietly, load)
 
     def submit(self, task: Task, ended: Callable[[Callable[[], Any], bool], None]) -> None:
         """Any thread may call `ended(result, failed)`. `result()` raises if the task failed."""
@@ -139,20 +130,11 @@ def _tasks_of_dead_processes(notes: Path) -> list[str]:
 # The functions below run in the worker processes.
 
 
-def _prepare(parent: int, modules: Sequence[str]) -> None:
+def _prepare(parent: int) -> None:
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-    tune_allocator()
-    gc.set_threshold(FEW_COLLECTIONS)
-    _quietly(lambda: [importlib.import_module(name) for name in modules])
-
-
-def _quietly(load: Warm) -> None:
-    # Loading makes many objects and no garbage, so collections would walk them in vain.
-    gc.disable()
-    with suppress(Exception):  # the task that needs what failed will fail with a better message
-        load()
-    gc.freeze()
-    gc.enable()
+    tune_process()
+    spare_pandas()
+    importlib.import_module("pipelines._workspace")  # and so all that a task needs
 
 
 def _end_with(parent: int) -> None:
@@ -166,10 +148,7 @@ def _run(pickled: bytes, notes: Path) -> Any:
     task: Task = pickle.loads(pickled)
     note = notes / f"{os.getpid()}.running"
     note.write_bytes(os.fsencode(task.label))
-    modules = len(sys.modules)
     try:
         return task.run()
     finally:
         note.unlink(missing_ok=True)
-        if len(sys.modules) > modules:  # spare later collections the task's own imports too
-            gc.freeze()

@@ -28,7 +28,7 @@ from typing import Any, BinaryIO
 from decontam._report.text import one_line, plain
 from pipelines._errors import CleanmixError, warn
 from pipelines._runtime.progress import note
-from pipelines._runtime.tasks import ONE_THREAD, Done, T, Task, Warm, new_launch_folder
+from pipelines._runtime.tasks import ONE_THREAD, Done, T, Task, new_launch_folder
 
 _NAMES = (r"\w[\w.,:+@/-]*", "a name made of letters, digits and _ . , : + @ / -")
 _FORMS = {
@@ -120,10 +120,7 @@ class SlurmWorkers:
         self._checked = False
         self._waiting: list[tuple[Task, Done]] = []
 
-    def warm(self, load: Warm) -> None:
-        """A job starts with its tasks in hand, so it is never idle."""
-
-    def start(self, modules: Sequence[str]) -> None:
+    def start(self) -> None:
         if not self._checked:
             _sbatch(self._options, "--test-only", "--wrap=true")  # would Slurm take such a job?
         self._checked = True
@@ -133,7 +130,7 @@ class SlurmWorkers:
 
     def wait(self) -> None:
         while self._waiting:
-            self.start(())
+            self.start()
             work, self._waiting = self._waiting, []
             jobs = min(self.count, len(work))
             edges = [len(work) * rank // jobs for rank in range(jobs + 1)]
@@ -210,8 +207,8 @@ class _Job:
         if self._ended_at is None:
             return True
         # A job that was pre-empted, or whose node failed, may be about to be queued again.
-        patient = state.name in ("COMPLETED", "PREEMPTED", "NODE_FAIL")
-        if not patient or time.monotonic() - self._ended_at > _LAG_SECONDS:
+        may_return = state.name in ("COMPLETED", "PREEMPTED", "NODE_FAIL")
+        if not may_return or time.monotonic() - self._ended_at > _LAG_SECONDS:
             raise CleanmixError(self._failure(state.name))
         return True
 

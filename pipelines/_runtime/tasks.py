@@ -1,12 +1,18 @@
 """What a task is, and what every kind of workers offers. Imports nothing heavy."""
 
+import atexit
+import ctypes
+import gc
+import importlib
 import os
+import sys
 import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Literal, Protocol, TypeVar
 
 from pipelines._runtime.progress import progress
@@ -20,11 +26,6 @@ ONE_THREAD = {
     "RAYON_NUM_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
 }
-# A threshold for the garbage collector. Imports and eval items make many objects and little
-# garbage, and walking them again and again would cost about a second.
-FEW_COLLECTIONS = 200_000
-
-READING_MODULES = ("pipelines._workspace", "decontam._scan.index")
 
 
 class Task(Protocol):
@@ -37,7 +38,6 @@ class Task(Protocol):
 
 
 T = TypeVar("T", bound=Task)
-Warm = Callable[[], object]
 Done = Callable[[Any, Any], None]
 
 
@@ -48,11 +48,8 @@ class Workers(Protocol):
     def count(self) -> int:
         """How many tasks can run at once."""
 
-    def start(self, modules: Sequence[str]) -> None:
-        """A hint that tasks are coming. A new process imports `modules`."""
-
-    def warm(self, load: Warm) -> None:
-        """A hint that a worker with nothing else to do should call this, once."""
+    def start(self) -> None:
+        """A hint that tasks are coming."""
 
     def submit(self, tasks: Sequence[T], done: Callable[[T, Any], None]) -> None:
         """Launch the tasks, roughly in order. Does not block."""
@@ -119,16 +116,30 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
-def tune_allocator() -> None:
-    """For a process of our own, before it imports Arrow. glibc and Arrow would each give a unit's
-    arrays back to the system, and then take a page fault for every 4 KB of the next unit's."""
-    import ctypes
-
+def tune_process() -> None:
+    """For a process of our own, before it imports Arrow. Together these save a fifth of a run."""
+    # Imports and eval items make many objects and little garbage, which would be walked in vain.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # glibc and Arrow would each give a unit's arrays back to the system, and then take a page
+    # fault for every 4 KB of the next unit's.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         trim_threshold, mmap_threshold = -1, -3
         mallopt(trim_threshold, 128 << 20)
         mallopt(mmap_threshold, 32 << 20)
+
+
+def spare_pandas() -> None:
+    """Arrow would import pandas for its first array. Refused once, it waits until it needs it."""
+
+    def find_spec(name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+    sys.meta_path.insert(0, finder := SimpleNamespace(find_spec=find_spec))
+    importlib.import_module("pyarrow").array([])
+    sys.meta_path.remove(finder)
 
 
 def new_launch_folder(logs: Path) -> Path:

@@ -1,4 +1,4 @@
-"""Choose where tasks run, and run them on this machine. Opening starts and loads nothing heavy.
+"""Choose where tasks run, and run them on this machine. Opening starts no process.
 
 Local processes last until `close`, so each pays once for its imports, its tokenizer and its map of
 the index. That takes over a second, which the calling process has already spent. So where the
@@ -14,14 +14,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import loky
 
 from pipelines._errors import CleanmixError
+from pipelines._runtime.processes import Processes
 from pipelines._runtime.slurm import Slurm, SlurmWorkers, cancel_abandoned
-from pipelines._runtime.tasks import READING_MODULES, Done, T, Task, Warm, Workers
-
-if TYPE_CHECKING:
-    from pipelines._runtime.processes import Processes
+from pipelines._runtime.tasks import Done, T, Task, Workers
 
 # With more workers than this, the caller is of more use handing out tasks than running them.
 _FEW = 4
@@ -43,16 +43,14 @@ def open_workers(count: int | None, logs: Path, slurm: Slurm | None = None) -> I
         yield workers
 
 
-_started_early: list["Processes"] = []
+_started_early: list[Processes] = []
 
 
 @contextmanager
 def head_start(count: int | None) -> Iterator[None]:
     """For a command line: let a worker load its modules while this process loads its own."""
-    from pipelines._runtime.processes import Processes
-
     if LocalWorkers(count, Path()).count > 1:
-        _started_early.append(Processes(READING_MODULES))
+        _started_early.append(Processes())
         _started_early[0].grow(1)
     try:
         yield
@@ -84,11 +82,9 @@ class LocalWorkers:
     is_cluster = False
 
     def __init__(self, count: int | None, logs: Path) -> None:
-        self._count = count
+        self.count = count or int(loky.cpu_count())  # knows of affinity and of cgroup quotas
         self._logs = logs
         self._processes: Processes | None = None
-        self._modules: Sequence[str] = ()
-        self._warm: Warm | None = None
         self._unfinished = 0
         self._ready: queue.SimpleQueue[_Ready] = queue.SimpleQueue()
         # Guards the two below, since the pool's own thread hands out the next task as one ends.
@@ -96,22 +92,8 @@ class LocalWorkers:
         self._waiting: deque[tuple[Task, Done]] = deque()
         self._handed_out = 0
 
-    @property
-    def count(self) -> int:
-        if self._count is None:
-            from loky import cpu_count  # knows of affinity and of cgroup quotas
-
-            self._count = int(cpu_count())
-        return self._count
-
-    def start(self, modules: Sequence[str]) -> None:
-        self._modules = modules
+    def start(self) -> None:
         self._grow(_EARLY_PROCESSES)
-
-    def warm(self, load: Warm) -> None:
-        if self._processes:
-            self._processes.warm(load)
-            self._warm = load if self._caller_works else None
 
     def submit(self, tasks: Sequence[T], done: Callable[[T, Any], None]) -> None:
         if not tasks:
@@ -124,9 +106,6 @@ class LocalWorkers:
 
     def wait(self) -> None:
         try:
-            if self._unfinished and (load := self._warm):
-                self._warm = None
-                load()
             while self._unfinished:
                 task, done, result = self._take_for_caller() or self._ready.get()
                 self._unfinished -= 1
@@ -154,9 +133,7 @@ class LocalWorkers:
         if not most:
             return
         if self._processes is None:
-            from pipelines._runtime.processes import Processes
-
-            self._processes = _started_early.pop() if _started_early else Processes(self._modules)
+            self._processes = _started_early.pop() if _started_early else Processes()
             self._processes.keep_notes_in(self._logs)
         self._processes.grow(min(wanted, most))
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from decontam._buffers import Ints
+from decontam._arrays import Ints
 from pipelines._read.documents import Documents, before_in_row, bytes_of, edges_of
 from pipelines._runtime.cache import Arrays, Entry
 from pipelines._stages.stage import Stage

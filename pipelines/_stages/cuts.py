@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from decontam import Scan
-from decontam._buffers import Ints, from_mask, from_numbers, from_texts, to_ints, to_numbers
+from decontam._arrays import Ints, from_texts, to_ints
 from pipelines._read.documents import Documents, before_in_row, bytes_of, edges_of
 
 Scanner = Callable[[pa.LargeStringArray], Scan]
@@ -26,21 +26,21 @@ def scan_pieces(documents: Documents, scanner: Scanner) -> Scan:
     scan, rows = scanner(documents.text), documents.rows
     sizes = documents.characters
     starts, words = before_in_row(sizes, rows), before_in_row(scan.words, rows)
-    own = to_numbers(scan.hits["document"])
+    own = np.asarray(scan.hits["document"])
     tables = [moved(scan.hits, own, starts[own], words[own])]
     cuts, ends = np.flatnonzero(rows[1:] == rows[:-1]) + 1, np.cumsum(sizes)
     for first in range(0, len(cuts), _CUTS_AT_ONCE):
         for hits in _across(documents, cuts[first : first + _CUTS_AT_ONCE], scanner):
-            after, start, end = (to_numbers(hits[name]) for name in ("document", "start", "end"))
+            after, start, end = (np.asarray(hits[name]) for name in ("document", "start", "end"))
             low = np.searchsorted(ends, ends[after - 1] + start, side="right")
             counts = np.searchsorted(ends, ends[after - 1] + end) + 1 - low
             each = np.repeat(np.arange(len(hits)), counts)
             touched = low[each] + np.arange(len(each)) - np.searchsorted(each, each)
-            repeated, after = hits.take(from_numbers(each)), after[each]
+            repeated, after = hits.take(pa.array(each)), after[each]
             tables.append(moved(repeated, touched, starts[after], words[after]))
     hits = best_of_each(pa.concat_tables(tables)) if len(tables) > 1 else tables[0]
     dropped = np.zeros(len(rows), np.bool_)
-    dropped[to_numbers(hits["document"])[to_numbers(hits["dropped"])]] = True
+    dropped[np.asarray(hits["document"])[np.asarray(hits["dropped"])]] = True
     return Scan(scan.words, dropped, hits)
 
 
@@ -49,13 +49,13 @@ def _across(documents: Documents, cuts: Ints, scanner: Scanner) -> Iterator[pa.T
     lefts, rights = _sides(documents, cuts)
     while len(cuts):
         hits = scanner(from_texts(map(str.__add__, lefts, rights))).hits
-        number = to_numbers(hits["document"])
+        number = np.asarray(hits["document"])
         cut_at = np.array(list(map(len, lefts)))[number]
-        start, end = (to_numbers(hits[name]) - cut_at for name in ("start", "end"))
+        start, end = (np.asarray(hits[name]) - cut_at for name in ("start", "end"))
         if (crosses := (start < 0) & (end > 0)).any():
             sides, side = np.unique(number[crosses], return_inverse=True)
             words = scanner(from_texts(lefts[each] for each in sides)).words[side]
-            found = hits.filter(from_mask(crosses))
+            found = hits.filter(pa.array(crosses))
             yield moved(found, cuts[number[crosses]], -cut_at[crosses], -words)
         # A scan gives one hit for each item and rule, so a hit beside the cut can hide one across
         # it. What lies between such hits and the cut is therefore scanned again.
@@ -83,9 +83,9 @@ def _sides(documents: Documents, cuts: Ints) -> tuple[list[str], list[str]]:
 
 def moved(hits: pa.Table, documents: Ints, characters: Ints, words: Ints) -> pa.Table:
     shifts = {"start": characters, "end": characters, "word": words}
-    columns = {name: to_numbers(hits[name]) + shift for name, shift in shifts.items()}
+    columns = {name: np.asarray(hits[name]) + shift for name, shift in shifts.items()}
     for name, column in (columns | {"document": documents}).items():
-        hits = hits.set_column(hits.schema.get_field_index(name), name, from_numbers(column))
+        hits = hits.set_column(hits.schema.get_field_index(name), name, pa.array(column))
     return hits
 
 
@@ -97,4 +97,4 @@ def best_of_each(hits: pa.Table) -> pa.Table:
     for name in _SAME_HIT:
         codes = to_ints(hits[name].combine_chunks().dictionary_encode().indices)
         is_first[1:] |= codes[1:] != codes[:-1]
-    return hits.filter(from_mask(is_first))
+    return hits.filter(pa.array(is_first))

@@ -19,7 +19,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from decontam import Index, Item, Rules, Scan
-from decontam._buffers import Mask
+from decontam._arrays import Mask
 from decontam._report.findings import EvalFindings, PinnedInput
 from decontam._rules import INDEX_VERSION
 from decontam._scan.index import compile_kernels, index_arrays, index_from_arrays, scan_within
@@ -34,7 +34,7 @@ from pipelines._recipe.templates import WHOLE_ROW
 from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import hashed_fields, key_of
 from pipelines._runtime.progress import progress
-from pipelines._runtime.tasks import READING_MODULES, Workers
+from pipelines._runtime.tasks import Workers
 from pipelines._stages.cuts import scan_pieces
 from pipelines._stages.phrases import advice, commonest_phrase, phrase_warnings, pieces_of
 from pipelines._stages.stage import Stage, Table, WholeUnitError
@@ -165,10 +165,8 @@ class Evals:
     @contextmanager
     def indexing(self, workers: Workers) -> Iterator[None]:
         """Start the workers, and have one build the index while the caller runs the block."""
-        workers.start(READING_MODULES)
-        # On a cluster it is not worth a job.
-        if tasks := [] if workers.is_cluster else self._index_tasks():
-            workers.warm(functools.partial(compile_kernels, self.rules.words))
+        workers.start()
+        tasks = [] if workers.is_cluster else self._index_tasks()  # there it is not worth a job
         with progress(IndexTask.label, len(tasks)) as bar:
             workers.submit(tasks, lambda *_: bar.advance())
             yield

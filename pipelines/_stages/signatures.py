@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from decontam._buffers import from_bytes, to_ints
+from decontam._arrays import from_bytes, to_ints
 from decontam._minhash import sign
 from pipelines._read.documents import Documents
 from pipelines._recipe.model import Recipe

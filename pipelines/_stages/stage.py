@@ -13,7 +13,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
-from decontam._buffers import Mask
+from decontam._arrays import Mask
 from decontam._report.findings import PinnedInput
 from pipelines._errors import CleanmixError
 from pipelines._read.documents import Documents

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from decontam import Scan
-from decontam._buffers import Ints, from_mask, from_texts, to_numbers
+from decontam._arrays import Ints, from_texts
 from decontam._report.evidence import ROW_START
 from pipelines._read.documents import Documents
 from pipelines._recipe.templates import WHOLE_ROW
@@ -26,16 +26,16 @@ def add_row_hits(scan: Scan, documents: Documents, scanner: Scanner) -> Scan:
     is_new = np.array([each not in known for each in _identities(hits, rows[firsts])], np.bool_)
     if not is_new.any():
         return scan
-    hits = hits.filter(from_mask(is_new))
-    own = to_numbers(hits["document"])
+    hits = hits.filter(pa.array(is_new))
+    own = np.asarray(hits["document"])
     ends = np.add.reduceat(documents.characters, firsts) + len(ROW_START)
     # A source's words are those of its documents, so these hits count as at a document's start.
-    hits = moved(hits, firsts[own], ends[own], -to_numbers(hits["word"]))
+    hits = moved(hits, firsts[own], ends[own], -np.asarray(hits["word"]))
     dropped = scan.dropped.copy()
-    dropped[firsts[own[to_numbers(hits["dropped"])]]] = True
+    dropped[firsts[own[np.asarray(hits["dropped"])]]] = True
     return Scan(scan.words, dropped, best_of_each(pa.concat_tables([scan.hits, hits])))
 
 
 def _identities(hits: pa.Table, rows: Ints) -> Iterator[tuple[object, ...]]:
     columns = hits.select(["eval", "item", "rule", "dropped"]).to_pydict().values()
-    return zip(rows[to_numbers(hits["document"])].tolist(), *columns, strict=True)
+    return zip(rows[np.asarray(hits["document"])].tolist(), *columns, strict=True)

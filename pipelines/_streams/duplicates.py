@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from decontam._buffers import Ints, Mask, from_names, from_numbers
+from decontam._arrays import Ints, Mask, from_names
 from decontam._report.findings import DUPLICATES
 from decontam._rules import SLOTS
 from pipelines._errors import CleanmixError
@@ -148,7 +148,7 @@ class _Claims:
             raise CleanmixError(too_many(self.group, self._seen.count))
         if len(copies := np.flatnonzero(agreement)):
             pairs = *self._columns(records["place"][copies]), *self._columns(kept[copies])
-            columns = [*pairs, from_numbers(agreement[copies] / SLOTS)]
+            columns = [*pairs, pa.array(agreement[copies] / SLOTS)]
             self.removed.append(pa.table(columns, names=DUPLICATES.names))
         return documents[copies]
 
@@ -171,8 +171,8 @@ class _Claims:
         sources, parts, names = zip(*(self._files[each] for each in numbers), strict=True)
         return [
             from_names(sources, picks),
-            from_numbers(np.array(parts, np.int64)[picks]),
+            pa.array(np.array(parts, np.int64)[picks]),
             from_names(names, picks),
-            from_numbers(places["row"]),
-            from_numbers(places["piece"].astype(np.int64)),
+            pa.array(places["row"]),
+            pa.array(places["piece"].astype(np.int64)),
         ]

@@ -14,8 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from decontam._buffers import Ints, Mask, from_numbers, to_ints
-from decontam._report.arrays import distinct
+from decontam._arrays import Ints, Mask, distinct, to_ints
 from pipelines._read.bundles import Bundle
 from pipelines._read.catalog import Catalog
 from pipelines._read.documents import Documents
@@ -284,7 +283,7 @@ def _tokens_in(text: pa.LargeStringArray, encoder: Encoder) -> float:
         return 0
     picks = np.searchsorted(ends, np.linspace(1, ends[-1], _SAMPLE_DOCUMENTS))
     picks, weights = np.unique(picks, return_counts=True)
-    pieces = pc.utf8_slice_codeunits(text.take(from_numbers(picks)), 0, _SAMPLE_CHARACTERS)
+    pieces = pc.utf8_slice_codeunits(text.take(pa.array(picks)), 0, _SAMPLE_CHARACTERS)
     markers = 1 + (encoder.bos is not None)
     _, lengths = encoder.encode(pieces)
     rates = (lengths - markers) / np.from_dlpack(pc.binary_length(pieces))

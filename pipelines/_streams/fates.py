@@ -13,7 +13,7 @@ from operator import attrgetter
 import numpy as np
 from numpy.typing import NDArray
 
-from decontam._buffers import Mask
+from decontam._arrays import Mask
 from pipelines._read.unit import Unit
 from pipelines._runtime.keys import salt_of
 from pipelines._stages.basics import BASICS, removed_rows

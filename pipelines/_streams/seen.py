@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from decontam._buffers import Ints
+from decontam._arrays import Ints
 from decontam._rules import SLOTS
 from decontam._words.bits import load_word, prefetch
 from decontam._words.native import Array, inlined, kernel

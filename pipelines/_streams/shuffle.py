@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from decontam._buffers import Ints, Mask
+from decontam._arrays import Ints, Mask
 from decontam._words.native import kernel
 from pipelines._read.unit import RowMap, document_numbers, scramble
 from pipelines._runtime.cache import Cache, Entry

@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import accumulate, count, groupby, takewhile
 from operator import itemgetter
 
-from decontam._buffers import Mask
+from decontam._arrays import Mask
 from pipelines._read.bundles import Bundle
 from pipelines._read.unit import Unit
 from pipelines._stages.stage import Table

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from decontam._buffers import Ints, Mask
+from decontam._arrays import Ints, Mask
 from pipelines._errors import CleanmixError
 from pipelines._read.unit import Unit, scramble
 from pipelines._runtime.keys import salt_of

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from decontam._buffers import Ints, Mask
+from decontam._arrays import Ints, Mask
 from pipelines._read.bundles import Bundle
 from pipelines._read.catalog import Catalog
 from pipelines._read.unit import scramble

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from decontam._buffers import from_texts
+from decontam._arrays import from_texts
 from pipelines._errors import CleanmixError
 from pipelines._stages.tokens.engine import FLAGS
 from pipelines._stages.tokens.giga import ALPHABET, Json

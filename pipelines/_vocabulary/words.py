@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from decontam._buffers import Ints, from_numbers, to_ints
+from decontam._arrays import Ints, to_ints
 from decontam._words.native import inlined, kernel
 from decontam._words.utf8 import decode
 from pipelines._read.documents import bytes_of, edges_of
@@ -93,7 +93,7 @@ class WordSum:
         homes = np.diff(buffers_of(words.spellings)[1]) % self._GROUPS
         for number, group in enumerate(self._groups):
             own = np.flatnonzero(homes == number)
-            group.append(CountedWords(words.spellings.take(from_numbers(own)), words.counts[own]))
+            group.append(CountedWords(words.spellings.take(pa.array(own)), words.counts[own]))
             if sum(map(len, group[1:])) > len(group[0]):
                 group[:] = [_summed(group)]
 

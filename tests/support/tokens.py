@@ -6,7 +6,7 @@ import random
 import numpy as np
 import tokenizers
 
-from decontam._buffers import from_texts
+from decontam._arrays import from_texts
 from pipelines._stages.tokens.engine import FLAGS
 from pipelines._stages.tokens.giga import ALPHABET, LLAMA_3, QWEN_2, split_on
 from support.projects import TOKENIZER

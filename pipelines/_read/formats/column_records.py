@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from decontam._buffers import Ints, from_numbers, to_ints
+from decontam._arrays import Ints, to_ints
 from pipelines._read.formats.columns import (
     Batches,
     ColumnFile,
@@ -116,5 +116,5 @@ def _without(array: Any, steps: tuple[Step, ...], gone: Ints) -> Any:
         values = pa.concat_arrays([values[:0], *kept_runs(values, 0, gone)])
     else:
         values = _without(values, steps[1:], gone)
-    offsets = from_numbers(edges).cast(array.offsets.type)
+    offsets = pa.array(edges).cast(array.offsets.type)
     return type(array).from_arrays(offsets, values, type=kind, mask=array.is_null())

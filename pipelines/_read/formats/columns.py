@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from decontam._buffers import Ints, from_bytes, from_ints, is_utf8, to_ints
+from decontam._arrays import Ints, from_bytes, is_utf8, to_ints
 from pipelines._read.formats.reader import (
     Block,
     Column,
@@ -236,7 +236,7 @@ def _element(lists: Any, position: int) -> Any:
     if (sizes == 1).all():
         return flat
     places = ends + position - (sizes if position >= 0 else 0)
-    return _takeable(flat).take(from_ints(places * held, held))
+    return _takeable(flat).take(pa.array(places, mask=~held))
 
 
 def _takeable(array: Any) -> Any:

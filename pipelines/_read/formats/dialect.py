@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from decontam._buffers import Ints
+from decontam._arrays import Ints
 from pipelines._read.formats.reader import MAX_ROW_BYTES, mib
 from pipelines._read.formats.values import ParsedRow
 

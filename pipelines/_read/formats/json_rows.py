@@ -7,7 +7,7 @@ from typing import Any, NotRequired, TypedDict
 
 import msgspec
 
-from decontam._buffers import from_bytes, is_utf8
+from decontam._arrays import from_bytes, is_utf8
 from pipelines._errors import suggest
 from pipelines._read.formats import reader
 from pipelines._read.formats.compression import CutShortError

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 
-from decontam._buffers import Ints
+from decontam._arrays import Ints
 from pipelines._errors import CleanmixError
 from pipelines._read.formats.values import Absent, Bad
 from pipelines._recipe.templates import Field

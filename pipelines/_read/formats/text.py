@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from decontam._buffers import Ints
+from decontam._arrays import Ints
 from pipelines._errors import CleanmixError, warn
 from pipelines._read.formats import reader
 from pipelines._read.formats.compression import CutShortError, Decompressed, compressing

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from decontam._buffers import Ints
+from decontam._arrays import Ints
 from pipelines._errors import suggest
 from pipelines._recipe.templates import EVERY, WHOLE_ROW, Field
 

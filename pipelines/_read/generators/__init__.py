@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from decontam._buffers import from_texts
+from decontam._arrays import from_texts
 from pipelines._errors import CleanmixError, suggest
 from pipelines._read.generators import arithmetic, brackets
 from pipelines._runtime.keys import salt_of

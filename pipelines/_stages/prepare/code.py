@@ -19,7 +19,7 @@ from typing import Any
 
 import xxhash
 
-from decontam._buffers import from_bytes
+from decontam._arrays import from_bytes
 from pipelines._errors import CleanmixError
 from pipelines._protocols import Special
 from pipelines._read.documents import Documents, RowError, bytes_of

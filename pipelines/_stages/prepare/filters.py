@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from decontam._buffers import Ints, Mask, to_ints
+from decontam._arrays import Ints, Mask, to_ints
 from pipelines._read.documents import Documents, RowError, edges_of
 from pipelines._read.formats.reader import MAX_DOCUMENT_BYTES, mib
 from pipelines._read.special import Parted

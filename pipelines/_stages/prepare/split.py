@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import regex  # type: ignore[import-untyped]
 
-from decontam._buffers import Ints
+from decontam._arrays import Ints
 from pipelines._read.documents import Documents, RowError, bytes_of, edges_of
 from pipelines._read.formats.reader import MAX_BLOCK_BYTES, mib
 from pipelines._read.special import MARK_CHARACTER

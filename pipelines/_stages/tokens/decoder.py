@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from decontam._buffers import Ints, from_bytes, from_numbers, from_texts, is_utf8
+from decontam._arrays import Ints, from_bytes, from_texts, is_utf8
 from pipelines._read.documents import edges_of
 from pipelines._stages.tokens.encoder import Encoder
 from pipelines._stages.tokens.engine import Ids
@@ -31,7 +31,7 @@ class Decoder:
     def texts(self, ids: Ids, edges: Ints) -> pa.LargeStringArray:
         """Of the documents that lie between the edges. Every id must be in the vocabulary."""
         if self._table is not None:
-            tokens = self._table.take(from_numbers(ids))
+            tokens = self._table.take(pa.array(ids))
             buffers = [None, pa.py_buffer(edges_of(tokens)[edges]), tokens.buffers()[2]]
             texts = pa.Array.from_buffers(pa.large_string(), len(edges) - 1, buffers)
             if is_utf8(texts):

@@ -15,7 +15,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from decontam._buffers import Ints, Mask, from_texts
+from decontam._arrays import Ints, Mask, from_texts
 from pipelines._errors import CleanmixError, suggest
 from pipelines._read.documents import edges_of
 from pipelines._read.special import Parted, pattern_of

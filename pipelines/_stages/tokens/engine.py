@@ -25,7 +25,7 @@ import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from decontam._buffers import from_texts
+from decontam._arrays import from_texts
 from pipelines._errors import CleanmixError, suggest
 from pipelines._protocols import Tokenizer
 from pipelines._runtime.tasks import environment

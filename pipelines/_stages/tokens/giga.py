@@ -23,7 +23,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from decontam._buffers import from_texts
+from decontam._arrays import from_texts
 from pipelines._errors import CleanmixError
 from pipelines._stages.tokens.engine import (
     FLAGS,

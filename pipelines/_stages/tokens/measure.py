@@ -12,7 +12,7 @@ from unicodedata import category, normalize
 import numpy as np
 import pyarrow as pa
 
-from decontam._buffers import from_texts
+from decontam._arrays import from_texts
 from pipelines._errors import CleanmixError
 from pipelines._read.documents import Documents, bytes_of, edges_of
 from pipelines._stages.tokens.encoder import Encoder

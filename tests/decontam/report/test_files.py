@@ -175,7 +175,7 @@ def test_writing_a_report_imports_nothing_slow(tmp_path, hits):
         "import sys, pathlib; from decontam._report import bundle; "
         "from pipelines._findings import stored; "
         "bundle.report_files(stored.load_findings(pathlib.Path('scan'))); "
-        "print(sorted({'pandas', 'numba', 'pyarrow.dataset'} & set(sys.modules)))"
+        "print(sorted({'numba', 'pyarrow.dataset'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "[]\n"
 

@@ -51,11 +51,10 @@ with event.install_recorder("numba:compile") as compiles:
         evals, rules, texts = case(seed)
         index = Index(evals, rules)
         index.scan(texts)
-        light = "pandas" not in sys.modules if not seed else light
         pickle.loads(pickle.dumps(index)).scan(pa.array(texts))
-print(len(compiles.buffer), light)
+print(len(compiles.buffer))
 """
-    assert python(code) == ["0", "True"]
+    assert python(code) == ["0"]
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from decontam._buffers import packed
+from decontam._arrays import packed
 from decontam._words.fold import build_folding, fold, locate, padded
 from decontam._words.split import split
 from support import reference

@@ -114,7 +114,7 @@ from pipelines._runtime.workers import open_workers
 with open_workers(None, pathlib.Path({str(tmp_path / "logs")!r})) as workers:
     workers.submit([], print)
     workers.wait()
-print(sorted({{"loky", "datatrove", "numpy", "pyarrow"}} & set(sys.modules)))
+print(sorted({{"datatrove", "numpy", "pyarrow"}} & set(sys.modules)))
 """
     assert python(code) == "[]"
     assert not any(tmp_path.iterdir())

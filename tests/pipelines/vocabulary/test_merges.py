@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 import regex
 
-from decontam._buffers import from_texts
+from decontam._arrays import from_texts
 from pipelines import CleanmixError
 from pipelines._stages.tokens.giga import ALPHABET, LLAMA_3
 from pipelines._vocabulary import merges

@@ -1,8 +1,6 @@
 import random
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import psutil
 import pyarrow as pa
@@ -123,18 +121,3 @@ def test_parquet_needs_only_its_footer_and_the_chunks_of_the_block(tmp_path, siz
         sparse[there] = data[there]
     path.write_bytes(sparse)
     assert texts_of(path, blocks(path)[2]).to_pylist() == TEXTS[100:150]
-
-
-def test_reading_does_not_import_pandas(tmp_path):
-    row = {"text": "a", "turns": [{"text": "b"}, {"text": None}], "n": 1}
-    paths = [save(tmp_path / name, [row]) for name in ("a.parquet", "a.arrow", "a.jsonl")]
-    script = """
-import sys, pathlib
-from support.saved import read
-for path in map(pathlib.Path, sys.argv[1:]):
-    read(path, "{text} {turns[0].text} {turns[1].text} {turns[*].text} {n}")
-assert "pandas" not in sys.modules
-"""
-    subprocess.run(
-        [sys.executable, "-c", script, *paths], check=True, cwd=Path(__file__).parents[3]
-    )

@@ -8,7 +8,7 @@ import zlib
 import pyarrow as pa
 import pytest
 
-from decontam._buffers import from_bytes
+from decontam._arrays import from_bytes
 from pipelines import CleanmixError, CleanmixWarning
 from support.saved import EVERY, PACKERS, Read, json_lines, read, save
 

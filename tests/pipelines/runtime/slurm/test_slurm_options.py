@@ -47,7 +47,7 @@ def test_a_machine_without_slurm_says_so(tmp_path, monkeypatch):
         open_workers(None, tmp_path, Slurm()) as workers,
         pytest.raises(CleanmixError, match="sbatch was not found"),
     ):
-        workers.start([])
+        workers.start()
 
 
 def test_a_job_started_again_does_only_what_has_no_whole_result(tmp_path, capsys):

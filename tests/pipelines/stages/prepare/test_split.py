@@ -16,7 +16,7 @@ from hypothesis import given, strategies as st
 
 import pipelines
 from decontam import Index, Item
-from decontam._buffers import from_bytes, from_texts
+from decontam._arrays import from_bytes, from_texts
 from pipelines import CleanmixWarning
 from pipelines._read.documents import Documents
 from pipelines._read.special import mark

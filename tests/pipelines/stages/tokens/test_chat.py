@@ -8,7 +8,7 @@ import pytest
 import regex
 
 import pipelines
-from decontam._buffers import from_bytes
+from decontam._arrays import from_bytes
 from pipelines import CleanmixError, CleanmixWarning
 from pipelines._read.special import mark
 from pipelines._stages.tokens import giga

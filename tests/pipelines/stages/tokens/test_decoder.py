@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from decontam._buffers import from_texts
+from decontam._arrays import from_texts
 from pipelines._stages.tokens.decoder import Decoder
 from pipelines._stages.tokens.encoder import Encoder, open_json
 from support.tokens import EOS, SPLITS, added, random_bpe, random_texts, save, starter, unigram

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 import xxhash
 
-from decontam._buffers import from_texts
+from decontam._arrays import from_texts
 from pipelines import CleanmixError
 from pipelines._stages.tokens.encoder import open_json
 from support.projects import TOKENIZER
@@ -93,7 +93,7 @@ def test_a_50_mb_document_takes_memory_in_proportion():
     script = f"""
 import psutil
 from pathlib import Path
-from decontam._buffers import from_texts
+from decontam._arrays import from_texts
 from pipelines._stages.tokens.encoder import open_json
 encoder = open_json(Path({str(TOKENIZER)!r}), 0, None)
 text = from_texts([" the water" * 5_000_000])

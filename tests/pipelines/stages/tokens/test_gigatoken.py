@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from decontam._buffers import from_texts
+from decontam._arrays import from_texts
 from pipelines import CleanmixError
 from pipelines._stages.tokens import giga
 from pipelines._stages.tokens.encoder import open_json
