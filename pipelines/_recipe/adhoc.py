@@ -147,10 +147,8 @@ def _evals(asked: Asked, declared: dict[str, Any], folder: Path) -> dict[str, An
         flag = _flag(next(iter(asked.eval_keys)), of_eval=True)
         raise CleanmixError(f"{flag} applies to an eval file, and none is named.")
     evals = {name: declared.get(name, {}) for name in asked.evals if name in known}
+    options = ReadOptions(**{key: asked.eval_keys[key] for key in KEYS if key in asked.eval_keys})
     for name, file in zip(short_names(files), files, strict=True):
-        options = ReadOptions(
-            **{key: asked.eval_keys[key] for key in KEYS if key in asked.eval_keys}
-        )
         table = {"files": _from(folder, file), "question": default_question(file, options)}
         evals[file if name in evals else name] = table | asked.eval_keys
     return evals or declared

@@ -58,10 +58,9 @@ def find_format(name: str) -> Format | None:
     return Format(layout, compression)
 
 
-def check_format(ending: str) -> str:
+def check_format(ending: str) -> None:
     if not find_format(f".{ending}") or "/" in ending:
         raise CleanmixError(f"{ending[:80]!r} is no known format. {KNOWN}")
-    return ending
 
 
 def check_head(name: str, head: bytes, named: Format, advise: Callable[[str], str]) -> None:

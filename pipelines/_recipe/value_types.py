@@ -62,57 +62,51 @@ def _scalars(given: Any) -> list[Any]:
     return values
 
 
-def _passing(check: Callable[[str], object]) -> AfterValidator:
-    """Keeps the text as it is written, if `check` does not refuse it."""
+def _passing(check: Callable[[Any], object]) -> AfterValidator:
+    """Keeps the value as it is written, if `check` does not refuse it."""
 
-    def validate(text: str) -> str:
-        check(text)
-        return text
+    def validate(given: Any) -> Any:
+        check(given)
+        return given
 
     return AfterValidator(validate)
 
 
-def _without_escapes(text: str) -> str:
+def _without_escapes(text: str) -> None:
     # The letter would join the next word, and so hide a leak that starts there.
     if escape := re.search(r"\\[nrt](?![a-z])", text):
         raise ValueError(
             f"has a backslash and a letter, {escape[0]}, where white space is probably meant. "
             "Write it in double quotes, with one backslash"
         )
-    return text
 
 
-def _row_field(text: str) -> str:
+def _row_field(text: str) -> None:
     if lists := parse_field(text).lists:
         raise ValueError(f'takes one value a row. Name the whole list: "{lists[0]}"')
-    return text
 
 
-def _condition_field(text: str) -> str:
+def _condition_field(text: str) -> None:
     if lists := parse_field(text).lists:
         raise ValueError(
             f"{text} has a value for each element of {lists[0]}, and `where` compares one value a "
             "row. To choose among the elements, make them the rows with `records`"
         )
-    return text
 
 
-def _columns(names: tuple[str, ...]) -> tuple[str, ...]:
+def _columns(names: tuple[str, ...]) -> None:
     if len(set(names)) < len(names):
         raise ValueError("has a name twice. Give each column a name of its own")
-    return names
 
 
-def _repo(name: str) -> str:
+def _repo(name: str) -> None:
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name, re.ASCII) or ".." in name:
         raise ValueError(f'{name!r} is not a Hub repository name such as "owner/name"')
-    return name
 
 
-def _code(reference: str) -> str:
+def _code(reference: str) -> None:
     if not re.fullmatch(r"\w+(\.\w+)*:\w+", reference):
         raise ValueError(f'{reference!r} should have the form "module:name"')
-    return reference
 
 
 Text = Annotated[StrictStr, Field(min_length=1)]
@@ -124,18 +118,16 @@ Number = Annotated[int | float, BeforeValidator(as_number)]
 Scalars = Annotated[tuple[bool | int | float | str, ...], BeforeValidator(_scalars)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]  # one may stand alone
 TokenCount = Annotated[int, BeforeValidator(parse_count)]
-TemplateText = Annotated[Text, _passing(parse_template), AfterValidator(_without_escapes)]
+TemplateText = Annotated[Text, _passing(parse_template), _passing(_without_escapes)]
 FieldTemplate = Annotated[TemplateText, _passing(needs_field)]
-RowFields = Annotated[
-    tuple[Annotated[Text, AfterValidator(_row_field)], ...], BeforeValidator(_listed)
-]
-ConditionField = Annotated[Text, AfterValidator(_condition_field)]
-RepoName = Annotated[Text, AfterValidator(_repo)]
-CodeReference = Annotated[Text, AfterValidator(_code)]
-FormatName = Annotated[Text, AfterValidator(check_format)]
-ColumnNames = Annotated[tuple[Text, ...], AfterValidator(_columns)]
+RowFields = Annotated[tuple[Annotated[Text, _passing(_row_field)], ...], BeforeValidator(_listed)]
+ConditionField = Annotated[Text, _passing(_condition_field)]
+RepoName = Annotated[Text, _passing(_repo)]
+CodeReference = Annotated[Text, _passing(_code)]
+FormatName = Annotated[Text, _passing(check_format)]
+ColumnNames = Annotated[tuple[Text, ...], _passing(_columns)]
 RecordsPath = Annotated[Text, _passing(parse_records)]
-Separator = Annotated[Text, AfterValidator(_without_escapes)]
+Separator = Annotated[Text, _passing(_without_escapes)]
 
 
 class RecipeTable(BaseModel):
