@@ -15,7 +15,7 @@ from pipelines._built.shard_checks import rows_in
 from pipelines._built.texts import open_origin
 from pipelines._errors import CleanmixError, suggest
 from pipelines._findings.stored import load_findings
-from pipelines._mix.trace import Traced, trace, trace_name
+from pipelines._mix.trace import read_trace, trace_name
 from pipelines._stages.tokens.encoder import Encoder, open_json
 from shards._manifest import REMEDY, fault_of
 from shards._open import OpenMix, open_chain
@@ -73,9 +73,9 @@ def read_step(
         if not places or source not in (None, share.name):
             continue
         start = share.cursor + int(earlier[label]) * manifest.seq_len
-        traced = trace(
-            home, shard, share.name, start, start + span_length(len(places), manifest.seq_len)
-        )
+        stop = start + span_length(len(places), manifest.seq_len)
+        wanted = [("source", "=", share.name), ("start", "<", stop), ("stop", ">", start)]
+        traced = read_trace(home / trace_name(shard), wanted).to_pylist()
         for rank, place in enumerate(places):
             if not rows or place in rows:
                 tokens = mix.tokens[shard][within, place]
@@ -108,12 +108,11 @@ def _require_intact(mix: OpenMix, shard: int) -> None:
 
 
 def _documents(
-    tokens: NDArray[Any], position: int, traced: Sequence[Traced], encoder: Encoder
+    tokens: NDArray[Any], position: int, traced: list[dict[str, Any]], encoder: Encoder
 ) -> Iterator[RowDocument]:
     for each in traced:
-        start, stop = max(each.start - position, 0), min(each.stop - position, len(tokens))
+        start, stop = max(each["start"] - position, 0), min(each["stop"] - position, len(tokens))
         if start < stop:
-            offset, text = position + start - each.start, encoder.decode(tokens[start:stop])
-            yield RowDocument(
-                each.part, each.file, each.row, each.epoch, start, stop, offset, text, each.piece
-            )
+            origin = each["part"], each["file"], each["row"], each["epoch"]
+            offset, text = position + start - each["start"], encoder.decode(tokens[start:stop])
+            yield RowDocument(*origin, start, stop, offset, text, each["piece"])

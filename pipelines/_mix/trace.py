@@ -1,7 +1,6 @@
 """Beside each shard, a table of its documents: each one's file, row and place in the stream."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,17 +14,6 @@ from shards._disk import write_whole
 
 FORMAT = 1
 _ENDING = ".documents.parquet"
-
-
-@dataclass(frozen=True)
-class Traced:
-    part: int
-    file: str
-    row: int
-    epoch: int
-    start: int
-    stop: int
-    piece: int
 
 
 def trace_name(shard: int) -> str:
@@ -49,13 +37,6 @@ def write_trace(path: Path, runs: Iterable[tuple[str, DocumentRun]]) -> None:
         column_encoding=dict.fromkeys(("row", "start", "stop"), "DELTA_BINARY_PACKED"),
     )
     write_whole(path, memoryview(sink.getvalue()))
-
-
-def trace(folder: Path, shard: int, source: str, start: int, stop: int) -> list[Traced]:
-    """The documents that have a token in this span of the source's stream."""
-    wanted = [("source", "=", source), ("start", "<", stop), ("stop", ">", start)]
-    table = read_trace(folder / trace_name(shard), wanted)
-    return [Traced(**row) for row in table.drop_columns("source").to_pylist()]
 
 
 def read_trace(path: Path, filters: object = None) -> pa.Table:

@@ -6,10 +6,10 @@ from collections import Counter
 from fractions import Fraction
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from pipelines import CleanmixError, CleanmixWarning
-from pipelines._mix.trace import trace
 from shards import Feed
 from support.projects import count_tokens, streams_of, texts
 
@@ -184,11 +184,13 @@ def test_the_trace_gives_the_row_behind_each_token(project):
     rows = project.source("web", texts("web", 40), files=4, max_epochs=2)
     project.mix("main", 12, {"web": 1})
     project.run()
-    served, pieces = project.documents()["web"], trace(project.out / "main", 0, "web", 0, 10**9)
+    served = project.documents()["web"]
+    pieces = pq.read_table(project.out / "main/00000.documents.parquet").to_pylist()
     assert len(served) > 40 and len(pieces) - len(served) in (0, 1)
     for number, (text, piece) in enumerate(zip(served, pieces, strict=False)):
-        assert rows[10 * int(piece.file[4:7]) + piece.row] == text
-        assert (piece.epoch, piece.stop - piece.start) == (number // 40, count_tokens([text]))
+        assert rows[10 * int(piece["file"][4:7]) + piece["row"]] == text
+        assert piece["epoch"] == number // 40
+        assert piece["stop"] - piece["start"] == count_tokens([text])
 
 
 def test_overlapping_parts_get_a_warning(project):
