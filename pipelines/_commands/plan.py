@@ -36,7 +36,7 @@ from pipelines._mix.fit import Fit, fit_chain
 from pipelines._mix.freshness import MixState, check_mixes
 from pipelines._mix.frozen import Hold, holds_in
 from pipelines._mix.shares import largest_share
-from pipelines._recipe.chain import SizedMix, chain_of, sources_read
+from pipelines._recipe.chain import chain_of, sources_read
 from pipelines._recipe.load import require_evals
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.sharing import UNSTATED, terms_of
@@ -50,7 +50,7 @@ from pipelines._stages.unchecked import item_counts
 from pipelines._streams.duplicates import MOST_DOCUMENTS, too_many
 from pipelines._streams.estimate import SupplyEstimate, estimate
 from pipelines._streams.order import OPEN_BYTES, SPREAD, first_units
-from pipelines._workspace import Workspace, open_workspace
+from pipelines._workspace import open_workspace
 from shards._rows import row_width
 
 _MOST_REASONS = 6
@@ -218,7 +218,10 @@ def plan(
             if needs.get(name) or pinned.sources[name].validation_documents:
                 tables = workspace.tables(name)
                 check_text(tokens, pinned, tables, first_units(tables.catalog))
-        fitted = _fit(workspace, chain, pilot, folder, workers, even) if fit or even else None
+        fitted, cache = None, workspace.cache.folder
+        if fit or even:
+            with alone_in(folder, cache), open_workers(workers, cache / "logs") as pool:
+                fitted = fit_chain(workspace, pool, chain, pilot=pilot, even=even)
         with progress("Sampling sources", len(names)) as bar:
             for name in names:
                 spans = [demand.span(name) for demand in demands]
@@ -242,7 +245,7 @@ def plan(
         mixes.append(_mix_plan(pinned, demand, state, files, width))
     shards = sum(each.size for each in mixes if each.reasons)
     cached = sum(each.download + each.cache_size for each in sources)
-    lacks = overfull([(folder, shards), (workspace.cache.folder, cached)])
+    lacks = overfull([(folder, shards), (cache, cached)])
     warnings = [
         *_supply_warnings(pinned, sources, is_fitted=fitted is not None),
         *_share_warnings(demands),
@@ -266,19 +269,6 @@ def plan(
         warnings=one_of_each(warnings),
     )
     return replace(result, shares=fitted.shares, shares_line=_line(fitted)) if fitted else result
-
-
-def _fit(
-    workspace: Workspace,
-    chain: Sequence[SizedMix],
-    pilot: bool,
-    out: Path,
-    workers: int | None,
-    even: bool,
-) -> Fit:
-    cache = workspace.cache.folder
-    with alone_in(out, cache), open_workers(workers, cache / "logs") as pool:
-        return fit_chain(workspace, pool, chain, pilot=pilot, even=even)
 
 
 def _line(fitted: Fit) -> str:

@@ -40,7 +40,8 @@ def unchanged(path: Path, stamp: Stamp | None) -> Iterator[None]:
 class Files:
     def __init__(self, recipe: Recipe, hub: Hub, cache: Cache) -> None:
         self.digests = Digests(cache)
-        self._recipe, self._folder, self._hub, self._cache = recipe, recipe.folder, hub, cache
+        self._folder, self._hub, self._cache = recipe.folder, hub, cache
+        self._end_marker = recipe.tokenizer.eos if recipe.tokenizer else None
         self._local = LocalTree(recipe.folder, hub.folder)
         self._listed: dict[str, list[File]] = {}
         self._bundle_keys: dict[tuple[str, ...], str] = {}  # only local files are bundled
@@ -57,8 +58,7 @@ class Files:
         return self._listed[label]
 
     def options(self, location: Location) -> ReadOptions:
-        end_marker = self._recipe.tokenizer.eos if self._recipe.tokenizer else None
-        return ReadOptions.of(location, end_marker)
+        return ReadOptions.of(location, self._end_marker)
 
     def part_options(self, part: Part) -> ReadOptions:
         """With the part's other files, which tell a misspelt field from one that a file lacks."""

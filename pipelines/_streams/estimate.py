@@ -175,7 +175,8 @@ def _likely_windows(
         guess = replace(like, part=bundle.part, content=content)
         return [replace(guess, text_bytes=round(size * text), rows=round(size * rows))] * count
 
-    for window in windows(catalog, likely_cuts, spread=spread, shuffled=True):
+    steps = windows(catalog, likely_cuts, spread=spread, shuffled=True)
+    for window in (each for each in steps if isinstance(each, Window)):
         yield window
         if window.reach >= wanted:
             return

@@ -37,11 +37,8 @@ class FileGroup:
     """The files of one part that are drawn on at the same time."""
 
     bundles: tuple[Bundle, ...]
+    size: int  # in stored bytes
     before: float  # the fraction of the part's stored bytes that earlier groups have
-
-    @property
-    def size(self) -> int:
-        return sum(bundle.size for bundle in self.bundles)
 
 
 @dataclass(frozen=True)
@@ -70,8 +67,8 @@ def groups_of(catalog: Catalog, part: int, *, spread: bool) -> Iterator[FileGrou
     step = spread_of(catalog.spec.parts[part], catalog.listed(part)) if spread else 1
     before, size = 0, sum(bundle.size for bundle in bundles)
     for first in range(0, len(bundles), step):
-        group = FileGroup(tuple(bundles[first : first + step]), before / max(size, 1))
-        yield group
+        own = tuple(bundles[first : first + step])
+        yield (group := FileGroup(own, sum(each.size for each in own), before / max(size, 1)))
         before += group.size
 
 

@@ -23,7 +23,7 @@ from pipelines._storage.files import File
 from pipelines._streams.fates import Measure, Selection, select, total
 from pipelines._streams.order import FileGroup, Placed, groups_of
 from pipelines._streams.stream import Stream
-from pipelines._streams.windows import MIN_UNITS, Window, steps_to_windows
+from pipelines._streams.windows import MIN_UNITS, Window, windows
 
 Claim = Callable[[SourceTables, Selection], Gate | None]
 
@@ -58,7 +58,7 @@ class SourceState:
         self.last: Window | None = None  # the last one that is ready or taken
         self.reach = 0  # the stored bytes of the units whose tables are known to be cached
         self.open_bundles: list[Bundle] = []
-        self._steps = steps_to_windows(catalog, catalog.units_of, spread=spread, shuffled=shuffled)
+        self._steps = windows(catalog, catalog.units_of, spread=spread, shuffled=shuffled)
         self._ahead: deque[Placed | Window] = deque()
         self._opening: FileGroup | None = None
         parts = range(len(catalog.spec.parts))
@@ -246,8 +246,8 @@ class Waves:
 
     def _require_new_texts(self, source: SourceState) -> None:
         """A generator has no end, so one whose texts are all removed would be read for ever."""
-        windows = source.taken[-_MOST_FRUITLESS_BLOCKS:] if source.catalog.generated else []
-        recent = [unit.tally for each in windows for unit in each.units][-_MOST_FRUITLESS_BLOCKS:]
+        last = source.taken[-_MOST_FRUITLESS_BLOCKS:] if source.catalog.generated else []
+        recent = [unit.tally for each in last for unit in each.units][-_MOST_FRUITLESS_BLOCKS:]
         if len(recent) == _MOST_FRUITLESS_BLOCKS and not any(map(self._measure, recent)):
             raise CleanmixError(
                 f"sources.{source.catalog.name}: the generator's last {len(recent)} blocks gave "

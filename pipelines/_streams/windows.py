@@ -47,21 +47,15 @@ class Window:
         return np.asarray((np.uint64(low) <= positions) & (positions < np.uint64(high)))
 
 
-def windows(catalog: Catalog, cuts: Cuts, *, spread: bool, shuffled: bool) -> Iterator[Window]:
-    """The source's windows, first to last. A generator's never end.
+def windows(
+    catalog: Catalog, cuts: Cuts, *, spread: bool, shuffled: bool
+) -> Iterator[FileGroup | Placed | Window]:
+    """All that `in_order` gives, with each window after the last unit that it needs.
 
     With `spread`, several files are drawn on at a time. Without it, as for a pilot, few files are
     needed and the sample is rougher. `shuffled` windows are large enough to train on. Other
     windows end after every unit, so that a scan or a sample can stop anywhere.
     """
-    steps = steps_to_windows(catalog, cuts, spread=spread, shuffled=shuffled)
-    return (each for each in steps if isinstance(each, Window))
-
-
-def steps_to_windows(
-    catalog: Catalog, cuts: Cuts, *, spread: bool, shuffled: bool
-) -> Iterator[FileGroup | Placed | Window]:
-    """All that `in_order` gives, with each window after the last unit that it needs."""
     smallest = SMALLEST_WINDOW_BYTES if spread and not catalog.generated else 0
     filling = _Filling(max(MIN_UNITS, len(catalog.spec.parts)))
     for step in in_order(catalog, cuts, spread=spread):
