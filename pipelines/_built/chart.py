@@ -67,7 +67,8 @@ def _bands(phases: Sequence[Phase], phase: Phase, colours: dict[str, str]) -> It
         # A label goes where the band is level, which is after the ramp.
         is_level = phase.ramp_steps < phase.steps and shares[-1] * _HEIGHT >= 11
         figure = f"{shares[-1] * 100:.3g}%"
-        fitting = [t for t in (f"{_short(source)} {figure}", figure) if _fits(t, xs[-1] - xs[-2])]
+        texts = f"{_short(source)} {figure}", figure
+        fitting = [text for text in texts if _LETTER * len(text) <= xs[-1] - xs[-2]]
         if is_level and fitting:
             middle = _y(floor[-1] + shares[-1] / 2) + 4
             labels.append(_text((xs[-2] + xs[-1]) / 2, middle, fitting[0], "middle"))
@@ -126,10 +127,6 @@ def _text(x: float, y: float, text: str, anchor: str = "start", more: str = "") 
 
 def _room(name: str) -> int:
     return _LETTER * len(_short(name)) + 12
-
-
-def _fits(text: str, width: float) -> bool:
-    return _LETTER * len(text) <= width
 
 
 def _short(name: str) -> str:

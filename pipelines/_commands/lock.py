@@ -10,7 +10,7 @@ from rich.text import Text
 
 from decontam._report.text import one_line
 from pipelines._folders import cache_folder
-from pipelines._lock.lock import LOCK_FILE, LockedPin, Locking, lock_recipe
+from pipelines._lock.lock import LOCK_FILE, Locked, LockedPin, lock_recipe
 from pipelines._storage.files import is_commit
 from pipelines._workspace import open_hub
 
@@ -64,7 +64,7 @@ def lock(
     hub = open_hub(cache_folder(out, cache))
     locking = lock_recipe(path, hub, update=[update] if isinstance(update, str) else update)
     changes = _changes(locking.before.pins if locking.before else (), locking.after.pins)
-    notes = tuple(_notes(locking))
+    notes = tuple(_notes(locking.before or locking.after, locking.after))
     return LockResult(path.with_name(LOCK_FILE), locking.written, changes, notes)
 
 
@@ -88,10 +88,7 @@ def _changes(before: Sequence[LockedPin], after: Sequence[LockedPin]) -> tuple[P
     return (*changes, *(PinChange(*key, "removed", commit) for key, commit in gone.items()))
 
 
-def _notes(locking: Locking) -> Iterator[str]:
-    before, after = locking.before, locking.after
-    if before is None:
-        return
+def _notes(before: Locked, after: Locked) -> Iterator[str]:
     if before.algorithm != after.algorithm:
         yield f"The algorithm moved from {before.algorithm} to {after.algorithm}."
     if before.tokenizers not in (None, after.tokenizers):

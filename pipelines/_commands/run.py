@@ -18,14 +18,14 @@ from pipelines._mix.chain import build_chain
 from pipelines._mix.details import details_of
 from pipelines._mix.earlier import Builds, Kept, disk_held
 from pipelines._mix.folder import sweep_temporary
-from pipelines._recipe.chain import SizedMix, chains_of, sources_read
+from pipelines._recipe.chain import chains_of, sources_read
 from pipelines._recipe.load import require_evals
 from pipelines._runtime.locks import alone_in
 from pipelines._runtime.slurm import Slurm
 from pipelines._runtime.workers import open_workers
 from pipelines._stages.scan import HITS
 from pipelines._stages.tokens import TOKENS
-from pipelines._workspace import Workspace, open_workspace
+from pipelines._workspace import open_workspace
 from shards._kept import kept_folders
 
 
@@ -76,8 +76,10 @@ def run(
             for warning in details_of(manifest).warnings:
                 warn(warning)
         builds.tidy()
-        if delete_downloads:
-            _delete_downloads(workspace, [mix for chain in chains for mix in chain])
+        read = sources_read(workspace.recipe, [mix for chain in chains for mix in chain])
+        for name in read if delete_downloads else ():
+            for file in (each for own in workspace.catalog(name).listings() for each in own):
+                workspace.hub.discard(file)
         return RunResult(
             mixes=tuple(results.values()),
             scanned=workspace.cache.made[HITS],
@@ -92,10 +94,3 @@ def run(
 def run_many(mixes: Sequence[str], **options: Any) -> RunResult:
     """As `run`, with its options. An earlier mix that these share is built once."""
     return run(mixes, **options)
-
-
-def _delete_downloads(workspace: Workspace, chain: Sequence[SizedMix]) -> None:
-    for name in sources_read(workspace.recipe, chain):
-        for listing in workspace.catalog(name).listings():
-            for file in listing:
-                workspace.hub.discard(file)

@@ -7,7 +7,7 @@ import ctypes
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -38,7 +38,7 @@ def holds_intact(folder: Path, files: Iterable[Stored], digests: Digests) -> boo
 
 def own_files(folder: Path) -> list[Path]:
     """The files of a build, found without its manifest, which may be damaged."""
-    return [path for path in _inside(folder) if _is_ours(path, folder) and path.is_file()]
+    return [path for path, is_ours in _inside(folder) if is_ours and path.is_file()]
 
 
 def foreign_file(folder: Path) -> Path | None:
@@ -47,7 +47,7 @@ def foreign_file(folder: Path) -> Path | None:
         return folder
     # Other tools also write a manifest.json and numbered .bin files.
     was_built = origin_file(folder).exists() or any(folder.glob("*.documents.parquet"))
-    return next((p for p in _inside(folder) if not (was_built and _is_ours(p, folder))), None)
+    return next((path for path, is_ours in _inside(folder) if not (was_built and is_ours)), None)
 
 
 def require_ours(folder: Path) -> None:
@@ -63,12 +63,10 @@ def require_ours(folder: Path) -> None:
         )
 
 
-def _inside(folder: Path) -> list[Path]:
-    return sorted([*folder.glob("*"), *folder.glob("validation/*")])
-
-
-def _is_ours(path: Path, folder: Path) -> bool:
-    return bool(_OURS.fullmatch(path.relative_to(folder).as_posix()))
+def _inside(folder: Path) -> Iterator[tuple[Path, bool]]:
+    """Each with whether a build has a file of that name."""
+    for path in sorted([*folder.glob("*"), *folder.glob("validation/*")]):
+        yield path, bool(_OURS.fullmatch(path.relative_to(folder).as_posix()))
 
 
 def link_or_copy(old: Path, new: Path) -> None:
