@@ -69,10 +69,10 @@ def _differs(findings: Findings) -> tuple[bool, bool]:
     for name, overlap in count_overlap(findings, hits).sources["b"].any_rule.items():
         assert overlap.control is not None
         ours |= overlap.control.verdict != "no difference"
-        counted = (hits.eval == hits.evals.index(name)) & (hits.drawn <= overlap.control.words)
+        counted = hits.having("eval", [name]) & (hits.drawn <= overlap.control.words)
         a, b = (set(hits.item[counted & (hits.source == side)].tolist()) for side in range(2))
         low, high = interval(
-            len(b) - len(a), len(a ^ b), findings.evals[name].items, len(hits.evals)
+            len(b) - len(a), len(a ^ b), findings.evals[name].items, len(findings.evals)
         )
         naive |= not low <= 0 <= high
     return ours, naive

@@ -74,7 +74,7 @@ def report_files(
     }
     if findings.duplicates is not None:
         pairs = pq.ParquetFile(pa.BufferReader(findings.duplicates)).read()
-        files[DUPLICATES_FILE] = duplicates_bytes(_with_names(pairs, names))
+        files[DUPLICATES_FILE] = duplicates_bytes([_with_names(pairs, names)])
     first = dict.fromkeys(("format", "audit_only"))  # where a reader of the file will see them
     return report, first | with_similar_counts(msgspec.to_builtins(public)), files
 

@@ -92,7 +92,7 @@ def with_quotes(report: Report, hits: Hits, texts: TextFinder, most: int) -> tup
     places = {hit: hits.place(hit) for hit in fair_choice(hits, most).tolist()}
     excerpts = read_excerpts([*places.values(), *(p.example for p in phrases)], texts.documents)
     quotes = {
-        hit: (items[hits.evals[hits.eval[hit]]][hits.item[hit]], excerpts[place])
+        hit: (items[hits.name("eval", hit)][hits.item[hit]], excerpts[place])
         for hit, place in places.items()
     }
     report = with_each(report, Phrase, lambda p: replace(p, text=phrase_text(excerpts[p.example])))
@@ -168,9 +168,9 @@ def best_found(hits: Hits, chosen: Ints, limit: int) -> tuple[int, list[Found]]:
         same = np.arange(*np.searchsorted(pair, [pair[hit], pair[hit] + 1]))
         each = Found(
             place=hits.place(hit),
-            eval=hits.evals[hits.eval[hit]],
+            eval=hits.name("eval", hit),
             item=int(hits.item[hit]),
-            rules=tuple(hits.rules[rule] for rule in np.sort(hits.rule[same])),
+            rules=tuple(hits.names["rule"][rule] for rule in np.sort(hits.rule[same])),
             coverage=float(hits.coverage[hit]),
             dropped=bool(hits.dropped[same].any()),
             document_dropped=bool(hits.document_dropped[hit]),

@@ -7,6 +7,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from importlib.metadata import version
+from itertools import product
 from statistics import NormalDist
 
 import numpy as np
@@ -40,7 +41,8 @@ class _Tally:
 
     def chosen(self, source: str, eval_set: str, rule: str | None) -> Ints:
         pair = self.pairs[source, eval_set]
-        return pair if rule is None else pair[self.hits.rule[pair] == self.hits.rules.index(rule)]
+        rules = self.findings.rules.names
+        return pair if rule is None else pair[self.hits.rule[pair] == rules.index(rule)]
 
 
 def count_overlap(findings: Findings, hits: Hits, words: int | None = None) -> Report:
@@ -107,23 +109,23 @@ def _control(findings: Findings, words: int | None) -> Control | None:
 
 
 def _pairs(hits: Hits, exact: Ints) -> dict[tuple[str, str], Ints]:
-    names = [(source, eval_set) for source in hits.sources for eval_set in hits.evals]
-    key = narrowed(hits.source[exact].astype(np.int64) * len(hits.evals) + hits.eval[exact])
+    names = list(product(hits.names["source"], evals := hits.names["eval"]))
+    key = narrowed(hits.source[exact].astype(np.int64) * len(evals) + hits.eval[exact])
     edges = np.cumsum(np.bincount(key, minlength=len(names)))
     return dict(zip(names, np.split(exact[np.argsort(key, kind="stable")], edges), strict=False))
 
 
 def _source(tally: _Tally, name: str) -> SourceReport:
-    hits, rules, found = tally.hits, tally.findings.rules, tally.findings.sources[name]
+    evals, rules, found = tally.findings.evals, tally.findings.rules, tally.findings.sources[name]
     return SourceReport(
         **vars(found),
-        flagged=flagged(tally.findings, hits, name, rules.drop),
+        flagged=flagged(tally.findings, tally.hits, name, rules.drop),
         dropped_per_million=_per_million(found.dropped, found.documents),
         overlap={
             eval_set: {rule: _overlap(tally, name, eval_set, rule) for rule in exact_rules(rules)}
-            for eval_set in hits.evals
+            for eval_set in evals
         },
-        any_rule={eval_set: _overlap(tally, name, eval_set, None) for eval_set in hits.evals},
+        any_rule={eval_set: _overlap(tally, name, eval_set, None) for eval_set in evals},
     )
 
 

@@ -219,6 +219,7 @@ def parquet_bytes(tables: Iterable[pa.Table], schema: pa.Schema) -> bytes:
     return sink.getvalue()
 
 
-def duplicates_bytes(table: pa.Table) -> bytes:
+def duplicates_bytes(tables: Sequence[pa.Table]) -> bytes:
+    table = pa.concat_tables(tables or [DUPLICATES.empty_table()])
     slices = (table.slice(first, HITS_AT_ONCE) for first in range(0, len(table), HITS_AT_ONCE))
     return parquet_bytes(slices, DUPLICATES)

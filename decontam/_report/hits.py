@@ -13,15 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from decontam._arrays import (
-    Ints,
-    Mask,
-    changes,
-    distinct,
-    from_names,
-    narrowed,
-    overlap_groups,
-)
+from decontam._arrays import Ints, Mask, changes, distinct, from_names, narrowed, overlap_groups
 from decontam._report.findings import HITS, HITS_AT_ONCE, Findings
 from decontam._report.schema import Phrase, Place
 
@@ -34,12 +26,9 @@ _TRIES = 20
 
 @dataclass(frozen=True)
 class Hits:
-    """In the order of `_ORDER`. `source`, `file`, `eval` and `rule` index the lists of names."""
+    """In the order of `_ORDER`. `source`, `file`, `eval` and `rule` index their `names`."""
 
-    sources: tuple[str, ...]
-    files: tuple[str, ...]
-    evals: tuple[str, ...]
-    rules: tuple[str, ...]
+    names: dict[str, tuple[str, ...]]
     source: Ints
     part: Ints
     file: Ints
@@ -63,39 +52,29 @@ class Hits:
         return len(self.row)
 
     def place(self, hit: int) -> Place:
-        source, file = self.sources[self.source[hit]], self.files[self.file[hit]]
         part, row, start, end = (int(c[hit]) for c in (self.part, self.row, self.start, self.end))
-        return Place(source, part, file, row, start, end)
+        return Place(self.name("source", hit), part, self.name("file", hit), row, start, end)
 
     def having(self, column: str, names: Collection[str]) -> Mask:
         """Which hits have one of these names in a column of names."""
         numbers: Ints = getattr(self, column)
         return np.array([name in names for name in self.names[column]], np.bool_)[numbers]
 
-    @property
-    def names(self) -> dict[str, tuple[str, ...]]:
-        return {"source": self.sources, "file": self.files, "eval": self.evals, "rule": self.rules}
+    def name(self, column: str, hit: int) -> str:
+        return self.names[column][int(getattr(self, column)[hit])]
 
     def tables(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         """These columns, with names for numbers, some rows at a time."""
-
-        def column(name: str, first: int) -> pa.Array:
-            values = getattr(self, name)[first : first + HITS_AT_ONCE]
-            if name in self.names:
-                return from_names(self.names[name], values)
-            return pa.array(values)
-
         for first in range(0, len(self), HITS_AT_ONCE):
-            yield pa.Table.from_arrays([column(name, first) for name in columns], columns)
+            some = {key: getattr(self, key)[first : first + HITS_AT_ONCE] for key in columns}
+            yield pa.table(some | {k: from_names(own, some[k]) for k, own in self.names.items()})
 
 
 def open_hits(findings: Findings) -> Hits:
-    files = {
-        name for each in findings.hit_tables(["file"]) for name in each["file"].unique().to_pylist()
-    }
+    files = (each["file"].unique().to_pylist() for each in findings.hit_tables(["file"]))
     names = {
         "source": tuple(findings.sources),
-        "file": tuple(sorted(files)),
+        "file": tuple(sorted(set().union(*files))),
         "eval": tuple(findings.evals),
         "rule": findings.rules.names,
     }
@@ -105,13 +84,11 @@ def open_hits(findings: Findings) -> Hits:
         columns[name] = column[order]
     del order
     document = narrowed(np.cumsum(changes(*(columns[name] for name in _ORDER[:5]))) - 1)
-    gone = np.zeros(len(document), np.bool_)
-    gone[document[columns["dropped"]]] = True
+    gone = np.isin(document, document[columns["dropped"]], kind="table")
     passage = overlap_groups(
         *(columns[at] + (document.astype(np.int64) << 32) for at in ("start", "end"))
     )
-    derived = {"document": document, "document_dropped": gone[document], "passage": passage}
-    return Hits(*names.values(), **columns, **derived)  # type: ignore[misc, arg-type]
+    return Hits(names, **columns, document=document, document_dropped=gone, passage=passage)
 
 
 def _column(findings: Findings, name: str, names: Sequence[str] | None) -> NDArray[Any]:
@@ -169,6 +146,6 @@ def _phrase(hits: Hits, own: Ints, documents: int, items: int) -> Phrase:
         words=int(hits.length[own[0]]),
         documents=documents,
         items=items,
-        evals=tuple(hits.evals[each] for each in distinct(hits.eval[own])),
+        evals=tuple(hits.names["eval"][each] for each in distinct(hits.eval[own])),
         example=hits.place(own[0]),
     )

@@ -7,7 +7,7 @@ which the script draws one screenful at a time, so their number costs only the p
 import base64
 import functools
 import hashlib
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,14 +60,10 @@ def panels(report: Report, rule: str) -> list[Panel]:
         overlaps = {name: each.under(eval_set, rule) for name, each in report.sources.items()}
         rows = {name: each.control for name, each in overlaps.items() if each.control}
         if any(row.items or row.control_items for row in rows.values()):
-            below = _reach(max(-row.low for row in rows.values()))
-            above = _reach(max(row.high for row in rows.values()))
+            below = _REACHES[bisect_left(_REACHES, max(-row.low for row in rows.values()))]
+            above = _REACHES[bisect_left(_REACHES, max(row.high for row in rows.values()))]
             found.append(Panel(eval_set, rows, -max(below, above / 5), max(above, below / 5)))
     return found
-
-
-def _reach(extent: float) -> float:
-    return next(reach for reach in _REACHES if reach >= extent)
 
 
 @functools.cache

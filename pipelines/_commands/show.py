@@ -97,7 +97,7 @@ def show(
     hits = open_hits(findings)
     similar = findings.similar if rule == "similar" and phrase is None else None
     files = {hit.file for each in similar.sources.values() for hit in each.hits} if similar else ()
-    names = hits.names | {"file": (*hits.files, *sorted(files))}
+    names = hits.names | {"file": (*hits.names["file"], *sorted(files))}
     wanted = _of_phrase(hits, phrase) if phrase is not None else np.ones(len(hits), np.bool_)
     for key, value in (filters | ({} if rule is None else {"rule": rule})).items():
         if key not in names:

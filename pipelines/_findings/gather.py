@@ -4,7 +4,7 @@ The hits are compressed as they come, so memory holds those of one unit at a tim
 """
 
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from operator import attrgetter
 
 import numpy as np
@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from decontam._arrays import Ints, distinct, from_names
 from decontam._report.findings import (
-    DUPLICATES,
     HITS as HITS_SCHEMA,
     HITS_AT_ONCE,
     Findings,
@@ -69,13 +68,8 @@ def gather_findings(
         hits=parquet_bytes(tables, HITS_SCHEMA),
         repeats=count_repeats(accounts),
         dedup=tuple(groups),
-        duplicates=_duplicates(streams.duplicates) if groups else None,
+        duplicates=duplicates_bytes(streams.duplicates) if groups else None,
     )
-
-
-def _duplicates(found: Sequence[pa.Table]) -> bytes:
-    none = pa.Table.from_batches([], DUPLICATES)
-    return duplicates_bytes(pa.concat_tables(found) if found else none)
 
 
 def _group(group: Dedup, recipe: Recipe, read: Collection[str]) -> Group:
