@@ -5,8 +5,6 @@ meets every slot, which vectorizes well and is as exact for 12 words as for a bo
 depend on every constant here.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from decontam._arrays import Mask
@@ -24,11 +22,6 @@ _TURN = 13  # places that a word's hash is rotated for each word after it in the
 _AT_ONCE = 4
 
 
-class Signatures(NamedTuple):
-    slots: Array  # [documents, SLOTS], of bytes
-    signed: Mask  # False for a text of fewer than RUN_WORDS words, whose slots mean nothing
-
-
 @inlined
 def _mixed(value: Bits) -> Bits:
     value = (value ^ value >> u64(32)) * ODD
@@ -41,7 +34,8 @@ with np.errstate(over="ignore"):
     )
 
 
-def sign(texts: Texts) -> Signatures:
+def sign(texts: Texts) -> tuple[Array, Mask]:
+    """The slots of each text, and whether it has the RUN_WORDS words that they need."""
     folding = build_folding("unicode")
     slots, signed, done = np.empty((len(texts), SLOTS), np.uint8), np.empty(len(texts), bool), 0
     for documents in batches(texts):
@@ -52,7 +46,7 @@ def sign(texts: Texts) -> Signatures:
         _hash_runs(folded.text, ends, hashes)
         _sign(hashes, bounds, _MULTIPLIERS, least, slots[done:stop])
         signed[done:stop], done = np.diff(bounds) >= RUN_WORDS, stop
-    return Signatures(slots, signed)
+    return slots, signed
 
 
 @kernel

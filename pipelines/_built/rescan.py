@@ -257,6 +257,6 @@ def _first_dropping_hits(index: Index, texts: pa.LargeStringArray) -> dict[int, 
         middle = len(texts) // 2
         first, second = (_first_dropping_hits(index, t) for t in (texts[:middle], texts[middle:]))
         return first | {middle + document: hit for document, hit in second.items()}
-    hits, dropping = scan.hits, np.flatnonzero(np.asarray(scan.hits["dropped"]))
-    firsts = np.unique(np.asarray(hits["document"])[dropping], return_index=True)[1]
-    return {hit["document"]: hit for hit in hits.take(pa.array(dropping[firsts])).to_pylist()}
+    hits = scan.hits.filter(scan.hits["dropped"])
+    firsts = np.unique(hits["document"], return_index=True)[1]
+    return {hit["document"]: hit for hit in hits.take(firsts).to_pylist()}

@@ -21,7 +21,6 @@ from pydantic import (
     model_validator,
 )
 
-from decontam._arrays import from_texts
 from pipelines._errors import suggest
 from pipelines._recipe.value_types import (
     CodeReference,
@@ -81,7 +80,7 @@ def _require_no_dollar_group(pattern: str, written: str) -> None:
 
 def _fault(pattern: str, replacement: str) -> str | None:
     try:
-        pc.replace_substring_regex(from_texts(["a"]), pattern, replacement)
+        pc.replace_substring_regex(pa.array(["a"]), pattern, replacement)
     except pa.ArrowInvalid as error:
         return str(error).partition(": ")[2].rstrip(".")
     return None

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 from unicodedata import unidata_version
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from decontam._arrays import from_bytes, to_ints
 from decontam._minhash import sign
 from pipelines._read.documents import Documents
 from pipelines._recipe.model import Recipe
@@ -44,10 +44,11 @@ class SignaturesStage(Stage):
         if self.dedup_key:
             keys = documents.beside[self.dedup_key]
             assert not isinstance(keys, list)
-            is_empty = pc.is_in(keys, from_bytes([b"", _without_fields(self.dedup_key).encode()]))
+            bare = "".join(p for p in parse_template(self.dedup_key).pieces if isinstance(p, str))
+            is_empty = pc.is_in(keys, pa.array(["", bare]))
             texts = pc.if_else(is_empty, texts, keys)
             columns = hashes_of(pc.if_else(is_empty, documents.exact, keys.view(pa.large_binary())))
-            columns["keyed"] = to_ints(is_empty) == 0
+            columns["keyed"] = ~np.asarray(is_empty)
         if self.near:
             slots, signed = sign(texts)
             columns |= {"slots": slots.ravel(), "signed": signed}
@@ -62,7 +63,3 @@ def signing(recipe: Recipe, source: str) -> tuple[Stage, ...]:
 
 def steps(setting: Setting) -> Steps:
     return Steps(templates=(setting.value,))
-
-
-def _without_fields(template: str) -> str:
-    return "".join(piece for piece in parse_template(template).pieces if isinstance(piece, str))

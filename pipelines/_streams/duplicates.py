@@ -148,8 +148,7 @@ class _Claims:
             raise CleanmixError(too_many(self.group, self._seen.count))
         if len(copies := np.flatnonzero(agreement)):
             pairs = *self._columns(records["place"][copies]), *self._columns(kept[copies])
-            columns = [*pairs, pa.array(agreement[copies] / SLOTS)]
-            self.removed.append(pa.table(columns, names=DUPLICATES.names))
+            self.removed.append(pa.table([*pairs, agreement[copies] / SLOTS], DUPLICATES.names))
         return documents[copies]
 
     def _records(self, table: Table, documents: Ints) -> NDArray[Any]:
@@ -166,13 +165,8 @@ class _Claims:
         self._files += [(unit.source, unit.part, name) for name in unit.row_map.files]
         return records
 
-    def _columns(self, places: NDArray[Any]) -> list[pa.Array]:
+    def _columns(self, places: NDArray[Any]) -> list[Any]:
         numbers, picks = np.unique(places["file"], return_inverse=True)
         sources, parts, names = zip(*(self._files[each] for each in numbers), strict=True)
-        return [
-            from_names(sources, picks),
-            pa.array(np.array(parts, np.int64)[picks]),
-            from_names(names, picks),
-            pa.array(places["row"]),
-            pa.array(places["piece"].astype(np.int64)),
-        ]
+        file = from_names(sources, picks), np.array(parts)[picks], from_names(names, picks)
+        return [*file, places["row"], places["piece"].astype(np.int64)]

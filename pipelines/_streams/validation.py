@@ -89,7 +89,10 @@ def hold_out(
     units = (each for held in chosen.values() for each in held.by_unit())
     hashes = [column[numbers] for table, numbers in units for column in _hashes(table)]
     gates: list[Gate] = [ValidationGate(np.unique(np.concatenate(hashes)))]
-    return {name: _counted(held, gates) for name, held in chosen.items()}, gates
+    for name, held in chosen.items():  # selected again, so that reports count them as held out
+        own = (select(each.window, held.stream.tables, gates) for each in held.stream.selections)
+        chosen[name] = replace(held, stream=replace(held.stream, selections=tuple(own)))
+    return chosen, gates
 
 
 def _hashes(table: Table) -> list[NDArray[np.uint64]]:
@@ -128,10 +131,3 @@ def _distinct(stream: Stream) -> tuple[NDArray[np.uint64], Ints]:
         places.append(np.column_stack([np.full(len(kept), number), kept]))
     unique, first = np.unique(np.concatenate(hashes), return_index=True)
     return unique, np.concatenate(places)[first]
-
-
-def _counted(held: HeldOut, gates: Sequence[Gate]) -> HeldOut:
-    """With its stream selected again, so that reports count the chosen documents as held out."""
-    tables = held.stream.tables
-    selections = tuple(select(each.window, tables, gates) for each in held.stream.selections)
-    return replace(held, stream=Stream(tables, selections))

@@ -27,7 +27,7 @@ def test_batches_change_nothing(monkeypatch):
     texts = [f"text number {n} has {'a few more ' * (n % 4)}words" for n in range(50)]
     whole = sign(texts)
     monkeypatch.setattr(batches, "BATCH_BYTES", 70)
-    assert np.array_equal(sign(texts).slots, whole.slots)
+    assert np.array_equal(sign(texts)[0], whole[0])
 
 
 def test_case_and_punctuation_do_not_count_but_numbers_and_the_starts_of_long_words_do():
@@ -36,6 +36,6 @@ def test_case_and_punctuation_do_not_count_but_numbers_and_the_starts_of_long_wo
         "We counted: 12 HYPERCONNECTED towns!",
         *(plain.replace(*e) for e in [("12", "13"), ("hy", "su")]),
     ]
-    first, *rest = sign([plain, *others]).slots
+    first, *rest = sign([plain, *others])[0]
     assert [(first == each).sum() > 5 for each in rest] == [True, False, False]
     assert (first == rest[0]).all()

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from decontam._arrays import Ints, Mask, to_ints
+from decontam._arrays import Ints, Mask
 from pipelines._read.documents import Documents, RowError, edges_of
 from pipelines._read.formats.reader import MAX_DOCUMENT_BYTES, mib
 from pipelines._read.special import Parted
@@ -56,7 +56,7 @@ class Length(_Filter[LengthStep]):
 class Reject(_Filter[RejectStep]):
     def apply(self, documents: Documents) -> Documents:
         found = pc.match_substring_regex(documents.text, self.step.pattern)
-        return documents.without(to_ints(found) > 0, self.fate)
+        return documents.without(np.asarray(found), self.fate)
 
 
 class Replace(_Filter[ReplaceStep]):
