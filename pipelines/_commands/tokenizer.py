@@ -30,7 +30,7 @@ from pipelines._streams.fates import IN_BYTES
 from pipelines._vocabulary.design import Design
 from pipelines._vocabulary.merges import learn_merges
 from pipelines._vocabulary.words import CountedWords, WordSum, count_words, cuts_at_marks
-from pipelines._workspace import Workspace, open_workspace
+from pipelines._workspace import open_workspace
 from shards._disk import whole_folder, write_whole
 from shards._tokenizer import TOKENIZER_FILES, write_tokenizer
 
@@ -118,11 +118,14 @@ def tokenizer(
             # GPT-2's and Llama 3's own patterns stay where they can, as libraries run them fastest.
             if keeps_marks := cuts_at_marks(counted.words):
                 counted = _count(pool, found, digits, keeps_marks)
-            cleaned, inside = _cleaning(workspace), found.used_up
+            pins = {name: workspace.evals.pins(name) for name in workspace.evals.specs}
         design = design.including(counted.special)
         tables = design.tables(_merges(counted.words, design, found), keeps_marks)
         rates = _bytes_per_token(tables, counted.measured)
-        note = {"format": 1, "mix": mix, "bytes": wanted, **vars(design), **cleaned}
+        pinned, inside = workspace.recipe, found.used_up
+        note = {"format": 1, "mix": mix, "bytes": wanted, **vars(design), "seed": pinned.seed}
+        note |= {"algorithm": ALGORITHM, "drop": pinned.decontam.drop}
+        note |= {"dedup": [group.model_dump() for group in pinned.dedup], "evals": pins}
         note |= {"sources": found.sources, "bytes_per_token": rates, "measured_inside": inside}
         write_tokenizer(staging, msgspec.json.encode(tables), eos=0, bos=None)
         write_whole(staging / NOTE_FILE, msgspec.json.format(msgspec.json.encode(note)) + b"\n")
@@ -167,14 +170,3 @@ def _bytes_per_token(tables: Json, measured: dict[str, list[str]]) -> dict[str, 
             rates[name] = sum(len(text.encode()) for text in texts) / max(tokens, 1)
             bar.advance()
     return rates
-
-
-def _cleaning(workspace: Workspace) -> dict[str, object]:
-    recipe, evals = workspace.recipe, workspace.evals
-    return {
-        "seed": recipe.seed,
-        "algorithm": ALGORITHM,
-        "drop": recipe.decontam.drop,
-        "dedup": [group.model_dump() for group in recipe.dedup],
-        "evals": {name: evals.pins(name) for name in evals.specs},
-    }

@@ -62,7 +62,7 @@ def has_code(reference: str, folders: Sequence[Path]) -> bool:
 
 
 def find_code(reference: str, folders: Sequence[Path], version: str | None = None) -> Code:
-    folders = tuple(folder.resolve() for folder in folders)
+    folders = tuple(dict.fromkeys(folder.resolve() for folder in folders))
     module, _, name = reference.partition(":")
     if module.endswith(".py") or not all(map(str.isidentifier, [*module.split("."), name])):
         raise CleanmixError(f'{reference!r} should have the form "module:name", without .py.')

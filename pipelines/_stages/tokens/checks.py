@@ -71,10 +71,13 @@ def check_text(
 ) -> None:
     """Judge each part of a source by those of these units that are its own."""
     name, source = tables.catalog.name, tables.catalog.spec
-    measured = [(unit.part, _measured(unit, tokens, tables)) for unit in units]
     parts: Sequence[Part | Source] = source.parts or [source]
-    for number, part in enumerate(parts):
-        found = [each for owner, each in measured if owner == number]
+    measured: list[list[Measured]] = [[] for _ in parts]
+    for unit in units:
+        stage = MeasureStage(tokens) if Table(unit, [tokens], tables.cache).missing() else tokens
+        header = tables.computed(unit, [stage]).entry(stage.name).header
+        measured[unit.part].append(cast(Measured, header))
+    for number, (part, found) in enumerate(zip(parts, measured, strict=True)):
         with about(_place(name, source, number)):
             if recipe.tokenizer and not recipe.tokenizer.lossy:
                 _check_loss(found)
@@ -84,11 +87,6 @@ def check_text(
 
 def _place(name: str, source: Source, part: int) -> str:
     return f"sources.{name}" + (f".parts[{part}]" if len(source.parts) > 1 else "")
-
-
-def _measured(unit: Unit, tokens: TokensStage, tables: SourceTables) -> Measured:
-    stage = MeasureStage(tokens) if Table(unit, [tokens], tables.cache).missing() else tokens
-    return cast(Measured, tables.computed(unit, [stage]).entry(stage.name).header)
 
 
 def _share(found: Sequence[Measured], kind: str) -> float:

@@ -303,8 +303,8 @@ def _seal(
     special = {token["content"] for token in added if token["special"]}.union(markers)
     wanted = {each for each in asked or () if each in listed and not _is_a_byte_or_letter(each)}
     special |= wanted
-    if model.get("merges"):
-        model["merges"] = _pairs(model["merges"])
+    if merges := model.get("merges"):  # older versions write a merge as one string, with a space
+        model["merges"] = [tuple(e.split(" ") if isinstance(e, str) else e) for e in merges]
     ordinary = _needed_for_text(special & known, model.get("merges") or [])
     for marker in ordinary & wanted.union(markers):
         if marker not in listed or _is_a_byte_or_letter(marker):
@@ -351,12 +351,6 @@ def _marker(path: Path, key: str, given: str | int, ids: dict[str, int], listed:
             f"tokenizer.{key}: {path} has no token {given!r}. {suggest(str(given), listed)}"
         )
     return found
-
-
-def _pairs(merges: list[Any]) -> list[tuple[str, ...]]:
-    """Older versions write a merge as one string, with a space."""
-    is_old = isinstance(merges[0], str)
-    return list(map(tuple, map(str.split, merges, itertools.repeat(" ")) if is_old else merges))
 
 
 def _needed_for_text(special: set[str], merges: list[tuple[str, ...]]) -> set[str]:

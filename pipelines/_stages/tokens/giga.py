@@ -8,7 +8,6 @@ Costs a second copy of the vocabulary, and a cache of words that is emptied ever
 """
 
 import functools
-import itertools
 import os
 import platform
 import string
@@ -104,17 +103,13 @@ class GigaEngine:
             return ids
         again = sorted(disputed)
         right = self._reference.encode(from_texts(documents[number].decode() for number in again))
-        parts = self._split(ids)
-        for number, part in zip(again, self._split(right), strict=True):
+        parts, mended = (np.split(e, np.flatnonzero(e == self._eos)[:-1] + 1) for e in (ids, right))
+        for number, part in zip(again, mended, strict=True):
             parts[number] = part
         return np.concatenate(parts)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._reference.decode(ids)
-
-    def _split(self, ids: Ids) -> list[Ids]:
-        ends = (np.flatnonzero(ids == self._eos) + 1).tolist()
-        return [ids[start:stop] for start, stop in itertools.pairwise([0, *ends])]
 
     def _encode(self, joined: bytes) -> Ids:
         if self._tokenizer is None or self._growth > _MOST_GROWTH:

@@ -47,7 +47,7 @@ def tokenizer_identity(spec: TokenizerSpec, folder: Path) -> dict[str, Any]:
     if spec.python:
         identity["python"] = spec.python
         if not spec.repo or has_code(spec.python, [folder]):  # else the commit stands for the code
-            identity["code"] = find_code(spec.python, _both(folder, home)).digest
+            identity["code"] = find_code(spec.python, [folder, home]).digest
     return identity
 
 
@@ -58,12 +58,8 @@ def locate_tokenizer(spec: TokenizerSpec, folder: Path, hub: Hub) -> TokenizerFi
     if not spec.python:
         return TokenizerFiles(files[0], None, home, spec.eos, spec.bos, hashes)
     in_repo = spec.repo and not has_code(spec.python, [folder])
-    code = find_code(spec.python, [home] if in_repo else _both(folder, home))
+    code = find_code(spec.python, [home] if in_repo else [folder, home])
     return TokenizerFiles(None, code, home, spec.eos, spec.bos, hashes)
-
-
-def _both(folder: Path, home: Path) -> list[Path]:
-    return list(dict.fromkeys([folder.absolute(), home.absolute()]))
 
 
 def _local(spec: TokenizerSpec, folder: Path) -> tuple[Path, list[Path]]:
