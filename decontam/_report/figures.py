@@ -88,7 +88,7 @@ class Subsets:
 def item_subsets(
     findings: Findings, hits: Hits, sources: Collection[str] = ()
 ) -> dict[str, Subsets]:
-    """By the hits of `sources`, or of all."""
+    """By the hits of `sources`, or of all. What earlier steps held is left in any case."""
     exact, subsets = hits.having("rule", exact_rules(findings.rules)), {}
     if sources:
         exact &= hits.having("source", sources)
@@ -97,6 +97,9 @@ def item_subsets(
         touched, left, unchecked = np.zeros((3, found.items), np.bool_)
         touched[hits.item[own]] = True
         left[hits.item[own & ~hits.document_dropped]] = True
+        for each in findings.held:
+            if each.eval == name and (not sources or each.source in sources):
+                touched[each.item] = left[each.item] = True
         unchecked[list(found.unchecked)] = True
         subsets[name] = Subsets(touched, left, unchecked)
     return subsets

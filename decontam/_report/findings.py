@@ -166,11 +166,44 @@ class Repeats:
 
 @dataclass(frozen=True)
 class Group:
-    """A `[[dedup]]` table. `keys` has the `dedup_key` of each source that has one."""
+    """A `[[dedup]]` table. `keys` has the `dedup_key` of each source that has one.
+
+    The sources in `against` are not scanned, so their pins are here.
+    """
 
     sources: tuple[str, ...]
     rule: str
     keys: dict[str, str]
+    against: dict[str, tuple[PinnedInput, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Span:
+    """The steps of a frozen mix that another recipe made.
+
+    `evals` are the present eval sets that it dropped documents for, with the items they have now.
+    """
+
+    mix: str
+    first_step: int
+    steps: int
+    rules: Rules
+    evals: tuple[str, ...]
+    algorithm: int
+
+
+@dataclass(frozen=True)
+class Held:
+    """An item that a source touched in an earlier `Span`, and the first such step if it is known.
+
+    `leak` says that a present drop rule would drop the document for it.
+    """
+
+    eval: str
+    item: int
+    source: str
+    step: int | None
+    leak: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,6 +220,8 @@ class Setup:
     algorithm: int = 1
     repeats: Repeats | None = None
     dedup: tuple[Group, ...] = ()
+    earlier: tuple[Span, ...] = ()
+    held: tuple[Held, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
