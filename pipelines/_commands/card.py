@@ -28,10 +28,10 @@ from decontam._report.text import (
 from pipelines._built.changed_evals import changed_evals
 from pipelines._built.chart import shares_chart
 from pipelines._built.contents import Chain, Phase, SourceUse, phases_of, sources_of
+from pipelines._built.svg import chart_path
 from pipelines._commands.tables import percent, short, to_paste
-from pipelines._errors import CleanmixError
 from pipelines._findings.stored import open_findings
-from pipelines._folders import local_folder, mix_folder
+from pipelines._folders import mix_folder
 from pipelines._mix.details import details_of
 from pipelines._recipe.sharing import UNSTATED
 from pipelines._storage.files import is_commit
@@ -63,9 +63,7 @@ def card(
 
     `chart` names an SVG file to draw the shares in. Needs neither the recipe nor the cache.
     """
-    path = None if chart is None else local_folder(chart, "--chart").expanduser()
-    if path and (path.suffix.lower() != ".svg" or path.is_dir()):
-        raise CleanmixError(f"--chart writes SVG, so {path} will not do. Name a file: shares.svg.")
+    path = chart_path(chart)
     result = describe(read_chain(mix_folder(mix, out)), path)
     if path:
         write_whole(path, chart_of(result))

@@ -22,7 +22,7 @@ from pipelines._commands.tables import (
     short,
     size,
     to_paste,
-    toml_text,
+    toml_table,
 )
 from pipelines._errors import CleanmixError, recorded_warnings, warn
 from pipelines._findings.shared_rows import shared_rows
@@ -32,7 +32,7 @@ from pipelines._mix.advice import long_documents, one_of_each, rowless_sources
 from pipelines._mix.demand import Demand, demands_of, needs_of
 from pipelines._mix.details import details_of
 from pipelines._mix.epochs import epochs_needed, most_tokens
-from pipelines._mix.fit import Fit, fit_chain
+from pipelines._mix.fit import fit_chain
 from pipelines._mix.freshness import MixState, check_mixes
 from pipelines._mix.frozen import Hold, holds_in
 from pipelines._mix.shares import largest_share
@@ -57,7 +57,6 @@ _MOST_REASONS = 6
 _SIZE_BYTES, _HASH_BYTES = 8, 16
 # A line to paste follows a line break, or is a key of the recipe after a colon.
 _BEFORE_A_LINE = re.compile(r"\n|(?<=:) (?=\w+ = \[.*\]$)")
-_BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 
 
 @dataclass(frozen=True)
@@ -268,15 +267,11 @@ def plan(
         disk=shards + cached,
         warnings=one_of_each(warnings),
     )
-    return replace(result, shares=fitted.shares, shares_line=_line(fitted)) if fitted else result
-
-
-def _line(fitted: Fit) -> str:
-    each = (
-        f"{name if _BARE_KEY.fullmatch(name) else toml_text(name)} = {share:f}"
-        for name, share in fitted.shares.items()
+    return (
+        replace(result, shares=fitted.shares, shares_line=f"shares = {toml_table(fitted.shares)}")
+        if fitted
+        else result
     )
-    return f"shares = {{ {', '.join(each)} }}"
 
 
 def _source_plan(

@@ -1,6 +1,8 @@
 """The look of a result in the terminal. A user's text goes through `cell`, and stays text."""
 
+import re
 from collections.abc import Mapping
+from decimal import Decimal
 
 from rich import box
 from rich.table import Column, Table
@@ -36,6 +38,12 @@ def toml_text(text: str) -> str:
     escaped = text.replace("\\", "\\\\").replace('"', '\\"')
     spelled = (each if each.isprintable() else f"\\U{ord(each):08X}" for each in escaped)
     return '"' + "".join(spelled) + '"'
+
+
+def toml_table(shares: Mapping[str, Decimal]) -> str:
+    keys = (name if re.fullmatch(r"[\w-]+", name, re.ASCII) else toml_text(name) for name in shares)
+    pairs = (f"{key} = {share:f}" for key, share in zip(keys, shares.values(), strict=True))
+    return f"{{ {', '.join(pairs)} }}"
 
 
 def percent(share: float) -> str:

@@ -40,13 +40,22 @@ def fit_shares(
     if not even and all(weights[name] <= bounds[name] * whole for name in weights):
         return dict(asked)
     exact = _fill(weights, bounds)
-    for decimals in _DECIMALS:
-        counts = _rounded(exact, bounds, 100 * 10**decimals)
-        if counts and all(counts[name] or not share for name, share in exact.items()):
-            return {name: Decimal(counts.get(name, 0)) / 10**decimals for name in asked}
+    if found := percentages(exact, bounds):
+        return {name: found.get(name, Decimal(0)) for name in asked}
     # So tight that no percentages do. Shares are divided by their sum, so half rows serve too.
     counts = _rounded(exact, bounds, _halves(mix))
     return {name: Decimal(counts.get(name, 0)) for name in asked}
+
+
+def percentages(
+    shares: Mapping[str, Fraction], bounds: Mapping[str, Fraction]
+) -> dict[str, Decimal]:
+    """With the fewest decimals that keep every share above 0 and within its bound, if any do."""
+    for decimals in _DECIMALS:
+        counts = _rounded(shares, bounds, 100 * 10**decimals)
+        if counts and all(counts[name] or not share for name, share in shares.items()):
+            return {name: Decimal(count) / 10**decimals for name, count in counts.items()}
+    return {}
 
 
 def _halves(mix: SizedMix) -> int:
