@@ -11,7 +11,6 @@ from decontam._report.findings import Findings
 from pipelines._built.changed_evals import changed_evals
 from pipelines._built.contents import Chain
 from pipelines._built.copies import compared_by_tokens, served_duplicates, served_twice
-from pipelines._built.rescan import MOST_SHOWN, Case, Kind, Scanning, judge_chain
 from pipelines._built.shard_checks import file_breaches, has_unlisted_source, share_breaches
 from pipelines._built.texts import Origin
 from pipelines._errors import CleanmixError
@@ -20,6 +19,7 @@ from pipelines._findings.origin import stored_recipe
 from pipelines._findings.stored import load_findings
 from pipelines._folders import main_out, origin_file
 from pipelines._lock.lock import pin_recipe
+from pipelines._mix.rescan import MOST_SHOWN, Case, Kind, Scanning, judge_chain
 from pipelines._recipe.model import ALGORITHM
 from pipelines._runtime.tasks import Workers
 from pipelines._stages.tokens.locate import TokenizerFiles, locate_tokenizer

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from decontam._arrays import from_texts
 from decontam._report.findings import Findings, Group
 from pipelines._built.contents import Chain
-from pipelines._built.rescan import DOCUMENT, Verdict, described
+from pipelines._mix.rescan import DOCUMENT, Verdict, described
 from pipelines._mix.trace import is_trace, read_trace
 from pipelines._stages.tokens.encoder import open_json
 from shards._tokenizer import TOKENIZER_FILE

@@ -9,7 +9,7 @@ import fcntl
 import os
 import shlex
 import tomllib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -72,6 +72,7 @@ class Locked(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     presets: dict[str, dict[str, Any]] = {}
     # The library's major version. None under an older algorithm, whose release refuses the key.
     tokenizers: int | None = None
+    frozen: dict[str, str] = {}  # the build id of each frozen mix that has been built
 
     def __post_init__(self) -> None:
         for name, preset in self.presets.items():
@@ -167,13 +168,39 @@ def lock_recipe(
         # Splits are resolved again under a new algorithm, which may refuse what an older one took.
         splits = [pin for table in tables if table.algorithm == algorithm for pin in table.pins]
         pins = _resolve(_all_wanted(recipe), known, splits, hub, anew)
-        after = Locked(algorithm, pins, dict(sorted(recipe.presets.items())), tokenizers)
+        ids = (before.frozen if before else {}).items()
+        frozen = {name: each for name, each in ids if name in recipe.frozen}
+        after = Locked(algorithm, pins, dict(sorted(recipe.presets.items())), tokenizers, frozen)
         if anew and before and after != before and not writable:
             raise CleanmixError(f"{lock} is in a read-only folder. Update a copy of the folder.")
         if written := writable and not locked and after != before:
             _write_lock(lock, recipes | {path.name: after})
-    pinned = _with_pins(recipe, pins).model_copy(update={"algorithm": algorithm})
-    return Locking(pinned, before, after, written)
+    read_from = {"algorithm": algorithm, "given": given, "locked": msgspec.to_builtins(after)}
+    return Locking(_with_pins(recipe, pins).model_copy(update=read_from), before, after, written)
+
+
+def record_frozen(path: Path, build_ids: Mapping[str, str]) -> bool:
+    """Add those that the lock lacks, and say whether it was written."""
+    lock = path.with_name(LOCK_FILE)
+    with _holding(path.parent):
+        table = (recipes := _read_lock(lock)).get(path.name)
+        if not table or table.algorithm < ALGORITHM or not _is_writable(path.parent):
+            return False
+        if (frozen := dict(sorted({**build_ids, **table.frozen}.items()))) != table.frozen:
+            _write_lock(lock, recipes | {path.name: msgspec.structs.replace(table, frozen=frozen)})
+        return frozen != table.frozen
+
+
+def lock_text(recipes: Mapping[str, object]) -> bytes:
+    """From each recipe's table, by its file name."""
+    tables = {"format": FORMAT, "recipes": dict(sorted(recipes.items()))}
+    return (_HEADING + tomli_w.dumps(msgspec.to_builtins(tables))).encode()
+
+
+def locked_recipe(path: Path) -> Recipe:
+    """With the pins that the lock has. Asks and writes nothing."""
+    table = _read_lock(path.with_name(LOCK_FILE)).get(path.name, Locked(ALGORITHM))
+    return _with_pins(parse_recipe(read_toml(path), path, table.presets), table.pins)
 
 
 def _tokenizers_major() -> int:
@@ -266,9 +293,8 @@ def _read_lock(path: Path) -> dict[str, Locked]:
 
 
 def _write_lock(path: Path, recipes: dict[str, Locked]) -> None:
-    tables = msgspec.to_builtins(_Lock(FORMAT, dict(sorted(recipes.items()))))
     try:
-        write_whole(path.resolve(), (_HEADING + tomli_w.dumps(tables)).encode())
+        write_whole(path.resolve(), lock_text(recipes))
     except OSError as error:
         raise CleanmixError(f"Cannot write {path}: {error.strerror}.") from None
 

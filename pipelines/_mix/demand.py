@@ -34,7 +34,7 @@ class Demand:
 
 def demands_of(chain: Sequence[SizedMix]) -> list[Demand]:
     demands: list[Demand] = []
-    cursors: dict[str, int] = {}
+    cursors = dict(chain[0].branch.cursors) if chain[0].branch else {}
     for mix in chain:
         if problem := next(size_problems(mix), None):
             raise CleanmixError(problem)

@@ -2,13 +2,23 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache
 
 from pipelines._errors import CleanmixError, suggest
 from pipelines._recipe.model import MixSpec, Recipe
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Where a chain leaves a frozen build that the recipe no longer describes."""
+
+    mix: str
+    build_id: str
+    files: str  # a hash of that build's other files, such as its findings
+    cursors: dict[str, int]  # how far each source's stream had been served
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,8 @@ class SizedMix:
     # Both by source name, sorted, with the same keys. A source that a ramp fades out has share 0.
     shares: dict[str, Fraction]
     ramp_from: dict[str, Fraction]
+    # Only on the first mix of a chain from which `after_frozen` has cut the frozen ones.
+    branch: Branch | None = field(default=None, compare=False, kw_only=True)
 
 
 def chain_of(recipe: Recipe, name: str, scale: float | None = None) -> list[SizedMix]:
@@ -36,10 +48,10 @@ def chains_of(recipe: Recipe, names: Sequence[str], scale: float | None) -> list
     # By way of its digits, so that 0.1 of 30 steps is 3 and not 4.
     factor = Fraction(1) if scale is None else Fraction(Decimal(str(scale)))
     size = cache(lambda name: sized(recipe, name, factor))
-    return [list(map(size, _names_up_to(recipe, name))) for name in names]
+    return [list(map(size, names_up_to(recipe, name))) for name in names]
 
 
-def _names_up_to(recipe: Recipe, name: str) -> list[str]:
+def names_up_to(recipe: Recipe, name: str) -> list[str]:
     if name not in recipe.mixes:
         raise CleanmixError(f"{recipe.path} has no mix {name!r}. {suggest(name, recipe.mixes)}")
     names = [name]
@@ -49,8 +61,10 @@ def _names_up_to(recipe: Recipe, name: str) -> list[str]:
 
 
 def sources_read(recipe: Recipe, chain: Sequence[SizedMix]) -> list[str]:
+    """With those of a `[[dedup]]` group that frozen steps served, whose copies must stay out."""
     shared = (name for mix in chain for name in mix.shares)
-    return list(dict.fromkeys([*shared, *recipe.always_read]))
+    served = (name for mix in chain if mix.branch for name in mix.branch.cursors)
+    return list(dict.fromkeys([*shared, *filter(recipe.group_of, served), *recipe.always_read]))
 
 
 def sized(recipe: Recipe, name: str, factor: Fraction = Fraction(1)) -> SizedMix:
@@ -71,7 +85,7 @@ def sized(recipe: Recipe, name: str, factor: Fraction = Fraction(1)) -> SizedMix
     return with_shares(unshared, recipe.shares[name])
 
 
-def with_shares(mix: SizedMix, written: Mapping[str, Decimal]) -> SizedMix:
+def with_shares(mix: SizedMix, written: Mapping[str, Decimal | Fraction]) -> SizedMix:
     shares = _exact(written)
     ramp_from = {s: own for s, own in mix.ramp_from.items() if own} if mix.ramp_steps else shares
     sources = sorted(shares.keys() | ramp_from.keys())
@@ -90,6 +104,6 @@ def shape_of(recipe: Recipe, mix: MixSpec) -> tuple[int, int, int]:
     return mix.steps or -(-(mix.tokens or 0) // (rows * seq_len)), rows, seq_len
 
 
-def _exact(shares: Mapping[str, Decimal]) -> dict[str, Fraction]:
-    total = sum(map(Fraction, shares.values()))
+def _exact(shares: Mapping[str, Decimal | Fraction]) -> dict[str, Fraction]:
+    total = sum(Fraction(share) for share in shares.values())
     return {source: Fraction(share) / total for source, share in shares.items() if share}

@@ -244,13 +244,24 @@ def size_problems(mix: SizedMix) -> Iterator[str]:
 
 
 def _unknown_names(recipe: Recipe) -> Iterator[str]:
-    sources = recipe.sources
+    sources, frozen = recipe.sources, _up_to_frozen(recipe)
     for name, mix in recipe.mixes.items():
-        yield from _unknown(f"mixes.{name}.shares", "source", mix.shares or (), sources)
+        if name not in frozen:  # a training may have gone on without one of their sources
+            yield from _unknown(f"mixes.{name}.shares", "source", mix.shares or (), sources)
         yield from _unknown(f"mixes.{name}.after", "mix", [mix.after], recipe.mixes)
     yield from _unknown("decontam.control", "source", [recipe.decontam.control], sources)
     for number, group in enumerate(recipe.dedup):
         yield from _unknown(f"dedup[{number}].sources", "source", group.sources, sources)
+
+
+def _up_to_frozen(recipe: Recipe) -> set[str]:
+    """The frozen mixes, and those before them."""
+    found, names = set(), recipe.frozen
+    while names:
+        if (name := names.pop()) in recipe.mixes and name not in found:
+            found.add(name)
+            names += filter(None, [recipe.mixes[name].after])
+    return found
 
 
 def _unknown(

@@ -280,6 +280,9 @@ class Recipe(Written):
     path: Path
     presets: dict[str, dict[str, Any]] = Field(default_factory=dict)  # those used, unmodified
     algorithm: int = ALGORITHM  # the stamp in its lock
+    # The TOML of the recipe and of its table in the lock, as they were when it was pinned.
+    given: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
+    locked: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
     scans_whole_rows: bool = False  # `scan --keep` copies every column, and so must scan them all
 
     @property
@@ -291,6 +294,10 @@ class Recipe(Written):
         """The sources that every mix reads, share or not: for validation, or as the control."""
         sources, control = self.sources.items(), self.decontam.control
         return [name for name, each in sources if each.validation_documents or name == control]
+
+    @property
+    def frozen(self) -> list[str]:
+        return [name for name, mix in self.mixes.items() if mix.frozen]
 
     @cached_property
     def shares(self) -> dict[str, dict[str, Decimal]]:

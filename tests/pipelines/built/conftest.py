@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from pipelines._built import rescan
+from pipelines._mix import rescan
 from shards import _write
 from support.projects import Project, texts
 
