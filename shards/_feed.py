@@ -5,6 +5,7 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,9 +14,11 @@ from numpy.typing import NDArray
 
 from shards._errors import ShardError, refuse_newer
 from shards._manifest import find_build
+from shards._masks import Masks, unpack_masks
 from shards._open import open_chain
-from shards._rows import cut_rows, follows_end, whole_rows
+from shards._rows import follows_end
 
+IGNORED = -100  # the target that PyTorch's losses leave out
 _STATE_FORMAT = 1
 _Item = TypeVar("_Item")
 
@@ -31,6 +34,7 @@ class Batch:
     mix: str
     eos: int
     bos: int | None
+    masks: Masks | None = None  # as stored, if the mix has a packed source
 
     @property
     def inputs(self) -> NDArray[np.int64]:
@@ -39,12 +43,22 @@ class Batch:
 
     @property
     def targets(self) -> NDArray[np.int64]:
-        """The token after each input: [rows, seq_len], a fresh array."""
-        return self.tokens[:, 1:].astype(np.int64)
+        """The token after each input, or -100 outside `loss_mask`: [rows, seq_len], fresh."""
+        targets = self.tokens[:, 1:].astype(np.int64)
+        if self.masks is not None:
+            targets[~self.loss_mask] = IGNORED
+        return targets
+
+    @property
+    def loss_mask(self) -> NDArray[np.bool_]:
+        """[rows, seq_len]: whether each target is trained on."""
+        if self.masks is None:
+            return np.ones(self.tokens[:, 1:].shape, np.bool_)
+        return unpack_masks(self.masks, self.tokens.shape[1])[0][:, 1:].copy()
 
     @property
     def position_ids(self) -> NDArray[np.int64]:
-        """[rows, seq_len]: 0 at the start of each row and of each document."""
+        """[rows, seq_len]: 0 at the start of each row, of each document and of padding."""
         starts = self._starts()
         positions = np.arange(starts.shape[1])
         return positions - np.maximum.accumulate(starts * positions, axis=1)
@@ -68,10 +82,16 @@ class Batch:
                 f"Choose a size that divides {len(self.tokens)}."
             )
         parts = (slice(first, first + rows) for first in range(0, len(self.tokens), rows))
-        return [replace(self, tokens=self.tokens[p], sources=self.sources[p]) for p in parts]
+        return [self._rows(part) for part in parts]
+
+    def _rows(self, rows: slice) -> "Batch":
+        masks = None if self.masks is None else self.masks[rows]
+        return replace(self, tokens=self.tokens[rows], sources=self.sources[rows], masks=masks)
 
     def _starts(self) -> NDArray[np.bool_]:
         inputs = self.tokens[:, :-1]
+        if self.masks is not None:
+            return unpack_masks(self.masks, inputs.shape[1])[1]
         starts = np.ones(inputs.shape, np.bool_)
         starts[:, 1:] = follows_end(inputs, self.eos, self.bos)
         return starts
@@ -94,6 +114,7 @@ class _Shard:
     mix: Mix
     tokens: NDArray[Any]
     sources: NDArray[np.uint16]
+    masks: Masks | None
     renumber: NDArray[np.int64]  # from the mix's own numbers of sources to the feed's
 
 
@@ -126,6 +147,7 @@ class Feed:
         last = chain[-1].manifest
         self.build_id = last.build_id
         self.vocab_size, self.eos, self.bos = last.vocab_size, last.eos, last.bos
+        self.has_masks = any(each.manifest.has_masks for each in chain)
         self._step = 0
         self._jumps, self._jumped_to = 0, 0
         self._validation = chain[-1].validation
@@ -143,8 +165,8 @@ class Feed:
             renumber = np.array([numbers.setdefault(s.name, len(numbers)) for s in own.sources])
             for name in each.validation:
                 numbers.setdefault(name, len(numbers))
-            for tokens, sources in zip(each.tokens, each.sources, strict=True):
-                self._shards.append(_Shard(mix, tokens, sources, renumber))
+            for tokens, sources, masks in zip_longest(each.tokens, each.sources, each.masks):
+                self._shards.append(_Shard(mix, tokens, sources, masks, renumber))
                 self._starts.append(start)
                 start += len(tokens)
         self.mixes = tuple(mixes)
@@ -174,7 +196,9 @@ class Feed:
         shard, within = self._find(step)
         rows = _slice(shard.mix, rank, world_size)
         sources = shard.renumber.take(shard.sources[within, rows])
-        return Batch(shard.tokens[within, rows], sources, step, shard.mix.name, self.eos, self.bos)
+        tokens = shard.tokens[within, rows]
+        masks = None if shard.masks is None else shard.masks[within, rows]
+        return Batch(tokens, sources, step, shard.mix.name, self.eos, self.bos, masks)
 
     def mix_at(self, step: int) -> Mix:
         return self._find(step)[0].mix
@@ -197,31 +221,35 @@ class Feed:
 
     def validation(self, seq_len: int | None = None) -> dict[str, Batch]:
         """Each source's held-out documents as one batch, in rows of the last mix's length or of
-        `seq_len`. Tokens that fill no last row are left out."""
+        `seq_len`. Tokens that fill no last row are left out, unless the source is packed."""
         last = self.mixes[-1]
         seq_len = last.seq_len if seq_len is None else seq_len
         if seq_len < 1:
             raise ShardError(f"seq_len should be at least 1, not {seq_len}.")
         batches = {}
-        for name, stream in self._validation.items():
-            if not whole_rows(len(stream), seq_len):
+        for name, documents in self._validation.items():
+            rows, masks = documents.rows(seq_len)
+            if not len(rows) and masks is not None:
                 raise ShardError(
-                    f"The validation documents of {name!r} have {len(stream):,} tokens, too few "
-                    f"for a row of {seq_len:,} + 1. Pass a smaller seq_len, or raise the "
+                    f"No validation conversation of {name!r} has a trained turn within "
+                    f"{seq_len:,} + 1 tokens. Pass a larger seq_len."
+                )
+            if not len(rows):
+                raise ShardError(
+                    f"The validation documents of {name!r} have {len(documents.tokens):,} tokens, "
+                    f"too few for a row of {seq_len:,} + 1. Pass a smaller seq_len, or raise the "
                     "source's validation_documents."
                 )
-            rows = cut_rows(stream, seq_len)
             sources = np.full(len(rows), self.sources.index(name))
-            batches[name] = Batch(rows, sources, -1, last.name, self.eos, self.bos)
+            batches[name] = Batch(rows, sources, -1, last.name, self.eos, self.bos, masks)
         return batches
 
     def validation_documents(self) -> dict[str, list[NDArray[Any]]]:
         """Each source's held-out documents, whole and with their markers, as read-only views."""
-        documents = {}
-        for name, stream in self._validation.items():
-            starts = np.flatnonzero(follows_end(stream, self.eos, self.bos)) + 1
-            documents[name] = np.split(stream, starts) if len(stream) else []
-        return documents
+        return {
+            name: [own.tokens[start:stop] for start, stop in pairwise(own.edges.tolist())]
+            for name, own in self._validation.items()
+        }
 
     @property
     def validation_bytes(self) -> dict[str, int]:

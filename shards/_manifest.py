@@ -6,6 +6,7 @@ and touches no other file.
 
 import hashlib
 import json
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,9 +20,11 @@ import xxhash
 from shards._disk import write_whole
 from shards._errors import ShardError, refuse_newer
 from shards._kept import places_near
+from shards._masks import masks_shape
 from shards._rows import DTYPES, SOURCE_DTYPE, row_bytes
+from shards._validation import VALIDATION_PLANES
 
-FORMAT = 1
+FORMAT = 2  # the newest
 MANIFEST_FILE = "manifest.json"
 REMEDY = "Copy the folder again, or build it again with `datatrove run`."
 
@@ -42,10 +45,11 @@ class Shard:
     tokens: Stored
     sources: Stored
     steps: _Positive
+    masks: Stored | None = None
 
     @property
     def files(self) -> tuple[Stored, ...]:
-        return self.tokens, self.sources
+        return tuple(filter(None, (self.tokens, self.sources, self.masks)))
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,11 @@ class Validation:
     documents: _Count
     rows: _Count
     text_bytes: _Count | None = None  # of the documents; older builds have none
+    masks: Stored | None = None
+
+    @property
+    def files(self) -> tuple[Stored, ...]:
+        return tuple(filter(None, (self.tokens, self.masks)))
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,7 @@ class Share:
     ramp_from: _Ratio
     rows: _Count  # in this mix
     cursor: _Count  # where in the source's token stream this mix starts
+    packed: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,9 +105,19 @@ class Manifest:
     details: dict[str, Any] = field(default_factory=dict)
 
     @property
+    def format(self) -> int:
+        """The oldest that holds it, so that an older reader refuses only what it would misread."""
+        return 2 if self.has_masks or any(each.masks for each in self.validation) else 1
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether its batches have."""
+        return any(each.packed for each in self.sources)
+
+    @property
     def stored(self) -> tuple[Stored, ...]:
-        shards = (each for shard in self.shards for each in shard.files)
-        return (*shards, *(each.tokens for each in self.validation), *self.files)
+        own = [each.files for each in self.shards] + [each.files for each in self.validation]
+        return tuple(file for files in (*own, self.files) for file in files)
 
 
 @dataclass(frozen=True)
@@ -142,7 +162,7 @@ def fault_of(folder: Path, file: Stored) -> str | None:
 
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:
-    fields = {"format": FORMAT, **msgspec.to_builtins(manifest)}
+    fields = {"format": manifest.format, **msgspec.to_builtins(manifest)}
     content = msgspec.json.encode(fields | {"checksum": json_checksum(msgspec.json.encode(fields))})
     write_whole(folder / MANIFEST_FILE, msgspec.json.format(content, indent=1) + b"\n")
 
@@ -264,11 +284,15 @@ def _faults(manifest: Manifest) -> Iterator[str]:
         yield f"its shards do not add up to {manifest.steps:,} steps"
     for shard in manifest.shards:
         rows = shard.steps * manifest.rows
-        sizes = rows * row_bytes(manifest.seq_len, manifest.dtype), rows * SOURCE_DTYPE.itemsize
-        if (shard.tokens.size, shard.sources.size) != sizes:
+        sizes = [row_bytes(manifest.seq_len, manifest.dtype), SOURCE_DTYPE.itemsize]
+        sizes += [math.prod(masks_shape(manifest.seq_len))] if manifest.has_masks else []
+        if [file.size for file in shard.files] != [rows * size for size in sizes]:
             yield f"the size of {shard.tokens.name!r} is not that of {shard.steps:,} steps"
-    if any(each.tokens.size % width for each in manifest.validation):
-        yield "a validation file does not hold whole tokens"
+    for own in manifest.validation:
+        if own.tokens.size % width:
+            yield "a validation file does not hold whole tokens"
+        if own.masks and own.masks.size != VALIDATION_PLANES * -(-own.tokens.size // width // 8):
+            yield f"the size of {own.masks.name!r} is not that of its tokens"
     if len({each.name for each in manifest.sources}) != len(manifest.sources):
         yield "a source is listed twice"
     for key in ("share", "ramp_from"):

@@ -14,8 +14,10 @@ from numpy.typing import NDArray
 
 from shards._disk import map_file
 from shards._errors import ShardError
-from shards._manifest import REMEDY, Manifest, Stored, read_chain, served_steps
+from shards._manifest import REMEDY, Manifest, Stored, Validation, read_chain, served_steps
+from shards._masks import MASK_DTYPE, Masks, masks_shape
 from shards._rows import DTYPES, SOURCE_DTYPE, row_width
+from shards._validation import VALIDATION_PLANES, ValidationDocuments
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,8 @@ class OpenMix:
     steps: int  # fewer than the manifest's if the next mix branches off
     tokens: list[NDArray[Any]]  # for each shard, [steps, rows, seq_len + 1]
     sources: list[NDArray[np.uint16]]  # for each shard, [steps, rows]
-    validation: dict[str, NDArray[Any]]
+    masks: list[Masks]  # for each shard, [steps, rows, ...], if the mix has any
+    validation: dict[str, ValidationDocuments]
 
     def served(self) -> Self:
         """Without the steps past the branch."""
@@ -35,6 +38,7 @@ class OpenMix:
             self,
             tokens=[each[:most] for each, most in zip(self.tokens, left, strict=False)],
             sources=[each[:most] for each, most in zip(self.sources, left, strict=False)],
+            masks=[each[:most] for each, most in zip(self.masks, left, strict=False)],
         )
 
 
@@ -50,15 +54,23 @@ def open_chain(folder: Path) -> list[OpenMix]:
 
 def _open_mix(folder: Path, manifest: Manifest, steps: int) -> OpenMix:
     dtype, rows, width = DTYPES[manifest.dtype], manifest.rows, row_width(manifest.seq_len)
-    shards = manifest.shards
+    shards, shape = manifest.shards, (-1, rows, *masks_shape(manifest.seq_len))
     return OpenMix(
         folder,
         manifest,
         steps,
         tokens=[map_stored(folder, s.tokens, dtype).reshape(-1, rows, width) for s in shards],
         sources=[map_stored(folder, s.sources, SOURCE_DTYPE).reshape(-1, rows) for s in shards],
-        validation={v.source: map_stored(folder, v.tokens, dtype) for v in manifest.validation},
+        masks=[map_stored(folder, s.masks, MASK_DTYPE).reshape(shape) for s in shards if s.masks],
+        validation={v.source: _open_validation(folder, manifest, v) for v in manifest.validation},
     )
+
+
+def _open_validation(folder: Path, manifest: Manifest, files: Validation) -> ValidationDocuments:
+    tokens, masks = map_stored(folder, files.tokens, DTYPES[manifest.dtype]), None
+    if files.masks:
+        masks = map_stored(folder, files.masks, MASK_DTYPE).reshape(VALIDATION_PLANES, -1)
+    return ValidationDocuments(tokens, masks, manifest.eos, manifest.bos)
 
 
 def map_stored(folder: Path, file: Stored, dtype: np.dtype[Any]) -> NDArray[Any]:

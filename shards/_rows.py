@@ -43,7 +43,7 @@ class Rows(Protocol):
     """A source's stream as rows. The writer of a shard knows no more of a source than this."""
 
     def read(self, first: int, count: int) -> NDArray[Any]:
-        """So many consecutive rows, of shape [count, seq_len + 1]."""
+        """So many consecutive rows, of shape [count, seq_len + 1], or their masks."""
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,10 @@ from numpy.typing import NDArray
 
 from shards._disk import send_to_disk, whole
 from shards._manifest import Shard, Stored, Validation
-from shards._rows import (
-    DTYPES,
-    SOURCE_DTYPE,
-    Rows,
-    block_rows,
-    row_bytes,
-    row_width,
-    whole_rows,
-)
+from shards._masks import MASK_DTYPE, masks_shape
+from shards._rows import DTYPES, SOURCE_DTYPE, Rows, block_rows, row_bytes, row_width
 from shards._schedule import arrange
+from shards._validation import ValidationDocuments
 
 SHARD_BYTES = 2**28
 
@@ -39,39 +33,41 @@ def write_shard(
     rows: Sequence[Rows],
     seq_len: int,
     dtype: str,
+    masks: Sequence[Rows] = (),
 ) -> Shard:
-    """`counts` is [steps, sources], and `rows` has each source's, from this shard's first on."""
-    sources = arrange(np.asarray(counts)).ravel()
-    blocks = _blocks(sources, rows, seq_len, dtype)
+    """`counts` is [steps, sources]. `rows` has each source's, from this shard's first on, and so
+    has `masks`, in a mix that has any."""
+    sources, name = arrange(np.asarray(counts)).ravel(), f"{number:05d}"
+    most = min(block_rows(row_bytes(seq_len, dtype)), len(sources))
+    tokens = _blocks(sources, rows, np.empty((most, row_width(seq_len)), DTYPES[dtype]))
+    bits = _blocks(sources, masks, np.empty((most, *masks_shape(seq_len)), MASK_DTYPE))
     return Shard(
-        tokens=_store(folder, f"{number:05d}.bin", blocks),
-        sources=_store(folder, f"{number:05d}.sources", [sources.astype(SOURCE_DTYPE, copy=False)]),
+        tokens=_store(folder, f"{name}.bin", tokens),
+        sources=_store(folder, f"{name}.sources", [sources.astype(SOURCE_DTYPE, copy=False)]),
+        masks=_store(folder, f"{name}.masks", bits) if masks else None,
         steps=len(counts),
     )
 
 
 def write_validation(
-    folder: Path,
-    number: int,
-    source: str,
-    tokens: NDArray[Any],
-    documents: int,
-    seq_len: int,
-    dtype: str,
+    folder: Path, number: int, source: str, documents: ValidationDocuments, seq_len: int
 ) -> Validation:
-    """Stores the documents whole, end to end; `Feed` cuts them into rows."""
-    stream = np.ascontiguousarray(tokens.astype(DTYPES[dtype], casting="safe", copy=False))
-    file = _store(folder, f"validation/{number:05d}.bin", [stream])
-    return Validation(source, file, int(documents), rows=whole_rows(len(stream), seq_len))
+    name, masks = f"validation/{number:05d}", documents.masks
+    return Validation(
+        source,
+        tokens=_store(folder, f"{name}.bin", [documents.tokens]),
+        documents=len(documents.edges) - 1,
+        rows=len(documents.rows(seq_len)[0]),
+        masks=None if masks is None else _store(folder, f"{name}.masks", [masks]),
+    )
 
 
 def _blocks(
-    sources: NDArray[np.uint16], rows: Sequence[Rows], seq_len: int, dtype: str
+    sources: NDArray[np.uint16], rows: Sequence[Rows], buffer: NDArray[Any]
 ) -> Iterator[NDArray[Any]]:
-    most, taken = block_rows(row_bytes(seq_len, dtype)), [0] * len(rows)
-    buffer = np.empty((min(most, len(sources)), row_width(seq_len)), DTYPES[dtype])
-    for first in range(0, len(sources), most):
-        labels = sources[first : first + most]
+    taken = [0] * len(rows)
+    for first in range(0, len(sources), len(buffer)):
+        labels = sources[first : first + len(buffer)]
         places = np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
         for source, own in enumerate(places):
             if len(own):

@@ -32,6 +32,7 @@ from shards._manifest import (
     stored,
 )
 from shards._tokenizer import write_tokenizer
+from shards._validation import ValidationDocuments
 from shards._write import write_validation
 
 
@@ -106,8 +107,8 @@ def _write_validation(
 ) -> tuple[Validation, ...]:
     written = []
     for number, (source, each) in enumerate(validation.items()):
-        content = each.tokens(), len(each.documents), seq_len, tokens.encoder.dtype
-        own = write_validation(staging.folder, number, source, *content)
+        documents = ValidationDocuments(each.tokens(), None, tokens.encoder.eos, tokens.encoder.bos)
+        own = write_validation(staging.folder, number, source, documents, seq_len)
         written.append(replace(own, text_bytes=each.text_bytes))
     return tuple(written)
 

@@ -20,7 +20,7 @@ from shards._manifest import MANIFEST_FILE, Stored
 
 BUILDING = ".building"
 _OURS = re.compile(
-    r"(validation/)?\d{5,}\.(bin|sources|documents\.parquet)|validation"
+    r"(validation/)?\d{5,}\.(bin|sources|masks|documents\.parquet)|validation"
     r"|(manifest|findings|tokenizer|tokenizer_config)\.json|(hits|duplicates)\.parquet"
     r"|(validation/)?\.(DS_Store|nfs\w+|.+\.tmp)"
 )

@@ -84,7 +84,7 @@ def export_chain(
     shapes = {(each.manifest.rows, each.manifest.seq_len) for each in mixes}
     together = trainer.keeps_order and len(shapes) == 1
     groups = (mixes,) if together else tuple((each,) for each in mixes)
-    validation = tuple(each for each in chain[-1].validation.values() if len(each))
+    validation = tuple(each.tokens for each in chain[-1].validation.values() if len(each.tokens))
     job = Job(groups, validation, tokenizer, world_size, to, advance)
 
     with whole_folder(to, last=_RECORD) as staging:

@@ -78,7 +78,7 @@ def test_a_parent_that_is_missing_or_rebuilt_is_refused(decay):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2, "steps": "many"}, "format 2.*Upgrade cleanmix"),
+        ({"format": 3, "steps": "many"}, "format 3.*Upgrade cleanmix"),
         ({"steps": 6}, "do not add up to 6 steps"),
         ({"seq_len": 15}, "size of '00000.bin'"),
         ({"rows": 0}, "is damaged"),

@@ -5,6 +5,7 @@ import pytest
 
 from shards import _rows
 from shards._manifest import stored
+from shards._validation import ValidationDocuments
 from shards._write import shard_steps, write_validation
 from support.mixes import write_joined
 
@@ -79,6 +80,7 @@ def test_a_shard_holds_at_least_one_step():
 
 
 def test_validation_keeps_every_token(tmp_path):
-    held_out = write_validation(tmp_path, 2, "web", np.arange(11, dtype=np.uint16), 3, 4, "uint16")
-    assert (held_out.source, held_out.documents, held_out.rows) == ("web", 3, 2)
+    documents = ValidationDocuments(np.arange(11, dtype=np.uint16), None, eos=3, bos=None)
+    held_out = write_validation(tmp_path, 2, "web", documents, 4)
+    assert (held_out.source, held_out.documents, held_out.rows) == ("web", 2, 2)
     assert np.fromfile(tmp_path / held_out.tokens.name, "<u2").tolist() == list(range(11))

@@ -17,6 +17,7 @@ from shards._manifest import (
 )
 from shards._rows import JoinedRows
 from shards._schedule import Schedule
+from shards._validation import ValidationDocuments
 from shards._write import write_shard, write_validation
 
 EOS = 0
@@ -70,8 +71,10 @@ def make_mix(
         for number, first in enumerate(range(0, steps, shard_steps))
     ]
     held_out = [
-        write_validation(folder, n, name, np.array(tokens, dtype), 1, seq_len, dtype)
-        for n, (name, tokens) in enumerate(dict(validation).items())
+        write_validation(
+            folder, n, name, ValidationDocuments(np.array(ids, dtype), None, EOS, bos), seq_len
+        )
+        for n, (name, ids) in enumerate(dict(validation).items())
     ]
     sources = zip(names, exact, schedule.totals(steps).tolist(), strict=True)
     manifest = Manifest(
@@ -107,7 +110,12 @@ def mend_checksums(folder):
     def again(file):
         return stored(folder / file.name, folder)
 
-    shards = [replace(s, tokens=again(s.tokens), sources=again(s.sources)) for s in manifest.shards]
+    shards = [
+        replace(
+            s, tokens=again(s.tokens), sources=again(s.sources), masks=s.masks and again(s.masks)
+        )
+        for s in manifest.shards
+    ]
     validation = [replace(each, tokens=again(each.tokens)) for each in manifest.validation]
     files = tuple(map(again, manifest.files))
     write_manifest(replace(manifest, shards=shards, validation=validation, files=files), folder)
