@@ -2,13 +2,14 @@
 
 Copies are met in this order: the chain's mixes, the group's sources, and the source's own windows
 and units. A mix claims the whole windows that it needs and nothing that was read ahead, so a later
-mix never changes an earlier one. A document that another gate removes claims nothing.
+mix never changes an earlier one. A document that another gate removes claims nothing. Those that
+frozen steps have served come before all others, since they cannot be taken back.
 """
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,7 @@ class Duplicates:
 
     groups: Sequence["_Claims"]
     bar: Bar
+    _served: dict[Unit, Ints] = field(default_factory=dict)  # the copies among served documents
 
     @property
     def removed(self) -> tuple[pa.Table, ...]:
@@ -66,13 +68,21 @@ class Duplicates:
         grouped = (name for each in self.groups for name in each.group.sources if name in sources)
         return list(dict.fromkeys([*grouped, *sources]))
 
+    def claim_served(self, source: str, served: Iterable[tuple[Table, Mask]]) -> DuplicateGate:
+        """Before any window is claimed. Gives a gate for the copies among these."""
+        for claims in (each for each in self.groups if source in each.group.sources):
+            self._served.update({t.unit: claims.judge(t, np.flatnonzero(own)) for t, own in served})
+        return DuplicateGate(self._served)
+
     def claim(self, tables: SourceTables, selection: Selection) -> DuplicateGate | None:
         """Remember the window's new documents, and give a gate for the others, if it has any."""
         found = {}
         for claims in (each for each in self.groups if tables.catalog.name in each.group.sources):
             self.bar.set_total(self.bar.total + len(selection.units))
             for each in selection.units:
-                if len(copies := claims.judge(tables.of(each.unit), np.flatnonzero(each.kept))):
+                new = np.flatnonzero(each.fates.unserved & each.inside)
+                copies = claims.judge(tables.of(each.unit), new)
+                if len(copies := np.append(copies, self._served.get(each.unit, copies[:0]))):
                     found[each.unit] = copies
                 self.bar.advance()
         return DuplicateGate(found) if found else None

@@ -1,7 +1,8 @@
 """What becomes of each document: the first gate that rejects it names its fate, or it is kept.
 
 A source's own gates come first. What they reject counts as filtered, like a row that fails
-`where`, and is no part of the report. Then come the scan, validation and duplicates.
+`where`, and is no part of the report. Then come the scan, validation and duplicates. Last, a
+document that frozen steps have served is marked so. It counts as kept, since a later epoch has it.
 """
 
 from collections import Counter
@@ -24,7 +25,9 @@ from pipelines._stages.tokens import TOKENS
 from pipelines._streams.windows import Window
 
 HELD_OUT, DUPLICATE = "held_out", "duplicates"
+SERVED, SERVED_EARLIER = "served in this epoch", "served in an earlier epoch"
 _KEPT = 255
+_STILL_KEPT = {SERVED: 253, SERVED_EARLIER: 254}
 _SAID = {
     "filtered": "fail `where`",
     "empty": "are empty",
@@ -41,10 +44,15 @@ class Fates:
 
     names: tuple[str, ...]  # of the gates, in their order
     filters: int  # how many of those are the source's own
-    rejected_by: NDArray[np.uint8]  # a place in `names`, or `_KEPT`
+    rejected_by: NDArray[np.uint8]  # a place in `names`, `_KEPT`, or one of `_STILL_KEPT`
 
     @property
     def kept(self) -> Mask:
+        return self.rejected_by >= _STILL_KEPT[SERVED]
+
+    @property
+    def unserved(self) -> Mask:
+        """Kept, and in no frozen step."""
         return np.equal(self.rejected_by, _KEPT)
 
     @property
@@ -52,7 +60,8 @@ class Fates:
         return self.rejected_by >= self.filters
 
     def of(self, name: str) -> Mask:
-        return np.equal(self.rejected_by, self.names.index(name) if name in self.names else -1)
+        number = self.names.index(name) if name in self.names else _STILL_KEPT.get(name, -1)
+        return np.equal(self.rejected_by, number)
 
     def counts(self, among: Mask | bool = True) -> Counter[str]:
         return Counter({name: int((self.of(name) & among).sum()) for name in self.names})
@@ -67,11 +76,12 @@ def fates_of(
     table: Table, count: int, filters: Sequence[Gate], gates: Sequence[Gate] = ()
 ) -> Fates:
     """For a table of `count` documents."""
-    gates = *filters, *gates
+    removing = [gate for gate in (*filters, *gates) if gate.fate not in _STILL_KEPT]
+    served = [(_STILL_KEPT[gate.fate], gate) for gate in gates if gate.fate in _STILL_KEPT]
     rejected_by = np.full(count, _KEPT, np.uint8)
-    for number, gate in reversed(list(enumerate(gates))):
+    for number, gate in reversed([*enumerate(removing), *served]):
         rejected_by[gate.rejects(table)] = number
-    return Fates(tuple(gate.fate for gate in gates), len(filters), rejected_by)
+    return Fates(tuple(gate.fate for gate in removing), len(filters), rejected_by)
 
 
 def unit_fates(tables: SourceTables, table: Table, gates: Sequence[Gate] = ()) -> Fates:
@@ -93,6 +103,7 @@ class Tally:
     dropped_words: int = 0
     tokens: int = 0  # of the kept documents
     bytes: int = 0  # of their text
+    served: int = 0  # the tokens of those that frozen steps have served
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(**{name: own + getattr(other, name) for name, own in vars(self).items()})
@@ -123,6 +134,7 @@ def total(tallies: Iterable[Tally]) -> Tally:
 def tally_of(table: Table, fates: Fates, among: Mask | bool = True) -> Tally:
     """Only the documents `among` these count. Rows that gave no document always do."""
     basics, words, kept = table[BASICS], table[HITS]["words"], fates.kept & among
+    lengths = table[TOKENS]["lengths"] if TOKENS in table else np.zeros_like(words)
     removed = fates.counts(among)
     filtered_by = Counter({name: removed.pop(name) for name in fates.names[: fates.filters]})
     edited_out = Counter({step: len(rows) for step, rows in removed_rows(basics).items()})
@@ -134,8 +146,9 @@ def tally_of(table: Table, fates: Fates, among: Mask | bool = True) -> Tally:
         extra_pieces=int(np.count_nonzero(basics.get("pieces", 0))),
         words=int(words[fates.unfiltered & among].sum()),
         dropped_words=int(words[fates.of(DROPPED) & among].sum()),
-        tokens=int(table[TOKENS]["lengths"][kept].sum()) if TOKENS in table else 0,
+        tokens=int(lengths[kept].sum()),
         bytes=int(basics["bytes"][kept].sum()),
+        served=int(lengths[kept & ~fates.unserved].sum()),
     )
 
 
@@ -161,6 +174,10 @@ class Selection:
     @cached_property
     def tally(self) -> Tally:
         return total(each.tally for each in self.units)
+
+    def adds(self, measure: Measure) -> int:
+        """To the length of its stream, before that repeats a document."""
+        return measure(self.tally) - self.tally.served
 
 
 def select(window: Window, tables: SourceTables, gates: Sequence[Gate]) -> Selection:

@@ -36,7 +36,10 @@ _MOST_FRUITLESS_BLOCKS = 64
 
 
 class SourceState:
-    """How far one source has been read. `need` is the most that will be asked of it."""
+    """How far one source has been read. `need` is the most that will be asked of it.
+
+    After frozen steps, its stream goes on from `start` with the documents that they did not serve.
+    """
 
     def __init__(
         self,
@@ -46,6 +49,7 @@ class SourceState:
         *,
         spread: bool,
         shuffled: bool,
+        start: int = 0,
     ) -> None:
         catalog = tables.catalog
         self.tables, self.catalog, self.need = tables, catalog, need
@@ -53,8 +57,8 @@ class SourceState:
         self.margin = _MARGIN_IF_SHUFFLED if shuffled else _MARGIN
         self.taken: list[Selection] = []  # in the stream
         self.ready: deque[Selection] = deque()  # to be taken next
-        self.size = 0  # of those taken
-        self.expected = 0  # of both, as if those that are ready had no duplicates
+        self.size = start  # of those taken
+        self.expected = start  # of both, as if those that are ready had no duplicates
         self.last: Window | None = None  # the last one that is ready or taken
         self.reach = 0  # the stored bytes of the units whose tables are known to be cached
         self.open_bundles: list[Bundle] = []
@@ -74,7 +78,7 @@ class SourceState:
         while self.is_short and (step := next(self.upcoming(wait=False), None)):
             if isinstance(step, Window):
                 self.ready.append(select(step, self.tables, self.gates))
-                self.expected += measure(self.ready[-1].tally)
+                self.expected += self.ready[-1].adds(measure)
                 self.last = step
             elif self.tables.of(step.unit).missing():
                 return
@@ -149,12 +153,12 @@ class Waves:
         source.need = max(source.need, need)
         while source.size < need and not (source.taken and source.taken[-1].window.is_last):
             selection = self._next_ready(source)
-            source.expected -= self._measure(source.ready.popleft().tally)
+            source.expected -= source.ready.popleft().adds(self._measure)
             if claim and (duplicates := claim(source.tables, selection)):
                 selection = select(selection.window, source.tables, (*source.gates, duplicates))
             source.taken.append(selection)
-            source.size += self._measure(selection.tally)
-            source.expected += self._measure(selection.tally)
+            source.size += selection.adds(self._measure)
+            source.expected += selection.adds(self._measure)
             self._require_new_texts(source)
         return Stream(source.tables, tuple(source.taken) or (self._next_ready(source),))
 
