@@ -27,6 +27,7 @@ from pipelines._stages.signatures import signing
 from pipelines._stages.stage import Stage, Steps, steps_of
 from pipelines._stages.tables import SourceTables
 from pipelines._stages.tokens import TokensStage
+from pipelines._stages.tokens.chat_template import find_template
 from pipelines._stages.tokens.locate import locate_tokenizer, tokenizer_identity
 from pipelines._storage.hub import Hub
 
@@ -123,7 +124,10 @@ class Workspace:
         if files.code:
             code = files.code.with_notes(self.recipe.folder, self.cache.folder)
             key, files = key_of(key, code.notes and code.notes.key), replace(files, code=code)
-        return TokensStage(key, files)
+        template = None
+        if any(source.has_conversations for source in self.recipe.sources.values()):
+            template = find_template(self.tokenizer, self.recipe.folder, files.folder, self.hub)
+        return TokensStage(key, files, template)
 
     @contextmanager
     def working(self) -> Iterator["Workspace"]:

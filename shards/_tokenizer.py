@@ -2,27 +2,28 @@
 
 import codecs
 import json
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from shards._disk import write_whole
 
 TOKENIZER_FILE = "tokenizer.json"
-_CONFIG_FILE = "tokenizer_config.json"
-TOKENIZER_FILES = (TOKENIZER_FILE, _CONFIG_FILE)
+CONFIG_FILE = "tokenizer_config.json"
+TOKENIZER_FILES = (TOKENIZER_FILE, CONFIG_FILE)
 
 
-def write_tokenizer(folder: Path, content: bytes, eos: int, bos: int | None) -> list[Path]:
-    """`content` is a tokenizer.json, which does not say which of its tokens are the markers."""
+def write_tokenizer(
+    folder: Path, content: bytes, eos: int, bos: int | None, more: Mapping[str, Any] = {}
+) -> list[Path]:
+    """`content` is a tokenizer.json, which does not say which of its tokens are the markers.
+
+    `more` are other keys of the config, such as the chat template.
+    """
     # The tokenizers library does not read past a byte-order mark.
     content = content.removeprefix(codecs.BOM_UTF8)
     tables = json.loads(content)
-    vocab = tables["model"]["vocab"]
-    if isinstance(vocab, dict):
-        tokens = {number: token for token, number in vocab.items()}
-    else:
-        tokens = {number: token for number, (token, _) in enumerate(vocab)}
-    added = tables.get("added_tokens") or ()
-    tokens = {each["id"]: each["content"] for each in added} | tokens
+    tokens, added = token_names(tables), tables.get("added_tokens") or ()
     special = [each["id"] for each in added if each.get("special")]
     config = {
         "tokenizer_class": "PreTrainedTokenizerFast",
@@ -30,7 +31,16 @@ def write_tokenizer(folder: Path, content: bytes, eos: int, bos: int | None) -> 
         "bos_token": None if bos is None else tokens[bos],
         "additional_special_tokens": [tokens[each] for each in special if each not in (eos, bos)],
         "clean_up_tokenization_spaces": False,
+        **more,
     }
     write_whole(folder / TOKENIZER_FILE, content)
-    write_whole(folder / _CONFIG_FILE, json.dumps(config, indent=1).encode() + b"\n")
+    write_whole(folder / CONFIG_FILE, json.dumps(config, indent=1).encode() + b"\n")
     return [folder / name for name in TOKENIZER_FILES]
+
+
+def token_names(tables: dict[str, Any]) -> dict[int, str]:
+    """By id, from the tables of a tokenizer.json."""
+    added = {each["id"]: each["content"] for each in tables.get("added_tokens") or ()}
+    if isinstance(vocab := tables["model"]["vocab"], dict):
+        return added | {number: token for token, number in vocab.items()}
+    return added | {number: token for number, (token, _) in enumerate(vocab)}

@@ -24,6 +24,7 @@ from pipelines._read.special import Parted
 from pipelines._recipe.model import ALGORITHM
 from pipelines._runtime.progress import progress
 from pipelines._runtime.tasks import Workers, run_in_order
+from pipelines._stages.tokens.chat_template import CHATML, CHATML_TOKENS
 from pipelines._stages.tokens.engine import Library
 from pipelines._stages.tokens.giga import Json
 from pipelines._streams.fates import IN_BYTES
@@ -76,9 +77,10 @@ class CountTask(Drawn):
 
     def run(self) -> WordCounts:
         taken, aside = self.read()
+        has_special = taken.marked is not None and not taken.train_on
         return WordCounts(
             count_words(taken.plain_texts(), self.digits, self.keeps_marks),
-            [] if taken.marked is None else Parted.of(taken.marked).distinct_tokens,
+            Parted.of(taken.exact).distinct_tokens if has_special else [],
             {self.unit.source: [e[:_MEASURED_CHARACTERS] for e in aside.plain_texts().to_pylist()]},
         )
 
@@ -112,7 +114,8 @@ def tokenizer(
         workspace = open_workspace(recipe, out, cache, trust_code)
         require_unread(files, workspace)
         parts = (part for source in workspace.recipe.sources.values() for part in source.parts)
-        design = design.including([token for part in parts for token in part.special])
+        used = (CHATML_TOKENS if part.messages else part.special for part in parts)
+        design = design.including([token for own in used for token in own])
         with sampling(workspace, mix, wanted, Path(out), workers) as (pool, found):
             counted = _count(pool, found, digits, keeps_marks=False)
             # GPT-2's and Llama 3's own patterns stay where they can, as libraries run them fastest.
@@ -127,7 +130,8 @@ def tokenizer(
         note |= {"algorithm": ALGORITHM, "drop": pinned.decontam.drop}
         note |= {"dedup": [group.model_dump() for group in pinned.dedup], "evals": pins}
         note |= {"sources": found.sources, "bytes_per_token": rates, "measured_inside": inside}
-        write_tokenizer(staging, msgspec.json.encode(tables), eos=0, bos=None)
+        chat = {"chat_template": CHATML} if set(CHATML_TOKENS) <= set(design.special) else {}
+        write_tokenizer(staging, msgspec.json.encode(tables), eos=0, bos=None, more=chat)
         write_whole(staging / NOTE_FILE, msgspec.json.format(msgspec.json.encode(note)) + b"\n")
     path = folder if folder.is_absolute() else os.path.relpath(folder, workspace.recipe.folder)
     lines = "[tokenizer]", f"path = {toml_text(str(path))}", f"eos = {toml_text(design.special[0])}"

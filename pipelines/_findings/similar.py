@@ -71,7 +71,7 @@ class Portion:
         )
 
     def key(self, base: SimilarStage) -> str:
-        return self.stage(base).entry_key(self.unit.key)
+        return self.stage(base).entry_key(self.unit)
 
 
 @dataclass(frozen=True)

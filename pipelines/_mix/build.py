@@ -91,7 +91,8 @@ def draft_mix(
         is_new = True
 
     validation = _write_validation(staging, streams.validation, demand.mix.seq_len, tokens)
-    files = [*traces, *_write_tokenizer(staging, tokens)]
+    has_chats = any(workspace.source(name).has_conversations for name in streams.accounts)
+    files = [*traces, *_write_tokenizer(staging, tokens, has_chats)]
     details = Details(
         layout=layout,
         part_tokens=part_tokens,
@@ -113,12 +114,13 @@ def _write_validation(
     return tuple(written)
 
 
-def _write_tokenizer(staging: Staging, tokens: TokensStage) -> list[Stored]:
+def _write_tokenizer(staging: Staging, tokens: TokensStage, has_chats: bool) -> list[Stored]:
     """A tokenizer in Python has no files to copy."""
     if not (tokens.files and tokens.files.json):
         return []
     content, encoder = tokens.files.json.read_bytes(), tokens.encoder
-    return [*map(stored, write_tokenizer(staging.folder, content, encoder.eos, encoder.bos))]
+    more = tokens.template.config if has_chats and tokens.template else {}
+    return [*map(stored, write_tokenizer(staging.folder, content, encoder.eos, encoder.bos, more))]
 
 
 def _manifest(

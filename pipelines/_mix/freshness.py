@@ -109,6 +109,8 @@ def _source_inputs(workspace: Workspace, name: str) -> dict[str, Any]:
     else:
         files = [[(f.name, f.size, f.checksum) for f in listing] for listing in catalog.listings()]
         inputs["listing"] = key_of(files)
+    if catalog.spec.has_conversations:
+        inputs["chat_template"] = key_of(workspace.tokens.template)
     if group := workspace.recipe.group_of(name):
         inputs["dedup"] = group
     keys = [key for own in workspace.steps(name) for key in own.keys]

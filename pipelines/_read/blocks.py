@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 
 from decontam._arrays import Ints, Mask, from_texts
 from pipelines._errors import CleanmixError, warn
-from pipelines._read.documents import Beside, Documents
+from pipelines._read.conversations import Conversations, as_turns, read_conversations
+from pipelines._read.documents import TURNS, Beside, Documents
 from pipelines._read.fields import WithFolders, check_beside, check_fields, probes_of
 from pipelines._read.formats.opening import open_file, resume_file
 from pipelines._read.formats.reader import (
@@ -28,7 +29,7 @@ from pipelines._read.formats.reader import (
     values_of,
 )
 from pipelines._read.formats.values import Bad, ParsedRows, as_text, as_value, is_missing_column
-from pipelines._read.render import fill
+from pipelines._read.render import Filling, fill
 from pipelines._read.special import with_marks
 from pipelines._read.where import apply_where, warn_of_near_values, where_probes
 from pipelines._recipe.read_options import ReadOptions, folder_fields
@@ -46,7 +47,11 @@ def cut(path: Path, name: str, options: ReadOptions) -> list[Block]:
     is_whole_row = WHOLE_ROW in options.beside_fields
     with open_file(path, name, options.document_fields, options) as reader:
         unsure = [field for field in options.text_fields if not reader.vouches_for(field)]
-        probes = probes_of(unsure, as_text) + where_probes(reader, options)
+        probes = probes_of(unsure, as_text)
+        if options.conversation:
+            turns, *tools = options.text_fields
+            probes = [*probes_of([turns], as_turns), *probes_of(tools)]
+        probes += where_probes(reader, options)
         lacking = check_fields(reader, probes, options, options.neighbours)
         lost = [field for field in lacking if not folder_fields(name, [field])]
         if lost:
@@ -89,7 +94,13 @@ def _read(path: Path, name: str, block: Block, options: ReadOptions) -> tuple[Do
         rows = WithFolders(stored, folder_fields(name, options.fields))
         bad: dict[int, Bad] = {}
         wanted = apply_where(rows, options, reader.typed, bad)
-        filling = fill(with_marks(parse_template(options.text), options.special), rows, wanted, bad)
+        filling: Filling | Conversations
+        if options.conversation:
+            is_columnar = not isinstance(stored, ParsedRows)
+            filling = read_conversations(rows, options, is_columnar, wanted, bad)
+        else:
+            template = with_marks(parse_template(options.text), options.special)
+            filling = fill(template, rows, wanted, bad)
         filled, sizes = filling.filled, filling.sizes
         bad = _without_columns(rows, options, wanted, filled) | bad
         for row in np.flatnonzero(wanted & (sizes > MAX_DOCUMENT_BYTES)).tolist():
@@ -110,12 +121,15 @@ def _read(path: Path, name: str, block: Block, options: ReadOptions) -> tuple[Do
         check_beside(path, reader, rows, options)
         beside = _beside(reader, block, rows, kept, values, options)
     text = filling.joined(kept)
+    if isinstance(filling, Conversations):
+        beside[TURNS] = list(compress(filling.turns, kept.tolist()))
     if not filled[kept].all():
         text = pc.if_else(pa.array(filled[kept]), text, from_texts(beside[WHOLE_ROW.column]))
     numbers = np.flatnonzero(kept) + block.first_row
     filtered, empty = int((~wanted).sum()) - len(bad), int((wanted & ~kept).sum())
     documents = Documents(text, numbers, filtered, empty, len(bad), beside, options.special)
-    return documents.rewritten(text, has_marks=bool(options.special)), wanted
+    has_marks = bool(options.special or options.conversation)
+    return documents.rewritten(text, has_marks=has_marks), wanted
 
 
 def _without_columns(

@@ -11,13 +11,16 @@ import pyarrow.compute as pc
 
 from decontam._arrays import Ints, Mask, to_ints
 from pipelines._errors import CleanmixError
-from pipelines._read.special import Parted
+from pipelines._read.special import Parted, pattern_of
 
 Beside: TypeAlias = pa.LargeStringArray | list[Any]
 
+TURNS = "(turns)"  # the name in `beside` of each conversation's turns
+SYSTEM_ROLES = ("system", "developer", "(tools)")
+
 
 class RowError(CleanmixError):
-    """An edit's failure on one of the unit's rows. `Unit.read` adds the file and its own row."""
+    """A failure on one of the unit's rows. `Unit.naming_rows` adds the file and its own row."""
 
     def __init__(self, row: int, message: str) -> None:
         super().__init__(message)
@@ -41,6 +44,7 @@ class Documents:
     pieces: Ints | None = None  # each document's number within its row; None if no row is split
     removed: Mapping[str, Ints] = field(default_factory=dict)  # the rows that each edit removed
     reasons: Mapping[int, str] = field(default_factory=dict)  # by row, where an edit gave one
+    train_on: tuple[str, ...] = ()  # the roles that are trained on; none unless these are chats
 
     def __getitem__(self, some: slice) -> "Documents":
         return self.take(np.arange(len(self.rows))[some])
@@ -57,6 +61,20 @@ class Documents:
     def exact(self) -> pa.LargeBinaryArray:
         """Bytes that are equal only for documents with the same text and special tokens."""
         return self.text.view(pa.large_binary()) if self.marked is None else self.marked
+
+    @property
+    def without_system(self) -> pa.LargeStringArray:
+        """The texts, but of a conversation only what is said outside its system turns."""
+        if TURNS not in self.beside:
+            return self.text
+        parted = Parted.of(self.exact)
+        labels = rf"^\s*({pattern_of(SYSTEM_ROLES)})[: ]"
+        is_own = to_ints(pc.match_substring_regex(parted.tokens, labels)) == 0
+        # The text before a conversation's first label is empty.
+        is_own = np.insert(is_own, np.cumsum(parted.counts) - parted.counts, False)
+        edges = parted.owners[is_own].searchsorted(np.arange(len(self.rows) + 1))
+        said = pa.LargeListArray.from_arrays(edges, parted.plain.filter(is_own))
+        return pc.binary_join(said, pa.scalar("\n", pa.large_string()))
 
     @property
     def characters(self) -> Ints:
@@ -112,7 +130,7 @@ def joined(parts: Sequence[Documents], shifts: Sequence[int]) -> Documents:
     """The unedited documents of several blocks. Each block's shift is added to its row numbers."""
     if len(parts) == 1 and not shifts[0]:
         return parts[0]
-    special = parts[0].special
+    has_marks = parts[0].marked is not None
     return Documents(
         text=pa.concat_arrays([each.text for each in parts]),
         rows=np.concatenate([each.rows + shift for each, shift in zip(parts, shifts, strict=True)]),
@@ -120,8 +138,8 @@ def joined(parts: Sequence[Documents], shifts: Sequence[int]) -> Documents:
         empty=sum(each.empty for each in parts),
         skipped=sum(each.skipped for each in parts),
         beside={name: _in_turn([each.beside[name] for each in parts]) for name in parts[0].beside},
-        special=special,
-        marked=pa.concat_arrays([each.exact for each in parts]) if special else None,
+        special=parts[0].special,
+        marked=pa.concat_arrays([each.exact for each in parts]) if has_marks else None,
     )
 
 

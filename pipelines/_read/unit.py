@@ -5,6 +5,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
@@ -109,6 +110,10 @@ class Unit:
     def is_compressed(self) -> bool:
         return any(each.options.format_of(self.file).compression for each in self.blocks[:1])
 
+    @property
+    def has_conversations(self) -> bool:
+        return any(each.options.conversation for each in self.blocks[:1])
+
     @cached_property
     def row_map(self) -> RowMap:
         if not (blocks := self.blocks):
@@ -125,11 +130,16 @@ class Unit:
         with about(f"sources.{self.source}"):
             yield (documents := unedited or self._unedited())
             for edit in self.edits:
-                try:
+                with self.naming_rows():
                     yield (documents := edit.apply(documents))
-                except RowError as error:
-                    [(file, row)] = self.row_map.places(np.array([error.row]))
-                    raise CleanmixError(f"{file}, row {row}: {error}") from None
+
+    @contextmanager
+    def naming_rows(self) -> Iterator[None]:
+        try:
+            yield
+        except RowError as error:
+            [(file, row)] = self.row_map.places(np.array([error.row]))
+            raise CleanmixError(f"{file}, row {row}: {error}") from None
 
     def place(self, documents: Documents) -> str:
         """The file and the rows of some of its documents, for a message."""

@@ -29,6 +29,7 @@ from pipelines._recipe.value_types import (
     RecipeTable,
     RecordsPath,
     RepoName,
+    RowField,
     Scalars,
     Separator,
     TemplateText,
@@ -106,6 +107,10 @@ class Location(RecipeTable):
 
 class Part(Location):
     text: FieldTemplate = "{text}"
+    # The field with a conversation's turns, in place of `text`, and the one with its tools.
+    messages: Annotated[RowField | None, Adds("pipelines._stages.train_on")] = None
+    tools: RowField | None = None
+    train_on: Annotated[Texts, Field(min_length=1)] = ("assistant",)
     where: dict[ConditionField, Condition] = Field(default_factory=dict)
     order: Literal["shuffled", "listed"] = "shuffled"
     bad_rows: Literal["stop", "skip"] = "stop"
@@ -113,6 +118,18 @@ class Part(Location):
     special: Texts = ()
     special_in_fields: InFields = None
     prepare: Prepare = ()
+
+    @model_validator(mode="after")
+    def _is_text_or_conversation(self) -> Self:
+        keys = ("text", "special", "special_in_fields") if self.messages else ("tools", "train_on")
+        stated = [key for key in keys if getattr(self, key) != Part.model_fields[key].default]
+        if stated and not self.messages:
+            raise ValueError(f"`{stated[0]}` needs `messages`, the field with the turns")
+        if stated:
+            raise ValueError(f"the chat template lays out `messages`. Take `{stated[0]}` out")
+        if self.messages and any(step.use == "split" for step in self.prepare):
+            raise ValueError("a conversation is cut only between its turns. Take `split` out")
+        return self
 
 
 class Source(RecipeTable):
@@ -137,6 +154,10 @@ class Source(RecipeTable):
         if any(isinstance(step, CodeStep) and step.columns for step in self.prepare):
             raise ValueError("a generator has no columns. Take `columns` out of its `prepare`")
         return self
+
+    @property
+    def has_conversations(self) -> bool:
+        return any(part.messages for part in self.parts)
 
     @property
     def licenses(self) -> tuple[str, ...]:
@@ -179,6 +200,7 @@ class TokenizerSpec(RecipeTable):
     eos: Text
     bos: Text | None = None
     lossy: Flag = False  # it may lose letters, or make them unknown tokens
+    chat_template: Text | None = None  # a Jinja file or "chatml", if not the tokenizer's own
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:

@@ -48,6 +48,7 @@ class ReadOptions:
     end_markers: tuple[str, ...] = _END_MARKERS
     # Which rows become documents, and with what text.
     text: str = "{text}"
+    conversation: tuple[str, ...] = ()  # in place of `text`: the field of turns, and that of tools
     where: Mapping[str, Condition] = field(default_factory=dict)
     skip_bad_rows: bool = False
     special: tuple[str, ...] = ()  # tokens that are marked where `text` spells them
@@ -66,6 +67,7 @@ class ReadOptions:
             options,
             end_markers=markers if location.special_in_fields is None else (),
             text=location.text,
+            conversation=tuple(filter(None, (location.messages, location.tools))),
             where=location.where,
             skip_bad_rows=location.bad_rows == "skip",
             special=location.special,
@@ -73,7 +75,7 @@ class ReadOptions:
 
     @property
     def text_fields(self) -> tuple[Field, ...]:
-        return parse_template(self.text).fields
+        return tuple(map(parse_field, self.conversation)) or parse_template(self.text).fields
 
     @cached_property
     def beside_fields(self) -> tuple[Field, ...]:
@@ -97,7 +99,8 @@ class ReadOptions:
         keys = [getattr(self, key) for key in KEYS]
         rows = found, keys, _folders(name), self.end_markers if found.layout == "text" else ()
         fields = sorted(map(str, self.document_fields))
-        return rows, fields, self.text, self.where, self.skip_bad_rows, self.special
+        text = self.conversation or self.text
+        return rows, fields, text, self.where, self.skip_bad_rows, self.special
 
     def find_format(self, name: str) -> Format | None:
         return find_format(f".{self.format}" if self.format else name)

@@ -15,6 +15,7 @@ import numpy as np
 from decontam._items import LONGEST_PROBE
 from decontam._similar import Lexicon, Model, Probes, compare
 from pipelines._read.documents import Documents
+from pipelines._read.unit import Unit
 from pipelines._runtime.cache import Cache, Entry
 from pipelines._runtime.keys import key_of
 from pipelines._stages.stage import Stage, variant_key
@@ -41,8 +42,8 @@ class SimilarStage(Stage):
     def key(self) -> str:
         return key_of(self.eval_keys, self.least)
 
-    def entry_key(self, unit_key: str) -> str:
-        return variant_key(key_of(self.key, unit_key), self.excerpts)
+    def entry_key(self, unit: Unit) -> str:
+        return variant_key(key_of(self.key, unit.key), self.excerpts)
 
     def shared_entries(self) -> Iterable[tuple[str, str]]:
         return [(SIMILAR, key) for key in self.eval_keys]

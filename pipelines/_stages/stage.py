@@ -53,12 +53,12 @@ class Stage(ABC):
     @abstractmethod
     def run(self, documents: Documents) -> Entry: ...
 
-    def entry_key(self, unit_key: str) -> str:
-        return key_of(_VERSION, unit_key, self.key)
+    def entry_key(self, unit: Unit) -> str:
+        return key_of(_VERSION, unit.key, self.key)
 
     def entries(self, unit: Unit) -> list[tuple[str, str]]:
         """The kind and key of each cache entry that it makes of this unit."""
-        return [(kind, self.entry_key(unit.key)) for kind in (self.name, self.bulk) if kind]
+        return [(kind, self.entry_key(unit)) for kind in (self.name, self.bulk) if kind]
 
     def shared_entries(self) -> Iterable[tuple[str, str]]:
         """The kind and key of each cache entry that it uses for all units, such as an index."""
@@ -147,7 +147,7 @@ class Table:
         return self.entry(stage).arrays
 
     def key(self, stage: str) -> str:
-        return self._stages[stage].entry_key(self.unit.key)
+        return self._stages[stage].entry_key(self.unit)
 
     def entry(self, stage: str) -> Entry:
         if stage not in self._loaded:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from decontam import DecontamError
-from pipelines._errors import CleanmixError
+from pipelines._errors import CleanmixError, about
 from pipelines._read.catalog import Catalog
-from pipelines._read.documents import Documents
+from pipelines._read.documents import Documents, RowError
 from pipelines._read.unit import Unit
 from pipelines._runtime.cache import Cache, Entry
 from pipelines._runtime.tasks import Workers
@@ -64,7 +64,7 @@ class UnitTask:
             if self.keeps_text:
                 _last_read[self.unit.key] = documents
             for stage in self.stages:
-                entry, key = self._run(stage, documents), stage.entry_key(self.unit.key)
+                entry, key = self._run(stage, documents), stage.entry_key(self.unit)
                 columns = dict(entry.arrays)
                 if stage.bulk:
                     self.cache.save(stage.bulk, key, {stage.bulk: columns.pop(stage.bulk)}, {})
@@ -76,6 +76,9 @@ class UnitTask:
     def _run(self, stage: Stage, documents: Documents) -> Entry:
         try:
             return stage.run(documents)
+        except RowError:
+            with about(f"sources.{self.unit.source}"), self.unit.naming_rows():
+                raise
         except (CleanmixError, DecontamError) as error:
             if stage.takes_any_slice and _failure(stage, documents[:0]):
                 raise CleanmixError(str(error)) from None  # no document is to blame

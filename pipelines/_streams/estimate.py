@@ -86,11 +86,9 @@ class SampleStage(Stage):
     def key(self) -> str:
         return key_of(self.tokens.key, _VERSION)
 
-    def entry_key(self, unit_key: str) -> str:
-        key = super().entry_key(unit_key)
-        if self.only is None:
-            return key
-        return variant_key(key, xxhash.xxh3_128_hexdigest(self.only.tobytes()))
+    def entry_key(self, unit: Unit) -> str:
+        only = None if self.only is None else xxhash.xxh3_128_hexdigest(self.only.tobytes())
+        return variant_key(super().entry_key(unit), [only, self.tokens.entry_key(unit)])
 
     def run(self, documents: Documents) -> Entry:
         if self.only is not None:
@@ -100,6 +98,10 @@ class SampleStage(Stage):
         # Each text is followed by a special token or by `eos`.
         count = len(documents.rows)
         tokens += len(texts) + (encoder.bos is not None) * count
+        if documents.train_on and count:  # only the template knows what it adds
+            some = documents[:: -(-count // _SAMPLE_DOCUMENTS)]
+            rate = len(self.tokens.chats.encode(some)[0]) / some.characters.sum()
+            tokens = float(rate * documents.characters.sum())
         removed = {step: len(rows) for step, rows in documents.removed.items()}
         counts = {"tokens": tokens, "documents": count, "rows": len(distinct(documents.rows))}
         text_bytes = to_ints(pc.binary_length(documents.text))

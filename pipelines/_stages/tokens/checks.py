@@ -51,6 +51,8 @@ def check_templates(tokens: TokensStage, recipe: Recipe, sources: Iterable[str])
     tokens.encoder  # noqa: B018
     for name in sources:
         source = recipe.sources[name]
+        if source.has_conversations:
+            tokens.chats  # noqa: B018
         for number, part in enumerate(source.parts):
             with about(f"{_place(name, source, number)}.special"):
                 for token in part.special:

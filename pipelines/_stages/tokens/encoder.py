@@ -20,7 +20,14 @@ from pipelines._errors import CleanmixError, suggest
 from pipelines._read.documents import edges_of
 from pipelines._read.special import Parted, pattern_of
 from pipelines._runtime.keys import hash_file
-from pipelines._stages.tokens.engine import Ids, JsonEngine, PythonEngine, SealedJson, read_sealed
+from pipelines._stages.tokens.engine import (
+    Ids,
+    JsonEngine,
+    Marker,
+    PythonEngine,
+    SealedJson,
+    read_sealed,
+)
 from pipelines._stages.tokens.giga import GigaEngine, fastest_engine
 from pipelines._stages.tokens.locate import TokenizerFiles
 
@@ -41,7 +48,7 @@ _LIKE_A_TOKEN = r"<[^<>\s]+>|\[[^\[\]\s]+\]"
 Encode = Callable[[str], Ids]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Encoder:
     name: str
     engine: JsonEngine | GigaEngine | PythonEngine
@@ -180,7 +187,7 @@ def open_encoder(files: TokenizerFiles, special: tuple[str, ...] | None = None) 
 
 
 def open_json(
-    path: Path, eos: int | str, bos: int | str | None, special: Sequence[str] | None = None
+    path: Path, eos: Marker, bos: Marker, special: Sequence[str] | None = None
 ) -> Encoder:
     sealed = read_sealed(path, eos, bos, special)
     engine = fastest_engine(sealed)

@@ -45,6 +45,7 @@ _MEMBERS = ("vocab_size", "token_to_id", "encode_batch", "decode")
 _THREAD_SETTING = threading.Lock()
 
 Ids = NDArray[np.integer[Any]]
+Marker = str | int | None  # a token, by its name or its id
 
 
 def join_with_eos(each: Iterable[Ids], eos: int) -> Ids:
@@ -237,9 +238,9 @@ class PythonEngine:
 
 
 def read_sealed(
-    path: Path, eos: str | int, bos: str | int | None, special: Sequence[str] | None = None
+    path: Path, eos: Marker, bos: Marker, special: Sequence[str] | None = None
 ) -> SealedJson:
-    """Markers are given by name or by id.
+    """With no `eos`, a token is added to be that, so that a text may hold any of the file's own.
 
     `special` is for a source that has special tokens. Those that it lists are sealed too, even if
     the file does not call them special.
@@ -284,7 +285,7 @@ def steps_in(step: dict[str, Any] | None) -> list[dict[str, Any]]:
 
 
 def _seal(
-    path: Path, original: str, eos: str | int, bos: str | int | None, asked: Sequence[str] | None
+    path: Path, original: str, eos: Marker, bos: Marker, asked: Sequence[str] | None
 ) -> SealedJson:
     tables = _bare(original)
     for step in steps_in(tables.get("pre_tokenizer")):
@@ -297,6 +298,8 @@ def _seal(
     known = set(ids)
     for token in added:
         ids.setdefault(token["content"], token["id"])
+    if eos is None:
+        ids[eos := f"{HIDDEN}end"] = max(ids.values()) + 1
     listed = [token["content"] for token in added]
     markers = [_marker(path, "eos", eos, ids, listed)]
     markers += [] if bos is None else [_marker(path, "bos", bos, ids, listed)]

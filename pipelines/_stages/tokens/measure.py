@@ -33,7 +33,8 @@ class Measured(TypedDict):
 
 
 def measure(documents: Documents, encoder: Encoder) -> Measured:
-    spelled = [encoder.special_in(text) for text in _some_documents(documents)]
+    # Inside a turn, a special token is always text.
+    spelled = [*map(encoder.special_in, () if documents.train_on else _some_documents(documents))]
     count = len(documents.rows)
     counts = {"documents": (count * sum(map(bool, spelled)) / max(len(spelled), 1), float(count))}
     lost = Counter[str]()

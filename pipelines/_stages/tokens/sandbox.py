@@ -1,0 +1,154 @@
+"""Run a chat template as transformers does, but within limits of time and size.
+
+A template comes from a stranger, so it runs in Jinja's sandbox. Its text depends on the
+conversation alone: it has no source of chance, and its clock stands still.
+"""
+
+import json
+import math
+import re
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NoReturn
+
+from jinja2 import TemplateError, TemplateSyntaxError, nodes
+from jinja2.exceptions import SecurityError
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from pipelines._errors import CleanmixError
+from pipelines._stages.tokens.chat_template import ChatTemplate
+
+MOST_SECONDS = 3.0  # of processor time, for one conversation
+MOST_RENDERED = 2**27  # characters
+_TODAY = datetime(2024, 7, 26)  # what Llama 3's templates say when they have no clock
+_STEPS_UNTIMED = 128
+_MOST_DIGITS = 1000
+# A string such as "</think>", which a template may look for in a turn.
+_TAG = re.compile(r"(?=.*\W)\S{3,}")
+GENERATION = ("generation opens", "generation closes")  # variables that no template can name
+
+
+class _Generation(Extension):
+    """`{% generation %}` puts the two variables around its text."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        context = nodes.ContextReference()
+        names = (nodes.Getitem(context, nodes.Const(name), "load") for name in GENERATION)
+        opening, closing = (nodes.Output([name]) for name in names)
+        return nodes.Scope([opening, *body, closing]).set_lineno(line)
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset(("*", "**"))
+
+    def __init__(self, template: ChatTemplate) -> None:
+        extensions = _Generation, loopcontrols
+        super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
+        self._name, self._steps, self._deadline = template.name, 0, 0.0
+        del self.filters["random"], self.globals["lipsum"]
+        self.filters |= {"tojson": _to_json, "within limits": self._within_limits}
+        self.globals |= {"raise_exception": _raise, "strftime_now": _TODAY.strftime}
+        self.globals |= {name: token for name, token in template.tokens if token is not None}
+        self.globals |= {"tools": None, "documents": None, "add_generation_prompt": False}
+        self.globals |= dict.fromkeys(GENERATION, "")
+        try:
+            tree = self.parse(template.source)
+            texts = [each.value for each in tree.find_all(nodes.Const)]
+            self.tags = {e for e in texts if isinstance(e, str) and _TAG.fullmatch(e)}
+            self.takes_tools = any(each.name == "tools" for each in tree.find_all(nodes.Name))
+            self.has_generation = tree.find(nodes.ContextReference) is not None
+            self._template = self.from_string(_limited(tree))
+        except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
+            line = f", line {error.lineno}" if isinstance(error, TemplateSyntaxError) else ""
+            raise CleanmixError(
+                f"The chat template {self._name}{line}: not valid Jinja: {error!s:.300}"
+            ) from None
+
+    def render(self, **variables: Any) -> str:
+        self._steps, self._deadline = 0, 0.0
+        try:
+            return self._template.render(variables)
+        except SecurityError as error:
+            fault = f"tries to leave its sandbox: {error!s:.300}"
+        except Exception as error:  # a template's mistakes are Python's, of any type
+            fault = f"fails: {str(error)[:300] or type(error).__name__}"
+        raise CleanmixError(f"the chat template {self._name} {fault.rstrip('.')}.")
+
+    def unsafe_undefined(self, obj: Any, attribute: str) -> NoReturn:
+        """Jinja would render nothing in its place, and go on."""
+        raise SecurityError(f"it asks a {type(obj).__name__} for {attribute!r}")
+
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        for each in (None, *args):
+            self._within_limits(each)
+        return super().call(context, function, *args, **kwargs)
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        """Python cannot be stopped within one operation, so its size is judged beforehand."""
+        if isinstance(left, int) and isinstance(right, int):
+            digits = math.log10(abs(left) or 1) * (right if operator == "**" else 1)
+            _require_at_most(_MOST_DIGITS, digits, "digits")
+        elif operator == "*":
+            with suppress(TypeError):  # of two numbers
+                size = left * len(right) if isinstance(left, int) else len(left) * right
+                _require_at_most(MOST_RENDERED, size, "characters")
+        return super().call_binop(context, operator, left, right)
+
+    def concat(self, chunks: Iterable[str]) -> str:
+        kept, size = [], 0
+        for chunk in chunks:
+            kept.append(chunk)
+            if (size := size + len(chunk) + 1) > MOST_RENDERED:
+                _require_at_most(MOST_RENDERED, size, "characters")
+        return "".join(kept)
+
+    def _within_limits(self, value: Any) -> Any:
+        if type(value) in (str, list, tuple):
+            _require_at_most(MOST_RENDERED, len(value), "characters")
+        self._steps += 1
+        if not self._steps % _STEPS_UNTIMED:  # the clock takes longer than a step
+            self._deadline = self._deadline or time.thread_time() + MOST_SECONDS
+            if time.thread_time() > self._deadline:
+                _raise(f"it runs for over {MOST_SECONDS:g} s on one conversation, the limit")
+        return value
+
+
+def _limited(tree: nodes.Template) -> nodes.Template:
+    """With a check at the start of each loop, and on each value that is given a name."""
+    for node in list(tree.find_all((nodes.For, nodes.Assign))):
+        part = "iter" if isinstance(node, nodes.For) else "node"
+        checked = nodes.Filter(getattr(node, part), "within limits", [], [], None, None)
+        setattr(node, part, checked.set_lineno(node.lineno))
+    tree.set_environment(tree.environment)  # type: ignore[arg-type]
+    return tree
+
+
+def _require_at_most(most: int, size: float, things: str) -> None:
+    if size > most:
+        _raise(f"it makes a value of over {most:,} {things}, the limit")
+
+
+def _raise(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+def _to_json(
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: int | None = None,
+    separators: tuple[str, str] | None = None,
+    sort_keys: bool = False,
+) -> str:
+    """Jinja's own escapes HTML and sorts keys."""
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )

@@ -1,0 +1,224 @@
+"""Render a conversation by any chat template, and find where each turn lies in the text.
+
+A conversation is rendered twice: as it is, and with a numbered fence on each side of every text
+that a turn says. Without its fences the second must equal the first. The fences then show where
+each text went, and that none was lost. What opens and ends a turn of each role is learned once,
+from a few tiny conversations.
+"""
+
+import functools
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import accumulate, takewhile
+from typing import Any, NamedTuple
+
+import xxhash
+
+from pipelines._errors import CleanmixError
+from pipelines._read.conversations import REASONING, TOOLS, Turn, function_of, with_function
+from pipelines._read.special import pattern_of
+from pipelines._stages.tokens.chat_template import OTHER_TEMPLATE, ChatTemplate
+from pipelines._stages.tokens.sandbox import GENERATION, Sandbox
+
+# Digits survive any filter that a template may apply, and no real text holds these.
+_FENCE, BREAK = (str(xxhash.xxh3_64_intdigest(each)) for each in (b"fence", b"break"))
+_OPENS, _CLOSES = -1, -2  # the numbers of the fences around `{% generation %}`
+_GENERATION_FENCES = {name: f"{_FENCE}{-n}{_FENCE}" for n, name in enumerate(GENERATION, 1)}
+
+
+class Span(NamedTuple):
+    """A turn's trained text, and where the template's text for that turn ends."""
+
+    start: int
+    stop: int
+    end: int
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """The template's own text around a turn of one role. ChatML's is in the comments."""
+
+    header: str | None = None  # "<|im_start|>user\n"; None if the template took no example
+    marker: str = ""  # "<|im_end|>"
+    rest: str = ""  # "\n"
+
+
+class _Fenced(NamedTuple):
+    """One text between two fences."""
+
+    turn: int
+    part: str  # for a message
+    may_be_lost: bool
+
+
+class Renderer:
+    def __init__(self, template: ChatTemplate, special: Collection[str]) -> None:
+        self.special = re.compile(f"({pattern_of(special)})")
+        self._name, self._sandbox = template.name, Sandbox(template)
+        # A template may cut a text at such a tag, so the fences lie between the tags.
+        self._tags = re.compile(f"({pattern_of(self._sandbox.tags.difference(special))})")
+        self._frame = functools.cache(self._learn_frame)
+
+    def render(self, turns: list[Turn], train_on: Sequence[str]) -> tuple[str, list[Span]]:
+        """A special token that a turn spells has `BREAK` inside it, so that it is not found."""
+        turns, tools = _mapped(turns, self._broken, keys=self._broken), None
+        if turns[0]["role"] == TOOLS:
+            tools = turns.pop(0)["content"]
+            if not self._sandbox.takes_tools:
+                raise self._loses("the tools")
+        fenced: list[_Fenced] = []
+        with_fences = [self._with_fences(turns, n, fenced) for n in range(len(turns))]
+        try:
+            text = self._sandbox.render(messages=turns, tools=tools)
+            other = self._sandbox.render(messages=with_fences, tools=tools, **_GENERATION_FENCES)
+        except CleanmixError as error:
+            calls = " It may not know tool calls." * any("tool_calls" in each for each in turns)
+            raise CleanmixError(f"{error}{calls} {OTHER_TEMPLATE}") from None
+        pieces = other.split(_FENCE)
+        if "".join(pieces[::2]) != text:
+            raise CleanmixError(
+                f"the chat template {self._name} changes the turns' text in a way that cannot be "
+                f"followed, so it is not known which tokens to train on. {OTHER_TEMPLATE}"
+            )
+        fences = list(zip(map(int, pieces[1::2]), accumulate(map(len, pieces[::2])), strict=False))
+        found = self._spans(text, turns, self._extents(turns, fenced, fences))
+        if self._sandbox.has_generation and tuple(train_on) == ("assistant",):
+            spans = list(_generated(fences, [span.end for _, span in found], len(text)))
+        else:
+            spans = [span for role, span in found if role in train_on]
+        return text, [span for span in spans if span.start < span.stop]
+
+    def wording(self) -> list[str]:
+        """The texts that the template puts around turns, such as a default system prompt."""
+        examples = "user assistant user", "system user assistant tool assistant"
+        return [text for roles in examples for text in self._around(roles.split())]
+
+    def _broken(self, text: str) -> str:
+        return self.special.sub(lambda found: BREAK.join(found[0]), text)
+
+    def _with_fences(self, turns: list[Turn], number: int, fenced: list[_Fenced]) -> Turn:
+        turn = turns[number].copy()
+        # By design, many templates leave out what the model thought in earlier turns.
+        is_earlier = turn["role"] == "assistant" and number < len(turns) - 1
+
+        def fence(part: str, text: str) -> str:
+            pieces = self._tags.split(text)
+            for at in range(0, len(pieces), 2):
+                if core := pieces[at].strip():  # inside the white space, which may be trimmed
+                    is_thought = part == "reasoning" or (part == "text" and at + 1 < len(pieces))
+                    opening, closing = (f"{_FENCE}{2 * len(fenced) + n}{_FENCE}" for n in (0, 1))
+                    pieces[at] = pieces[at].replace(core, opening + core + closing, 1)
+                    fenced.append(_Fenced(number, part, is_earlier and is_thought))
+            return "".join(pieces)
+
+        if "reasoning" in turn:
+            turn |= dict.fromkeys(REASONING, fence("reasoning", turn["reasoning"]))
+        if "content" in turn:
+            turn["content"] = fence("text", turn["content"])
+        if calls := turn.get("tool_calls"):
+            turn["tool_calls"] = []
+            for call in calls:
+                said = {k: v for k, v in function_of(call).items() if k in ("name", "arguments")}
+                said = _mapped(said, functools.partial(fence, "tool call"))
+                turn["tool_calls"].append(with_function(call, **said))
+        return turn
+
+    def _extents(
+        self, turns: list[Turn], fenced: list[_Fenced], fences: list[tuple[int, int]]
+    ) -> dict[int, tuple[int, int]]:
+        """For each turn that says something: where its first text starts and its last stops."""
+        places, extents = dict(reversed(fences)), dict[int, tuple[int, int]]()
+        for number, (turn, part, may_be_lost) in enumerate(fenced):
+            start, stop = places.get(2 * number), places.get(2 * number + 1)
+            if start is not None and stop is not None:
+                first, last = extents.get(turn, (start, stop))
+                extents[turn] = min(first, start), max(last, stop)
+            elif not may_be_lost:
+                raise self._loses(f"the {part} of turn {turn} ({turns[turn]['role']})")
+        return extents
+
+    def _spans(
+        self, text: str, turns: list[Turn], extents: dict[int, tuple[int, int]]
+    ) -> list[tuple[str, Span]]:
+        """Each turn's role and span, in the order of the text. A template may move a turn."""
+        # A turn that says nothing is looked for just after the one before it.
+        starts = accumulate(range(len(turns)), lambda at, n: extents.get(n, [at])[0], initial=0)
+        order = sorted(zip(list(starts)[1:], range(len(turns)), strict=True))
+        limits = iter([*sorted(first for first, _ in extents.values()), len(text)])
+        found, limit, said, end = list[tuple[str, Span]](), next(limits), 0, 0
+        for _, number in order:
+            role = turns[number]["role"]
+            frame, first = self._frame(role), limit
+            if frame.header is None:
+                at = -1
+            else:  # the end of the turn before may have been taken from this header
+                at = text.find(frame.header, said if frame.header.strip() else end, first)
+            start = first if at < 0 else at + len(frame.header or "")
+            if number in extents:
+                said, limit = extents[number][1], next(limits)
+            elif at < 0:
+                continue
+            else:
+                said = start
+            stop = max(self._stop(text, frame.marker, said, limit), said)
+            start = max(start, found[-1][1].stop) if found else start
+            end = stop + len(frame.rest) * text.startswith(frame.rest, stop, limit)
+            found.append((role, Span(start, stop, end)))
+        return found
+
+    def _stop(self, text: str, marker: str, start: int, limit: int) -> int:
+        """Just after a turn's end marker. A tool call, say, may end in another special token."""
+        if marker and (at := text.find(marker, start, limit)) >= 0:
+            return at + len(marker)
+        other = self.special.search(text, start, limit)
+        return other.end() if other else start
+
+    def _learn_frame(self, role: str) -> _Frame:
+        before = ["user"] if role == "assistant" else ["user", "assistant"]
+        earlier, last = self._around(before), self._around([*before, role])
+        if not (earlier and last):
+            return _Frame()
+        # The header is what precedes the role's text wherever it stands, and in a prompt too.
+        ways = [last[-2], *self._around([*before, role, before[-1]])[-3:-2]]
+        if role == "assistant" and (prompt := self._around(before, prompt=True)) != earlier:
+            ways += prompt[-1:]
+        between = self._common_start(ways)
+        header = between.removeprefix(self._common_start([between, earlier[-1]]))
+        marker, *rest = self.special.split(last[-1], maxsplit=1)
+        return _Frame(header, marker + rest[0], rest[1]) if rest else _Frame(header, marker)
+
+    def _around(self, roles: list[str], prompt: bool = False) -> list[str]:
+        """What the template puts before, between and after turns. Empty if it refuses them."""
+        turns = [{"role": role, "content": _FENCE} for role in roles]
+        with suppress(CleanmixError):
+            texts = self._sandbox.render(messages=turns, add_generation_prompt=prompt).split(_FENCE)
+            if len(texts) == len(roles) + 1:
+                return texts
+        return []
+
+    def _common_start(self, texts: list[str]) -> str:
+        """It never ends inside a special token."""
+        signs = (re.findall(f"{self.special.pattern[1:-1]}|.", text, re.DOTALL) for text in texts)
+        same = takewhile(lambda each: len(set(each)) == 1, zip(*signs, strict=False))
+        return "".join(each[0] for each in same)
+
+    def _loses(self, what: str) -> CleanmixError:
+        return CleanmixError(f"the chat template {self._name} would lose {what}. {OTHER_TEMPLATE}")
+
+
+def _generated(fences: list[tuple[int, int]], ends: list[int], length: int) -> Iterator[Span]:
+    """The spans that the template itself marks. `ends` are those of the turns."""
+    starts, stops = ([at for number, at in fences if number == kind] for kind in (_OPENS, _CLOSES))
+    for start, stop in zip(starts, stops, strict=False):
+        yield Span(start, stop, next((max(end, stop) for end in ends if end > start), length))
+
+
+def _mapped(value: Any, change: Callable[[str], str], keys: Callable[[str], str] = str) -> Any:
+    """With each text in it changed, at any depth."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {keys(key): _mapped(each, change, keys) for key, each in value.items()}
+    return [_mapped(each, change, keys) for each in value] if isinstance(value, list) else value
