@@ -64,6 +64,7 @@ class FeedDataset(Dataset[dict[str, Any]]):
         item = {
             "inputs": torch.from_numpy(batch.inputs),
             "targets": torch.from_numpy(batch.targets),
+            "loss_mask": torch.from_numpy(batch.loss_mask),
             "sources": torch.from_numpy(batch.sources),
             "step": batch.step,
             "mix": batch.mix,

@@ -14,7 +14,7 @@ from operator import itemgetter
 from typing import Any
 
 from shards._errors import ShardError
-from shards._feed import Batch, Feed, StepNumbers
+from shards._feed import IGNORED, Batch, Feed, StepNumbers
 
 try:
     import torch
@@ -33,8 +33,9 @@ _DEFAULT_EPOCHS = 3
 class FeedTrainer(Trainer):
     """A `Trainer` that goes once through `feed`, in order, from its `step`.
 
-    `positions` keeps a row's documents from attending to each other. If `args` ask for evaluation
-    and there is no `eval_dataset`, each source's validation documents are one.
+    `positions` keeps a row's documents from attending to each other. By default that holds in the
+    mixes that have a packed source. If `args` ask for evaluation and there is no `eval_dataset`,
+    each source's validation documents are one.
     """
 
     def __init__(
@@ -43,7 +44,7 @@ class FeedTrainer(Trainer):
         args: Any = None,
         *,
         feed: Feed,
-        positions: bool = False,
+        positions: bool | None = None,
         **options: Any,
     ) -> None:
         own_evaluation = options.get("eval_dataset") is not None
@@ -53,13 +54,13 @@ class FeedTrainer(Trainer):
         if args is not None and args.do_eval and not own_evaluation:
             options["eval_dataset"] = _validation(feed, positions)
         super().__init__(model, args, **options)
-        if positions and self.args.n_gpu > 1:
+        if (feed.has_masks if positions is None else positions) and self.args.n_gpu > 1:
             raise ShardError(
-                "`positions` needs one process for each GPU, because DataParallel would split the "
-                "documents' lengths wrongly. Start the script with torchrun."
+                "`positions`, which is on for packed rows, needs one process for each GPU. "
+                "DataParallel would split the documents' lengths wrongly. Start with torchrun."
             )
         taken = inspect.signature(self.model.forward).parameters.values()
-        self._lengths = positions and any(each.kind == each.VAR_KEYWORD for each in taken)
+        self._lengths = any(each.kind == each.VAR_KEYWORD for each in taken)
         if not own_evaluation:
             self.data_collator = partial(_collated, default_data_collator, self._lengths)
         self.feed, self._positions, self._steps = feed, positions, feed._steps(feed.step)
@@ -108,7 +109,7 @@ class _MicroBatches(Dataset[dict[str, torch.Tensor]]):
     ranks: int
     accumulation: int
     targets: bool
-    positions: bool
+    positions: bool | None
 
     def __len__(self) -> int:
         return len(self.steps) * self.accumulation * self.ranks
@@ -121,11 +122,15 @@ class _MicroBatches(Dataset[dict[str, torch.Tensor]]):
         return _tensors(batch, self.targets, self.positions)
 
 
-def _tensors(batch: Batch, targets: bool, positions: bool) -> dict[str, torch.Tensor]:
-    arrays = {"input_ids": batch.inputs, "labels": batch.inputs}
+def _tensors(batch: Batch, targets: bool, positions: bool | None) -> dict[str, torch.Tensor]:
+    # The model shifts `labels` by one. Where there are `shift_labels`, it takes those instead.
+    labels = batch.inputs
+    if batch.masks is not None:
+        labels[:, 0], labels[:, 1:] = IGNORED, batch.targets[:, :-1]
+    arrays = {"input_ids": batch.inputs, "labels": labels}
     if targets:
         arrays["shift_labels"] = batch.targets
-    if positions:
+    if batch.masks is not None if positions is None else positions:
         arrays["position_ids"] = batch.position_ids
     return {name: torch.from_numpy(each) for name, each in arrays.items()}
 
@@ -145,7 +150,7 @@ def _collated(collate: Any, lengths: bool, items: list[Any]) -> dict[str, Any]:
     return batch | {"use_cache": False}
 
 
-def _validation(feed: Feed, positions: bool) -> dict[str, list[dict[str, torch.Tensor]]]:
+def _validation(feed: Feed, positions: bool | None) -> dict[str, list[dict[str, torch.Tensor]]]:
     batches = feed.validation()
     if not batches:
         raise ShardError(

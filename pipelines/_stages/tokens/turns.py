@@ -28,7 +28,7 @@ _OPENS, _CLOSES = -1, -2  # the numbers of the fences around `{% generation %}`
 _GENERATION_FENCES = {name: f"{_FENCE}{-n}{_FENCE}" for n, name in enumerate(GENERATION, 1)}
 
 
-class Span(NamedTuple):
+class TrainedSpan(NamedTuple):
     """A turn's trained text, and where the template's text for that turn ends."""
 
     start: int
@@ -61,7 +61,7 @@ class Renderer:
         self._tags = re.compile(f"({pattern_of(self._sandbox.tags.difference(special))})")
         self._frame = functools.cache(self._learn_frame)
 
-    def render(self, turns: list[Turn], train_on: Sequence[str]) -> tuple[str, list[Span]]:
+    def render(self, turns: list[Turn], train_on: Sequence[str]) -> tuple[str, list[TrainedSpan]]:
         """A special token that a turn spells has `BREAK` inside it, so that it is not found."""
         turns, tools = _mapped(turns, self._broken, keys=self._broken), None
         if turns[0]["role"] == TOOLS:
@@ -141,13 +141,13 @@ class Renderer:
 
     def _spans(
         self, text: str, turns: list[Turn], extents: dict[int, tuple[int, int]]
-    ) -> list[tuple[str, Span]]:
+    ) -> list[tuple[str, TrainedSpan]]:
         """Each turn's role and span, in the order of the text. A template may move a turn."""
         # A turn that says nothing is looked for just after the one before it.
         starts = accumulate(range(len(turns)), lambda at, n: extents.get(n, [at])[0], initial=0)
         order = sorted(zip(list(starts)[1:], range(len(turns)), strict=True))
         limits = iter([*sorted(first for first, _ in extents.values()), len(text)])
-        found, limit, said, end = list[tuple[str, Span]](), next(limits), 0, 0
+        found, limit, said, end = list[tuple[str, TrainedSpan]](), next(limits), 0, 0
         for _, number in order:
             role = turns[number]["role"]
             frame, first = self._frame(role), limit
@@ -165,7 +165,7 @@ class Renderer:
             stop = max(self._stop(text, frame.marker, said, limit), said)
             start = max(start, found[-1][1].stop) if found else start
             end = stop + len(frame.rest) * text.startswith(frame.rest, stop, limit)
-            found.append((role, Span(start, stop, end)))
+            found.append((role, TrainedSpan(start, stop, end)))
         return found
 
     def _stop(self, text: str, marker: str, start: int, limit: int) -> int:
@@ -208,11 +208,15 @@ class Renderer:
         return CleanmixError(f"the chat template {self._name} would lose {what}. {OTHER_TEMPLATE}")
 
 
-def _generated(fences: list[tuple[int, int]], ends: list[int], length: int) -> Iterator[Span]:
+def _generated(
+    fences: list[tuple[int, int]], ends: list[int], length: int
+) -> Iterator[TrainedSpan]:
     """The spans that the template itself marks. `ends` are those of the turns."""
     starts, stops = ([at for number, at in fences if number == kind] for kind in (_OPENS, _CLOSES))
     for start, stop in zip(starts, stops, strict=False):
-        yield Span(start, stop, next((max(end, stop) for end in ends if end > start), length))
+        yield TrainedSpan(
+            start, stop, next((max(end, stop) for end in ends if end > start), length)
+        )
 
 
 def _mapped(value: Any, change: Callable[[str], str], keys: Callable[[str], str] = str) -> Any:
