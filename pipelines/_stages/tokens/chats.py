@@ -54,7 +54,7 @@ class ChatEncoder:
         self._name, self._renderer = template.name, Renderer(template, special)
 
     def encode(self, documents: Documents) -> tuple[Ids, Ints, Ints]:
-        """The ids end to end, how many each conversation has, and `TrainedSpan`s in ids, flattened."""
+        """The ids end to end, how many each conversation has, and the spans in ids, flattened."""
         texts, special_before = [], 0
         openings: dict[tuple[str, ...], int] = {}
         # For each edge of a span: its conversation, the number of the last special token before

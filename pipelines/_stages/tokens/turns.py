@@ -93,7 +93,7 @@ class Renderer:
     def wording(self) -> list[str]:
         """The texts that the template puts around turns, such as a default system prompt."""
         examples = "user assistant user", "system user assistant tool assistant"
-        return [text for roles in examples for text in self._around(roles.split())]
+        return [text for roles in examples for text in self._around(_examples(roles.split()))]
 
     def _broken(self, text: str) -> str:
         return self.special.sub(lambda found: BREAK.join(found[0]), text)
@@ -149,63 +149,83 @@ class Renderer:
         limits = iter([*sorted(first for first, _ in extents.values()), len(text)])
         found, limit, said, end = list[tuple[str, TrainedSpan]](), next(limits), 0, 0
         for _, number in order:
-            role = turns[number]["role"]
-            frame, first = self._frame(role), limit
+            frame, first = self._frame(turns[number]["role"]), limit
             if frame.header is None:
-                at = -1
-            else:  # the end of the turn before may have been taken from this header
-                at = text.find(frame.header, said if frame.header.strip() else end, first)
-            start = first if at < 0 else at + len(frame.header or "")
+                start = None
+            elif frame.header.strip():  # the turn before may have taken its end from this header
+                start = _after(frame.header, text, said, first)
+            else:
+                start = end + len(frame.header) * text.startswith(frame.header, end, first)
             if number in extents:
                 said, limit = extents[number][1], next(limits)
-            elif at < 0:
+            elif start is None:
                 continue
             else:
                 said = start
-            stop = max(self._stop(text, frame.marker, said, limit), said)
-            start = max(start, found[-1][1].stop) if found else start
+            start = max(first if start is None else start, found[-1][1].stop if found else 0)
+            stop = self._stop(text, turns[number], said, limit)
             end = stop + len(frame.rest) * text.startswith(frame.rest, stop, limit)
-            found.append((role, TrainedSpan(start, stop, end)))
+            found.append((turns[number]["role"], TrainedSpan(start, stop, end)))
         return found
 
-    def _stop(self, text: str, marker: str, start: int, limit: int) -> int:
-        """Just after a turn's end marker. A tool call, say, may end in another special token."""
-        if marker and (at := text.find(marker, start, limit)) >= 0:
-            return at + len(marker)
-        other = self.special.search(text, start, limit)
-        return other.end() if other else start
+    def _stop(self, text: str, turn: Turn, start: int, limit: int) -> int:
+        """Just after the turn's end marker, or for lack of that the next special token."""
+        stop = _after(self._frame(turn["role"]).marker, text, start, limit)
+        if stop is None and "tool_calls" in turn:
+            stop = _after(self._call_marker, text, start, limit)
+        if stop is None and (other := self.special.search(text, start, limit)):
+            stop = other.end()
+        return stop or start
+
+    @functools.cached_property
+    def _call_marker(self) -> str:
+        call = {"id": "9 letters", "function": {"name": "f", "arguments": {"a": _FENCE}}}
+        turns = [*_examples(["user"]), {"role": "assistant", "content": "", "tool_calls": [call]}]
+        return "".join(self.special.findall("".join(self._around(turns)[-1:]))[-1:])
 
     def _learn_frame(self, role: str) -> _Frame:
         before = ["user"] if role == "assistant" else ["user", "assistant"]
-        earlier, last = self._around(before), self._around([*before, role])
+        examples = before, [*before, role], [*before, role, before[-1]]
+        earlier, last, inner = (self._around(_examples(roles)) for roles in examples)
         if not (earlier and last):
             return _Frame()
         # The header is what precedes the role's text wherever it stands, and in a prompt too.
-        ways = [last[-2], *self._around([*before, role, before[-1]])[-3:-2]]
-        if role == "assistant" and (prompt := self._around(before, prompt=True)) != earlier:
+        ways = [last[-2], *inner[-3:-2]]
+        if role == "assistant" and (prompt := self._around(_examples(before), True)) != earlier:
             ways += prompt[-1:]
         between = self._common_start(ways)
         header = between.removeprefix(self._common_start([between, earlier[-1]]))
-        marker, *rest = self.special.split(last[-1], maxsplit=1)
-        return _Frame(header, marker + rest[0], rest[1]) if rest else _Frame(header, marker)
+        # What follows only the last turn, such as an `eos`, is no part of the marker.
+        ends = [each.end() for each in self.special.finditer(last[-1])] or [len(last[-1])]
+        end = ends[-1] if inner and inner[-2].startswith(last[-1]) else ends[0]
+        return _Frame(header, last[-1][:end], last[-1][end:])
 
-    def _around(self, roles: list[str], prompt: bool = False) -> list[str]:
-        """What the template puts before, between and after turns. Empty if it refuses them."""
-        turns = [{"role": role, "content": _FENCE} for role in roles]
+    def _around(self, turns: list[Turn], prompt: bool = False) -> list[str]:
+        """What the template puts before, between and after examples. Empty if it refuses them."""
         with suppress(CleanmixError):
             texts = self._sandbox.render(messages=turns, add_generation_prompt=prompt).split(_FENCE)
-            if len(texts) == len(roles) + 1:
+            if len(texts) == len(turns) + 1:
                 return texts
         return []
 
     def _common_start(self, texts: list[str]) -> str:
-        """It never ends inside a special token."""
-        signs = (re.findall(f"{self.special.pattern[1:-1]}|.", text, re.DOTALL) for text in texts)
+        """It never ends inside a special token or a tag."""
+        sign = re.compile(rf"{self.special.pattern[1:-1]}|</?\w+>|.", re.DOTALL)
+        signs = map(sign.findall, texts)
         same = takewhile(lambda each: len(set(each)) == 1, zip(*signs, strict=False))
         return "".join(each[0] for each in same)
 
     def _loses(self, what: str) -> CleanmixError:
         return CleanmixError(f"the chat template {self._name} would lose {what}. {OTHER_TEMPLATE}")
+
+
+def _examples(roles: list[str]) -> list[Turn]:
+    return [{"role": role, "content": _FENCE} for role in roles]
+
+
+def _after(wanted: str, text: str, start: int, stop: int) -> int | None:
+    at = text.find(wanted, start, stop)
+    return at + len(wanted) if wanted and at >= 0 else None
 
 
 def _generated(
