@@ -4,6 +4,7 @@
     python train.py out/decay_mix --stop-at 60     # stops, as if it were interrupted
     python train.py out/decay_mix                  # goes on from checkpoint.pt
 
+On a run of a sweep, such as out/search/run-00, it also records each source's validation loss.
 Needs PyTorch: pip install 'cleanmix[torch]'. The lines that concern data use `feed` or `batch`.
 """
 
@@ -64,9 +65,13 @@ def bits(model: Model, feed: Feed, document: np.ndarray) -> float:
 @torch.no_grad()
 def validate(model: Model, feed: Feed) -> None:
     """Unlike the loss, bits per byte can be compared between tokenizers."""
+    losses = {}
     for source, batch in feed.validation().items():
-        loss = torch.stack([model(row) for row in batch.micro_batches(1)]).mean()
-        print(f"  validation loss of {source}: {loss:.4f}")
+        row_losses = [model(row).item() for row in batch.micro_batches(1)]
+        losses[source] = np.average(row_losses, weights=batch.loss_mask.sum(axis=1))
+        print(f"  validation loss of {source}: {losses[source]:.4f}")
+    if feed.sweep and losses and feed.step == len(feed):
+        feed.record(losses)
     try:
         sizes = feed.validation_bytes
     except ShardError as error:
@@ -77,8 +82,8 @@ def validate(model: Model, feed: Feed) -> None:
         print(f"  bits per byte of {source}: {total / sizes[source]:.4f}")
 
 
-def train(feed: Feed, checkpoint: Path, stop_at: int | None, log_every: int) -> None:
-    torch.manual_seed(0)
+def train(feed: Feed, checkpoint: Path, stop_at: int | None, log_every: int, seed: int = 0) -> None:
+    torch.manual_seed(seed)
     model = Model(feed.vocab_size, max(mix.seq_len for mix in feed.mixes))
     optimizer = torch.optim.AdamW(model.parameters())
     parts = {"feed": feed, "model": model, "optimizer": optimizer}
@@ -102,12 +107,12 @@ def train(feed: Feed, checkpoint: Path, stop_at: int | None, log_every: int) -> 
         if batch.step % log_every == 0:
             print(f"step {batch.step} ({batch.mix}): loss {loss:.4f}")
         ends_mix = feed.step == feed.mix_at(batch.step).stop
+        if ends_mix:
+            validate(model, feed)
         if ends_mix or feed.step == stop_at:
             partial = checkpoint.with_name(f"{checkpoint.name}.tmp")
             torch.save({name: each.state_dict() for name, each in parts.items()}, partial)
             partial.replace(checkpoint)
-        if ends_mix:
-            validate(model, feed)
         if feed.step == stop_at:
             break
 
@@ -115,11 +120,15 @@ def train(feed: Feed, checkpoint: Path, stop_at: int | None, log_every: int) -> 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("mix", nargs="?", default="out/decay_mix", help="a mix's folder")
-    parser.add_argument("--checkpoint", type=Path, default=Path("checkpoint.pt"))
+    parser.add_argument("--checkpoint", type=Path, help="checkpoint.pt, or one for each run")
     parser.add_argument("--stop-at", type=int, help="save and stop before this step")
     parser.add_argument("--log-every", type=int, default=10)
+    parser.add_argument("--seed", type=int, default=0, help="of the model's first weights")
     options = parser.parse_args()
     try:
-        train(Feed(options.mix), options.checkpoint, options.stop_at, options.log_every)
+        feed = Feed(options.mix)
+        name = f"checkpoint-{feed.build_id}-{options.seed}.pt" if feed.sweep else "checkpoint.pt"
+        checkpoint = options.checkpoint or Path(name)
+        train(feed, checkpoint, options.stop_at, options.log_every, options.seed)
     except ShardError as error:
         raise SystemExit(f"error: {error}") from None

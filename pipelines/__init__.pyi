@@ -15,7 +15,11 @@ from ._commands.push import PushResult as PushResult, push as push
 from ._commands.report import ReportResult as ReportResult, report as report
 from ._commands.rescore import RescoreResult as RescoreResult, rescore as rescore
 from ._commands.run import run as run, run_many as run_many
-from ._commands.run_result import MixResult as MixResult, RunResult as RunResult
+from ._commands.run_result import (
+    MixResult as MixResult,
+    RunResult as RunResult,
+    SweepResult as SweepResult,
+)
 from ._commands.sample import SampleResult as SampleResult, sample as sample
 from ._commands.scan import scan as scan
 from ._commands.show import ShowResult as ShowResult, show as show

@@ -13,10 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shards._errors import ShardError, refuse_newer
-from shards._manifest import find_build
+from shards._manifest import find_build, refuse_sweep
 from shards._masks import Masks, unpack_masks
-from shards._open import open_chain
+from shards._open import OpenMix, open_chain
+from shards._results import record
 from shards._rows import follows_end
+from shards._runs import ShardArray
 
 IGNORED = -100  # the target that PyTorch's losses leave out
 _STATE_FORMAT = 1
@@ -112,9 +114,9 @@ class Mix:
 @dataclass(frozen=True)
 class _Shard:
     mix: Mix
-    tokens: NDArray[Any]
+    tokens: ShardArray
     sources: NDArray[np.uint16]
-    masks: Masks | None
+    masks: ShardArray | None
     renumber: NDArray[np.int64]  # from the mix's own numbers of sources to the feed's
 
 
@@ -139,12 +141,15 @@ class Feed:
 
     `batch` depends on its arguments alone. Iteration goes on from `step`, and moves it. It
     leaves out the steps in `skip`, which keep their numbers and still count in `len`.
+    `shares` are the last mix's. `sweep` names the sweep, if the folder is one of its runs.
     """
 
     def __init__(self, folder: str | os.PathLike[str], *, skip: Iterable[int] = ()) -> None:
         self.folder = Path(folder).expanduser().absolute()
-        chain = [each.served() for each in open_chain(Path(folder).expanduser())]
-        last = chain[-1].manifest
+        chain = [each.served() for each in self._open(Path(folder).expanduser())]
+        self._last = last = chain[-1].manifest
+        self.shares = last.shares
+        self.sweep = store.manifest.name if (store := chain[-1].store) else None
         self.build_id = last.build_id
         self.vocab_size, self.eos, self.bos = last.vocab_size, last.eos, last.bos
         self.has_masks = any(each.manifest.has_masks for each in chain)
@@ -172,6 +177,11 @@ class Feed:
         self.mixes = tuple(mixes)
         self.sources = list(numbers)
         self._skip = tuple(sorted(set(map(self._skippable, skip))))
+
+    @staticmethod
+    def _open(folder: Path) -> list[OpenMix]:
+        refuse_sweep(folder)
+        return open_chain(folder)
 
     @property
     def step(self) -> int:
@@ -261,6 +271,15 @@ class Feed:
                 "Decode validation_documents() with its tokenizer, and count their bytes."
             )
         return known
+
+    def record(self, results: Mapping[str, float]) -> None:
+        """Store results of this run of a sweep, such as losses. Lower must be better."""
+        if self.sweep is None:
+            raise ShardError(
+                f"{self.folder} is a mix, and only a sweep's runs keep results. Record them only "
+                f"`if feed.sweep`. Nothing was stored of {results}."
+            )
+        record(self.folder, self.sweep, self._last, results)
 
     def state_dict(self) -> dict[str, Any]:
         """Where iteration stands, as plain values. It is the same on every rank."""

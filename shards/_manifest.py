@@ -5,6 +5,7 @@ and touches no other file.
 """
 
 import hashlib
+import itertools
 import json
 import math
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ from shards._validation import VALIDATION_PLANES
 
 FORMAT = 2  # the newest
 MANIFEST_FILE = "manifest.json"
+SWEEP_FILE, RUNS = "sweep.json", "run-*"  # what a sweep's folder has beside its mix
 REMEDY = "Copy the folder again, or build it again with `datatrove run`."
 
 _Positive = Annotated[int, msgspec.Meta(gt=0)]
@@ -103,11 +105,17 @@ class Manifest:
     validation: tuple[Validation, ...] = ()
     files: tuple[Stored, ...] = ()
     details: dict[str, Any] = field(default_factory=dict)
+    store: str | None = None  # for a sweep's run, the build that has its files. See `_runs.py`
 
     @property
     def format(self) -> int:
         """The oldest that holds it, so that an older reader refuses only what it would misread."""
-        return 2 if self.has_masks or any(each.masks for each in self.validation) else 1
+        has_masks = self.has_masks or any(each.masks for each in self.validation)
+        return 2 if has_masks or self.store else 1
+
+    @property
+    def shares(self) -> dict[str, float]:
+        return {each.name: float(Fraction(each.share)) for each in self.sources}
 
     @property
     def has_masks(self) -> bool:
@@ -187,7 +195,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def read_chain(folder: Path) -> list[tuple[Path, Manifest]]:
-    """The mix in `folder` and those before it, first mix first."""
+    """The mix in `folder` and those before it, first mix first. For a run, those of its store."""
     manifest = read_manifest(folder)
     try:
         return _chain(folder, manifest)
@@ -199,16 +207,24 @@ def read_chain(folder: Path) -> list[tuple[Path, Manifest]]:
 
 def find_build(folder: Path, build_id: str) -> Path | None:
     """Where this build opens: in `folder`, beside it, or among the builds that runs have kept."""
-    others = (each for at in places_near(folder) for each in at.glob(f"[!.]*/{MANIFEST_FILE}"))
-    for each in (folder, *(path.parent for path in others)):
+    searches = [(folder, "[!.]*")]
+    searches += [(folder.resolve().parent, f"[!.]*/{RUNS}")] if folder.match(RUNS) else []
+    others = (
+        path.parent
+        for near, pattern in searches
+        for place in places_near(near)
+        for path in place.glob(f"{pattern}/{MANIFEST_FILE}")
+    )
+    for each in itertools.chain([folder], others):
         with suppress(ShardError):
             if (manifest := read_manifest(each)).build_id == build_id:
-                return _chain(each, manifest)[-1][0]
+                _chain(each, manifest)
+                return each
     return None
 
 
 def _chain(folder: Path, last: Manifest) -> list[tuple[Path, Manifest]]:
-    chain = [(folder, last)]
+    chain = [_store_of(folder, last) if last.store else (folder, last)]
     while parent := chain[0][1].parent:
         later, child = chain[0]
         earlier = _beside(later, parent.name)
@@ -232,6 +248,30 @@ def _chain(folder: Path, last: Manifest) -> list[tuple[Path, Manifest]]:
             raise ShardError(f"{later / MANIFEST_FILE} does not fit its parent's. {REMEDY}")
         chain.insert(0, (earlier, manifest))
     return chain
+
+
+def _store_of(folder: Path, run: Manifest) -> tuple[Path, Manifest]:
+    is_plain = folder.name not in ("", "..") and not folder.is_symlink()
+    sweep = folder.parent if is_plain else folder.resolve().parent
+    store = read_manifest(sweep) if (sweep / MANIFEST_FILE).exists() else None
+    if store is None or store.build_id != run.store:
+        raise ShardError(
+            f"{folder} is a run of a sweep, and its rows are not in {sweep}. Copy the sweep's "
+            "whole folder, or build it again with `datatrove run`."
+        )
+    return sweep, store
+
+
+def run_folders(sweep: Path) -> list[Path]:
+    """In the order of their numbers."""
+    found = (path.parent for path in sweep.glob(f"{RUNS}/{MANIFEST_FILE}"))
+    return sorted(found, key=lambda each: (len(each.name), each.name))
+
+
+def refuse_sweep(folder: Path) -> None:
+    """Its own mix only stores the rows of its runs, and is nothing to train on."""
+    if (folder / SWEEP_FILE).exists():
+        raise ShardError(f"{folder} is a sweep. Give one of its runs, such as {folder / 'run-00'}.")
 
 
 def served_steps(chain: list[tuple[Path, Manifest]]) -> list[int]:
@@ -280,7 +320,7 @@ def _faults(manifest: Manifest) -> Iterator[str]:
     if manifest.dtype not in DTYPES:
         yield f"the dtype is {manifest.dtype!r:.40}"
     width = DTYPES[manifest.dtype].itemsize
-    if sum(shard.steps for shard in manifest.shards) != manifest.steps:
+    if sum(shard.steps for shard in manifest.shards) != (0 if manifest.store else manifest.steps):
         yield f"its shards do not add up to {manifest.steps:,} steps"
     for shard in manifest.shards:
         rows = shard.steps * manifest.rows

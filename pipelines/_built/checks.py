@@ -11,7 +11,12 @@ from decontam._report.findings import Findings
 from pipelines._built.changed_evals import changed_evals
 from pipelines._built.contents import Chain
 from pipelines._built.copies import compared_by_tokens, served_duplicates, served_twice
-from pipelines._built.shard_checks import file_breaches, has_unlisted_source, share_breaches
+from pipelines._built.shard_checks import (
+    file_breaches,
+    has_unlisted_source,
+    run_breaches,
+    share_breaches,
+)
 from pipelines._built.texts import Origin
 from pipelines._errors import CleanmixError
 from pipelines._findings.code_reads import changed_read, reads_file
@@ -25,6 +30,7 @@ from pipelines._runtime.tasks import Workers
 from pipelines._stages.tokens.locate import TokenizerFiles, locate_tokenizer
 from pipelines._workspace import Workspace
 from shards import ShardError
+from shards._manifest import read_manifest
 from shards._open import open_chain
 from shards._tokenizer import TOKENIZER_FILE
 
@@ -41,11 +47,15 @@ class Check:
 
 def run_checks(
     chain: Chain,
+    runs: Sequence[Path],
     workers: Workers,
     find_origin: FindOrigin | None,
     recipe: str | Path | None,
 ) -> Iterator[Check]:
-    """Without `find_origin` no scan is made. `recipe` is where the recipe is, if it has moved."""
+    """Without `find_origin` no scan is made. `recipe` is where the recipe is, if it has moved.
+
+    `runs` are those of a sweep, whose rows the chain's last mix stores.
+    """
     folder, last = chain[-1]
     files = sum(len(each.stored) for _, each in chain)
     matching = f"{files:,} files match the manifests."
@@ -57,9 +67,10 @@ def run_checks(
             raise
         yield from _unopened("shares", "rows", "validation", "overlap")
         return
-    steps = sum(each.steps for _, each in chain)
+    own = [read_manifest(each) for each in runs] or [last]
+    steps = sum(each.steps for _, each in chain[:-1]) + sum(each.steps for each in own)
     exact = f"Each of {steps:,} batches, and each running total, is within one row of its shares."
-    yield _check("shares", exact, share_breaches(mixes))
+    yield _check("shares", exact, [*share_breaches(mixes), *run_breaches(mixes, runs)])
     yield from _code_check(folder, last.build_id, recipe)
     if any(map(has_unlisted_source, mixes)):
         yield from _unopened("rows", "validation", "overlap")

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipelines._runtime.tasks import Workers, run_tasks
-from shards._manifest import Manifest, Stored, fault_of
-from shards._open import OpenMix
+from shards._manifest import Manifest, Stored, fault_of, read_manifest
+from shards._open import OpenMix, open_run
 from shards._schedule import Targets, arrange
 
 _BLOCK_CELLS = 2**18
@@ -68,6 +68,13 @@ def share_breaches(chain: Sequence[OpenMix]) -> Iterator[str]:
                 )
             cursors[source.name] += rows * manifest.seq_len
         first += mix.steps
+
+
+def run_breaches(chain: Sequence[OpenMix], runs: Sequence[Path]) -> Iterator[str]:
+    *before, store = chain
+    for folder in () if has_unlisted_source(store) else runs:
+        run = open_run(folder, read_manifest(folder), store)
+        yield from _recount(run, sum(each.steps for each in before))
 
 
 def _recount(mix: OpenMix, first: int) -> Iterator[str]:

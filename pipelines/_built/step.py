@@ -3,7 +3,7 @@
 Finding where each source stands reads two bytes for every earlier row of the mix.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -61,27 +61,42 @@ def read_step(
         raise CleanmixError(f"{manifest.name} has no source {source!r}. {suggest(source, names)}")
     if wrong := [row for row in rows or () if not 0 <= row < manifest.rows]:
         raise CleanmixError(f"There is no row {wrong[0]}: the rows are 0 to {manifest.rows - 1}.")
-    _require_intact(mix, shard)
+    wanted = [
+        row
+        for row, label in enumerate(labels.tolist())
+        if source in (None, names[label]) and (not rows or row in rows)
+    ]
+    # A sweep's run has each row in a step of its store.
+    steps = [(mix, shard, within, {row: row for row in wanted})]
+    if store := mix.store:
+        steps = [(*_find([store], mix.places[shard][within, row]), {0: row}) for row in wanted]
+    for number in {number for _, number, *_ in steps}:
+        _require_intact(mix, number)
     if (home / TOKENIZER_FILE).exists():
         encoder = open_json(home / TOKENIZER_FILE, manifest.eos, manifest.bos)
     else:
         encoder = open_origin(home, load_findings(home), cache, trust_code).python_encoder()
-    earlier = rows_in([*mix.sources[:shard], mix.sources[shard][:within]], len(names))
-    found = []
-    for label, share in enumerate(manifest.sources):
-        places = np.flatnonzero(labels == label).tolist()
-        if not places or source not in (None, share.name):
-            continue
+    found = (row for each in steps for row in _rows(*each, encoder))
+    return manifest.name, tuple(sorted(found, key=lambda row: row.number))
+
+
+def _rows(
+    mix: OpenMix, shard: int, within: int, numbers: Mapping[int, int], encoder: Encoder
+) -> Iterator[Row]:
+    """`numbers` has the wanted rows of a stored step, each with its number in the served batch."""
+    manifest, labels = mix.manifest, mix.sources[shard][within]
+    earlier = rows_in([*mix.sources[:shard], mix.sources[shard][:within]], len(manifest.sources))
+    for label in set(labels[list(numbers)].tolist()):
+        share, places = manifest.sources[label], np.flatnonzero(labels == label).tolist()
         start = share.cursor + int(earlier[label]) * manifest.seq_len
         stop = start + span_length(len(places), manifest.seq_len)
         wanted = [("source", "=", share.name), ("start", "<", stop), ("stop", ">", start)]
-        traced = read_trace(home / trace_name(shard), wanted).to_pylist()
+        traced = read_trace(mix.folder / trace_name(shard), wanted).to_pylist()
         for rank, place in enumerate(places):
-            if not rows or place in rows:
+            if place in numbers:
                 tokens = mix.tokens[shard][within, place]
                 documents = _documents(tokens, start + rank * manifest.seq_len, traced, encoder)
-                found.append(Row(place, share.name, tuple(documents)))
-    return manifest.name, tuple(sorted(found, key=lambda row: row.number))
+                yield Row(numbers[place], share.name, tuple(documents))
 
 
 def _find(chain: Sequence[OpenMix], step: int) -> tuple[OpenMix, int, int]:

@@ -17,7 +17,8 @@ from pipelines._runtime.progress import progress
 from pipelines._stages.tokens.encoder import open_json
 from shards._export import TRAINERS, Export, export_chain
 from shards._export.dataset import ExportedTokenizer
-from shards._manifest import Manifest, read_chain, served_steps
+from shards._manifest import Manifest, read_manifest
+from shards._open import open_chain
 from shards._rows import row_bytes
 from shards._tokenizer import TOKENIZER_FILE
 
@@ -55,13 +56,11 @@ def export(
         raise CleanmixError(f"There is no format {format!r}. {suggest(format, TRAINERS)}")
     to = local_folder(to, "--to")
     folder = mix_folder(mix, out)
-    chain = read_chain(folder)
-    size = sum(
-        steps * each.rows * row_bytes(each.seq_len, each.dtype)
-        for (_, each), steps in zip(chain, served_steps(chain), strict=True)
-    )
+    chain = open_chain(folder)
+    last, mixes = chain[-1], ((each.steps, each.manifest) for each in chain)
+    size = sum(steps * each.rows * row_bytes(each.seq_len, each.dtype) for steps, each in mixes)
     with progress("Exporting", size, "bytes") as bar:
-        tokenizer = _tokenizer(*chain[-1])
+        tokenizer = _tokenizer(last.folder, read_manifest(last.folder))
         done = export_chain(folder, name, to.expanduser(), tokenizer, bar.advance, world_size)
     return ExportResult(**vars(done))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from pipelines._built.reports import sweep_report
 from pipelines._commands.room import require_room
-from pipelines._commands.run_result import MixResult, RunResult
+from pipelines._commands.run_result import MixResult, RunResult, SweepResult
 from pipelines._errors import CleanmixError, recorded_warnings, warn
 from pipelines._folders import is_pilot, latest_file, main_out, out_folder
 from pipelines._lock.lock import check_stamps
@@ -25,6 +25,7 @@ from pipelines._runtime.slurm import Slurm
 from pipelines._runtime.workers import open_workers
 from pipelines._stages.scan import HITS
 from pipelines._stages.tokens import TOKENS
+from pipelines._sweeps.folder import open_design, write_runs
 from pipelines._workspace import open_workspace
 from shards._kept import kept_folders
 
@@ -44,6 +45,8 @@ def run(
 ) -> RunResult:
     """Build `mix` and the mixes before it under `out`. Several mixes are built in turn.
 
+    The name of a sweep builds its runs.
+
     `scale` multiplies every mix's steps, for a pilot, and makes the default `out` "out/pilot".
     `locked` refuses to pin anything new. `delete_downloads` deletes raw files once processed.
     """
@@ -56,7 +59,10 @@ def run(
         stack.enter_context(recorded_warnings())  # so that each is given once
         check_stamps(Path(recipe), locked=locked)
         workspace = open_workspace(recipe, out or "out", cache, trust_code, locked)
-        chains = chains_of(workspace.recipe, mixes, scale)
+        sweeps = [name for name in mixes if name in workspace.recipe.sweeps]
+        if sweeps and pilot:
+            raise CleanmixError(f"{sweeps[0]} is a sweep. For a pilot, shorten its runs instead.")
+        chains = chains_of(workspace.recipe, [name for name in mixes if name not in sweeps], scale)
         require_evals(workspace.recipe)
         stack.enter_context(alone_in(folder, workspace.cache.folder))
         stack.enter_context(workspace.working())
@@ -66,13 +72,20 @@ def run(
         sweep_report(folder)
 
         builds, results = Builds(workspace, folder, pilot), dict[str, MixResult]()
+        designs = {n: open_design(workspace, pool, folder, n, delete_downloads) for n in sweeps}
+        chains += [each.chain for each in designs.values()]
         for chain in chains:
             builds.require_replaceable(chain)
         require_room(workspace, chains, folder)
 
+        swept = []
         for chain in chains:
             for manifest, built in build_chain(workspace, pool, builds, chain, delete_downloads):
-                results.setdefault(manifest.name, MixResult.of(manifest, folder, built))
+                if design := designs.get(manifest.name):
+                    runs = write_runs(workspace, builds, design, manifest)
+                    swept.append(SweepResult.of(design.sweep, runs, folder, built))
+                else:
+                    results.setdefault(manifest.name, MixResult.of(manifest, folder, built))
             for warning in details_of(manifest).warnings:
                 warn(warning)
         builds.tidy()
@@ -88,6 +101,7 @@ def run(
             kept=tuple(Kept.at(each) for each in dict.fromkeys(builds.kept) if each.exists()),
             kept_bytes=disk_held(kept_folders(folder)),
             eval_items=details_of(manifest).eval_items,
+            sweeps=tuple(swept),
         )
 
 

@@ -12,7 +12,8 @@ from pipelines._commands.tables import cell, files_drawn, new_table, percent, si
 from pipelines._mix.details import SourceSummary, details_of
 from pipelines._mix.earlier import Kept
 from pipelines._streams.fates import DUPLICATE
-from shards._manifest import Manifest
+from pipelines._sweeps.design import Sweep
+from shards._manifest import RUNS, Manifest
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,36 @@ class MixResult:
 
 
 @dataclass(frozen=True)
+class SweepResult(Sweep):
+    """One sweep of a run."""
+
+    folder: Path
+    built: bool  # False if its rows were already stored
+    runs: dict[str, dict[str, float]]  # the shares of each, by the name of its folder
+
+    @classmethod
+    def of(cls, sweep: Sweep, runs: Sequence[Manifest], out: Path, built: bool) -> "SweepResult":
+        shares = {each.name: each.shares for each in runs}
+        return cls(**vars(sweep), folder=out / sweep.name, built=built, runs=shares)
+
+    def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
+        shape = f"{self.steps:,} steps of {self.rows:,} × {self.seq_len:,}"
+        said = f": {len(self.runs):,} runs of {shape}, like {self.like}, in {self.folder}"
+        yield Text.assemble((self.name, "bold"), cell(said))
+        table = new_table("source", "supply", "stored", "run-00", "smallest", "largest", "allowed")
+        for each in self.sources:
+            tried, supply = [own[each.name] for own in self.runs.values()], each.supply
+            table.add_row(
+                cell(each.name),
+                f"{'' if supply.exact else '~'}{supply.tokens:,}" if supply else "endless",
+                f"{each.tokens:,}",
+                *map(percent, (each.share, min(tried), max(tried), each.largest_share)),
+            )
+        yield table
+        yield Text()
+
+
+@dataclass(frozen=True)
 class RunResult:
     """What `run` returns. Printed with rich, it is the closing table."""
 
@@ -46,6 +77,7 @@ class RunResult:
     kept: tuple[Kept, ...] = ()  # where the builds that this run replaced are
     kept_bytes: int = 0  # the disk that all kept builds hold, of earlier runs too
     eval_items: str = ""  # how many each eval set has, and how many of them are unchecked
+    sweeps: tuple[SweepResult, ...] = ()
 
     def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
         for mix in self.mixes:
@@ -57,7 +89,8 @@ class RunResult:
             yield Text()
         if any(s.epochs is not None and not s.complete for m in self.mixes for s in m.sources):
             yield Text("~ Estimated: only as much of the source was read as the mix needs.", "dim")
-        out = self.mixes[-1].folder.parent
+        yield from self.sweeps
+        out = (self.mixes or self.sweeps)[-1].folder.parent
         flag = "" if out == Path("out") else f" --out {shlex.quote(str(out))}"
         yield cell(self.eval_items)
         for each in self.kept:
@@ -67,7 +100,11 @@ class RunResult:
         if self.kept or self.kept_bytes:
             held = size(self.kept_bytes)
             yield cell(f"Kept builds hold {held}. To delete them: datatrove clean --earlier{flag}")
-        yield cell(f"Next: decontam report{flag}")
+        for sweep in self.sweeps:
+            suggest = f"datatrove suggest {shlex.quote(sweep.name)}{flag}"
+            yield cell(f"Next: train on each of {sweep.folder / RUNS}, then {suggest}")
+        if not self.sweeps:
+            yield cell(f"Next: decontam report{flag}")
 
 
 def _closing_table(sources: Sequence[SourceSummary]) -> Iterator[RenderableType]:

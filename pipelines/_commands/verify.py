@@ -17,7 +17,7 @@ from pipelines._errors import CleanmixError
 from pipelines._folders import mix_folder, origin_file
 from pipelines._runtime.workers import open_workers
 from pipelines._workspace import open_workspace
-from shards._manifest import read_chain
+from shards._manifest import read_chain, read_manifest, run_folders
 
 _FEW_TOKENS = 2**23
 _STYLES = {"passed": "green", "failed": "bold red", "skipped": "yellow"}
@@ -60,7 +60,8 @@ def verify(
     trust_code: bool = False,
     skip: str | Sequence[str] = (),
 ) -> VerifyResult:
-    """Check `mix`, a name under `out` or a mix's folder, and the mixes before it.
+    """Check `mix`, a name under `out` or a mix's folder, and the mixes before it. It may also be
+    a sweep, or one of its runs.
 
     Hashes every file, recounts the shares, joins the rows into documents, and scans those again
     for the eval items. A breach is not raised: it makes the result's `ok` false.
@@ -72,8 +73,9 @@ def verify(
     skipped = {skip} if isinstance(skip, str) else set(skip)
     if others := skipped - {"overlap"}:
         raise CleanmixError(f"--skip takes only overlap, not {min(others)!r}.")
-    folder = mix_folder(mix, out)
-    chain = read_chain(folder)
+    given = mix_folder(mix, out)
+    last, chain = read_manifest(given), read_chain(given)
+    folder, runs = chain[-1][0], [given] if last.store else run_folders(given)
     if recipe is not None and not Path(recipe).is_file():
         raise CleanmixError(f"There is no recipe {recipe}. Check --recipe, or leave it out.")
 
@@ -91,11 +93,11 @@ def verify(
         tempfile.TemporaryDirectory(prefix="cleanmix-verify-") as logs,
         open_workers(workers, Path(logs)) as pool,
     ):
-        checks = tuple(run_checks(chain, pool, None if skipped else find_origin, recipe))
+        checks = tuple(run_checks(chain, runs, pool, None if skipped else find_origin, recipe))
     statuses = {each.status for each in checks}
     return VerifyResult(
-        mixes=tuple(each.name for _, each in chain),
-        build_id=chain[-1][1].build_id,
+        mixes=(*(each.name for _, each in chain[:-1]), last.name),
+        build_id=last.build_id,
         ok="failed" not in statuses,
         complete="skipped" not in statuses,
         checks=checks,

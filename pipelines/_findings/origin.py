@@ -37,7 +37,7 @@ class _Stored:
 
 def save_origin(recipe: Recipe, cache: Path, out: Path, name: str) -> None:
     """Note what this build came from, and that it is the latest."""
-    tables = recipe.model_dump(exclude={"path", "presets", "mixes"})
+    tables = recipe.model_dump(exclude={"path", "presets", "mixes", "sweeps"})
     encoded = msgspec.Raw(msgspec.json.Encoder(decimal_format="number").encode(tables))
     paths = recipe.folder.resolve() / recipe.path.name, cache.resolve()
     recipe_at, cache_at = ((os.path.relpath(path, out.resolve()), str(path)) for path in paths)

@@ -5,7 +5,6 @@ It appears whole, by one rename, before anything in OUT changes. So at whatever 
 killed, each build opens in OUT or in one of them. Its files are hard links where that is possible.
 """
 
-import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -26,7 +25,9 @@ from pipelines._mix.folder import (
     holds_intact,
     link_or_copy,
     own_files,
+    remove,
     require_ours,
+    run_ids,
 )
 from pipelines._mix.freshness import MixState, check_mixes
 from pipelines._mix.frozen import holds_in, require_same_batches, require_same_shapes
@@ -98,12 +99,14 @@ class Builds:
             equal = set(old.stored if old else ()) & set(new.stored)
             intact = (each for each in equal if holds_intact(staging.target, [each], self._digests))
             staging.link(intact, staging.target)
+        elif run_ids(staging.target):  # they go with the folder, and are written again after it
+            self.keep(name)
         write_manifest(new, staging.folder)
         self._note_origin(name)
         if not staging.exchange():
             # It takes two renames instead, and between them the mix is not in `out`.
             if staging.target.exists() and not is_other:
-                self._keep(name, self._resting_on(name))
+                self.keep(name, self._resting_on(name))
             staging.rename()
         discard_staging(staging.target)
         self._mixes[name] = new
@@ -160,7 +163,7 @@ class Builds:
     def _set_aside(self, name: str) -> None:
         """Keep the mix, and take out those that rest on it, since they would no longer open."""
         later = self._resting_on(name)
-        self._keep(name, later)
+        self.keep(name, later)
         for each in reversed(later):
             folder, manifest = self.out / each, self._mixes.pop(each)
             # A user's own copy of a mix stays, and so does a folder with a file of theirs.
@@ -184,7 +187,8 @@ class Builds:
         there = self._mixes.get(parent.name)
         return None if there and there.build_id != parent.build_id else parent.name
 
-    def _keep(self, name: str, later: Sequence[str]) -> None:
+    def keep(self, name: str, later: Sequence[str] = ()) -> None:
+        """With the mixes before it, and those named in `later`."""
         names = [name, *later]
         if all(each in self._mixes and details_of(self._mixes[each]).pilot for each in names):
             return
@@ -197,8 +201,11 @@ class Builds:
     def _holds(self, folder: Path, names: Sequence[str]) -> bool:
         mixes = [(folder / name, self._mixes.get(name)) for name in names]
         # All manifests first, since the second test may have to read every shard.
-        return all(_read(path) == own for path, own in mixes) and all(
-            own and holds_intact(path, own.stored, self._digests) for path, own in mixes
+        has_runs = all(run_ids(self.out / name) <= run_ids(folder / name) for name in names)
+        return (
+            has_runs
+            and all(_read(path) == own for path, own in mixes)
+            and all(own and holds_intact(path, own.stored, self._digests) for path, own in mixes)
         )
 
     def _link_into_new_folder(self, replaced: str, names: Sequence[str]) -> Path:
@@ -236,7 +243,7 @@ class Builds:
         old, now = _read(kept), _read(folder)
         if not (old and now) or old.build_id != now.build_id or details_of(now).pilot:
             return False
-        return holds_intact(folder, now.stored, self._digests)
+        return run_ids(kept) <= run_ids(folder) and holds_intact(folder, now.stored, self._digests)
 
 
 def disk_held(folders: Iterable[Path]) -> int:
@@ -260,7 +267,7 @@ def delete(folder: Path, out: Path) -> None:
 
 
 def _sweep(out: Path) -> None:
-    shutil.rmtree(out / _OUT_OF_SIGHT, ignore_errors=True)
+    remove(out / _OUT_OF_SIGHT, out)
     for name in (BUILDING, EARLIER):
         with suppress(OSError):  # it is in use, or was never made
             (out / name).rmdir()

@@ -15,14 +15,17 @@ from pipelines._errors import CleanmixError
 from pipelines._folders import origin_file
 from pipelines._runtime.cache import Cache
 from pipelines._storage.files import Digests
+from shards import ShardError
 from shards._disk import whole
-from shards._manifest import MANIFEST_FILE, Stored
+from shards._manifest import MANIFEST_FILE, RUNS, Stored, read_manifest, run_folders
+from shards._results import RESULTS_FILES, SET_ASIDE, move_results
 
 BUILDING = ".building"
 _OURS = re.compile(
     r"(validation/)?\d{5,}\.(bin|sources|masks|documents\.parquet)|validation"
     r"|(manifest|findings|tokenizer|tokenizer_config)\.json|(hits|duplicates)\.parquet"
-    r"|(validation/)?\.(DS_Store|nfs\w+|.+\.tmp)"
+    r"|sweep\.json|run-(\d+|also-\w+)(/(manifest|results-[\w-]+)\.json)?"
+    r"|(validation/|run-[\w-]+/)?\.(DS_Store|nfs\w+|.+\.tmp)"
 )
 
 
@@ -65,8 +68,26 @@ def require_ours(folder: Path) -> None:
 
 def _inside(folder: Path) -> Iterator[tuple[Path, bool]]:
     """Each with whether a build has a file of that name."""
-    for path in sorted([*folder.glob("*"), *folder.glob("validation/*")]):
+    for path in sorted(
+        [*folder.glob("*"), *folder.glob("validation/*"), *folder.glob(f"{RUNS}/*")]
+    ):
         yield path, bool(_OURS.fullmatch(path.relative_to(folder).as_posix()))
+
+
+def run_ids(folder: Path) -> set[str]:
+    """The build ids of its runs, if it is a sweep's."""
+    found = set()
+    for run in run_folders(folder):
+        with suppress(ShardError):
+            found.add(read_manifest(run).build_id)
+    return found
+
+
+def remove(folder: Path, out: Path) -> None:
+    """Every deletion of a build comes here, so that none takes a sweep's results with it."""
+    for path in list(folder.rglob(RESULTS_FILES)):
+        move_results(path, out / SET_ASIDE)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def link_or_copy(old: Path, new: Path) -> None:
@@ -89,12 +110,12 @@ class Staging:
         self.work = Cache(self._home / layout_key / "work")
         for other in self._home.glob("*"):
             if other.name != layout_key:
-                shutil.rmtree(other, ignore_errors=True)
+                remove(other, self.target.parent)
         self.folder.mkdir(parents=True, exist_ok=True)
         sweep_temporary(self.folder)
         # A run that was killed just after its swap left the replaced build here.
         if (self.folder / MANIFEST_FILE).exists():
-            shutil.rmtree(self.folder)
+            remove(self.folder, self.target.parent)
             self.folder.mkdir()
 
     def require_room(self, size: int) -> None:
@@ -130,6 +151,6 @@ def sweep_temporary(folder: Path) -> None:
 
 
 def discard_staging(target: Path) -> None:
-    shutil.rmtree(target.parent / BUILDING / target.name, ignore_errors=True)
+    remove(target.parent / BUILDING / target.name, target.parent)
     with suppress(OSError):  # another mix is half built, or none ever was
         (target.parent / BUILDING).rmdir()

@@ -33,6 +33,7 @@ from pipelines._stages.tokens.encoder import open_encoder, open_json
 from pipelines._stages.tokens.engine import Ids
 from pipelines._stages.tokens.locate import TokenizerFiles
 from shards import Feed
+from shards._open import open_chain
 from shards._rows import follows_end, joined
 
 MOST_SHOWN = 20
@@ -175,11 +176,17 @@ def _spans(feed: Feed, source: int, steps: Iterable[int]) -> Iterator[Ids]:
     return (joined(own) for own in rows if len(own))
 
 
+class _StoredFeed(Feed):
+    """It also opens a sweep's folder, since judging the stored rows judges all its runs."""
+
+    _open = staticmethod(open_chain)
+
+
 class Judge:
     """What one process has loaded for a case."""
 
     def __init__(self, case: Case) -> None:
-        self.feed = feed = Feed(case.folder)
+        self.feed = feed = _StoredFeed(case.folder)
         self.token_bytes = feed.batch(0).tokens.itemsize
         self._compared, self._scanning = case.compared, case.scanning
         held_out = (ids for own in feed.validation_documents().values() for ids in own)

@@ -39,7 +39,7 @@ def fit_shares(
     whole = sum(weights.values())
     if not even and all(weights[name] <= bounds[name] * whole for name in weights):
         return dict(asked)
-    exact = _fill(weights, bounds)
+    exact = filled(weights, bounds)
     if found := percentages(exact, bounds):
         return {name: found.get(name, Decimal(0)) for name in asked}
     # So tight that no percentages do. Shares are divided by their sum, so half rows serve too.
@@ -100,7 +100,7 @@ def _no_room(mix: SizedMix, room: Fraction) -> str:
     )
 
 
-def _fill(weights: Mapping[str, Fraction], bounds: Mapping[str, Fraction]) -> dict[str, Fraction]:
+def filled(weights: Mapping[str, Fraction], bounds: Mapping[str, Fraction]) -> dict[str, Fraction]:
     """In proportion to the weights, but for those that reach their bounds."""
     shares, left, weight = {}, Fraction(1), sum(weights.values(), Fraction())
     for name in sorted(weights, key=lambda name: bounds[name] / weights[name]):

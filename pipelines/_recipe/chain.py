@@ -35,6 +35,10 @@ class SizedMix:
     # Only on the first mix of a chain from which `after_frozen` has cut the frozen ones.
     branch: Branch | None = field(default=None, compare=False, kw_only=True)
 
+    @property
+    def tokens(self) -> int:
+        return self.steps * self.rows * self.seq_len
+
 
 def chain_of(recipe: Recipe, name: str, scale: float | None = None) -> list[SizedMix]:
     """The mixes that lead to `name`, first to last, with their steps multiplied by `scale`."""
@@ -52,8 +56,11 @@ def chains_of(recipe: Recipe, names: Sequence[str], scale: float | None) -> list
 
 
 def names_up_to(recipe: Recipe, name: str) -> list[str]:
+    if name in recipe.sweeps:
+        raise CleanmixError(f"{name} is a sweep. Give a mix, such as {recipe.sweeps[name].like}.")
     if name not in recipe.mixes:
-        raise CleanmixError(f"{recipe.path} has no mix {name!r}. {suggest(name, recipe.mixes)}")
+        hint = suggest(name, [*recipe.mixes, *recipe.sweeps])
+        raise CleanmixError(f"{recipe.path} has no mix {name!r}. {hint}")
     names = [name]
     while after := recipe.mixes[names[-1]].after:
         names.append(after)
@@ -80,13 +87,13 @@ def sized(recipe: Recipe, name: str, factor: Fraction = Fraction(1)) -> SizedMix
         after_step=math.ceil(after_step * factor),
         ramp_steps=math.ceil(mix.ramp_steps * factor),
         shares={},
-        ramp_from=_exact(recipe.shares[mix.after]) if mix.after and mix.ramp_steps else {},
+        ramp_from=exact_shares(recipe.shares[mix.after]) if mix.after and mix.ramp_steps else {},
     )
     return with_shares(unshared, recipe.shares[name])
 
 
 def with_shares(mix: SizedMix, written: Mapping[str, Decimal | Fraction]) -> SizedMix:
-    shares = _exact(written)
+    shares = exact_shares(written)
     ramp_from = {s: own for s, own in mix.ramp_from.items() if own} if mix.ramp_steps else shares
     sources = sorted(shares.keys() | ramp_from.keys())
     return replace(
@@ -104,6 +111,6 @@ def shape_of(recipe: Recipe, mix: MixSpec) -> tuple[int, int, int]:
     return mix.steps or -(-(mix.tokens or 0) // (rows * seq_len)), rows, seq_len
 
 
-def _exact(shares: Mapping[str, Decimal | Fraction]) -> dict[str, Fraction]:
+def exact_shares(shares: Mapping[str, Decimal | Fraction]) -> dict[str, Fraction]:
     total = sum(Fraction(share) for share in shares.values())
     return {source: Fraction(share) / total for source, share in shares.items() if share}

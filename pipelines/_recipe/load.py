@@ -41,6 +41,7 @@ _TABLES: dict[int | str, type[RecipeTable]] = {
     "decontam": model.Decontam,
     "dedup": model.Dedup,
     "mixes": model.MixSpec,
+    "sweeps": model.SweepSpec,
 }
 _BOUNDS = ["min", "max"]
 _EXPECTED = {
@@ -221,7 +222,8 @@ def _known_keys(table: _Place) -> list[str]:
 
 def _cross_check(recipe: Recipe) -> list[str]:
     """Each stage needs a recipe that has passed those before it."""
-    for stage in ((_unknown_names, _groups, _mix_names, _missing_tables), (_loops,), (_sizes,)):
+    names = _unknown_names, _groups, _mix_names, _missing_tables
+    for stage in (names, (_loops,), (_sizes,), (_runs_as_mixes,), (_sweeps,)):
         if problems := [problem for check in stage for problem in check(recipe)]:
             return problems
     return []
@@ -249,6 +251,11 @@ def _unknown_names(recipe: Recipe) -> Iterator[str]:
         if name not in frozen:  # a training may have gone on without one of their sources
             yield from _unknown(f"mixes.{name}.shares", "source", mix.shares or (), sources)
         yield from _unknown(f"mixes.{name}.after", "mix", [mix.after], recipe.mixes)
+    for name, sweep in recipe.sweeps.items():
+        yield from _unknown(f"sweeps.{name}.like", "mix", [sweep.like], recipe.mixes)
+        yield from _unknown(f"sweeps.{name}.after", "mix", [sweep.after], recipe.mixes)
+        if name in recipe.mixes:
+            yield f"sweeps.{name}: a mix has this name too, and each needs a folder. Rename one."
     yield from _unknown("decontam.control", "source", [recipe.decontam.control], sources)
     for number, group in enumerate(recipe.dedup):
         yield from _unknown(f"dedup[{number}].sources", "source", group.sources, sources)
@@ -326,6 +333,30 @@ def _sizes(recipe: Recipe) -> Iterator[str]:
                 f"mixes.{name}.after_step: {mix.after_step:,} is past the end of {mix.after}, "
                 f"which has {steps:,} steps."
             )
+
+
+def _runs_as_mixes(recipe: Recipe) -> list[str]:
+    """The recipe's own mixes have passed, so every problem is a sweep's."""
+    problems = _cross_check(recipe.with_runs()) if recipe.sweeps else []
+    return [f"sweeps.{problem.removeprefix('mixes.')}" for problem in problems]
+
+
+def _sweeps(recipe: Recipe) -> Iterator[str]:
+    for name, sweep in recipe.sweeps.items():
+        run, like = sized(recipe.with_runs(), name), sized(recipe, sweep.like)
+        if len(run.shares) < 2:
+            yield f"sweeps.{name}.like: {like.name} has one source, so there is nothing to vary."
+        if run.tokens > like.tokens:
+            yield (
+                f"sweeps.{name}: a run has {run.tokens:,} tokens, more than the {like.tokens:,} of "
+                f"{like.name}. Shorten the runs, or give {like.name} its length at full scale."
+            )
+        for number, shares in enumerate(sweep.also):
+            place = f"sweeps.{name}.also[{number}]"
+            yield from _unknown(place, "source", shares, recipe.sources)
+            for source in sorted(shares.keys() & (recipe.sources.keys() - run.shares.keys())):
+                if shares[source]:
+                    yield f"{place}: {source} has no share in {like.name}. Give it a small one."
 
 
 def _warn_of_near_sums(recipe: Recipe) -> None:

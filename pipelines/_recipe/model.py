@@ -49,6 +49,7 @@ class Adds:
     module: str
 
 
+Shares = dict[str, Annotated[Exact, Field(ge=0)]]
 Prepare = Annotated[PrepareSteps, Adds("pipelines._stages.prepare")]
 # Whether a special token that a document spells becomes its id. This edit comes before `prepare`.
 InFields = Annotated[Flag | None, Adds("pipelines._stages.tokens.fields")]
@@ -260,7 +261,7 @@ class Dedup(RecipeTable):
 
 
 class MixSpec(RecipeTable):
-    shares: dict[str, Annotated[Exact, Field(ge=0)]] | None = None  # None keeps those of `after`
+    shares: Shares | None = None  # None keeps those of `after`
     steps: Positive | None = None
     tokens: TokenCount | None = None
     rows: Positive | None = None
@@ -283,6 +284,32 @@ class MixSpec(RecipeTable):
         return self
 
 
+class SweepSpec(RecipeTable):
+    like: Text
+    runs: Annotated[Positive, Field(le=10_000)]
+    also: tuple[Shares, ...] = ()
+    # Each run's, as for a mix.
+    steps: Positive | None = None
+    tokens: TokenCount | None = None
+    rows: Positive | None = None
+    seq_len: Positive | None = None
+    after: Text | None = None
+    after_step: Positive | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.steps is None) == (self.tokens is None):
+            raise ValueError('needs either `steps` or `tokens`, such as tokens = "20M"')
+        if self.after_step and not self.after:
+            raise ValueError("`after_step` needs `after`, the earlier mix")
+        if not all(any(shares.values()) for shares in self.also):
+            raise ValueError("each table of `also` needs a source with a share above 0")
+        return self
+
+    def as_mix(self, shares: dict[str, Decimal]) -> MixSpec:
+        return MixSpec(shares=shares, **self.model_dump(exclude={"like", "runs", "also"}))
+
+
 class Written(RecipeTable):
     """What a user writes."""
 
@@ -294,6 +321,7 @@ class Written(RecipeTable):
     decontam: Decontam = Field(default_factory=Decontam)
     dedup: tuple[Dedup, ...] = ()
     mixes: dict[Text, MixSpec] = Field(default_factory=dict)
+    sweeps: dict[Text, SweepSpec] = Field(default_factory=dict)
 
 
 class Recipe(Written):
@@ -329,6 +357,13 @@ class Recipe(Written):
         for name in TopologicalSorter(before).static_order():
             shares[name] = self.mixes[name].shares or shares[before[name][0]]
         return shares
+
+    def with_runs(self) -> "Recipe":
+        """With a mix in place of each sweep: its first run, which has the shares of `like`."""
+        runs = {name: each.as_mix(self.shares[each.like]) for name, each in self.sweeps.items()}
+        tables = {name: getattr(self, name) for name in Recipe.model_fields}
+        tables |= {"mixes": self.mixes | runs, "sweeps": {}}
+        return Recipe.model_construct(**tables)
 
     def group_of(self, source: str) -> Dedup | None:
         return next((group for group in self.dedup if source in group.sources), None)

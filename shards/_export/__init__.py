@@ -15,7 +15,7 @@ from shards._disk import JOURNAL, STAGING, whole_folder, write_whole
 from shards._errors import ShardError
 from shards._export import llmc, megatron, nanogpt, nanotron, olmo
 from shards._export.dataset import Dataset, ExportedTokenizer, Job
-from shards._manifest import REMEDY, fault_of
+from shards._manifest import REMEDY, fault_of, refuse_sweep
 from shards._open import OpenMix, open_chain
 from shards._tokenizer import TOKENIZER_FILE, write_tokenizer
 
@@ -65,7 +65,8 @@ def export_chain(
 ) -> Export:
     """`advance` is told the bytes of rows as they are read."""
     trainer, chain, to = TRAINERS[name], open_chain(folder), to.absolute()
-    last = chain[-1].manifest
+    refuse_sweep(folder)
+    folder, last = chain[-1].folder, chain[-1].manifest
     if trainer.only_uint16 and last.dtype != "uint16":
         others = ", ".join(key for key, each in TRAINERS.items() if not each.only_uint16)
         raise ShardError(

@@ -95,8 +95,8 @@ class Dataset:
     def shards(self) -> Iterator[NDArray[Any]]:
         for mix in self.mixes:
             for tokens in mix.tokens:
-                yield tokens
-                self.job.advance(tokens.nbytes)
+                yield (own := tokens[:])
+                self.job.advance(own.nbytes)
 
     def streams(self) -> Iterator[Iterator[NDArray[Any]]]:
         """For each source, the spans of its stream. Neighbouring spans share one token."""
@@ -106,10 +106,10 @@ class Dataset:
 
     def _spans(self, mix: OpenMix, source: int) -> Iterator[NDArray[Any]]:
         for tokens, sources in zip(mix.tokens, mix.sources, strict=True):
-            rows, places = tokens.reshape(-1, tokens.shape[-1]), np.flatnonzero(sources == source)
-            most = block_rows(rows[0].nbytes)
-            for first in range(0, len(places), most):
-                yield joined(own := rows[places[first : first + most]])
+            steps, rows = np.nonzero(sources == source)
+            most = block_rows(tokens[0, 0].nbytes)
+            for part in (slice(first, first + most) for first in range(0, len(steps), most)):
+                yield joined(own := tokens[steps[part], rows[part]])
                 self.job.advance(own.nbytes)
 
 

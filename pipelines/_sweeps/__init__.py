@@ -1,0 +1,1 @@
+"""Small runs that differ only in their shares, and what their results suggest."""

@@ -1,0 +1,93 @@
+"""From a `[sweeps]` table and its sources' supplies to its runs, and to the rows that they share.
+
+The store holds what any run could take, so it stays the same when runs are added. A run that is a
+hundredth of the full mix gets a hundredth of each source, and so repeats it just as often.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from pipelines._errors import CleanmixError
+from pipelines._mix.demand import demands_of
+from pipelines._mix.epochs import epochs_needed, most_tokens
+from pipelines._mix.shares import largest_share
+from pipelines._recipe.chain import SizedMix, chain_of, exact_shares
+from pipelines._recipe.model import Recipe
+from pipelines._runtime.keys import key_of
+from pipelines._sweeps.draws import draw
+from pipelines._sweeps.supplies import Supply
+
+
+@dataclass(frozen=True)
+class SweepSource:
+    name: str
+    share: float  # in the mix that the sweep is like
+    largest_share: float  # that its epoch cap allows there
+    supply: Supply | None  # None for a generator
+    tokens: int  # in the store
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What sweep.json holds. `steps`, `rows` and `seq_len` are each run's."""
+
+    name: str
+    like: str
+    steps: int
+    rows: int
+    seq_len: int
+    sources: tuple[SweepSource, ...]
+
+
+@dataclass(frozen=True)
+class SweepDesign:
+    sweep: Sweep
+    chain: list[SizedMix]  # its last mix is the store
+    runs: dict[str, dict[str, Fraction]]  # the shares of each
+
+
+def design_sweep(recipe: Recipe, name: str, supplies: Mapping[str, Supply]) -> SweepDesign:
+    spec, chain = recipe.sweeps[name], chain_of(recipe.with_runs(), name)
+    at_full_scale, in_run = demands_of(chain_of(recipe, spec.like)), demands_of(chain)
+    like, run = at_full_scale[-1], chain[-1]
+    centre, largest, stored = run.shares, dict[str, Fraction](), dict[str, int]()
+    for source, share in centre.items():
+        supply = supplies.get(source)
+        most = most_tokens(recipe.sources[source], supply.tokens) if supply else None
+        if supply and supply.exact and like.need(source) > (most or 0):
+            raise CleanmixError(
+                f"{name} is like {spec.like}, in which {source} needs "
+                f"{epochs_needed(like.need(source), supply.tokens):,.2f} epochs, and its "
+                f"max_epochs is {float(recipe.sources[source].max_epochs):g}. Raise that, or take "
+                f"the shares that `datatrove plan {spec.like} --fit` gives."
+            )
+        bounds = (largest_share(demands, source, most) for demands in (at_full_scale, in_run))
+        largest[source] = max(min(bounds), share)
+        one_epoch = Fraction(supply.tokens, like.mix.tokens) if supply else Fraction(1)
+        stored[source] = math.ceil(min(largest[source], one_epoch) * run.steps * run.rows)
+
+    runs = {"run-00": centre}
+    for number in range(1, spec.runs):
+        runs[f"run-{number:02d}"] = draw(centre, largest, recipe.seed, number - 1)
+    for number, written in enumerate(spec.also):
+        shares = dict.fromkeys(centre, Fraction(0)) | exact_shares(written)
+        if over := next((each for each in shares if shares[each] > largest[each]), None):
+            raise CleanmixError(
+                f"sweeps.{name}.also[{number}]: {over} has {float(shares[over]):.2%}, and in "
+                f"{spec.like} its max_epochs allows {math.floor(largest[over] * 10**4) / 10**4:.2%}"
+                ". Lower that share, or raise its max_epochs."
+            )
+        # Named by its shares, so that no other table and no further draw renames it.
+        runs[f"run-also-{key_of(shares)[:6]}"] = shares
+
+    rows = sum(stored.values())
+    shares = {source: Fraction(own, rows) for source, own in stored.items()}
+    store = replace(run, steps=rows, rows=1, shares=shares, ramp_from=shares)
+    sources = tuple(
+        SweepSource(s, float(centre[s]), float(largest[s]), supplies.get(s), own * run.seq_len)
+        for s, own in stored.items()
+    )
+    sweep = Sweep(name, spec.like, run.steps, run.rows, run.seq_len, sources)
+    return SweepDesign(sweep, [*chain[:-1], store], runs)
