@@ -38,6 +38,7 @@ PARTS = {
     "lists": "Reading lists",
     "vocabulary": "Training a tokenizer",
     "feed": "Serving batches",
+    "suggest": "Choosing shares",
     "similar_speed": "The similar rule",
 }
 # Their figures are on other pages of the docs.

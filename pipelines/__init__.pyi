@@ -23,9 +23,15 @@ from ._commands.run_result import (
 from ._commands.sample import SampleResult as SampleResult, sample as sample
 from ._commands.scan import scan as scan
 from ._commands.show import ShowResult as ShowResult, show as show
+from ._commands.suggest import (
+    RunsTable as RunsTable,
+    SuggestResult as SuggestResult,
+    suggest as suggest,
+)
 from ._commands.tokenizer import TokenizerResult as TokenizerResult, tokenizer as tokenizer
 from ._commands.verify import VerifyResult as VerifyResult, verify as verify
 from ._errors import CleanmixError as CleanmixError, CleanmixWarning as CleanmixWarning
 from ._filter import DecontamFilter as DecontamFilter
 from ._protocols import Generator as Generator, Special as Special, Tokenizer as Tokenizer
 from ._runtime.slurm import Slurm as Slurm
+from ._sweeps.regression import LossModel as LossModel, fit_losses as fit_losses

@@ -1,5 +1,6 @@
 """The `datatrove` command: from a recipe to shards."""
 
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -140,6 +141,29 @@ def tokenizer(
 ) -> None:
     """Train a byte-level BPE on a sample of MIX."""
     answer(pipelines.tokenizer, locals(), special=special or ())
+
+
+@app.command()
+def suggest(
+    sweep: Annotated[str, Argument(metavar="SWEEP", help="A built sweep, or a CSV of runs.")],
+    weights: Annotated[
+        str | None, Option(metavar="NAME=2,...", help="Aim at this weighted mean of the results.")
+    ] = None,
+    chart: Annotated[Path | None, Option(metavar="FILE.svg", help="Also draw the fit.")] = None,
+    table: Annotated[bool, Option("--table", help="Only print the runs, as CSV.")] = False,
+    out: OutOption = _OUT,
+    as_json: JsonOption = False,
+) -> None:
+    """Suggest shares from the results of a sweep's runs."""
+    answer(pipelines.suggest, locals(), weights=weights and _weights(weights))
+
+
+def _weights(text: str) -> dict[str, float]:
+    pairs = [each.rpartition("=") for each in text.split(",")]
+    with suppress(ValueError):
+        if len(found := {name.strip(): float(number) for name, _, number in pairs}) == len(pairs):
+            return found
+    raise typer.BadParameter("--weights names each result once, as in web=2,arc_error=1.")
 
 
 @app.command()
