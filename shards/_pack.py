@@ -43,8 +43,8 @@ def fitting(starts: Ints, lengths: Ints, turn_ends: Ints, seq_len: int) -> Ints:
     ends, width = np.append(0, turn_ends), row_width(seq_len)
 
     def turns_within(tokens: Ints | int) -> Ints:
-        last: Ints = ends[turn_ends.searchsorted(starts + tokens, "right")]
-        return np.maximum(last - starts, 0)
+        last = ends[turn_ends.searchsorted(starts + tokens, "right")]
+        return np.asarray(np.maximum(last - starts, 0))
 
     return np.where((lengths > width) & (turns_within(lengths) > 0), turns_within(width), lengths)
 

@@ -4,13 +4,14 @@ Finding where each source stands reads two bytes for every earlier row of the mi
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from decontam._arrays import Mask
 from pipelines._built.shard_checks import rows_in
 from pipelines._built.texts import open_origin
 from pipelines._errors import CleanmixError, suggest
@@ -18,9 +19,19 @@ from pipelines._findings.stored import load_findings
 from pipelines._mix.trace import read_trace, trace_name
 from pipelines._stages.tokens.encoder import Encoder, open_json
 from shards._manifest import REMEDY, fault_of
+from shards._masks import unpack_masks
 from shards._open import OpenMix, open_chain
 from shards._rows import span_length
 from shards._tokenizer import TOKENIZER_FILE
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The row's tokens [start, stop), which are all targets."""
+
+    start: int
+    stop: int
+    text: str
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,9 @@ class RowDocument:
     offset: int  # the document's tokens that came before this row
     text: str
     piece: int = 0  # its number within the file's record, if that was split
+    # Only in a packed source: what is trained on, and the tokens cut off a conversation's end.
+    trained: tuple[Trained, ...] | None = None
+    cut: int = 0
 
 
 @dataclass(frozen=True)
@@ -43,6 +57,7 @@ class Row:
     number: int  # in the global batch
     source: str
     documents: tuple[RowDocument, ...]
+    padding: int = 0  # the tokens after them
 
 
 def read_step(
@@ -93,10 +108,15 @@ def _rows(
         wanted = [("source", "=", share.name), ("start", "<", stop), ("stop", ">", start)]
         traced = read_trace(mix.folder / trace_name(shard), wanted).to_pylist()
         for rank, place in enumerate(places):
-            if place in numbers:
-                tokens = mix.tokens[shard][within, place]
-                documents = _documents(tokens, start + rank * manifest.seq_len, traced, encoder)
-                yield Row(numbers[place], share.name, tuple(documents))
+            if place not in numbers:
+                continue
+            tokens, position = mix.tokens[shard][within, place], start + rank * manifest.seq_len
+            if share.packed:
+                trained = unpack_masks(mix.masks[shard][within, place], len(tokens))[0]
+                documents = tuple(_packed(tokens, trained, position, traced, encoder))
+            else:
+                documents = tuple(_documents(tokens, position, traced, encoder))
+            yield Row(numbers[place], share.name, documents, len(tokens) - documents[-1].stop)
 
 
 def _find(chain: Sequence[OpenMix], step: int) -> tuple[OpenMix, int, int]:
@@ -120,6 +140,21 @@ def _require_intact(mix: OpenMix, shard: int) -> None:
     for file in (*mix.manifest.shards[shard].files, *beside):
         if fault := fault_of(mix.folder, file):
             raise CleanmixError(f"{fault} {REMEDY}")
+
+
+def _packed(
+    tokens: NDArray[Any],
+    trained: Mask,
+    position: int,
+    traced: list[dict[str, Any]],
+    encoder: Encoder,
+) -> Iterator[RowDocument]:
+    own = [each for each in traced if 0 <= each["start"] - position < len(tokens) - 1]
+    spans = np.flatnonzero(np.diff(trained, prepend=False, append=False)).reshape(-1, 2).tolist()
+    for each, found in zip(own, _documents(tokens, position, own, encoder), strict=True):
+        inside = (span for span in spans if found.start <= span[0] < found.stop)
+        texts = (Trained(start, stop, encoder.decode(tokens[start:stop])) for start, stop in inside)
+        yield replace(found, offset=each["offset"], trained=tuple(texts), cut=each["cut"])
 
 
 def _documents(

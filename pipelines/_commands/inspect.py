@@ -37,10 +37,9 @@ class StepResult:
         for row in self.rows:
             yield Text(f"\nrow {row.number}: {one_line(row.source)}", "bold")
             for each in row.documents:
-                place = f"tokens {each.start}-{each.stop - 1}: {_place(each)}"
-                again = f", epoch {each.epoch + 1}" if each.epoch else ""
-                yield Text(f"  {one_line(place)}{again}", "cyan")
-                yield Padding(Text(one_line(_short(each.text, most))), (0, 0, 0, 4), expand=False)
+                yield from _document_lines(each, most)
+            if row.padding:
+                yield Text(f"  padding: {row.padding:,} tokens", "dim")
         if most and any(len(each.text) > most for row in self.rows for each in row.documents):
             yield Text(f"\n{_CUT}")
 
@@ -123,6 +122,19 @@ def inspect(
         documents, seen = preview(catalog, steps, workspace.cache, limit or 5, removed=removed)
     counts = seen.rows, seen.lost["filtered"], seen.lost["empty"], seen.lost["skipped"]
     return SourceResult(source, documents, *counts, full, seen.tried, dict(seen.filtered_by))
+
+
+def _document_lines(document: RowDocument, most: int | None) -> Iterator[RenderableType]:
+    place = f"tokens {document.start}-{document.stop - 1}: {_place(document)}"
+    place += f", epoch {document.epoch + 1}" if document.epoch else ""
+    place += f", cut at a turn, which leaves out {document.cut:,} tokens" if document.cut else ""
+    yield Text(f"  {one_line(place)}", "cyan")
+    lines = [Text(one_line(_short(document.text, most)))]
+    for each in document.trained or ():
+        is_all = (each.start, each.stop) == (document.start + 1, document.stop)
+        said = "all but the first" if is_all else one_line(_short(each.text, most))
+        lines.append(Text.assemble((f"trained on {each.start}-{each.stop - 1}: ", "green"), said))
+    yield from (Padding(line, (0, 0, 0, 4), expand=False) for line in lines)
 
 
 def _place(document: Document | RowDocument) -> str:

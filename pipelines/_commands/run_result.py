@@ -11,7 +11,7 @@ from rich.text import Text
 from pipelines._commands.tables import cell, files_drawn, new_table, percent, size
 from pipelines._mix.details import SourceSummary, details_of
 from pipelines._mix.earlier import Kept
-from pipelines._streams.fates import DUPLICATE
+from pipelines._streams.fates import DUPLICATE, TOO_LONG
 from pipelines._sweeps.design import Sweep
 from shards._manifest import RUNS, Manifest
 
@@ -132,10 +132,15 @@ def _closing_table(sources: Sequence[SourceSummary]) -> Iterator[RenderableType]
         yield cell(f"Words dropped: {', '.join(words)}.")
     if pieces := [f"{each.name} {each.extra_pieces:,}" for each in sources if each.extra_pieces]:
         yield cell(f"Documents added by split: {', '.join(pieces)}.")
+    if padded := [f"{s.name} {percent(s.padding)}" for s in sources if s.padding is not None]:
+        yield cell(f"Padding: {', '.join(padded)}.")
     for source in sources:
+        if source.cut or source.too_long:
+            counts = f"{source.cut:,} cut at a turn, {source.too_long:,} filtered"
+            yield cell(f"Conversations of {source.name} that are longer than a row: {counts}.")
         if removed := [
             f"{count:,} {'as' if step == DUPLICATE else 'by'} {step}"
             for step, count in source.removed.items()
-            if count
+            if count and step != TOO_LONG
         ]:
             yield cell(f"Also removed from {source.name}: {', '.join(removed)}.")

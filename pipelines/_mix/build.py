@@ -3,7 +3,7 @@
 When the folder that is there now has the same shards, they are linked instead of written.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from decontam._report.findings import DUPLICATES_FILE, Findings
@@ -13,10 +13,11 @@ from pipelines._mix.details import Details, details_of, summarize, with_details
 from pipelines._mix.folder import Staging, holds_intact
 from pipelines._mix.freshness import MixState
 from pipelines._mix.trace import is_trace
-from pipelines._mix.writing import added, require_sound_tokens, write_shards
+from pipelines._mix.writing import Ordered, added, require_sound_tokens, write_shards
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.tasks import Workers
 from pipelines._stages.tokens import TOKENS, TokensStage
+from pipelines._streams.packing import packing_of
 from pipelines._streams.read import Streams
 from pipelines._streams.validation import HeldOut
 from pipelines._workspace import Workspace
@@ -64,15 +65,14 @@ def draft_mix(
     parent: Manifest | None,
 ) -> Draft:
     cache, digests, tokens = workspace.cache, workspace.files.digests, workspace.tokens
-    windows = {
-        source: streams.sources[source].windows(demand.span(source)) if rows else []
-        for source, rows in demand.rows.items()
-    }
+    packed = {name for name, each in workspace.recipe.sources.items() if each.is_packed}
+    windows = {source: _windows(demand, source, streams) for source in demand.rows}
     layout = key_of(
         state.inputs["algorithm"],
         state.inputs["tokenizer"],
         demand.mix,
         demand.cursors,
+        sorted(packed & windows.keys()),
         parent and (parent.name, parent.build_id),
         {source: [each.contents for each in own] for source, own in windows.items()},
     )
@@ -85,7 +85,7 @@ def draft_mix(
         shards, traces = old.shards, [each for each in files if is_trace(each.name)]
         part_tokens, is_new = details_of(old).part_tokens, False
     else:
-        written = write_shards(workers, cache, demand, windows, tokens.encoder.dtype, staging)
+        written = write_shards(workers, cache, demand, windows, packed, tokens.encoder, staging)
         shards, traces = tuple(each.shard for each in written), [each.trace for each in written]
         part_tokens = {name: added(each.part_tokens[name] for each in written) for name in windows}
         is_new = True
@@ -97,10 +97,21 @@ def draft_mix(
         layout=layout,
         part_tokens=part_tokens,
         inputs=state.inputs,
-        summary=summarize(demand, streams.accounts, windows, part_tokens),
+        summary=summarize(demand, streams, windows, part_tokens),
     )
-    manifest = _manifest(demand, parent, tokens, shards, validation, tuple(files))
+    manifest = _manifest(demand, packed, parent, tokens, shards, validation, tuple(files))
     return Draft(staging, manifest, details, is_new)
+
+
+def _windows(demand: Demand, source: str, streams: Streams) -> Sequence[Ordered]:
+    """Those that the mix takes rows from."""
+    stream, span = streams.sources[source], demand.span(source)
+    if not demand.rows[source]:
+        return []
+    if not stream.tables.catalog.spec.is_packed:
+        return stream.windows(span)
+    windows = packing_of(stream, demand.taken(source)).windows
+    return [each for each in windows if max(each.start, span.start) < each.stop]
 
 
 def _write_validation(
@@ -108,7 +119,10 @@ def _write_validation(
 ) -> tuple[Validation, ...]:
     written = []
     for number, (source, each) in enumerate(validation.items()):
-        documents = ValidationDocuments(each.tokens(), None, tokens.encoder.eos, tokens.encoder.bos)
+        masks = each.masks() if each.stream.tables.catalog.spec.is_packed else None
+        documents = ValidationDocuments(
+            each.tokens(), masks, tokens.encoder.eos, tokens.encoder.bos
+        )
         own = write_validation(staging.folder, number, source, documents, seq_len)
         written.append(replace(own, text_bytes=each.text_bytes))
     return tuple(written)
@@ -125,6 +139,7 @@ def _write_tokenizer(staging: Staging, tokens: TokensStage, has_chats: bool) -> 
 
 def _manifest(
     demand: Demand,
+    packed: Container[str],
     parent: Manifest | None,
     tokens: TokensStage,
     shards: tuple[Shard, ...],
@@ -133,7 +148,14 @@ def _manifest(
 ) -> Manifest:
     mix, encoder = demand.mix, tokens.encoder
     shares = tuple(
-        Share(name, str(share), str(mix.ramp_from[name]), demand.rows[name], demand.cursors[name])
+        Share(
+            name,
+            str(share),
+            str(mix.ramp_from[name]),
+            demand.rows[name],
+            demand.cursors[name],
+            name in packed,
+        )
         for name, share in mix.shares.items()
     )
     manifest = Manifest(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pipelines._errors import CleanmixError
 from pipelines._recipe.chain import SizedMix
 from pipelines._recipe.load import size_problems
+from pipelines._streams.packing import Taken, taken_after
 from shards import ShardError
 from shards._rows import span_length
 from shards._schedule import Schedule
@@ -19,13 +20,18 @@ class Demand:
     cursors: dict[str, int]
     rows: dict[str, int]
     starts: dict[str, int]  # the cursors of all the sources that earlier mixes took from
+    before: dict[str, Taken]  # the rows that they took, which tell where a packed source stands
 
     def tokens(self, source: str) -> int:
         return self.rows[source] * self.mix.seq_len
 
     def need(self, source: str) -> int:
-        """How long the stream must be."""
+        """How long the stream must be. For a packed source, that is only a guess."""
         return self.cursors[source] + span_length(self.rows[source], self.mix.seq_len)
+
+    def taken(self, source: str) -> Taken:
+        """By the end of this mix."""
+        return taken_after(self.before.get(source, ()), self.mix.seq_len, self.rows[source])
 
     def span(self, source: str) -> range:
         """The tokens of its stream that this mix takes, if any."""
@@ -34,6 +40,7 @@ class Demand:
 
 def demands_of(chain: Sequence[SizedMix]) -> list[Demand]:
     demands: list[Demand] = []
+    taken: dict[str, Taken] = {}
     cursors = dict(chain[0].branch.cursors) if chain[0].branch else {}
     for mix in chain:
         if problem := next(size_problems(mix), None):
@@ -42,6 +49,7 @@ def demands_of(chain: Sequence[SizedMix]) -> list[Demand]:
             earlier = demands[-1]
             for source, rows in _rows(earlier.mix, earlier.schedule, mix.after_step).items():
                 cursors[source] = earlier.cursors[source] + rows * earlier.mix.seq_len
+                taken[source] = taken_after(taken.get(source, ()), earlier.mix.seq_len, rows)
         ramp_from = list(mix.ramp_from.values()) if mix.ramp_steps else None
         try:
             schedule = Schedule(
@@ -50,7 +58,8 @@ def demands_of(chain: Sequence[SizedMix]) -> list[Demand]:
         except ShardError as error:
             raise CleanmixError(f"mixes.{mix.name}: {error}") from None
         own = {source: cursors.get(source, 0) for source in mix.shares}
-        demands.append(Demand(mix, schedule, own, _rows(mix, schedule, mix.steps), dict(cursors)))
+        totals = _rows(mix, schedule, mix.steps)
+        demands.append(Demand(mix, schedule, own, totals, dict(cursors), dict(taken)))
     return demands
 
 

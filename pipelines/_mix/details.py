@@ -7,15 +7,20 @@ from itertools import chain, repeat
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from pipelines._mix.demand import Demand
+from pipelines._mix.writing import Ordered
 from pipelines._recipe.chain import SizedMix
 from pipelines._recipe.model import Part
 from pipelines._stages.scan import DROPPED
-from pipelines._streams.fates import HELD_OUT
-from pipelines._streams.shuffle import ShuffledWindow
-from pipelines._streams.stream import Account
+from pipelines._stages.tokens import TOKENS
+from pipelines._streams.fates import HELD_OUT, TOO_LONG
+from pipelines._streams.packing import packing_of
+from pipelines._streams.read import Streams
+from pipelines._streams.stream import Account, Stream, fitting_in
 from shards._manifest import Manifest
+from shards._rows import row_width
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,11 @@ class SourceSummary:
     words: int = 0
     dropped_words: int = 0
     extra_pieces: int = 0  # the documents that `split` added
+    # For a packed source: the share of its rows that is padding, and the conversations, of those
+    # that were read, that are too long for this mix's rows.
+    padding: float | None = None
+    cut: int = 0  # at a turn
+    too_long: int = 0  # even so, and therefore filtered
 
 
 @dataclass(frozen=True)
@@ -80,44 +90,71 @@ def with_details(manifest: Manifest, details: Details) -> Manifest:
 
 def summarize(
     demand: Demand,
-    accounts: Mapping[str, Account],
-    windows: Mapping[str, Sequence[ShuffledWindow]],
+    streams: Streams,
+    windows: Mapping[str, Sequence[Ordered]],
     part_tokens: Mapping[str, Sequence[int]],
 ) -> tuple[SourceSummary, ...]:
     """`windows` are those that the mix takes tokens from."""
     mix, summaries = demand.mix, []
     for source, rows in demand.rows.items():
-        account, own = accounts[source], windows[source]
+        account, own = streams.accounts[source], windows[source]
         tally, catalog = account.tally, account.tables.catalog
         served = demand.need(source) if rows or demand.cursors[source] else 0
         seen = 1 if account.complete or not catalog.size else account.size / catalog.size
         tokens = chain(part_tokens[source], repeat(0))
         parts = zip(catalog.spec.parts, tokens, strict=False)
-        files = set() if catalog.generated else {file for each in own for file in each.files}
+        units = () if catalog.generated else (unit for each in own for unit in each.units)
+        files = {(unit.part, name) for unit in units for name in unit.row_map.files}
         removed = tally.filtered_by + tally.removed
+        summary = SourceSummary(
+            name=source,
+            documents=tally.documents,
+            dropped=removed.pop(DROPPED, 0),
+            held_out=removed.pop(HELD_OUT, 0),
+            complete=account.complete,
+            tokens=demand.tokens(source),
+            share_asked=float(_mean_share(mix, source)),
+            share_got=rows / (mix.steps * mix.rows),
+            epochs=served * seen / max(tally.tokens, 1) if catalog.size else None,
+            served=served,
+            remainder=own[-1].stop - served if own else 0,
+            parts=tuple(PartSummary(_name(part), tokens) for part, tokens in parts),
+            removed=dict(removed),
+            files=len(files),
+            files_listed=catalog.file_count,
+            words=tally.words,
+            dropped_words=tally.dropped_words,
+            extra_pieces=tally.extra_pieces,
+        )
+        stream = streams.sources[source]
         summaries.append(
-            SourceSummary(
-                name=source,
-                documents=tally.documents,
-                dropped=removed.pop(DROPPED, 0),
-                held_out=removed.pop(HELD_OUT, 0),
-                complete=account.complete,
-                tokens=demand.tokens(source),
-                share_asked=float(_mean_share(mix, source)),
-                share_got=rows / (mix.steps * mix.rows),
-                epochs=served * seen / max(tally.tokens, 1) if catalog.size else None,
-                served=served,
-                remainder=own[-1].stop - served if own else 0,
-                parts=tuple(PartSummary(_name(part), tokens) for part, tokens in parts),
-                removed=dict(removed),
-                files=len(files),
-                files_listed=catalog.file_count,
-                words=tally.words,
-                dropped_words=tally.dropped_words,
-                extra_pieces=tally.extra_pieces,
-            )
+            _packed(summary, demand, stream, account) if catalog.spec.is_packed else summary
         )
     return tuple(summaries)
+
+
+def _packed(
+    summary: SourceSummary, demand: Demand, stream: Stream, account: Account
+) -> SourceSummary:
+    """Rows with padding use up fewer tokens than they hold, and cut conversations more."""
+    seq_len, packing = demand.mix.seq_len, packing_of(stream, demand.taken(summary.name))
+    cut = too_long = unserved = 0
+    for table, fates in account:
+        among = fates.kept | fates.of(TOO_LONG)
+        lengths, fits = table[TOKENS]["lengths"], fitting_in(table, seq_len)[among]
+        cut += int(np.count_nonzero(fits[fits < lengths[among]]))
+        too_long += int(np.sum(fits == 0))
+        unserved += int(lengths[fates.of(TOO_LONG)].sum())
+    room, supply = demand.rows[summary.name] * row_width(seq_len), account.tally.tokens
+    in_stream = packing.reach * supply / max(supply + unserved, 1)
+    return replace(
+        summary,
+        epochs=summary.epochs and summary.epochs * in_stream / summary.served,
+        remainder=packing.windows[-1].window.stop - packing.reach if room else 0,
+        padding=1 - sum(part.tokens for part in summary.parts) / room if room else None,
+        cut=cut,
+        too_long=too_long,
+    )
 
 
 def _mean_share(mix: SizedMix, source: str) -> Fraction:

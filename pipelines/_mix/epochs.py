@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fractions import Fraction
+from operator import attrgetter
 
 from pipelines._errors import CleanmixError
 from pipelines._mix.demand import Demand, needs_of
 from pipelines._recipe.model import Recipe, Source
-from pipelines._streams.read import Needs, Streams
-from pipelines._streams.stream import account_of
+from pipelines._streams.packing import PackedNeed, packing_of, taken_after
+from pipelines._streams.read import Need, Needs, Streams
+from pipelines._streams.stream import Stream, account_of
+from shards._rows import span_length
 
 MAX_EPOCHS = 10_000
 
@@ -18,14 +22,25 @@ def stream_needs(recipe: Recipe, demands: Sequence[Demand]) -> list[Needs]:
 
     The control source is read also without a share, since the report needs a sample of it.
     """
-    control = dict.fromkeys(filter(None, [recipe.decontam.control]), 0)
+
+    def need_of(name: str, tokens: int, takers: Sequence[Demand], cap: Fraction) -> Need:
+        if not recipe.sources[name].is_packed:
+            return math.ceil(tokens / cap)
+        taken = tuple(each.taken(name) for each in takers if name in each.rows)
+        return PackedNeed(math.ceil(tokens / cap), taken, cap)
+
+    control: dict[str, Need] = dict.fromkeys(filter(None, [recipe.decontam.control]), 0)
     mixes: list[Needs] = [
-        control | {name: each.need(name) if rows else 0 for name, rows in each.rows.items()}
+        control
+        | {
+            name: need_of(name, each.need(name) if rows else 0, [each], Fraction(1))
+            for name, rows in each.rows.items()
+        }
         for each in demands
     ]
     # A cap under one epoch holds only if that much more is there to be read.
     within_caps = {
-        name: math.ceil(need / min(_epoch_cap(recipe.sources[name]), Fraction(1)))
+        name: need_of(name, need, demands, min(_epoch_cap(recipe.sources[name]), Fraction(1)))
         for name, need in needs_of(demands).items()
     }
     return [*mixes, within_caps]
@@ -34,6 +49,17 @@ def stream_needs(recipe: Recipe, demands: Sequence[Demand]) -> list[Needs]:
 def most_tokens(source: Source, supply: int) -> int:
     """The longest stream that its epoch cap allows."""
     return math.floor(_epoch_cap(source) * supply)
+
+
+def most_served(demand: Demand, name: str, stream: Stream) -> int:
+    """The largest `need` that the mix may have of a stream that has been read to its end."""
+    source, seq_len = stream.tables.catalog.spec, demand.mix.seq_len
+    most = most_tokens(source, stream.tokens)
+    if not source.is_packed:
+        return most
+    taken = taken_after(demand.before.get(name, ()), seq_len, most)  # more rows than there are
+    rows = most - packing_of(stream, taken, most).lacking
+    return demand.starts.get(name, 0) + span_length(rows, seq_len)
 
 
 def epochs_needed(need: int, supply: int) -> float:
@@ -54,15 +80,32 @@ def _epoch_cap(source: Source) -> Fraction:
     )
 
 
+def _reach(demand: Demand, name: str, stream: Stream) -> int:
+    """How many of the stream's tokens are used up by the end of the mix."""
+    source, taken = stream.tables.catalog.spec, demand.taken(name)
+    if not source.is_packed:
+        return demand.need(name)
+    # Past the cap the figure is only for advice, and is not worth packing absurdly many epochs.
+    most = most_tokens(source, stream.tokens)
+    reach = packing_of(stream, taken, most).reach
+    if most < reach <= MAX_EPOCHS * stream.tokens:
+        return packing_of(stream, taken, 2 * max(reach, stream.tokens)).reach
+    return reach
+
+
 def _lacks(demands: Sequence[Demand], streams: Streams) -> Iterator[str]:
     for name in needs_of(demands):
-        stream = streams.sources[name]
+        stream, takers = streams.sources[name], [each for each in demands if name in each.rows]
         have, source = stream.tokens, stream.tables.catalog.spec
-        need, mix = max((each.need(name), each.mix.name) for each in demands if name in each.rows)
-        if not have:
-            why = account_of(stream).tally.explain()
-            yield f"sources.{name} has a share in {mix}, but no document to train on. {why}"
-        elif need > most_tokens(source, have):
+        shortest = min((each.mix for each in takers), key=attrgetter("seq_len"))
+        if source.is_packed:
+            stream = replace(stream, seq_len=shortest.seq_len)
+        if not have or (source.is_packed and not account_of(stream).tally.kept):
+            share = f"sources.{name} has a share in {shortest.name}"
+            yield f"{share}, but no document to train on. {account_of(stream).tally.explain()}"
+            continue
+        need, mix = max((_reach(each, name, stream), each.mix.name) for each in takers)
+        if need > most_tokens(source, have):
             epochs = epochs_needed(need, have)
             cap = f"max_epochs is {float(source.max_epochs):g}"
             remedy = f"set max_epochs = {epochs:.2f} under [sources.{name}]"

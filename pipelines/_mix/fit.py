@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from pipelines._mix.demand import Demand, demands_of, needs_of
-from pipelines._mix.epochs import most_tokens, stream_needs
+from pipelines._mix.epochs import most_served, stream_needs
 from pipelines._mix.shares import fit_shares
 from pipelines._recipe.chain import SizedMix, with_shares
 from pipelines._recipe.model import Recipe
 from pipelines._runtime.tasks import Workers
 from pipelines._streams.fates import IN_TOKENS
 from pipelines._streams.read import streams_for
-from pipelines._streams.stream import account_of
+from pipelines._streams.stream import Stream, account_of
 from pipelines._workspace import Workspace
 
 # A source is measured if its estimated supply is less than this many times what the chain needs.
@@ -45,10 +45,11 @@ def fit_chain(
     while True:
         shares = fit_shares(present, asked, most, even)
         demands = demands_of([*chain[:-1], with_shares(chain[-1], shares)])
-        for name, tokens in _measure(workspace, workers, demands, likely, pilot).items():
+        for name, stream in _measure(workspace, workers, demands, likely, pilot).items():
             # Under `[[dedup]]` a supply depends on the shares. Keeping the lowest ends the loop.
-            counted[name] = likely[name] = min(tokens, counted.get(name, tokens))
-            most[name] = most_tokens(recipe.sources[name], counted[name])
+            counted[name] = likely[name] = min(stream.tokens, counted.get(name, stream.tokens))
+            allowed = most_served(demands[-1], name, stream)
+            most[name] = min(allowed, most.get(name, allowed))
         if all(need <= most.get(name, math.inf) for name, need in needs_of(demands).items()):
             return Fit(shares, counted)
 
@@ -72,13 +73,13 @@ def _measure(
     demands: Sequence[Demand],
     likely: Mapping[str, float],
     pilot: bool,
-) -> dict[str, int]:
-    """Read the sources near their caps as `run` does. Gives the tokens of those that ran out."""
+) -> dict[str, Stream]:
+    """Read the sources near their caps as `run` does. Gives those that ran out."""
     needs = stream_needs(workspace.recipe, demands)
-    near = _near(workspace.recipe, needs[-1], likely)
+    near = _near(workspace.recipe, {name: float(n) for name, n in needs[-1].items()}, likely)
     needs = [{name: own[name] for name in own if name in near} for own in needs]
     *_, read = streams_for(workspace, workers, needs, IN_TOKENS, spread=not pilot, shuffled=True)
-    return {name: stream.tokens for name, stream in read.sources.items() if stream.complete}
+    return {name: stream for name, stream in read.sources.items() if stream.complete}
 
 
 def _near(recipe: Recipe, wanted: Mapping[str, float], likely: Mapping[str, float]) -> set[str]:

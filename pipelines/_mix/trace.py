@@ -13,6 +13,8 @@ from pipelines._streams.shuffle import DocumentRun
 from shards._disk import write_whole
 
 FORMAT = 1
+# The columns that only the documents of a packed source have.
+PACKED = ("offset", "length", "cut", "trained")
 _ENDING = ".documents.parquet"
 
 
@@ -27,7 +29,9 @@ def is_trace(name: str) -> bool:
 def write_trace(path: Path, runs: Iterable[tuple[str, DocumentRun]]) -> None:
     runs = list(runs)
     has_pieces = any("pieces" in run.order.arrays for _, run in runs)
-    table = pa.concat_tables(_table(source, run, has_pieces) for source, run in runs)
+    table = pa.concat_tables(
+        (_table(source, run, has_pieces) for source, run in runs), promote_options="default"
+    )
     sink = pa.BufferOutputStream()
     pq.write_table(
         table.replace_schema_metadata({"format": str(FORMAT)}),
@@ -68,4 +72,5 @@ def _table(source: str, run: DocumentRun, has_pieces: bool) -> pa.Table:
     if has_pieces:
         pieces = run.column("pieces") if "pieces" in run.order.arrays else same
         columns["piece"] = pa.array(pieces.astype(np.int64))
+    columns |= {name: pa.array(run.column(name)) for name in PACKED if name in run.order.arrays}
     return pa.Table.from_arrays(list(columns.values()), names=list(columns))

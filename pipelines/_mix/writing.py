@@ -1,10 +1,11 @@
 """Write a mix's shards on the workers, one task for each, going on from an interrupted run."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -17,11 +18,16 @@ from pipelines._mix.trace import trace_name, write_trace
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.tasks import Workers, run_tasks
 from pipelines._stages.tokens import IDS, TOKENS
+from pipelines._stages.tokens.encoder import Encoder
 from pipelines._storage.files import Digests
+from pipelines._streams.packing import PackedMasks, PackedRows, PackedWindow
 from pipelines._streams.shuffle import DocumentRun, ShuffledWindow, TokenReader, mapped_ids
 from shards._manifest import Shard, Stored, stored
-from shards._rows import JoinedRows, row_bytes
+from shards._masks import JoinedMasks
+from shards._rows import JoinedRows, Rows, row_bytes
 from shards._write import shard_steps, write_shard
+
+Ordered = ShuffledWindow | PackedWindow
 
 _ORDER, _DONE = "order", "done"
 
@@ -43,7 +49,7 @@ class CheckTask:
 
 @dataclass(frozen=True)
 class ShuffleTask:
-    window: ShuffledWindow
+    window: Ordered
     cache: Cache
     work: Cache  # where the order goes
 
@@ -64,13 +70,14 @@ class WrittenShard:
 
 
 @dataclass(frozen=True)
-class Span:
+class SourceSpan:
     """What one shard takes from one source's stream, and the windows that it lies in."""
 
     source: str
     start: int
     stop: int
     windows: tuple[str, ...]
+    is_packed: bool
 
 
 @dataclass(frozen=True)
@@ -78,40 +85,54 @@ class ShardTask:
     label: str
     number: int
     counts: NDArray[np.integer]
-    spans: tuple[Span, ...]
+    spans: tuple[SourceSpan, ...]
     seq_len: int
     dtype: str
+    markers: tuple[int, int | None]
     folder: Path
     work: Cache
     cache: Cache
 
     def run(self) -> WrittenShard:
         ids_of = mapped_ids(self.cache)
-        rows, runs, part_tokens = [], [], {}
+        rows, masks, runs, part_tokens = [], [], [], {}
         for span in self.spans:
-            orders = [self.work.load(_ORDER, key) for key in span.windows]
-            reader = TokenReader(orders, ids_of, self.dtype)
-            rows.append(JoinedRows(reader.read, span.start, self.seq_len))
-            own = list(reader.runs(span.start, span.stop + 1))
-            runs += [(span.source, run) for run in own]
-            part_tokens[span.source] = added(_part_tokens(run, span) for run in own)
+            own_rows, own_masks, own_runs = self._read(span, ids_of)
+            rows.append(own_rows)
+            masks += [own_masks] if any(each.is_packed for each in self.spans) else []
+            runs += [(span.source, run) for run in own_runs]
+            part_tokens[span.source] = added(_part_tokens(run, span) for run in own_runs)
         counts, trace = self.counts.astype(np.int64), self.folder / trace_name(self.number)
-        shard = write_shard(self.folder, self.number, counts, rows, self.seq_len, self.dtype)
+        shard = write_shard(self.folder, self.number, counts, rows, self.seq_len, self.dtype, masks)
         write_trace(trace, runs)
         written = WrittenShard(shard, stored(trace), part_tokens)
         self.work.save(_DONE, f"{self.number:05d}", {}, msgspec.to_builtins(written))
         return written
+
+    def _read(
+        self, span: SourceSpan, ids_of: Callable[[str], NDArray[Any]]
+    ) -> tuple[Rows, Rows, list[DocumentRun]]:
+        """A source's rows, their masks, and the documents in them."""
+        orders = [self.work.load(_ORDER, key) for key in span.windows]
+        if span.is_packed:
+            padding = np.dtype(self.dtype).type(self.markers[0])
+            packed = PackedRows(orders, ids_of, span.start, self.seq_len, padding)
+            return packed, PackedMasks(packed), packed.runs(span.start, span.stop)
+        reader = TokenReader(orders, ids_of, self.dtype)
+        rows = JoinedRows(reader.read, span.start, self.seq_len)
+        return rows, JoinedMasks(rows, *self.markers), list(reader.runs(span.start, span.stop + 1))
 
 
 def write_shards(
     workers: Workers,
     cache: Cache,
     demand: Demand,
-    windows: Mapping[str, Sequence[ShuffledWindow]],
-    dtype: str,
+    windows: Mapping[str, Sequence[Ordered]],
+    packed: Container[str],
+    encoder: Encoder,
     staging: Staging,
 ) -> list[WrittenShard]:
-    tasks, work = list(_tasks(demand, windows, dtype, staging, cache)), staging.work
+    tasks, work = list(_tasks(demand, windows, packed, encoder, staging, cache)), staging.work
     written = {task.number: old for task in tasks if (old := _finished(task, staging.digests))}
     left = [task for task in tasks if task.number not in written]
     needed = {key for task in left for span in task.spans for key in span.windows}
@@ -143,22 +164,25 @@ def added(counts: Iterable[Sequence[int]]) -> list[int]:
     return [sum(each) for each in zip_longest(*counts, fillvalue=0)]
 
 
-def _part_tokens(run: DocumentRun, span: Span) -> list[int]:
-    lengths = np.minimum(run.stops, span.stop) - np.maximum(run.starts, span.start)
+def _part_tokens(run: DocumentRun, span: SourceSpan) -> list[int]:
+    stops = run.stops if span.is_packed else np.minimum(run.stops, span.stop)
+    lengths = stops - np.maximum(run.starts, span.start)
     parts = np.array(run.order.header["parts"])[run.column("units")]
     return [int(tokens) for tokens in np.bincount(parts, weights=lengths)]
 
 
 def _tasks(
     demand: Demand,
-    windows: Mapping[str, Sequence[ShuffledWindow]],
-    dtype: str,
+    windows: Mapping[str, Sequence[Ordered]],
+    packed: Container[str],
+    encoder: Encoder,
     staging: Staging,
     cache: Cache,
 ) -> Iterator[ShardTask]:
     mix, cursors = demand.mix, dict(demand.cursors)
+    encoding = encoder.dtype, (encoder.eos, encoder.bos)
     # Of equal size, so that no worker is left alone with the last.
-    shards = math.ceil(mix.steps / shard_steps(mix.rows, mix.seq_len, dtype))
+    shards = math.ceil(mix.steps / shard_steps(mix.rows, mix.seq_len, encoder.dtype))
     steps = math.ceil(mix.steps / shards)
     for number, first in enumerate(range(0, mix.steps, steps)):
         counts = demand.schedule.counts(first, min(first + steps, mix.steps))
@@ -167,10 +191,14 @@ def _tasks(
             start = cursors[source]
             stop = cursors[source] = start + rows * mix.seq_len
             keys = [w.contents for w in windows[source] if w.start <= stop and start < w.stop]
-            spans.append(Span(source, start, stop, tuple(keys) if rows else ()))
+            spans.append(
+                SourceSpan(source, start, stop, tuple(keys) if rows else (), source in packed)
+            )
         small = counts.astype(np.min_scalar_type(mix.rows))
         label, folder, work = f"shard {number} of {mix.name}", staging.folder, staging.work
-        yield ShardTask(label, number, small, tuple(spans), mix.seq_len, dtype, folder, work, cache)
+        yield ShardTask(
+            label, number, small, tuple(spans), mix.seq_len, *encoding, folder, work, cache
+        )
 
 
 def _finished(task: ShardTask, digests: Digests) -> WrittenShard | None:

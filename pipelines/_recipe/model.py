@@ -141,6 +141,7 @@ class Source(RecipeTable):
     license: Text | None = None
     max_epochs: Annotated[Exact, Field(gt=0)] = Decimal(1)
     validation_documents: Count = 0
+    pack: Flag | None = None
     audit_only: Flag = False
     # What `[[dedup]]` compares, if not the document.
     dedup_key: Annotated[FieldTemplate | None, Adds("pipelines._stages.signatures")] = None
@@ -154,11 +155,20 @@ class Source(RecipeTable):
             raise ValueError("needs exactly one of `files` (or `repo`), `parts` and `generator`")
         if any(isinstance(step, CodeStep) and step.columns for step in self.prepare):
             raise ValueError("a generator has no columns. Take `columns` out of its `prepare`")
+        if self.pack is False and self.has_conversations:
+            raise ValueError(
+                "conversations are always packed, since a row that starts inside one would lack "
+                "its question. Take out `pack = false`"
+            )
         return self
 
     @property
     def has_conversations(self) -> bool:
         return any(part.messages for part in self.parts)
+
+    @property
+    def is_packed(self) -> bool:
+        return self.pack or self.has_conversations
 
     @property
     def licenses(self) -> tuple[str, ...]:

@@ -26,6 +26,7 @@ from pipelines._streams.windows import Window
 
 HELD_OUT, DUPLICATE = "held_out", "duplicates"
 SERVED, SERVED_EARLIER = "served in this epoch", "served in an earlier epoch"
+TOO_LONG = "seq_len"  # a conversation of which no trained turn fits in a row
 _KEPT = 255
 _STILL_KEPT = {SERVED: 253, SERVED_EARLIER: 254}
 _SAID = {
@@ -35,6 +36,7 @@ _SAID = {
     DROPPED: "overlap an eval set",
     HELD_OUT: "are held out for validation",
     DUPLICATE: "are duplicates",
+    TOO_LONG: "have no trained turn that fits in a row, so raise seq_len",
 }
 
 
@@ -65,6 +67,13 @@ class Fates:
 
     def counts(self, among: Mask | bool = True) -> Counter[str]:
         return Counter({name: int((self.of(name) & among).sum()) for name in self.names})
+
+    def filtered(self, name: str, rejected: Mask) -> "Fates":
+        """With one more filter, which judges only the documents that are kept so far."""
+        if not (rejected := rejected & self.unserved).any():
+            return self
+        rejected_by = np.where(self.kept, self.rejected_by, self.rejected_by + 1) * ~rejected
+        return Fates((name, *self.names), self.filters + 1, rejected_by)
 
     def merged(self, other: "Fates") -> "Fates":
         """Of a unit that lies in two windows. Each window marks only its own duplicates."""

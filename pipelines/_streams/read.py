@@ -5,7 +5,7 @@ are read and selected, and their duplicates removed, until what is kept covers t
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -16,12 +16,14 @@ from pipelines._stages.tokens.checks import check_text
 from pipelines._streams.duplicates import finding_duplicates
 from pipelines._streams.fates import IN_TOKENS, Measure
 from pipelines._streams.order import first_units
+from pipelines._streams.packing import PackedNeed
 from pipelines._streams.stream import Account, Stream, account_of
 from pipelines._streams.validation import HeldOut, hold_out
-from pipelines._streams.waves import SourceState, Waves
+from pipelines._streams.waves import Claim, SourceState, Waves
 from pipelines._workspace import Workspace
 
-Needs = Mapping[str, float]  # how long each source's stream must be
+Need = float | PackedNeed
+Needs = Mapping[str, Need]  # how long each source's stream must be
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def streams_for(
     recipe, stages = workspace.recipe, [workspace.tokens] if measure is IN_TOKENS else []
     most: dict[str, float] = {}
     for name, need in (each for own in needs for each in own.items()):
-        most[name] = max(need, most.get(name, 0))
+        most[name] = max(float(need), most.get(name, 0))
     validating = [name for name, each in recipe.sources.items() if each.validation_documents]
     with progress("Scanning and tokenizing units" if stages else "Scanning units") as bar:
         tables = [workspace.tables(name, *stages) for name in sorted(validating) if holds_out]
@@ -82,11 +84,24 @@ def streams_for(
         with finding_duplicates(recipe.dedup, firsts, most, measure, validation) as duplicates:
             for own in needs:
                 for name in duplicates.in_order(own):
-                    streams[name] = waves.cover(name, own[name], duplicates.claim)
+                    streams[name] = _cover(waves, name, own[name], duplicates.claim)
                 found.append(Streams(dict(streams), validation, duplicates.removed))
     if stages:
         _check_tokens(workspace, [streams[name] for name in used])
     return found
+
+
+def _cover(waves: Waves, name: str, need: Need, claim: Claim) -> Stream:
+    stream = waves.cover(name, float(need), claim)
+    if not isinstance(need, PackedNeed):
+        return stream
+    while not stream.complete:
+        if (longer := waves.cover(name, need.of(stream), claim)).selections[
+            -1
+        ] is stream.selections[-1]:
+            break
+        stream = longer
+    return replace(stream, seq_len=need.longest)
 
 
 def _check_tokens(workspace: Workspace, streams: Sequence[Stream]) -> None:

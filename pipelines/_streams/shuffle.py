@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from decontam._arrays import Ints, Mask
 from decontam._words.native import kernel
 from pipelines._read.unit import RowMap, document_numbers, scramble
-from pipelines._runtime.cache import Cache, Entry
+from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import key_of, salt_of
 from pipelines._stages.basics import BASICS, pieces_of
 from pipelines._stages.stage import Table
@@ -43,8 +43,9 @@ class KeptDocuments:
     def of(cls, table: Table, kept: Mask) -> Self:
         unit, bits = table.unit, np.packbits(kept)
         columns = table[BASICS]["rows"], pieces_of(table[BASICS]), table[TOKENS]["hashes"], bits
+        spans = [table[TOKENS]["spans"]] if "spans" in table[TOKENS] else []
         place = unit.part, unit.file_number, unit.row_map, table.key(BASICS), table.key(TOKENS)
-        checksums = tuple(xxhash.xxh3_128_hexdigest(column.data) for column in columns)
+        checksums = tuple(xxhash.xxh3_128_hexdigest(column.data) for column in (*columns, *spans))
         return cls(*place, bytes(bits), int(table[TOKENS]["lengths"][kept].sum()), checksums)
 
 
@@ -70,11 +71,6 @@ class ShuffledWindow:
         """
         units = [(each.part, each.file_number, each.row_map, each.checksums) for each in self.units]
         return key_of(self.seed, self.source, self.epoch, self.start, units)
-
-    @property
-    def files(self) -> set[tuple[int, str]]:
-        """Each with its part."""
-        return {(unit.part, name) for unit in self.units for name in unit.row_map.files}
 
     def order(self, cache: Cache) -> Entry:
         """For each document in turn: its unit, offset in that unit's ids, file, row and piece.
@@ -120,7 +116,7 @@ class ShuffledWindow:
 
 @dataclass(frozen=True)
 class DocumentRun:
-    """Consecutive documents of one window's order."""
+    """Consecutive documents of one window's order, or their parts if it is packed."""
 
     order: Entry
     documents: slice
@@ -134,7 +130,8 @@ class DocumentRun:
 
     @property
     def stops(self) -> Ints:
-        return self.order.arrays["edges"][1:][self.documents]
+        arrays = self.order.arrays
+        return arrays.get("stops", arrays["edges"][1:])[self.documents]
 
 
 @dataclass(frozen=True)
@@ -160,13 +157,28 @@ class TokenReader:
             starts, stops = np.maximum(run.starts, start), np.minimum(run.stops, stop)
             offsets = run.column("offsets") + (starts - run.starts)
             moves = np.column_stack([offsets, starts - start, stops - starts])
-            by_unit = np.argsort(run.column("units"))
-            units, firsts = np.unique(run.column("units")[by_unit], return_index=True)
-            for unit, own in zip(units.tolist(), np.split(moves[by_unit], firsts[1:]), strict=True):
-                copied += _copy(self.ids_of(run.order.header["ids"][unit]), span, own)
+            copied += copy_tokens(run, self.ids_of, span, moves)
         if copied != len(span):
             raise RuntimeError(f"the windows hold {copied:,} of a span of {len(span):,} tokens")
         return span
+
+
+def copy_tokens(
+    run: DocumentRun, ids_of: Callable[[str], NDArray[Any]], to: NDArray[Any], moves: Ints
+) -> int:
+    """`moves` has, for each document, an offset in its unit's ids, a place in `to` and a length."""
+    by_unit, keys = np.argsort(run.column("units")), run.order.header["ids"]
+    units, firsts = np.unique(run.column("units")[by_unit], return_index=True)
+    of_units = zip(units.tolist(), np.split(moves[by_unit], firsts[1:]), strict=True)
+    return sum(_copy(ids_of(keys[unit]), to, own) for unit, own in of_units)
+
+
+def spans_of(columns: Arrays) -> tuple[Ints, Ints]:
+    """What is trained on in a unit's ids, as [spans, 2], and where the turns with those end."""
+    if "spans" not in columns:  # it holds text
+        return np.array([[0, columns["lengths"].sum()]]), np.empty(0, np.int64)
+    spans = columns["spans"].reshape(-1, 3)
+    return spans[:, :2], spans[:, 2]
 
 
 def mapped_ids(cache: Cache) -> Callable[[str], NDArray[Any]]:

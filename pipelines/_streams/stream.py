@@ -12,15 +12,27 @@ from functools import cached_property
 from itertools import accumulate, count, groupby, takewhile
 from operator import itemgetter
 
-from decontam._arrays import Mask
+import numpy as np
+
+from decontam._arrays import Ints, Mask
 from pipelines._read.bundles import Bundle
 from pipelines._read.unit import Unit
 from pipelines._stages.stage import Table
 from pipelines._stages.tables import SourceTables
+from pipelines._stages.tokens import TOKENS
 from pipelines._storage.files import File
-from pipelines._streams.fates import Fates, SelectedUnit, Selection, Tally, tally_of, total
-from pipelines._streams.shuffle import KeptDocuments, ShuffledWindow
+from pipelines._streams.fates import (
+    TOO_LONG,
+    Fates,
+    SelectedUnit,
+    Selection,
+    Tally,
+    tally_of,
+    total,
+)
+from pipelines._streams.shuffle import KeptDocuments, ShuffledWindow, spans_of
 from pipelines._streams.windows import WINDOW_DOCUMENTS, WINDOW_UNITS
+from shards._pack import fitting
 
 WINDOW_TOKENS = 10**9  # about the most in a generator's window
 
@@ -31,6 +43,7 @@ class Stream:
 
     tables: SourceTables
     selections: tuple[Selection, ...]
+    seq_len: int = 0  # if it is packed: the longest that has been asked of it
 
     @property
     def complete(self) -> bool:
@@ -117,12 +130,23 @@ class Account:
         return total(tally_of(table, fates) for table, fates in self)
 
 
+def fitting_in(table: Table, seq_len: int) -> Ints:
+    """How many tokens of each of a unit's documents are served, if it is packed."""
+    lengths = table[TOKENS]["lengths"]
+    return fitting(np.cumsum(lengths) - lengths, lengths, spans_of(table[TOKENS])[1], seq_len)
+
+
 def account_of(*streams: Stream) -> Account:
     """Of one source's streams. A unit that is in several of their windows counts once."""
     selections = [each for stream in streams for each in stream.selections]
     fates: dict[Unit, Fates] = {}
     for each in (unit for selection in selections for unit in selection.units):
         fates[each.unit] = fates[each.unit].merged(each.fates) if each.unit in fates else each.fates
+    if seq_len := streams[0].seq_len:
+        for unit, own in fates.items():
+            fates[unit] = own.filtered(
+                TOO_LONG, fitting_in(streams[0].tables.of(unit), seq_len) == 0
+            )
     sizes = {placed.unit: placed.size for each in selections for placed in each.window.units}
     opened = dict.fromkeys(bundle for each in selections for bundle in each.window.opened)
     complete = any(stream.complete for stream in streams)

@@ -6,7 +6,7 @@ itself decides the choice. The hash is of the text, so any tokenizer gets the sa
 split row is chosen by its whole text, and counts once.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,8 +24,10 @@ from pipelines._stages.stage import Gate, Table
 from pipelines._stages.tables import SourceTables
 from pipelines._stages.tokens import IDS, TOKENS
 from pipelines._streams.fates import HELD_OUT, IN_DOCUMENTS, select
+from pipelines._streams.shuffle import spans_of
 from pipelines._streams.stream import Stream, account_of
 from pipelines._streams.waves import SourceState, Waves
+from shards._masks import Masks, pack_masks
 
 _MOST_GENERATED_COPIES = 1000
 
@@ -50,12 +52,29 @@ class HeldOut:
 
     def tokens(self) -> NDArray[Any]:
         """The documents end to end."""
-        ids: dict[tuple[Unit, int], NDArray[Any]] = {}
+        cache = self.stream.tables.cache
+        return self._gather(lambda table: cache.load(IDS, table.key(TOKENS)).arrays[IDS])
+
+    def masks(self) -> Masks:
+        """For a packed source, as `ValidationDocuments` has them."""
+        return pack_masks(*self._gather(_marks))
+
+    def _gather(self, by_token: Callable[[Table], NDArray[Any]]) -> NDArray[Any]:
+        found: dict[tuple[Unit, int], NDArray[Any]] = {}
         for table, numbers in self.by_unit():
-            edges = np.concatenate([[0], np.cumsum(table[TOKENS]["lengths"])])
-            own = self.stream.tables.cache.load(IDS, table.key(TOKENS)).arrays[IDS]
-            ids |= {(table.unit, n): own[edges[n] : edges[n + 1]] for n in numbers.tolist()}
-        return np.concatenate([ids[each] for each in self.documents])
+            edges, own = np.append(0, np.cumsum(table[TOKENS]["lengths"])), by_token(table)
+            for n in numbers.tolist():
+                found[table.unit, n] = own[..., edges[n] : edges[n + 1]].copy()
+        return np.concatenate([found[each] for each in self.documents], axis=-1)
+
+
+def _marks(table: Table) -> Mask:
+    lengths, (spans, turn_ends) = table[TOKENS]["lengths"], spans_of(table[TOKENS])
+    trained, starts, ends_turn = marks = np.zeros((3, lengths.sum()), np.bool_)
+    for start, stop in spans.tolist():
+        trained[start:stop] = True
+    starts[np.cumsum(lengths) - lengths] = ends_turn[turn_ends - 1] = True
+    return marks
 
 
 @dataclass(frozen=True)
