@@ -33,6 +33,7 @@ PARTS = {
     "fairness": "A fair sample",
     "waiting": "Waiting",
     "duplicates": "Duplicates",
+    "conversations": "Conversations",
     "prepare": "Preparing documents, on one core",
     "encoders": "Encoders",
     "lists": "Reading lists",

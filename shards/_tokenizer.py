@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from shards._disk import write_whole
+from shards._errors import ShardError
+from shards._manifest import REMEDY
 
 TOKENIZER_FILE = "tokenizer.json"
 CONFIG_FILE = "tokenizer_config.json"
@@ -44,3 +46,13 @@ def token_names(tables: dict[str, Any]) -> dict[int, str]:
     if isinstance(vocab := tables["model"]["vocab"], dict):
         return added | {number: token for token, number in vocab.items()}
     return added | {number: token for number, (token, _) in enumerate(vocab)}
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    """That of a mix. Empty if it has none, as one with a tokenizer in Python."""
+    try:
+        return dict(json.loads((folder / CONFIG_FILE).read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, TypeError) as error:
+        raise ShardError(f"{folder / CONFIG_FILE} is damaged: {error}. {REMEDY}") from None

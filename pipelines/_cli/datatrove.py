@@ -26,7 +26,7 @@ BytesOption = Annotated[str, Option(metavar="SIZE", help="Of text in the sample.
 ScaleOption = Annotated[float | None, Option(help="Multiply every mix's steps, for a pilot.")]
 
 
-ExportFormat = StrEnum("ExportFormat", "nanotron megatron llmc nanogpt olmo")
+ExportFormat = StrEnum("ExportFormat", "nanotron megatron llmc nanogpt olmo parquet")
 
 
 @app.command()

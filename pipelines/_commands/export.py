@@ -20,7 +20,7 @@ from shards._export.dataset import ExportedTokenizer
 from shards._manifest import Manifest, read_manifest
 from shards._open import open_chain
 from shards._rows import row_bytes
-from shards._tokenizer import TOKENIZER_FILE
+from shards._tokenizer import TOKENIZER_FILE, read_config
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ def export(
 ) -> ExportResult:
     """Write `mix`, a name under `out` or a mix's folder, into the new or empty folder `to`.
 
-    `format` is nanotron, megatron, llmc, nanogpt or olmo. Needs neither the recipe nor the cache.
-    The settings, and the files of llmc and olmo, are made for `world_size` data-parallel ranks.
+    `format` is nanotron, megatron, llmc, nanogpt, olmo or parquet. The settings, and the files of
+    llmc and olmo, are made for `world_size` data-parallel ranks. Needs no recipe and no cache.
     """
     name = format.lower()
     if name not in TRAINERS:
@@ -76,4 +76,6 @@ def _tokenizer(folder: Path, manifest: Manifest) -> ExportedTokenizer:
     identity = details_of(manifest).inputs.get("tokenizer", {})
     if "python" in identity:
         return ExportedTokenizer()
-    return ExportedTokenizer(identity.get("repo"), texts)
+    # The Hub's copy may have another chat template.
+    is_own = "chat_template" in read_config(folder)
+    return ExportedTokenizer(None if is_own else identity.get("repo"), texts)

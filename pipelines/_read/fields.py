@@ -20,6 +20,7 @@ from pipelines._read.formats.values import (
     Absent,
     Bad,
     as_list,
+    conversation_advice,
     is_missing_column,
     is_null,
     kind_of,
@@ -186,7 +187,8 @@ def _joining_advice(row: Any) -> str:
     """A list of objects in each of many rows is most often a conversation, and so one document."""
     for name, value in row.items() if isinstance(row, dict) else ():
         if isinstance(value, list) and value and isinstance(value[0], dict):
-            return f" To join all {name} of a row, {template_advice(value, Field(name))}"
+            chat = f" {conversation_advice(Field(name))}" * bool({"role", "from"} & value[0].keys())
+            return f"{chat} To join all {name} of a row, {template_advice(value, Field(name))}"
     return ""
 
 

@@ -13,11 +13,11 @@ import msgspec
 
 from shards._disk import JOURNAL, STAGING, whole_folder, write_whole
 from shards._errors import ShardError
-from shards._export import llmc, megatron, nanogpt, nanotron, olmo
+from shards._export import llmc, megatron, nanogpt, nanotron, olmo, parquet
 from shards._export.dataset import Dataset, ExportedTokenizer, Job
 from shards._manifest import REMEDY, fault_of, refuse_sweep
 from shards._open import OpenMix, open_chain
-from shards._tokenizer import TOKENIZER_FILE, write_tokenizer
+from shards._tokenizer import TOKENIZER_FILE, TOKENIZER_FILES, read_config, write_tokenizer
 
 TRAINERS = {
     "nanotron": nanotron.TRAINER,
@@ -25,6 +25,7 @@ TRAINERS = {
     "llmc": llmc.TRAINER,
     "nanogpt": nanogpt.TRAINER,
     "olmo": olmo.TRAINER,
+    "parquet": parquet.TRAINER,
 }
 
 _FORMAT = 1
@@ -67,6 +68,12 @@ def export_chain(
     trainer, chain, to = TRAINERS[name], open_chain(folder), to.absolute()
     refuse_sweep(folder)
     folder, last = chain[-1].folder, chain[-1].manifest
+    if not trainer.holds_masks and (masked := [e for e in chain if e.manifest.has_masks]):
+        others = " or ".join(f"--format {key}" for key, e in TRAINERS.items() if e.holds_masks)
+        raise ShardError(
+            f"{masked[0].manifest.name!r} has packed rows, and the {name} format cannot say which "
+            f"of their tokens are padding or not trained on. Use {others}, or shards.Feed."
+        )
     if trainer.only_uint16 and last.dtype != "uint16":
         others = ", ".join(key for key, each in TRAINERS.items() if not each.only_uint16)
         raise ShardError(
@@ -85,7 +92,7 @@ def export_chain(
     shapes = {(each.manifest.rows, each.manifest.seq_len) for each in mixes}
     together = trainer.keeps_order and len(shapes) == 1
     groups = (mixes,) if together else tuple((each,) for each in mixes)
-    validation = tuple(each.tokens for each in chain[-1].validation.values() if len(each.tokens))
+    validation = tuple(each for each in chain[-1].validation.values() if len(each.tokens))
     job = Job(groups, validation, tokenizer, world_size, to, advance)
 
     with whole_folder(to, last=_RECORD) as staging:
@@ -95,7 +102,7 @@ def export_chain(
             _check(mix)
         if not tokenizer.hub_name and (folder / TOKENIZER_FILE).exists():
             content = (folder / TOKENIZER_FILE).read_bytes()
-            write_tokenizer(staging / "tokenizer", content, last.eos, last.bos)
+            write_tokenizer(staging / "tokenizer", content, last.eos, last.bos, read_config(folder))
         for data in job.datasets:
             trainer.write(data, staging / data.place)
         export = Export(
@@ -122,7 +129,7 @@ def _exported(data: Dataset, settings: Iterable[str]) -> Exported:
 def _check(mix: OpenMix) -> None:
     """Of the files beside the shards, only the tokenizer goes into an export."""
     manifest = mix.manifest
-    unused = {file.name for file in manifest.files} - {TOKENIZER_FILE}
+    unused = {file.name for file in manifest.files} - set(TOKENIZER_FILES)
     for file in (each for each in manifest.stored if each.name not in unused):
         if fault := fault_of(mix.folder, file):
             raise ShardError(f"{fault} {REMEDY}")

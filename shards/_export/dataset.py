@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from shards._disk import whole
 from shards._manifest import Manifest
+from shards._masks import Masks
 from shards._open import OpenMix
 from shards._rows import block_rows, joined
+from shards._validation import ValidationDocuments
 
 Blocks = Iterable[NDArray[Any]]
 
@@ -32,7 +34,7 @@ class Job:
     """What the datasets of one export share."""
 
     groups: tuple[tuple[OpenMix, ...], ...]  # each dataset's mixes, cut to the steps in the chain
-    validation: tuple[NDArray[Any], ...]
+    held_out: tuple[ValidationDocuments, ...]
     tokenizer: ExportedTokenizer
     world_size: int
     to: Path
@@ -45,6 +47,14 @@ class Job:
     @property
     def steps(self) -> int:
         return sum(each.steps for each in self.datasets)
+
+    @property
+    def validation(self) -> list[NDArray[Any]]:
+        return [each.tokens for each in self.held_out]
+
+    @property
+    def has_masks(self) -> bool:
+        return any(mix.manifest.has_masks for group in self.groups for mix in group)
 
     @property
     def validation_tokens(self) -> int:
@@ -92,11 +102,20 @@ class Dataset:
     def micro_batch(self) -> int:
         return micro_batch(self.shape.rows // self.job.world_size, self.shape.seq_len)
 
+    @property
+    def accumulation(self) -> int:
+        return self.shape.rows // self.job.world_size // self.micro_batch
+
     def shards(self) -> Iterator[NDArray[Any]]:
         for mix in self.mixes:
             for tokens in mix.tokens:
                 yield (own := tokens[:])
                 self.job.advance(own.nbytes)
+
+    def masks(self) -> Iterator[Masks | None]:
+        """Those of each of `shards`."""
+        for mix in self.mixes:
+            yield from (each[:] for each in mix.masks) if mix.masks else [None] * len(mix.tokens)
 
     def streams(self) -> Iterator[Iterator[NDArray[Any]]]:
         """For each source, the spans of its stream. Neighbouring spans share one token."""
@@ -120,6 +139,7 @@ class Trainer:
     notes: Callable[[Job], Iterable[str]]
     keeps_order: bool  # and with it each batch's shares, and the order of mixes
     only_uint16: bool = False
+    holds_masks: bool = False
 
 
 def micro_batch(rows: int, seq_len: int) -> int:

@@ -55,7 +55,7 @@ def _settings(data: Dataset) -> Iterator[str]:
     yield f"  sequence_length: {shape.seq_len}"
     yield f"  train_steps: {data.stop}"
     yield f"  micro_batch_size: {data.micro_batch}"
-    yield f"  batch_accumulation_per_replica: {shape.rows // job.world_size // data.micro_batch}"
+    yield f"  batch_accumulation_per_replica: {data.accumulation}"
     yield "data_stages:"
     # It trains on the last stage only, and wants those before it listed.
     for stage in job.datasets[: data.number + 1]:

@@ -8,14 +8,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shards._export.dataset import Dataset, Job, Trainer, write_blocks
+from shards._masks import Masks, unpack_masks
 from shards._rows import block_rows
 
 
 def _write(data: Dataset, folder: Path) -> None:
-    for number, shard in enumerate(data.shards()):
-        write_blocks(folder / f"part-{number:06d}.npy", _dealt(shard, data.job.world_size))
-    if data.job.validation:
-        write_blocks(folder / "validation" / "validation.npy", data.job.validation)
+    job = data.job
+    for number, (shard, masks) in enumerate(zip(data.shards(), data.masks(), strict=True)):
+        write_blocks(folder / f"part-{number:06d}.npy", _dealt(shard, job.world_size))
+        if job.has_masks:
+            trained = _dealt(_trained(shard, masks), job.world_size)
+            write_blocks(folder / f"mask-{number:06d}.npy", trained)
+    if job.validation:
+        write_blocks(folder / "validation" / "validation.npy", job.validation)
+    if job.validation and job.has_masks:
+        trained = (_trained(each.tokens, each.masks) for each in job.held_out)
+        write_blocks(folder / "validation" / "mask.npy", trained)
+
+
+def _trained(tokens: NDArray[Any], masks: Masks | None) -> NDArray[np.bool_]:
+    if masks is None:
+        return np.ones(tokens.shape, np.bool_)
+    return unpack_masks(masks[..., :1, :], tokens.shape[-1])[0]
 
 
 def _dealt(shard: NDArray[Any], ranks: int) -> Iterator[NDArray[Any]]:
@@ -36,6 +50,8 @@ def _settings(data: Dataset) -> Iterator[str]:
     yield ")"
     yield "dataset = NumpyFSLDatasetConfig("
     yield f"    paths=[{str(data.folder / 'part-*.npy')!r}], expand_glob=True,"
+    if data.job.has_masks:
+        yield f"    label_mask_paths=[{str(data.folder / 'mask-*.npy')!r}],"
     yield f"    sequence_length={shape.seq_len}, dtype=NumpyDatasetDType.{shape.dtype},"
     yield "    tokenizer=tokenizer, work_dir='dataset-cache',"
     yield ").build()"
@@ -50,6 +66,8 @@ def _notes(job: Job) -> Iterator[str]:
     yield "The .npy files have no header, as OLMo expects: numpy.load cannot read them."
     seq_len = job.datasets[0].shape.seq_len
     yield f"OLMo predicts all but the first token of a row: {seq_len - 1:,} of {seq_len:,}."
+    if job.has_masks:
+        yield "It does not know where packed documents start, so they attend to each other."
     if job.world_size > 1:
         yield f"Each rank has its shares only with {job.world_size} data-parallel ranks."
     else:
@@ -64,4 +82,4 @@ def _notes(job: Job) -> Iterator[str]:
         )
 
 
-TRAINER = Trainer(_write, _settings, _notes, keeps_order=True)
+TRAINER = Trainer(_write, _settings, _notes, keeps_order=True, holds_masks=True)

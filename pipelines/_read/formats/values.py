@@ -135,6 +135,8 @@ def as_text(value: Any, field: Field) -> str | Bad:
     if isinstance(value, int | float):
         # A column that mixes 3 and 3.5 holds 3.0 once it is stored with types.
         return str(int(value) if abs(value) < 1e16 and value == int(value) else value)
+    if field.steps[-2:] == (EVERY, "content"):  # no template reads both parts and plain text
+        return Bad(f"{field} is {kind_of(value)}. {conversation_advice(field.lists[-1])}")
     aim = "join its elements" if isinstance(value, list) else "read its fields"
     return Bad(f"{field} is {kind_of(value)}, not text. To {aim}, {template_advice(value, field)}")
 
@@ -184,6 +186,10 @@ def template_advice(value: Any, field: Field) -> str:
     names = plain if 0 < len(plain) <= _MOST_ADVISED else ["NAME"]
     template = " ".join(f"{{{field.then(name)}}}" for name in names)
     return f'write "{template}". {suggest("", value)}'
+
+
+def conversation_advice(turns: Field) -> str:
+    return f'To read {turns} as a conversation, put this in place of `text`: messages = "{turns}".'
 
 
 def as_list(value: Any, field: Field) -> list[Any] | Bad:

@@ -10,7 +10,7 @@ from pipelines._errors import CleanmixError, suggest
 from pipelines._recipe.model import TokenizerSpec
 from pipelines._storage.hub import Hub
 from pipelines._storage.listing import model_files
-from shards._tokenizer import CONFIG_FILE
+from shards._tokenizer import CONFIG_FILE, read_config
 
 CHATML_TOKENS = ("<|im_start|>", "<|im_end|>")
 CHATML = r"""{%- if tools %}
@@ -71,7 +71,11 @@ def find_template(spec: TokenizerSpec, folder: Path, home: Path, hub: Hub) -> Ch
         listed = model_files(spec.repo, spec.revision, hub)
         paths = {file.name: hub.fetch(file) for file in listed if file.name in paths}
     texts = {name: _read(path) for name, path in paths.items() if path.exists()}
-    config = {"eos_token": spec.eos, "bos_token": spec.bos} | _config(texts, spec.repo or home)
+    config: dict[str, Any] = {"eos_token": spec.eos, "bos_token": spec.bos}
+    try:
+        config |= json.loads(texts.get(CONFIG_FILE, "{}"))
+    except (ValueError, TypeError) as error:
+        raise CleanmixError(f"{paths[CONFIG_FILE]} is not a JSON object: {error}.") from None
     if spec.chat_template == "chatml":
         return _template("chatml", CHATML, config)
     if spec.chat_template:
@@ -92,7 +96,7 @@ def find_template(spec: TokenizerSpec, folder: Path, home: Path, hub: Hub) -> Ch
 
 def built_template(folder: Path) -> ChatTemplate:
     """That of a mix. One that has no conversations gives a template that renders nothing."""
-    config = _config({CONFIG_FILE: _read(folder / CONFIG_FILE)}, folder)
+    config = read_config(folder)
     return _template(f"of {folder}", config.get("chat_template", ""), config)
 
 
@@ -101,13 +105,6 @@ def _template(name: str, source: str, config: dict[str, Any]) -> ChatTemplate:
     # Older versions of transformers save a token as an object.
     tokens = ((key, e.get("content") if isinstance(e, dict) else e) for key, e in values.items())
     return ChatTemplate(name, source, tuple(tokens))
-
-
-def _config(texts: dict[str, str], owner: object) -> dict[str, Any]:
-    try:
-        return dict(json.loads(texts.get(CONFIG_FILE, "{}")))
-    except (ValueError, TypeError) as error:
-        raise CleanmixError(f"{CONFIG_FILE} of {owner} is not a JSON object: {error}.") from None
 
 
 def _read(path: Path) -> str:

@@ -5,7 +5,6 @@ tokens up to it, and then adding up the lengths of the tokens that follow the la
 """
 
 import functools
-import re
 from bisect import bisect_left
 from itertools import accumulate, chain
 
@@ -68,7 +67,7 @@ class ChatEncoder:
                         f"the chat template {self._name} leaves nothing to train on. "
                         + OTHER_TEMPLATE
                     )
-            except CleanmixError as error:
+            except (CleanmixError, UnicodeEncodeError) as error:
                 raise RowError(int(documents.rows[number]), str(error)) from None
             pieces = self._renderer.special.split(text)  # with the special tokens at odd places
             starts = [0, *accumulate(map(len, pieces))]
@@ -92,13 +91,6 @@ class ChatEncoder:
         found = offsets.searchsorted(places)
         found[::3] = offsets.searchsorted(places[::3], "right") - 1
         return ids.astype(self._dtype), lengths, np.minimum(found, np.cumsum(lengths)[owners])
-
-    def wording(self) -> str:
-        """A pattern for what the template adds. A decoder may put spaces beside special tokens."""
-        special = self._renderer.special
-        texts = sorted(self._renderer.wording(), key=len, reverse=True)
-        words = (special.sub(r" \1 ", text).split() for text in texts)
-        return "|".join([*(r"\s*".join(map(re.escape, e)) for e in words if e), special.pattern])
 
     def _encode(self, texts: list[bytes]) -> tuple[Ids, Ints]:
         """Without the token that the encoder ends each text with."""

@@ -6,16 +6,20 @@ times as fast as the library decodes. Any other kind of tokenizer decodes each d
 
 from collections.abc import Sequence
 from itertools import pairwise
+from pathlib import Path
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from decontam._arrays import Ints, from_bytes, from_texts, is_utf8
 from pipelines._read.documents import edges_of
+from pipelines._stages.tokens.chat_template import built_template
 from pipelines._stages.tokens.encoder import Encoder
 from pipelines._stages.tokens.engine import Ids
 from pipelines._stages.tokens.giga import ALPHABET
+from pipelines._stages.tokens.turns import Renderer
 
 _BYTES = {ord(character): byte for byte, character in enumerate(ALPHABET)}
 _LETTERS = frozenset(ALPHABET)
@@ -62,6 +66,20 @@ class Decoder:
             else:
                 by_library.add(number)
         for number in by_library:
-            is_marker = number in (encoder.eos, encoder.bos)
-            spellings[number] = b"" if is_marker else self.text(np.array([number])).encode()
+            spellings[number] = self.text(np.array([number])).encode()
         return from_bytes(spellings)
+
+
+class ChatDecoder(Decoder):
+    """For the conversations of the mix in `folder`. A space stands for what its template adds."""
+
+    def __init__(self, encoder: Encoder, folder: Path) -> None:
+        super().__init__(encoder)
+        assert encoder.sealed
+        self._wording = Renderer(built_template(folder), encoder.sealed.hidden).wording()
+
+    def texts(self, ids: Ids, edges: Ints) -> pa.LargeStringArray:
+        return pc.replace_substring_regex(super().texts(ids, edges), self._wording, " ")
+
+    def text(self, ids: Ids) -> str:
+        return self._encoder.decode(ids)

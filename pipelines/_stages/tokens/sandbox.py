@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
+from itertools import islice
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError, TemplateSyntaxError, nodes
@@ -26,7 +27,7 @@ from pipelines._stages.tokens.chat_template import ChatTemplate
 MOST_SECONDS = 3.0  # of processor time, for one conversation
 MOST_RENDERED = 2**27  # characters
 _TODAY = datetime(2024, 7, 26)  # what Llama 3's templates say when they have no clock
-_STEPS_UNTIMED = 128
+_STEPS_UNCHECKED = 32  # a check takes longer than a step
 _MOST_DIGITS = 1000
 # A string such as "</think>", which a template may look for in a turn.
 _TAG = re.compile(r"(?=.*\W)\S{3,}")
@@ -67,6 +68,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             self.takes_tools = any(each.name == "tools" for each in tree.find_all(nodes.Name))
             self.has_generation = tree.find(nodes.ContextReference) is not None
             self._template = self.from_string(_limited(tree))
+            self._template.globals = {}  # `render` gives them
         except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
             line = f", line {error.lineno}" if isinstance(error, TemplateSyntaxError) else ""
             raise CleanmixError(
@@ -76,7 +78,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def render(self, **variables: Any) -> str:
         self._steps, self._deadline = 0, 0.0
         try:
-            return self._template.render(variables)
+            # `Template.render` takes longer to merge the variables than a short chat takes to run.
+            context = self._template.new_context(self.globals | variables, shared=True)
+            return self.concat(self._template.root_render_func(context))
         except SecurityError as error:
             fault = f"tries to leave its sandbox: {error!s:.300}"
         except Exception as error:  # a template's mistakes are Python's, of any type
@@ -104,18 +108,18 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().call_binop(context, operator, left, right)
 
     def concat(self, chunks: Iterable[str]) -> str:
-        kept, size = [], 0
-        for chunk in chunks:
-            kept.append(chunk)
-            if (size := size + len(chunk) + 1) > MOST_RENDERED:
-                _require_at_most(MOST_RENDERED, size, "characters")
+        kept, size, rest = list[str](), 0, iter(chunks)
+        while some := list(islice(rest, _STEPS_UNCHECKED)):
+            kept += some
+            size += sum(map(len, some)) + len(some)
+            _require_at_most(MOST_RENDERED, size, "characters")
         return "".join(kept)
 
     def _within_limits(self, value: Any) -> Any:
         if type(value) in (str, list, tuple):
             _require_at_most(MOST_RENDERED, len(value), "characters")
         self._steps += 1
-        if not self._steps % _STEPS_UNTIMED:  # the clock takes longer than a step
+        if not self._steps % _STEPS_UNCHECKED:
             self._deadline = self._deadline or time.thread_time() + MOST_SECONDS
             if time.thread_time() > self._deadline:
                 _raise(f"it runs for over {MOST_SECONDS:g} s on one conversation, the limit")

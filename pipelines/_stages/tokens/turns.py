@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from itertools import accumulate, takewhile
 from typing import Any, NamedTuple
 
+import msgspec
 import xxhash
 
 from pipelines._errors import CleanmixError
@@ -58,14 +59,18 @@ class Renderer:
         self.special = re.compile(f"({pattern_of(special)})")
         self._name, self._sandbox = template.name, Sandbox(template)
         # A template may cut a text at such a tag, so the fences lie between the tags.
-        self._tags = re.compile(f"({pattern_of(self._sandbox.tags.difference(special))})")
+        tags = self._sandbox.tags.difference(special)
+        self._tags = re.compile(f"({pattern_of(tags)})") if tags else None
+        self._special_in_json = re.compile(pattern_of(_json(each)[1:-1] for each in special))
         self._frame = functools.cache(self._learn_frame)
 
     def render(self, turns: list[Turn], train_on: Sequence[str]) -> tuple[str, list[TrainedSpan]]:
         """A special token that a turn spells has `BREAK` inside it, so that it is not found."""
-        turns, tools = _mapped(turns, self._broken, keys=self._broken), None
+        if self._special_in_json.search(_json(turns)):
+            turns = _mapped(turns, self._broken, keys=self._broken)
+        tools = None
         if turns[0]["role"] == TOOLS:
-            tools = turns.pop(0)["content"]
+            tools, turns = turns[0]["content"], turns[1:]
             if not self._sandbox.takes_tools:
                 raise self._loses("the tools")
         fenced: list[_Fenced] = []
@@ -90,10 +95,14 @@ class Renderer:
             spans = [span for role, span in found if role in train_on]
         return text, [span for span in spans if span.start < span.stop]
 
-    def wording(self) -> list[str]:
-        """The texts that the template puts around turns, such as a default system prompt."""
+    def wording(self) -> str:
+        """A pattern for all that the template adds, such as roles and a default system prompt."""
         examples = "user assistant user", "system user assistant tool assistant"
-        return [text for roles in examples for text in self._around(_examples(roles.split()))]
+        texts = {text for roles in examples for text in self._around(_examples(roles.split()))}
+        # A decoder may put spaces beside special tokens.
+        words = (self.special.sub(r" \1 ", text).split() for text in texts if text.strip())
+        patterns = sorted((r"\s*".join(map(re.escape, e)) for e in words), key=len, reverse=True)
+        return "|".join([*patterns, self.special.pattern])
 
     def _broken(self, text: str) -> str:
         return self.special.sub(lambda found: BREAK.join(found[0]), text)
@@ -104,12 +113,13 @@ class Renderer:
         is_earlier = turn["role"] == "assistant" and number < len(turns) - 1
 
         def fence(part: str, text: str) -> str:
-            pieces = self._tags.split(text)
+            pieces = self._tags.split(text) if self._tags else [text]
             for at in range(0, len(pieces), 2):
                 if core := pieces[at].strip():  # inside the white space, which may be trimmed
                     is_thought = part == "reasoning" or (part == "text" and at + 1 < len(pieces))
-                    opening, closing = (f"{_FENCE}{2 * len(fenced) + n}{_FENCE}" for n in (0, 1))
-                    pieces[at] = pieces[at].replace(core, opening + core + closing, 1)
+                    start, first = pieces[at].index(core[0]), 2 * len(fenced)
+                    before, after = pieces[at][:start], pieces[at][start + len(core) :]
+                    pieces[at] = _FENCE.join([before, str(first), core, str(first + 1), after])
                     fenced.append(_Fenced(number, part, is_earlier and is_thought))
             return "".join(pieces)
 
@@ -217,6 +227,10 @@ class Renderer:
 
     def _loses(self, what: str) -> CleanmixError:
         return CleanmixError(f"the chat template {self._name} would lose {what}. {OTHER_TEMPLATE}")
+
+
+def _json(value: Any) -> str:
+    return msgspec.json.encode(value).decode()
 
 
 def _examples(roles: list[str]) -> list[Turn]:
