@@ -18,6 +18,7 @@ from shards._feed import IGNORED, Batch, Feed, StepNumbers
 
 try:
     import torch
+    from torch.nn.functional import cross_entropy
     from torch.utils.data import DataLoader, Dataset
     from transformers import Trainer, TrainerCallback, default_data_collator
 except ModuleNotFoundError as error:
@@ -35,7 +36,7 @@ class FeedTrainer(Trainer):
 
     `positions` keeps a row's documents from attending to each other. By default that holds in the
     mixes that have a packed source. If `args` ask for evaluation and there is no `eval_dataset`,
-    each source's validation documents are one.
+    each source's validation documents are one. A sweep's run gets their losses as its results.
     """
 
     def __init__(
@@ -65,6 +66,29 @@ class FeedTrainer(Trainer):
             self.data_collator = partial(_collated, default_data_collator, self._lengths)
         self.feed, self._positions, self._steps = feed, positions, feed._steps(feed.step)
         self.add_callback(_Place(feed, self._steps))
+
+    def train(self, *arguments: Any, **options: Any) -> Any:
+        held_out = self.feed.validation() if self.feed.sweep else {}
+        output = super().train(*arguments, **options)
+        if held_out and self.state.global_step == len(self._steps):
+            # Every process works them all out, since a sharded model needs each one to take part.
+            losses = {source: self._mean_loss(batch) for source, batch in held_out.items()}
+            if self.is_world_process_zero():
+                self.feed.record(losses)
+        return output
+
+    def _mean_loss(self, batch: Batch) -> float:
+        """Over all targets. `evaluate` leaves out each row's last, and weighs batches equally."""
+        total, size = 0.0, self.args.eval_batch_size
+        self.model_wrapped.eval()
+        for first in range(0, len(batch.tokens), size):
+            rows = _tensors(batch._rows(slice(first, first + size)), True, self._positions)
+            inputs = self._prepare_inputs(_collated(itemgetter(0), self._lengths, [rows]))
+            targets = inputs.pop("shift_labels").flatten()
+            with torch.no_grad():
+                logits = self.model_wrapped(**inputs | {"labels": None}).logits.flatten(0, 1)
+            total += cross_entropy(logits.float(), targets, reduction="sum").item()
+        return total / int(batch.loss_mask.sum())
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         args = self.args

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import pipelines
+from pipelines._sweeps.results import read_sweep
 from shards import Feed
 from support.mixes import EOS, make_mix
 from support.needs import needs
+from support.projects import Project, texts
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "train.py"
 
@@ -68,3 +70,21 @@ def test_bits_count_each_token_of_the_text_once_and_no_marker(tmp_path, bos):
         120
     )
     assert targets == text
+
+
+@pytest.mark.slow
+def test_each_run_of_a_sweep_gets_the_losses_that_were_printed(tmp_path, monkeypatch, capsys):
+    needs(module="torch")
+    project = Project(tmp_path)
+    for name in ("web", "books"):
+        project.source(name, texts(name, 200), validation_documents=3)
+    project.mix("main", 20, {"web": 1, "books": 1})
+    project.tables["sweeps"] = {"search": {"like": "main", "runs": 2, "steps": 3}}
+    project.run("search")
+    monkeypatch.chdir(tmp_path)
+    for number in range(2):
+        monkeypatch.setattr("sys.argv", ["train.py", f"out/search/run-0{number}"])
+        runpy.run_path(str(SCRIPT), run_name="__main__")
+        printed = re.findall(r"validation loss of (\w+): (\S+)", capsys.readouterr().out)
+        results = read_sweep(project.out / "search").runs[number].results
+        assert printed and [(name, f"{loss:.4f}") for name, loss in results.items()] == printed

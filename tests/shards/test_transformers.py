@@ -217,3 +217,25 @@ def test_auto_tokenizer_loads_a_mix_with_its_markers(tmp_path):
         text = tokenizer.decode(document, skip_special_tokens=True)
         assert text in texts("web", 50)
         assert [*tokenizer.encode(text), feed.eos] == document.tolist()
+
+
+def test_a_sweeps_run_gets_its_validation_losses_once_it_is_finished(tmp_path, train):
+    import torch
+
+    from pipelines._sweeps.results import read_sweep
+
+    project = Project(tmp_path)
+    for name in ("web", "books"):
+        project.source(name, texts(name, 200), validation_documents=7)
+    project.mix("main", 20, {"web": 1, "books": 1})
+    project.tables["sweeps"] = {"search": {"like": "main", "runs": 1, "steps": 3}}
+    project.run("search")
+    feed = Feed(project.out / "search/run-00")
+    train(feed, tmp_path / "run", stop_at=2)
+    assert read_sweep(project.out / "search").runs[0].results == {}
+    model, expected = train(feed, tmp_path / "run", resume=True)[0].model, {}
+    for source, batch in feed.validation().items():
+        logits = model(torch.from_numpy(batch.inputs)).logits.transpose(1, 2)
+        loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(batch.targets))
+        expected[source] = loss.item()
+    assert read_sweep(project.out / "search").runs[0].results == pytest.approx(expected, rel=1e-5)

@@ -1,12 +1,10 @@
 """A run never deletes batches: every state that was saved loads from some folder."""
 
 import json
-import os
 import pickle
 import random
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -16,10 +14,10 @@ import pipelines
 from pipelines import CleanmixError
 from pipelines._mix.folder import Staging
 from shards import Feed, ShardError
+from support.kills import run_killed
 from support.projects import files_of, texts
 
 STORED = Path(__file__).parents[2] / "stored"
-KILLED = 9
 
 
 @pytest.fixture
@@ -226,29 +224,6 @@ def test_a_state_of_an_older_release_loads_after_the_upgrade(sample, tmp_path, m
         assert feed.step == state["step"] and served(feed) == batches
     assert feed.folder.parents[1].name == ".earlier"
     assert pipelines.report(out=feed.folder.parent).build_id == state["build_id"]
-
-
-def run_killed(
-    project, mix, before_change, events=("os.rename", "os.link", "os.remove", "os.rmdir")
-):
-    """In a child process, which ends at once before that change to the mixes' folders."""
-    if child := os.fork():
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        assert status in (0, KILLED)
-        return status == KILLED
-    changes = iter(range(before_change))
-
-    def watch(event, arguments):
-        is_change = event in events and not re.search(r"/cache/|\.tmp$", str(arguments[0]))
-        if is_change and next(changes, None) is None:
-            os._exit(KILLED)
-
-    try:
-        sys.addaudithook(watch)
-        project.run(mix)
-        os._exit(0)
-    finally:
-        os._exit(1)
 
 
 def edit(project, rng):
