@@ -1,8 +1,9 @@
 """The shares of a sweep's runs: seeded draws around a centre, within each source's largest share.
 
 A draw multiplies each of the centre's shares by a factor from 1/24 to 24. In every eight draws, a
-source gets one factor from each eighth of their range, so even a short sweep sees it small and
-large. A draw depends on its number and not on how many there are. All arithmetic is exact.
+source gets one factor from each eighth of their range. That alone would leave a small source small,
+so in half of the draws the sources take turns to lead, and to trail. A draw depends on its number
+and not on how many there are. All arithmetic is exact.
 """
 
 from collections.abc import Mapping
@@ -19,7 +20,17 @@ def draw(
     centre: Mapping[str, Fraction], largest: Mapping[str, Fraction], seed: int, number: int
 ) -> dict[str, Fraction]:
     places = {source: _place(seed, source, number) for source in centre}
+    names, (lap, turn) = sorted(centre, key=centre.__getitem__), divmod(number, len(centre))
+    leader, trailer, led = names[turn], names[turn - 1], Fraction(0)
+    if lap % 2 == 0:
+        # Of k sources, the leader takes about 2/k of what the others have at the centre.
+        taken = (Fraction(3, 2) + places[leader]) / (len(names) + 1)
+        led = centre[leader] + taken * (1 - centre[leader])
+        places[leader] = 1 - (1 - places[leader]) / 4
+        places[trailer] = _MARGIN + places[trailer] / 16
     weights = {source: centre[source] * at / (1 - at) for source, at in places.items()}
+    if led:
+        weights[leader] = (sum(weights.values()) - weights[leader]) * led / (1 - led)
     # With the same bounds in every draw, many would lie on them, and some would be equal.
     bounds = {
         source: largest[source] * (1 + at) / 2 if largest[source] < 1 else Fraction(1)

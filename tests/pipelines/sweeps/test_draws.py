@@ -11,12 +11,14 @@ def table(**shares):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_sixteen_draws_see_each_source_small_and_large(seed):
-    centre = table(web=70, code=15, math=10, books=4, wiki=1)
-    draws = [draw(centre, dict.fromkeys(centre, Fraction(1)), seed, n) for n in range(16)]
+def test_eight_draws_see_each_of_five_sources_small_and_large(seed):
+    centre = table(web=65, code=18, books=7, wiki=7, math=3)
+    largest = table(web=100, code=100, books=100, wiki=12, math=100)
+    draws = [draw(centre, largest, seed, number) for number in range(8)]
     for source, share in centre.items():
-        odds = [each[source] / (1 - each[source]) / (share / (1 - share)) for each in draws]
-        assert min(odds) < 1 / 3 and max(odds) > 2
+        tried = [each[source] for each in draws]
+        assert min(tried) < share / 3
+        assert max(tried) > min(share + (1 - share) / 4, 0.85 * largest[source])
 
 
 @pytest.mark.parametrize("seed", range(30))
