@@ -39,6 +39,7 @@ PARTS = {
     "lists": "Reading lists",
     "vocabulary": "Training a tokenizer",
     "feed": "Serving batches",
+    "sweep": "Sweeps",
     "suggest": "Choosing shares",
     "similar_speed": "The similar rule",
 }
