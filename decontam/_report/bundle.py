@@ -53,6 +53,8 @@ def report_files(
     With `texts` the files quote items and documents. Without, they hold no text of either.
     They never name a folder outside the recipe's, though the report that is returned does.
     """
+    protected_first = sorted(findings.evals.items(), key=lambda each: each[1].audit_only)
+    findings = replace(findings, evals=dict(protected_first))
     hits = open_hits(findings)
     report = replace(
         count_overlap(findings, hits, words),

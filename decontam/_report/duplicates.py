@@ -7,20 +7,23 @@ from os.path import commonprefix
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from decontam._report.findings import Group
 from decontam._report.schema import Report
 from decontam._report.text import (
-    Block,
     Bullets,
     Cells,
     Grid,
+    Line,
     Name,
     Paragraph,
     Section,
+    joined,
     listed,
     percent,
 )
 
-_MOST_COLUMNS = 6
+_NEAR = " Nearly means that they share about three quarters of their runs of five words"
+_OWN = ", apart from what a template, a system turn or a shared opening put in"
 
 ReadPieces = Callable[[str, int, str, Sequence[int]], list[list[str]]]
 
@@ -71,53 +74,46 @@ def read_duplicates(pairs: pa.Table, pieces: ReadPieces, context: int) -> tuple[
     return tuple(found)
 
 
-def removed_section(report: Report) -> Section | None:
-    rows: list[Cells] = [
-        (
-            Name(name),
-            listed(group.sources),
-            (group.rule, " by ", Name(group.keys[name])) if name in group.keys else group.rule,
-            f"{source.duplicates:,}",
-            percent(source.duplicates / max(source.documents, 1)),
-        )
-        for group in report.dedup
-        for name in group.sources
-        if (source := report.sources.get(name))
-    ]
-    grid = Grid(("Source", "Group", "Rule", "Removed", "Share"), "lllrr", rows)
-    note = "duplicates.parquet has each one beside the copy that was kept."
-    return Section("Duplicates removed", [grid, Paragraph(note)]) if rows else None
-
-
-def repeats_section(report: Report) -> Section | None:
-    """A table of sources by sources, or a list of pairs if that would be too wide."""
+def section(report: Report) -> Section | None:
+    """A row for each source that has identical documents or a rule, then what each rule does."""
     if report.repeats is None:
         return None
-    counts, one_in = report.repeats.counts, report.repeats.one_in
-    title, about = "Identical documents", "~" * (one_in > 1)
-    estimate = f" They are estimated from one text in {one_in:,}." if about else ""
-    if not (names := [name for name, row in counts.items() if row]):
-        return Section(title, [Paragraph(f"No text occurs twice.{estimate}")])
-
-    def cell(one: str, other: str) -> str:
-        count = counts[one].get(other, 0)
-        share = min(count / report.sources[one].documents, 1)
-        return f"{about}{count:,} ({percent(share)})" if count else "0"
-
-    if len(names) <= _MOST_COLUMNS:
-        rows: list[Cells] = [
-            ((f"{number}. ", Name(one)), *(cell(one, other) for other in names))
-            for number, one in enumerate(names, 1)
-        ]
-        head = ("Source", *(f"In {number}" for number in range(1, len(names) + 1)))
-        legend = "Under each number are the documents that the source of that number has too."
-        blocks: list[Block] = [Grid(head, "l" + "r" * len(names), rows), Bullets([legend])]
-    else:
-        rows = [(Name(one), Name(b), cell(one, b)) for one in names for b in counts[one]]
-        blocks = [Grid(("Source", "Also in", "Documents"), "llr", rows)]
-    note = (
-        "Of a source's documents as they were read: those whose text the other source has too, or "
-        "within one source, those that repeat an earlier one. What is not listed is zero."
-        + estimate
+    about, rows = "~" * (report.repeats.one_in > 1), list[Cells]()
+    rules = {name: group.rule for group in report.dedup for name in group.sources}
+    for name, source in report.sources.items():
+        if (identical := report.repeats.counts.get(name, {})) or name in rules:
+            share = percent(source.duplicates / max(source.documents, 1))
+            removed = f"{source.duplicates:,} ({share})" if source.duplicates else "0"
+            where = joined(
+                (f"{about}{count:,} ", *(("within it",) if each == name else ("in ", Name(each))))
+                for each, count in identical.items()
+            )
+            rule = rules.get(name, "none")
+            rows.append((Name(name), f"{source.documents:,}", rule, removed, where or "0"))
+    estimate = f" They are estimated from one text in {report.repeats.one_in:,}." if about else ""
+    if not rows:
+        return Section("Duplicates", [Paragraph(f"No text occurs twice.{estimate}")])
+    lines = [_meaning(group, report.algorithm) for group in report.dedup]
+    lines.append(
+        "Identical copies are counted as read, before any is removed: those that repeat an "
+        f"earlier document within the source, and those that are in another too.{estimate} Removed "
+        "counts all that a rule took out, identical or not, and never the copy that stays."
     )
-    return Section(title, [*blocks, Paragraph(note)])
+    if report.dedup:
+        lines.append("decontam show --duplicates prints each beside the copy that stays.")
+    grid = Grid(("Source", "Documents", "Rule", "Removed", "Identical copies"), "lrlrl", rows)
+    return Section("Duplicates", [grid, Bullets(lines)])
+
+
+def _meaning(group: Group, algorithm: int) -> Line:
+    against = (", or as any of ", *listed(group.against)) if group.against else ()
+    is_near = group.rule == "near"
+    keys = [(". For ", Name(name), " it compares ", Name(key)) for name, key in group.keys.items()]
+    return (
+        f"{group.rule} removes a document of ",
+        *listed(group.sources),
+        f" if it is the same{' or nearly the same' * is_near} as one that is kept there",
+        *against,
+        *joined(keys, ""),
+        f".{_NEAR}{_OWN * (algorithm >= 3)}." if is_near else ".",
+    )

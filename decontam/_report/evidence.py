@@ -22,6 +22,7 @@ LONGEST_MATCH = 2000
 LONGEST_PHRASE = 300
 # Separates a document from the text of its whole row, in which `scan --keep` finds hits too.
 ROW_START = "\uffff"
+_FEW = 25
 _ROWS_AT_ONCE = 2000
 _HITS_AT_ONCE = 1 << 20
 
@@ -66,30 +67,35 @@ def read_excerpts(
     return excerpts
 
 
-def fair_choice(hits: Hits, most: int) -> Ints:
+def fair_choice(hits: Hits, among: Ints, most: int) -> Ints:
     """Up to `most` hits. Each pair of a source and an eval set gives its best, then its next best.
 
-    Kept and dropped documents are ranked apart, because the kept ones are few and matter most.
+    Kept and dropped documents are ranked apart, because the kept ones are few and matter most. An
+    eval set that is audit_only gives a few, and more only when the others have none left.
     """
     best = np.zeros(0, np.int64)
-    for first in range(0, len(hits), _HITS_AT_ONCE):
-        best = np.append(best, np.arange(first, min(first + _HITS_AT_ONCE, len(hits))))
-        best.sort()
+    for first in range(0, len(among), _HITS_AT_ONCE):
+        best = np.sort(np.append(best, among[first : first + _HITS_AT_ONCE]))
         groups = [each[best] for each in (hits.document_dropped, hits.eval, hits.source)]
         order = np.lexsort((-hits.length[best], -hits.coverage[best], *groups))
         opens = changes(*(each[order] for each in groups))
         turn = np.arange(len(order)) - np.flatnonzero(opens)[np.cumsum(opens) - 1]
-        best = best[order[np.argsort(turn, kind="stable")[:most]]]
+        waits = hits.audit_only[best[order]] & (turn >= _FEW)
+        best = best[order[np.lexsort((turn, waits))[:most]]]
     return best
 
 
 def with_quotes(report: Report, hits: Hits, texts: TextFinder, most: int) -> tuple[Report, Quotes]:
-    """The report with the text of every phrase, and quotes for up to `most` hits."""
+    """The report with the text of every phrase, and up to `most` quotes."""
     items, phrases = texts.items(), list(report.phrases)
     for source in report.sources.values():
         for overlaps in (source.any_rule, *source.overlap.values()):
             phrases += (phrase for each in overlaps.values() for phrase in each.phrases)
-    places = {hit: hits.place(hit) for hit in fair_choice(hits, most).tolist()}
+    # Hits that differ only in their rule share one quote.
+    shared = np.cumsum(opens := changes(hits.document, hits.eval, hits.item, hits.start, hits.end))
+    chosen = fair_choice(hits, np.flatnonzero(opens), most)
+    quoted = np.flatnonzero(np.isin(shared, shared[chosen], kind="table"))
+    places = {hit: hits.place(hit) for hit in quoted.tolist()}
     excerpts = read_excerpts([*places.values(), *(p.example for p in phrases)], texts.documents)
     quotes = {
         hit: (items[hits.name("eval", hit)][hits.item[hit]], excerpts[place])
@@ -141,6 +147,7 @@ class Found:
     dropped: bool = False
     score: float | None = None  # under the `similar` rule, which has no coverage
     document_dropped: bool  # for this item or for another
+    audit_only: bool = False  # whether the eval set is
     piece: int = 0  # a match across a cut of `split` is a hit of each piece, at the same place
 
 
@@ -160,11 +167,15 @@ def read_matches(found: Sequence[Found], texts: TextFinder, context: int) -> tup
 
 
 def best_found(hits: Hits, chosen: Ints, limit: int) -> tuple[int, list[Found]]:
-    """How many pairs of a document and an item these hits make, and those of highest coverage."""
+    """How many pairs of a document and an item these hits make, and the first of them.
+
+    Those of protected eval sets come first, each by its coverage.
+    """
     pair = np.cumsum(changes(hits.document, hits.eval, hits.item))
     best = chosen[np.lexsort((-hits.length[chosen], -hits.coverage[chosen], pair[chosen]))]
     best, found = best[changes(pair[best])], []
-    for hit in best[np.lexsort((-hits.length[best], -hits.coverage[best]))[:limit]]:
+    order = np.lexsort((-hits.length[best], -hits.coverage[best], hits.audit_only[best]))
+    for hit in best[order[:limit]]:
         same = np.arange(*np.searchsorted(pair, [pair[hit], pair[hit] + 1]))
         each = Found(
             place=hits.place(hit),
@@ -174,6 +185,7 @@ def best_found(hits: Hits, chosen: Ints, limit: int) -> tuple[int, list[Found]]:
             coverage=float(hits.coverage[hit]),
             dropped=bool(hits.dropped[same].any()),
             document_dropped=bool(hits.document_dropped[hit]),
+            audit_only=bool(hits.audit_only[hit]),
             piece=int(hits.piece[hit]),
         )
         found.append(each)

@@ -23,6 +23,7 @@ from decontam._report.schema import (
     Coverage,
     EvalReport,
     Overlap,
+    Phrase,
     Report,
     SourceReport,
     exact_rules,
@@ -47,7 +48,7 @@ class _Tally:
 
 def count_overlap(findings: Findings, hits: Hits, words: int | None = None) -> Report:
     exact = narrowed(np.flatnonzero(hits.having("rule", exact_rules(findings.rules))))
-    repeated = [p for p in top_phrases(hits, exact, PHRASES) if p.documents > 1 or p.items > 1]
+    repeated = _repeated(hits, exact)
     tally = _Tally(findings, hits, _control(findings, words), _pairs(hits, exact))
     del exact
     subsets = item_subsets(findings, hits)
@@ -70,10 +71,20 @@ def count_overlap(findings: Findings, hits: Hits, words: int | None = None) -> R
             for name, found in findings.evals.items()
         },
         sources={name: _source(tally, name) for name in findings.sources},
-        phrases=tuple(repeated),
+        phrases=repeated,
         cleanmix_version=version("cleanmix"),
         scanned_with=findings.cleanmix_version,
     )
+
+
+def _repeated(hits: Hits, exact: Ints) -> tuple[Phrase, ...]:
+    """Those of the protected eval sets first."""
+    phrases: dict[str, Phrase] = {}
+    for audit_only in (False, True):
+        for each in top_phrases(hits, exact[hits.audit_only[exact] == audit_only], PHRASES):
+            if each.documents > 1 or each.items > 1:
+                phrases.setdefault(each.id, each)
+    return tuple(phrases.values())[:PHRASES]
 
 
 @dataclass(frozen=True)
@@ -134,9 +145,8 @@ def _source(tally: _Tally, name: str) -> SourceReport:
 
 def flagged(findings: Findings, hits: Hits, source: str, rules: Sequence[str]) -> int:
     """How many of the source's documents these rules would drop."""
-    protected = [name for name, each in findings.evals.items() if not each.audit_only]
     dropping = hits.having("rule", rules) & (hits.coverage >= findings.rules.min_coverage)
-    dropping &= hits.having("source", [source]) & hits.having("eval", protected)
+    dropping &= hits.having("source", [source]) & ~hits.audit_only
     return len(distinct(hits.document[dropping]))
 
 

@@ -46,6 +46,7 @@ class Hits:
     piece: Ints
     document: Ints  # numbers the documents that have a hit, from 0
     document_dropped: Mask  # by this hit or by another
+    audit_only: Mask  # whether the eval set is
     passage: Ints  # numbers the groups of runs that overlap within a document
 
     def __len__(self) -> int:
@@ -88,7 +89,9 @@ def open_hits(findings: Findings) -> Hits:
     passage = overlap_groups(
         *(columns[at] + (document.astype(np.int64) << 32) for at in ("start", "end"))
     )
-    return Hits(names, **columns, document=document, document_dropped=gone, passage=passage)
+    audit_only = np.array([each.audit_only for each in findings.evals.values()], np.bool_)
+    derived = {"document_dropped": gone, "audit_only": audit_only[columns["eval"]]}
+    return Hits(names, **columns, **derived, document=document, passage=passage)
 
 
 def _column(findings: Findings, name: str, names: Sequence[str] | None) -> NDArray[Any]:

@@ -2,15 +2,15 @@
 
 import re
 
-from decontam._report import outline, sections
+from decontam._report import outline
+from decontam._report.opening import opening
 from decontam._report.schema import Report
 from decontam._report.text import Block, Bullets, Line, Name, Paragraph, pieces
 
 
 def render_markdown(report: Report) -> str:
     parts = ["## Benchmark overlap"]
-    parts += [f"> **Not decontaminated.** {_line(line)}" for line in sections.notices(report)]
-    parts += map(_line, outline.opening(report))
+    parts += (f"{'> ' * bool(p.tone)}**{p.label}** {_line(p.line)}" for p in opening(report))
     for section in (*outline.results(report, "markdown"), *outline.background(report)):
         parts += [f"### {section.title}", *map(_block, section.blocks)]
     return "\n\n".join(parts) + "\n"

@@ -8,24 +8,20 @@ from typing import Literal
 
 from decontam._report import duplicates, scores, sections, similar
 from decontam._report.schema import Report
-from decontam._report.text import Line, Section
+from decontam._report.text import Section
 
 Form = Literal["terminal", "markdown", "page"]
 
 
-def opening(report: Report) -> list[Line]:
-    """The paragraphs at the top, after any notices."""
-    return [*sections.what_is_left(report), sections.summary(report), *similar.headline(report)]
-
-
 def results(report: Report, form: Form) -> list[Section]:
     found = [
+        sections.steps(report, report.protected),
+        sections.held(report),
         sections.clean(report),
         scores.section_of(report.scores) if report.scores else None,
         sections.removed(report),
         sections.filtered(report),
-        duplicates.removed_section(report),
-        duplicates.repeats_section(report),
+        duplicates.section(report),
         sections.touched(report),
         sections.compared(report) if form != "page" else None,  # the page has a chart
         sections.frequent(report) if form != "terminal" else None,

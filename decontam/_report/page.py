@@ -15,13 +15,14 @@ import jinja2
 import msgspec
 import numpy as np
 
-from decontam._arrays import Ints
+from decontam._arrays import Ints, narrowed
 from decontam._items import Item
 from decontam._report import outline, sections, similar, text
 from decontam._report.evidence import Excerpt, Quotes, fair_choice, item_lines
 from decontam._report.hits import Hits
+from decontam._report.opening import opening
 from decontam._report.schema import ANY_RULE, Comparison, Report, exact_rules
-from decontam._report.text import one_line, passage
+from decontam._report.text import one_line, passage, percent
 
 # Shares run from one item in ten thousand to all of them, so the shades are about logarithmic.
 HEAT_EDGES = (0.001, 0.01, 0.05, 0.25)
@@ -85,7 +86,7 @@ def page_template() -> jinja2.Template:
 def render_page(report: Report, hits: Hits, quotes: Quotes) -> str:
     script = "".join((_FOLDER / name).read_text("utf-8") for name in ("words.js", "page.js"))
     rules = exact_rules(report.rules)
-    listed = fair_choice(hits, LISTED_HITS)
+    listed = fair_choice(hits, narrowed(np.arange(len(hits))), LISTED_HITS)
     return page_template().render(
         report=report,
         rules=(ANY_RULE, *rules) if len(rules) > 1 else (ANY_RULE,),
@@ -101,21 +102,26 @@ def render_page(report: Report, hits: Hits, quotes: Quotes) -> str:
         heat=heat,
         heat_labels=HEAT_LABELS,
         panels_of=panels,
-        opening=outline.opening(report),
+        opening=opening(report),
         sections=sections,
         similar=similar,
     )
 
 
 def _data(report: Report, hits: Hits, listed: Ints, quotes: Quotes) -> str:
-    names = hits.names | {"document": ("kept", "dropped")}
+    coverages, ranks = np.unique(hits.coverage[listed], return_inverse=True)
+    names = hits.names | {"document": ("kept", "dropped"), "coverage": (*map(percent, coverages),)}
     data = {
         "total": len(hits),
-        "words": report.rules.words,
+        "mix": report.mix and one_line(report.mix),
+        "rules": report.rules,
+        "auditOnly": {
+            "source": [each.audit_only for each in report.sources.values()],
+            "eval": [each.audit_only for each in report.evals.values()],
+        },
         "names": {key: [one_line(name) for name in given] for key, given in names.items()},
         **{name: getattr(hits, name)[listed].tolist() for name in _COLUMNS},
-        # In thousandths, rounded down so that only the whole item shows as 100%.
-        "coverage": np.floor(hits.coverage[listed] * 1000 + 1e-9).astype(np.int64).tolist(),
+        "coverage": ranks.tolist(),
         "drops": hits.dropped[listed].view(np.uint8).tolist(),
         "document": hits.document_dropped[listed].view(np.uint8).tolist(),
         **({"piece": hits.piece[listed].tolist()} if hits.piece.any() else {}),

@@ -25,9 +25,9 @@ def is_outside(path: str) -> bool:
 
 def public_names(found: Findings | StoredReport, *others: str) -> dict[str, str]:
     """A new name for each source, eval set and input that is named by a path that leads outside."""
-    pins = [
-        pin.name for each in (*found.sources.values(), *found.evals.values()) for pin in each.pins
-    ]
+    inputs = [each.pins for each in (*found.sources.values(), *found.evals.values())]
+    inputs += (own for group in found.dedup for own in group.against.values())
+    pins = [pin.name for own in inputs for pin in own]
     names, taken = {}, Counter[str]()
     for name in dict.fromkeys(filter(is_outside, [*pins, *found.sources, *found.evals, *others])):
         last = name.rpartition("/")[2].lstrip("~")

@@ -1,9 +1,18 @@
 """What a report says, as the frozen records that `report.json` is made of."""
 
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Literal
 
-from decontam._report.findings import ItemFields, PinnedInput, Settings, Setup, SourceFindings
+from decontam._report.findings import (
+    Group,
+    ItemFields,
+    PinnedInput,
+    Settings,
+    Setup,
+    SourceFindings,
+)
+from decontam._report.text import Name, Pieces
 from decontam._rules import Rules
 
 REPORT_FORMAT = 1
@@ -254,6 +263,18 @@ class Report(Setup):
     scanned_with: str  # the version that made the findings
     not_checked: tuple[str, ...] = ()  # eval sets that are new or have changed since
 
+    @property
+    def protected(self) -> list[str]:
+        return [name for name, each in self.evals.items() if not each.audit_only]
+
+    def label(self, eval_set: str) -> Pieces:
+        """An eval set's name, as every table gives it."""
+        return Name(eval_set), " (audit_only)" * self.evals[eval_set].audit_only
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each source with each eval set. The protected sets come first."""
+        return sorted(product(self.sources, self.evals), key=lambda p: self.evals[p[1]].audit_only)
+
 
 @dataclass(frozen=True)
 class StoredReport:
@@ -265,6 +286,7 @@ class StoredReport:
     sources: dict[str, SourceFindings] = field(default_factory=dict)
     evals: dict[str, EvalReport] = field(default_factory=dict)
     tokenizer: PinnedInput | None = None
+    dedup: tuple[Group, ...] = ()
     checksums: dict[str, str] = field(default_factory=dict)
 
 

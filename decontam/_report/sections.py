@@ -1,10 +1,10 @@
 """The sentences and tables of a report, for the terminal, Markdown and the page alike."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from decontam._report.findings import ItemFields, PinnedInput
-from decontam._report.schema import ANY_RULE, Comparison, Report, SourceReport, exact_rules
+from decontam._report.findings import ItemFields, PinnedInput, Setup
+from decontam._report.schema import ANY_RULE, Comparison, Report
 from decontam._report.text import (
     Block,
     Bullets,
@@ -30,36 +30,9 @@ _WORDS = {
     "unicode": "Case, punctuation, layout and Unicode variants of a character make no difference",
     "simple": "Text is lower-cased, stripped of punctuation and split on white space",
 }
+_MARKUP = " A document is also read without its HTML markup and its hyphens at line ends."
 
 _MOST_PINS = 4
-_MOST_NAMED = 5
-
-
-def notices(report: Report) -> list[Line]:
-    """What a reader must know before any figure."""
-    lines: list[Line] = [
-        (
-            Name(name),
-            " is audit_only, so nothing was removed from it. The drop rules would have removed "
-            f"{report.sources[name].flagged:,} of its "
-            f"{counted(report.sources[name].documents, 'document')}.",
-        )
-        for name in report.audit_only
-    ]
-    lines += [
-        ("The eval set ", Name(name), " is audit_only, so its hits removed nothing.")
-        for name, each in report.evals.items()
-        if each.audit_only
-    ]
-    if report.not_checked:
-        lines.append(not_checked_notice(report.not_checked, report.scope))
-    if not report.evals:
-        lines.append("No eval set was given, so nothing was checked or removed.")
-    elif not exact_rules(report.rules):
-        lines.append("No rule looks for shared words, so nothing was matched or removed.")
-    elif not report.rules.drop:
-        lines.append("No rule drops documents, so nothing was removed.")
-    return lines
 
 
 def not_checked_notice(names: Sequence[str], scope: str) -> Pieces:
@@ -72,72 +45,25 @@ def not_checked_notice(names: Sequence[str], scope: str) -> Pieces:
     )
 
 
-def what_is_left(report: Report) -> list[Line]:
-    """Whether the leaks are gone, which is what most readers come for."""
-    evals = report.evals.values()
-    if not evals or not exact_rules(report.rules) or report.not_checked:
-        return []
-    items = counted(sum(each.items for each in evals), "eval item")
-    touched, left = sum(each.touched for each in evals), sum(each.left for each in evals)
-    count = f"{f'{left:,}' if left else 'none'} of the {items} {'are' if left > 1 else 'is'}"
-    said = f"{count.capitalize()} touched"
-    if any(source.dropped for source in report.sources.values()):
-        said = f"After dropping, {count} still touched"
-    if touched > left:
-        said += f", down from {touched:,}"
-    line = [said, *_left_by_eval_set(report), "."]
-    rules = {
-        rule
-        for source in report.sources.values()
-        for by_rule in source.overlap.values()
-        for rule, each in by_rule.items()
-        if each.items_left
-    }
-    if rules and rules.isdisjoint(report.rules.drop):
-        line.append(f" Only rules that drop nothing find those ({', '.join(sorted(rules))}).")
-    if unchecked := sum(each.unchecked for each in evals):
-        line.append(f" No drop rule could match {counted(unchecked, 'item')}.")
-    return [tuple(line)]
-
-
-def _left_by_eval_set(report: Report) -> Iterator[str | Name]:
-    left = (+Counter({name: each.left for name, each in report.evals.items()})).most_common()
-    for place, (name, count) in enumerate(left[:_MOST_NAMED]):
-        yield from (f"{',' if place else ':'} {count:,} of ", Name(name))
-    if others := sum(count for _, count in left[_MOST_NAMED:]):
-        yield f", {others:,} of other eval sets"
-
-
-def summary(report: Report) -> Line:
-    sources = report.sources.values()
-    read = (
-        f"{counted(sum(source.documents for source in sources), 'document')} from "
-        f"{counted(len(sources), 'source')} against {counted(len(report.evals), 'eval set')}"
-    )
-    dropped = sum(source.dropped for source in sources)
-    if report.mix is None:
-        return f"This scan checked {read}, and found {dropped:,} to drop."
-    return "The build of ", Name(report.mix), f" checked {read}, and dropped {dropped:,}."
-
-
 def method(report: Report) -> Section:
-    # Stored findings are described by the rules that made them, which algorithm 2 widened.
-    rules, widened = report.rules, report.algorithm >= 2
-    spelt = ", also as JSON spells it" if widened else ""
-    whole = ", or 100% if it holds the whole question" if widened else ""
+    # Stored findings are described by the rules that made them, which each algorithm widened.
+    rules, algorithm = report.rules, report.algorithm
+    spelt = ", also as JSON spells it" if algorithm >= 2 else ""
+    whole = ", or 100% if it holds the whole question" if algorithm >= 2 else ""
+    markup = _MARKUP if algorithm >= 3 and rules.words == "unicode" else ""
     read = "that the build read" if report.scope == "run" else "of each source"
     blocks: list[Block] = [
         Paragraph(
             f"cleanmix compared every document {read} with every eval item, taken as its question "
             f"followed by each choice or by its answer{spelt}. A source touches an item when one "
             "of its documents hits it under a rule below. Matching is exact, word for word. "
-            f"{_WORDS[rules.words]} (Unicode {report.unicode_version}). Coverage is the share of "
-            f"an item's words that one document holds{whole}."
+            f"{_WORDS[rules.words]} (Unicode {report.unicode_version}).{markup} Coverage is the "
+            f"share of an item's words that one document holds{whole}."
         )
     ]
     if rules.names:
         rows: list[Cells] = [
-            (rule, _meaning(rule, rules, widened), _effect(rule, rules)) for rule in rules.names
+            (rule, _meaning(rule, rules, algorithm), _effect(rule, rules)) for rule in rules.names
         ]
         blocks.append(Grid(("Rule", "A document hits an item when", "Effect"), "lll", rows))
     return Section("Method", blocks)
@@ -148,7 +74,7 @@ def matched(report: Report) -> Section:
     if report.cleanmix_version != report.scanned_with:
         version += f", and reported with {report.cleanmix_version}"
     lines: list[Line] = [
-        (Name(name), ": ", *_fields(each.fields)) for name, each in report.evals.items()
+        (*report.label(name), ": ", *_fields(each.fields)) for name, each in report.evals.items()
     ]
     return Section("Fields matched, and version", [Bullets([*lines, f"{version}."])])
 
@@ -163,7 +89,7 @@ def limits(report: Report) -> Section:
         "A reworded, translated or summarised item shares no long run of words, so the exact "
         "rules miss it."
     ]
-    if not any(rule.endswith("-masked") for rule in exact_rules(report.rules)):
+    if not any(rule == "altered" or rule.endswith("-masked") for rule in report.rules.names):
         lines.append("An item with changed numbers is found only by a long run between them.")
     if unchecked := sum(each.unchecked for each in report.evals.values()):
         lines.append(f"No drop rule could match {counted(unchecked, 'item')}, shown as unchecked.")
@@ -178,25 +104,74 @@ def limits(report: Report) -> Section:
     return Section("What this check cannot see", [Bullets(lines)])
 
 
-def _meaning(rule: str, rules: Rules, widened: bool) -> str:
+def _meaning(rule: str, rules: Rules, algorithm: int) -> str:
     if gram := parse_gram(rule):
         masked = ", with all numbers counted as one word" if gram.masked else ""
         return f"they share {gram.n} words in a row{masked}"
     if rule == "similar":
         return "an embedding model finds a passage close to it (an estimate, counted apart)"
-    or_choices = ", or all the choices in a row," if widened else ""
+    if rule == "altered":
+        return (
+            "with numbers left out of both, one passage has most of the question's words in order "
+            "(not counted where an N-gram rule already drops the document for that item)"
+        )
+    or_choices = ", or all the choices in a row," if algorithm >= 2 else ""
+    or_before = ", or come just before it," if algorithm >= 3 else ""
     return (
         f"it holds all of a question of under {rules.short_below} words; under {SHORT_ALONE} "
-        f"words, the answer{or_choices} must start within {SHORT_REACH} words and bring the two "
-        f"to {SHORT_TOGETHER} or more"
+        f"words, the answer{or_choices} must start within {SHORT_REACH} words{or_before} and "
+        f"bring the two to {SHORT_TOGETHER} or more"
     )
 
 
 def _effect(rule: str, rules: Rules) -> str:
-    if rule not in rules.drop:
-        return "reported only"
-    floor = f" at {rules.min_coverage * 100:g}% coverage or more" if rules.min_coverage else ""
-    return f"drops the document{floor}"
+    return f"drops the document{floor_of(rules)}" if rule in rules.drop else "reported only"
+
+
+def floor_of(rules: Rules) -> str:
+    return f" at {rules.min_coverage * 100:g}% coverage or more" if rules.min_coverage else ""
+
+
+def steps(setup: Setup, protected: Sequence[str]) -> Section | None:
+    """What applied to which steps, if the recipe changed in the middle of the training."""
+    if not setup.earlier:
+        return None
+
+    def row(steps: str, mix: str, rules: Rules, evals: Sequence[str]) -> Cells:
+        dropping = ", ".join(rules.drop) + floor_of(rules) if rules.drop else "none"
+        return steps, Name(mix), dropping, listed(evals) or "none"
+
+    rows = [
+        row(f"{s.first_step:,} to {s.first_step + s.steps - 1:,}", s.mix, s.rules, s.evals)
+        for s in setup.earlier
+    ]
+    since = max(each.first_step + each.steps for each in setup.earlier)
+    rows.append(row(f"from {since:,}", setup.mix or "", setup.rules, protected))
+    grid = Grid(("Steps", "Mix", "Drop rules", "Protected"), "llll", rows)
+    note = (
+        "The recipe changed during the training, and frozen steps stay as they were built. An eval "
+        "set that has changed since does not count as protected in them."
+    )
+    return table_section("What applied to which steps", grid, note)
+
+
+def held(report: Report) -> Section | None:
+    by_pair = defaultdict(list)
+    for each in report.held:
+        by_pair[each.eval, each.source].append(each)
+    rows: list[Cells] = []
+    for eval_set, source in sorted(by_pair, key=lambda p: (report.evals[p[0]].audit_only, p)):
+        own = by_pair[eval_set, source]
+        items, leaks = {each.item for each in own}, {each.item for each in own if each.leak}
+        first = min((each.step for each in own if each.step is not None), default=None)
+        counts = f"{len(items):,}", f"{len(leaks):,}", "-" if first is None else f"{first:,}"
+        rows.append((report.label(eval_set), Name(source), *counts))
+    grid = Grid(("Eval set", "Source", "Items", "By a drop rule", "First step"), "llrrr", rows)
+    note = (
+        "These items count as left, since the model has seen those steps. The tables of sources "
+        "below cover only what the present recipe read."
+    )
+    return table_section("Items in the earlier steps", grid, note)
 
 
 def removed(report: Report) -> Section | None:
@@ -235,12 +210,11 @@ def filtered(report: Report) -> Section | None:
 def touched(report: Report) -> Section | None:
     rows: list[Cells] = [
         (
-            *(Name(source), Name(eval_set), rule, f"{each.documents:,}", f"{each.items:,}"),
+            *(Name(source), report.label(eval_set), rule, f"{each.documents:,}", f"{each.items:,}"),
             *(percent(each.item_share), percent(each.coverage.median), f"{each.items_left:,}"),
         )
-        for source, found in report.sources.items()
-        for eval_set, by_rule in found.overlap.items()
-        for rule, each in by_rule.items()
+        for source, eval_set in report.pairs()
+        for rule, each in report.sources[source].overlap[eval_set].items()
         if each.items
     ]
     if not rows:
@@ -255,14 +229,15 @@ def touched(report: Report) -> Section | None:
 
 
 def clean(report: Report) -> Section | None:
-    rows: list[Cells] = [
-        (Name(name), *(f"{n:,}" for n in (e.items, e.unchecked, e.touched, e.clean, e.left)))
-        for name, e in report.evals.items()
-    ]
+    rows: list[Cells] = []
+    for name, each in report.evals.items():
+        counts = each.items, each.unchecked, each.touched, each.clean, each.left
+        rows.append((report.label(name), *(f"{count:,}" for count in counts)))
     note = (
         "An item is clean when no source touches it, before anything is dropped, and left when a "
         "document that was kept touches it. clean.json lists the clean, left and unchecked items, "
-        "and decontam rescore scores a model on them."
+        "decontam report --clean-sets writes the clean rows, and decontam rescore scores a model "
+        "on them."
     )
     grid = Grid(("Eval set", "Items", "Unchecked", "Touched", "Clean", "Left"), "lrrrrr", rows)
     return table_section("Clean subsets", grid, note)
@@ -270,7 +245,10 @@ def clean(report: Report) -> Section | None:
 
 def frequent(report: Report) -> Section | None:
     rows: list[Cells] = [
-        (Name(p.text or p.id), f"{p.words:,}", f"{p.documents:,}", f"{p.items:,}", listed(p.evals))
+        (
+            *(Name(p.text or p.id), f"{p.words:,}", f"{p.documents:,}", f"{p.items:,}"),
+            joined(map(report.label, p.evals)),
+        )
         for p in report.phrases
     ]
     note = "A phrase in many documents or many items may be boilerplate rather than a leak."
@@ -289,7 +267,9 @@ def pins(report: Report) -> Section:
         for row in _pin_rows(("source ", Name(name)), source.pins, source.license)
     ]
     for name, each in report.evals.items():
-        rows += _pin_rows(("eval set ", Name(name)), each.pins)
+        rows += _pin_rows(("eval set ", *report.label(name)), each.pins)
+    for name, own in (each for group in report.dedup for each in group.against.items()):
+        rows += _pin_rows(("against ", Name(name)), own)
     if report.tokenizer:
         rows += _pin_rows("tokenizer", (report.tokenizer,))
     build = ("Build ", Name(report.build_id), f", seed {report.seed}.")
@@ -320,8 +300,8 @@ def compared(report: Report) -> Section | None:
             f"{points(each.difference)} ({interval_text(each)})",
             each.verdict,
         )
-        for name, source in report.sources.items()
-        for against, each in _comparisons(source)
+        for name, eval_set in report.pairs()
+        for against, each in _comparisons(report, name, eval_set)
         if each.items or each.control_items
     ]
     blocks: list[Block] = [Bullets(control_summary(report))]
@@ -341,8 +321,8 @@ def control_summary(report: Report, rule: str = ANY_RULE) -> list[Line]:
     assert report.control is not None
     control, lines = Name(report.control.source), list[Line]()
     others = {
-        name: list(_comparisons(source, rule))
-        for name, source in report.sources.items()
+        name: [each for key in report.evals for each in _comparisons(report, name, key, rule)]
+        for name in report.sources
         if name != control.given
     }
     for name, comparisons in others.items():
@@ -373,14 +353,14 @@ def interval_text(comparison: Comparison) -> str:
     return f"{points(comparison.low)} to {points(comparison.high)}"
 
 
-def _comparisons(source: SourceReport, under: str = ANY_RULE) -> Iterator[tuple[Line, Comparison]]:
-    """One for each eval set. After all rules together comes any that alone finds a difference."""
-    for eval_set in source.any_rule:
-        together = source.under(eval_set, under)
-        if together.control is None:
-            continue
-        yield Name(eval_set), together.control
-        agreeing = together.control.verdict, "no difference"
-        for rule, alone in source.overlap[eval_set].items() if under == ANY_RULE else ():
-            if alone.control and alone.control.verdict not in agreeing:
-                yield (Name(eval_set), f" ({rule})"), alone.control
+def _comparisons(
+    report: Report, name: str, eval_set: str, under: str = ANY_RULE
+) -> Iterator[tuple[Line, Comparison]]:
+    """After all rules together comes any that alone finds a difference."""
+    source, label = report.sources[name], report.label(eval_set)
+    if (together := source.under(eval_set, under).control) is None:
+        return
+    yield label, together
+    for rule, alone in source.overlap[eval_set].items() if under == ANY_RULE else ():
+        if alone.control and alone.control.verdict not in (together.verdict, "no difference"):
+            yield (*label, f" ({rule})"), alone.control

@@ -28,6 +28,7 @@ from decontam._report.text import (
     Line,
     Name,
     Paragraph,
+    Pieces,
     Section,
     counted,
     percent,
@@ -143,22 +144,26 @@ def _closest(hits: list[SimilarHit]) -> tuple[Pair, ...]:
     return tuple(pairs.values())
 
 
-def headline(report: Report) -> list[Line]:
-    """The largest find in kept documents, for the top: the exact figures alone could mislead."""
-    found = [(each.items_left / report.evals[e].items, s, e, each) for s, e, each in _each(report)]
-    share, source, eval_set, each = max(found, key=lambda one: one[0], default=(0, "", "", None))
-    if not (share and each):
-        return []
-    items = f" has passages similar to {counted(each.items_left, 'item')} of "
+def largest_find(report: Report) -> Pieces:
+    """In kept documents, for the first screen, where the exact figures alone could mislead."""
+    found = [
+        (each.items_left / report.evals[eval_set].items, source, eval_set, each.items_left)
+        for source, eval_set, each in _each(report)
+        if each.items_left and eval_set in report.protected
+    ]
+    if not found:
+        return ()
+    share, source, eval_set, left = max(found, key=lambda each: each[0])
+    items = f" has passages similar to {counted(left, 'item')} of "
     rest = f" ({percent(share)}) that no rule drops. That is a lead to read, not proof."
-    return [(Name(source), items, Name(eval_set), rest)]
+    return Name(source), items, Name(eval_set), rest
 
 
 def quoted_pairs(report: Report, most: int | None = None) -> list[tuple[Line, Name, Name]]:
     """A caption, the item and the passage: `most` for each source and eval set, with evidence."""
     return [
-        (_caption(source, eval_set, pair), Name(pair.item_text or ""), Name(pair.passage_text))
-        for source, eval_set, each in _each(report)
+        (_caption(s, report.label(e), pair), Name(pair.item_text or ""), Name(pair.passage_text))
+        for s, e, each in _each(report)
         for pair in each.closest[:most]
         if pair.passage_text is not None
     ]
@@ -170,8 +175,8 @@ def pairs_section(report: Report) -> Section | None:
 
 
 def _each(report: Report) -> Iterator[tuple[str, str, Resemblance]]:
-    for source, sample in report.similar.sources.items() if report.similar else ():
-        yield from ((source, eval_set, each) for eval_set, each in sample.evals.items())
+    samples = report.similar.sources if report.similar else {}
+    return ((s, e, samples[s].evals[e]) for s, e in report.pairs() if s in samples)
 
 
 def sections(report: Report) -> list[Section | None]:
@@ -201,7 +206,7 @@ def _found(report: Report) -> Section:
     title = "Items with a similar passage"
     rows: list[Cells] = [
         (
-            *(Name(source), Name(eval_set), f"{each.documents:,}", f"{each.items:,}"),
+            *(Name(source), report.label(eval_set), f"{each.documents:,}", f"{each.items:,}"),
             *(percent(each.item_share), f"{each.items_left:,}"),
         )
         for source, eval_set, each in _each(report)
@@ -224,7 +229,7 @@ def _spread(report: Report, similar: SimilarReport) -> Section | None:
 
     control, rows = report.control and report.control.source, list[Cells]()
     for source, eval_set, each in _each(report):
-        names, beside = (Name(source), Name(eval_set)), each.control
+        names, beside = (Name(source), report.label(eval_set)), each.control
         if beside and any(beside.source.bands[1:] + beside.control.bands[1:]):
             rows.append((*names, rounded(beside.words), *figures(beside.source)))
             rows.append((*names, "control", *figures(beside.control)))
@@ -232,7 +237,7 @@ def _spread(report: Report, similar: SimilarReport) -> Section | None:
             words = rounded(similar.sources[source].words)
             rows.append((*names, words, *figures(Spread(each.items, each.bands))))
     bands = [f"{low:g}–{high:g}" for low, high in pairwise((*similar.band_edges, 1))]
-    note: tuple[str | Name, ...] = (
+    note: Pieces = (
         "Each item is counted by the score of its closest passage. Items below "
         f"{similar.band_edges[0]:g} are left out, and so are rows of zeros. ",
     )
@@ -245,9 +250,9 @@ def _spread(report: Report, similar: SimilarReport) -> Section | None:
     return table_section("Items by their best score", grid, note)
 
 
-def _caption(source: str, eval_set: str, pair: Pair) -> Line:
+def _caption(source: str, eval_set: Pieces, pair: Pair) -> Line:
     return (
-        *(f"{pair.score:.3f}: ", Name(eval_set), f" item {pair.item} and ", Name(source), ", "),
+        *(f"{pair.score:.3f}: ", *eval_set, f" item {pair.item} and ", Name(source), ", "),
         *(Name(pair.file), f" row {pair.row}, offsets {pair.start} to {pair.end}"),
         ", dropped by an exact rule" if pair.dropped else "",
     )

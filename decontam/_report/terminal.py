@@ -13,6 +13,7 @@ from rich.text import Text
 from decontam._report import outline, sections
 from decontam._report.duplicates import Copy, Duplicate
 from decontam._report.evidence import Match, item_lines
+from decontam._report.opening import Point, opening
 from decontam._report.schema import Phrase, Place, Report, Scores
 from decontam._report.scores import section_of
 from decontam._report.similar import PAIRS_TITLE, quoted_pairs
@@ -23,7 +24,7 @@ from decontam._report.text import (
     Section,
     counted,
     flat,
-    listed,
+    joined,
     one_line,
     passage,
     percent,
@@ -33,6 +34,7 @@ _MOST_PHRASES = 3
 _FEWEST_DOCUMENTS = 3
 _GAP = 2
 _MARK = "black on bright_yellow"
+_TONES = {"good": "bold green", "bad": "bold red", None: "bold"}
 _STYLES = {"more": "bold red", "audit_only": "bold yellow"}
 
 
@@ -44,9 +46,7 @@ def repeated_phrases(report: Report) -> list[Phrase]:
 def render_report(
     report: Report, phrase_texts: Mapping[str, str], width: int
 ) -> Iterator[RenderableType]:
-    for line in sections.notices(report):
-        yield Text(f"Not decontaminated. {flat(line)}", style="bold yellow")
-    yield from (Text(flat(line)) for line in outline.opening(report))
+    yield Text("\n\n").join(map(_point, points := opening(report)))
     for section in outline.results(report, "terminal"):
         yield from _section(section, width)
     yield from _closest_pairs(report)
@@ -54,10 +54,16 @@ def render_report(
         yield Text("\nMost frequent phrases", style="bold")
     for phrase in phrases:
         counts = f"{counted(phrase.documents, 'document')}, {counted(phrase.items, 'item')}"
-        yield Text(f"{phrase.id}  {counts} of {flat(listed(phrase.evals))}")
+        yield Text(f"{phrase.id}  {counts} of {flat(joined(map(report.label, phrase.evals)))}")
         if text := phrase_texts.get(phrase.id):
             yield Text(f"  “{one_line(text)}”")
     yield from _section(sections.matched(report), width)
+    # By now the first screen has scrolled away.
+    yield from (Text("\n") + _point(point) for point in points if point.tone)
+
+
+def _point(point: Point) -> Text:
+    return Text.assemble((point.label, _TONES[point.tone]), " ", flat(point.line))
 
 
 def render_scores(scores: Scores, width: int) -> Iterator[RenderableType]:
@@ -112,6 +118,8 @@ def render_match(match: Match, beside: bool) -> Iterator[RenderableType]:
     measure = f"coverage {percent(match.coverage)}"
     if match.score is not None:
         measure, effect = f"score {match.score:.3f}", "a lead to read, not proof"
+    if match.audit_only:
+        effect += ", as the eval set is audit_only"
     if match.document_dropped and not match.dropped:
         effect += "; another hit drops the document"
     yield Text(f"{', '.join(match.rules)}; {measure}; {effect}")

@@ -55,6 +55,9 @@ def report(
         Path | None, option("FOLDER", "Add the table of `rescore` for these logs.")
     ] = None,
     tasks: TasksOption = None,
+    clean_sets: Annotated[
+        Path | None, option("DIR", "Write each eval set's untouched rows here.")
+    ] = None,
     max_hits: Annotated[Text, option("N", "Refuse more hits than this. Default: 8M.")] = None,
     recipe: shell.MovedRecipeOption = None,
     out: OutOption = Path("out"),

@@ -1,8 +1,11 @@
-"""Clean copies of scanned files: the same format and columns, without the dropped rows."""
+"""Clean copies: a source without its dropped rows, or an eval set without its touched ones.
+
+A copy has the format and all the columns of its file.
+"""
 
 import filecmp
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from decontam._arrays import Mask
 from pipelines._errors import CleanmixError, warn
 from pipelines._read.blocks import copy_without, cut
 from pipelines._read.catalog import Catalog
@@ -17,16 +21,16 @@ from pipelines._read.formats.opening import open_file
 from pipelines._read.prefetch import unchanged
 from pipelines._read.unit import SourceFile
 from pipelines._recipe.prepare import CodeStep, ReplaceStep
-from pipelines._recipe.read_options import ReadOptions
+from pipelines._recipe.read_options import ReadOptions, eval_fields
 from pipelines._recipe.templates import WHOLE_ROW
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.tasks import Workers, run_tasks
 from pipelines._stages.basics import BASICS, removed_rows
-from pipelines._stages.scan import ScanStage, open_index
+from pipelines._stages.scan import Evals, ScanStage, open_index
 from pipelines._storage.files import File, Stamp
 from pipelines._streams.fates import DUPLICATE, Fates
 from pipelines._streams.stream import Account
-from shards._disk import whole_folder, write_whole
+from shards._disk import whole, whole_folder, write_whole
 
 
 @dataclass(frozen=True)
@@ -84,25 +88,48 @@ def staged_copies(
         names = [copy.to.relative_to(staging) for copy in copies.values()]
         made = key_of(os.path.relpath(to, note), scan.key, [*map(str, names)]).encode()
         if not (note.exists() and note.read_bytes() == made):
-            _require_free(to, names)
+            _require_free(to, names, "--keep")
         yield copies
-        for name in names:
-            if (to / name).is_file() and filecmp.cmp(to / name, staging / name, shallow=False):
-                (staging / name).unlink()
-        _require_free(to, [name for name in names if (staging / name).exists()])
+        _accept_equal(to, staging, names, "--keep")
         write_whole(note, made)
 
 
-def _require_free(to: Path, names: Iterable[Path]) -> None:
+def write_clean_sets(evals: Evals, touched: Mapping[str, Mask], to: Path) -> None:
+    """A folder for each eval set. Its items are numbered through its files, in the listed order."""
+    with whole_folder(to) as staging:
+        names = []
+        for name, spec in evals.specs.items():
+            files, rest = evals.listed(name), touched[name]
+            for file, path in zip(files, _below_shared(files), strict=True):
+                if (target := _folder_name(name) / path) in names:
+                    raise CleanmixError(f"Two eval sets would be in {to / target}. Rename {name}.")
+                names.append(target)
+                reading = evals.files.fetch(file), file.name, eval_fields(spec)
+                with open_file(*reading, evals.files.options(spec)) as reader:
+                    own, rest = np.split(rest, [sum(rows.count for rows in reader.preview())])
+                    with whole(staging / target) as out:
+                        reader.copy(np.flatnonzero(own), out)
+        _accept_equal(to, staging, names, "--clean-sets")
+
+
+def _accept_equal(to: Path, staging: Path, names: Sequence[Path], option: str) -> None:
+    """A file that is there already may stay, if it has the bytes of its new copy."""
+    for name in names:
+        if (to / name).is_file() and filecmp.cmp(to / name, staging / name, shallow=False):
+            (staging / name).unlink()
+    _require_free(to, [name for name in names if (staging / name).exists()], option)
+
+
+def _require_free(to: Path, names: Iterable[Path], option: str) -> None:
     for name in names:
         if os.path.lexists(to / name):
-            raise CleanmixError(f"--keep would write over {to / name}. Use a new folder.")
+            raise CleanmixError(f"{option} would write over {to / name}. Use a new folder.")
 
 
 def _plan(
     catalogs: Iterable[Catalog], scan: ScanStage, to: Path, *, by_source: bool
 ) -> dict[SourceFile, CopyTask]:
-    """Where each copy will go. Files keep their places below the folder that they share."""
+    """Where each copy will go."""
     groups: dict[Path, list[tuple[SourceFile, CopyTask]]] = {}
     for catalog in catalogs:
         name, source = catalog.name, catalog.spec
@@ -115,7 +142,7 @@ def _plan(
                 "`prepare` makes. Prepare them in the same way before you train on them."
             )
         for number in range(len(source.parts)):
-            home = to / name.replace("/", "_").lstrip(".") if by_source else to
+            home = to / _folder_name(name) if by_source else to
             home /= f"part-{number}" if len(source.parts) > 1 else ""
             reading, own_scan = catalog.options[number], None if source.audit_only else scan
             for file in catalog.listed(number):
@@ -123,16 +150,25 @@ def _plan(
                 groups.setdefault(home, []).append(((name, number, file.name), copy))
     copies, taken = {}, set()
     for home, group in groups.items():
-        files = (copy.file for _, copy in group)
-        paths = [Path("/", f.name) if f.repo else Path(os.path.normpath(f.path)) for f in files]
-        shared = os.path.commonpath([path.parent for path in paths])
+        paths = _below_shared([copy.file for _, copy in group])
         for (place, copy), path in zip(group, paths, strict=True):
-            target = home / path.relative_to(shared)
-            if target in taken:
-                raise CleanmixError(f"--keep would copy {path} twice. Name each file once.")
+            if (target := home / path) in taken:
+                twice = copy.file.name
+                raise CleanmixError(f"--keep would copy {twice} twice. Name each file once.")
             taken.add(target)
             copies[place] = replace(copy, to=target)
     return copies
+
+
+def _folder_name(name: str) -> str:
+    return name.replace("/", "_").lstrip(".")
+
+
+def _below_shared(files: Sequence[File]) -> list[Path]:
+    """Copies keep their places below the folder that their files share."""
+    paths = [Path("/", f.name) if f.repo else Path(os.path.normpath(f.path)) for f in files]
+    shared = os.path.commonpath([path.parent for path in paths])
+    return [path.relative_to(shared) for path in paths]
 
 
 def write_copies(

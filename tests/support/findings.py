@@ -37,8 +37,11 @@ def hit(source="web", row=0, item=0, **given):
     }
 
 
-def findings_of(hits, *, sources=None, evals=None, audit_only=(), **given):
-    """`sources` and `evals` map names to numbers of documents and of items."""
+def findings_of(hits, *, sources=None, evals=None, audit_only=(), audited=(), **given):
+    """`sources` and `evals` map names to numbers of documents and of items.
+
+    `audit_only` names sources, and `audited` the eval sets that are audit_only.
+    """
 
     def source(name, documents):
         own = [each for each in hits if each["source"] == name and each["dropped"]]
@@ -55,7 +58,8 @@ def findings_of(hits, *, sources=None, evals=None, audit_only=(), **given):
             **{"scope": "run", "mix": "stable_mix", "build_id": "c0ffee", "seed": 0},
             **{"rules": Rules(), "control": None, "unicode_version": "14.0.0", "tokenizer": None},
             "evals": {
-                name: EvalFindings(items, (items - 1,), pins) for name, items in evals.items()
+                name: EvalFindings(items, (items - 1,), pins, audit_only=name in audited)
+                for name, items in evals.items()
             },
             "sources": {name: source(name, count) for name, count in sources.items()},
             "hits": parquet_bytes([pa.Table.from_pylist(hits, HITS)], HITS),

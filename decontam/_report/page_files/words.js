@@ -13,9 +13,16 @@ const folded = (text) =>
   text.normalize("NFKD").toLowerCase().replaceAll("ς", "σ").replaceAll("ß", "ss")
     .replace(/['‘’‛ʼ\p{Cf}\u0300-\u036f]/gu, "").replace(/[^\p{L}\p{M}\p{N}]+/gu, " ").trim();
 
+const spelled = (text) => text.normalize("NFKC").toLowerCase().replace(/\s+/g, " ");
+
 // A document may spell an item as JSON does.
 const unescaped = (text) =>
   text.replace(/\\u([0-9a-f]{4})/gi, (_, code) => String.fromCharCode(parseInt(code, 16)));
+
+// Near enough to the scan's reading for the marks: tags part words, and entities are signs.
+const withoutMarkup = (text) =>
+  text.replace(/<\/?[a-z][^<>]*>/gi, " ").replace(/&(#39|#x27|#8217|apos|rsquo);/gi, "'")
+    .replace(/&#?\w+;/g, " ").replace(/(?<=\p{L})-\s*\n\s*/gu, "");
 
 function wordsOf(text, mode, masked) {
   const found = text.replace(/\\[nrt]/g, "  ").matchAll(WORD[mode]);
@@ -44,7 +51,7 @@ function sharedWords(question, endings, matched, size) {
 function sharedPieces(question, endings, matched) {
   const spelt = (words) => ` ${words.map((word) => word.key).join(" ")} `;
   const text = spelt(matched);
-  const last = endings.filter((ending) => text.endsWith(spelt(ending)));
+  const last = endings.filter((ending) => text.endsWith(spelt(ending)) || text.startsWith(spelt(ending)));
   const answers = last.length && endings.every((ending) => text.includes(spelt(ending))) ? endings : last;
   const pieces = sharedWords(question, endings, matched, Math.min(PIECE, question.length || PIECE));
   return new Set([...pieces, ...answers.flat()]);
@@ -53,9 +60,12 @@ function sharedPieces(question, endings, matched) {
 // For each line of an item, the question first, the spans that it shares with a document's match.
 function sharedSpans(lines, match, mode, masked) {
   const [question, ...endings] = lines.map((line) => wordsOf(line, mode, masked));
-  const matched = wordsOf(unescaped(match), mode, masked);
-  const whole = sharedWords(question, endings, matched, matched.length);
-  const marked = whole.size ? whole : sharedPieces(question, endings, matched);
+  const [asGiven, asRead] = [unescaped(match), withoutMarkup(match)].map((text) => {
+    const matched = wordsOf(text, mode, masked);
+    const whole = sharedWords(question, endings, matched, matched.length);
+    return whole.size ? whole : sharedPieces(question, endings, matched);
+  });
+  const marked = asRead.size > asGiven.size ? asRead : asGiven;
   return [question, ...endings].map((words) => {
     const spans = [];
     words.forEach((word, at) => {

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,8 +12,6 @@ import pytest
 
 from decontam import DecontamError, Rules
 from decontam._report import bundle, page
-from decontam._report.evidence import fair_choice
-from decontam._report.hits import open_hits
 from decontam._report.terminal import render_report
 from pipelines._built.reports import read_report
 from pipelines._findings.stored import load_findings
@@ -149,7 +148,7 @@ def test_evidence_past_the_limit_is_shared_between_sources(tmp_path, monkeypatch
     write_report(FINDINGS, tmp_path, texts=MadeTexts(FINDINGS))
     page = (tmp_path / "report.html").read_text()
     assert "Text is included for 2 hits" in page
-    assert [row for row in range(10) if f"after {row}" in page] == [0, 9]
+    assert quoted_rows(tmp_path) == [0, 9]
 
 
 @pytest.mark.parametrize(
@@ -159,6 +158,7 @@ def test_evidence_past_the_limit_is_shared_between_sources(tmp_path, monkeypatch
         ({"evals": {}, "rules": Rules((), ()), "control": "web"}, "nothing was checked"),
         ({"rules": Rules((), ())}, "No rule looks for shared words"),
         ({"rules": Rules(drop=())}, "No rule drops documents"),
+        ({"audited": ["quiz"]}, "Every eval set is audit_only"),
         ({"sources": {"web": 0}, "control": "web"}, "no other source to compare"),
     ],
 )
@@ -215,9 +215,25 @@ def test_reading_the_hits_in_parts_changes_nothing(tmp_path, monkeypatch, seed):
         assert read(tmp_path / "parts" / name) == read(tmp_path / "whole" / name)
 
 
-def test_a_few_hits_in_kept_documents_are_listed_however_many_were_dropped():
-    hits = open_hits(findings_of([*HITS[:6], hit(row=7, rule="10-gram", coverage=0.1)]))
-    assert sorted(hits.row[fair_choice(hits, 2)].tolist()) == [0, 7]
+def quoted_rows(folder):
+    return sorted(map(int, re.findall(r"after (\d+)", (folder / "report.html").read_text())))
+
+
+def test_a_few_hits_in_kept_documents_are_quoted_however_many_were_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr(bundle, "QUOTED_HITS", 2)
+    findings = findings_of([*HITS[:6], hit(row=7, rule="10-gram", coverage=0.1)])
+    write_report(findings, tmp_path, texts=MadeTexts(findings))
+    assert quoted_rows(tmp_path) == [0, 7]
+
+
+def test_an_audit_only_set_takes_no_quote_from_the_others_but_its_first_few(tmp_path, monkeypatch):
+    monkeypatch.setattr(bundle, "QUOTED_HITS", 130)
+    hits = [hit(row=row, rule=rule) for row in range(100) for rule in ("13-gram", "10-gram")]
+    hits += [hit(row=row, eval="a_split", dropped=False) for row in range(100, 300)]
+    findings = findings_of(hits, evals={"a_split": 9, "quiz": 9}, audited=["a_split"])
+    write_report(findings, tmp_path, texts=MadeTexts(findings))
+    assert quoted_rows(tmp_path) == list(range(130))
+    assert "Text is included for 230 hits" in (tmp_path / "report.html").read_text()
 
 
 def test_findings_without_a_checksum_open(tmp_path):

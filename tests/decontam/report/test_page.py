@@ -1,3 +1,4 @@
+import shlex
 import shutil
 from dataclasses import dataclass
 
@@ -61,14 +62,14 @@ def count(page):
 
 
 def first_hit(page):
-    return page.locator("#rows tr").first.locator("td").all_inner_texts()
+    return page.locator("#rows tbody tr").first.locator("td").all_inner_texts()
 
 
 def test_hits_can_be_searched_filtered_sorted_and_paged(opened):
     page = opened()
     assert count(page) == "1–50 of 121"
     for _ in range(2):
-        page.get_by_role("button", name="Next").click()
+        page.get_by_role("button", name="Next").first.click()
     assert count(page) == "101–121 of 121"
     assert first_hit(page) == [
         "web",
@@ -79,7 +80,7 @@ def test_hits_can_be_searched_filtered_sorted_and_paged(opened):
         "20",
         "13-gram",
         "15",
-        "10.5%",
+        "10.50%",
         "dropped",
     ]
     for query, found in [
@@ -93,7 +94,7 @@ def test_hits_can_be_searched_filtered_sorted_and_paged(opened):
         assert count(page).startswith(f"1–{found} of {found}")
     page.get_by_label("Search").fill("(nothing[")
     assert count(page) == (
-        "No hit matches This page holds no text, so only names and numbers were searched."
+        "No hit matches This page holds no text, so only what the rows show was searched."
     )
     page.get_by_label("Search").fill("")
     page.locator("#document").select_option(label="dropped")
@@ -136,19 +137,64 @@ def test_evidence_is_marked_and_can_be_searched(opened):
     page.get_by_label("Search").fill('"WALRUS 39?" "quietly after 79"')
     assert (count(page), first_hit(page)[2]) == ("1–1 of 1", "79")
     assert page.locator(".quote mark").inner_text() == "zebras juggle quietl"
-    assert "Which walrus 39?\n· left\n✓ right" in page.locator(".quote").inner_text()
+    assert (
+        "Item 39 of quiz\nWhich walrus 39?\n· left\n✓ right" in page.locator(".quote").inner_text()
+    )
 
 
-def test_hits_that_differ_only_in_their_rule_share_one_quote(opened):
-    findings = findings_of([hit(), hit(row=1), hit(rule="10-gram")])
-    rows = opened(findings, MadeTexts(findings)).locator("#rows tr")
-    assert rows.evaluate_all("rows => rows.map(row => row.className)") == [
-        "",
-        "",
-        "quote",
-        "",
-        "quote",
+def test_each_block_of_hits_ends_with_its_own_quote_or_the_way_to_get_it(opened, monkeypatch):
+    monkeypatch.setattr(bundle, "QUOTED_HITS", 1)
+    hits = [hit(), hit(rule="10-gram"), hit(row=1, item=2, file="it's.jsonl", coverage=0.5)]
+    findings = findings_of(hits)
+    quoted, unquoted = opened(findings, MadeTexts(findings)).locator("#rows tbody").all()
+    assert (quoted.locator("tr").count(), unquoted.locator("tr").count()) == (3, 2)
+    assert quoted.locator(".quote small").all_inner_texts() == ["Item 0 of quiz", "Row 0 of web"]
+    assert unquoted.locator(".quote").inner_text().startswith("Not quoted here.")
+    assert shlex.split(unquoted.locator("code").inner_text()) == [
+        *("decontam", "show", "stable_mix", "--source", "web", "--file", "it's.jsonl"),
+        *("--eval", "quiz", "--row", "1", "--item", "2"),
     ]
+
+
+def test_an_audit_only_set_is_set_apart_and_comes_last_in_any_order(opened):
+    hits = [hit(eval="a_split", dropped=False, length=99), hit(row=5, coverage=0.2)]
+    page = opened(findings_of(hits, evals={"a_split": 2, "quiz": 9}, audited=["a_split"]))
+    assert "audit_only" in page.locator(".heat thead th:visible").last.inner_text()
+    assert page.locator(".heat td:visible").nth(1).get_attribute("class") == "spared"
+    for order in ("coverage", "length", "place", "item"):
+        page.locator("#order").select_option(order)
+        fates = page.locator("#rows td:last-child").all_inner_texts()
+        assert fates == ["dropped", "kept\nset is audit_only"]
+    page.locator("#eval").select_option(label="a_split (audit_only)")
+    assert (count(page), first_hit(page)[4]) == ("1–1 of 1", "a_split\naudit_only")
+
+
+def test_the_focus_follows_a_link_a_cell_and_the_buttons_below_the_list(opened):
+    page = opened()
+    for link, section in (("nav a[href='#method']", "method"), (".heat a", "hits")):
+        page.locator(link).first.press("Enter")
+        assert page.evaluate("document.activeElement.id") == section
+    page.keyboard.press("Tab")
+    assert page.evaluate("document.activeElement.id") == "search"
+    page.get_by_role("button", name="Next").last.press("Enter")
+    assert (count(page), page.evaluate("document.activeElement.id")) == ("51–100 of 120", "list")
+    assert 0 <= page.locator("#rows tbody").first.bounding_box()["y"] < 200
+
+
+def test_a_search_covers_all_that_a_row_shows_and_takes_signs_as_they_are(opened):
+    class Prices(MadeTexts):
+        def documents(self, source, part, file, rows):
+            return ["It costs $5 at the market" if row == 3 else "It costs 5 or so" for row in rows]
+
+    hits = [hit("wiki", 1, coverage=13 / 62), hit("wiki", 2, rule="10-gram", end=16), hit(row=3)]
+    findings = findings_of(hits)
+    page = opened(findings, Prices(findings))
+    wanted = {"wiki dropped": "1", "kept": "2", "only reports": "2", "20.97%": "1", "7-16": "2"}
+    wanted |= {"$": "3", "$5": "3", '"costs $5"': "3", '"costs 5"': "123", "€": "", "?!": ""}
+    for query, rows in wanted.items():
+        page.get_by_label("Search").fill(query)
+        found = page.locator("#rows td:nth-child(3)").all_inner_texts()
+        assert (query, "".join(sorted(found))) == (query, rows)
 
 
 def test_names_and_documents_stay_text(opened):
@@ -254,7 +300,11 @@ def test_hits_are_shown_and_filtered_by_the_fate_of_their_document(opened):
     ]
     page = opened(findings_of(hits))
     fates = page.locator("#rows td:last-child")
-    assert fates.all_inner_texts() == ["dropped", "dropped\nfor another hit", "kept"]
+    assert fates.all_inner_texts() == [
+        "dropped",
+        "dropped\nfor another hit",
+        "kept\nrule only reports",
+    ]
     page.locator("#document").select_option("kept")
     assert (count(page), first_hit(page)[2]) == ("1–1 of 1", "1")
 
@@ -268,14 +318,14 @@ def test_the_view_outlives_a_reload_a_shared_link_and_back(opened):
     views = [view(page)]
     for step in (
         lambda: page.locator("#source").select_option("web"),
-        lambda: page.get_by_label("Search").press_sequentially("a.jsonl & quiz"),
+        lambda: page.get_by_label("Search").press_sequentially("a.jsonl, quiz"),
         lambda: page.locator("#order").select_option("place"),
-        lambda: page.get_by_role("button", name="Next").click(),
+        lambda: page.get_by_role("button", name="Next").first.click(),
         lambda: page.locator(".picker").last.get_by_text("short").click(),
     ):
         step()
         views.append(view(page))
-    assert views[-1] == ("51–100 of 120", "a.jsonl & quiz", "web", "place", "short")
+    assert views[-1] == ("51–100 of 120", "a.jsonl, quiz", "web", "place", "short")
     shared = opened(view="#" + page.url.partition("#")[2])
     assert view(shared) == views[-1] and shared.evaluate("scrollY") > 0
     page.reload()
@@ -327,6 +377,13 @@ def test_a_search_that_could_not_read_every_hit_says_so_beside_the_count(opened,
             {"rule": "5-gram-masked"},
         ),
         (Item("Who won?", ("Ann", "Bo")), "Who won? It was Bo", ["Who won", "Bo"], {}),
+        (Item("Who won?", ("Ann", "Bo")), "Bo: Who won", ["Who won", "Bo"], {}),
+        (
+            Item("Tom’s long boat sank fast"),
+            "Tom&#39;s <b>long</b> bo-\nat sank",
+            ["Tom’s long boat sank"],
+            {},
+        ),
         (Item("Who won?", ("Ann", "Bo")), "Who won? A. Ann B. Bo", ["Who won", "Ann", "Bo"], {}),
         (
             Item("a well-known fact, no"),
@@ -351,7 +408,7 @@ def test_a_search_that_could_not_read_every_hit_says_so_beside_the_count(opened,
 def test_the_items_side_of_a_pair_is_marked_too(opened, item, text, marks, settings):
     own, other = page_of_pair(opened, item, text, **settings).locator(".quote p").all()
     assert own.locator("mark").all_text_contents() == marks
-    assert own.text_content().startswith(f"Item{item.question}")
+    assert own.text_content().startswith(f"Item 0 of quiz{item.question}")
     assert other.locator("mark").all_text_contents() == [text]
 
 
@@ -379,12 +436,15 @@ def crowded_page(opened, eval_sets, **settings):
     return opened(findings, MadeTexts(findings, "x" * 500), scores=scores, **settings)
 
 
-def cut_off(page):
+def cut_off(page, selector="tbody tr > *, code, mark"):
     """The text of what reaches past the edge of the page, or out of its own cell."""
-    return page.evaluate("""() => [...document.querySelectorAll('tbody tr > *, code, mark')]
+    return page.evaluate(
+        """selector => [...document.querySelectorAll(selector)]
         .filter(each => each.getBoundingClientRect().right > innerWidth + 0.5
             || each.scrollWidth > each.clientWidth + 1)
-        .map(each => each.textContent)""")
+        .map(each => each.textContent)""",
+        selector,
+    )
 
 
 @pytest.mark.parametrize("eval_sets", [5, 24])
@@ -397,13 +457,23 @@ def test_on_a_phone_every_figure_is_in_view_under_its_heading(opened, eval_sets)
         assert label in cell.evaluate("cell => getComputedStyle(cell, '::before').content")
 
 
+@pytest.mark.parametrize("eval_sets", [7, 24])
+def test_the_heat_map_is_a_grid_with_every_column_in_view_from_a_tablet_up(opened, eval_sets):
+    page = crowded_page(opened, eval_sets)
+    for width, media in (*((n, "screen") for n in (700, 861, 1001, 1050)), (703, "print")):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.emulate_media(media=media)
+        assert page.locator(".heat thead th + th:visible").count() == eval_sets
+        assert cut_off(page, ".heat td, .heat th, #rows td") == []
+
+
 @pytest.mark.parametrize("eval_sets", [5, 24])
 def test_printed_on_a4_nothing_is_cut_off_and_the_marks_show(opened, eval_sets):
     between_margins = round((210 - 2 * 12) / 25.4 * 96)
     page = crowded_page(opened, eval_sets, viewport={"width": between_margins, "height": 1000})
     page.emulate_media(media="print")
     assert cut_off(page) == []
-    assert not page.get_by_role("button", name="Next").is_visible()
+    assert not page.get_by_role("button", name="Next").first.is_visible()
     for selector in ("mark", ".heat5"):
         style = page.locator(selector).first.evaluate("each => ({...getComputedStyle(each)})")
         assert style["printColorAdjust"] == "exact"

@@ -113,24 +113,3 @@ def test_an_audit_only_source_is_the_first_thing_said(tmp_path):
 )
 def test_a_share_is_never_rounded_to_none_or_all(share, shown):
     assert percent(share) == shown
-
-
-@pytest.mark.parametrize(
-    ("hits", "said"),
-    [
-        ([], "None of the 100 eval items is touched."),
-        ([hit()], "After dropping, none of the 100 eval items is still touched, down from 1."),
-        (
-            [hit(), hit(item=1, rule="10-gram"), hit(row=1, item=2, rule="10-gram")],
-            "After dropping, 1 of the 100 eval items is still touched, down from 3: 1 of quiz. "
-            "Only rules that drop nothing find those (10-gram).",
-        ),
-        (
-            [hit(dropped=False), hit(item=1, rule="10-gram")],
-            "2 of the 100 eval items are touched: 2 of quiz.",
-        ),
-    ],
-)
-def test_the_first_sentence_says_what_is_left(hits, said):
-    first = printed(report_of(findings_of(hits)), 300).splitlines()[0]
-    assert first == f"{said} No drop rule could match 1 item."

@@ -1,0 +1,191 @@
+"""The first screen of a report: whether the protected eval sets are in the data, and through what.
+
+An eval set is protected unless it is `audit_only`. Those that are not come after, and are in no
+total, because a training split that is kept on purpose would drown the figures of the others.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from decontam._report.schema import Report, exact_rules
+from decontam._report.sections import floor_of, not_checked_notice
+from decontam._report.similar import largest_find
+from decontam._report.text import Line, Name, Pieces, counted, joined, listed
+from decontam._rules import parse_gram
+
+_MOST_NAMED = 6
+
+
+@dataclass(frozen=True)
+class Point:
+    """A paragraph of the first screen. Those with a `tone` are the verdict."""
+
+    label: str
+    line: Line
+    tone: Literal["good", "bad"] | None = None
+
+
+def opening(report: Report) -> list[Point]:
+    protected = report.protected
+    verdict = [Point("Not decontaminated.", line, "bad") for line in _gaps(report, protected)]
+    has_figures = protected and exact_rules(report.rules) and not report.not_checked
+    lines = {
+        "What is left.": _left(report, protected) if has_figures else (),
+        "Source of the overlap.": _origin(report, protected) if has_figures else (),
+        "Reworded copies.": largest_find(report),
+        "Kept on purpose.": joined(_on_purpose(report), " "),
+        "Duplicates.": _duplicates(report),
+        "In all.": _checked(report),
+    }
+    rest = [Point(label, line) for label, line in lines.items() if line]
+    return [*(verdict or [_verdict(report, protected)]), *rest]
+
+
+def _gaps(report: Report, protected: Sequence[str]) -> Iterator[Line]:
+    """Each reason why the data may hold copies of protected items."""
+    for name, source in report.sources.items():
+        if source.audit_only and source.flagged:
+            yield (
+                Name(name),
+                " is audit_only, so nothing was removed from it. The drop rules would have removed "
+                f"{source.flagged:,} of its {counted(source.documents, 'document')}.",
+            )
+    for name in protected:
+        if leaks := [each for each in report.held if each.leak and each.eval == name]:
+            steps = [each.step for each in leaks if each.step is not None]
+            items = counted(len({each.item for each in leaks}), "item")
+            sources = listed(sorted({each.source for each in leaks}))
+            first = f", the first at step {min(steps):,}" if steps else ""
+            yield f"Earlier steps hold {items} of ", Name(name), ", through ", *sources, f"{first}."
+    if report.not_checked:
+        yield not_checked_notice(report.not_checked, report.scope)
+    if not report.evals:
+        yield "No eval set was given, so nothing was checked or removed."
+    elif not exact_rules(report.rules):
+        yield "No rule looks for shared words, so nothing was matched or removed."
+    elif not report.rules.drop:
+        yield "No rule drops documents, so nothing was removed."
+    elif not protected:
+        yield "Every eval set is audit_only, so nothing was removed."
+
+
+def _verdict(report: Report, protected: Sequence[str]) -> Point:
+    rule = f"a drop rule ({', '.join(report.rules.drop)}){floor_of(report.rules)}"
+    sets, are = counted(len(protected), "protected eval set"), "are" if protected[1:] else "is"
+    unchecked = sum(report.evals[name].unchecked for name in protected)
+    unseen = f" Too short for those rules to find: {counted(unchecked, 'item')}." * bool(unchecked)
+    if report.scope == "run":
+        line = f"The {sets} {are} not in the shards: no kept document matches {rule}.{unseen}"
+        return Point("Decontaminated.", line, "good")
+    if not (found := sum(source.dropped for source in report.sources.values())):
+        line = f"No document that was read matches {rule} for the {sets}.{unseen}"
+        return Point("No leak found.", line, "good")
+    line = (
+        f"For the {sets}, {counted(found, 'document')} matched {rule}. A scan changes no file: "
+        f"these count as dropped below, and a run or --keep leaves them out.{unseen}"
+    )
+    return Point("Leaks found.", line, "bad")
+
+
+def _left(report: Report, protected: Sequence[str]) -> Pieces:
+    evals = [report.evals[name] for name in protected]
+    items = counted(sum(each.items for each in evals), "protected item")
+    touched, left = sum(each.touched for each in evals), sum(each.left for each in evals)
+    before = f", down from {touched:,} before dropping" if touched > left else ""
+    if not left:
+        return (f"None of the {items} is touched by a kept document{before}.",)
+    rules = {
+        rule
+        for source in report.sources.values()
+        for name in protected
+        for rule, each in source.overlap[name].items()
+        if each.items_left
+    }
+    if report.held:  # which does not say under what rule
+        rules = set()
+    runs = [gram.n if gram and not gram.masked else 0 for gram in map(parse_gram, rules)]
+    how = f"{'are' if left > 1 else 'is'} touched by"
+    if shortest := min(runs, default=0):
+        how = f"share{'' if left > 1 else 's'} a run of {shortest} words with"
+    line = f"{left:,} of the {items} {how} a kept document{before}."
+    if rules and rules.isdisjoint(report.rules.drop):
+        line += f" Only rules that drop nothing find those ({', '.join(sorted(rules))})."
+    return f"{line} By eval set: ", *_largest({n: report.evals[n].left for n in protected}), "."
+
+
+def _origin(report: Report, protected: Sequence[str]) -> Pieces:
+    through = +Counter(
+        {
+            name: sum(source.any_rule[each].items for each in protected)
+            for name, source in report.sources.items()
+        }
+    )
+    if not through:
+        return ()
+    name, items = through.most_common(1)[0]
+    source, touched = report.sources[name], sum(report.evals[each].touched for each in protected)
+    del through[name]
+    part = "Nearly all" if items >= 0.9 * touched else "Most" if items > touched / 2 else "Some"
+    return (
+        f"{'All' if items == touched else part} of it came through ",
+        Name(name),
+        f", which touched {counted(items, 'protected item')}. Of its "
+        f"{counted(source.documents, 'document')}, {source.dropped:,} "
+        f"{'was' if source.dropped == 1 else 'were'} dropped.",
+        *((" Items touched by other sources: ", *_largest(through), ".") if through else ()),
+    )
+
+
+def _on_purpose(report: Report) -> Iterator[Line]:
+    for name, each in report.evals.items():
+        if each.audit_only:
+            left = {key: own.any_rule[name].items_left for key, own in report.sources.items()}
+            through = _largest(left)
+            yield (
+                Name(name),
+                " is audit_only, so it is not protected and is in no total above. Kept documents "
+                f"touch {each.left:,} of its {counted(each.items, 'item')}",
+                *((", through ", *through) if through else ()),
+                ".",
+            )
+    for name, source in report.sources.items():
+        if source.audit_only and not source.flagged:
+            yield Name(name), " is audit_only, but the drop rules find nothing in it."
+
+
+def _duplicates(report: Report) -> Pieces:
+    if report.dedup:
+        removed = {name: each.duplicates for name, each in report.sources.items()}
+        if where := _largest(removed):
+            return f"{counted(sum(removed.values()), 'document')} removed, from ", *where, "."
+        return ("None was removed.",)
+    counts = report.repeats.counts if report.repeats else {}
+    if sources := listed(name for name, row in counts.items() if row):
+        return "Some documents of ", *sources, " are identical. No [[dedup]] table removes them."
+    return ()
+
+
+def _checked(report: Report) -> Pieces:
+    sources = report.sources.values()
+    read = (
+        f"{counted(sum(source.documents for source in sources), 'document')} from "
+        f"{counted(len(sources), 'source')} against {counted(len(report.evals), 'eval set')}"
+    )
+    dropped = sum(source.dropped for source in sources)
+    if report.mix is not None:
+        return "The build of ", Name(report.mix), f" checked {read}, and dropped {dropped:,}."
+    partial = listed(name for name, each in report.sources.items() if not each.complete)
+    rest = (" It read only a part of ", *partial, ".") if partial else ()
+    return f"This scan checked {read}, and found {dropped:,} to drop.", *rest
+
+
+def _largest(counts: Mapping[str, int]) -> Pieces:
+    """As in "a (16), b (7), 2 others (3)". Zeros are left out."""
+    ranked = (+Counter(counts)).most_common()
+    named = ranked if len(ranked) <= _MOST_NAMED else ranked[: _MOST_NAMED - 1]
+    lines: list[Line] = [(Name(name), f" ({count:,})") for name, count in named]
+    if others := [count for _, count in ranked[len(named) :]]:
+        lines.append(f"{len(others):,} others ({sum(others):,})")
+    return joined(lines)
