@@ -115,20 +115,23 @@ class Origin:
             self._check_code(f"The generator of {source}", catalog.generated.name, is_same)
             return [catalog.generated_unit(int(name.rpartition("/")[2]))]
         files, repo = catalog.files, catalog.spec.parts[part].repo
-        if repo and not download and not any(p.match(name) for p in self.workspace.hub.stored()):
-            raise CleanmixError(f"{name} of {repo} is not in the cache.")
         bundle = self._bundles(source, part).get(name)
         if bundle is None or not all(
             file.repo or not file.size or PinnedInput(file.name, files.version(file)) in pins
             for file in bundle.files
         ):
             raise self._changed(f"{name} of the source {source}")
-        wanted = np.asarray(rows)
+        absent = CleanmixError(f"{name} of {repo} is not in the cache.")
+        stays_offline, wanted = repo and not download, np.asarray(rows)
+        if stays_offline and not self.workspace.hub.stored(bundle.files[0]):
+            raise absent
         units = [
             unit
             for unit in catalog.units_of(bundle)
             if any(each.file.name == name and _holds(each.block, wanted) for each in unit.blocks)
         ]
+        if stays_offline and files.downloads.size(units):
+            raise absent
         for unit in units:
             catalog.fetch(unit)
         return units

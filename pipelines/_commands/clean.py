@@ -158,4 +158,4 @@ def _wanted_downloads(workspace: Workspace) -> Iterator[Path]:
     for model in (recipe.tokenizer, recipe.decontam.similar if similar_audit(workspace) else None):
         if model and model.repo and model.revision:
             listings.append(model_files(model.repo, model.revision, workspace.hub))
-    return (file.path for listing in listings for file in listing)
+    return (path for own in listings for file in own for path in workspace.hub.stored(file))

@@ -49,7 +49,7 @@ from pipelines._stages.tokens.checks import check_templates, check_text
 from pipelines._stages.unchecked import item_counts
 from pipelines._streams.duplicates import MOST_DOCUMENTS, too_many
 from pipelines._streams.estimate import SupplyEstimate, estimate
-from pipelines._streams.order import OPEN_BYTES, SPREAD, first_units
+from pipelines._streams.order import first_units
 from pipelines._workspace import open_workspace
 from shards._rows import row_width
 
@@ -250,7 +250,6 @@ def plan(
         *_share_warnings(demands),
         *(each for demand in demands for each in rowless_sources(demand)),
         *(each for name in needs for each in long_documents(pinned, name, guesses[name].sizes)),
-        *_spread_warnings(guesses),
         *_dedup_warnings(pinned, {name: guesses[name] for name in needs}),
         *_frozen_warnings({} if pilot else holds_in(folder, pinned), found),
         *shared_rows([workspace.catalog(name) for name in needs]),
@@ -363,17 +362,6 @@ def _share_warnings(demands: Sequence[Demand]) -> Iterator[str]:
                     f"In {mix.name}, {source} has {percent(float(share))}, too small to be in "
                     f"every batch of {mix.rows:,} rows: one row in {float(1 / rows):,.1f} steps."
                 )
-
-
-def _spread_warnings(guesses: Mapping[str, SupplyEstimate]) -> Iterator[str]:
-    for name, guess in guesses.items():
-        if guess.spread_download is not None:
-            yield (
-                f"{name} draws on fewer than {SPREAD} files at a time, to keep their download "
-                f"under {size(OPEN_BYTES)}. For a fairer sample, set spread = {SPREAD} under "
-                f"[sources.{name}]. That downloads {size(guess.spread_download)} instead of "
-                f"{size(guess.download)}."
-            )
 
 
 def _dedup_warnings(recipe: Recipe, guesses: Mapping[str, SupplyEstimate]) -> Iterator[str]:

@@ -34,13 +34,13 @@ from pipelines._read.special import with_marks
 from pipelines._read.where import apply_where, warn_of_near_values, where_probes
 from pipelines._recipe.read_options import ReadOptions, folder_fields
 from pipelines._recipe.templates import WHOLE_ROW, Field, parse_field, parse_template
-from pipelines._storage.files import stamp_of
+from pipelines._storage.files import OnDisk, stamp_of
 from shards._disk import whole
 
 _SKIP_HINT = 'To go on and count what is skipped, set bad_rows = "skip" or pass --skip-bad-rows.'
 
 
-def cut(path: Path, name: str, options: ReadOptions) -> list[Block]:
+def cut(path: OnDisk, name: str, options: ReadOptions) -> list[Block]:
     if _has_no_bytes(path):
         _refuse_loss(f"{name} has no bytes. Fetch or write it again, or delete it.", options)
         return []
@@ -68,7 +68,7 @@ def cut(path: Path, name: str, options: ReadOptions) -> list[Block]:
     return blocks
 
 
-def _has_no_bytes(path: Path) -> bool:
+def _has_no_bytes(path: OnDisk) -> bool:
     return (stamp := stamp_of(path)) is not None and not stamp[0]
 
 
@@ -83,11 +83,23 @@ def _refuse_loss(message: str, options: ReadOptions) -> None:
     warn(message)
 
 
-def read_block(path: Path, name: str, block: Block, options: ReadOptions) -> Documents:
+def check_start(path: OnDisk, name: str, options: ReadOptions) -> None:
+    """Check the fields beside the text, which may take other files, before a worker has to."""
+    if _has_no_bytes(path):
+        return
+    with open_file(path, name, options.fields, options) as reader:
+        is_sure = all(map(reader.vouches_for, options.beside_fields))
+        if not is_sure and (first := next(reader.preview(), None)):
+            check_beside(
+                path, reader, WithFolders(first, folder_fields(name, options.fields)), options
+            )
+
+
+def read_block(path: OnDisk, name: str, block: Block, options: ReadOptions) -> Documents:
     return _read(path, name, block, options)[0]
 
 
-def _read(path: Path, name: str, block: Block, options: ReadOptions) -> tuple[Documents, Mask]:
+def _read(path: OnDisk, name: str, block: Block, options: ReadOptions) -> tuple[Documents, Mask]:
     """The documents, and which of the block's rows were neither filtered out nor skipped."""
     with resume_file(path, name, options, block) as reader:
         stored = ParsedRows([Bad("lost")] * block.rows) if block.is_lost else reader.read(block)
@@ -118,7 +130,8 @@ def _read(path: Path, name: str, block: Block, options: ReadOptions) -> tuple[Do
         whole_rows = values.get(WHOLE_ROW.column)
         kept = wanted & (filled | np.array([*map(bool, whole_rows)]) if whole_rows else filled)
         check_block_size(int(sizes[kept].sum()))
-        check_beside(path, reader, rows, options)
+        if isinstance(path, Path):  # else the ranges for it may be absent, so it was done before
+            check_beside(path, reader, rows, options)
         beside = _beside(reader, block, rows, kept, values, options)
     text = filling.joined(kept)
     if isinstance(filling, Conversations):

@@ -4,10 +4,13 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
 
 from pipelines._errors import about
 from pipelines._read.bundles import Bundle, bundled
+from pipelines._read.downloads import comes_by_range
 from pipelines._read.formats import reader
+from pipelines._read.formats.parquet import Layout
 from pipelines._read.formats.reader import Block
 from pipelines._read.generators import Generated
 from pipelines._read.prefetch import Files
@@ -17,6 +20,8 @@ from pipelines._recipe.read_options import ReadOptions
 from pipelines._runtime.keys import key_of, salt_of
 from pipelines._runtime.user_code import Code
 from pipelines._storage.files import File
+
+LEAST_SPREAD = 8  # by default, a part draws on at least so many files at a time
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,7 @@ class Catalog:
         return self.files.is_cut(bundle.files, self.options[bundle.part])
 
     def start_cutting(self, bundles: Sequence[Bundle]) -> list[Future[object]]:
-        """Download and cut them in the background, unless their cuts are cached."""
+        """Cut them in the background, unless their cuts are cached."""
         uncut = (each for each in bundles if not self.is_cut(each))
         return [self.files.prepare(each.files, self.options[each.part]) for each in uncut]
 
@@ -106,14 +111,21 @@ class Catalog:
         return self._unit(key, 0, f"{self.spec.generator}/{number}", number, 0, content)
 
     def fetch(self, unit: Unit) -> None:
-        """Have the unit's file on disk, so that a worker can read it."""
+        """Have the unit's bytes on disk, so that a worker can read it."""
         with about(f"sources.{self.name}"):
-            for download in self.start_fetching(unit):
+            for download in self.files.downloads.start([unit])[0]:
                 download.result()
 
-    def start_fetching(self, unit: Unit) -> list[Future[object]]:
-        remote = (each for each in unit.blocks if each.file.repo)
-        return [self.files.prepare((each.file,), each.options) for each in remote]
+    def typical_layout(self, part: int) -> Layout | None:
+        """What the part's files that come by range are taken to be like, if it has any.
+
+        It is that of the largest of the first few, whatever is cached. So it may decide an order.
+        """
+        options, firsts = self.options[part], self.bundles(part)[:LEAST_SPREAD]
+        files = [each.files[0] for each in firsts if comes_by_range(each.files[0], options)]
+        with about(f"sources.{self.name}"):
+            largest = max(files, key=attrgetter("size"), default=None)
+            return self.files.downloads.layout(largest, options) if largest else None
 
     def _unit(
         self,

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from decontam._arrays import Ints
@@ -28,7 +27,7 @@ from pipelines._read.formats.values import (
 )
 from pipelines._recipe.read_options import BARE_RECORD, Neighbours, ReadOptions, folder_fields
 from pipelines._recipe.templates import EVERY, WHOLE_ROW, Field, Step, parse_records, spell
-from pipelines._storage.files import stamp_of
+from pipelines._storage.files import OnDisk, stamp_of
 
 _MOST_NAMES = 100
 _DEEPEST_ADVICE = 8
@@ -105,7 +104,7 @@ def check_fields(
     return [each.field for each in lacking]
 
 
-def check_beside(path: Path, reader: FileReader, rows: FileRows, options: ReadOptions) -> None:
+def check_beside(path: OnDisk, reader: FileReader, rows: FileRows, options: ReadOptions) -> None:
     """Refuse a field beside the text that no row has. Cutting knows nothing of such fields."""
     unsure = [f for f in options.beside_fields if f != WHOLE_ROW and not reader.vouches_for(f)]
     for probe in probes_of(unsure):
@@ -117,7 +116,7 @@ def check_beside(path: Path, reader: FileReader, rows: FileRows, options: ReadOp
             _checked.add(key)
 
 
-def has_field(path: Path, name: str, field: Field, options: ReadOptions) -> bool:
+def has_field(path: OnDisk, name: str, field: Field, options: ReadOptions) -> bool:
     """False for a damaged file, which is reported if the run comes to need it."""
     probe = probes_of([field])[-1]
     lenient = replace(options, skip_bad_rows=True)

@@ -5,9 +5,11 @@ Safe to hand to a worker: it lists the files itself, and only when it is asked.
 
 import threading
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from pipelines._errors import recorded_warnings
+from pipelines._read.downloads import comes_by_range, look_into
 from pipelines._read.fields import has_field
 from pipelines._recipe.model import Part
 from pipelines._recipe.read_options import ReadOptions, folder_fields
@@ -18,7 +20,7 @@ from pipelines._storage.listing import list_files
 
 # A misspelt field must not cost a pass over a whole corpus, so the search ends after this much.
 SEARCH_BYTES = 256 << 20
-_HEADER_BYTES = 64 << 10
+_HEADER_BYTES, _FOOTER_BYTES = 64 << 10, 8 << 20
 
 _lock = threading.Lock()
 
@@ -52,8 +54,13 @@ class PartFiles:
                     f" It is not in {tried:,} of the {len(files):,} other files either. If only "
                     "some files have it, make those a part of their own."
                 )
-            if has_field(hub.fetch(file), file.name, field, self.options):
+            look = partial(has_field, name=file.name, field=field, options=self.options)
+            if look_into(hub, file, self.options, look):
                 return None
-            is_read_whole = file.repo or self.options.format_of(file.name).layout == "json"
-            spent += file.size if is_read_whole else min(file.size, _HEADER_BYTES)
+            if comes_by_range(file, self.options):
+                spent += min(file.size, _FOOTER_BYTES)
+            elif file.repo or self.options.format_of(file.name).layout == "json":
+                spent += file.size
+            else:
+                spent += min(file.size, _HEADER_BYTES)
         return " No other file has it either." if files else ""

@@ -1,4 +1,4 @@
-"""List, hash, download and cut files ahead of the workers, in threads of the main process."""
+"""List, hash and cut files ahead of the workers, in threads of the main process."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -10,15 +10,17 @@ from pathlib import Path
 
 from pipelines._errors import recorded_warnings, warn
 from pipelines._read.blocks import cut
+from pipelines._read.downloads import Downloads, look_into
 from pipelines._read.formats.reader import READ_VERSION, Block
 from pipelines._read.neighbours import PartFiles
+from pipelines._read.unit import FileBlock
 from pipelines._recipe.model import Location, Part, Recipe
 from pipelines._recipe.read_options import ReadOptions
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.keys import key_of
-from pipelines._runtime.progress import Bar, progress
+from pipelines._runtime.progress import progress
 from pipelines._runtime.threads import Threads
-from pipelines._storage.files import Digests, File, Stamp, require_unchanged
+from pipelines._storage.files import Digests, File, Stamp, require_unchanged, unchanged as unchanged
 from pipelines._storage.hub import Hub
 from pipelines._storage.listing import list_files
 from pipelines._storage.trees import LocalTree
@@ -27,19 +29,9 @@ BLOCKS = "blocks"
 _THREADS = 8
 
 
-@contextmanager
-def unchanged(path: Path, stamp: Stamp | None) -> Iterator[None]:
-    """A local file must be the one that was hashed. If it is not, that explains any other error."""
-    try:
-        yield
-    finally:
-        if stamp is not None:
-            require_unchanged(path, stamp)
-
-
 class Files:
     def __init__(self, recipe: Recipe, hub: Hub, cache: Cache) -> None:
-        self.digests = Digests(cache)
+        self.digests, self.downloads = Digests(cache), Downloads(hub)
         self._folder, self._hub, self._cache = recipe.folder, hub, cache
         self._end_marker = recipe.tokenizer.eos if recipe.tokenizer else None
         self._local = LocalTree(recipe.folder, hub.folder)
@@ -47,8 +39,7 @@ class Files:
         self._bundle_keys: dict[tuple[str, ...], str] = {}  # only local files are bundled
         self._prepared: dict[Path, dict[object, Future[object]]] = {}  # by the first file
         self._threads = Threads(_THREADS)
-        self._downloads: Bar | None = None
-        self._counting, self._in_turn = threading.Lock(), threading.Lock()
+        self._in_turn = threading.Lock()
 
     def listed(self, location: Location, label: str) -> list[File]:
         if label not in self._listed:
@@ -105,7 +96,7 @@ class Files:
         return [[Block(*each) for each in own] for own in header["files"]]
 
     def prepare(self, files: Sequence[File], options: ReadOptions) -> Future[object]:
-        """Have the bundle on disk, and cut."""
+        """Start to cut the bundle, and to download what that takes."""
         futures = self._prepared.setdefault(files[0].path, {})
         asked = repr(options), *(file.name for file in files[1:])
         if asked not in futures:
@@ -113,45 +104,31 @@ class Files:
         return futures[asked]
 
     def fetch(self, file: File) -> Path:
-        bar = self._downloads
-        if bar is None or file.repo is None or file.path.exists():
-            return self._hub.fetch(file)
-        arrived = 0
+        return self._hub.fetch(file)
 
-        def count(on_disk: int) -> None:
-            nonlocal arrived
-            with self._counting:
-                bar.advance(on_disk - arrived)
-            arrived = on_disk
-
-        with self._counting:
-            bar.set_total(bar.total + file.size)
-        path = self._hub.fetch(file, count)
-        count(file.size)
-        return path
-
-    def discard(self, file: File) -> None:
-        """Delete a download, unless it is being prepared for another source."""
+    def discard(self, file: File, needed: Sequence[FileBlock]) -> None:
+        """As `Downloads.discard`, unless the file is being cut for another source."""
         if all(future.done() for future in self._prepared.get(file.path, {}).values()):
-            self._prepared.pop(file.path, None)
-            self._hub.discard(file)
+            self.downloads.discard(file, needed)
 
     @contextmanager
     def in_background(self) -> Iterator[None]:
         """Show the downloads' progress, and end them with the block."""
         try:
-            with progress("Downloading", unit="bytes") as self._downloads:
+            with progress("Downloading", unit="bytes") as self._hub.bar:
                 yield
         finally:
-            self._threads.drop_waiting()
-            self._hub.stop()
+            self.stop()
+
+    def stop(self) -> None:
+        self._threads.drop_waiting()
+        self.downloads.drop_waiting()
+        self._hub.stop()
 
     def _cut(self, files: Sequence[File], options: ReadOptions) -> None:
         # Small files are all Python's work, so threads would only get in each other's way.
         with self._in_turn if len(files) > 1 else nullcontext():
             for file in files:
-                if file.repo:
-                    self.fetch(file)
                 self.version(file)  # hashes a local file, by which its cached blocks are found
             if self.is_cut(files, options):
                 return
@@ -159,7 +136,8 @@ class Files:
             with recorded_warnings(quietly=True) as warnings:
                 for file in files:
                     with unchanged(file.path, self.stamp(file)):
-                        blocks = cut(file.path, file.name, options)
+                        use = partial(cut, name=file.name, options=options)
+                        blocks = look_into(self._hub, file, options, use)
                     found.append([tuple(vars(block).values()) for block in blocks])
             header = {"files": found, "warnings": warnings}
             self._cache.save(BLOCKS, self.bundle_key(files, options), {}, header)

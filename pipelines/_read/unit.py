@@ -21,9 +21,9 @@ from pipelines._read.blocks import read_block
 from pipelines._read.documents import Documents, RowError, joined
 from pipelines._read.formats.reader import Block
 from pipelines._read.generators import Generated
-from pipelines._read.prefetch import unchanged
 from pipelines._recipe.read_options import ReadOptions
-from pipelines._storage.files import File, Stamp
+from pipelines._storage.files import File, Stamp, unchanged
+from pipelines._storage.ranges import MissingRangeError
 
 SourceFile = tuple[str, int, str]  # a source, the number of one of its parts, and a file's name
 
@@ -46,8 +46,15 @@ class FileBlock:
     options: ReadOptions
 
     def read(self) -> Documents:
-        with unchanged(self.file.path, self.stamp):
-            return read_block(self.file.path, self.file.name, self.block, self.options)
+        file = self.file
+        path = file if file.repo and not file.path.exists() else file.path
+        with unchanged(file.path, self.stamp):
+            try:
+                return read_block(path, file.name, self.block, self.options)
+            except MissingRangeError:
+                raise CleanmixError(
+                    f"{file.name} was deleted from the cache while in use. Run again."
+                ) from None
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,10 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from functools import partial
+from queue import SimpleQueue
 
 
 class Threads:
@@ -36,3 +38,20 @@ class Threads:
                 future.set_result(job())
             except Exception as error:
                 future.set_exception(error)
+
+
+def as_they_end(groups: Sequence[Sequence[Future[object]]]) -> Iterator[list[int]]:
+    """Each time, the numbers of all groups whose futures have ended since, and at least one."""
+    ended, left = SimpleQueue[int](), [len(group) + 1 for group in groups]
+    for number, group in enumerate(groups):
+        ended.put(number)  # so that an empty group ends too
+        for future in group:
+            future.add_done_callback(partial(lambda own, _: ended.put(own), number))
+    unfinished = len(groups)
+    while unfinished:
+        found: list[int] = []
+        while not (found and ended.empty()):
+            left[number := ended.get()] -= 1
+            found += [] if left[number] else [number]
+        unfinished -= len(found)
+        yield found

@@ -28,7 +28,7 @@ from pipelines._errors import recorded_warnings, warn
 from pipelines._read.documents import Documents
 from pipelines._read.formats.reader import READ_VERSION
 from pipelines._read.items import read_items
-from pipelines._read.prefetch import Files, unchanged
+from pipelines._read.prefetch import Files
 from pipelines._recipe.model import EvalSet, Recipe
 from pipelines._recipe.templates import WHOLE_ROW
 from pipelines._runtime.cache import Arrays, Cache, Entry
@@ -40,7 +40,7 @@ from pipelines._stages.phrases import advice, commonest_phrase, phrase_warnings,
 from pipelines._stages.stage import Stage, Table, WholeUnitError
 from pipelines._stages.unchecked import check_unchecked
 from pipelines._stages.whole_rows import add_row_hits
-from pipelines._storage.files import File
+from pipelines._storage.files import File, unchanged
 
 HITS, INDEX = "hits", "index"
 DROPPED = "dropped"

@@ -11,18 +11,16 @@ import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import tenacity
-from huggingface_hub import HfApi, constants, errors, get_session, get_token
+from huggingface_hub import HfApi, constants, errors, get_session, get_token, hf_hub_url
 from huggingface_hub.utils import (
     build_hf_headers,
     hf_raise_for_status,
     httpx,
     parse_ratelimit_headers,
-    tqdm,
 )
 
 from pipelines._errors import CleanmixError
@@ -33,13 +31,14 @@ from pipelines._storage.files import Listed, Repo, is_commit
 SILENCE_SECONDS = 60.0  # without a byte, before a reply counts as stalled
 FIRST_WAIT_SECONDS = 1.0
 TRIES = 7
-_NAME = "cleanmix"
+NAME = "cleanmix"
+_CONNECT_SECONDS = 10.0
 _LONGEST_WAIT_SECONDS = 600  # the Hub's rate limits reset every five minutes
 _TEMPORARY_STATUSES = (408, 429, 500, 502, 503, 504)
 _BROKEN = (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError)
 # The client parses a reply without checking its shape, so a proxy's page raises any of these.
 _MISREAD = (ValueError, TypeError, KeyError, AttributeError)
-_FAILURES = (httpx.HTTPError, errors.OfflineModeIsEnabled, errors.FileMetadataError)
+_FAILURES = (httpx.HTTPError, errors.OfflineModeIsEnabled)
 
 T = TypeVar("T")
 # Set while this thread is in `persist`. The hooks leave all other users of the client alone.
@@ -51,7 +50,7 @@ class TransferError(Exception):
 
 
 def api() -> HfApi:
-    return HfApi(endpoint=constants.ENDPOINT, library_name=_NAME)
+    return HfApi(endpoint=constants.ENDPOINT, library_name=NAME)
 
 
 def find_commit(repo: Repo, stopped: threading.Event) -> tuple[str, str]:
@@ -77,7 +76,7 @@ def list_folder(repo: Repo, folder: str, deep: bool, stopped: threading.Event) -
     url, found = f"{tree}/{quote(folder, safe='')}".rstrip("/"), list[Listed]()
 
     def next_page(query: str) -> str:
-        reply = get_session().get(f"{url}?{query}", headers=build_hf_headers(library_name=_NAME))
+        reply = get_session().get(f"{url}?{query}", headers=build_hf_headers(library_name=NAME))
         if reply.headers.get("X-Error-Code") == "EntryNotFound" and not found:
             return ""
         hf_raise_for_status(reply)
@@ -91,58 +90,16 @@ def list_folder(repo: Repo, folder: str, deep: bool, stopped: threading.Event) -
     return found
 
 
-def download(
-    repo: Repo,
-    name: str,
-    scratch: Path,
-    stopped: threading.Event,
-    progress: Callable[[int], None] = lambda _: None,
-) -> Path:
-    """Download a file, unchecked, into an empty folder, where the client leaves its notes too."""
+def read_file(repo: Repo, name: str) -> bytes:
+    """A small file, unchecked and not cached."""
 
-    class Bar(tqdm):
-        """Draws nothing, and passes on the bytes written."""
+    def ask() -> bytes:
+        url = hf_hub_url(repo.name, name, repo_type=repo.kind, revision=repo.revision)
+        reply = get_session().get(url, headers=build_hf_headers(library_name=NAME))
+        hf_raise_for_status(reply)
+        return bytes(reply.content)
 
-        monitor_interval = 0  # or tqdm would start a thread that outlives the download
-
-        def __init__(self, **options: Any) -> None:
-            super().__init__(**options | {"disable": True})  # type: ignore[no-untyped-call]
-
-        def update(self, n: int = 1) -> None:
-            self.n += n
-            progress(self.n)
-            _pause(0)  # does nothing in Xet's threads, which cannot raise
-
-        def update_transfer(self, *_: object, **__: object) -> None:
-            """Without this, Xet would make a second bar, for the bytes received."""
-
-        set_postfix_str = set_transfer_postfix_str = update_transfer
-
-    def attempt() -> str:
-        try:
-            return api().hf_hub_download(
-                repo.name,
-                name,
-                repo_type=repo.kind,
-                revision=repo.revision,
-                local_dir=scratch,
-                cache_dir=scratch,
-                tqdm_class=Bar,
-            )
-        except errors.LocalEntryNotFoundError as error:  # it hides the real failure
-            raise error.__cause__ or error from None
-        except (CleanmixError, *_FAILURES):
-            raise
-        except Exception as error:  # Xet's errors, and that of a wrong size, have no common type
-            if getattr(error, "errno", None):  # a fault of our disk, which the caller explains
-                raise
-            if "too large" in str(error):
-                raise CleanmixError(
-                    f"{name} of {repo} is over 50 GB, too large for plain HTTP. {failures.USE_XET}"
-                ) from None
-            raise TransferError(error) from None
-
-    return Path(persist(attempt, stopped, partial(failures.of_reading, repo=repo, name=name)))
+    return persist(ask, threading.Event(), partial(failures.of_reading, repo=repo, name=name))
 
 
 def persist(
@@ -158,11 +115,11 @@ def persist(
         )
     build_hf_headers()  # its first use makes an optional request, which deserves no long wait
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(_is_temporary),
+        retry=tenacity.retry_if_exception(is_temporary),
         before=_add_hooks,
         stop=_has_tried_enough,
         wait=_seconds_to_wait,
-        sleep=_pause,
+        sleep=pause,
         reraise=True,
     )
     outer = _stopped.set(stopped)
@@ -183,15 +140,17 @@ def _add_hooks(_: object) -> None:
     if _on_request not in hooks["request"]:
         hooks["request"].append(_on_request)
         hooks["response"].append(_on_response)
-    # The client's warnings quote signed addresses, and tell of failures that are then mended.
-    for handler in logging.getLogger("huggingface_hub").handlers:
-        handler.addFilter(_is_shown)
+    # These libraries' logs quote signed addresses, and tell of failures that are then mended.
+    for name in list(logging.root.manager.loggerDict):
+        if name.startswith(("huggingface_hub", "httpx", "httpcore")):
+            logging.getLogger(name).addFilter(_is_shown)
 
 
 def _on_request(request: Any) -> None:
     if _stopped.get():
-        _pause(0)
-        request.extensions["timeout"] = httpx.Timeout(SILENCE_SECONDS).as_dict()
+        pause(0)
+        timeout = httpx.Timeout(SILENCE_SECONDS, connect=_CONNECT_SECONDS)
+        request.extensions["timeout"] = timeout.as_dict()
 
 
 def _on_response(response: Any) -> None:
@@ -200,23 +159,23 @@ def _on_response(response: Any) -> None:
         hf_raise_for_status(response)
 
 
-def _is_shown(record: logging.LogRecord) -> bool:
-    return record.levelno < logging.WARNING or _stopped.get() is None
+def _is_shown(_: logging.LogRecord) -> bool:
+    return _stopped.get() is None
 
 
-def _pause(seconds: float) -> None:
+def pause(seconds: float) -> None:
+    """Raises if the command stops meanwhile, or has stopped."""
     if (stopped := _stopped.get()) and stopped.wait(seconds):
         raise CleanmixError("The request to the Hub was stopped.")
 
 
-def _is_temporary(error: BaseException) -> bool:
+def is_temporary(error: BaseException) -> bool:
     if isinstance(error, errors.HfHubHTTPError):
         return error.response.status_code in _TEMPORARY_STATUSES
     return isinstance(error, (TransferError, *_BROKEN))
 
 
 def _has_tried_enough(state: tenacity.RetryCallState) -> bool:
-    """Time counts too, since in a download the client has already made tries of its own."""
     error, seconds = state.outcome and state.outcome.exception(), state.seconds_since_start or 0
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
         return seconds >= 3 * FIRST_WAIT_SECONDS  # a machine with no network should hear so soon
@@ -252,6 +211,6 @@ def _listed(record: dict[str, Any], repo: Repo) -> Listed:
     checksum = f"sha256:{record['lfs']['oid']}" if record.get("lfs") else f"git:{record['oid']}"
     if "*" in checksum:  # how the Hub hides a checksum from those without access
         raise CleanmixError(failures.gated(repo))
-    if not re.fullmatch(r"sha256:[0-9a-f]{64}|git:[0-9a-f]{40}", checksum):
+    if not re.fullmatch(r"(sha256|git):[0-9a-f]{64}|git:[0-9a-f]{40}", checksum):
         raise CleanmixError(f"The listing of {repo} has no checksum for {name}. Check HF_ENDPOINT.")
     return Listed(name, record["size"], checksum)

@@ -8,7 +8,7 @@ from huggingface_hub.utils import httpx
 
 from pipelines._storage.files import CONVERSION, Repo, is_commit
 
-USE_XET = "Run `pip install hf_xet`, and unset HF_HUB_DISABLE_XET."
+_USE_XET = "Run `pip install hf_xet`, and unset HF_HUB_DISABLE_XET."
 _LOG_IN = "run `hf auth login` or set HF_TOKEN"
 _AGAIN = "run the same command again"
 _REMEDIES = {
@@ -31,7 +31,7 @@ def of_reading(error: Exception, repo: Repo, name: str = "") -> str:
             )
         case httpx.ConnectError() | httpx.ConnectTimeout() | httpx.ProxyError():
             return (
-                f"{what} is not in the cache, and {host()} cannot be reached ({_scrub(error)}). "
+                f"{what} is not in the cache, and {host()} cannot be reached ({scrub(error)}). "
                 "Check the network; only what is already cached works offline."
             )
         case errors.GatedRepoError():  # before its base class, RepositoryNotFoundError
@@ -44,7 +44,7 @@ def of_reading(error: Exception, repo: Repo, name: str = "") -> str:
         case errors.RevisionNotFoundError():
             return f"{repo.name} has no revision {repo.revision!r}. {_other_revision(repo)}"
         case errors.HfHubHTTPError() if name and error.response.status_code == 400:
-            return f"{what} got status 400, as a very large file does over plain HTTP. {USE_XET}"
+            return f"{what} got status 400, as a very large file does over plain HTTP. {_USE_XET}"
     return of_request(error, what)
 
 
@@ -52,14 +52,14 @@ def of_request(error: Exception, what: str) -> str:
     match error:
         case errors.HfHubHTTPError():
             status = error.response.status_code
-            said = f" ({_scrub(error.server_message)})" if error.server_message else ""
+            said = f" ({scrub(error.server_message)})" if error.server_message else ""
             verb = "denied access to" if status == 403 else "refused"
             remedy = _REMEDIES.get(status, f"To go on, {_AGAIN}.")
             return f"The Hub {verb} {what} with status {status}{said}. {remedy}"
         case httpx.TimeoutException():
             return f"The Hub's reply for {what} stalled on every try. To go on, {_AGAIN}."
     return (
-        f"The request for {what} at {host()} failed ({_scrub(error)}). To go on, {_AGAIN}. If it "
+        f"The request for {what} at {host()} failed ({scrub(error)}). To go on, {_AGAIN}. If it "
         "fails again, check HF_ENDPOINT, and whether a proxy or a sign-in page is in the way."
     )
 
@@ -83,7 +83,7 @@ def host() -> str:
     return address._replace(netloc=address.netloc.rpartition("@")[2]).geturl()
 
 
-def _scrub(said: object) -> str:
+def scrub(said: object) -> str:
     token = get_token()
     text = str(said).replace(token, "<token>") if token else str(said)
     text = re.sub(r"(https?://[^\s?]+)\?\S+", r"\1", text)  # the query of an address may sign it

@@ -8,6 +8,8 @@ import errno
 import hashlib
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -26,8 +28,13 @@ _KIND, _KEY = "digests", "v1"
 _SECOND = 10**9
 
 
+class RangeRefusedError(Exception):
+    """A server did not answer a range as it was asked."""
+
+
 def is_commit(revision: str | None) -> bool:
-    return revision is not None and re.fullmatch(r"[0-9a-f]{40}", revision) is not None
+    """A repository names its commits by SHA-1 or by SHA-256."""
+    return re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", revision or "") is not None
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +58,10 @@ class File:
     repo: Repo | None = None
 
 
+# What a reader opens: a whole file on disk, or a Hub file of which only some ranges are.
+OnDisk = Path | File
+
+
 class Listed(NamedTuple):
     """A file or folder in a listing of the Hub."""
 
@@ -62,14 +73,15 @@ class Listed(NamedTuple):
 def has_checksum(path: Path, listed: Listed | File) -> bool:
     """Whether a file is the one that the Hub lists."""
     kind, _, expected = str(listed.checksum).partition(":")
-    git_blob = partial(hashlib.sha1, b"blob %d\0" % listed.size, usedforsecurity=False)
-    return hash_file(path, git_blob if kind == "git" else hashlib.sha256) == expected
+    start = b"blob %d\0" % listed.size if kind == "git" else b""
+    algorithm = hashlib.sha1 if len(expected) == 40 else hashlib.sha256
+    return hash_file(path, partial(algorithm, start, usedforsecurity=False)) == expected
 
 
-def stamp_of(path: Path) -> Stamp | None:
+def stamp_of(path: OnDisk) -> Stamp | None:
     """None if the file is gone. The inode is left out, as machines that share a disk may differ."""
     try:
-        status = path.stat()
+        status = (path.path if isinstance(path, File) else path).stat()
     except OSError:
         return None
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -81,6 +93,16 @@ def require_unchanged(path: Path, stamp: Stamp | None) -> None:
             f"{path} changed during the run, so what was read of it may not fit together. "
             "Run again once nothing is writing to it."
         )
+
+
+@contextmanager
+def unchanged(path: Path, stamp: Stamp | None) -> Iterator[None]:
+    """A local file must be the one that was hashed. If it is not, that explains any other error."""
+    try:
+        yield
+    finally:
+        if stamp is not None:
+            require_unchanged(path, stamp)
 
 
 class Digests:

@@ -1,6 +1,5 @@
 """A dataset repository that is being written to."""
 
-import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -47,9 +46,7 @@ class Remote:
         return {each.name: each for each in found if each.checksum}
 
     def read(self, path: str) -> bytes:
-        repo = Repo("dataset", self.name, self.commit)
-        with tempfile.TemporaryDirectory() as scratch:
-            return client.download(repo, path, Path(scratch), threading.Event()).read_bytes()
+        return client.read_file(Repo("dataset", self.name, self.commit), path)
 
     def refuse_to_replace(self, paths: Iterable[str]) -> None:
         if taken := sorted(paths):

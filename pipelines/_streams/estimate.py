@@ -6,7 +6,7 @@ the real ones, except that a file which was never cut is taken to be like the sa
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -18,6 +18,7 @@ from decontam._arrays import Ints, Mask, distinct, to_ints
 from pipelines._read.bundles import Bundle
 from pipelines._read.catalog import Catalog
 from pipelines._read.documents import Documents
+from pipelines._read.downloads import comes_by_range
 from pipelines._read.formats import reader
 from pipelines._read.unit import SourceFile, Unit
 from pipelines._runtime.cache import Entry
@@ -29,7 +30,7 @@ from pipelines._stages.tables import SourceTables
 from pipelines._stages.tokens import TOKENS, TokensStage
 from pipelines._stages.tokens.encoder import Encoder
 from pipelines._streams.fates import Tally, fates_of, tally_of, unit_fates
-from pipelines._streams.order import END, SPREAD, FileGroup, first_units, in_order, spread_of
+from pipelines._streams.order import END, FileGroup, Placed, first_units, in_order
 from pipelines._streams.windows import MIN_UNITS, Window, windows
 
 _VERSION = 3
@@ -50,9 +51,6 @@ class SupplyEstimate:
     new_documents: int
     download: int  # bytes
     files: list[int]  # how many each of the spans that were asked about draws on
-    # The download if every part drew on `SPREAD` files. None unless it is the Hub's bound that
-    # keeps a part from that.
-    spread_download: int | None
     sizes: list[tuple[Ints, Ints]]  # the tokens and the bytes of the sample's documents
     dropped: tuple[float, float] | None  # shares of the documents and of the words scanned so far
 
@@ -132,13 +130,12 @@ def estimate(
     stored = [(s.start / rate, s.stop / rate) if rate and len(s) > 1 else (0, 0) for s in spans]
     wanted = max((stop for _, stop in stored), default=0)
     likely = list(_likely_windows(catalog, sample, wanted, spread))
-    reach = max(likely[-1].reach, 1) if likely else max(wanted, MIN_UNITS)
+    reach = max(sum(each.size for each in _placed(likely)), 1) if likely else max(wanted, MIN_UNITS)
+    validating = (
+        _likely_windows(catalog, sample, 0, False) if catalog.spec.validation_documents else ()
+    )
 
     done = {stage.verb: cached.cached[stage.verb] for stage in tables.stages}
-    unread = cached.size if min(done.values()) >= min(cached.size, reach) else 0
-    wider = _widened(catalog) if spread else None
-    is_narrow = wider and len(_files(likely, size, 0, size)) < catalog.file_count
-    wider_windows = wider and is_narrow and list(_likely_windows(wider, sample, wanted, spread))
     held_out = catalog.spec.validation_documents * sample.tokens / max(sample.documents, 1)
     seen = sample.unfiltered + sample.filtered_by.total()
     return SupplyEstimate(
@@ -149,9 +146,8 @@ def estimate(
         documents=round(reach * density),
         new_tokens=round(max(reach - cached.size, 0) * rate),
         new_documents=round(max(reach - cached.size, 0) * density),
-        download=_download(catalog, likely, unread),
+        download=_download(tables, [*likely, *validating]),
         files=[len(_files(likely, size, *each)) for each in stored],
-        spread_download=_download(catalog, wider_windows, 0) if wider_windows else None,
         sizes=sample.sizes,
         dropped=_dropped(cached.scanned),
     )
@@ -166,7 +162,8 @@ def _likely_windows(
     like, stored = sample.units[0], max(sample.size, 1)
     text = sum(unit.text_bytes for unit in sample.units) / stored  # for each stored byte
     rows = sum(unit.rows for unit in sample.units) / stored
-    unit_bytes = max(reader.BLOCK_BYTES, text * min(wanted, catalog.size) / _MOST_GUESSED_UNITS)
+    usual = max(reader.BLOCK_BYTES, like.text_bytes)
+    unit_bytes = max(usual, text * min(wanted, catalog.size) / _MOST_GUESSED_UNITS)
 
     def likely_cuts(bundle: Bundle) -> list[Unit]:
         if catalog.is_cut(bundle):
@@ -197,13 +194,30 @@ def _files(likely: Sequence[Window], size: float, start: float, stop: float) -> 
     return found
 
 
-def _download(catalog: Catalog, likely: Sequence[Window], after: float) -> int:
-    """The bytes of the Hub's files that the units after so many stored bytes still lack."""
-    units = (each.unit for window in likely for each in window.units if each.reach > after)
-    files = {block.file for unit in units for block in unit.blocks}
-    opened = (bundle for window in likely if window.reach > after for bundle in window.opened)
-    files |= {file for bundle in opened if not catalog.is_cut(bundle) for file in bundle.files}
-    return sum(file.size for file in files if file.repo and not file.path.exists())
+def _placed(likely: Iterable[Window]) -> Iterable[Placed]:
+    """Each once, though it may lie in several windows. Guessed ones may be equal."""
+    return {id(each): each for window in likely for each in window.units}.values()
+
+
+def _download(tables: SourceTables, likely: Sequence[Window]) -> int:
+    """The bytes that must come from the Hub to cut these windows' files and make their tables."""
+    catalog, downloads = tables.catalog, tables.catalog.files.downloads
+    opened = (each for window in likely for each in window.opened if each.files[0].repo)
+    uncut = {(each.part, each.files[0]): list[int]() for each in opened if not catalog.is_cut(each)}
+    known = []
+    for placed in _placed(likely):
+        if placed.unit.blocks and (file := placed.unit.blocks[0].file).repo:
+            if (placed.unit.part, file) in uncut:
+                uncut[placed.unit.part, file].append(placed.size)
+            elif tables.of(placed.unit).missing():
+                known.append(placed.unit)
+    size = float(downloads.size(known))
+    for (part, file), units in uncut.items():
+        options = catalog.options[part]
+        typical = catalog.typical_layout(part) if comes_by_range(file, options) else None
+        # Cutting tries `where` on the first rows.
+        size += downloads.likely_size(file, typical, [*units, 0] if options.where else units)
+    return round(size)
 
 
 def _dropped(tally: Tally) -> tuple[float, float] | None:
@@ -212,22 +226,11 @@ def _dropped(tally: Tally) -> tuple[float, float] | None:
     return tally.removed[DROPPED] / tally.documents, tally.dropped_words / tally.words
 
 
-def _widened(catalog: Catalog) -> Catalog | None:
-    """With `SPREAD` for each part that the bound on downloads keeps from it, if there is one."""
-    parts = list(catalog.spec.parts)
-    for number, (part, files) in enumerate(zip(parts, catalog.listings(), strict=True)):
-        is_default = not part.spread and part.order != "listed"
-        if is_default and spread_of(part, files) < min(SPREAD, len(files)):
-            parts[number] = part.model_copy(update={"spread": SPREAD})
-    spec = catalog.spec.model_copy(update={"parts": tuple(parts)})
-    return None if spec == catalog.spec else replace(catalog, spec=spec)
-
-
 def _cached(tables: SourceTables, spread: bool) -> _Sample:
     """The units at the source's start whose tokens are cached."""
     found, catalog = _Sample(), tables.catalog
     verbs = {stage.verb for stage in tables.stages}
-    for step in in_order(catalog, catalog.units_of, spread=spread):
+    for step in in_order(catalog, catalog.units_of, spread=spread, stacked=spread):
         if isinstance(step, FileGroup):
             if all(map(catalog.is_cut, step.bundles)):
                 continue
@@ -236,7 +239,7 @@ def _cached(tables: SourceTables, spread: bool) -> _Sample:
         if any(stage.name in (TOKENS, BASICS) for stage in missing):
             break
         found.units.append(step.unit)
-        found.size, found.is_whole = step.reach, step.covered > END
+        found.size, found.is_whole = found.size + step.size, step.covered > END
         found.cached.update(dict.fromkeys(verbs - {stage.verb for stage in missing}, step.size))
         lengths, text_bytes = table[TOKENS]["lengths"], table[BASICS]["bytes"]
         if missing:

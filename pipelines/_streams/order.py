@@ -5,31 +5,39 @@ proportion to their size. A file's units come in golden-ratio order, so any run 
 evenly over a sorted file. The next unit comes from the part of which the least has been taken.
 
 Each part is laid out from position 0 to `END`, in this order, with its units as wide as they are
-large. The same range of positions therefore holds the same fraction of every part.
+large. The same range of positions therefore holds the same fraction of every part. A window would
+meet only one or two units of a small part, so there the units lie in stacks: those of a stack all
+have the same positions, and are together as wide as they are large.
 
-Nothing here reads a file. The order follows from the listing, the seed and the files' cuts.
+The order follows from the listing, the seed, and the files' cuts and row groups.
 """
 
+import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from heapq import nlargest
 from itertools import accumulate, count, islice, pairwise
 from operator import itemgetter
 
 from pipelines._read.bundles import Bundle
-from pipelines._read.catalog import Catalog
+from pipelines._read.catalog import LEAST_SPREAD, Catalog
+from pipelines._read.downloads import comes_by_range
 from pipelines._read.unit import Unit
-from pipelines._recipe.model import Part
 from pipelines._runtime.keys import salt_of
-from pipelines._storage.files import File
 
-SPREAD = 8
-OPEN_BYTES = 4 * 10**9  # the most that a part downloads to spread over, unless the recipe says more
+SPREAD = 32
+OPEN_BYTES = 4 * 10**9  # the most that a part fetches to spread over more than `LEAST_SPREAD` files
+# With this many units in golden-ratio order, each quarter of a file has about its share.
+STACK_UNITS = 21
+# For all parts together, since a window takes the whole of a stack into memory.
+_MOST_STACKED_UNITS, _MOST_STACKED_ROWS = 128, 8 * 10**6
 END = 1 << 62
 _GOLDEN = 0x9E3779B97F4A7C15  # the golden ratio's fraction, in 64 bits
 
 Cuts = Callable[[Bundle], Sequence[Unit]]  # gives a bundle's units, in the order of their rows
+Sized = tuple[Unit, int]  # with its share of its bundle's stored bytes
 
 
 @dataclass(frozen=True)
@@ -50,21 +58,31 @@ class Placed:
     stop: int
     covered: int  # every later unit starts at this position or after it; past `END` if none does
     size: int  # its share of its bundle's stored bytes; 1 for a generator's block
-    reach: int  # the sizes of all units up to and including this one
+    reach: int  # the stored bytes of all parts that lie before `covered`
 
 
-def spread_of(part: Part, files: Sequence[File]) -> int:
-    if part.spread or part.order == "listed":
-        return part.spread or 1
-    largest = sorted((file.size for file in files if file.repo), reverse=True)[:SPREAD]
-    fitting = sum(total <= OPEN_BYTES for total in accumulate(largest))
-    return SPREAD if fitting == len(largest) else max(fitting, 1)
+def spread_of(catalog: Catalog, part: int) -> int:
+    spec = catalog.spec.parts[part]
+    if spec.spread or spec.order == "listed":
+        return spec.spread or 1
+
+    def fitting(sizes: Iterable[float]) -> int:
+        totals = accumulate(nlargest(SPREAD, sizes))
+        return next((number for number, total in enumerate(totals) if total > OPEN_BYTES), SPREAD)
+
+    files, options = catalog.listed(part), catalog.options[part]
+    if not spec.repo or len(files) <= LEAST_SPREAD or fitting(f.size for f in files) == SPREAD:
+        return SPREAD
+    # What must be fetched as one: a row group where there are ranges, and else the file.
+    group = layout.largest_group if (layout := catalog.typical_layout(part)) else math.inf
+    pieces = (min(f.size, group) if comes_by_range(f, options) else f.size for f in files)
+    return max(fitting(pieces), LEAST_SPREAD)
 
 
 def groups_of(catalog: Catalog, part: int, *, spread: bool) -> Iterator[FileGroup]:
     """Without `spread`, each group is one bundle."""
     bundles = catalog.bundles(part)
-    step = spread_of(catalog.spec.parts[part], catalog.listed(part)) if spread else 1
+    step = spread_of(catalog, part) if spread else 1
     before, size = 0, sum(bundle.size for bundle in bundles)
     for first in range(0, len(bundles), step):
         own = tuple(bundles[first : first + step])
@@ -72,7 +90,9 @@ def groups_of(catalog: Catalog, part: int, *, spread: bool) -> Iterator[FileGrou
         before += group.size
 
 
-def in_order(catalog: Catalog, cuts: Cuts, *, spread: bool) -> Iterator[FileGroup | Placed]:
+def in_order(
+    catalog: Catalog, cuts: Cuts, *, spread: bool, stacked: bool = False
+) -> Iterator[FileGroup | Placed]:
     """The source's units. Each group of files is given just before `cuts` is asked for it.
 
     So a caller can download and cut a group's files when they are reached, and no sooner.
@@ -81,18 +101,19 @@ def in_order(catalog: Catalog, cuts: Cuts, *, spread: bool) -> Iterator[FileGrou
         for block in count():
             yield Placed(catalog.generated_unit(block), block, block + 1, block + 1, 1, block + 1)
     numbers = range(len(catalog.spec.parts))
-    parts, reach = [_Part(list(groups_of(catalog, n, spread=spread))) for n in numbers], 0
+    parts = [_Part(list(groups_of(catalog, number, spread=spread))) for number in numbers]
     while left := [part for part in parts if part.waiting or part.groups]:
         part = min(left, key=_Part.urgency)
         if not part.waiting:
             yield (group := part.groups[0])
-            part.open(_taking_turns(catalog, group, cuts))
+            units = _taking_turns(catalog, group, cuts)
+            is_small = 2 * part.size < catalog.size and catalog.order_salt(group.bundles[0].part)
+            part.open(_stacks(units, len(parts)) if stacked and is_small else list(zip(units)))
             continue
-        start = part.position
-        unit, size = part.take()
+        unit, size, start, stop = part.take()
         covered = min((each.position for each in parts if each.has_more), default=END + 1)
-        reach += size
-        yield Placed(unit, start, part.position, covered, size, reach)
+        reach = min(-(-covered * catalog.size // END), catalog.size)
+        yield Placed(unit, start, stop, covered, size, reach)
 
 
 def units_in_order(catalog: Catalog) -> Iterator[Unit]:
@@ -118,35 +139,56 @@ class _Part:
 
     def __init__(self, groups: Sequence[FileGroup]) -> None:
         self.groups = deque(groups)  # not opened yet
-        self.waiting: deque[tuple[Unit, int]] = deque()  # of the open group, each with its size
-        self._size = self._unopened = sum(group.size for group in groups)
-        self._taken, self._has_begun = 0, False
+        # Of the open group: each unit with its size, and the bytes before and up to its stack.
+        self.waiting: deque[tuple[Unit, int, int, int]] = deque()
+        self.size, self._opened = sum(group.size for group in groups), 0
+        self._has_begun = False
+
+    @property
+    def taken(self) -> int:
+        return self.waiting[0][2] if self.waiting else self._opened
 
     @property
     def position(self) -> int:
-        return self._taken * END // (self._size or 1)
+        return self._position_of(self.taken)
 
     @property
     def has_more(self) -> bool:
-        return bool(self.waiting or self._unopened)
+        return bool(self.waiting) or self._opened < self.size
 
     def urgency(self) -> tuple[bool, Fraction]:
         """The least comes first. Every part gives one unit before any gives a second."""
-        return self._has_begun, Fraction(self._taken, self._size or 1)
+        return self._has_begun, Fraction(self.taken, self.size or 1)
 
-    def open(self, units: Sequence[tuple[Unit, int]]) -> None:
-        group = self.groups.popleft()
-        self.waiting += units
-        self._unopened -= group.size
-        self._taken += group.size - sum(size for _, size in units)  # the files that have no rows
+    def open(self, stacks: Sequence[Sequence[Sized]]) -> None:
+        self._opened += self.groups.popleft().size
+        # The files that have no rows come first.
+        start = self._opened - sum(size for stack in stacks for _, size in stack)
+        for stack in stacks:
+            stop = start + sum(size for _, size in stack)
+            self.waiting += ((unit, size, start, stop) for unit, size in stack)
+            start = stop
 
-    def take(self) -> tuple[Unit, int]:
-        unit, size = self.waiting.popleft()
-        self._taken, self._has_begun = self._taken + size, True
-        return unit, size
+    def take(self) -> tuple[Unit, int, int, int]:
+        """The next unit, with its size and its positions."""
+        unit, size, start, stop = self.waiting.popleft()
+        self._has_begun = True
+        return unit, size, self._position_of(start), self._position_of(stop)
+
+    def _position_of(self, taken: int) -> int:
+        return taken * END // (self.size or 1)
 
 
-def _taking_turns(catalog: Catalog, group: FileGroup, cuts: Cuts) -> list[tuple[Unit, int]]:
+def _stacks(units: Sequence[Sized], parts: int) -> list[Sequence[Sized]]:
+    """Runs of about one length. A part of few units is a single one."""
+    least = max(min(STACK_UNITS, _MOST_STACKED_UNITS // parts), 1)
+    rows = sum(unit.rows for unit, _ in units)
+    stacks = max(len(units) // least, rows * parts // _MOST_STACKED_ROWS + 1)
+    edges = pairwise(len(units) * number // stacks for number in range(stacks + 1))
+    return [units[first:stop] for first, stop in edges]
+
+
+def _taking_turns(catalog: Catalog, group: FileGroup, cuts: Cuts) -> list[Sized]:
     """The group's units, each with its size. Every bundle's are spread evenly among the others."""
     timed = []
     for number, bundle in enumerate(group.bundles):

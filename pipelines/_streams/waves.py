@@ -12,11 +12,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from operator import attrgetter
 
-from pipelines._errors import CleanmixError
+from pipelines._errors import CleanmixError, about
 from pipelines._read.bundles import Bundle
 from pipelines._read.formats.reader import BLOCK_BYTES
+from pipelines._read.prefetch import Files
+from pipelines._read.unit import FileBlock
 from pipelines._runtime.progress import Bar
 from pipelines._runtime.tasks import Workers
+from pipelines._runtime.threads import as_they_end
 from pipelines._stages.stage import Gate
 from pipelines._stages.tables import SourceTables, UnitTask, run_units
 from pipelines._storage.files import File
@@ -60,7 +63,7 @@ class SourceState:
         self.size = start  # of those taken
         self.expected = start  # of both, as if those that are ready had no duplicates
         self.last: Window | None = None  # the last one that is ready or taken
-        self.reach = 0  # the stored bytes of the units whose tables are known to be cached
+        self.reach = 0  # the stored bytes before which all tables are known to be cached
         self.open_bundles: list[Bundle] = []
         self._steps = windows(catalog, catalog.units_of, spread=spread, shuffled=shuffled)
         self._ahead: deque[Placed | Window] = deque()
@@ -97,7 +100,7 @@ class SourceState:
         return self.last.reach * min(growth, _MOST_GROWTH)
 
     def prefetch(self, reach: float) -> None:
-        """Start to download and cut the files that come before so many stored bytes."""
+        """Start to cut the files that come before so many stored bytes."""
         while self._unfetched and self._unfetched[0].before * self.catalog.size <= reach:
             self.catalog.start_cutting(self._unfetched.popleft().bundles)
 
@@ -193,7 +196,9 @@ class Waves:
                 self._failures[task.unit.source, task.unit.key] = failure
             self._bar.advance()
 
-        run_units(self._workers, self._fetched(tasks.values(), done), done)
+        self._bar.set_total(self._bar.total + len(tasks))
+        for arrived in self._fetched([*tasks.values()], done):
+            run_units(self._workers, arrived, done)
 
     def _tasks(self, source: SourceState, target: float) -> Iterator[tuple[UnitTask, bool]]:
         """Up to the first window's end past `target`, each with whether it is surely needed."""
@@ -215,38 +220,40 @@ class Waves:
                 raise
 
     def _fetched(
-        self, tasks: Iterable[UnitTask], failed: Callable[[UnitTask, CleanmixError], None]
-    ) -> list[UnitTask]:
-        """Those whose files have arrived, and at least one. The other downloads go on."""
-        tasks, catalogs = list(tasks), {name: each.catalog for name, each in self._sources.items()}
-        started = [(task, catalogs[task.unit.source].start_fetching(task.unit)) for task in tasks]
-        arrived = [task for task, downloads in started if all(each.done() for each in downloads)]
-        chosen, ready = tasks if self._workers.is_cluster else arrived or tasks[:1], []
-        self._bar.set_total(self._bar.total + len(chosen))
-        for task in chosen:
-            try:
-                catalogs[task.unit.source].fetch(task.unit)
-                ready.append(task)
-            except CleanmixError as failure:
-                failed(task, failure)
-        return ready
+        self, tasks: Sequence[UnitTask], failed: Callable[[UnitTask, CleanmixError], None]
+    ) -> Iterator[list[UnitTask]]:
+        """Each time, all whose bytes have arrived. The other downloads go on meanwhile."""
+        downloads = self._files.downloads.start([task.unit for task in tasks])
+        for numbers in [range(len(tasks))] if self._workers.is_cluster else as_they_end(downloads):
+            arrived = []
+            for number in numbers:
+                try:
+                    with about(f"sources.{tasks[number].unit.source}"):
+                        for download in downloads[number]:
+                            download.result()
+                    arrived.append(tasks[number])
+                except CleanmixError as failure:
+                    failed(tasks[number], failure)
+            yield arrived
+
+    @property
+    def _files(self) -> Files:
+        return next(iter(self._sources.values())).catalog.files
 
     def _limit(self, source: SourceState) -> float:
         return source.reach + AHEAD_BYTES if self._deletes else math.inf
 
     def _delete_finished_downloads(self) -> None:
-        finished: set[File] = set()
-        in_use: set[File] = set()
+        needed: dict[File, list[FileBlock]] = {}
         for source in self._sources.values():
-            for bundle in list(source.open_bundles):
+            for bundle in [each for each in source.open_bundles if each.files[0].repo]:
                 units = source.catalog.units_of(bundle)
-                if any(source.tables.of(unit).missing() for unit in units):
-                    in_use.update(bundle.files)
-                else:
-                    finished.update(bundle.files)
+                left = [unit for unit in units if source.tables.of(unit).missing()]
+                needed.setdefault(bundle.files[0], []).extend(unit.blocks[0] for unit in left)
+                if not left:
                     source.open_bundles.remove(bundle)
-        for file in finished - in_use:
-            source.catalog.files.discard(file)
+        for file, blocks in needed.items():
+            self._files.discard(file, blocks)
 
     def _require_new_texts(self, source: SourceState) -> None:
         """A generator has no end, so one whose texts are all removed would be read for ever."""

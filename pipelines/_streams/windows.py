@@ -14,8 +14,9 @@ import numpy as np
 from decontam._arrays import Ints, Mask
 from pipelines._read.bundles import Bundle
 from pipelines._read.catalog import Catalog
+from pipelines._read.formats.reader import BLOCK_BYTES
 from pipelines._read.unit import scramble
-from pipelines._streams.order import END, Cuts, FileGroup, Placed, in_order
+from pipelines._streams.order import END, SPREAD, Cuts, FileGroup, Placed, in_order
 
 MIN_UNITS = 8  # the fewest that make a fair sample
 SMALLEST_WINDOW_BYTES = 512 << 20
@@ -32,7 +33,7 @@ class Window:
     stop: int
     units: tuple[Placed, ...]  # those that may have a document in it
     opened: tuple[Bundle, ...]  # those that no earlier window needed. Some may have no rows
-    reach: int  # the stored bytes that are read by its end
+    reach: int  # the stored bytes that lie before its end
 
     @property
     def is_last(self) -> bool:
@@ -56,9 +57,9 @@ def windows(
     needed and the sample is rougher. `shuffled` windows are large enough to train on. Other
     windows end after every unit, so that a scan or a sample can stop anywhere.
     """
-    smallest = SMALLEST_WINDOW_BYTES if spread and not catalog.generated else 0
+    smallest = _smallest_window(catalog) if spread and not catalog.generated else 0
     filling = _Filling(max(MIN_UNITS, len(catalog.spec.parts)))
-    for step in in_order(catalog, cuts, spread=spread):
+    for step in in_order(catalog, cuts, spread=spread, stacked=spread and shuffled):
         if isinstance(step, FileGroup):
             # A pilot's window ends before the next download, which the pilot may not need.
             if shuffled and not spread and step.bundles[0].files[0].repo and filling.may_end:
@@ -71,6 +72,13 @@ def windows(
             if filling.may_end and (not shuffled or filling.is_large_enough(smallest)):
                 yield filling.end(filling.stop)
     yield filling.end(END + 1)
+
+
+def _smallest_window(catalog: Catalog) -> int:
+    """It has a unit of each of `SPREAD` files, and grows with a `spread` that asks for more."""
+    parts = enumerate(catalog.spec.parts)
+    files = max(min(part.spread or 0, len(catalog.listed(number))) for number, part in parts)
+    return min(SMALLEST_WINDOW_BYTES * max(files, SPREAD) // SPREAD, WINDOW_BYTES)
 
 
 class _Filling:
@@ -108,7 +116,9 @@ class _Filling:
         text, rows, units = text + self._text, rows + self._rows, self._count - self._count_before
         wanted = min(max(smallest, self._text_before // 4, 1), WINDOW_BYTES)
         memory = max(rows / WINDOW_DOCUMENTS, units / WINDOW_UNITS)  # as a fraction of the bound
-        if (text < wanted and memory < 1) or units < min(MIN_UNITS, WINDOW_UNITS):
+        # Units may be larger than usual, and then too few to give each file a turn.
+        is_short = text < wanted or units < smallest // BLOCK_BYTES
+        if (is_short and memory < 1) or units < min(MIN_UNITS, WINDOW_UNITS):
             return False
         # A short last window would be poorly shuffled, so it joins this one if memory allows.
         # What is left is not cut yet, and is taken to be like this window.

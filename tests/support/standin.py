@@ -7,16 +7,18 @@ import base64
 import hashlib
 import json
 import re
+import sys
 import threading
-from dataclasses import dataclass, field, replace
+import time
+from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from types import SimpleNamespace
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 import pytest
 
 TOKEN = "hf_standInSecretThatMustNotLeak0123456789"
+SIGNED = "signedSecret"  # in the address of every large file
 TRIES = 7  # as the manual says
 _IN_LFS = (".parquet", ".arrow", ".zst", ".gz", ".onnx", ".bin")
 
@@ -43,20 +45,38 @@ def refusal(status, code):
     return Reply(status, {"error": code}, {"X-Error-Code": code, "X-Error-Message": code})
 
 
-def checksum(path, content):
+@dataclass
+class Large:
+    """The content of a file that is too large to hash for each request, such as a memory map."""
+
+    data: object
+    sha256: str
+
+    def __len__(self):
+        return len(self.data)
+
+
+def checksum(path, content, git=hashlib.sha1):
+    if isinstance(content, Large):
+        return content.sha256
     if path.endswith(_IN_LFS):
         return hashlib.sha256(content).hexdigest()
-    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+    return git(b"blob %d\0" % len(content) + content).hexdigest()
 
 
 class StandIn:
     def __init__(self):
         self.repos, self.renamed, self.blobs = {}, {}, {}
         self.requests = []  # (method, decoded path, headers)
-        self.page = 1000
+        self.sent = []  # (decoded path, first byte, the one after the last) of files' contents
+        self.page, self.delay = 1000, 0  # the seconds that each request waits
+        self.git = hashlib.sha1
+        self.answers_ranges = True
+        self.signature = 0  # an address with an earlier one has expired
+        self.xet = None  # a server that holds the large files too
         self.closed = threading.Event()
-        self._faults, self._listed = [], {}
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self.faults, self._listed = [], {}
+        self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.hub = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         # The client treats a redirect to another host name as one to the store of large files.
@@ -66,7 +86,7 @@ class StandIn:
     def add(self, name, files, *, kind="dataset", branch="main", commit=None):
         """Make a commit that holds exactly these files, and move the branch to it."""
         repo = self.repos.setdefault((kind, name), Repository())
-        commit = commit or hashlib.sha1(f"{name} {len(repo.commits)}".encode()).hexdigest()
+        commit = commit or self.git(f"{name} {len(repo.commits)}".encode()).hexdigest()
         repo.commits[commit] = {
             p: c.encode() if isinstance(c, str) else c for p, c in files.items()
         }
@@ -77,9 +97,10 @@ class StandIn:
         """Spoil the next requests whose path holds `path`, one for each fault.
 
         A fault is a Reply, a status, None (no fault), or one of "cut" (half of the body), "stall"
-        (no reply), "trickle" (half, then silence), "flip" (one wrong byte), "whole" (no range).
+        (no reply), "trickle" (half, then silence), "flip" (one wrong byte), "whole" (no range),
+        "shifted" (another range), "short" (half of the body, and that length), "expire".
         """
-        self._faults += [(path, fault) for fault in faults]
+        self.faults += [(path, fault) for fault in faults]
 
     def asked(self, part=""):
         return [path for _, path, _ in self.requests if part in path]
@@ -89,6 +110,10 @@ class StandIn:
         started = [path for method, path, _ in self.requests if method == "HEAD"]
         return [re.sub(r".*/resolve/\w+/", "", p) for p in started if f"{name}/resolve/" in p]
 
+    def fetched(self, part=""):
+        """The bytes sent of the files whose path holds `part`."""
+        return sum(stop - start for path, start, stop in self.sent if part in path)
+
     def close(self):
         if not self.closed.is_set():
             self.closed.set()
@@ -96,16 +121,20 @@ class StandIn:
             self._server.server_close()
 
     def take_fault(self, path):
-        for index, (part, _) in enumerate(self._faults):
+        for index, (part, _) in enumerate(self.faults):
             if part in path:
-                return self._faults.pop(index)[1]
+                return self.faults.pop(index)[1]
         return None
 
     def answer(self, method, url, headers, body):
         path, query = urlsplit(url).path, parse_qs(urlsplit(url).query)
         signed_in = headers.get("Authorization") == f"Bearer {TOKEN}"
         if path.startswith("/cdn/"):
+            if method == "GET" and query.get("signature") != [f"{SIGNED}{self.signature}"]:
+                return Reply(403, b"Request has expired")
             return self._blob(method, path.split("/")[2], headers, body)
+        if path == "/xet-token":
+            return Reply(body={"casUrl": self.xet.url, "accessToken": "xet", "exp": 2**32})
         if path == "/api/validate-yaml":
             return Reply(body={})
         if method == "POST" and not signed_in:
@@ -149,7 +178,7 @@ class StandIn:
             return refusal(404, "EntryNotFound")
         start = int(query.get("cursor", [0])[0])
         page = [
-            _record(name, files[name], barred) if is_file else _folder(name)
+            _record(name, files[name], barred, self.git) if is_file else _folder(name)
             for name, is_file in entries[start : start + self.page]
         ]
         following = f"{path}?recursive={query['recursive'][0]}&cursor={start + self.page}"
@@ -159,12 +188,17 @@ class StandIn:
     def _file(self, files, name, headers):
         if name not in files:
             return refusal(404, "EntryNotFound")
-        oid = checksum(name, files[name])
+        oid = checksum(name, files[name], self.git)
         if not name.endswith(_IN_LFS):
-            return replace(_ranged(files[name], headers), headers={"ETag": f'"{oid}"'})
+            reply = _ranged(files[name], headers)
+            reply.headers["ETag"] = f'"{oid}"'
+            return reply
         self.blobs[oid] = files[name]
+        address = f"{self.cdn}/cdn/{oid}/{quote(name)}?signature={SIGNED}{self.signature}"
         linked = {"X-Linked-Etag": f'"{oid}"', "X-Linked-Size": len(files[name])}
-        return Reply(302, headers={"Location": f"{self.cdn}/cdn/{oid}/{quote(name)}", **linked})
+        if self.xet:
+            linked |= {"X-Xet-Hash": oid, "X-Xet-Refresh-Route": f"{self.url}/xet-token"}
+        return Reply(302, headers={"Location": address, **linked})
 
     def _blob(self, method, oid, headers, body):
         if method == "PUT":
@@ -235,18 +269,32 @@ def _folder(name):
     return {"type": "directory", "path": name, "size": 0, "oid": checksum("", name.encode())}
 
 
-def _record(name, content, barred):
-    record = {"type": "file", "path": name, "size": len(content), "oid": checksum("", content)}
+def _record(name, content, barred, git):
+    oid = checksum(name, content, git)
+    record = {"type": "file", "path": name, "size": len(content), "oid": oid}
     if name.endswith(_IN_LFS):
-        oid = "*" * 64 if barred else checksum(name, content)
-        record["lfs"] = {"oid": oid, "size": len(content), "pointerSize": 130}
+        pointer = {"oid": "*" * 64 if barred else oid, "size": len(content), "pointerSize": 130}
+        record |= {"oid": git(oid.encode()).hexdigest(), "lfs": pointer}
     return record
 
 
 def _ranged(content, headers):
+    data = memoryview(content.data if isinstance(content, Large) else content)
     if "Range" not in headers:
-        return Reply(body=content)
-    return Reply(206, content[int(headers["Range"].removeprefix("bytes=").rstrip("-")) :])
+        return Reply(body=data)
+    first, last = headers["Range"].removeprefix("bytes=").split("-")
+    first, last = int(first), min(int(last or len(data)), len(data) - 1)
+    stated = {"Content-Range": f"bytes {first}-{last}/{len(data)}"}
+    return Reply(206, data[first : last + 1], stated)
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def handle_error(self, request, address):
+        """A client that hangs up is no news."""
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, address)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -258,15 +306,22 @@ class _Handler(BaseHTTPRequestHandler):
         if fault == "stall":
             hub.closed.wait()
             return
-        if fault == "whole":
+        time.sleep(hub.delay)
+        hub.signature += fault == "expire"
+        if fault == "whole" or not hub.answers_ranges:
             del self.headers["Range"]
+        if fault == "shifted":
+            first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
+            self.headers.replace_header("Range", f"bytes={first - 1}-{last - 1}")
         if isinstance(fault, int | Reply):
             reply = Reply(fault, {}) if isinstance(fault, int) else fault
         else:
             reply = hub.answer(self.command, self.path, self.headers, sent)
-        body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
+        is_raw = isinstance(reply.body, bytes | memoryview)
+        body = reply.body if is_raw else json.dumps(reply.body).encode()
+        body = body[: len(body) // 2] if fault == "short" else body
         self.send_response(reply.status)
-        kind = "application/octet-stream" if body is reply.body else "application/json"
+        kind = "application/octet-stream" if is_raw else "application/json"
         for key, value in {
             "Content-Length": len(body),
             "Content-Type": kind,
@@ -277,8 +332,12 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command == "HEAD":
             return
         if fault == "flip":
-            body = body[:-1] + bytes([body[-1] ^ 1])
-        self.wfile.write(body[: len(body) // 2] if fault in ("cut", "trickle") else body)
+            body = bytes(body[:-1]) + bytes([body[-1] ^ 1])
+        body = body[: len(body) // 2] if fault in ("cut", "trickle") else body
+        if isinstance(reply.body, memoryview):
+            first = int(re.search(r"\d+", reply.headers.get("Content-Range", "0"))[0])
+            hub.sent.append((path, first, first + len(body)))
+        self.wfile.write(body)
         if fault == "trickle":
             hub.closed.wait()
 
@@ -290,8 +349,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path_factory):
-    from huggingface_hub import constants, file_download
-    from huggingface_hub.utils import _http
+    from huggingface_hub import constants
 
     standin, home = StandIn(), tmp_path_factory.mktemp("hf_home")
     for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_OFFLINE"):
@@ -310,10 +368,6 @@ def hub(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr("pipelines._storage.client.FIRST_WAIT_SECONDS", 0.001)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(home / "hub"))
-    # The client keeps only whole chunks of a cut reply, and pauses before it tries again.
-    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 1000)
-    for module in (file_download, _http):
-        monkeypatch.setattr(module, "time", SimpleNamespace(sleep=lambda _: None))
     standin.home = home
     yield standin
     standin.close()

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from pathlib import Path
 
 from pipelines._errors import CleanmixError
 from pipelines._read.formats.arrow import ArrowFile
@@ -20,11 +19,11 @@ from pipelines._read.formats.text import TextFile
 from pipelines._recipe.file_types import BINARY_LAYOUTS, check_head
 from pipelines._recipe.read_options import ReadOptions
 from pipelines._recipe.templates import Field, parse_records
-from pipelines._storage.files import Stamp, stamp_of
+from pipelines._storage.files import File, OnDisk, Stamp, stamp_of
 
 _MOST_KEPT = 4
 
-_kept: dict[tuple[Path, Stamp | None, str, str], FileReader] = {}
+_kept: dict[tuple[OnDisk, Stamp | None, str, str], FileReader] = {}
 _lock = threading.Lock()
 # A forked child would share each file's position with its parent.
 os.register_at_fork(after_in_child=_kept.clear)
@@ -32,14 +31,16 @@ os.register_at_fork(after_in_child=_kept.clear)
 
 @contextmanager
 def open_file(
-    path: Path, name: str, fields: Sequence[Field], options: ReadOptions
+    path: OnDisk, name: str, fields: Sequence[Field], options: ReadOptions
 ) -> Iterator[FileReader]:
     with _naming(name), closing(_open(path, name, fields, options)) as reader:
         yield reader
 
 
 @contextmanager
-def resume_file(path: Path, name: str, options: ReadOptions, block: Block) -> Iterator[FileReader]:
+def resume_file(
+    path: OnDisk, name: str, options: ReadOptions, block: Block
+) -> Iterator[FileReader]:
     key = path, stamp_of(path), name, repr(options)
     place = f"{name}, rows {block.first_row} to {block.first_row + block.rows - 1}"
     with _lock:
@@ -58,7 +59,9 @@ def resume_file(path: Path, name: str, options: ReadOptions, block: Block) -> It
                 _kept.pop(each).close()
 
 
-def _open(path: Path, name: str, fields: Sequence[Field], options: ReadOptions) -> FileReader:
+def _open(path: OnDisk, name: str, fields: Sequence[Field], options: ReadOptions) -> FileReader:
+    if isinstance(path, File):
+        return ParquetFile(path, name, fields)
     found = options.format_of(name)
     try:
         with path.open("rb", buffering=0) as file:

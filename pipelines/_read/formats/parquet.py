@@ -6,8 +6,11 @@ passes over the rows of the others.
 """
 
 import os
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -25,20 +28,53 @@ from pipelines._read.formats.columns import (
     decoding,
     follow,
 )
-from pipelines._read.formats.reader import MAX_BLOCK_BYTES, MAX_DOCUMENT_BYTES, Block, changed
+from pipelines._read.formats.reader import (
+    MAX_BLOCK_BYTES,
+    MAX_DOCUMENT_BYTES,
+    Block,
+    UnreadableError,
+    changed,
+)
 from pipelines._recipe.templates import Field
+from pipelines._storage.files import File, OnDisk
+from pipelines._storage.ranges import Range, RangeFile, joined
 
 _BATCH_BYTES = MAX_BLOCK_BYTES // 2
 _COPY_GROUP_BYTES = 64 << 20
+_FIRST_READ_BYTES = 64 << 10  # what pyarrow reads of a file's end, to find the footer
+_SMALL_GAP_BYTES = 16 << 10
+_MISCOUNTS = re.compile(r"parquet-mr(?! version 1\.([3-9]|\d\d))")
 _CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4", "UNKNOWN": "LZ4"}
 
 
+@dataclass(frozen=True)
+class Layout:
+    """Where in a file the bytes lie that a reader takes."""
+
+    edges: list[int]  # the first row of each row group, and the row after the last
+    chunks: list[list[Range]]  # of each row group, for the columns in use
+    footer: Range  # it ends with the file
+
+    @property
+    def largest_group(self) -> int:
+        """In stored bytes, with all its columns, if the file's rows are of about one size."""
+        rows = max((stop - start for start, stop in pairwise(self.edges)), default=1)
+        return self.footer[1] * rows // max(self.edges[-1], 1)
+
+    def ranges(self, block: Block) -> list[Range]:
+        """Besides the footer. A small gap is taken along, since a request costs more."""
+        chunks = [each for group in _groups_of(block, self.edges) for each in self.chunks[group]]
+        longest = max((stop - start for start, stop in chunks), default=0)
+        return joined(chunks, gap=max(longest // 16, _SMALL_GAP_BYTES))
+
+
 class ParquetFile(StoredFile):
-    def __init__(self, path: Path, name: str, fields: Sequence[Field]) -> None:
+    def __init__(self, path: OnDisk, name: str, fields: Sequence[Field]) -> None:
         self.name = name
-        with decoding("Parquet"):
+        self._partial = RangeFile(path) if isinstance(path, File) else None
+        with self._decoding():
             self._file = pq.ParquetFile(
-                pa.OSFile(os.fsencode(path)),
+                pa.OSFile(os.fsencode(path)) if isinstance(path, Path) else self._partial,
                 buffer_size=1 << 20,
                 pre_buffer=False,
                 page_checksum_verification=True,
@@ -51,7 +87,24 @@ class ParquetFile(StoredFile):
         self._groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
         self._edges = [0, *accumulate(group.num_rows for group in self._groups)]
         self._cursor: tuple[range, Cursor] | None = None
-        self._check_footer(self._leaves)
+        if self._partial:
+            self._partial.used.clear()
+
+    def layout(self, size: int) -> Layout:
+        footer = self._file.metadata
+        # pyarrow reads past a chunk whose writer is known to have stated too small a size.
+        spare = 100 if _MISCOUNTS.match(footer.created_by or "") else 0
+
+        def range_of(chunk: pq.ColumnChunkMetaData) -> Range:
+            start = min(
+                filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)), default=0
+            )
+            return min(start, size), min(start + chunk.total_compressed_size + spare, size)
+
+        groups = (self._chunks(group, self._leaves) for group in range(len(self._groups)))
+        chunks = [[each for each in map(range_of, own) if each[0] < each[1]] for own in groups]
+        tail = max(footer.serialized_size + 8, _FIRST_READ_BYTES)
+        return Layout(self._edges, chunks, (max(size - tail, 0), size))
 
     def preview(self) -> Iterator[Batches]:
         for group in range(len(self._groups)):
@@ -78,8 +131,7 @@ class ParquetFile(StoredFile):
     def read(self, block: Block) -> Batches:
         if block.stop > self._edges[-1]:
             raise changed(self.name)
-        edges = self._edges
-        groups = range(bisect_right(edges, block.start) - 1, bisect_left(edges, block.stop))
+        edges, groups = self._edges, _groups_of(block, self._edges)
         if not self._cursor or self._cursor[0] != groups or self._cursor[1].row > block.start:
             batches = self._decode(groups, self._leaves, block.rows)
             self._cursor = groups, Cursor(batches, edges[groups.start])
@@ -95,9 +147,8 @@ class ParquetFile(StoredFile):
 
     def rewrite(self, keep: Keep, to: BinaryIO) -> None:
         leaves = range(self._file.metadata.num_columns)
-        self._check_footer(leaves)
         has_chunk = self._groups and leaves
-        codec = self._groups[0].column(self._leaves[0]).compression if has_chunk else "NONE"
+        codec = self._chunks(0, self._leaves)[0].compression if has_chunk else "NONE"
         with pq.ParquetWriter(to, self.schema, compression=_CODECS.get(codec, codec)) as writer:
             for group, (row, stop) in enumerate(pairwise(self._edges)):
                 rows = (stop - row) * _COPY_GROUP_BYTES // max(self._size(group, leaves), 1)
@@ -114,14 +165,26 @@ class ParquetFile(StoredFile):
         self._cursor = None
         self._file.close(force=True)
 
-    def _check_footer(self, leaves: Sequence[int]) -> None:
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        """Ranges that cannot be decoded may have come damaged, so they are not kept."""
+        try:
+            with decoding("Parquet"):
+                yield
+        except UnreadableError:
+            if self._partial:
+                self._partial.ranges.delete(self._partial.used)
+            raise
+
+    def _chunks(self, group: int, leaves: Sequence[int]) -> list[pq.ColumnChunkMetaData]:
         """Asked about a chunk with damaged statistics, pyarrow aborts the whole process.
 
         Its decoder raises an error instead, and for a batch of no rows it reads no page.
         """
-        with decoding("Parquet"):
-            for group in range(len(self._groups) if leaves else 0):
+        if leaves:
+            with self._decoding():
                 next(self._batches(range(group, group + 1), leaves, 0), None)
+        return [self._groups[group].column(leaf) for leaf in leaves]
 
     def _batches(self, groups: range, leaves: Sequence[int], rows: int) -> Any:
         # By number, since the dotted names that `iter_batches` takes can be ambiguous.
@@ -133,15 +196,19 @@ class ParquetFile(StoredFile):
         return sorted({leaf for field in fields for leaf in follow(self.schema, field)[1]})
 
     def _size(self, group: int, leaves: Sequence[int]) -> int:
-        return sum(self._groups[group].column(leaf).total_uncompressed_size for leaf in leaves)
+        return sum(chunk.total_uncompressed_size for chunk in self._chunks(group, leaves))
 
     def _decode(self, groups: range, leaves: Sequence[int], rows: int) -> Iterator[pa.RecordBatch]:
         # Any row may repeat a dictionary's longest value, so a batch is kept short enough for that.
-        chunks = [self._groups[group].column(leaf) for group in groups for leaf in leaves]
+        chunks = [chunk for group in groups for chunk in self._chunks(group, leaves)]
         longest = min(max(map(_dictionary_bytes, chunks), default=1), MAX_DOCUMENT_BYTES)
         rows = min(rows, reader.BLOCK_ROWS, _BATCH_BYTES // longest)
-        with decoding("Parquet"):
+        with self._decoding():
             yield from self._batches(groups, leaves, max(rows, 1))
+
+
+def _groups_of(block: Block, edges: Sequence[int]) -> range:
+    return range(bisect_right(edges, block.start) - 1, bisect_left(edges, block.stop))
 
 
 def _dictionary_bytes(chunk: pq.ColumnChunkMetaData) -> int:

@@ -1,3 +1,4 @@
+import hashlib
 import logging
 import random
 import shutil
@@ -10,14 +11,14 @@ from huggingface_hub import get_session
 
 import pipelines
 from pipelines import CleanmixError
-from pipelines._storage.files import Repo
+from pipelines._runtime.progress import showing_progress
 from support.processes import until
 from support.published import saved
 from support.standin import TRIES, Reply
 
 TEXT = random.Random(0).randbytes(150_000).hex()
 CONTENT = saved(".parquet", [{"text": TEXT}])
-HALF = f"bytes={len(CONTENT) // 2000 * 1000}-"  # the stand-in has the client keep whole thousands
+HALF = f"bytes={len(CONTENT) // 2}-{len(CONTENT) - 1}"
 
 
 @pytest.fixture
@@ -79,27 +80,53 @@ def test_a_transfer_that_gains_ground_outlives_the_limit_on_tries(hub, fetched):
 def test_a_server_that_ignores_the_range_gives_the_right_bytes(hub, fetched):
     hub.fail("/cdn/", "cut", "whole")
     assert fetched()
-    assert len(ranges(hub)) == 2
+    assert ranges(hub) == [None, HALF, None]
 
 
-def test_an_outage_after_a_cut_gives_the_right_bytes(hub, fetched):
-    hub.fail("/cdn/", "cut", 503)
+@pytest.mark.parametrize("fault", [429, 503, "expire"])
+def test_an_error_in_the_middle_of_a_file_loses_none_of_it(hub, fetched, fault):
+    hub.fail("/cdn/", "cut", fault)
     assert fetched()
+    assert (ranges(hub), hub.fetched()) == ([None, HALF, HALF], len(CONTENT))
 
 
-def test_a_download_that_failed_leaves_nothing_and_starts_again(hub, fetched, on_disk):
+def test_the_next_run_goes_on_with_a_download_that_failed(hub, fetched, on_disk):
     hub.fail("/cdn/", "cut", *[503] * TRIES)
     with pytest.raises(CleanmixError, match="status 503"):
         fetched()
-    assert on_disk() == []
     assert fetched()
-    assert ranges(hub)[-1] is None
+    assert (hub.fetched(), len(on_disk())) == (len(CONTENT), 1)
+
+
+def test_a_start_that_rotted_between_two_runs_is_fetched_again(hub, fetched, on_disk):
+    hub.fail("/cdn/", "cut", *[503] * TRIES)
+    with pytest.raises(CleanmixError, match="status 503"):
+        fetched()
+    on_disk()[0].write_bytes(b"rot")
+    assert fetched()
+
+
+def test_an_address_that_is_always_denied_is_an_error(hub, fetched):
+    hub.fail("/cdn/", *[403] * 99)
+    with pytest.raises(CleanmixError, match="status 403"):
+        fetched()
+    assert len(hub.downloads()) == 4
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.jsonl"])
+def test_a_repository_may_name_its_objects_by_sha256(hub, fetched, project, name):
+    hub.git = hashlib.sha256
+    assert fetched(name)
+    (commit,) = hub.repos["dataset", "acme/web"].commits
+    assert len(commit) == 64 and commit in (project.folder / "sources.lock").read_text()
+    hub.close()
+    assert fetched(name)
 
 
 @pytest.mark.parametrize(("name", "route"), [("a.parquet", "/cdn/"), ("a.jsonl", "/resolve/")])
 def test_a_flipped_byte_is_refused_and_left_in_no_cache(hub, fetched, on_disk, name, route):
-    flip = ["flip"] if route == "/cdn/" else [None, "flip"]  # a HEAD comes first
-    hub.fail(route, *flip * 3)
+    heads = [] if route == "/cdn/" else [None]
+    hub.fail(route, *heads, "flip", "flip", *heads, "flip")
     with pytest.raises(CleanmixError, match=f"{name} of acme/web@.* arrived damaged"):
         fetched(name)
     assert on_disk() == []
@@ -165,50 +192,12 @@ def test_an_error_ends_the_pause_of_another_download(hub, project, monkeypatch):
     until(lambda: set(threading.enumerate()) <= before)
 
 
-def test_progress_counts_the_bytes_on_disk_across_a_cut_until_a_stop(hub, cache):
-    """No command shows these numbers, or stops at a known byte."""
-
-    def count(on_disk):
-        seen.append(on_disk)
-        if on_disk > len(CONTENT) * 0.75:
-            cache.stop()
-
-    repo, seen = Repo("dataset", "acme/web", hub.add("acme/web", {"a.parquet": CONTENT})), []
-    hub.fail("/cdn/", "cut")
-    with pytest.raises(CleanmixError, match="stopped"):
-        cache.fetch(cache.file(repo, *cache.entries(repo, "", deep=True)), count)
-    assert seen == list(range(1000, int(len(CONTENT) * 0.75) + 1001, 1000))
-    assert cache.stored() == []
-
-
-def test_xet_is_used_where_the_hub_offers_it_and_tried_again(hub, fetched, monkeypatch):
-    from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
-
-    failures = [RuntimeError("CAS service error")]
-
-    def xet_get(*, incomplete_path, tqdm_class, **_):
-        if failures:
-            raise failures.pop()
-        report = SimpleNamespace(
-            total_bytes=len(CONTENT),
-            total_bytes_completed=len(CONTENT),
-            total_transfer_bytes_completed=5,
-            total_bytes_completion_rate=1,
-            total_transfer_bytes_completion_rate=1,
-        )
-        with XetDownloadProgressReporter(
-            reconstruction_desc="", log_level=logging.WARNING, tqdm_class=tqdm_class
-        ) as bars:
-            bars.update_progress(report)
-        incomplete_path.write_bytes(CONTENT)
-
-    monkeypatch.setattr("huggingface_hub.file_download.xet_get", xet_get)
-    monkeypatch.setattr("huggingface_hub.file_download.is_xet_available", lambda: True)
-    commit = hub.add("acme/web", {"a.parquet": CONTENT})
-    offer = {"X-Xet-Hash": "0" * 64, "X-Xet-Refresh-Route": f"{hub.url}/token", "ETag": "a"}
-    hub.fail("/resolve/", *[Reply(200, headers=offer | {"X-Repo-Commit": commit})] * 2)
-    assert fetched()
-    assert (failures, ranges(hub)) == ([], [])
+def test_progress_counts_each_byte_once(hub, fetched, capsys):
+    hub.fail("/cdn/", "cut", "cut")
+    with showing_progress():
+        assert fetched()
+    size = f"{len(CONTENT) / 1e3:.1f}"
+    assert f"Downloading: {size} of {size} kB" in capsys.readouterr().err
 
 
 def test_the_client_shows_nothing_and_works_as_before_for_others(hub, fetched, capfd):
@@ -222,14 +211,6 @@ def test_the_client_shows_nothing_and_works_as_before_for_others(hub, fetched, c
     logging.getLogger("huggingface_hub.file_download").warning("theirs")
     logging.getLogger("huggingface_hub").removeHandler(shown)
     assert "theirs" in capfd.readouterr().err
-
-
-def test_the_next_download_deletes_what_a_killed_run_left(project, fetched):
-    left = project.out / "cache/hub/partial" / ("0" * 32) / ".cache/download/a.incomplete"
-    left.parent.mkdir(parents=True)
-    left.write_bytes(CONTENT)
-    fetched()
-    assert list(project.out.glob("cache/hub/partial/*")) == []
 
 
 def test_readers_of_one_cache_share_one_download(hub, project):

@@ -118,14 +118,6 @@ def test_a_refusal_that_will_not_pass_is_explained_at_once(hub, fetch, route, re
     assert len(hub.asked(route)) == 1
 
 
-def test_a_file_too_large_for_plain_http_is_refused_at_once(hub, fetch, monkeypatch):
-    monkeypatch.setattr(constants, "MAX_HTTP_DOWNLOAD_SIZE", 3)
-    hub.add("acme/web", {"data/a.parquet": "four"})
-    with pytest.raises(CleanmixError, match=r"a\.parquet .* over 50 GB.*pip install hf_xet"):
-        fetch()
-    assert len(hub.asked("/resolve/")) == 1
-
-
 @pytest.mark.parametrize("path", ["data/../../../x.jsonl", "/x.jsonl", "data//x.jsonl"])
 def test_a_listed_path_cannot_leave_the_cache(hub, fetch, path):
     hub.add("acme/web", {"data/a.jsonl": "a"})

@@ -12,10 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import pipelines
-from pipelines._recipe.model import Part
 from pipelines._runtime.workers import LocalWorkers
-from pipelines._storage.files import File, Repo
-from pipelines._streams.order import spread_of
 from shards import Feed
 from support.projects import QUESTION, decode, streams_of, texts
 from support.published import byte_tokenizer
@@ -60,14 +57,17 @@ def test_each_twentieth_of_a_sorted_file_is_in_every_mix(project, seed):
         assert shares.min() / shares.sum() > 0.02 and shares.max() / shares.sum() < 0.1
 
 
-@pytest.mark.parametrize(("spread", "drawn"), [(None, 8), (3, 3), (20, 12)])
-def test_a_short_mix_draws_evenly_on_spread_files_and_says_so(project, spread, drawn):
-    project.source("web", numbered(12 * 14), files=12, **({"spread": spread} if spread else {}))
+@pytest.mark.parametrize(
+    ("spread", "files", "drawn"), [(None, 40, 32), (3, 12, 3), (40, 48, 40), (20, 12, 12)]
+)
+def test_a_short_mix_draws_evenly_on_spread_files_and_says_so(project, spread, files, drawn):
+    keys = {"spread": spread} if spread else {}
+    project.source("web", numbered(160 // files * files), files=files, **keys)
     project.mix("main", 20, {"web": 1})
-    assert project.plan().mixes[0].files == {"web": (drawn, 12)}
+    assert project.plan().mixes[0].files == {"web": (drawn, files)}
     result = project.run()
     counts = Counter(served(project, "main")[1])
-    assert len(counts) == drawn == web(result).files and web(result).files_listed == 12
+    assert len(counts) == drawn == web(result).files and web(result).files_listed == files
     assert max(counts.values()) < 2 * min(counts.values())
 
 
@@ -92,6 +92,25 @@ def test_a_small_part_has_its_share_of_every_mix(project):
     project.run("decay")
     for mix in ("stable", "decay"):
         assert 0.007 < served(project, mix)[2].mean() < 0.017
+
+
+@pytest.mark.parametrize(("units", "seed"), [(3, 0), (3, 1), (7, 2), (12, 3)])
+def test_every_mix_samples_a_small_sorted_part_from_end_to_end(project, sizes, units, seed):
+    """The small part's rows are short, so that a mix holds enough of them to count."""
+    sizes(BLOCK_BYTES=40_000, SMALLEST_WINDOW_BYTES=32 * 40_000)
+    project.write("large.jsonl", [f"{n} " + "long " * 2000 for n in range(4 * 97)])
+    project.write("small.jsonl", small := numbered(units * 20 - 1))
+    parts = [{"files": "large.jsonl"}, {"files": "small.jsonl"}]
+    project.tables |= {"seed": seed, "sources": {"web": {"parts": parts}}}
+    project.tables["batch"] = {"rows": 100, "seq_len": 1000}
+    project.mix("stable", 2, {"web": 1})
+    project.mix("decay", 4, {"web": 1}, after="stable")
+    assert not web(project.run("stable")).complete
+    project.run("decay")
+    for mix in ("stable", "decay"):
+        rows, _, part = served(project, mix)
+        quarters = np.bincount(rows[part == 1] * 4 // len(small), minlength=4)
+        assert np.abs(quarters / quarters.mean() - 1).max() < 0.25
 
 
 def test_windows_grow_by_a_quarter_and_a_short_tail_joins_the_last(project, sizes):
@@ -263,18 +282,3 @@ class TestSmallFiles:
     def test_clean_keeps_their_entries(self, project):
         project.run()
         assert pipelines.clean(recipe=project.recipe, out=project.out).freed == 0
-
-
-def test_the_hubs_bound_narrows_the_spread():
-    part, repo = Part(files="*"), Repo("dataset", "acme/web", "a" * 40)
-
-    def spread(gigabytes, repo=repo, part=part):
-        sizes = (int(each * 1e9) for each in gigabytes)
-        return spread_of(
-            part, [File(str(n), size, None, None, repo) for n, size in enumerate(sizes)]
-        )
-
-    assert [spread([0.5] * 20), spread([0.6] * 20), spread([5, 5])] == [8, 6, 1]
-    assert spread([5] * 20, repo=None) == 8
-    assert spread([5] * 20, part=Part(files="*", spread=4)) == 4
-    assert spread([0.1] * 20, part=Part(files="*", order="listed")) == 1
