@@ -16,8 +16,6 @@ from shards._rows import row_width
 Ints = NDArray[np.int64]
 
 RUN_DOCUMENTS = 1000
-_OPENER_BITS = 32
-_OPENER = 2**_OPENER_BITS - 1
 
 
 @dataclass(frozen=True)
@@ -49,27 +47,34 @@ def fitting(starts: Ints, lengths: Ints, turn_ends: Ints, seq_len: int) -> Ints:
     return np.where((lengths > width) & (turns_within(lengths) > 0), turns_within(width), lengths)
 
 
-def best_fit(sizes: Ints, runs: Ints, order: Ints, width: int, openers: Ints, rows: Ints) -> None:
-    """Put each document, in `order`, into the fullest row of its run that has room for it.
+def best_fit(sizes: Ints, documents: Ints, width: int, openers: Ints) -> None:
+    """Fill rows with one run's documents, which are sorted by size. Uses up those two arrays.
 
-    A row is known by the document that opened it, and `openers` is given each document's. `rows`
-    is working space for the run's rows, sorted, each as its room and its opener in one number.
+    The longest document opens a row, and `openers` is given that one for all in the row. Then comes
+    the longer of the one or two that fill the row best. Without looking at pairs, short problems
+    leave three times the padding. Of equal pairs the most even wins, which saves the smallest
+    documents for the last rows.
     """
-    count, run = 0, -1
-    for document in order:
-        if runs[document] != run:
-            count, run = 0, runs[document]
-        size = sizes[document] << _OPENER_BITS
-        at, past = 0, count
-        while at < past:
-            middle = (at + past) >> 1
-            at, past = (middle + 1, past) if rows[middle] < size else (at, middle)
-        if at == count:
-            rows[at], count = width << _OPENER_BITS | document, count + 1
-        row = rows[at] - size
-        while at and rows[at - 1] > row:
-            rows[at], at = rows[at - 1], at - 1
-        rows[at], openers[document] = row, row & _OPENER
+    room, opener = 0, 0
+    for count in range(len(sizes), 0, -1):
+        if room < sizes[0]:
+            room, opener, size = width, documents[count - 1], sizes[count - 1]
+        else:
+            fits = np.searchsorted(sizes[:count], room + 1)
+            short = np.searchsorted(sizes[:count], room // 2 + 1) - 1
+            best, size = sizes[fits - 1], sizes[fits - 1]
+            for long in range(max(short, 1), fits):
+                while short >= 0 and sizes[long] + sizes[short] > room:
+                    short -= 1
+                if short < 0 or best == room:
+                    break
+                if sizes[long] + sizes[min(short, long - 1)] > best:
+                    best, size = sizes[long] + sizes[min(short, long - 1)], sizes[long]
+        at = np.searchsorted(sizes[:count], size + 1) - 1
+        openers[documents[at]], room = opener, room - size
+        for left in (sizes[at:count], documents[at:count]):
+            for later in range(len(left) - 1):
+                left[later] = left[later + 1]
 
 
 def pack(
@@ -84,10 +89,10 @@ def pack(
     full_rows = np.maximum(left - 2, 0) // seq_len
     last_parts = left - full_rows * seq_len
     # A document of one token takes the room of two, so that none starts in the last column.
-    sizes = np.maximum(last_parts, 2)
-    runs = np.arange(count) * max(round(count / RUN_DOCUMENTS), 1) // max(count, 1)
-    openers, order = np.empty(count, np.int64), np.argsort(runs * width - sizes, kind="stable")
-    fit(sizes, runs, order, width, openers, np.empty(2 * RUN_DOCUMENTS, np.int64))
+    sizes, openers = np.maximum(last_parts, 2), np.empty(count, np.int64)
+    for run in np.array_split(np.arange(count), max(round(count / RUN_DOCUMENTS), 1)):
+        by_size = run[np.argsort(sizes[run], kind="stable")]
+        fit(sizes[by_size], by_size, width, openers)
 
     # A document's full rows come just before the row that has its last part.
     owners = np.repeat(np.arange(count), full_rows + 1)

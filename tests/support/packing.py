@@ -1,7 +1,7 @@
 """A slow, plain packer to compare with, and what a feed's packed rows hold."""
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 from shards import Feed
 
@@ -19,13 +19,21 @@ class Document:
         return max((end for end in self.turn_ends if end <= width), default=0)
 
 
+def next_size(sizes, room):
+    """The larger of the one or two that fill the room best: rather one, or else an even pair."""
+    ways = [(size, True, 0, size) for size in sizes]
+    ways += [(a + b, False, min(a, b), max(a, b)) for a, b in combinations(sizes, 2)]
+    return max((way for way in ways if way[0] <= room), default=[0])[-1]
+
+
 def plain_rows(documents, width, run=1000):
     """What is left of the documents, as rows of (document, start, stop)."""
     left = [each for each in documents if each.served < each.length_in(width)]
     runs = max(round(len(left) / run), 1)
     rows = []
     for number in range(runs):
-        own = [each for n, each in enumerate(left) if n * runs // len(left) == number]
+        count = -(-len(left) // (runs - number))
+        own, left = left[:count], left[count:]
         parts = []
         for each in own:
             start, stop = each.served, each.length_in(width)
@@ -35,11 +43,16 @@ def plain_rows(documents, width, run=1000):
                 start += width - 1
             parts[-1].append((each, start, stop))
         sizes = [max(stop - start, 2) for *_, (_, start, stop) in parts]
-        bins = {}  # by the first document put in
-        for n in sorted(range(len(own)), key=lambda n: -sizes[n]):
-            rooms = [(width - sum(sizes[m] for m in bins[first]), first) for first in bins]
-            _, first = min((each for each in rooms if each[0] >= sizes[n]), default=(0, n))
-            bins.setdefault(first, []).append(n)
+        bins, unplaced = {}, set(range(len(own)))  # by the first document put in
+        while unplaced:
+            first, room = max(unplaced, key=lambda n: (sizes[n], n)), width
+            size = sizes[first]
+            while size:
+                n = max(n for n in unplaced if sizes[n] == size)
+                bins.setdefault(first, []).append(n)
+                unplaced.remove(n)
+                room -= size
+                size = next_size([sizes[n] for n in unplaced], room)
         for _, members in sorted(bins.items()):
             rows += [[part] for n in sorted(members) for part in parts[n][:-1]]
             rows.append([parts[n][-1] for n in sorted(members)])
