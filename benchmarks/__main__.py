@@ -38,6 +38,7 @@ PARTS = {
     "encoders": "Encoders",
     "lists": "Reading lists",
     "vocabulary": "Training a tokenizer",
+    "packing": "Packing",
     "feed": "Serving batches",
     "sweep": "Sweeps",
     "suggest": "Choosing shares",
