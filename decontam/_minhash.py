@@ -1,4 +1,4 @@
-"""MinHash signatures: two texts agree in about as many slots as they share runs of five words.
+"""MinHash signatures: two texts agree in about as many slots as they share runs of words.
 
 A slot keeps one byte of the smallest hash that any run has under that slot's multiplier. Every run
 meets every slot, which vectorizes well and is as exact for 12 words as for a book. Shard bytes
@@ -9,63 +9,28 @@ import numpy as np
 
 from decontam._arrays import Mask
 from decontam._rules import SLOTS
-from decontam._scan.batches import Texts, batches
-from decontam._words.bits import rotate
-from decontam._words.fold import build_folding, fold
-from decontam._words.native import Array, Bits, frozen, i64, inlined, kernel, u64
-from decontam._words.split import ODD, last_bytes, word_ends
-
-RUN_WORDS = 5
+from decontam._runs import RUN_WORDS, mixed, runs_of
+from decontam._scan.batches import Texts
+from decontam._words.native import Array, Bits, frozen, inlined, kernel, u64
+from decontam._words.split import ODD
 
 _HALF = SLOTS // 2
-_TURN = 13  # places that a word's hash is rotated for each word after it in the run
 _AT_ONCE = 4
-
-
-@inlined
-def _mixed(value: Bits) -> Bits:
-    value = (value ^ value >> u64(32)) * ODD
-    return value ^ value >> u64(29)
-
 
 with np.errstate(over="ignore"):
     _MULTIPLIERS = frozen(
-        np.array([_mixed(_mixed(u64(slot + 1) * ODD)) for slot in range(SLOTS)]).astype("u4") | 1
+        np.array([mixed(mixed(u64(slot + 1) * ODD)) for slot in range(SLOTS)]).astype("u4") | 1
     )
 
 
 def sign(texts: Texts) -> tuple[Array, Mask]:
     """The slots of each text, and whether it has the RUN_WORDS words that they need."""
-    folding = build_folding("unicode")
     slots, signed, done = np.empty((len(texts), SLOTS), np.uint8), np.empty(len(texts), bool), 0
-    for documents in batches(texts):
-        folded = fold(folding, documents)
-        ends, bounds = word_ends(folded)
-        hashes, least = np.empty(len(ends), np.uint64), np.empty(SLOTS, np.uint32)
-        stop = done + len(bounds) - 1
-        _hash_runs(folded.text, ends, hashes)
-        _sign(hashes, bounds, _MULTIPLIERS, least, slots[done:stop])
-        signed[done:stop], done = np.diff(bounds) >= RUN_WORDS, stop
+    for hashes, bounds, words in runs_of(texts):
+        stop = done + len(words)
+        _sign(hashes, bounds, _MULTIPLIERS, np.empty(SLOTS, np.uint32), slots[done:stop])
+        signed[done:stop], done = words >= RUN_WORDS, stop
     return slots, signed
-
-
-@kernel
-def _hash_runs(text: Array, ends: Array, hashes: Array) -> None:
-    """Of the run that starts at each word. Unlike the scan's, a word's hash is of all its bytes."""
-    for word in range(len(ends)):
-        end = i64(ends[word])
-        piece = last_bytes(text, end)
-        total = _mixed(piece * ODD)
-        while piece >> u64(56):
-            end -= 8
-            piece = last_bytes(text, end)
-            total = _mixed((total ^ piece) * ODD)
-        hashes[word] = total
-    for word in range(len(ends) - RUN_WORDS + 1):
-        total = u64(0)
-        for later in range(RUN_WORDS):
-            total = rotate(total, _TURN) ^ hashes[u64(word + later)]
-        hashes[word] = _mixed(total)
 
 
 @kernel
@@ -73,7 +38,7 @@ def _sign(hashes: Array, bounds: Array, multipliers: Array, least: Array, slots:
     for document in range(len(bounds) - 1):
         for slot in range(SLOTS):
             least[slot] = 0xFFFFFFFF
-        last = bounds[document + 1] - RUN_WORDS
+        last = bounds[document + 1] - 1
         for first in range(bounds[document], last + 1, _AT_ONCE):
             # Near the end the last run is taken again, which changes no minimum.
             a, b = hashes[u64(first)], hashes[u64(min(first + 1, last))]

@@ -23,7 +23,6 @@ from pipelines._runtime.keys import key_of
 from pipelines._runtime.user_code import Code
 from pipelines._stages.basics import BasicsStage
 from pipelines._stages.scan import Evals
-from pipelines._stages.signatures import signing
 from pipelines._stages.stage import Stage, Steps, steps_of
 from pipelines._stages.tables import SourceTables
 from pipelines._stages.tokens import TokensStage
@@ -88,7 +87,7 @@ class Workspace:
 
     def tables(self, source: str, *stages: Stage) -> SourceTables:
         """With the scan and the source's own stages. `stages` are run besides."""
-        shared = BasicsStage(), self.evals.stage, *signing(self.recipe, source), *stages
+        shared = BasicsStage(), self.evals.stage, *stages
         return SourceTables(self.catalog(source), shared, self.steps(source), self.cache)
 
     def code(self, sources: Iterable[str], *, tokenizer: bool = True) -> list[Code]:

@@ -10,7 +10,12 @@ from decontam import DecontamError
 from decontam._report.findings import Findings
 from pipelines._built.changed_evals import changed_evals
 from pipelines._built.contents import Chain
-from pipelines._built.copies import compared_by_tokens, served_duplicates, served_twice
+from pipelines._built.copies import (
+    compared_by_tokens,
+    served_duplicates,
+    served_held_out_rows,
+    served_twice,
+)
 from pipelines._built.shard_checks import (
     file_breaches,
     has_unlisted_source,
@@ -24,7 +29,8 @@ from pipelines._findings.origin import stored_recipe
 from pipelines._findings.stored import load_findings
 from pipelines._folders import main_out, origin_file
 from pipelines._lock.lock import pin_recipe
-from pipelines._mix.rescan import MOST_SHOWN, Case, Kind, Scanning, judge_chain
+from pipelines._mix.rescan import MOST_SHOWN, Case, Kind, Scanning, Verdict, judge_chain
+from pipelines._mix.validation import ROWS_FILE
 from pipelines._recipe.model import ALGORITHM
 from pipelines._runtime.tasks import Workers
 from pipelines._stages.tokens.locate import TokenizerFiles, locate_tokenizer
@@ -76,21 +82,23 @@ def run_checks(
         yield from _unopened("rows", "validation", "overlap")
         return
 
-    asked_off = Check("overlap", "skipped", "Not checked, as --skip asks.")
-    scanning = _scanning(folder, find_origin, recipe) if find_origin else asked_off
+    scanning: Scanning | Check = Check("overlap", "skipped", "Not checked, as --skip asks.")
+    if find_origin:
+        scanning = _scanning(folder, find_origin, recipe)
+    scanned = scanning if isinstance(scanning, Scanning) else None
     # Damaged files are no ground to judge by, and have failed the first check.
     findings = load_findings(folder) if intact.status == "passed" else None
     compared = compared_by_tokens(findings, chain) if findings else frozenset()
-    scanned = scanning if isinstance(scanning, Scanning) else None
-    verdict = judge_chain(Case(secrets.token_hex(8), folder.absolute(), scanned, compared), workers)
+    tokenizer = scanned.tokenizer if scanned else _own_tokenizer(folder)
+    decodes_with = tokenizer if findings else None
+    case = Case(secrets.token_hex(8), folder.absolute(), scanned, compared, decodes_with)
+    verdict = judge_chain(case, workers)
 
     def judged(kind: Kind, passed: str) -> Check:
         return _check(kind, passed, verdict.faults[kind], verdict.counts[kind])
 
     yield judged("rows", "Each row goes on from its source's last, with ids in the vocabulary.")
-    held_out = sum(each.documents for each in last.validation)
-    apart = f"None of the {held_out:,} validation documents is in training."
-    yield judged("validation", apart if held_out else "There are no validation documents.")
+    yield _validation_check(chain, findings, case, verdict)
     if findings and findings.dedup:
         twice = served_twice(findings.dedup, verdict, chain)
         count = sum(each.duplicates for each in findings.sources.values())
@@ -110,6 +118,28 @@ def run_checks(
     if findings and verdict.counts["own_evals"]:
         overlap = replace(overlap, detail=f"{_other_algorithm(findings)}{overlap.detail}")
     yield overlap
+
+
+def _validation_check(
+    chain: Chain, findings: Findings | None, case: Case, verdict: Verdict
+) -> Check:
+    last = chain[-1][1]
+    if not (count := sum(each.documents for each in last.validation)):
+        return Check("validation", "passed", "There are no validation documents.")
+    has_rows = findings and any(each.name == ROWS_FILE for each in last.files)
+    rows = list(served_held_out_rows(chain)) if has_rows else []
+    passed = f"None of the {count:,} validation documents is in training"
+    passed += ", nor a near copy of one" if case.decodes_with else ""
+    passed += ", nor a document from one's row." if has_rows else "."
+    breaches = [*verdict.faults["validation"], *rows]
+    check = _check("validation", passed, breaches, verdict.counts["validation"] + len(rows))
+    cause = _other_algorithm(findings) if findings and breaches else ""
+    return replace(check, detail=cause + check.detail)
+
+
+def _own_tokenizer(folder: Path) -> Path | None:
+    """A mix's folder has no copy of one that is Python code."""
+    return path if (path := folder.absolute() / TOKENIZER_FILE).exists() else None
 
 
 def _unopened(*names: str) -> list[Check]:

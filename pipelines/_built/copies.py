@@ -1,8 +1,8 @@
-"""`verify`'s check of `[[dedup]]`: no removed duplicate is served, and no text is served twice.
+"""`verify`'s checks that no held-out row or removed duplicate is served, and no text twice.
 
-The first compares the traces with the list of duplicates. The second needs neither, and compares
-the tokens of each source's first epoch. Near copies are not judged again: which of them the rule
-finds depends on the order in which it meets them.
+The first two compare the traces with the build's lists. The last compares the tokens of each
+source's first epoch. Near duplicates are not judged again: which of them the rule finds depends on
+the order in which it meets them.
 """
 
 import math
@@ -18,10 +18,10 @@ from decontam._report.findings import Findings, Group
 from pipelines._built.contents import Chain
 from pipelines._mix.rescan import DOCUMENT, Verdict, described
 from pipelines._mix.trace import is_trace, read_trace
+from pipelines._mix.validation import ROWS, ROWS_FILE
 from pipelines._stages.tokens.encoder import open_json
 from shards._tokenizer import TOKENIZER_FILE
 
-_PLACE = ["source", "part", "file", "row", "piece"]
 _HARD_TEXT = " Two  Spaces\r\né e\u0301 ﬁ \U00013000 " + "".join(map(chr, range(256)))
 
 
@@ -38,11 +38,20 @@ def compared_by_tokens(findings: Findings, chain: Chain) -> frozenset[str]:
 
 def served_duplicates(findings: Findings, chain: Chain) -> Iterator[str]:
     assert findings.duplicates is not None
-    removed = pq.read_table(pa.BufferReader(findings.duplicates), columns=_PLACE)
+    removed = pq.read_table(pa.BufferReader(findings.duplicates), columns=[*ROWS.names, "piece"])
+    return _served(removed, chain, "is a removed duplicate")
+
+
+def served_held_out_rows(chain: Chain) -> Iterator[str]:
+    rows = pq.read_table(chain[-1][0] / ROWS_FILE)
+    return _served(rows, chain, "is trained on, though that row is held out for validation")
+
+
+def _served(places: pa.Table, chain: Chain, what: str) -> Iterator[str]:
     for trace in _traces(chain):
-        served = trace.select(_PLACE).cast(removed.schema)
-        for each in removed.join(served, _PLACE, join_type="left semi").to_pylist():
-            yield f"{each['file']}, row {each['row']} of {each['source']} is a removed duplicate."
+        served = trace.select(names := places.column_names).cast(places.schema)
+        for each in places.join(served, names, join_type="left semi").to_pylist():
+            yield f"{each['file']}, row {each['row']} of {each['source']} {what}."
 
 
 def served_twice(groups: Sequence[Group], verdict: Verdict, chain: Chain) -> Iterator[str]:

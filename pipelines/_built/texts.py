@@ -107,7 +107,9 @@ class Origin:
     def _units(
         self, source: str, part: int, name: str, rows: Sequence[int], download: bool
     ) -> list[Unit]:
-        catalog, pins = self.workspace.catalog(source), self.findings.sources[source].pins
+        catalog, found = self.workspace.catalog(source), self.findings
+        against = (group.against[source] for group in found.dedup if source in group.against)
+        pins = next(against, None) or found.sources[source].pins
         for pin in self.workspace.steps(source)[part].pins:
             self._check_code(f"The step {pin.name} of {source}", pin.name, pin in pins)
         if catalog.generated:

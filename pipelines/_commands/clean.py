@@ -23,6 +23,7 @@ from pipelines._stages.tokens import TokensStage
 from pipelines._stages.tokens.checks import MeasureStage
 from pipelines._storage.listing import model_files
 from pipelines._streams.estimate import SampleStage
+from pipelines._streams.read import added_stages
 from pipelines._workspace import Workspace, open_workspace
 from shards._kept import EARLIER, kept_folders
 
@@ -132,6 +133,7 @@ def _wanted_entries(workspace: Workspace) -> Iterator[tuple[str, str]]:
         shared += [tokens, SampleStage(tokens), MeasureStage(tokens)]
     for name in workspace.recipe.sources:
         catalog, stages = workspace.catalog(name), workspace.tables(name, *shared).stages
+        stages += tuple(added_stages(workspace, name))
         yield from (entry for stage in stages for entry in stage.shared_entries())
         for part in range(len(catalog.spec.parts)):
             for bundle in catalog.bundles(part):

@@ -37,7 +37,7 @@ from pipelines._mix.freshness import MixState, check_mixes
 from pipelines._mix.frozen import Hold, holds_in
 from pipelines._mix.shares import largest_share
 from pipelines._recipe.chain import chain_of, sources_read
-from pipelines._recipe.load import require_evals
+from pipelines._recipe.load import require_evals, require_trained_groups
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.sharing import UNSTATED, terms_of
 from pipelines._runtime.locks import alone_in
@@ -49,6 +49,7 @@ from pipelines._stages.tokens.checks import check_templates, check_text
 from pipelines._stages.unchecked import item_counts
 from pipelines._streams.duplicates import MOST_DOCUMENTS, too_many
 from pipelines._streams.estimate import SupplyEstimate, estimate
+from pipelines._streams.openings import signed
 from pipelines._streams.order import first_units
 from pipelines._workspace import open_workspace
 from shards._rows import row_width
@@ -200,6 +201,7 @@ def plan(
     workspace = open_workspace(recipe, out or "out", cache, trust_code)
     pinned, chain = workspace.recipe, chain_of(workspace.recipe, mix, scale)
     require_evals(pinned)
+    require_trained_groups(pinned)
     pilot, folder = is_pilot(scale), out_folder(out, scale)
     demands = demands_of(chain)
     needs = needs_of(demands)
@@ -226,7 +228,7 @@ def plan(
                 spans = [demand.span(name) for demand in demands]
                 loses_copies = validating or pinned.group_of(name) is not None
                 guesses[name] = estimate(
-                    workspace.tables(name, tokens),
+                    signed(workspace.tables(name, tokens), pinned.group_of(name)),
                     tokens,
                     spans,
                     spread=not pilot,

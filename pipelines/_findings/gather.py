@@ -4,7 +4,7 @@ The hits are compressed as they come, so memory holds those of one unit at a tim
 """
 
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from operator import attrgetter
 
 import numpy as np
@@ -50,7 +50,7 @@ def gather_findings(
     recipe, accounts, similar = workspace.recipe, streams.accounts, similar_audit(workspace)
     tables = (table for account in accounts.values() for table in _hits(account))
     groups = [
-        _group(each, recipe, accounts) for each in recipe.dedup if accounts.keys() & each.sources
+        _group(each, recipe, streams) for each in recipe.dedup if accounts.keys() & each.sources
     ]
     return Findings(
         scope="scan" if mix is None else "run",
@@ -72,10 +72,12 @@ def gather_findings(
     )
 
 
-def _group(group: Dedup, recipe: Recipe, read: Collection[str]) -> Group:
-    """The key of a source that was not read is no input of the mix, and so is left out."""
-    keys = {name: recipe.sources[name].dedup_key for name in group.sources if name in read}
-    return Group(group.sources, group.rule, {name: key for name, key in keys.items() if key})
+def _group(group: Dedup, recipe: Recipe, streams: Streams) -> Group:
+    """A source that was not read is no input of the mix, so its key is left out."""
+    against = {name: pins_of(own) for name, own in streams.against.items() if name in group.against}
+    read = [*(name for name in group.sources if name in streams.accounts), *against]
+    keys = {name: key for name in read if (key := recipe.sources[name].dedup_key)}
+    return Group(group.sources, group.rule, keys, against)
 
 
 def pins_of(account: Account) -> tuple[PinnedInput, ...]:

@@ -4,13 +4,13 @@ Of many documents only those are counted whose hash lies under a bound. A text i
 all its copies or not at all, so the counts only have to be scaled up.
 """
 
-import json
 from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
 from decontam._report.findings import Findings, Repeats
+from pipelines._recipe.load import toml_lines
 from pipelines._recipe.model import Recipe
 from pipelines._stages.basics import BASICS
 from pipelines._streams.stream import Account
@@ -65,11 +65,12 @@ def repeat_warning(recipe: Recipe, findings: Findings, trained: Collection[str])
     sources = [name for group in replaced for name in group.sources]
     sources += (name for name in recipe.sources if name in involved and name not in sources)
     rule = "near" if any(group.rule == "near" for group in replaced) else "exact"
+    against = dict.fromkeys(n for group in replaced for n in group.against if n not in sources)
+    lines = toml_lines(sources=sources, against=[*against], rule=rule)
     how = "put this in place of their [[dedup]] tables" if replaced else "add this to the recipe"
     return (
         f"{'; '.join(said)}. Each copy is trained on, which max_epochs does not count. "
-        f"To keep only the first, {how}:\n"
-        f'[[dedup]]\nsources = {json.dumps(sources, ensure_ascii=False)}\nrule = "{rule}"'
+        f"To keep only the first, {how}:\n[[dedup]]\n{lines}"
     )
 
 
@@ -77,8 +78,11 @@ def _heavy_pairs(
     recipe: Recipe, findings: Findings, trained: Collection[str]
 ) -> Iterator[tuple[float, str, str]]:
     for one, row in findings.repeats.counts.items() if findings.repeats else ():
-        group, documents = recipe.group_of(one), findings.sources[one].documents
+        documents = findings.sources[one].documents
         for other, count in row.items():
-            is_handled = group is not None and other in group.sources
+            is_handled = any(
+                {one, other} <= {*group.sources, *group.against} and {one, other} & {*group.sources}
+                for group in recipe.dedup
+            )
             if {one, other} <= {*trained} and not is_handled and count > WARNED_SHARE * documents:
                 yield min(count / documents, 1), one, other

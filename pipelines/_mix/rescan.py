@@ -6,11 +6,11 @@ that start in its steps, so it reads on past them to the end of the last one.
 
 from __future__ import annotations
 
-import functools
 import re
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache, lru_cache, partial
 from itertools import pairwise
 from operator import attrgetter
 from pathlib import Path
@@ -23,8 +23,10 @@ from numpy.typing import NDArray
 
 from decontam import Index
 from decontam._arrays import Ints, from_texts
+from decontam._near import near_copies
 from decontam._scan.index import scan_within
 from decontam._scan.limits import TooManyHitsError
+from pipelines._mix.validation import read_validation
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.tasks import Workers, run_in_order
 from pipelines._stages.scan import open_index
@@ -32,6 +34,7 @@ from pipelines._stages.tokens.decoder import Decoder
 from pipelines._stages.tokens.encoder import open_encoder, open_json
 from pipelines._stages.tokens.engine import Ids
 from pipelines._stages.tokens.locate import TokenizerFiles
+from pipelines._stages.validation import near_index
 from shards import Feed
 from shards._open import open_chain
 from shards._rows import follows_end, joined
@@ -66,6 +69,8 @@ class Case:
     folder: Path
     scanning: Scanning | None
     compared: frozenset[str]  # the sources whose documents are returned, to find duplicates
+    # The tokenizer, if near copies of validation documents are to be looked for.
+    decodes_with: Path | TokenizerFiles | None = None
 
 
 @dataclass
@@ -191,12 +196,15 @@ class Judge:
         self._compared, self._scanning = case.compared, case.scanning
         held_out = (ids for own in feed.validation_documents().values() for ids in own)
         self._held_out = {xxhash.xxh3_128_digest(ids.data) for ids in held_out}
+        tokenizer = case.scanning.tokenizer if case.scanning else case.decodes_with
+        if isinstance(tokenizer, Path):
+            self._decoder = cache(partial(Decoder, open_json(tokenizer, feed.eos, feed.bos)))
+        elif tokenizer:
+            self._decoder = cache(partial(Decoder, open_encoder(tokenizer)))
+        self._near = None
+        if case.decodes_with and self._held_out:
+            self._near = near_index(read_validation(feed, self._texts))[0]
         if scanning := case.scanning:
-            if isinstance(scanning.tokenizer, Path):
-                encoder = open_json(scanning.tokenizer, feed.eos, feed.bos)
-            else:
-                encoder = open_encoder(scanning.tokenizer)
-            self._decoder = functools.cache(functools.partial(Decoder, encoder))
             self._indexes = [open_index(Cache(scanning.cache), key) for key in scanning.index_keys]
 
     def add(
@@ -207,48 +215,55 @@ class Judge:
         breaks = np.flatnonzero(np.diff(edges // _BATCH_TOKENS)) + 1
         for first, last in pairwise(sorted({0, *breaks.tolist(), len(documents)})):
             own = edges[first : last + 1]
-            batch = documents[first:last], ids[own[0] : own[-1]], own - own[0]
-            if documents[0]["step"] >= 0 and (self._held_out or source in self._compared):
-                self._compare(verdict, source, *batch)
-            self._scan(verdict, source, *batch)
+            self._judge(verdict, source, documents[first:last], ids[own[0] : own[-1]], own - own[0])
 
-    def _compare(
+    def _judge(
         self, verdict: Verdict, source: str, documents: NDArray[Any], ids: Ids, edges: Ints
     ) -> None:
-        view, spans = ids.data, pairwise(edges.tolist())
-        hashes = [xxhash.xxh3_128_digest(view[start:stop]) for start, stop in spans]
-        for at in (at for at, hashed in enumerate(hashes) if hashed in self._held_out):
-            what = "is a validation document"
-            verdict.add("validation", f"{described(source, documents[at])} {what}.")
-        if source in self._compared:
-            documents["hash"] = hashes
-            verdict.documents[source].append(documents[ids[edges[1:] - 1] == self.feed.eos])
+        def add(kind: Kind, at: int, what: str) -> None:
+            verdict.add(kind, f"{described(source, documents[at])} {what}.")
 
-    def _scan(
-        self, verdict: Verdict, source: str, documents: NDArray[Any], ids: Ids, edges: Ints
-    ) -> None:
-        feed, scanning, largest = self.feed, self._scanning, np.maximum.reduceat(ids, edges[:-1])
-        for at in (strange := np.flatnonzero(largest >= feed.vocab_size).tolist()):
-            what = f"has the id {largest[at]:,}, which is not in the vocabulary"
-            verdict.add("rows", f"{described(source, documents[at])} {what}.")
-        if not scanning:
-            return
-        if strange:  # those documents cannot be decoded, so they are scanned as empty
-            ids = np.where(np.repeat(largest < feed.vocab_size, np.diff(edges)), ids, feed.eos)
-        texts = self._decoder(dict(scanning.special).get(source, ())).texts(ids, edges)
-        if ids[-1] != feed.eos:
-            texts = pa.concat_arrays([texts[:-1], _without_last_word(texts[-1].as_py())])
-        dropping = ChainMap(*(_first_dropping_hits(index, texts) for index in self._indexes))
-        for at, hit in sorted(dropping.items()):
+        largest, is_whole = (
+            np.maximum.reduceat(ids, edges[:-1]),
+            ids[edges[1:] - 1] == self.feed.eos,
+        )
+        for at in np.flatnonzero(largest >= self.feed.vocab_size).tolist():
+            add("rows", at, f"has the id {largest[at]:,}, which is not in the vocabulary")
+        is_trained, scanning = documents[0]["step"] >= 0, self._scanning
+        texts = self._texts(source, ids, edges) if scanning or self._near else None
+
+        if is_trained and (self._held_out or source in self._compared):
+            view, spans = ids.data, pairwise(edges.tolist())
+            hashes = [xxhash.xxh3_128_digest(view[start:stop]) for start, stop in spans]
+            near = near_copies(self._near, texts)[0] if self._near else np.empty(0, np.int64)
+            copies = dict.fromkeys(near[is_whole[near]].tolist(), "a near copy of a")
+            copies |= {at: "a" for at, hashed in enumerate(hashes) if hashed in self._held_out}
+            for at, what in sorted(copies.items()):
+                add("validation", at, f"is {what} validation document")
+            if source in self._compared:
+                documents["hash"] = hashes
+                verdict.documents[source].append(documents[is_whole])
+
+        if scanning and texts is not None:
+            if not is_whole[-1]:
+                texts = pa.concat_arrays([texts[:-1], _without_last_word(texts[-1].as_py())])
+            dropping = ChainMap(*(_first_dropping_hits(index, texts) for index in self._indexes))
             if source in scanning.audit_only:
-                verdict.counts["audit_only"] += 1
-            else:
-                what = f"holds item {hit['item']} of {hit['eval']} ({hit['rule']})"
-                verdict.add("overlap", f"{described(source, documents[at])} {what}.")
+                verdict.counts["audit_only"] += len(dropping)
+                return
+            for at, hit in sorted(dropping.items()):
+                add("overlap", at, f"holds item {hit['item']} of {hit['eval']} ({hit['rule']})")
                 verdict.counts["own_evals"] += hit["eval"] not in scanning.later
 
+    def _texts(self, source: str, ids: Ids, edges: Ints) -> pa.LargeStringArray:
+        """An id outside the vocabulary is read as an end marker."""
+        if ids.max() >= self.feed.vocab_size:
+            ids = np.where(ids < self.feed.vocab_size, ids, self.feed.eos)
+        special = dict(self._scanning.special) if self._scanning else {}
+        return self._decoder(special.get(source, ())).texts(ids, edges)
 
-_judge_of = functools.lru_cache(maxsize=1)(Judge)
+
+_judge_of = lru_cache(maxsize=1)(Judge)
 
 
 def _without_last_word(text: str) -> pa.LargeStringArray:

@@ -47,7 +47,7 @@ def scan_recipe(asked: Asked, path: Path, pin: Callable[[Path], Recipe]) -> Reci
     require_utf8(folder.resolve())
     unwritten = {"path", "presets", "algorithm"}
     tables = base.model_dump(exclude_unset=True, exclude=unwritten) if base else {}
-    sources = _sources(asked, tables.get("sources", {}), folder)
+    sources = _sources(asked, tables, folder)
     decontam = tables.get("decontam", {})
     if decontam.get("control") not in sources:
         decontam.pop("control", None)
@@ -118,7 +118,8 @@ def _needs_recipe(asked: Asked, path: Path) -> bool:
     return path.exists() and any(name in read_toml(path).get("evals", ()) for name in named)
 
 
-def _sources(asked: Asked, declared: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _sources(asked: Asked, tables: dict[str, Any], folder: Path) -> dict[str, Any]:
+    declared: dict[str, Any] = tables.get("sources", {})
     if asked.source_keys and not asked.files:
         flag = _flag(next(iter(asked.source_keys)), of_eval=False)
         raise CleanmixError(f"{flag} applies to named files. A recipe has its own keys.")
@@ -127,7 +128,9 @@ def _sources(asked: Asked, declared: dict[str, Any], folder: Path) -> dict[str, 
     for name in asked.sources:
         if name not in declared:
             raise CleanmixError(f"The recipe has no source {name!r}. {suggest(name, declared)}")
-    chosen = [*asked.sources, asked.decontam_keys.get("control")]
+    groups = (each for each in tables.get("dedup", ()) if {*each["sources"]} & {*asked.sources})
+    against = (name for group in groups for name in group.get("against", ()))
+    chosen = [*asked.sources, *against, asked.decontam_keys.get("control")]
     sources = {name: declared[name] for name in chosen if name in declared}
     for name, file in zip(short_names(asked.files), asked.files, strict=True):
         table = {"files": _from(folder, file), **asked.source_keys}

@@ -71,7 +71,8 @@ def sources_read(recipe: Recipe, chain: Sequence[SizedMix]) -> list[str]:
     """With those of a `[[dedup]]` group that frozen steps served, whose copies must stay out."""
     shared = (name for mix in chain for name in mix.shares)
     served = (name for mix in chain if mix.branch for name in mix.branch.cursors)
-    return list(dict.fromkeys([*shared, *filter(recipe.group_of, served), *recipe.always_read]))
+    read = [*shared, *filter(recipe.group_of, served), *recipe.always_read]
+    return list(dict.fromkeys([*read, *recipe.against(read)]))
 
 
 def sized(recipe: Recipe, name: str, factor: Fraction = Fraction(1)) -> SizedMix:

@@ -4,6 +4,7 @@ Pydantic checks each table, and its findings are reworded in terms of the TOML t
 Then come the checks that need more than one table.
 """
 
+import json
 import re
 import tomllib
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -110,6 +111,31 @@ def require_evals(recipe: Recipe) -> None:
             f"{recipe.path} names no eval set, so nothing would be removed. Add one, such as "
             "[evals.piqa], or say that you mean it with `drop = []` under [decontam]."
         )
+
+
+def require_trained_groups(recipe: Recipe) -> None:
+    """A source without a share is never read, so it would keep no copy out of the others."""
+    tables = [
+        *recipe.shares.values(),
+        *(own for each in recipe.sweeps.values() for own in each.also),
+    ]
+    trained = {name for shares in tables for name in shares if shares[name]}
+    for number, group in enumerate(recipe.dedup):
+        if idle := [name for name in group.sources if name not in trained]:
+            sources = [name for name in group.sources if name in trained]
+            lines = toml_lines(sources=sources, against=[*group.against, *idle])
+            remedy = f"To keep its copies out of the others, write this in that table:\n{lines}"
+            raise CleanmixError(
+                f"{recipe.path}: dedup[{number}].sources has {one_line(idle[0])}, which has no "
+                "share in any mix, and so would never be read. "
+                + (remedy if sources else "Give it a share, or remove that table.")
+            )
+
+
+def toml_lines(**values: object) -> str:
+    """For a user to paste. A key with an empty value is left out."""
+    spelled = {key: json.dumps(value, ensure_ascii=False) for key, value in values.items() if value}
+    return "\n".join(f"{key} = {value}" for key, value in spelled.items())
 
 
 def _subtables(given: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
@@ -259,6 +285,7 @@ def _unknown_names(recipe: Recipe) -> Iterator[str]:
     yield from _unknown("decontam.control", "source", [recipe.decontam.control], sources)
     for number, group in enumerate(recipe.dedup):
         yield from _unknown(f"dedup[{number}].sources", "source", group.sources, sources)
+        yield from _unknown(f"dedup[{number}].against", "source", group.against, sources)
 
 
 def _up_to_frozen(recipe: Recipe) -> set[str]:
@@ -286,10 +313,15 @@ def _groups(recipe: Recipe) -> Iterator[str]:
             if source in seen:
                 yield f"dedup[{number}].sources: {source} is named twice. It can be in one group."
             seen.add(source)
+        for source in group.against:
+            if source in group.sources:
+                yield f"dedup[{number}].against: {source} is in `sources` too. Keep it in one."
+            elif source in recipe.sources and recipe.sources[source].generator:
+                yield f"dedup[{number}].against: {source} is a generator, and so has no end."
     for name, spec in recipe.sources.items():
         if spec.dedup_key and spec.generator:
             yield f"sources.{name}.dedup_key: a generator's texts have no fields. Remove the key."
-        elif spec.dedup_key and name not in seen:
+        elif spec.dedup_key and name not in [*seen, *recipe.against(seen)]:
             yield f"sources.{name}.dedup_key: has no use until a [[dedup]] table lists {name}."
 
 

@@ -3,6 +3,7 @@
 Each table checks itself, and `load` checks them against each other.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -268,6 +269,7 @@ class Decontam(RecipeTable):
 class Dedup(RecipeTable):
     sources: Annotated[tuple[Text, ...], Field(min_length=1)]  # an earlier one keeps the copy
     rule: Literal["exact", "near"]
+    against: tuple[Text, ...] = ()  # read whole, and only to keep their copies out of `sources`
 
 
 class MixSpec(RecipeTable):
@@ -377,6 +379,11 @@ class Recipe(Written):
 
     def group_of(self, source: str) -> Dedup | None:
         return next((group for group in self.dedup if source in group.sources), None)
+
+    def against(self, sources: Collection[str]) -> list[str]:
+        """What the groups of these sources are compared against."""
+        groups = (group for group in self.dedup if set(group.sources) & set(sources))
+        return list(dict.fromkeys(name for group in groups for name in group.against))
 
     def require_trust(self, code: str, trust_code: bool) -> None:
         if not trust_code:

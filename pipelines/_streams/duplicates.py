@@ -1,15 +1,16 @@
 """`[[dedup]]`: the first copy of a document is kept, and the later ones are removed.
 
-Copies are met in this order: the chain's mixes, the group's sources, and the source's own windows
+The group's validation documents come first, then all of `against`, then what frozen steps have
+served. Then come the chain's mixes, in each the group's sources, and in each of those its windows
 and units. A mix claims the whole windows that it needs and nothing that was read ahead, so a later
-mix never changes an earlier one. A document that another gate removes claims nothing. Those that
-frozen steps have served come before all others, since they cannot be taken back.
+mix never changes an earlier one. A document that another gate removes claims nothing.
 """
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,9 @@ from decontam._report.findings import DUPLICATES
 from decontam._rules import SLOTS
 from pipelines._errors import CleanmixError
 from pipelines._read.unit import SourceFile, Unit
-from pipelines._recipe.model import Dedup
+from pipelines._recipe.model import Dedup, Recipe, Source
+from pipelines._recipe.prepare import CodeStep
+from pipelines._runtime.cache import Arrays
 from pipelines._runtime.progress import Bar, progress
 from pipelines._stages.basics import BASICS, pieces_of
 from pipelines._stages.signatures import SIGNATURES
@@ -30,7 +33,6 @@ from pipelines._stages.tables import SourceTables
 from pipelines._streams.fates import DUPLICATE, Measure, Selection
 from pipelines._streams.seen import EXACT, NEAR, Seen
 from pipelines._streams.stream import Stream
-from pipelines._streams.validation import HeldOut
 
 # The documents that one group may keep. That many take 12 GB of memory, or 6 GB under `exact`.
 MOST_DOCUMENTS = {"near": 10**8, "exact": 10**9}
@@ -90,28 +92,35 @@ class Duplicates:
 
 @contextmanager
 def finding_duplicates(
-    groups: Sequence[Dedup],
+    recipe: Recipe,
     firsts: Mapping[str, Stream],
     needs: Mapping[str, float],
     measure: Measure,
-    validation: Mapping[str, HeldOut],
+    outranking: Callable[[Dedup], Iterable[tuple[Table, Ints]]],
 ) -> Iterator[Duplicates]:
-    """`firsts` has each source's first window, which tells how large its group will be."""
+    """`firsts` has each source's first window, which tells how large its group will be.
+
+    `outranking` gives the documents that a group starts with.
+    """
 
     def likely(names: Sequence[str], margin: float) -> float:
         return sum(_likely_documents(firsts[n], margin * needs[n], measure) for n in names)
 
     with ExitStack() as stack:
         found = []
-        for group in groups:
+        for group in recipe.dedup:
             if not (names := [name for name in group.sources if name in firsts]):
                 continue
             if likely(names, 1) > _SURELY_TOO_MANY * MOST_DOCUMENTS[group.rule]:
                 raise CleanmixError(too_many(group, likely(names, 1)))
             record = NEAR if group.rule == "near" else EXACT
-            seen = stack.enter_context(closing(Seen(record, firsts[names[0]].tables.cache.folder)))
+            keyed = any(_has_keys(recipe.sources[name]) for name in group.sources + group.against)
+            folder = firsts[names[0]].tables.cache.folder
+            seen = stack.enter_context(closing(Seen(record, folder, keyed=keyed)))
             seen.reserve(int(min(likely(names, _READ_BEYOND_NEED), MOST_DOCUMENTS[group.rule])))
-            found.append(_Claims(group, seen, validation))
+            found.append(claims := _Claims(group, seen))
+            for table, documents in outranking(group):
+                claims.judge(table, documents, keeps_all=True)
         yield Duplicates(found, stack.enter_context(progress("Looking for duplicates in units")))
 
 
@@ -130,30 +139,40 @@ def _likely_documents(first: Stream, need: float, measure: Measure) -> float:
     return selection.tally.kept * min(need / max(measure(selection.tally), 1), whole)
 
 
-def _has_key(table: Table) -> bool:
-    return SIGNATURES in table and "keyed" in table[SIGNATURES]
+def _has_keys(source: Source) -> bool:
+    steps = chain(source.prepare, *(part.prepare for part in source.parts))
+    return bool(source.dedup_key) or any(isinstance(step, CodeStep) for step in steps)
+
+
+def _keyed(table: Table) -> Mask:
+    """Which documents have a `dedup_key`."""
+    none = np.zeros(len(table[BASICS]["rows"]), np.bool_)
+    return table[SIGNATURES].get("keyed", none) if SIGNATURES in table else none
+
+
+def _hashes(columns: Arrays, kind: str = "") -> NDArray[np.uint64]:
+    """Both halves. A table that lacks this kind gives those of its documents."""
+    kind = kind if f"{kind}hashes" in columns else ""
+    return np.column_stack([columns[f"{kind}hashes"], columns[f"{kind}checks"]])
 
 
 class _Claims:
-    """The documents that one group has kept so far, starting with its validation documents."""
+    """The documents that one group has kept so far."""
 
-    def __init__(self, group: Dedup, seen: Seen, validation: Mapping[str, HeldOut]) -> None:
+    def __init__(self, group: Dedup, seen: Seen) -> None:
         self.group, self._seen = group, seen
         self.removed: list[pa.Table] = []
         self._files: list[SourceFile] = []  # a record names its file by a place in this list
-        for held in (validation[name] for name in group.sources if name in validation):
-            for table, documents in held.by_unit():
-                seen.add(self._records(table, documents), judged=False)
 
-    def judge(self, table: Table, documents: Ints) -> Ints:
-        """Those of these documents that are duplicates."""
-        records = self._records(table, documents)
-        deciders = np.arange(len(documents))
-        if _has_key(table):  # a key is the row's, so its first piece decides for all of them
-            rows, keyed = table[BASICS]["rows"][documents], table[SIGNATURES]["keyed"][documents]
-            deciders = np.where(keyed, np.searchsorted(rows, rows), deciders)
+    def judge(self, table: Table, documents: Ints, *, keeps_all: bool = False) -> Ints:
+        """Those of these documents that are duplicates. The others are remembered."""
+        records, rows = self._records(table, documents), table[BASICS]["rows"][documents]
+        # A key is the row's, so its first piece decides for all of them.
+        own, firsts = np.arange(len(rows)), np.searchsorted(rows, rows)
+        deciders = np.where(_keyed(table)[documents], firsts, own)
         judged, follows = np.unique(deciders, return_inverse=True)
-        kept, agreement = (each[follows] for each in self._seen.add(records[judged]))
+        verdicts = self._seen.add(records[judged], judged=not keeps_all)
+        kept, agreement = (each[follows] for each in verdicts)
         if self._seen.count > MOST_DOCUMENTS[self.group.rule]:
             raise CleanmixError(too_many(self.group, self._seen.count))
         if len(copies := np.flatnonzero(agreement)):
@@ -164,8 +183,11 @@ class _Claims:
     def _records(self, table: Table, documents: Ints) -> NDArray[Any]:
         unit, basics = table.unit, table[BASICS]
         records = np.zeros(len(documents), self._seen.record)
-        hashed = table[SIGNATURES] if _has_key(table) else basics
-        records["hash"], records["check"] = hashed["hashes"][documents], hashed["checks"][documents]
+        texts, keys = _hashes(basics), _hashes(basics, "given_")
+        if (keyed := _keyed(table)).any():
+            texts[keyed] = _hashes(basics, "row_")[keyed]
+            keys[keyed] = _hashes(table[SIGNATURES])[keyed]
+        records["text"], records["key"] = texts[documents], keys[documents]
         if self.group.rule == "near":
             records["signed"] = table[SIGNATURES]["signed"][documents]
             records["slots"] = table[SIGNATURES]["slots"].reshape(-1, SLOTS)[documents]

@@ -4,21 +4,34 @@ First the validation documents are chosen. Then, for one need after another, eac
 are read and selected, and their duplicates removed, until what is kept covers the need.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
+import numpy as np
 import pyarrow as pa
 
-from pipelines._runtime.progress import progress
+from decontam._arrays import Ints
+from pipelines._errors import CleanmixError
+from pipelines._recipe.model import Dedup
+from pipelines._runtime.progress import Bar, progress
 from pipelines._runtime.tasks import Workers
+from pipelines._stages.basics import BasicsStage
+from pipelines._stages.own_text import OpeningStage, OwnText
+from pipelines._stages.scan import ScanStage
+from pipelines._stages.signatures import SignaturesStage
+from pipelines._stages.stage import Gate, Stage, Table
+from pipelines._stages.tables import SourceTables
 from pipelines._stages.tokens.checks import check_text
+from pipelines._stages.validation import NearStage, TextsStage, ValidationDocument
 from pipelines._streams.duplicates import finding_duplicates
-from pipelines._streams.fates import IN_TOKENS, Measure
+from pipelines._streams.fates import IN_DOCUMENTS, IN_TOKENS, Measure
+from pipelines._streams.openings import signed
 from pipelines._streams.order import first_units
 from pipelines._streams.packing import PackedNeed
 from pipelines._streams.stream import Account, Stream, account_of
-from pipelines._streams.validation import HeldOut, hold_out
+from pipelines._streams.validation import HeldOut, Validation, hold_out, index_key
 from pipelines._streams.waves import Claim, SourceState, Waves
 from pipelines._workspace import Workspace
 
@@ -31,8 +44,13 @@ class Streams:
     """All that was read up to the end of one mix, or for a scan or a sample."""
 
     sources: dict[str, Stream]
-    validation: dict[str, HeldOut]
+    held_out: Validation
     duplicates: tuple[pa.Table, ...]  # the removed documents, each beside the one that was kept
+    against: dict[str, Account]  # read whole for `[[dedup]]`, and neither scanned nor tokenized
+
+    @property
+    def validation(self) -> dict[str, HeldOut]:
+        return self.held_out.chosen
 
     @cached_property
     def accounts(self) -> dict[str, Account]:
@@ -51,41 +69,54 @@ def streams_for(
     spread: bool = True,
     shuffled: bool = False,
     holds_out: bool = True,
+    kept_validation: Sequence[ValidationDocument] = (),
+    trained: Mapping[str, Gate] | None = None,
     delete_downloads: bool = False,
 ) -> list[Streams]:
     """The streams after each of `needs` in turn, such as those of a chain's mixes.
 
     A later need never changes what an earlier one got. A source that runs out is short of its
     need. Text is tokenized only if `measure` is `IN_TOKENS`. See `windows` for `spread` and
-    `shuffled`. Without `holds_out`, no validation documents are chosen.
+    `shuffled`. Without `holds_out`, no validation documents are chosen. Nor are any for a source
+    that has some in `kept_validation`, and none is one that the source's `trained` gate rejects.
     """
     recipe, stages = workspace.recipe, [workspace.tokens] if measure is IN_TOKENS else []
     most: dict[str, float] = {}
     for name, need in (each for own in needs for each in own.items()):
         most[name] = max(float(need), most.get(name, 0))
-    validating = [name for name, each in recipe.sources.items() if each.validation_documents]
+    asking = {name for name, each in recipe.sources.items() if each.validation_documents}
+    choosing = sorted(asking - {each.source for each in kept_validation}) if holds_out else []
+
     with progress("Scanning and tokenizing units" if stages else "Scanning units") as bar:
-        tables = [workspace.tables(name, *stages) for name in sorted(validating) if holds_out]
-        validation, gates = hold_out(workers, tables, bar)
-        sources = [
-            SourceState(
-                workspace.tables(name, *stages), need, gates, spread=spread, shuffled=shuffled
-            )
-            for name, need in most.items()
-        ]
+        tables = _tables(workspace, [*choosing, *most], stages)
+        starts = [tables[name] for name in choosing]
+        validation = hold_out(workspace, workers, starts, bar, kept_validation, trained or {})
+        state = partial(SourceState, gates=validation.gates, spread=spread, shuffled=shuffled)
+        sources = [state(validation.compared(tables[name]), need) for name, need in most.items()]
         waves = Waves(workers, sources, measure, bar, delete_downloads=delete_downloads)
         firsts = {name: waves.cover(name, 0) for name in most}
         used = [name for name in most if most[name]]
         if stages:  # early, since the first window may already show that the rest is in vain
-            held_out = (each.stream for each in validation.values())
+            held_out = (each.stream for each in validation.chosen.values())
             _check_tokens(workspace, [*held_out, *(firsts[name] for name in used)])
 
+        against: dict[str, Account] = {}
+
+        def outranking(group: Dedup) -> Iterator[tuple[Table, Ints]]:
+            for name in (name for name in group.sources if name in validation.chosen):
+                yield from validation.chosen[name].by_unit()
+            for name in group.against:
+                whole = _read_whole(workspace, workers, name, group, bar, delete_downloads)
+                against[name] = account_of(whole)
+                yield from ((table, np.flatnonzero(kept)) for table, kept in whole.kept())
+
         found, streams = [], dict[str, Stream]()
-        with finding_duplicates(recipe.dedup, firsts, most, measure, validation) as duplicates:
+        with finding_duplicates(recipe, firsts, most, measure, outranking) as duplicates:
             for own in needs:
                 for name in duplicates.in_order(own):
                     streams[name] = _cover(waves, name, own[name], duplicates.claim)
-                found.append(Streams(dict(streams), validation, duplicates.removed))
+                so_far = {name: against[name] for name in recipe.against(streams)}
+                found.append(Streams(dict(streams), validation, duplicates.removed, so_far))
     if stages:
         _check_tokens(workspace, [streams[name] for name in used])
     return found
@@ -96,12 +127,49 @@ def _cover(waves: Waves, name: str, need: Need, claim: Claim) -> Stream:
     if not isinstance(need, PackedNeed):
         return stream
     while not stream.complete:
-        if (longer := waves.cover(name, need.of(stream), claim)).selections[
-            -1
-        ] is stream.selections[-1]:
+        longer = waves.cover(name, need.of(stream), claim)
+        if longer.selections[-1] is stream.selections[-1]:
             break
         stream = longer
     return replace(stream, seq_len=need.longest)
+
+
+def added_stages(workspace: Workspace, source: str) -> Iterator[Stage]:
+    """One of each kind that `streams_for` may add to the source's tables, for `clean`."""
+    recipe, cache, own = workspace.recipe, workspace.cache, OwnText()
+    groups = [group for group in recipe.dedup if source in group.sources + group.against]
+    if groups:
+        yield from (OpeningStage(own), SignaturesStage(None))
+    if any(each.validation_documents for each in recipe.sources.values()):
+        yield from (OpeningStage(own), TextsStage(own), NearStage(own, index_key([]), cache))
+    if any(source in group.against for group in groups):
+        yield ScanStage(None, cache)
+
+
+def _tables(
+    workspace: Workspace, names: Sequence[str], stages: Sequence[Stage]
+) -> dict[str, SourceTables]:
+    tables = {name: workspace.tables(name, *stages) for name in names}
+    for catalog in (each.catalog for each in tables.values()):
+        # Openings are found one after another, so the files for that should arrive together.
+        for part in range(len(catalog.spec.parts)):
+            catalog.start_cutting(catalog.bundles(part)[:1])
+    return {name: signed(own, workspace.recipe.group_of(name)) for name, own in tables.items()}
+
+
+def _read_whole(
+    workspace: Workspace, workers: Workers, name: str, group: Dedup, bar: Bar, deletes: bool
+) -> Stream:
+    """Unscanned, so that a new eval set does not have it read again."""
+    shared = BasicsStage(), ScanStage(None, workspace.cache)
+    tables = signed(replace(workspace.tables(name), shared=shared), group)
+    source = SourceState(tables, math.inf, (), spread=False, shuffled=False)
+    waves = Waves(workers, [source], IN_DOCUMENTS, bar, delete_downloads=deletes)
+    whole = waves.cover(name, math.inf)
+    if not any(each.tally.kept for each in whole.selections):
+        why = account_of(whole).tally.explain()
+        raise CleanmixError(f"sources.{name} is in `against`, but has no document. {why}")
+    return whole
 
 
 def _check_tokens(workspace: Workspace, streams: Sequence[Stream]) -> None:

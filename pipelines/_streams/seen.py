@@ -1,9 +1,9 @@
 """Remember the documents kept so far, and say which of them a new one repeats.
 
-There is a hash table for the text's hash, and under `near` one for each band of the signature. A
-table holds four bytes for a document: its number, and in the spare bits a part of the hash. The
-signatures go to a temporary file, from which one is read only when those bits match. So `near`
-takes about 120 bytes of memory for each kept document, and `exact` 6.
+There is a hash table for each of a document's hashes, and under `near` for each band of its
+signature. A table holds four bytes for a document: its number, and in the spare bits a part of the
+hash. The signatures go to a temporary file, from which one is read only when those bits match. So
+`near` takes about 120 bytes of memory for each kept document, and `exact` 6.
 """
 
 import tempfile
@@ -23,9 +23,10 @@ BANDS, BAND_SLOTS, AGREEING_SLOTS = 21, 6, 96
 
 # What the caller wants to be told of the document that another repeats.
 PLACE = np.dtype([("row", "<i8"), ("file", "<u4"), ("piece", "<u4")])
-_HEAD = [("hash", "<u8"), ("check", "<u8"), ("place", PLACE), ("signed", "?")]
+# `text` and `key` are 128-bit hashes. Two documents are the same if they have either in common.
+_HEAD = [("text", "<u8", 2), ("key", "<u8", 2), ("place", PLACE), ("signed", "?")]
 EXACT, NEAR = np.dtype(_HEAD), np.dtype([*_HEAD, ("slots", "u1", SLOTS)])
-_CHECK_AT, _PLACE_AT, _SIGNED_AT, _SLOTS_AT = 8, 16, 32, 33
+_KEY_AT, _PLACE_AT, _SIGNED_AT, _SLOTS_AT = 16, 32, 48, 49
 
 _MOST_LOAD, _GROWTH = 0.75, 1.5
 _REBUILT_AT_ONCE = 1 << 16
@@ -40,10 +41,13 @@ _pread = types.ExternalFunction(
 class Seen:
     """Takes records of `EXACT` or `NEAR`. Its file has no name, so a kill leaves nothing."""
 
-    def __init__(self, record: np.dtype[np.void], folder: Path) -> None:
+    def __init__(self, record: np.dtype[np.void], folder: Path, *, keyed: bool = False) -> None:
+        """Only if `keyed` are the records' keys compared."""
         self.record, self.count = record, 0
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self._tables = np.zeros((1 + BANDS * (record == NEAR), 1), np.uint32)
+        bands = _SLOTS_AT + BAND_SLOTS * np.arange(BANDS * (record == NEAR))
+        self._offsets = np.append([0, _KEY_AT] if keyed else [0], bands)  # of each table's value
+        self._tables = np.zeros((len(self._offsets), 1), np.uint32)
 
     def close(self) -> None:
         self._file.close()
@@ -79,7 +83,7 @@ class Seen:
         rows = records.view(np.uint8).reshape(count, self.record.itemsize)
         kept, agreement = np.zeros((count, PLACE.itemsize), np.uint8), np.zeros(count, np.uint8)
         new_rows, free = np.empty(count, np.int64), np.empty(tables, np.int64)
-        known = self._tables, size.bit_length(), self._file.fileno(), before
+        known = self._tables, self._offsets, size.bit_length(), self._file.fileno(), before
         read = np.empty((1, self.record.itemsize), np.uint8)
         if not _judge(rows, judged, *known, kept, agreement, new_rows, free, read):
             raise OSError("The temporary file of signatures cannot be read back.")
@@ -87,16 +91,14 @@ class Seen:
 
 
 @inlined
-def _value(row: Array, table: int) -> Any:
-    """What a table is keyed by: half of the text's hash, or a band."""
-    if table == 0:
-        return load_word(row, 0)
-    return load_word(row, _SLOTS_AT + (table - 1) * BAND_SLOTS) & _BAND_BITS
+def _value(row: Array, offset: int) -> Any:
+    """What a table is keyed by: half of a hash, or a band."""
+    return load_word(row, offset) if offset < _SLOTS_AT else load_word(row, offset) & _BAND_BITS
 
 
 @inlined
-def _hashed(row: Array, table: int) -> Any:
-    mixed = _value(row, table) * ODD
+def _hashed(row: Array, offset: int) -> Any:
+    mixed = _value(row, offset) * ODD
     return (mixed ^ mixed >> np.uint64(32)) * ODD
 
 
@@ -117,6 +119,7 @@ def _judge(
     rows: Array,
     judged: bool,
     tables: Array,
+    offsets: Ints,
     number_bits: int,
     file: int,
     before: int,
@@ -127,14 +130,14 @@ def _judge(
     read: Array,
 ) -> bool:
     """False if the file cannot be read. It holds `before` documents, and `new_rows` come next."""
-    size, new = tables.shape[1], 0
+    size, new, hashes = tables.shape[1], 0, len(tables) % BANDS
     for at in range(len(rows)):
         row, coming = rows[at], rows[min(at + 1, len(rows) - 1)]
         for table in range(len(tables)):
-            prefetch(tables[table], _place(_hashed(coming, table), size))
-        used = len(tables) if row[_SIGNED_AT] else 1
+            prefetch(tables[table], _place(_hashed(coming, offsets[table]), size))
+        used = len(tables) if row[_SIGNED_AT] else hashes
         for table in range(used):
-            hashed = _hashed(row, table)
+            hashed = _hashed(row, offsets[table])
             free[table], mark = _place(hashed, size), _mark(hashed, number_bits)
             while free[table] >= 0 and tables[table, free[table]]:
                 number = (tables[table, free[table]] ^ mark) - 1
@@ -144,9 +147,9 @@ def _judge(
                 if number < before and not _read(file, number, read[0]):
                     return False
                 other = read[0] if number < before else rows[new_rows[number - before]]
-                if _have_one_value(row, other, table):
+                if _have_one_value(row, other, offsets[table]):
                     free[table] = -1  # the first document to have this value keeps it
-                    agreeing = _agreeing(row, other) if table else SLOTS
+                    agreeing = SLOTS if table < hashes else _agreeing(row, other)
                     if judged and agreeing >= AGREEING_SLOTS and agreeing > agreement[at]:
                         agreement[at] = agreeing
                         for byte in range(kept.shape[1]):
@@ -158,7 +161,7 @@ def _judge(
             new += 1
             for table in range(used):
                 if free[table] >= 0:
-                    mark = _mark(_hashed(row, table), number_bits)
+                    mark = _mark(_hashed(row, offsets[table]), number_bits)
                     tables[table, free[table]] = mark | before + new
     return True
 
@@ -169,9 +172,9 @@ def _read(file: int, number: int, row: Array) -> bool:
 
 
 @inlined
-def _have_one_value(row: Array, other: Array, table: int) -> bool:
-    is_whole = table > 0 or load_word(other, _CHECK_AT) == load_word(row, _CHECK_AT)
-    return bool(is_whole and _value(other, table) == _value(row, table))
+def _have_one_value(row: Array, other: Array, offset: int) -> bool:
+    is_whole = offset >= _SLOTS_AT or load_word(other, offset + 8) == load_word(row, offset + 8)
+    return bool(is_whole and _value(other, offset) == _value(row, offset))
 
 
 @inlined

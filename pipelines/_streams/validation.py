@@ -4,32 +4,53 @@ They are the distinct clean documents with the smallest hashes in the shortest s
 that has enough. That start is read one file at a time, whatever the mixes read, so only the source
 itself decides the choice. The hash is of the text, so any tokenizer gets the same documents. A
 split row is chosen by its whole text, and counts once.
+
+A copy, in any source, has the same text or tokens, comes from the same row, or is a near copy.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+from unicodedata import unidata_version
 
+import msgspec
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from decontam._arrays import Ints, Mask
 from pipelines._errors import CleanmixError
-from pipelines._read.unit import Unit, scramble
-from pipelines._runtime.keys import salt_of
+from pipelines._read.prefetch import Files
+from pipelines._read.unit import GeneratedBlock, Unit, scramble
+from pipelines._runtime.keys import key_of, salt_of
 from pipelines._runtime.progress import Bar
 from pipelines._runtime.tasks import Workers
-from pipelines._stages.basics import BASICS
-from pipelines._stages.stage import Gate, Table
-from pipelines._stages.tables import SourceTables
+from pipelines._stages.basics import BASICS, pieces_of
+from pipelines._stages.own_text import VERSION
+from pipelines._stages.stage import Gate, Table, variant_key
+from pipelines._stages.tables import SourceTables, UnitTask, run_units
 from pipelines._stages.tokens import IDS, TOKENS
+from pipelines._stages.validation import (
+    NEAR,
+    NEAR_INDEX,
+    FileKey,
+    NearStage,
+    TextsStage,
+    ValidationDocument,
+    near_index,
+)
 from pipelines._streams.fates import HELD_OUT, IN_DOCUMENTS, select
+from pipelines._streams.openings import own_texts, with_stages
 from pipelines._streams.shuffle import spans_of
 from pipelines._streams.stream import Stream, account_of
 from pipelines._streams.waves import SourceState, Waves
+from pipelines._workspace import Workspace
 from shards._masks import Masks, pack_masks
 
 _MOST_GENERATED_COPIES = 1000
+_HASHES = ("hashes", "row_hashes", "given_hashes")
 
 
 @dataclass(frozen=True)
@@ -79,44 +100,151 @@ def _marks(table: Table) -> Mask:
 
 @dataclass(frozen=True)
 class ValidationGate:
-    """A copy has the same text, or the same tokens."""
-
     fate = HELD_OUT
 
+    files: Files
     hashes: NDArray[np.uint64]  # sorted
+    documents: dict[str, list[ValidationDocument]]  # by the version of their file
 
     def rejects(self, table: Table) -> Mask:
-        found = [
-            self.hashes.take(self.hashes.searchsorted(h), mode="clip") == h for h in _hashes(table)
-        ]
-        return np.asarray(np.any(found, axis=0))
+        own = np.stack(_hashes(table))
+        found = (self.hashes.take(self.hashes.searchsorted(own), mode="clip") == own).any(axis=0)
+        if NEAR in table:
+            found[table[NEAR]["documents"]] = True
+        files, rows = table.unit.row_map.of(table[BASICS]["rows"])
+        for number, held in self.rows_in(table.unit):
+            start, stop = np.searchsorted(files, [number, number + 1])
+            found[start:stop] |= np.isin(rows[start:stop], held)
+        return np.asarray(found)
+
+    def rows_in(self, unit: Unit) -> Iterator[tuple[int, list[int]]]:
+        """Each of the unit's files that has held-out rows, as a place in its `row_map`."""
+        for number, key in enumerate(file_keys(unit, self.files)):
+            documents = self.documents.get(key.version, [])
+            for each in documents:
+                if each.file_key and each.file_key != key and not _lie_apart(each.file_key, key):
+                    raise CleanmixError(
+                        f"sources.{unit.source} cuts {unit.row_map.files[number]} into rows in "
+                        f"another way than the validation documents of {each.source} were cut, so "
+                        "it could train on them. Read the file the same way in both, or remove "
+                        f"validation_documents from [sources.{each.source}]."
+                    )
+            if rows := [each.row for each in documents if each.file_key == key]:
+                yield number, rows
+
+
+@dataclass(frozen=True)
+class Validation:
+    chosen: dict[str, HeldOut]
+    documents: tuple[ValidationDocument, ...]  # those that were kept, then those that were chosen
+    gates: tuple[ValidationGate, ...] = ()  # what every source must pass, if there are any
+    index_key: str = ""
+
+    def compared(self, tables: SourceTables) -> SourceTables:
+        """With the stage by which the gate knows near copies."""
+        if not self.documents:
+            return tables
+        stages = (NearStage(own, self.index_key, tables.cache) for own in own_texts(tables))
+        return with_stages(tables, stages)
 
 
 def hold_out(
-    workers: Workers, sources: Sequence[SourceTables], bar: Bar
-) -> tuple[dict[str, HeldOut], list[Gate]]:
-    """The validation documents of these sources, and the gate that every source must pass."""
-    if not sources:
-        return {}, []
+    workspace: Workspace,
+    workers: Workers,
+    sources: Sequence[SourceTables],
+    bar: Bar,
+    kept: Sequence[ValidationDocument],
+    trained: Mapping[str, Gate],
+) -> Validation:
+    """Choose those of these sources, besides `kept`. None is one that its `trained` rejects."""
     counts = {each.catalog.name: each.catalog.spec.validation_documents for each in sources}
-    starts = [
-        SourceState(each, counts[each.catalog.name], (), spread=False, shuffled=False)
-        for each in sources
-    ]
+    barred = [[trained[name]] if name in trained else [] for name in counts]
+    starts = map(
+        partial(SourceState, spread=False, shuffled=False), sources, counts.values(), barred
+    )
     waves = Waves(workers, starts, IN_DOCUMENTS, bar)
     chosen = {name: _choose(waves, name, count) for name, count in counts.items()}
+    if not (documents := (*kept, *_documents(workspace, workers, chosen))):
+        return Validation({}, ())
+
     units = (each for held in chosen.values() for each in held.by_unit())
     hashes = [column[numbers] for table, numbers in units for column in _hashes(table)]
-    gates: list[Gate] = [ValidationGate(np.unique(np.concatenate(hashes)))]
+    hashes.append(np.array([each.tokens for each in kept], np.uint64))
+    by_file = defaultdict(list)
+    for each in documents:
+        by_file[each.file_key.version if each.file_key else ""].append(each)
+    gates = (ValidationGate(workspace.files, np.unique(np.concatenate(hashes)), by_file),)
     for name, held in chosen.items():  # selected again, so that reports count them as held out
         own = (select(each.window, held.stream.tables, gates) for each in held.stream.selections)
         chosen[name] = replace(held, stream=replace(held.stream, selections=tuple(own)))
-    return chosen, gates
+
+    if not workspace.cache.has(NEAR_INDEX, key := index_key(documents)):
+        index, numbers = near_index(documents)
+        workspace.cache.save(NEAR_INDEX, key, index._asdict() | {"numbers": numbers}, {})
+    return Validation(chosen, documents, gates, key)
+
+
+def index_key(documents: Sequence[ValidationDocument]) -> str:
+    content = xxhash.xxh3_128_hexdigest(msgspec.msgpack.encode(documents))
+    return variant_key(key_of(NEAR_INDEX), (VERSION, unidata_version, content))
+
+
+def file_keys(unit: Unit, files: Files) -> Iterator[FileKey]:
+    """In the order of its `row_map`."""
+    if isinstance(block := unit.content, GeneratedBlock):
+        yield FileKey(key_of(block.generated.digest, block.seed, block.number), "", "")
+    for each in unit.blocks:
+        options, layout = each.options, each.options.format_of(each.file.name).layout
+        if layout == "text":
+            layout = f"text {options.separator!r} {options.text_fields[0]}"
+        elif layout in ("csv", "tsv"):
+            layout = f"{layout} header={not options.columns} quotes={options.quotes is not False}"
+        yield FileKey(files.version(each.file), layout, options.records or "")
+
+
+def _lie_apart(one: FileKey, other: FileKey) -> bool:
+    """Whether they are of different lists in one file, such as train[*] and dev[*]."""
+    return not (one.records.startswith(other.records) or other.records.startswith(one.records))
+
+
+def _documents(
+    workspace: Workspace, workers: Workers, chosen: Mapping[str, HeldOut]
+) -> Iterator[ValidationDocument]:
+    """In the order of their tokens. Reads their units again, unless the texts are cached."""
+    units, cache = [], workspace.cache
+    for held in chosen.values():
+        own = own_texts(held.stream.tables)
+        for table, numbers in held.by_unit():
+            units.append((table, TextsStage(own[table.unit.part], tuple(numbers.tolist()))))
+    tasks = [UnitTask(t.unit, (s,), cache) for t, s in units if Table(t.unit, [s], cache).missing()]
+    workspace.files.downloads.start([task.unit for task in tasks])
+    for task in tasks:
+        workspace.catalog(task.unit.source).fetch(task.unit)
+    run_units(workers, tasks, lambda *_: None)  # a failure is raised by `computed`
+
+    found = {}
+    for table, stage in units:
+        unit, numbers = table.unit, np.array(stage.documents)
+        texts = chosen[unit.source].stream.tables.computed(unit, [stage]).entry(stage.name).header
+        files, rows = unit.row_map.of(table[BASICS]["rows"][numbers])
+        keys, pieces = list(file_keys(unit, workspace.files)), pieces_of(table[BASICS])[numbers]
+        for at, number in enumerate(stage.documents):
+            found[unit, number] = ValidationDocument(
+                source=unit.source,
+                text=texts["texts"][at],
+                own=texts["own"][at],
+                part=unit.part,
+                file=unit.row_map.files[files[at]],
+                row=int(rows[at]),
+                piece=int(pieces[at]),
+                file_key=keys[files[at]],
+            )
+    return (found[each] for held in chosen.values() for each in held.documents)
 
 
 def _hashes(table: Table) -> list[NDArray[np.uint64]]:
-    """Of each document's text, of its whole row if the unit has pieces, and of its tokens."""
-    texts = [table[BASICS][name] for name in ("hashes", "wholes") if name in table[BASICS]]
+    """Of each document's text, of what else `BasicsStage` knows it by, and of its tokens."""
+    texts = [own for name, own in table[BASICS].items() if name in _HASHES]
     return [*texts, table[TOKENS]["hashes"]] if TOKENS in table else texts
 
 
@@ -146,7 +274,7 @@ def _distinct(stream: Stream) -> tuple[NDArray[np.uint64], Ints]:
     hashes, places = [np.empty(0, np.uint64)], [np.empty((0, 2), np.int64)]
     for number, (table, is_kept) in enumerate(stream.kept()):
         kept = np.flatnonzero(is_kept)
-        hashes.append(table[BASICS].get("wholes", table[BASICS]["hashes"])[kept])
+        hashes.append(table[BASICS].get("row_hashes", table[BASICS]["hashes"])[kept])
         places.append(np.column_stack([np.full(len(kept), number), kept]))
     unique, first = np.unique(np.concatenate(hashes), return_index=True)
     return unique, np.concatenate(places)[first]

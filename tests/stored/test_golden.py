@@ -137,8 +137,8 @@ def test_a_pilot(project, small):
 @pytest.mark.parametrize(
     ("rule", "golden", "removed"),
     [
-        ("exact", "ad0acc5cb6ac1698 21c55c1915e7ffd6", [25, 33, 9]),
-        ("near", "5e515405da1247e4 6dc20b2ed30637b2", [37, 44, 9]),
+        ("exact", "f7cc297e7677ce3d a83a3fa9ff7cf0d6", [23, 35, 9]),
+        ("near", "983243a3f42ba425 dc20b84d1b1e5589", [36, 43, 9]),
     ],
 )
 def test_prepared_documents_without_duplicates(prepared, small, rule, golden, removed):

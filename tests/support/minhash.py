@@ -1,6 +1,8 @@
-"""Signatures and verdicts, written plainly on Python's integers. Shares no code with cleanmix."""
+"""Runs, signatures and verdicts, written plainly. Shares no code with cleanmix."""
 
 import functools
+import re
+from collections import Counter
 
 from support.reference import words
 
@@ -29,9 +31,42 @@ def run_hash(run):
     return mixed(total)
 
 
+NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)} | {ord("−"): "-"}
+LETTER, BESIDE = "[A-Za-z\x80-\U0010ffff]", r" !()\[\]{}！（）［］｛｝\-"
+OTHERS = "%&*+/<=>^|~％＆＊＋－／＜＝＞＾｜～¬±×÷∀-⋿"
+SIGNS = re.compile(f"[{BESIDE}]*(?:[{OTHERS}]|(?<!{LETTER})-|-(?!{LETTER}))[{BESIDE}{OTHERS}]*")
+
+
+def words_and_signs(text):
+    def spelled(found):
+        points = map(ord, found[0].translate(NARROW).replace(" ", ""))
+        return f" 0{''.join(chr(97 + p % 26) + chr(97 + p // 26 % 26) for p in points)} "
+
+    return words(SIGNS.sub(spelled, text))
+
+
+def all_runs(text):
+    own = words_and_signs(text)
+    return [tuple(own[at : at + 5]) for at in range(len(own) - 4)]
+
+
 def runs(text):
-    own = words(text)
-    return {tuple(own[at : at + 5]) for at in range(len(own) - 4)}
+    return set(all_runs(text))
+
+
+def near_pairs(texts, owns, wholes):
+    """Each (one of `texts`, one of `owns`) that are near copies, by their numbers."""
+    counts = Counter(run for own in owns for run in all_runs(own))
+    left_out = {run for whole in wholes for run in runs(whole) if not 0 < counts[run] <= 32}
+    left_out |= {run for run, count in counts.items() if count > 32}
+    known = [(words_and_signs(own), runs(own) - left_out) for own in owns]
+    for at, text in enumerate(texts):
+        said, every = words_and_signs(text), runs(text)
+        for number, (other_said, other) in enumerate(known):
+            shared, either = len(every & other), len((every - left_out) | other)
+            is_near = shared and 3 * shared >= 2 * either and shared >= min(8, len(every) / 2)
+            if is_near or (said and said == other_said):
+                yield at, number
 
 
 def jaccard(one, other):

@@ -17,7 +17,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import xxhash
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from decontam._arrays import from_bytes
 from pipelines._errors import CleanmixError
@@ -37,6 +37,7 @@ from pipelines._runtime.user_code import (
     seeded_with,
 )
 from pipelines._runtime.watch import record
+from pipelines._stages.basics import GIVEN
 from pipelines._stages.prepare.filters import settled
 
 # A function sees each special token as one private-use character, from the last plane.
@@ -60,13 +61,24 @@ class OwnCode:
     def apply(self, documents: Documents) -> Documents:
         if not len(documents.rows):
             return documents
-        first = xxhash.xxh3_64_intdigest(documents.exact[0].as_py()), int(documents.rows[0])
+        first = xxh3_64_intdigest(documents.exact[0].as_py()), int(documents.rows[0])
         seed = salt_of(self.seed, self.fate, self.step.arguments.get("seed"), first) >> 32
         named = _load(self.code, self.files, self.digest)
+        documents = self._with_given(documents, is_function=not inspect.isclass(named))
         with seeded_with(seed):
             if inspect.isclass(named):
                 return settled(self._with_class(named, seed, documents), self.fate)
             return settled(self._with_function(named, documents), self.fate)
+
+    def _with_given(self, documents: Documents, *, is_function: bool) -> Documents:
+        """A class only cleans a text. A function may make anything of it and of its row."""
+        given = documents.beside.get(GIVEN) or map(xxh3_128_digest, documents.exact.to_pylist())
+        if is_function:
+            key, rows = key_of(self.step, self.digest), self._rows(documents)
+            given = map(
+                xxh3_128_digest, (f"{key}{each}".encode() for each in zip(given, rows, strict=True))
+            )
+        return replace(documents, beside={**documents.beside, GIVEN: list(given)})
 
     def _with_function(self, function: Callable[..., Any], documents: Documents) -> Documents:
         self._require_function(function)

@@ -100,16 +100,18 @@ def test_a_dropped_document_claims_nothing(project):
     assert removed(project) == [] and set(project.documents()["b"]) == {text}
 
 
-def test_near_copies_of_validation_documents_are_not_trained_on(project):
-    rows = project.source("late", essays("late", 30), validation_documents=6, max_epochs=9)
-    project.source("early", [f"{text} too" for text in rows], max_epochs=9)
-    project.mix("main", 60, {"early": 1})
-    group(project, "early", "late", rule="near")
+def test_a_validation_document_keeps_its_key_out_of_the_group(project):
+    rows = [{"q": f"question {n}", "text": text} for n, text in enumerate(texts("late", 9))]
+    project.source("late", rows, validation_documents=3, dedup_key="{q}", max_epochs=99)
+    others = [row | {"text": f"other {n}"} for n, row in enumerate(rows)]
+    project.source("early", [*others, {"text": "no key"}], dedup_key="{q}", max_epochs=99)
+    project.mix("main", 2, {"early": 1})
+    project.mix("later", 2, {"late": 1}, after="main")
+    group(project, "early", "late")
     project.run()
     folder = project.out / "main"
     held = decode(folder, np.fromfile(folder / "validation/00000.bin", "<u2"))
-    assert set(project.documents()["early"]) == {f"{t} too" for t in rows if t not in held}
-    assert {rows[d["kept_row"]] for d in removed(project)} == set(held)
+    assert {rows[d["kept_row"]]["text"] for d in removed(project)} == set(held) and len(held) == 3
 
 
 def test_a_key_is_compared_in_place_of_the_document_unless_it_is_empty(project):

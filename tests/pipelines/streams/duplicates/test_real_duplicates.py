@@ -68,7 +68,7 @@ def test_planted_copies(articles, tmp_path, similarity, runs, replaced):
     ]
     pairs = [pair for pair in pairs if abs(jaccard(*pair) - similarity) < 0.005]
     records = np.zeros(2 * len(pairs), seen.NEAR)
-    records["hash"] = range(len(records))
+    records["text"][:, 0] = range(len(records))
     records["slots"], records["signed"] = sign([pair[side] for side in (0, 1) for pair in pairs])
     with closing(seen.Seen(seen.NEAR, tmp_path)) as known:
         known.add(records[: len(pairs)], judged=False)

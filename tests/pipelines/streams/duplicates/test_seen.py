@@ -29,7 +29,7 @@ def documents(rng, count):
 def records_of(made, kind):
     records = np.zeros(len(made), kind)
     # Half of each hash is shared by many texts, so the other half must be compared too.
-    records["hash"], records["check"] = ([text % 7 for text, _ in made], [text for text, _ in made])
+    records["text"] = [(text % 7, text) for text, _ in made]
     records["place"]["row"] = range(len(made))
     if kind == seen.NEAR:
         records["signed"] = [slots is not None for _, slots in made]

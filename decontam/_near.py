@@ -1,0 +1,139 @@
+"""Find the near copies of a few texts among very many. Shard bytes depend on this.
+
+Two texts are near copies if they have the same words, or share two thirds of the different runs
+that either has. The runs that the few texts repeat often, or have only through a template, are left
+out of both. That also bounds the work for each run.
+
+Most texts are passed over after a look at a few hundred of their bytes: some stretches, spread
+from end to end, of whose runs hardly any are known.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from decontam._arrays import Ints, changes, distinct
+from decontam._runs import RUN_WORDS, runs_of
+
+MOST_REPEATS = 32
+# A text's number lies in the low bits of each of its hashes. No text has the highest.
+_BITS = 26
+_NUMBER = _NO_TEXT = (1 << _BITS) - 1
+# Fewer shared runs than this prove nothing, unless they are half of all that a text has.
+_ENOUGH_RUNS = 8
+
+_STRETCH_BYTES, _BYTES_FOR_A_STRETCH = 128, 4096
+_FEWEST_STRETCHES, _MOST_STRETCHES = 4, 16
+_SIEVE_BITS = 16  # for each run, at least
+
+
+class NearIndex(NamedTuple):
+    runs: Ints  # sorted, with their texts' numbers. Those that are left out have `_NO_TEXT`
+    sums: Ints  # the same, of all of each text's runs
+    sizes: Ints  # for each text, its different runs that count
+    sieve: NDArray[np.uint8]  # a Bloom filter of `runs`
+
+
+def index_of(own: pa.LargeStringArray, whole: pa.LargeStringArray) -> NearIndex:
+    """Of texts without their templates' words, and with them."""
+    runs, sums = _all_hashes(own)
+    hashes = runs | _NO_TEXT
+    counts = np.diff(np.flatnonzero(changes(hashes)), append=len(hashes))
+    runs = np.where(np.repeat(counts > MOST_REPEATS, counts), hashes, runs)
+    added = _all_hashes(whole.filter(pc.not_equal(own, whole)))[0] | _NO_TEXT
+    runs = distinct(np.concatenate([runs, added[~np.isin(added, hashes)]]))
+
+    numbers = runs & _NUMBER
+    sizes = np.bincount(numbers[numbers != _NO_TEXT], minlength=len(own))
+    sieve = np.zeros(1 << (len(runs) * _SIEVE_BITS // 8).bit_length(), np.uint8)
+    np.bitwise_or.at(sieve, *_in_sieve(sieve, runs))
+    return NearIndex(runs, sums, sizes, sieve)
+
+
+def near_copies(index: NearIndex, texts: pa.LargeStringArray) -> tuple[Ints, Ints]:
+    """Each pair of near copies: the number of one of these texts, and that of an indexed one."""
+    likely, found = _likely(index, texts), [np.empty(0, np.int64)]
+    for runs, sums in _hashes(texts.take(likely)):
+        runs = distinct(runs)
+        sizes = np.bincount(runs & _NUMBER)
+        pairs, shared = np.unique(_pairs(runs, index.runs), return_counts=True)
+        is_left_out = pairs & _NUMBER == _NO_TEXT
+        counted = sizes.copy()
+        counted[pairs[is_left_out] >> _BITS] -= shared[is_left_out]
+        pairs, shared = pairs[~is_left_out], shared[~is_left_out]
+        either = counted[pairs >> _BITS] + index.sizes[pairs & _NUMBER] - shared
+        is_enough = shared >= np.minimum(_ENOUGH_RUNS, sizes[pairs >> _BITS] / 2)
+        found += [pairs[is_enough & (3 * shared >= 2 * either)], _pairs(sums, index.sums)]
+    pairs = distinct(np.concatenate(found))
+    return likely[pairs >> _BITS], pairs & _NUMBER
+
+
+def slices(texts: pa.LargeStringArray, starts: Ints, stops: Ints) -> pa.LargeStringArray:
+    """These rising spans of the array's bytes, as texts."""
+    edges = np.append(np.column_stack([starts, stops]), stops[-1:] if len(stops) else 0)
+    buffers = [None, pa.py_buffer(edges), texts.buffers()[2]]
+    with_gaps = pa.Array.from_buffers(texts.type, len(edges) - 1, buffers)
+    return with_gaps.take(2 * np.arange(len(starts)))
+
+
+def _hashes(texts: pa.LargeStringArray) -> Iterator[tuple[Ints, Ints]]:
+    """For some of the texts at a time: their runs, and the sum of each one's if it has any."""
+    done = 0
+    for hashes, bounds, words in runs_of(texts):
+        numbers, runs = done + np.arange(len(words)), hashes.view(np.int64)
+        sums = np.add.reduceat(runs, bounds[:-1][words > 0]) & ~_NUMBER | numbers[words > 0]
+        yield runs & ~_NUMBER | np.repeat(numbers, np.diff(bounds)), sums
+        done += len(words)
+
+
+def _all_hashes(texts: pa.LargeStringArray) -> list[Ints]:
+    none = np.empty(0, np.int64)
+    return [np.sort(np.concatenate(own)) for own in zip((none, none), *_hashes(texts), strict=True)]
+
+
+def _pairs(hashes: Ints, indexed: Ints) -> Ints:
+    """For each two that are equal, the numbers of both their texts in one."""
+    firsts = indexed.searchsorted(hashes & ~_NUMBER)
+    counts = indexed.searchsorted(hashes | _NUMBER, "right") - firsts
+    places = np.arange(counts.sum()) + np.repeat(firsts + counts - np.cumsum(counts), counts)
+    return np.asarray(np.repeat(hashes & _NUMBER, counts) << _BITS | indexed[places] & _NUMBER)
+
+
+def _in_sieve(sieve: NDArray[np.uint8], runs: Ints) -> tuple[Ints, NDArray[np.uint8]]:
+    """The byte and the bit of each run."""
+    places = runs >> _BITS & 8 * len(sieve) - 1
+    return places >> 3, np.left_shift(1, places.astype(np.uint8) & 7)
+
+
+def _likely(index: NearIndex, texts: pa.LargeStringArray) -> Ints:
+    """The texts in whose stretches a quarter of the runs are known, or which have too few runs."""
+    stretches, owners = _stretches(texts)
+    known, counts = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    for hashes, bounds, _ in runs_of(stretches):
+        places, bits = _in_sieve(index.sieve, hashes.view(np.int64))
+        known.append(np.diff(np.flatnonzero(index.sieve[places] & bits).searchsorted(bounds)))
+        counts.append(np.diff(bounds))
+    hits, runs = (np.bincount(owners, np.concatenate(own), len(texts)) for own in (known, counts))
+    # The words at both ends of a stretch are cut, and so their runs are unknown.
+    spared = (RUN_WORDS - 2) * (np.bincount(owners, minlength=len(texts)) - 1)
+    return np.flatnonzero(4 * hits >= runs - spared)
+
+
+def _stretches(texts: pa.LargeStringArray) -> tuple[pa.LargeStringArray, Ints]:
+    """With the number of the text that each is from. A short text is one stretch."""
+    edges = np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, 8 * texts.offset)
+    data, sizes = np.frombuffer(texts.buffers()[2] or b"\0", np.uint8), np.diff(edges)
+    is_long = sizes > _FEWEST_STRETCHES * _STRETCH_BYTES
+    counts = np.clip(sizes // _BYTES_FOR_A_STRETCH, _FEWEST_STRETCHES, _MOST_STRETCHES)
+    counts, widths = np.where(is_long, counts, 1), np.where(is_long, _STRETCH_BYTES, sizes)
+    owners = np.repeat(np.arange(len(texts)), counts)
+    ranks = np.arange(len(owners)) - owners.searchsorted(owners)
+    starts = edges[owners] + ranks * (sizes - widths)[owners] // np.maximum(counts - 1, 1)[owners]
+    ends = np.stack([starts, starts + widths[owners]])
+    for _ in range(3):  # on to the start of a character
+        ends += (data.take(ends, mode="clip") & 0xC0 == 0x80) & (ends < edges[owners + 1])
+    return slices(texts, *ends), owners
