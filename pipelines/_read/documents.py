@@ -45,6 +45,7 @@ class Documents:
     removed: Mapping[str, Ints] = field(default_factory=dict)  # the rows that each edit removed
     reasons: Mapping[int, str] = field(default_factory=dict)  # by row, where an edit gave one
     train_on: tuple[str, ...] = ()  # the roles that are trained on; none unless these are chats
+    skips_bad_rows: bool = False  # whether a conversation that its template refuses is left out
 
     def __getitem__(self, some: slice) -> "Documents":
         return self.take(np.arange(len(self.rows))[some])

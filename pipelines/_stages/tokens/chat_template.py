@@ -39,8 +39,8 @@ CHATML = r"""{%- if tools %}
 {%- endif %}
 """
 OTHER_TEMPLATE = (
-    "Name another under [tokenizer], as a file or as the built-in ChatML, which renders every "
-    'part of a turn:\nchat_template = "chatml"'
+    "You can name a template under [tokenizer], as a file or as the built-in ChatML, which renders "
+    'every part of a turn:\nchat_template = "chatml"'
 )
 
 _TEMPLATE_FILE = "chat_template.jinja"
@@ -89,7 +89,7 @@ def find_template(spec: TokenizerSpec, folder: Path, home: Path, hub: Hub) -> Ch
     if not source or not isinstance(source, str):
         raise CleanmixError(
             f"`messages` needs a chat template, and the tokenizer {spec.repo or spec.path} has "
-            f"none. {OTHER_TEMPLATE.replace('another', 'one')}"
+            f"none. {OTHER_TEMPLATE}"
         )
     return _template(f"of {spec.repo or spec.path}", source, config)
 

@@ -6,6 +6,7 @@ tokens up to it, and then adding up the lengths of the tokens that follow the la
 
 import functools
 from bisect import bisect_left
+from collections.abc import Iterator
 from itertools import accumulate, chain
 
 import msgspec
@@ -25,8 +26,11 @@ from pipelines._stages.tokens.chat_template import (
 )
 from pipelines._stages.tokens.encoder import Encoder, open_json
 from pipelines._stages.tokens.engine import Ids
-from pipelines._stages.tokens.turns import BREAK, Renderer
+from pipelines._stages.tokens.sandbox import UnrenderedError
+from pipelines._stages.tokens.turns import BREAK, Renderer, TrainedSpan
 from shards._tokenizer import token_names
+
+_FEW = 10
 
 
 class ChatEncoder:
@@ -50,7 +54,7 @@ class ChatEncoder:
                 f"{sealed.path} lacks. Use a tokenizer that has them, or name a template of your "
                 'own under [tokenizer]:\nchat_template = "chat.jinja"'
             )
-        self._name, self._renderer = template.name, Renderer(template, special)
+        self._renderer = Renderer(template, special)
 
     def encode(self, documents: Documents) -> tuple[Ids, Ints, Ints]:
         """The ids end to end, how many each conversation has, and the spans in ids, flattened."""
@@ -59,16 +63,7 @@ class ChatEncoder:
         # For each edge of a span: its conversation, the number of the last special token before
         # it or -1, and the number of the text from that token up to the edge, in `openings`.
         edges: list[int] = []
-        for number, turns in enumerate(edited_turns(documents)):
-            try:
-                text, spans = self._renderer.render(turns, documents.train_on)
-                if not spans:
-                    raise CleanmixError(
-                        f"the chat template {self._name} leaves nothing to train on. "
-                        + OTHER_TEMPLATE
-                    )
-            except (CleanmixError, UnicodeEncodeError) as error:
-                raise RowError(int(documents.rows[number]), str(error)) from None
+        for number, (text, spans) in enumerate(self._rendered(documents)):
             pieces = self._renderer.special.split(text)  # with the special tokens at odd places
             starts = [0, *accumulate(map(len, pieces))]
             for place in chain(*spans):
@@ -91,6 +86,20 @@ class ChatEncoder:
         found = offsets.searchsorted(places)
         found[::3] = offsets.searchsorted(places[::3], "right") - 1
         return ids.astype(self._dtype), lengths, np.minimum(found, np.cumsum(lengths)[owners])
+
+    def _rendered(self, documents: Documents) -> Iterator[tuple[str, list[TrainedSpan]]]:
+        """A conversation that is skipped has no text. That all are is the template's fault."""
+        skipped, most = 0, max(len(documents.rows) - 1, _FEW) * documents.skips_bad_rows
+        for row, turns in zip(documents.rows.tolist(), edited_turns(documents), strict=True):
+            try:
+                yield self._renderer.render(turns, documents.train_on)
+            except UnrenderedError as error:
+                if (skipped := skipped + 1) > most:
+                    hint = "" if most else ' To leave such rows out, set bad_rows = "skip".'
+                    raise RowError(row, f"{error}{hint} {OTHER_TEMPLATE}") from None
+                yield "", []
+            except (CleanmixError, UnicodeEncodeError) as error:
+                raise RowError(row, str(error)) from None
 
     def _encode(self, texts: list[bytes]) -> tuple[Ids, Ints]:
         """Without the token that the encoder ends each text with."""

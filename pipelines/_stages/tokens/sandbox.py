@@ -22,7 +22,7 @@ from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from pipelines._errors import CleanmixError
-from pipelines._stages.tokens.chat_template import ChatTemplate
+from pipelines._stages.tokens.chat_template import OTHER_TEMPLATE, ChatTemplate
 
 MOST_SECONDS = 3.0  # of processor time, for one conversation
 MOST_RENDERED = 2**27  # characters
@@ -32,6 +32,10 @@ _MOST_DIGITS = 1000
 # A string such as "</think>", which a template may look for in a turn.
 _TAG = re.compile(r"(?=.*\W)\S{3,}")
 GENERATION = ("generation opens", "generation closes")  # variables that no template can name
+
+
+class UnrenderedError(CleanmixError):
+    """The template does not take a conversation. It may take others."""
 
 
 class _Generation(Extension):
@@ -82,14 +86,16 @@ class Sandbox(ImmutableSandboxedEnvironment):
             context = self._template.new_context(self.globals | variables, shared=True)
             return self.concat(self._template.root_render_func(context))
         except SecurityError as error:
-            fault = f"tries to leave its sandbox: {error!s:.300}"
+            raise CleanmixError(
+                f"the chat template {self._name} was stopped, as {error!s:.300}. {OTHER_TEMPLATE}"
+            ) from None
         except Exception as error:  # a template's mistakes are Python's, of any type
-            fault = f"fails: {str(error)[:300] or type(error).__name__}"
-        raise CleanmixError(f"the chat template {self._name} {fault.rstrip('.')}.")
+            cause = str(error)[:300].rstrip(".") or type(error).__name__
+            raise UnrenderedError(f"the chat template {self._name} fails: {cause}.") from None
 
     def unsafe_undefined(self, obj: Any, attribute: str) -> NoReturn:
         """Jinja would render nothing in its place, and go on."""
-        raise SecurityError(f"it asks a {type(obj).__name__} for {attribute!r}")
+        raise SecurityError(f"it tries to leave its sandbox through {attribute!r}")
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         for each in (None, *args):
@@ -122,7 +128,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if not self._steps % _STEPS_UNCHECKED:
             self._deadline = self._deadline or time.thread_time() + MOST_SECONDS
             if time.thread_time() > self._deadline:
-                _raise(f"it runs for over {MOST_SECONDS:g} s on one conversation, the limit")
+                raise SecurityError(f"it runs for over {MOST_SECONDS:g} s on one conversation")
         return value
 
 
@@ -138,7 +144,7 @@ def _limited(tree: nodes.Template) -> nodes.Template:
 
 def _require_at_most(most: int, size: float, things: str) -> None:
     if size > most:
-        _raise(f"it makes a value of over {most:,} {things}, the limit")
+        raise SecurityError(f"it makes a value of over {most:,} {things}")
 
 
 def _raise(message: str) -> NoReturn:

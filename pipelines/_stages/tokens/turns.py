@@ -17,11 +17,10 @@ from typing import Any, NamedTuple
 import msgspec
 import xxhash
 
-from pipelines._errors import CleanmixError
 from pipelines._read.conversations import REASONING, TOOLS, Turn, function_of, with_function
 from pipelines._read.special import pattern_of
-from pipelines._stages.tokens.chat_template import OTHER_TEMPLATE, ChatTemplate
-from pipelines._stages.tokens.sandbox import GENERATION, Sandbox
+from pipelines._stages.tokens.chat_template import ChatTemplate
+from pipelines._stages.tokens.sandbox import GENERATION, Sandbox, UnrenderedError
 
 # Digits survive any filter that a template may apply, and no real text holds these.
 _FENCE, BREAK = (str(xxhash.xxh3_64_intdigest(each)) for each in (b"fence", b"break"))
@@ -78,14 +77,14 @@ class Renderer:
         try:
             text = self._sandbox.render(messages=turns, tools=tools)
             other = self._sandbox.render(messages=with_fences, tools=tools, **_GENERATION_FENCES)
-        except CleanmixError as error:
+        except UnrenderedError as error:
             calls = " It may not know tool calls." * any("tool_calls" in each for each in turns)
-            raise CleanmixError(f"{error}{calls} {OTHER_TEMPLATE}") from None
+            raise UnrenderedError(f"{error}{calls}") from None
         pieces = other.split(_FENCE)
         if "".join(pieces[::2]) != text:
-            raise CleanmixError(
+            raise UnrenderedError(
                 f"the chat template {self._name} changes the turns' text in a way that cannot be "
-                f"followed, so it is not known which tokens to train on. {OTHER_TEMPLATE}"
+                "followed, so it is not known which tokens to train on."
             )
         fences = list(zip(map(int, pieces[1::2]), accumulate(map(len, pieces[::2])), strict=False))
         found = self._spans(text, turns, self._extents(turns, fenced, fences))
@@ -93,7 +92,9 @@ class Renderer:
             spans = list(_generated(fences, [span.end for _, span in found], len(text)))
         else:
             spans = [span for role, span in found if role in train_on]
-        return text, [span for span in spans if span.start < span.stop]
+        if not (spans := [span for span in spans if span.start < span.stop]):
+            raise UnrenderedError(f"the chat template {self._name} leaves nothing to train on.")
+        return text, spans
 
     def wording(self) -> str:
         """A pattern for all that the template adds, such as roles and a default system prompt."""
@@ -212,7 +213,7 @@ class Renderer:
 
     def _around(self, turns: list[Turn], prompt: bool = False) -> list[str]:
         """What the template puts before, between and after examples. Empty if it refuses them."""
-        with suppress(CleanmixError):
+        with suppress(UnrenderedError):
             texts = self._sandbox.render(messages=turns, add_generation_prompt=prompt).split(_FENCE)
             if len(texts) == len(turns) + 1:
                 return texts
@@ -225,8 +226,8 @@ class Renderer:
         same = takewhile(lambda each: len(set(each)) == 1, zip(*signs, strict=False))
         return "".join(each[0] for each in same)
 
-    def _loses(self, what: str) -> CleanmixError:
-        return CleanmixError(f"the chat template {self._name} would lose {what}. {OTHER_TEMPLATE}")
+    def _loses(self, what: str) -> UnrenderedError:
+        return UnrenderedError(f"the chat template {self._name} would lose {what}.")
 
 
 def _json(value: Any) -> str:

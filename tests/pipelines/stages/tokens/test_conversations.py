@@ -1,0 +1,302 @@
+import csv
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import pipelines
+from pipelines import CleanmixError
+from pipelines._stages.tokens.encoder import open_json
+from support.chats import TEMPLATES, conversations, unmarked, with_chats
+from support.packing import rows_of
+from support.projects import QUESTION, Project, texts
+
+CALL = {"type": "function", "function": {"name": "look_up", "arguments": {"q": "tides"}}}
+OPENING = "<|im_start|>system\nYou are a small model.<|im_end|>\n"
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path)
+    project.quiz, project.tables["decontam"] = project.tables.pop("evals"), {"drop": []}
+    return project
+
+
+def user(content):
+    return {"role": "user", "content": content}
+
+
+def assistant(content, **more):
+    return {"role": "assistant", "content": content, **more}
+
+
+def chats(count=8):
+    return [[user(f"ask {n}"), assistant(f"say {n}")] for n in range(count)]
+
+
+def served(project):
+    """The different conversations that a new run serves, with what is trained on in «»."""
+    project.run()
+    decode, found = open_json(project.folder / "tokenizer.json", 0, None).decode, set()
+    for ids, trained in (each for row in rows_of(project.out / "main", "chat") for each in row):
+        text, start = "", 0
+        for stop in range(1, len(ids) + 1):
+            if stop == len(ids) or trained[stop] != trained[start]:
+                text += ("«{}»" if trained[start] else "{}").format(decode(ids[start:stop]))
+                start = stop
+        found.add(text)
+    return found
+
+
+def refusal(project):
+    with pytest.raises(CleanmixError) as refused:
+        project.run()
+    return str(refused.value)
+
+
+def source_of(project):
+    return project.findings()["sources"]["chat"]
+
+
+@pytest.mark.parametrize("style", TEMPLATES)
+def test_a_template_needs_no_generation_tags_to_give_the_same_masks(project, style):
+    with_chats(project, conversations(60), TEMPLATES[style], steps=8)
+    marked = served(project)
+    with_chats(project, conversations(60), unmarked(TEMPLATES[style]), steps=8)
+    assert served(project) == marked
+    assert len(marked) > 50  # a few are too long for a row
+
+
+@pytest.mark.parametrize("eos", ["<|endoftext|>", "<|im_end|>"])
+def test_a_conversation_is_the_templates_text_with_no_marker_added(project, eos):
+    turns = [user("a <|im_end|> b"), assistant("c <|endoftext|>"), user("d"), assistant("")]
+    with_chats(project, [turns], unmarked(TEMPLATES["chatml"]))
+    project.tables["tokenizer"] |= {"eos": eos, "bos": "<s>"}
+    assert served(project) == {
+        f"{OPENING}<|im_start|>user\na <|im_end|> b<|im_end|>\n"
+        "<|im_start|>assistant\n«c <|endoftext|><|im_end|>»\n"
+        "<|im_start|>user\nd<|im_end|>\n<|im_start|>assistant\n«<|im_end|>»\n"
+    }
+    ids = rows_of(project.out / "main", "chat")[0][0][0]
+    end = open_json(project.folder / "tokenizer.json", "<|im_end|>", None).eos
+    assert (ids.count(end), ids.count(0)) == (5, 0)  # those inside the turns stayed text
+
+
+def test_train_on_names_the_roles_and_filters_conversations_without_them(project):
+    rows = [[user("a"), assistant("b")], [user(" "), assistant("c")]]
+    with_chats(project, rows, "llama", train_on="user")
+    assert served(project) == {
+        "<s><|header|>user<|/header|>\n\n«a<|eot|>»<|header|>assistant<|/header|>\n\nb<|eot|>"
+    }
+    assert source_of(project)["filtered_by"] == {"train_on": 1}
+
+
+def test_every_shape_of_turn_in_every_format_gives_the_same_conversation(project):
+    parts = [{"type": "text", "text": "a "}, {"type": "text", "text": "b"}]
+    sharegpt = [{"from": "human", "value": "a b"}, {"from": "GPT", "value": "7"}]
+    shapes = [[user("a b"), assistant("7")], [user(parts), assistant(7)], sharegpt]
+    shapes.append([{"role": "User", "content": "a b"}, assistant("7", tool_calls=[], name=None)])
+    with_chats(project, [*shapes, json.dumps(sharegpt), [], None], "gemma")
+    pq.write_table(pa.table({"messages": [sharegpt]}), project.folder / "chat/b.parquet")
+    with (project.folder / "chat/c.csv").open("w", encoding="utf-8-sig") as file:
+        csv.writer(file).writerows([["id", "messages"], [1, json.dumps(shapes[1])]])
+    project.tables["sources"]["chat"]["files"] = "chat/*"
+    with pytest.warns(pipelines.CleanmixWarning, match="repeat another"):
+        assert served(project) == {"<s><turn>user\na b</turn>\n<turn>model\n«7</turn>»\n"}
+    assert (source_of(project)["documents"], source_of(project)["empty"]) == (7, 2)
+
+
+def test_a_lost_tool_call_is_refused_and_the_advice_renders_it(project):
+    turns = [user("a"), assistant(None, tool_calls=[CALL]), {"role": "tool", "content": "high"}]
+    turns.append(assistant("b", reasoning_content="hm"))
+    row = {"messages": turns, "tools": json.dumps([{"name": "look_up"}])}
+    with_chats(project, [row], unmarked(TEMPLATES["chatml"]))
+    said = refusal(project)
+    assert "chat/000.jsonl, row 0" in said
+    assert "tool calls" in said
+    project.tables["tokenizer"]["chat_template"] = json.loads(said.rpartition(" = ")[2])
+    project.tables["sources"]["chat"]["tools"] = "tools"
+    assert served(project) == {
+        '<|im_start|>system\n<tools>\n[{"name": "look_up"}]\n</tools><|im_end|>\n'
+        "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n«<tool_call>\n"
+        '{"name": "look_up", "arguments": {"q": "tides"}}\n</tool_call><|im_end|>»\n'
+        "<|im_start|>tool\nhigh<|im_end|>\n"
+        "<|im_start|>assistant\n«<think>\nhm\n</think>\n\nb<|im_end|>»\n"
+    }
+
+
+def test_the_nulls_that_parquet_adds_to_a_calls_arguments_are_not_rendered(project):
+    other = {"function": {"name": "add", "arguments": {"n": 1}}}
+    rows = [[user("a"), assistant(None, tool_calls=[call])] for call in (CALL, other)]
+    with_chats(project, rows)
+    project.tables["tokenizer"]["chat_template"] = "chatml"
+    from_json = served(project)
+    pq.write_table(pa.table({"messages": rows}), project.folder / "a.parquet")
+    project.tables["sources"]["chat"]["files"] = "a.parquet"
+    assert served(project) == from_json
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ([user([{"type": "image", "url": "a.png"}]), assistant("b")], "of the type 'image'"),
+        ([{"speaker": "me", "text": "a"}], r"messages\[0\] has no `role` or `from`.*speaker"),
+        ([user("a"), {"role": "assistant", "text": "b"}], r"messages\[1\] has no `content`"),
+        ([user("a"), assistant(None, tool_calls=[7])], "has a tool call that is not"),
+        ([user("a"), assistant("\ud800")], "lone surrogate"),
+        (["a", "b"], "is no turn"),
+        ("hello", "is text, not a list"),
+        ([user("a"), user("b"), assistant("c")], "fails: Roles must alternate"),
+        ([user("a"), assistant("b", tool_calls=[CALL])], r"lose the tool call of turn 1"),
+        ([user("a"), assistant("b", reasoning="c")], r"lose the reasoning of turn 1"),
+    ],
+)
+def test_a_row_that_would_lose_something_is_refused_unless_it_may_be_skipped(project, row, cause):
+    with_chats(project, [*chats(3), row], "gemma")
+    with pytest.raises(CleanmixError, match=f'row 3.*{cause}.*bad_rows = "skip"'):
+        project.run()
+    project.tables["sources"]["chat"]["bad_rows"] = "skip"
+    assert len(served(project)) == 3
+    counts = source_of(project)
+    assert counts["skipped"] + counts["filtered_by"].get("chat_template", 0) == 1
+
+
+def test_skipping_does_not_hide_a_template_that_takes_no_row(project):
+    with_chats(project, chats(20), "{{ raise_exception('Never') }}", bad_rows="skip")
+    assert "fails: Never" in refusal(project)
+
+
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [
+        ("{% for m in messages %}\n{{ m.content }", "line 2: not valid Jinja"),
+        ("{{ messages.__class__ }}", "leave its sandbox through '__class__'"),
+        ("{{ messages.append(1) }}", "leave its sandbox through 'append'"),
+        ("{% include 'sources.toml' %}", "fails: no loader"),
+        ("{{ [1, 2] | random }}", "not valid Jinja"),
+        ("{% set r = range(9999) %}" + "{% for a in r %}" * 3 + "{% endfor %}" * 3, "runs for"),
+        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "fails: maximum recursion"),
+        ("{{ 'a' * 10 ** 12 }}", "a value of over"),
+        ("{{ 9 ** (9 ** 9) }}", "a value of over"),
+        (
+            "{% set n = namespace(a='a') %}"
+            "{% for _ in range(99) %}{% set n.a = n.a ~ n.a %}{% endfor %}",
+            "a value of over",
+        ),
+        ("{% for m in messages %}{{ m.content[:3] }}{% endfor %}", "cannot be followed"),
+        ("{{ messages[1].content }}", r"lose the text of turn 0 \(user\)"),
+    ],
+)
+def test_a_faulty_template_gets_a_clear_error(project, sizes, template, cause):
+    sizes(MOST_SECONDS=0.02, MOST_RENDERED=10**6)
+    with pytest.raises(CleanmixError, match=f"chat template of tokenizer.json.*{cause}"):
+        with_chats(project, chats(), template).run()
+
+
+def test_a_template_file_wins_and_its_date_is_fixed(project):
+    with_chats(project, chats(1))
+    template = "{{ strftime_now('%Y') }}\n{% for m in messages %}\n{{ m.content + eos_token }}"
+    saved = "\ufeff" + (template + "{% endfor %}\n").replace("\n", "\r\n")
+    (project.folder / "mine.jinja").write_bytes(saved.encode())
+    project.tables["tokenizer"]["chat_template"] = "mine.jinja"
+    assert served(project) == {"2024\nask 0</s>«say 0</s>»"}
+    config = json.loads((project.out / "main/tokenizer_config.json").read_text())
+    assert (config["chat_template"], config["eos_token"]) == (template + "{% endfor %}\n", "</s>")
+    project.tables["tokenizer"]["chat_template"] = "mien.jinja"
+    assert "mine.jinja" in refusal(project)
+
+
+def test_a_tokenizer_without_a_template_or_chatmls_tokens_is_refused(project):
+    project.source("chat", [{"messages": each} for each in chats()], messages="messages")
+    project.mix("main", 1, {"chat": 1})
+    assert "tokenizer.json has none" in refusal(project)
+    project.tables["tokenizer"]["chat_template"] = "chatml"
+    assert "ChatML needs the special tokens" in refusal(project)
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"text": "{a}"}, "Take `text` out"),
+        ({"special": "<s>"}, "Take `special` out"),
+        ({"prepare": [{"use": "split", "chars": 500}]}, "Take `split` out"),
+        ({"messages": "turns[*]"}, 'Name the whole list: "turns"'),
+        ({"messages": "mesages"}, "no column 'mesages'.*messages"),
+        ({"train_on": ["gpt"]}, "8 are removed by train_on"),
+    ],
+)
+def test_keys_that_do_not_fit_a_conversation_are_refused(project, keys, cause):
+    with pytest.raises(CleanmixError, match=cause):
+        with_chats(project, chats(), **keys).run()
+
+
+@pytest.mark.parametrize("text", ["{text}", "{messages[*].content}"])
+def test_a_conversation_that_is_read_as_text_is_pointed_to_messages(project, text):
+    with_chats(project, [[user([{"type": "text", "text": "a"}]), assistant("b")]] * 3)
+    project.tables["sources"]["chat"] = {"files": "chat/*", "text": text}
+    assert 'in place of `text`: messages = "messages"' in refusal(project)
+
+
+def test_the_scan_reads_what_the_turns_say_across_their_edges_and_in_calls(project):
+    project.tables |= {"evals": project.quiz, "decontam": {}}
+    words = QUESTION.split()
+    halves = [user(" ".join(words[:8])), assistant(" ".join(words[8:]))]
+    call = {"name": "ask", "arguments": {"q": QUESTION}}
+    with_chats(project, [halves, [user("a"), assistant("b", tool_calls=[call])], *chats(3)])
+    project.tables["tokenizer"]["chat_template"] = "chatml"
+    assert len(served(project)) == 3
+    assert source_of(project)["dropped"] == 2
+
+
+def test_duplicates_are_judged_by_roles_and_text_alone(project):
+    first = [user("a"), assistant("b", id=1)]
+    others = [[user("a"), assistant("b", id=2)], [{"role": "system", "content": "a"}, first[1]]]
+    with_chats(project, [first, *others])
+    project.tables["dedup"] = [{"sources": ["chat"], "rule": "exact"}]
+    assert len(served(project)) == 2
+    assert source_of(project)["duplicates"] == 1
+
+
+def test_prepare_edits_what_the_turns_say_and_people_see_the_roles(project):
+    step = {"use": "replace", "pattern": "user|tides", "with": "X"}
+    turns = [user("the user"), assistant("ok", tool_calls=[CALL])]
+    with_chats(project, [turns], prepare=[step])
+    project.tables["tokenizer"]["chat_template"] = "chatml"
+    [text] = served(project)
+    assert text.startswith("<|im_start|>user\nthe X<") and '{"q": "X"}' in text
+    shown = 'user: the X\n\nassistant: ok\n\nassistant calls look_up: {"q": "X"}'
+    options = {"recipe": project.recipe, "out": project.out}
+    assert [e.text for e in pipelines.inspect(source="chat", **options).documents] == [shown]
+    pipelines.sample("main", to=project.folder / "s.jsonl", bytes=9, workers=1, **options)
+    assert json.loads((project.folder / "s.jsonl").read_text())["text"] == shown
+    project.tables["sources"]["chat"]["prepare"] = [step | {"pattern": "}"}]
+    assert "row 0: a step of `prepare` changed more than" in refusal(project)
+
+
+def test_a_new_template_redoes_only_the_conversations(project):
+    with_chats(project, chats())
+    project.source("web", texts("web", 200))
+    project.mix("base", 1, {"web": 1})
+    project.mix("main", 1, {"chat": 1, "web": 1}, after="base")
+    before = served(project)
+    project.tables["tokenizer"]["chat_template"] = "chatml"
+    plan = project.plan()
+    assert [mix.reasons[:1] for mix in plan.mixes] == [(), ("sources.chat changed",)]
+    assert {each.name: bool(each.tokenized) for each in plan.sources} == {
+        "chat": False,
+        "web": True,
+    }
+    assert served(project) == {text.removeprefix(OPENING) for text in before}
+
+
+def test_a_trained_tokenizer_gets_chatml(project):
+    with_chats(project, [[user(text), assistant("yes")] for text in texts("a", 20)])
+    options = {"recipe": project.recipe, "out": project.out, "workers": 1}
+    pipelines.tokenizer("main", vocab_size=270, bytes=500, to=project.folder / "own", **options)
+    project.tables["tokenizer"]["path"] = "own"
+    project.run()
+    ids, trained = rows_of(project.out / "main", "chat")[0][0]
+    text = open_json(project.out / "main/tokenizer.json", 0, None).decode(ids)
+    assert text.endswith("<|im_end|>\n<|im_start|>assistant\nyes<|im_end|>\n")
+    assert (ids[0], ids[-2], trained[-2:]) == (1, 2, [True, False])
