@@ -61,7 +61,7 @@ def best_fit(sizes: Ints, documents: Ints, width: int, openers: Ints) -> None:
             room, opener, size = width, documents[count - 1], sizes[count - 1]
         else:
             fits = np.searchsorted(sizes[:count], room + 1)
-            short = np.searchsorted(sizes[:count], room // 2 + 1) - 1
+            short = int(np.searchsorted(sizes[:count], room // 2 + 1)) - 1
             best, size = sizes[fits - 1], sizes[fits - 1]
             for long in range(max(short, 1), fits):
                 while short >= 0 and sizes[long] + sizes[short] > room:
