@@ -62,6 +62,8 @@ class SweepResult(Sweep):
                 *map(percent, (each.share, min(tried), max(tried), each.largest_share)),
             )
         yield table
+        if not self.validation:
+            yield Text("No source has validation_documents, so a trainer has no loss to record.")
         yield Text()
 
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from pipelines._errors import CleanmixError
-from pipelines._mix.demand import demands_of
-from pipelines._mix.epochs import epochs_needed, most_tokens
+from pipelines._mix.demand import Demand, demands_of
+from pipelines._mix.epochs import epochs_needed
 from pipelines._mix.shares import largest_share
 from pipelines._recipe.chain import SizedMix, chain_of, exact_shares
 from pipelines._recipe.model import Recipe
@@ -39,34 +39,48 @@ class Sweep:
     rows: int
     seq_len: int
     sources: tuple[SweepSource, ...]
+    validation: tuple[str, ...]  # the sources that have validation documents
+
+
+@dataclass(frozen=True)
+class Chains:
+    """What a sweep is measured by: the chain of the full mix, and that of its first run."""
+
+    like: list[Demand]
+    run: list[Demand]
+
+    @classmethod
+    def of(cls, recipe: Recipe, name: str) -> "Chains":
+        like, run = chain_of(recipe, recipe.sweeps[name].like), chain_of(recipe.with_runs(), name)
+        return cls(demands_of(like), demands_of(run))
 
 
 @dataclass(frozen=True)
 class SweepDesign:
     sweep: Sweep
+    chains: Chains
     chain: list[SizedMix]  # its last mix is the store
     runs: dict[str, dict[str, Fraction]]  # the shares of each
 
 
-def design_sweep(recipe: Recipe, name: str, supplies: Mapping[str, Supply]) -> SweepDesign:
-    spec, chain = recipe.sweeps[name], chain_of(recipe.with_runs(), name)
-    at_full_scale, in_run = demands_of(chain_of(recipe, spec.like)), demands_of(chain)
-    like, run = at_full_scale[-1], chain[-1]
-    centre, largest, stored = run.shares, dict[str, Fraction](), dict[str, int]()
-    for source, share in centre.items():
-        supply = supplies.get(source)
-        most = most_tokens(recipe.sources[source], supply.tokens) if supply else None
-        if supply and supply.exact and like.need(source) > (most or 0):
+def design_sweep(recipe: Recipe, chains: Chains, supplies: Mapping[str, Supply]) -> SweepDesign:
+    full, run = chains.like[-1], chains.run[-1].mix
+    name, spec, centre = run.name, recipe.sweeps[run.name], run.shares
+    largest = dict.fromkeys(centre, Fraction(1))
+    stored = dict.fromkeys(centre, run.steps * run.rows)  # rows
+    for source, supply in supplies.items():
+        if supply.exact and full.need(source) > supply.most:
             raise CleanmixError(
                 f"{name} is like {spec.like}, in which {source} needs "
-                f"{epochs_needed(like.need(source), supply.tokens):,.2f} epochs, and its "
+                f"{epochs_needed(full.need(source), max(supply.tokens, 1)):,.2f} epochs, and its "
                 f"max_epochs is {float(recipe.sources[source].max_epochs):g}. Raise that, or take "
                 f"the shares that `datatrove plan {spec.like} --fit` gives."
             )
-        bounds = (largest_share(demands, source, most) for demands in (at_full_scale, in_run))
-        largest[source] = max(min(bounds), share)
-        one_epoch = Fraction(supply.tokens, like.mix.tokens) if supply else Fraction(1)
-        stored[source] = math.ceil(min(largest[source], one_epoch) * run.steps * run.rows)
+        at_full_scale = largest_share(chains.like, source, supply.most)
+        in_run = largest_share(chains.run, source, supply.most_in_run)
+        largest[source] = max(min(at_full_scale, in_run), centre[source])
+        one_epoch = Fraction(supply.tokens, full.mix.tokens)
+        stored[source] = math.ceil(min(largest[source], one_epoch) * stored[source])
 
     runs = {"run-00": centre}
     for number in range(1, spec.runs):
@@ -89,5 +103,6 @@ def design_sweep(recipe: Recipe, name: str, supplies: Mapping[str, Supply]) -> S
         SweepSource(s, float(centre[s]), float(largest[s]), supplies.get(s), own * run.seq_len)
         for s, own in stored.items()
     )
-    sweep = Sweep(name, spec.like, run.steps, run.rows, run.seq_len, sources)
-    return SweepDesign(sweep, [*chain[:-1], store], runs)
+    validation = tuple(s for s, own in recipe.sources.items() if own.validation_documents)
+    sweep = Sweep(name, spec.like, run.steps, run.rows, run.seq_len, sources, validation)
+    return SweepDesign(sweep, chains, [*(each.mix for each in chains.run[:-1]), store], runs)

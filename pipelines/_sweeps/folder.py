@@ -10,10 +10,9 @@ from pipelines._errors import CleanmixError, require_readable
 from pipelines._mix.earlier import Builds
 from pipelines._mix.folder import run_ids
 from pipelines._mix.freshness import check_mixes
-from pipelines._recipe.chain import chain_of
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.tasks import Workers
-from pipelines._sweeps.design import Sweep, SweepDesign, design_sweep
+from pipelines._sweeps.design import Chains, Sweep, SweepDesign, design_sweep
 from pipelines._sweeps.supplies import measure_supplies
 from pipelines._workspace import Workspace
 from shards import ShardError
@@ -39,20 +38,20 @@ def load_sweep(folder: Path) -> Sweep:
 def open_design(
     workspace: Workspace, workers: Workers, out: Path, name: str, delete_downloads: bool
 ) -> SweepDesign:
-    if design := stored_design(workspace, out, name):
+    chains = Chains.of(workspace.recipe, name)
+    if design := stored_design(workspace, out, chains):
         return design
-    like = chain_of(workspace.recipe, workspace.recipe.sweeps[name].like)
-    supplies = measure_supplies(workspace, workers, like, delete_downloads)
-    return design_sweep(workspace.recipe, name, supplies)
+    supplies = measure_supplies(workspace, workers, chains.like, chains.run[-1], delete_downloads)
+    return design_sweep(workspace.recipe, chains, supplies)
 
 
-def stored_design(workspace: Workspace, out: Path, name: str) -> SweepDesign | None:
+def stored_design(workspace: Workspace, out: Path, chains: Chains) -> SweepDesign | None:
     """From the supplies that the sweep has stored, if they still hold."""
     with suppress(CleanmixError):
-        stored = _load(out / name)
-        if stored.inputs == _inputs(workspace, out, name):
+        stored = _load(out / chains.run[-1].mix.name)
+        if stored.inputs == _inputs(workspace, out, chains):
             supplies = {each.name: each.supply for each in stored.sweep.sources if each.supply}
-            design = design_sweep(workspace.recipe, name, supplies)
+            design = design_sweep(workspace.recipe, chains, supplies)
             if not check_mixes(workspace, design.chain, out, False)[-1].reasons:
                 return design
     return None
@@ -70,7 +69,7 @@ def write_runs(
     homes, before = {run.build_id: folder / run.name for run in runs}, run_ids(folder)
     if before - homes.keys():
         builds.keep(store.name)
-    stored = _Stored(_FORMAT, _inputs(workspace, builds.out, sweep.name), sweep)
+    stored = _Stored(_FORMAT, _inputs(workspace, builds.out, design.chains), sweep)
     write_whole(folder / SWEEP_FILE, msgspec.json.format(msgspec.json.encode(stored)) + b"\n")
     for run in (each for each in runs if each.build_id not in before):
         write_manifest(run, folder / run.name)
@@ -100,6 +99,6 @@ def _load(folder: Path) -> _Stored:
     return stored
 
 
-def _inputs(workspace: Workspace, out: Path, name: str) -> str:
-    like = chain_of(workspace.recipe, workspace.recipe.sweeps[name].like)
-    return key_of([state.inputs for state in check_mixes(workspace, like, out, False)])
+def _inputs(workspace: Workspace, out: Path, chains: Chains) -> str:
+    like = check_mixes(workspace, [each.mix for each in chains.like], out, False)
+    return key_of([state.inputs for state in like], [each.mix for each in chains.run])

@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import tomllib
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 import pipelines
 from pipelines import CleanmixError
 from shards import Feed, ShardError
+from support.chats import conversations, with_chats
 from support.printing import printed
 from support.projects import QUESTION, count_tokens, files_of, texts
 
@@ -211,3 +213,52 @@ def test_a_sweep_has_a_name_of_its_own_and_no_pilot(swept):
         swept.tables["sweeps"] = {name: {"like": "main", "runs": 2, "steps": 1}}
         with pytest.raises(CleanmixError, match=rf"sweeps\.{name}: .*{message}"):
             swept.run(name)
+
+
+def test_a_run_of_packed_sources_has_the_full_mixes_rows_masks_and_repeats(swept, sizes):
+    sizes(SHARD_BYTES=4000)
+    with_chats(swept, conversations(60), max_epochs=3)
+    swept.source("small", texts("small", 300), pack=True)
+    swept.tables["batch"] = {"rows": 4, "seq_len": 128}
+    swept.mix("main", 50, {"chat": 30, "small": 10, "web": 60})
+    swept.tables["sweeps"]["search"] |= {"runs": 1, "steps": 10}
+    largest = {each.name: each.largest_share for each in swept.run("search").sweeps[0].sources}
+    shares = {name: int(100 * largest[name]) for name in ("chat", "small")}
+    shares["web"] = max(100 - sum(shares.values()), 0)
+    swept.tables["sweeps"]["search"]["also"] = [shares]
+    swept.mix("full", 50, shares)
+    epochs = swept.run(["full", "search"]).mixes[0].sources[0].epochs
+
+    def rows(feed, source):
+        number = feed.sources.index(source)
+        own = (each for batch in feed for each in batch.micro_batches(1))
+        return [
+            (each.tokens.tobytes(), each.targets.tobytes(), each.position_ids.tobytes())
+            for each in own
+            if each.sources[0] == number
+        ]
+
+    run = [*runs_of(swept).values()][-1].folder
+    for source in shares:
+        own, full = rows(Feed(run), source), rows(Feed(swept.out / "full"), source)
+        assert own[: len(set(own))] == full[: len(set(own))]
+    chats = rows(Feed(run), "chat")
+    assert epochs > 1.5 and len(chats) / len(set(chats)) == pytest.approx(epochs, rel=0.15)
+    assert pipelines.inspect(run, step=9).rows
+
+
+def test_the_suggested_lines_can_be_pasted_and_stay_within_the_caps(swept):
+    swept.tables["sweeps"]["search"]["runs"] = 13
+    (sweep,) = swept.run("search").sweeps
+    for feed in [*runs_of(swept).values()][:12]:
+        losses = {name: 3 - np.log(share + 0.02) for name, share in feed.shares.items()}
+        feed.record(losses | {"capped": 9 * losses["capped"]})
+    result = pipelines.suggest("search", out=swept.out)
+    assert (result.runs, result.left_out) == (12, "Left out: runs without results (1).")
+    assert 35 < result.shares["capped"] <= 100 * sweep.sources[0].largest_share
+    table = pipelines.suggest("search", out=swept.out, table=True).csv
+    assert "share.capped" in table and "loss.web" in table
+    swept.tables["sweeps"]["search"] |= tomllib.loads(result.also_line)
+    assert len(swept.run("search").sweeps[0].runs) == 14
+    swept.tables["mixes"]["main"] |= tomllib.loads(result.shares_line)
+    swept.run("main")
