@@ -72,7 +72,19 @@ def _save(hits: pa.Table, folder: Path) -> None:
     sources = dict.fromkeys(("web", "wiki"), SourceFindings(*counts, True, False, None, ()))
     evals = {"quiz": EvalFindings(_ITEMS, (), (), fields={"question": "{question}"})}
     stored = parquet_bytes([hits.select(HITS.names)], HITS)
-    findings = Findings("scan", None, "", 0, Rules(), "wiki", "", None, evals, sources, stored)
+    findings = Findings(
+        scope="scan",
+        mix=None,
+        build_id="",
+        seed=0,
+        rules=Rules(),
+        control="wiki",
+        unicode_version="",
+        tokenizer=None,
+        evals=evals,
+        sources=sources,
+        hits=stored,
+    )
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in findings_files(findings).items():
         (folder / name).write_bytes(content)

@@ -89,7 +89,7 @@ def section(report: Report) -> Section | None:
                 for each, count in identical.items()
             )
             rule = rules.get(name, "none")
-            rows.append((Name(name), f"{source.documents:,}", rule, removed, where or "0"))
+            rows.append((Name(name), rule, f"{source.documents:,}", removed, where or "0"))
     estimate = f" They are estimated from one text in {report.repeats.one_in:,}." if about else ""
     if not rows:
         return Section("Duplicates", [Paragraph(f"No text occurs twice.{estimate}")])
@@ -101,7 +101,7 @@ def section(report: Report) -> Section | None:
     )
     if report.dedup:
         lines.append("decontam show --duplicates prints each beside the copy that stays.")
-    grid = Grid(("Source", "Documents", "Rule", "Removed", "Identical copies"), "lrlrl", rows)
+    grid = Grid(("Source", "Rule", "Documents", "Removed", "Identical copies"), "llrrl", rows)
     return Section("Duplicates", [grid, Bullets(lines)])
 
 
@@ -110,7 +110,7 @@ def _meaning(group: Group, algorithm: int) -> Line:
     is_near = group.rule == "near"
     keys = [(". For ", Name(name), " it compares ", Name(key)) for name, key in group.keys.items()]
     return (
-        f"{group.rule} removes a document of ",
+        f"The rule {group.rule} removes a document of ",
         *listed(group.sources),
         f" if it is the same{' or nearly the same' * is_near} as one that is kept there",
         *against,

@@ -94,6 +94,9 @@ def with_quotes(report: Report, hits: Hits, texts: TextFinder, most: int) -> tup
     # Hits that differ only in their rule share one quote.
     shared = np.cumsum(opens := changes(hits.document, hits.eval, hits.item, hits.start, hits.end))
     chosen = fair_choice(hits, np.flatnonzero(opens), most)
+    if report.protected:  # then the other eval sets get a tenth of the quotes at most
+        is_other = hits.audit_only[chosen]
+        chosen = chosen[~is_other | (np.cumsum(is_other) <= most // 10)]
     quoted = np.flatnonzero(np.isin(shared, shared[chosen], kind="table"))
     places = {hit: hits.place(hit) for hit in quoted.tolist()}
     excerpts = read_excerpts([*places.values(), *(p.example for p in phrases)], texts.documents)

@@ -73,10 +73,12 @@ def _gaps(report: Report, protected: Sequence[str]) -> Iterator[Line]:
 
 def _verdict(report: Report, protected: Sequence[str]) -> Point:
     rule = f"a drop rule ({', '.join(report.rules.drop)}){floor_of(report.rules)}"
-    sets, are = counted(len(protected), "protected eval set"), "are" if protected[1:] else "is"
+    several = len(protected) > 1
+    sets = f"{len(protected):,} protected eval sets" if several else "protected eval set"
     unchecked = sum(report.evals[name].unchecked for name in protected)
     unseen = f" Too short for those rules to find: {counted(unchecked, 'item')}." * bool(unchecked)
     if report.scope == "run":
+        are = "are" if several else "is"
         line = f"The {sets} {are} not in the shards: no kept document matches {rule}.{unseen}"
         return Point("Decontaminated.", line, "good")
     if not (found := sum(source.dropped for source in report.sources.values())):
@@ -127,9 +129,9 @@ def _origin(report: Report, protected: Sequence[str]) -> Pieces:
     name, items = through.most_common(1)[0]
     source, touched = report.sources[name], sum(report.evals[each].touched for each in protected)
     del through[name]
-    part = "Nearly all" if items >= 0.9 * touched else "Most" if items > touched / 2 else "Some"
+    part = "nearly all" if items >= 0.9 * touched else "most" if items > touched / 2 else "some"
     return (
-        f"{'All' if items == touched else part} of it came through ",
+        f"Before dropping, {'all' if items == touched else part} of it came through ",
         Name(name),
         f", which touched {counted(items, 'protected item')}. Of its "
         f"{counted(source.documents, 'document')}, {source.dropped:,} "

@@ -226,14 +226,14 @@ def test_a_few_hits_in_kept_documents_are_quoted_however_many_were_dropped(tmp_p
     assert quoted_rows(tmp_path) == [0, 7]
 
 
-def test_an_audit_only_set_takes_no_quote_from_the_others_but_its_first_few(tmp_path, monkeypatch):
+def test_an_audit_only_set_takes_a_tenth_of_the_quotes_at_most(tmp_path, monkeypatch):
     monkeypatch.setattr(bundle, "QUOTED_HITS", 130)
     hits = [hit(row=row, rule=rule) for row in range(100) for rule in ("13-gram", "10-gram")]
     hits += [hit(row=row, eval="a_split", dropped=False) for row in range(100, 300)]
     findings = findings_of(hits, evals={"a_split": 9, "quiz": 9}, audited=["a_split"])
     write_report(findings, tmp_path, texts=MadeTexts(findings))
-    assert quoted_rows(tmp_path) == list(range(130))
-    assert "Text is included for 230 hits" in (tmp_path / "report.html").read_text()
+    assert quoted_rows(tmp_path) == list(range(113))
+    assert "Text is included for 213 hits" in (tmp_path / "report.html").read_text()
 
 
 def test_findings_without_a_checksum_open(tmp_path):

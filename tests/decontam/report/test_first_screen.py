@@ -46,14 +46,14 @@ def leaky(**given):
 def test_the_protected_sets_come_first_then_what_was_kept_on_purpose(forms):
     for text in forms(leaky()):
         assert text.startswith(
-            "Decontaminated. The 1 protected eval set is not in the shards: no kept document "
+            "Decontaminated. The protected eval set is not in the shards: no kept document "
             "matches a drop rule (13-gram, short). Too short for those rules to find: 1 item. "
             "What is left. 1 of the 100 protected items shares a run of 10 words with a kept "
             "document, down from 21 before dropping. Only rules that drop nothing find those "
             "(10-gram). By eval set: quiz (1). "
-            "Source of the overlap. Nearly all of it came through web, which touched 20 protected "
-            "items. Of its 1,000 documents, 20 were dropped. Items touched by other sources: "
-            "wiki (1). "
+            "Source of the overlap. Before dropping, nearly all of it came through web, which "
+            "touched 20 protected items. Of its 1,000 documents, 20 were dropped. Items touched "
+            "by other sources: wiki (1). "
             "Kept on purpose. a_split is audit_only, so it is not protected and is in no total "
             "above. Kept documents touch 500 of its 500 items, through web (500). "
             "In all. The build of stable_mix checked 2,000 documents"
@@ -74,9 +74,9 @@ def test_an_audit_only_set_is_labelled_and_last_in_every_table(forms, tmp_path):
     ("hits", "given", "said"),
     [
         ([], {}, "None of the 100 protected items is touched by a kept document. In all."),
-        ([hit()], {}, "kept document, down from 1 before dropping. Source of the overlap. All"),
+        ([hit()], {}, "from 1 before dropping. Source of the overlap. Before dropping, all of"),
         ([], {"scope": "scan", "mix": None}, "No leak found. No document that was read matches"),
-        ([hit()], {"scope": "scan", "mix": None}, "Leaks found. For the 1 protected eval set, 1 d"),
+        ([hit()], {"scope": "scan", "mix": None}, "Leaks found. For the protected eval set, 1 d"),
         ([], {"audit_only": ["web"]}, "web is audit_only, but the drop rules find nothing in it."),
         (
             [hit(dropped=False, coverage=0.2), hit(item=1, rule="10-gram")],
@@ -138,7 +138,7 @@ def test_duplicates_are_one_table_with_each_rule_explained(forms):
     sources = findings.sources | {"web": replace(findings.sources["web"], duplicates=84)}
     for text in (texts := forms(replace(findings, sources=sources, dedup=(group,)))):
         assert "Duplicates. 84 documents removed, from web (84)." in text
-        assert "web 1,000 near 84 (8.40%) 9 within it, 3 in wiki wiki 1,000 none 0 2 in web" in text
+        assert "web near 1,000 84 (8.40%) 9 within it, 3 in wiki wiki none 1,000 0 2 in web" in text
         assert (
             "near removes a document of web if it is the same or nearly the same as one that is "
             "kept there, or as any of old. For web it compares {title}. Nearly means"
