@@ -60,7 +60,19 @@ def _halves(scan: Scan, evals: dict[str, EvalFindings], seed: int) -> Findings:
     hits |= {"source": source[row], "part": 0 * row, "file": source[row], "row": row}
     hits["drawn"] = before[row] + hits["word"] + hits["length"]
     table = pa.table(hits).select(HITS.names).cast(HITS)
-    return Findings("scan", None, "", seed, Rules(), "a", "", None, evals, sources, table)
+    return Findings(
+        scope="scan",
+        mix=None,
+        build_id="",
+        seed=seed,
+        rules=Rules(),
+        control="a",
+        unicode_version="",
+        tokenizer=None,
+        evals=evals,
+        sources=sources,
+        hits=table,
+    )
 
 
 def _differs(findings: Findings) -> tuple[bool, bool]:

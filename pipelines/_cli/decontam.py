@@ -185,8 +185,10 @@ def scan(
             strict=fail_on_overlap,
         )
     _show_report(result, as_json)
-    if keep:
+    if keep and any(source.kept for source in result.sources.values()):
         note(f"The copies without the dropped documents are in {keep}.")
+    elif keep:
+        note(f"No document was kept, so none was copied to {keep}.")
     if fail_on_overlap:
         _fail_on_overlap(result)
 

@@ -61,6 +61,14 @@ def test_overlap_fails_only_on_request_and_then_for_an_audit_only_source_too(pro
     assert decontam("scan", "--source", "wiki", "--fail-on-overlap").exit_code == 0
 
 
+def test_a_scan_that_keeps_no_document_promises_no_copy(project, decontam, monkeypatch):
+    monkeypatch.setattr("pipelines._cli.decontam.note", (notes := []).append)
+    project.write("made.jsonl", [QUESTION])
+    decontam("scan", "made.jsonl", "--eval", "quiz", "--keep", "clean")
+    assert notes == ["No document was kept, so none was copied to clean."]
+    assert not (project.folder / "clean").exists()
+
+
 def test_a_check_that_could_not_fail_is_an_error(project, decontam):
     with pytest.raises(CleanmixError, match="cannot fail"):
         decontam("scan", "--drop", "none", "--audit", "none", "--fail-on-overlap")
