@@ -1,6 +1,6 @@
 """`datatrove clean`: free the cache that the recipe no longer uses, or the kept builds."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -16,6 +16,7 @@ from pipelines._mix.earlier import Kept, delete, disk_held, users_file
 from pipelines._mix.folder import BUILDING
 from pipelines._read.prefetch import BLOCKS
 from pipelines._read.unit import Unit
+from pipelines._recipe.model import Recipe
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.locks import alone_in
 from pipelines._stages.stage import FAMILY_DIGITS, Stage
@@ -26,6 +27,7 @@ from pipelines._streams.estimate import SampleStage
 from pipelines._streams.read import added_stages
 from pipelines._workspace import Workspace, open_workspace
 from shards._kept import EARLIER, kept_folders
+from shards._results import RESULTS_FILES
 
 _GENERATED_AT_ONCE = 256
 
@@ -87,7 +89,7 @@ def clean(
         live = set(_wanted_downloads(workspace))
         for kind, paths in entries.items():
             live |= {path for path in paths if (kind, path.name[:FAMILY_DIGITS]) in wanted}
-        unfinished = workspace.cache.unfinished() + _abandoned(Path(out), workspace.recipe.mixes)
+        unfinished = workspace.cache.unfinished() + _abandoned(Path(out), workspace.recipe)
         stored = {"downloads": workspace.hub.stored(), **entries, "unfinished": unfinished}
         for kind, paths in stored.items():
             sizes = {path: path.stat().st_size for path in paths}
@@ -115,11 +117,12 @@ def _clean_earlier(out: Path, ids: bool | Sequence[str], dry_run: bool) -> Clean
     return CleanResult(out / EARLIER, dry_run, (), freed, chosen)
 
 
-def _abandoned(out: Path, mixes: Container[str]) -> list[Path]:
-    """The staged files of mixes that the recipe no longer has."""
+def _abandoned(out: Path, recipe: Recipe) -> list[Path]:
+    """The staged files of mixes that the recipe no longer has. The next run moves any results."""
+    mixes = {*recipe.mixes, *recipe.sweeps}
     staged = [*out.glob(f"{BUILDING}/*"), *out.glob(f"pilot/{BUILDING}/*")]
     files = (path for each in staged if each.name not in mixes for path in each.rglob("*"))
-    return [path for path in files if path.is_file()]
+    return [path for path in files if path.is_file() and not path.match(RESULTS_FILES)]
 
 
 def _wanted_entries(workspace: Workspace) -> Iterator[tuple[str, str]]:
