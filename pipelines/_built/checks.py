@@ -78,7 +78,9 @@ def run_checks(
     exact = f"Each of {steps:,} batches, and each running total, is within one row of its shares."
     yield _check("shares", exact, [*share_breaches(mixes), *run_breaches(mixes, runs)])
     yield from _code_check(folder, last.build_id, recipe)
-    if any(map(has_unlisted_source, mixes)):
+    has_masks = any(each.has_masks for _, each in chain)
+    # Packed rows are read by their traces, which may be among the damaged files.
+    if any(map(has_unlisted_source, mixes)) or (has_masks and intact.status != "passed"):
         yield from _unopened("rows", "validation", "overlap")
         return
 
@@ -98,6 +100,8 @@ def run_checks(
         return _check(kind, passed, verdict.faults[kind], verdict.counts[kind])
 
     yield judged("rows", "Each row goes on from its source's last, with ids in the vocabulary.")
+    if has_masks:
+        yield judged("masks", "Each row's edges and targets are those of its documents.")
     yield _validation_check(chain, findings, case, verdict)
     if findings and findings.dedup:
         twice = served_twice(findings.dedup, verdict, chain)

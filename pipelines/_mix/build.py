@@ -65,7 +65,8 @@ def draft_mix(
     parent: Manifest | None,
 ) -> Draft:
     cache, digests, tokens = workspace.cache, workspace.files.digests, workspace.tokens
-    packed = {name for name, each in workspace.recipe.sources.items() if each.is_packed}
+    sources = workspace.recipe.sources
+    packed = {name for name, each in sources.items() if each.is_packed}
     windows = {source: _windows(demand, source, streams) for source in demand.rows}
     layout = key_of(
         state.inputs["algorithm"],
@@ -97,6 +98,7 @@ def draft_mix(
         layout=layout,
         part_tokens=part_tokens,
         inputs=state.inputs,
+        conversations=tuple(s for s in streams.accounts if sources[s].has_conversations),
         summary=summarize(demand, streams, windows, part_tokens),
     )
     manifest = _manifest(demand, packed, parent, tokens, shards, validation, tuple(files))

@@ -69,6 +69,7 @@ class Details:
     part_tokens: dict[str, list[int]] = field(default_factory=dict)
     inputs: dict[str, Any] = field(default_factory=dict)
     pilot: bool = False
+    conversations: tuple[str, ...] = ()  # the sources that have any, of those that were read
     local_files: dict[str, dict[str, str]] = field(default_factory=dict)  # hashes, by source
     summary: tuple[SourceSummary, ...] = ()
     eval_items: str = ""  # the line that counts them, so that a rerun needs no index

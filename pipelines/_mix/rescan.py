@@ -1,6 +1,6 @@
 """Judge every document that a chain serves, on the workers, as `Feed` gives it to a trainer.
 
-A task has a range of steps. It joins each source's rows into documents again, and judges those
+A task has a range of steps. It makes documents of each source's rows again, and judges those
 that start in its steps, so it reads on past them to the end of the last one.
 """
 
@@ -18,19 +18,22 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 from numpy.typing import NDArray
 
 from decontam import Index
-from decontam._arrays import Ints, from_texts
+from decontam._arrays import Ints, Mask, from_texts
 from decontam._near import near_copies
 from decontam._scan.index import scan_within
 from decontam._scan.limits import TooManyHitsError
+from pipelines._mix.details import details_of
+from pipelines._mix.unpack import Parts, Traces, documents_in, joined_faults, mask_faults
 from pipelines._mix.validation import read_validation
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.tasks import Workers, run_in_order
 from pipelines._stages.scan import open_index
-from pipelines._stages.tokens.decoder import Decoder
+from pipelines._stages.tokens.decoder import ChatDecoder, Decoder
 from pipelines._stages.tokens.encoder import open_encoder, open_json
 from pipelines._stages.tokens.engine import Ids
 from pipelines._stages.tokens.locate import TokenizerFiles
@@ -45,10 +48,12 @@ _BATCH_TOKENS = 2**20
 _BATCH_HITS = 2**20
 _LAST_WORD = 64  # characters
 
-Kind = Literal["rows", "overlap", "validation"]
-# A document: where it starts in its source's stream and in the batches, and a hash of its tokens.
-# A validation document is at step -1.
-DOCUMENT = np.dtype([("position", "<i8"), ("step", "<i4"), ("row", "<i4"), ("hash", "V16")])
+Kind = Literal["rows", "masks", "overlap", "validation"]
+# A document: where it starts in its source's stream and in the batches, whether all of it is
+# served, and a hash of its tokens. A validation document is at step -1.
+DOCUMENT = np.dtype(
+    [("position", "<i8"), ("step", "<i4"), ("row", "<i4"), ("is_whole", "?"), ("hash", "V16")]
+)
 
 
 @dataclass(frozen=True)
@@ -118,7 +123,7 @@ def judge_chain(case: Case, workers: Workers) -> Verdict:
     run_in_order(workers, tasks, "Reading shards", size, lambda _, own: verdict.extend(own))
     for source, own in judge.feed.validation_documents().items():
         documents, edges = np.zeros(len(own), DOCUMENT), np.cumsum([0, *map(len, own)])
-        documents["step"] = -1
+        documents["step"], documents["is_whole"] = -1, True
         judge.add(verdict, source, documents, np.concatenate(own), edges)
     _judge_of.cache_clear()  # it keeps every shard mapped
     return verdict
@@ -139,29 +144,62 @@ class ScanTask:
         batches = [judge.feed.batch(step) for step in self.steps]
         tokens = np.stack([each.tokens for each in batches])
         sources = np.stack([each.sources for each in batches])
+        stored = [each.masks for each in batches if each.masks is not None]
+        masks = np.stack(stored) if stored else None
         for number in np.unique(sources).tolist():
-            is_own = sources == number
-            places = np.argwhere(is_own) + np.array([self.steps.start, 0])
-            self._add_joined(judge, verdict, number, tokens[is_own], places)
+            source, is_own = judge.feed.sources[number], sources == number
+            rows, places = tokens[is_own], np.argwhere(is_own) + np.array([self.steps.start, 0])
+            parts = None
+            if judge.traces.is_packed(source, self.steps.start):
+                parts = judge.traces.parts(source, self.steps, rows)
+                self._add_packed(judge, verdict, source, parts, places)
+            else:
+                self._add_joined(judge, verdict, source, rows, places)
+            verdict.tokens[source] = len(rows) * (rows.shape[1] - 1)
+            if masks is not None:
+                own, eos, bos = masks[is_own], judge.feed.eos, judge.feed.bos
+                faults = (
+                    mask_faults(parts, own, eos) if parts else joined_faults(rows, own, eos, bos)
+                )
+                for row, what in faults:
+                    verdict.add("masks", f"{_row_at(source, places[row])} {what}.")
         return verdict
 
+    def _add_packed(
+        self, judge: Judge, verdict: Verdict, source: str, parts: Parts, places: Ints
+    ) -> None:
+        after = judge.rows(source, range(self.steps.stop, len(judge.feed)), packed=True)
+        later = (judge.traces.parts(source, range(step, step + 1), own) for step, own in after)
+        firsts, ids = documents_in(parts, later)
+        if not ids:
+            return
+        lengths, rows = np.array([*map(len, ids)]), parts.places[firsts] // parts.rows.shape[1]
+        documents = np.zeros(len(ids), DOCUMENT)
+        documents["position"] = parts.places[firsts] - rows
+        documents["step"], documents["row"] = places[rows].T
+        documents["is_whole"] = lengths == (parts["length"] + parts["cut"])[firsts]
+        judge.add(verdict, source, documents, np.concatenate(ids), np.append(0, lengths.cumsum()))
+
     def _add_joined(
-        self, judge: Judge, verdict: Verdict, number: int, rows: Ids, places: Ints
+        self, judge: Judge, verdict: Verdict, source: str, rows: Ids, places: Ints
     ) -> None:
         """One source's rows, with the step and the row at which each lies."""
-        feed, source, seq_len = judge.feed, judge.feed.sources[number], rows.shape[1] - 1
-        earlier = next(_spans(feed, number, reversed(range(self.steps.start))), None)
+        feed, seq_len = judge.feed, rows.shape[1] - 1
+
+        def spans_in(steps: Iterable[int]) -> Iterator[Ids]:
+            return (joined(own) for _, own in judge.rows(source, steps, packed=False))
+
+        earlier = next(spans_in(reversed(range(self.steps.start))), None)
         before = np.array([feed.eos, rows[0, 0]], rows.dtype) if earlier is None else earlier[-2:]
-        for step, row in places[rows[:, 0] != np.append(before[1], rows[:-1, -1])].tolist():
+        for place in places[rows[:, 0] != np.append(before[1], rows[:-1, -1])]:
             broken = "does not begin with the last token of the source's row before it"
-            verdict.add("rows", f"The row of {source} at step {step:,}, row {row} {broken}.")
-        verdict.tokens[source] = len(rows) * seq_len
+            verdict.add("rows", f"{_row_at(source, place)} {broken}.")
 
         spans = [before[:1], joined(rows)]
         starts = np.flatnonzero(follows_end(np.concatenate(spans)[:-1], feed.eos, feed.bos))
         if not len(starts):
             return
-        for span in _spans(feed, number, range(self.steps.stop, len(feed))):
+        for span in spans_in(range(self.steps.stop, len(feed))):
             spans.append(span[1:])
             if follows_end(span, feed.eos, feed.bos).any():
                 break
@@ -170,15 +208,13 @@ class ScanTask:
         documents = np.zeros(len(starts), DOCUMENT)
         documents["position"] = starts
         documents["step"], documents["row"] = places[starts // seq_len].T
-        judge.add(
-            verdict, source, documents, ids, np.append(starts, starts[-1] + ends.argmax() + 1)
-        )
+        edges = np.append(starts, starts[-1] + ends.argmax() + 1)
+        documents["is_whole"] = ids[edges[1:] - 1] == feed.eos
+        judge.add(verdict, source, documents, ids, edges)
 
 
-def _spans(feed: Feed, source: int, steps: Iterable[int]) -> Iterator[Ids]:
-    """The source's tokens in each of these steps that has any."""
-    rows = (batch.tokens[batch.sources == source] for batch in map(feed.batch, steps))
-    return (joined(own) for own in rows if len(own))
+def _row_at(source: str, place: Ints) -> str:
+    return f"The row of {source} at step {place[0]:,}, row {place[1]}"
 
 
 class _StoredFeed(Feed):
@@ -192,13 +228,18 @@ class Judge:
 
     def __init__(self, case: Case) -> None:
         self.feed = feed = _StoredFeed(case.folder)
+        mixes = open_chain(case.folder)
+        self.traces = Traces(mixes)
+        self._chats = {name for each in mixes for name in details_of(each.manifest).conversations}
         self.token_bytes = feed.batch(0).tokens.itemsize
         self._compared, self._scanning = case.compared, case.scanning
         held_out = (ids for own in feed.validation_documents().values() for ids in own)
         self._held_out = {xxhash.xxh3_128_digest(ids.data) for ids in held_out}
         tokenizer = case.scanning.tokenizer if case.scanning else case.decodes_with
         if isinstance(tokenizer, Path):
-            self._decoder = cache(partial(Decoder, open_json(tokenizer, feed.eos, feed.bos)))
+            encoder = open_json(tokenizer, feed.eos, feed.bos)
+            self._decoder = cache(partial(Decoder, encoder))
+            self._chat_decoder = cache(partial(ChatDecoder, encoder, tokenizer.parent))
         elif tokenizer:
             self._decoder = cache(partial(Decoder, open_encoder(tokenizer)))
         self._near = None
@@ -206,6 +247,15 @@ class Judge:
             self._near = near_index(read_validation(feed, self._texts))[0]
         if scanning := case.scanning:
             self._indexes = [open_index(Cache(scanning.cache), key) for key in scanning.index_keys]
+
+    def rows(self, source: str, steps: Iterable[int], *, packed: bool) -> Iterator[tuple[int, Ids]]:
+        """The source's in each of these steps that has any, until they are of the other kind."""
+        number = self.feed.sources.index(source)
+        for batch in map(self.feed.batch, steps):
+            if len(own := batch.tokens[batch.sources == number]):
+                if self.traces.is_packed(source, batch.step) != packed:
+                    return
+                yield batch.step, own
 
     def add(
         self, verdict: Verdict, source: str, documents: NDArray[Any], ids: Ids, edges: Ints
@@ -223,10 +273,7 @@ class Judge:
         def add(kind: Kind, at: int, what: str) -> None:
             verdict.add(kind, f"{described(source, documents[at])} {what}.")
 
-        largest, is_whole = (
-            np.maximum.reduceat(ids, edges[:-1]),
-            ids[edges[1:] - 1] == self.feed.eos,
-        )
+        largest, is_whole = np.maximum.reduceat(ids, edges[:-1]), documents["is_whole"]
         for at in np.flatnonzero(largest >= self.feed.vocab_size).tolist():
             add("rows", at, f"has the id {largest[at]:,}, which is not in the vocabulary")
         is_trained, scanning = documents[0]["step"] >= 0, self._scanning
@@ -245,8 +292,8 @@ class Judge:
                 verdict.documents[source].append(documents[is_whole])
 
         if scanning and texts is not None:
-            if not is_whole[-1]:
-                texts = pa.concat_arrays([texts[:-1], _without_last_word(texts[-1].as_py())])
+            if source not in self._chats:
+                texts = _without_last_words(texts, ~is_whole)
             dropping = ChainMap(*(_first_dropping_hits(index, texts) for index in self._indexes))
             if source in scanning.audit_only:
                 verdict.counts["audit_only"] += len(dropping)
@@ -259,6 +306,8 @@ class Judge:
         """An id outside the vocabulary is read as an end marker."""
         if ids.max() >= self.feed.vocab_size:
             ids = np.where(ids < self.feed.vocab_size, ids, self.feed.eos)
+        if source in self._chats:
+            return self._chat_decoder().texts(ids, edges)
         special = dict(self._scanning.special) if self._scanning else {}
         return self._decoder(special.get(source, ())).texts(ids, edges)
 
@@ -266,9 +315,13 @@ class Judge:
 _judge_of = lru_cache(maxsize=1)(Judge)
 
 
-def _without_last_word(text: str) -> pa.LargeStringArray:
-    """For the document inside which a mix ends. Half a word is another word, which might hit."""
-    return from_texts([text[:-_LAST_WORD] + re.sub(r"\S+\Z", "", text[-_LAST_WORD:])])
+def _without_last_words(texts: pa.LargeStringArray, among: Mask) -> pa.LargeStringArray:
+    """For documents inside which a mix ends. Half a word is another word, which might hit."""
+    if not among.any():
+        return texts
+    own = texts.filter(among).to_pylist()
+    shorter = [text[:-_LAST_WORD] + re.sub(r"\S+\Z", "", text[-_LAST_WORD:]) for text in own]
+    return pc.replace_with_mask(texts, pa.array(among), from_texts(shorter))
 
 
 def _first_dropping_hits(index: Index, texts: pa.LargeStringArray) -> dict[int, dict[str, Any]]:

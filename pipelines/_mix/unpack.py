@@ -1,12 +1,13 @@
-"""Take a packed source's rows apart into documents again, and check their masks on the way.
+"""Take a packed source's rows apart into documents again, and check their masks.
 
 The trace says which part of which document lies where. The masks must say the same.
 """
 
 import functools
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from decontam._arrays import Ints
-from pipelines._mix.trace import read_trace, trace_name
-from shards._masks import Masks, unpack_masks
+from pipelines._mix.trace import PACKED, read_trace, trace_name
+from shards._masks import Masks, joined_masks, unpack_masks
 from shards._open import OpenMix
 
 _IDENTITY = ["part", "file", "row", "piece", "epoch"]
@@ -24,74 +25,115 @@ _IDENTITY = ["part", "file", "row", "piece", "epoch"]
 
 @dataclass(frozen=True)
 class Parts:
-    """The trace's records for some rows of one source."""
+    """Some rows of one source, and the trace's records for them."""
 
+    rows: NDArray[Any]
     records: pa.Table
-    places: Ints  # where each starts in the rows, laid end to end
-    sizes: Ints
+    places: Ints  # where each part starts in the rows, laid end to end
 
     def __getitem__(self, column: str) -> Ints:
         return np.asarray(self.records[column])
 
+    @functools.cached_property
+    def sizes(self) -> Ints:
+        return self["stop"] - self["start"]
+
+    def ids(self, among: Ints) -> list[NDArray[Any]]:
+        flat, places = self.rows.ravel(), self.places[among]
+        return [flat[a:b] for a, b in zip(places, places + self.sizes[among], strict=True)]
+
     def identities(self, among: Ints) -> list[tuple[Any, ...]]:
-        """The same for the parts of one document."""
+        """They are the same for the parts of one document."""
         return [(*own.values(),) for own in self.records.select(_IDENTITY).take(among).to_pylist()]
 
 
 class Traces:
-    """Finds parts by step. Keeps the traces that it has read last."""
+    """Finds the parts that lie in some steps of a chain. Keeps the traces that it read last."""
 
-    def __init__(self, chain: list[OpenMix]) -> None:
-        self._shards = [(mix, n) for mix in chain for n in range(len(mix.served().sources))]
-        steps = (len(labels) for mix in chain for labels in mix.served().sources)
-        self._edges = list(accumulate(steps, initial=0))
+    def __init__(self, mixes: Sequence[OpenMix]) -> None:
+        served = [each.served() for each in mixes]
+        self._shards = [(mix, shard) for mix in served for shard in range(len(mix.sources))]
+        self._firsts = [*accumulate((len(mix.sources[n]) for mix, n in self._shards), initial=0)]
         self._read = functools.lru_cache(16)(_records_of)
 
-    def parts(self, source: str, steps: range) -> Parts:
-        """`steps` are of one mix, and some have a row of the source."""
-        records, places, done = [], [], 0
-        first, last = np.searchsorted(self._edges, [steps.start, steps[-1]], "right") - 1
-        for at, (start, stop) in enumerate(pairwise(self._edges[first : last + 2]), first):
-            mix, shard = self._shards[at]
+    def is_packed(self, source: str, step: int) -> bool:
+        mix, _ = self._shards[bisect_right(self._firsts, step) - 1]
+        return any(each.packed for each in mix.manifest.sources if each.name == source)
+
+    def parts(self, source: str, steps: range, rows: NDArray[Any]) -> Parts:
+        """`rows` are the source's in these steps, which are of one mix."""
+        records, positions, done, seq_len = [], [], 0, rows.shape[1] - 1
+        low, high = (bisect_right(self._firsts, step) for step in (steps[0], steps[-1]))
+        for at in range(low - 1, high):
+            (mix, shard), first = self._shards[at], self._firsts[at]
             label = [each.name for each in mix.manifest.sources].index(source)
-            own = slice(max(steps.start - start, 0), min(steps.stop, stop) - start)
-            labels, seq_len = mix.sources[shard], mix.manifest.seq_len
-            before, rows = (
-                int(np.sum(each == label)) for each in (labels[: own.start], labels[own])
+            # Both count from the source's first row in the shard, as `starts` do.
+            start, stop = (
+                seq_len * np.count_nonzero(mix.sources[shard][: max(step - first, 0)] == label)
+                for step in (steps.start, steps.stop)
             )
-            table, starts = self._read(mix.folder / trace_name(shard), source)
-            low, high = starts.searchsorted([before * seq_len, (before + rows) * seq_len])
-            positions = starts[low:high] + (done - before) * seq_len
-            records += [table[low:high]] if low < high else []
-            places.append(positions + positions // seq_len)
-            done += rows
-        found = pa.concat_tables(records, promote_options="default")
-        sizes = np.asarray(found["stop"]) - np.asarray(found["start"])
-        return Parts(found, np.concatenate(places), sizes)
+            if start < stop:
+                table, starts = self._read(mix.folder / trace_name(shard), source)
+                own = slice(*starts.searchsorted([start, stop]))
+                records.append(table[own])
+                positions.append(starts[own] - start + done)
+                done += stop - start
+        found = np.concatenate(positions)
+        return Parts(rows, pa.concat_tables(records), found + found // seq_len)
 
 
 def _records_of(path: Path, source: str) -> tuple[pa.Table, Ints]:
-    """With where each starts, counted from the source's first row in the shard."""
     table = read_trace(path, [("source", "=", source)])
     starts = np.asarray(table["start"])
-    return table, starts - starts[:1].sum()
+    return table.select([*_IDENTITY, "start", "stop", *PACKED]), starts - starts[:1].sum()
 
 
-def mask_faults(
-    rows: NDArray[Any], masks: Masks, parts: Parts, eos: int
-) -> Iterator[tuple[int, str]]:
+def documents_in(parts: Parts, later: Iterable[Parts]) -> tuple[Ints, list[NDArray[Any]]]:
+    """The documents that start in these rows: each one's first part, and its ids.
+
+    `later` is read only as long as one of them is unfinished.
+    """
+    firsts = np.flatnonzero(parts["offset"] == 0)
+    lengths, found = parts["length"][firsts], [[ids] for ids in parts.ids(firsts)]
+    long = np.flatnonzero(parts.sizes[firsts] < lengths)
+    unfinished = dict(zip(parts.identities(firsts[long]), long.tolist(), strict=True))
+    for each in chain([parts], later):
+        further = np.flatnonzero(each["offset"])
+        stops = (each["offset"] + each.sizes)[further]
+        for identity, ids, stop in zip(
+            each.identities(further), each.ids(further), stops, strict=True
+        ):
+            if (at := unfinished.pop(identity, None)) is not None:
+                found[at].append(ids[1:])
+                unfinished |= {identity: at} if stop < lengths[at] else {}
+        if not unfinished:
+            break
+    return firsts, [own[0] if len(own) == 1 else np.concatenate(own) for own in found]
+
+
+def mask_faults(parts: Parts, masks: Masks, eos: int) -> Iterator[tuple[int, str]]:
     """Each with the number of its row."""
-    width, firsts, stops = rows.shape[1], parts.places, parts.places + parts.sizes
-    trained, starts = (each.ravel() for each in unpack_masks(masks, width))
-    opens, closes = np.zeros((2, rows.size + 1), np.bool_)
-    opens[firsts] = closes[stops] = True
-    is_padding = np.cumsum(opens.view(np.int8) - closes.view(np.int8), dtype=np.int8)[:-1] == 0
+    rows, firsts = parts.rows, parts.places
+    trained, starts = (each.ravel() for each in unpack_masks(masks, rows.shape[1]))
+    opens, closes = np.zeros((2, rows.size + 1), np.int8)
+    opens[firsts] = closes[firsts + parts.sizes] = 1
+    is_padding = np.cumsum(opens - closes, dtype=np.int8)[:-1] == 0
     miscounted = firsts[np.add.reduceat(trained, firsts, dtype=np.int64) != parts["trained"]]
     for places, what in (
-        (np.flatnonzero(starts != (opens | closes)[:-1]), "has an edge that its trace lacks"),
+        (np.flatnonzero(starts != (opens | closes)[:-1]), "has other edges than its documents"),
         (np.flatnonzero(is_padding & (rows.ravel() != eos)), "has text in its padding"),
         (np.flatnonzero(is_padding & trained), "is trained on its padding"),
         (firsts[trained[firsts]], "is trained on the first token of a document"),
-        (miscounted, "is trained on more or fewer tokens than its trace says"),
+        (miscounted, "is trained on more or fewer tokens than its documents have targets"),
     ):
-        yield from ((row, what) for row in np.unique(places // width).tolist())
+        yield from ((row, what) for row in np.unique(places // rows.shape[1]).tolist())
+
+
+def joined_faults(
+    rows: NDArray[Any], masks: Masks, eos: int, bos: int | None
+) -> Iterator[tuple[int, str]]:
+    """As `mask_faults`, for a joined source beside a packed one."""
+    differs = (masks != joined_masks(rows, eos, bos)).any(axis=(1, 2))
+    return (
+        (row, "has masks that its tokens do not give") for row in np.flatnonzero(differs).tolist()
+    )

@@ -1,12 +1,15 @@
 """Packed sources: whole documents in each row, with masks, under every guarantee."""
 
+import functools
 import json
 import random
 import re
+import tomllib
 from collections import Counter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import pipelines
@@ -14,13 +17,16 @@ from pipelines import CleanmixError
 from pipelines._stages.tokens.encoder import open_json
 from shards import Feed, ShardError
 from support.chats import conversations, with_chats
+from support.mixes import mend_checksums
 from support.packing import Document, PlainStream, rows_of, segments_of
 from support.printing import printed
 from support.projects import QUESTION, TOKENIZER, Project, count_tokens, texts
 
+encoder = functools.cache(lambda: open_json(TOKENIZER, 0, None))
+
 
 def ids_of(text):
-    return open_json(TOKENIZER, 0, None).encode(pa.array([text], pa.large_string()))[0].tolist()
+    return encoder().encode(pa.array([text], pa.large_string()))[0].tolist()
 
 
 def traced(folder, source):
@@ -101,6 +107,7 @@ def test_random_chains_have_the_rows_of_a_plain_packer(project, tmp_path, sizes,
     joined = np.concatenate([row[:-1] for row in rows])
     served = [tuple(each) for each in np.split(joined, np.flatnonzero(joined == 0) + 1)[:-1]]
     assert len(set(served)) == len(served) and set(served) <= {tuple(ids_of(t)) for t in web}
+    assert pipelines.verify("main", out=project.out).ok
 
 
 @pytest.mark.parametrize(
@@ -197,6 +204,61 @@ def test_validation_is_packed_whole_at_any_length(mixed):
     assert Counter(targets[targets >= 0].tolist()) == Counter(n for ids in held for n in ids[1:])
 
 
+def breaches(project):
+    checks = pipelines.verify("main", out=project.out).checks
+    return {each.name: " ".join(each.breaches) for each in checks if each.status != "passed"}
+
+
+def test_verify_finds_any_bit_of_the_masks_that_is_wrong(mixed, sizes):
+    sizes(TASK_TOKENS=1)
+    mixed.run()
+    assert breaches(mixed) == {}
+    path, rng = mixed.out / "main/00000.masks", random.Random(0)
+    right = np.fromfile(path, np.uint8).reshape(3, 8, 2, 6)
+    for plane in (0, 1):
+        masks = right.copy()
+        for row in range(8):
+            bit = rng.choice([0, 40, rng.randrange(41)])
+            masks[2, row, plane, bit // 8] ^= 1 << bit % 8
+        masks.tofile(path)
+        assert "00000.masks fails its checksum" in breaches(mixed)["checksums"]
+        mend_checksums(path.parent)
+        found = breaches(mixed)
+        assert set(found) == {"masks"} and all(
+            f"step 2, row {n} " in found["masks"] for n in range(8)
+        )
+
+
+def test_verify_scans_a_long_document_whole_across_shards_and_mixes(project, sizes):
+    sizes(TASK_TOKENS=1, SHARD_BYTES=1)
+    later = (
+        "the tallest heron of the marsh waits beside the old mill until the very last boat has gone"
+    )
+    project.source("math", [f"{n} {later}" for n in range(3)], pack=True, max_epochs=2)
+    project.mix("first", 1, {"math": 1}, rows=3, seq_len=4)
+    project.mix("main", 15, {"math": 1}, rows=1, seq_len=9, after="first")
+    project.run()
+    assert breaches(project) == {}
+    project.write("later.jsonl", [{"question": later}])
+    project.tables["evals"]["later"] = {"files": "later.jsonl", "question": "{question}"}
+    assert project.recipe and breaches(project)["overlap"].count("holds item 0 of later") >= 3
+    assert "starts at step 0, row 0 holds" in breaches(project)["overlap"]
+
+
+def test_conversations_that_are_cut_to_the_same_turns_are_no_duplicates(project):
+    start = [{"role": "user", "content": "hello"}, {"role": "assistant", "content": "hi"}]
+    more = (
+        [{"role": role, "content": f"{n} " * 40} for role in ("user", "assistant")]
+        for n in range(9)
+    )
+    with_chats(project, [start + each for each in more], steps=1, validation_documents=1)
+    project.tables |= {
+        "dedup": [{"sources": ["chat"], "rule": "exact"}],
+        "batch": {"rows": 2, "seq_len": 120},
+    }
+    assert project.run().mixes[0].sources[0].cut == 8 and breaches(project) == {}
+
+
 def test_a_packed_source_is_clean(mixed):
     mixed.source("math", [*texts("math", 9), QUESTION], pack=True, max_epochs=9)
     assert mixed.run().mixes[0].sources[0].dropped == 1
@@ -286,11 +348,20 @@ def test_fitted_shares_count_rows(project):
 
 
 @pytest.mark.slow
+@pytest.mark.network
 def test_real_math_in_rows_of_512_is_never_cut_and_hardly_padded(project, shared_data):
-    files = str(shared_data / "corpora/math_*.jsonl.zst")
-    project.tables["sources"]["math"] = {"files": files, "pack": True}
+    real = tomllib.loads((shared_data / "real.toml").read_text())
+    parts = [
+        own | {"files": str(shared_data / own["files"])} for own in real["sources"]["math"]["parts"]
+    ]
+    project.tables |= {
+        "tokenizer": real["tokenizer"],
+        "sources": {"math": {"parts": parts, "pack": True}},
+    }
     project.tables["mixes"]["main"] = {"tokens": "max", "shares": {"math": 1}, "seq_len": 512}
     (math,) = project.run().mixes[0].sources
     assert math.padding < 0.015 and math.epochs > 0.99
-    for row in rows_of(project.out / "main", "math"):
-        assert all(ids[-1] == 0 or len(ids) == 513 for ids, _ in row)
+    parts = pq.read_table(project.out / "main/00000.documents.parquet").to_pylist()
+    assert all(
+        each["stop"] - each["start"] == each["length"] for each in parts if each["length"] <= 513
+    )
