@@ -1,4 +1,4 @@
-"""What `[[dedup]]` costs: the signatures beside two peers', a whole run, and matching's memory."""
+"""What finding copies costs: signatures beside two peers', whole runs, and matching's memory."""
 
 import resource
 import tempfile
@@ -24,7 +24,7 @@ _PEER_MEGABYTES = {"datatrove": 1, "rensa": 20}
 
 
 def measure(bench: Bench) -> list[Row]:
-    return [*_signatures(bench), _whole_run(bench), *_matching(bench)]
+    return [*_signatures(bench), *_whole_runs(bench), *_matching(bench)]
 
 
 def _signatures(bench: Bench) -> list[Row]:
@@ -58,18 +58,24 @@ def _signatures(bench: Bench) -> list[Row]:
     ]
 
 
-def _whole_run(bench: Bench) -> Row:
+def _whole_runs(bench: Bench) -> list[Row]:
     """Each pass over the real text is a near copy of the first, so here words are shuffled too."""
     text = corpus(bench, "shuffled", bench.megabytes)
-    plain = recipe_for(bench, text)
-    near = plain.with_name("near.toml")
-    groups = {"dedup": [{"sources": ["text"], "rule": "near"}]}
-    near.write_text(tomli_w.dumps(tomllib.loads(plain.read_text()) | groups))
-    command = run_command(bench, text)
-    commands = {"plain": command, "near": [near if word == plain else word for word in command]}
+    plain, command = recipe_for(bench, text), run_command(bench, text)
+    tables, commands = tomllib.loads(plain.read_text()), {"plain": command}
+    changes = {
+        "near": {"dedup": [{"sources": ["text"], "rule": "near"}]},
+        "held": {"sources": {"text": tables["sources"]["text"] | {"validation_documents": 500}}},
+    }
+    for name, change in changes.items():
+        (recipe := plain.with_name(f"{name}.toml")).write_text(tomli_w.dumps(tables | change))
+        commands[name] = [recipe if word == plain else word for word in command]
     seconds = race(commands, scratch(bench), bench.repeats)
-    what = "A whole run with `near`, against one without"
-    return Row(what, seconds["plain"] / seconds["near"], "x", at_least=0.7)
+    near, held = (seconds["plain"] / seconds[name] for name in changes)
+    return [
+        Row("A whole run with `near`, against one without", near, "x", at_least=0.7),
+        Row("One with 500 validation documents, against one without", held, "x", at_least=0.9),
+    ]
 
 
 def _matching(bench: Bench) -> list[Row]:

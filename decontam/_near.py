@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from decontam._arrays import Ints, changes, distinct
-from decontam._runs import RUN_WORDS, runs_of
+from decontam._arrays import Ints, distinct
+from decontam._runs import runs_of
+from decontam._words.native import Array, bisect, frozen, kernel
 
 MOST_REPEATS = 32
 # A text's number lies in the low bits of each of its hashes. No text has the highest.
@@ -28,6 +28,7 @@ _ENOUGH_RUNS = 8
 
 _STRETCH_BYTES, _BYTES_FOR_A_STRETCH = 128, 4096
 _FEWEST_STRETCHES, _MOST_STRETCHES = 4, 16
+_SPARED_RUNS = 3
 _SIEVE_BITS = 16  # for each run, at least
 
 
@@ -35,22 +36,23 @@ class NearIndex(NamedTuple):
     runs: Ints  # sorted, with their texts' numbers. Those that are left out have `_NO_TEXT`
     sums: Ints  # the same, of all of each text's runs
     sizes: Ints  # for each text, its different runs that count
-    sieve: NDArray[np.uint8]  # a Bloom filter of `runs`
+    sieve: Array  # a Bloom filter of `runs`
 
 
 def index_of(own: pa.LargeStringArray, whole: pa.LargeStringArray) -> NearIndex:
     """Of texts without their templates' words, and with them."""
     runs, sums = _all_hashes(own)
-    hashes = runs | _NO_TEXT
-    counts = np.diff(np.flatnonzero(changes(hashes)), append=len(hashes))
-    runs = np.where(np.repeat(counts > MOST_REPEATS, counts), hashes, runs)
     added = _all_hashes(whole.filter(pc.not_equal(own, whole)))[0] | _NO_TEXT
-    runs = distinct(np.concatenate([runs, added[~np.isin(added, hashes)]]))
+    added = np.delete(added, _equal(added, runs)[0])
+    too_often = runs[MOST_REPEATS:] | _NO_TEXT
+    too_often = distinct(too_often[too_often == runs[:-MOST_REPEATS] | _NO_TEXT])
+    runs = np.delete(runs, _equal(too_often, runs)[1])
+    runs = distinct(np.concatenate([runs, too_often, added]))
 
     numbers = runs & _NUMBER
     sizes = np.bincount(numbers[numbers != _NO_TEXT], minlength=len(own))
     sieve = np.zeros(1 << (len(runs) * _SIEVE_BITS // 8).bit_length(), np.uint8)
-    np.bitwise_or.at(sieve, *_in_sieve(sieve, runs))
+    _fill(sieve, runs)
     return NearIndex(runs, sums, sizes, sieve)
 
 
@@ -67,7 +69,7 @@ def near_copies(index: NearIndex, texts: pa.LargeStringArray) -> tuple[Ints, Int
         pairs, shared = pairs[~is_left_out], shared[~is_left_out]
         either = counted[pairs >> _BITS] + index.sizes[pairs & _NUMBER] - shared
         is_enough = shared >= np.minimum(_ENOUGH_RUNS, sizes[pairs >> _BITS] / 2)
-        found += [pairs[is_enough & (3 * shared >= 2 * either)], _pairs(sums, index.sums)]
+        found += [pairs[is_enough & (3 * shared >= 2 * either)], _pairs(np.sort(sums), index.sums)]
     pairs = distinct(np.concatenate(found))
     return likely[pairs >> _BITS], pairs & _NUMBER
 
@@ -97,30 +99,56 @@ def _all_hashes(texts: pa.LargeStringArray) -> list[Ints]:
 
 def _pairs(hashes: Ints, indexed: Ints) -> Ints:
     """For each two that are equal, the numbers of both their texts in one."""
-    firsts = indexed.searchsorted(hashes & ~_NUMBER)
-    counts = indexed.searchsorted(hashes | _NUMBER, "right") - firsts
-    places = np.arange(counts.sum()) + np.repeat(firsts + counts - np.cumsum(counts), counts)
-    return np.asarray(np.repeat(hashes & _NUMBER, counts) << _BITS | indexed[places] & _NUMBER)
+    own, other = _equal(hashes, indexed)
+    return np.asarray((hashes[own] & _NUMBER) << _BITS | indexed[other] & _NUMBER)
 
 
-def _in_sieve(sieve: NDArray[np.uint8], runs: Ints) -> tuple[Ints, NDArray[np.uint8]]:
-    """The byte and the bit of each run."""
-    places = runs >> _BITS & 8 * len(sieve) - 1
-    return places >> 3, np.left_shift(1, places.astype(np.uint8) & 7)
+def _equal(hashes: Ints, indexed: Ints) -> tuple[Ints, Ints]:
+    """The places of each two that are equal but for their texts' numbers."""
+    firsts, counts = np.empty((2, len(hashes)), np.int64)
+    _find(hashes, frozen(indexed), firsts, counts)
+    own = np.repeat(np.arange(len(hashes)), counts)
+    return own, np.arange(len(own)) + (firsts + counts - np.cumsum(counts))[own]
+
+
+@kernel
+def _find(hashes: Ints, indexed: Ints, firsts: Ints, counts: Ints) -> None:
+    """Both are sorted, so each search starts where the last one ended, in steps that double."""
+    low = 0
+    for at in range(len(hashes)):
+        wanted, step = hashes[at] & ~_NUMBER, 1
+        while low + step < len(indexed) and indexed[low + step] < wanted:
+            low, step = low + step, 2 * step
+        low = high = bisect(indexed, low, min(low + step, len(indexed)), wanted)
+        while high < len(indexed) and indexed[high] & ~_NUMBER == wanted:
+            high += 1
+        firsts[at], counts[at] = low, high - low
+
+
+@kernel
+def _fill(sieve: Array, runs: Ints) -> None:
+    for run in runs:
+        sieve[run >> _BITS + 3 & len(sieve) - 1] |= 1 << (run >> _BITS & 7)
+
+
+@kernel
+def _count_known(sieve: Array, runs: Ints, bounds: Ints, known: Ints) -> None:
+    for text in range(len(known)):
+        for run in runs[bounds[text] : bounds[text + 1]]:
+            known[text] += sieve[run >> _BITS + 3 & len(sieve) - 1] >> (run >> _BITS & 7) & 1
 
 
 def _likely(index: NearIndex, texts: pa.LargeStringArray) -> Ints:
-    """The texts in whose stretches a quarter of the runs are known, or which have too few runs."""
+    """Those whose stretches have over a quarter of known runs, or too few runs to tell."""
     stretches, owners = _stretches(texts)
-    known, counts = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-    for hashes, bounds, _ in runs_of(stretches):
-        places, bits = _in_sieve(index.sieve, hashes.view(np.int64))
-        known.append(np.diff(np.flatnonzero(index.sieve[places] & bits).searchsorted(bounds)))
-        counts.append(np.diff(bounds))
-    hits, runs = (np.bincount(owners, np.concatenate(own), len(texts)) for own in (known, counts))
-    # The words at both ends of a stretch are cut, and so their runs are unknown.
-    spared = (RUN_WORDS - 2) * (np.bincount(owners, minlength=len(texts)) - 1)
-    return np.flatnonzero(4 * hits >= runs - spared)
+    known, runs, done = *np.zeros((2, len(owners)), np.int64), 0
+    for hashes, bounds, words in runs_of(stretches):
+        own, done = slice(done, done + len(words)), done + len(words)
+        _count_known(frozen(index.sieve), hashes.view(np.int64), bounds, known[own])
+        runs[own] = np.diff(bounds)
+    # Where a stretch cuts a word, a run is unknown even in a copy.
+    spared = _SPARED_RUNS * (np.diff(owners, prepend=-1) == 0)
+    return np.flatnonzero(np.bincount(owners, 4 * known - runs + spared, len(texts)) > 0)
 
 
 def _stretches(texts: pa.LargeStringArray) -> tuple[pa.LargeStringArray, Ints]:

@@ -35,7 +35,7 @@ def test_known_values(shared_data, tmp_path):
     adapters = source("math_llm_adapters", text="{instruction}\n{output}")
     both = adapters | source("wikipedia_en")
     assert scanned(tmp_path, both, "exact") == [9, 0]
-    assert scanned(tmp_path, both, "near") == [84, 0]
+    assert scanned(tmp_path, both, "near") == [83, 0]
     keyed = source("math_gsm8k_socratic", text="{question}\n{answer}", dedup_key="{question}")
     keyed |= {"math_llm_adapters": adapters["math_llm_adapters"] | {"dedup_key": "{instruction}"}}
     scanned(tmp_path, keyed, "exact")
