@@ -5,28 +5,33 @@ scan and `[[dedup]]` read only what the turns say, and the steps of `prepare` wo
 labels. The turns themselves travel beside it, until a chat template renders them.
 """
 
+import copy
 import json
-from collections.abc import Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import compress, islice
+from itertools import compress
 from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 
 from decontam._arrays import Ints, Mask, from_bytes
-from pipelines._read.documents import SYSTEM_ROLES, TURNS, Documents, RowError
+from pipelines._errors import CleanmixError
+from pipelines._read.documents import SYSTEM_ROLES
 from pipelines._read.formats.reader import FileRows, values_of
-from pipelines._read.formats.values import Bad, as_list, as_text, as_value, is_null, kind_of
+from pipelines._read.formats.values import Bad, as_list, as_text, as_value
 from pipelines._read.special import MARK
 from pipelines._recipe.read_options import ReadOptions
 from pipelines._recipe.templates import Field
 
 Turn = dict[str, Any]  # as transformers takes it, with `content` as one text
 
-TOOLS = SYSTEM_ROLES[-1]  # the role of a first turn whose content is the tools' JSON
+TOOLS = SYSTEM_ROLES[-1]  # the role of a first turn whose content is the list of tools
 REASONING = ("reasoning_content", "thinking", "reasoning")  # a turn gets it under all these names
 
+_LABELS = {"text": "\n\n{}: ", "reasoning": "\n\n{} thinks: ", "tool call": "\n\n{} calls "}
+_LABELS["arguments"] = ": "
 _ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool")}
 _SHAREGPT_ROLES = _ROLES | {"human": "user", "observation": "tool", "function_response": "tool"}
 _SHAREGPT_ROLES |= dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "model"), "assistant")
@@ -62,13 +67,13 @@ def read_conversations(
     found = Conversations([[]] * rows.count, [b""] * rows.count, np.zeros(rows.count, np.bool_))
     for row in np.flatnonzero(wanted).tolist():
         turns = as_turns(values[row], field, is_columnar)
-        if turns and tools[row] and not isinstance(turns, Bad):
-            turns = _with_tools(turns, tools[row], tools_field[0], is_columnar)
-        if isinstance(turns, Bad):
-            bad.setdefault(row, turns)
+        defined = as_list(_as_json(tools[row], is_columnar), tools_field[0]) if tools[row] else []
+        if isinstance(turns, Bad) or isinstance(defined, Bad):
+            bad.setdefault(row, turns if isinstance(turns, Bad) else cast(Bad, defined))
             continue
-        said = [each for turn in turns for each in sayings(turn)]
-        pieces = [piece for saying in said for piece in saying]
+        if turns and defined:
+            turns.insert(0, {"role": TOOLS, "content": defined})
+        pieces = [piece for turn in turns for piece in sayings(turn)]
         try:
             encoded = [b"", *map(str.encode, pieces)]
         except UnicodeEncodeError as error:
@@ -80,7 +85,6 @@ def read_conversations(
 
 
 def as_turns(value: Any, field: Field, is_columnar: bool = False) -> list[Turn] | Bad:
-    """Parquet and Arrow give every object all the keys that any has, so their nulls are dropped."""
     if isinstance(listed := as_list(_parsed(value), field), Bad):
         return listed
     turns = []
@@ -93,61 +97,50 @@ def as_turns(value: Any, field: Field, is_columnar: bool = False) -> list[Turn] 
     return turns
 
 
-def sayings(turn: Turn) -> list[tuple[str, str]]:
-    """Each thing that the turn says, after its label."""
-    opening = f"\n\n{turn['role']}"
-    said = [(f"{opening} thinks: ", turn["reasoning"])] if "reasoning" in turn else []
+def with_sayings(turn: Turn, change: Callable[[str, Any], Any]) -> Turn:
+    """With each thing that the turn says changed. `change` is given its kind and its value."""
+    turn = turn.copy()
+    if "reasoning" in turn:
+        turn |= dict.fromkeys(REASONING, change("reasoning", turn["reasoning"]))
     if "content" in turn:
-        said.append((f"{opening}: ", turn["content"]))
-    for call in map(function_of, turn.get("tool_calls", ())):
-        arguments = call.get("arguments", "")
-        text = arguments if isinstance(arguments, str) else _dumped(arguments)
-        said.append((f"{opening} calls {call['name']}: ", text))
+        turn["content"] = change("text", turn["content"])
+    if "tool_calls" in turn:
+        turn["tool_calls"] = copy.deepcopy(turn["tool_calls"])
+        for function in map(_function_of, turn["tool_calls"]):
+            function["name"] = change("tool call", function["name"])
+            if "arguments" in function:
+                function["arguments"] = change("arguments", function["arguments"])
+    return turn
+
+
+def sayings(turn: Turn) -> list[str]:
+    """A label and then a text, for each thing that the turn says."""
+    said: list[str] = []
+
+    def note(kind: str, value: Any) -> None:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        said.extend((_LABELS[kind].format(turn["role"]), text))
+
+    with_sayings(turn, note)
     return said
 
 
-def function_of(call: Any) -> Any:
-    """A tool call's `name` and `arguments`, which may or may not lie under `function`."""
-    return call.get("function", call) if isinstance(call, dict) else None
+def edited_turns(turns: list[Turn], marked: bytes) -> list[Turn]:
+    """With the texts that the steps of `prepare` have left in their document."""
+    before, *pieces = map(bytes.decode, marked.split(MARK))
+    texts = iter(pieces[1::2])
 
+    def edited(_: str, value: Any) -> Any:
+        return next(texts) if isinstance(value, str) else json.loads(next(texts))
 
-def with_function(call: dict[str, Any], **changes: Any) -> dict[str, Any]:
-    changed: dict[str, Any] = function_of(call) | changes
-    return call | {"function": changed} if "function" in call else changed
-
-
-def edited_turns(documents: Documents) -> Iterator[list[Turn]]:
-    """Each conversation's turns, with the texts that the steps of `prepare` left them."""
-    all_turns = zip(documents.beside[TURNS], documents.exact.to_pylist(), strict=True)
-    for row, (turns, marked) in zip(documents.rows.tolist(), all_turns, strict=True):
-        before, *pieces = map(bytes.decode, marked.split(MARK))
-        texts = iter(pieces[1::2])
-        try:
-            edited = [_with_texts(turn, texts) for turn in turns]
-        except (StopIteration, ValueError):  # too few texts, or JSON that no longer parses
-            edited = []
-        if before or not edited or next(texts, None) is not None:
-            raise RowError(
-                row,
-                "a step of `prepare` changed more than what the turns say. It must keep every "
-                "turn, put nothing before the first, and leave the JSON of tools and calls valid.",
-            )
-        yield edited
-
-
-def _with_texts(turn: Turn, texts: Iterator[str]) -> Turn:
-    """The inverse of `sayings`."""
-    turn = turn | dict.fromkeys(REASONING, next(texts)) if "reasoning" in turn else turn.copy()
-    if "content" in turn:
-        turn["content"] = json.loads(next(texts)) if turn["role"] == TOOLS else next(texts)
-    if calls := turn.get("tool_calls"):
-        turn["tool_calls"] = []
-        for call, text in zip(calls, islice(texts, len(calls)), strict=True):
-            if "arguments" in (function := function_of(call)):
-                is_text = isinstance(function["arguments"], str)
-                call = with_function(call, arguments=text if is_text else json.loads(text))
-            turn["tool_calls"].append(call)
-    return turn
+    with suppress(StopIteration, ValueError):  # too few texts, or JSON that no longer parses
+        turns = [with_sayings(turn, edited) for turn in turns]
+        if not before and next(texts, None) is None:
+            return turns
+    raise CleanmixError(
+        "a step of `prepare` changed more than what the turns say. It must keep every turn, put "
+        "nothing before the first, and leave the JSON of tools and calls valid."
+    )
 
 
 def _turn(given: Any, is_columnar: bool) -> Turn:
@@ -165,7 +158,7 @@ def _turn(given: Any, is_columnar: bool) -> Turn:
         turn["role"], calls, content = "assistant", content, None
     if calls:
         turn["tool_calls"] = _calls(calls, is_columnar)
-    if len(turn) > 1 and (thoughts := [turn.pop(key) for key in REASONING if key in turn]):
+    if thoughts := [turn[key] for key in REASONING if key in turn]:
         turn |= dict.fromkeys(REASONING, _text(thoughts[0]))
     if content is not None:
         turn["content"] = content if type(content) is str else _text(content)
@@ -189,21 +182,21 @@ def _text(content: Any) -> str:
 
 
 def _calls(given: Any, is_columnar: bool) -> list[dict[str, Any]]:
-    calls = as_value(_parsed(_without_nulls(given) if is_columnar else given))
-    calls = calls if isinstance(calls, list) else [calls]
-    for function in map(function_of, calls):
+    calls = own if isinstance(own := _as_json(given, is_columnar), list) else [own]
+    for function in map(_function_of, calls):
         if not isinstance(function, dict) or not isinstance(function.get("name"), str):
             raise _UnfitError("has a tool call that is not an object with a `name`.")
-    return list(calls)
+    return calls
 
 
-def _with_tools(turns: list[Turn], given: Any, field: Field, is_columnar: bool) -> list[Turn] | Bad:
-    tools = as_list(as_value(_parsed(_without_nulls(given) if is_columnar else given)), field)
-    if isinstance(tools, Bad):
-        return tools
-    if odd := [each for each in tools if not isinstance(each, dict)]:
-        return Bad(f"{field} has {'a null' if is_null(odd[0]) else kind_of(odd[0])} for a tool.")
-    return [{"role": TOOLS, "content": _dumped(tools)}, *turns] if tools else turns
+def _function_of(call: Any) -> Any:
+    """A tool call's `name` and `arguments`, which may or may not lie under `function`."""
+    return call.get("function", call) if isinstance(call, dict) else None
+
+
+def _as_json(value: Any, is_columnar: bool) -> Any:
+    """Parquet and Arrow give every object all the keys that any has, so their nulls are dropped."""
+    return as_value(_parsed(_without_nulls(value) if is_columnar else value))
 
 
 def _parsed(value: Any) -> Any:
@@ -214,10 +207,6 @@ def _parsed(value: Any) -> Any:
         return json.loads(value) if value.strip() else None
     except (ValueError, RecursionError):
         return value
-
-
-def _dumped(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
 
 
 def _without_nulls(value: Any) -> Any:

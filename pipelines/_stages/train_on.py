@@ -29,9 +29,7 @@ class TrainOn:
         return replace(left, train_on=self.roles, skips_bad_rows=self.skips_bad_rows)
 
     def _is_trained(self, turn: Turn) -> bool:
-        if turn["role"] not in self.roles:
-            return False
-        return "tool_calls" in turn or any(text.strip() for _, text in sayings(turn))
+        return turn["role"] in self.roles and any(map(str.strip, sayings(turn)[1::2]))
 
 
 class UnrenderedGate:

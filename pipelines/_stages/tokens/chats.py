@@ -16,7 +16,7 @@ import pyarrow as pa
 from decontam._arrays import Ints, from_bytes
 from pipelines._errors import CleanmixError
 from pipelines._read.conversations import edited_turns
-from pipelines._read.documents import Documents, RowError
+from pipelines._read.documents import TURNS, Documents, RowError
 from pipelines._read.special import MARK
 from pipelines._stages.tokens.chat_template import (
     CHATML,
@@ -30,7 +30,7 @@ from pipelines._stages.tokens.sandbox import UnrenderedError
 from pipelines._stages.tokens.turns import BREAK, Renderer, TrainedSpan
 from shards._tokenizer import token_names
 
-_FEW = 10
+_FEW = 10  # so many conversations may all be bad by chance
 
 
 class ChatEncoder:
@@ -39,9 +39,10 @@ class ChatEncoder:
         sealed = plain.sealed
         assert sealed
         tables = msgspec.json.decode(sealed.original)
-        used = " ".join(filter(None, template.config.values()))
-        special = {each["content"] for each in tables["added_tokens"] if each["special"]}
-        asked = [*sealed.hidden, *(token for token in special if token in used)]
+        # A special token that merges could also make stays ordinary, unless it is asked for.
+        used, added = str(template.config), tables.get("added_tokens") or ()
+        asked = [e["content"] for e in added if e["special"] and e["content"] in used]
+        asked += sealed.hidden
         self._encoder, self._dtype = open_json(sealed.path, None, None, asked), plain.dtype
         self._is_special = self._encoder.special_mask(())
         self._widths = np.zeros(self._encoder.vocab_size, np.int32)
@@ -88,11 +89,12 @@ class ChatEncoder:
         return ids.astype(self._dtype), lengths, np.minimum(found, np.cumsum(lengths)[owners])
 
     def _rendered(self, documents: Documents) -> Iterator[tuple[str, list[TrainedSpan]]]:
-        """A conversation that is skipped has no text. That all are is the template's fault."""
+        """A skipped conversation has no text. If all would be skipped, the template is wrong."""
         skipped, most = 0, max(len(documents.rows) - 1, _FEW) * documents.skips_bad_rows
-        for row, turns in zip(documents.rows.tolist(), edited_turns(documents), strict=True):
+        columns = documents.rows.tolist(), documents.beside[TURNS], documents.exact.to_pylist()
+        for row, turns, marked in zip(*columns, strict=True):
             try:
-                yield self._renderer.render(turns, documents.train_on)
+                yield self._renderer.render(edited_turns(turns, marked), documents.train_on)
             except UnrenderedError as error:
                 if (skipped := skipped + 1) > most:
                     hint = "" if most else ' To leave such rows out, set bad_rows = "skip".'

@@ -8,6 +8,7 @@ from a few tiny conversations.
 
 import functools
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from typing import Any, NamedTuple
 import msgspec
 import xxhash
 
-from pipelines._read.conversations import REASONING, TOOLS, Turn, function_of, with_function
+from pipelines._read.conversations import TOOLS, Turn, with_sayings
 from pipelines._read.special import pattern_of
 from pipelines._stages.tokens.chat_template import ChatTemplate
 from pipelines._stages.tokens.sandbox import GENERATION, Sandbox, UnrenderedError
@@ -89,7 +90,7 @@ class Renderer:
         fences = list(zip(map(int, pieces[1::2]), accumulate(map(len, pieces[::2])), strict=False))
         found = self._spans(text, turns, self._extents(turns, fenced, fences))
         if self._sandbox.has_generation and tuple(train_on) == ("assistant",):
-            spans = list(_generated(fences, [span.end for _, span in found], len(text)))
+            spans = list(_generated(fences, [*(span.end for _, span in found), len(text)]))
         else:
             spans = [span for role, span in found if role in train_on]
         if not (spans := [span for span in spans if span.start < span.stop]):
@@ -109,7 +110,7 @@ class Renderer:
         return self.special.sub(lambda found: BREAK.join(found[0]), text)
 
     def _with_fences(self, turns: list[Turn], number: int, fenced: list[_Fenced]) -> Turn:
-        turn = turns[number].copy()
+        turn = turns[number]
         # By design, many templates leave out what the model thought in earlier turns.
         is_earlier = turn["role"] == "assistant" and number < len(turns) - 1
 
@@ -124,17 +125,7 @@ class Renderer:
                     fenced.append(_Fenced(number, part, is_earlier and is_thought))
             return "".join(pieces)
 
-        if "reasoning" in turn:
-            turn |= dict.fromkeys(REASONING, fence("reasoning", turn["reasoning"]))
-        if "content" in turn:
-            turn["content"] = fence("text", turn["content"])
-        if calls := turn.get("tool_calls"):
-            turn["tool_calls"] = []
-            for call in calls:
-                said = {k: v for k, v in function_of(call).items() if k in ("name", "arguments")}
-                said = _mapped(said, functools.partial(fence, "tool call"))
-                turn["tool_calls"].append(with_function(call, **said))
-        return turn
+        return with_sayings(turn, lambda kind, said: _mapped(said, functools.partial(fence, kind)))
 
     def _extents(
         self, turns: list[Turn], fenced: list[_Fenced], fences: list[tuple[int, int]]
@@ -158,6 +149,7 @@ class Renderer:
         starts = accumulate(range(len(turns)), lambda at, n: extents.get(n, [at])[0], initial=0)
         order = sorted(zip(list(starts)[1:], range(len(turns)), strict=True))
         limits = iter([*sorted(first for first, _ in extents.values()), len(text)])
+        # The turn before stopped saying things at `said`, and the next text starts at `limit`.
         found, limit, said, end = list[tuple[str, TrainedSpan]](), next(limits), 0, 0
         for _, number in order:
             frame, first = self._frame(turns[number]["role"]), limit
@@ -190,6 +182,7 @@ class Renderer:
 
     @functools.cached_property
     def _call_marker(self) -> str:
+        """The last special token after a tool call."""
         call = {"id": "9 letters", "function": {"name": "f", "arguments": {"a": _FENCE}}}
         turns = [*_examples(["user"]), {"role": "assistant", "content": "", "tool_calls": [call]}]
         return "".join(self.special.findall("".join(self._around(turns)[-1:]))[-1:])
@@ -243,15 +236,11 @@ def _after(wanted: str, text: str, start: int, stop: int) -> int | None:
     return at + len(wanted) if wanted and at >= 0 else None
 
 
-def _generated(
-    fences: list[tuple[int, int]], ends: list[int], length: int
-) -> Iterator[TrainedSpan]:
-    """The spans that the template itself marks. `ends` are those of the turns."""
+def _generated(fences: list[tuple[int, int]], ends: list[int]) -> Iterator[TrainedSpan]:
+    """The spans that the template itself marks. `ends` are those of the turns and the text."""
     starts, stops = ([at for number, at in fences if number == kind] for kind in (_OPENS, _CLOSES))
     for start, stop in zip(starts, stops, strict=False):
-        yield TrainedSpan(
-            start, stop, next((max(end, stop) for end in ends if end > start), length)
-        )
+        yield TrainedSpan(start, stop, max(ends[bisect_right(ends, start, hi=len(ends) - 1)], stop))
 
 
 def _mapped(value: Any, change: Callable[[str], str], keys: Callable[[str], str] = str) -> Any:

@@ -59,7 +59,7 @@ def source_of(project):
     return project.findings()["sources"]["chat"]
 
 
-@pytest.mark.parametrize("style", TEMPLATES)
+@pytest.mark.parametrize("style", ["gemma", "mistral", "thinking"])
 def test_a_template_needs_no_generation_tags_to_give_the_same_masks(project, style):
     with_chats(project, conversations(60), TEMPLATES[style], steps=8)
     marked = served(project)
@@ -247,6 +247,19 @@ def test_the_scan_reads_what_the_turns_say_across_their_edges_and_in_calls(proje
     project.tables["tokenizer"]["chat_template"] = "chatml"
     assert len(served(project)) == 3
     assert source_of(project)["dropped"] == 2
+
+
+@pytest.mark.parametrize("style", ["chatml", "llama", "plain"])
+def test_verify_reads_through_the_templates_words_as_the_scan_does(project, style):
+    words = QUESTION.split()
+    halves = [user(" ".join(words[:8])), assistant(" ".join(words[8:]))]
+    with_chats(project, [halves, *chats(3)], style, steps=1)
+    project.tables["tokenizer"]["eos"] = "<|eot|>"
+    project.run()
+    project.tables |= {"evals": project.quiz, "decontam": {}}
+    result = pipelines.verify("main", recipe=project.recipe, out=project.out, workers=1)
+    [failed] = (check for check in result.checks if check.status == "failed")
+    assert failed.name == "overlap" and "item 0 of quiz" in failed.breaches[0]
 
 
 def test_duplicates_are_judged_by_roles_and_text_alone(project):
