@@ -34,6 +34,7 @@ APPS = {"datatrove": datatrove.app, "decontam": decontam.app}
 # A block with one of these needs the Hub, a cluster, a trained model or minutes of work.
 NOT_RUN = re.compile(
     r"mantis|--eval (piqa|gsm8k)|--update web|datatrove (push|tokenizer)|publish|slurm|rescore"
+    r"|suggest"
 )
 
 
@@ -138,6 +139,9 @@ def test_the_toml_is_a_lock_or_valid_in_a_recipe(tmp_path, block):
             source["files"] = "data.jsonl"
         if "dedup_key" in source and name not in named:
             tables.setdefault("dedup", []).append({"sources": [name], "rule": "exact"})
+    for sweep in tables.get("sweeps", {}).values():
+        tables["batch"] = {"rows": 8, "seq_len": 64}
+        tables["mixes"] = {sweep["like"]: {"tokens": "1B", "shares": {"other": 1}}}
     parse_recipe(tables, recipe)
 
 

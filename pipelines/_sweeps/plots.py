@@ -43,7 +43,7 @@ def evidence_chart(
         mark = None if suggested is None else 100 * suggested[number]
         line = 100 * own, aim(rows)
         plots.append(_Plot(shortened(source), "share, %", 100 * shares[:, number], line, mark))
-    legend = "Upwards is the aim: lower is better. Dots are runs, and dashes the suggestion."
+    legend = "Each dot is a run's measured aim. Lines are the fit, and dashes the suggestion."
     width, height = _LEFT + _SIDE + 16, _TOP + _SIDE + _BELOW
     shapes = [label(_LEFT, 20, legend, more=f'fill="{FAINT}"')]
     for number, plot in enumerate(plots):
