@@ -137,6 +137,7 @@ def test_the_nulls_that_parquet_adds_to_a_calls_arguments_are_not_rendered(proje
     assert served(project) == from_json
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
