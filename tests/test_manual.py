@@ -141,7 +141,8 @@ def test_the_toml_is_a_lock_or_valid_in_a_recipe(tmp_path, block):
             tables.setdefault("dedup", []).append({"sources": [name], "rule": "exact"})
     for sweep in tables.get("sweeps", {}).values():
         tables["batch"] = {"rows": 8, "seq_len": 64}
-        tables["mixes"] = {sweep["like"]: {"tokens": "1B", "shares": {"other": 1}}}
+        sources["more"] = sources["other"]
+        tables["mixes"] = {sweep["like"]: {"tokens": "1B", "shares": {"other": 1, "more": 1}}}
     parse_recipe(tables, recipe)
 
 
