@@ -39,6 +39,10 @@ class Workspace:
         self._steps: dict[str, tuple[Steps, ...]] = {}
         self._catalogs: dict[str, Catalog] = {}
 
+    def with_sources(self, sources: dict[str, Source]) -> "Workspace":
+        recipe = self.recipe.model_copy(update={"sources": sources})
+        return Workspace(recipe, self.cache.folder, self._trust_code)
+
     def source(self, name: str) -> Source:
         if name not in self.recipe.sources:
             hint = suggest(name, self.recipe.sources)

@@ -3,13 +3,14 @@
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
 from decontam import DecontamError
 from decontam._report.findings import Findings
 from pipelines._built.changed_evals import changed_evals
-from pipelines._built.contents import Chain
+from pipelines._built.contents import Chain, by_recipe
 from pipelines._built.copies import (
     compared_by_tokens,
     served_duplicates,
@@ -29,6 +30,7 @@ from pipelines._findings.origin import stored_recipe
 from pipelines._findings.stored import load_findings
 from pipelines._folders import main_out, origin_file
 from pipelines._lock.lock import pin_recipe
+from pipelines._mix.history import special_tokens
 from pipelines._mix.rescan import MOST_SHOWN, Case, Kind, Scanning, Verdict, judge_chain
 from pipelines._mix.validation import ROWS_FILE
 from pipelines._recipe.model import ALGORITHM
@@ -37,7 +39,7 @@ from pipelines._stages.tokens.locate import TokenizerFiles, locate_tokenizer
 from pipelines._workspace import Workspace
 from shards import ShardError
 from shards._manifest import read_manifest
-from shards._open import open_chain
+from shards._open import OpenMix, open_chain
 from shards._tokenizer import TOKENIZER_FILE
 
 FindOrigin = Callable[[Findings], Origin | None]
@@ -90,7 +92,8 @@ def run_checks(
     scanned = scanning if isinstance(scanning, Scanning) else None
     # Damaged files are no ground to judge by, and have failed the first check.
     findings = load_findings(folder) if intact.status == "passed" else None
-    compared = compared_by_tokens(findings, chain) if findings else frozenset()
+    recipes = [(own, load_findings(own[-1][0])) for own in by_recipe(chain) if findings]
+    compared = frozenset(name for own, found in recipes for name in compared_by_tokens(found, own))
     tokenizer = scanned.tokenizer if scanned else _own_tokenizer(folder)
     decodes_with = tokenizer if findings else None
     case = Case(secrets.token_hex(8), folder.absolute(), scanned, compared, decodes_with)
@@ -102,13 +105,13 @@ def run_checks(
     yield judged("rows", "Each row goes on from its source's last, with ids in the vocabulary.")
     if has_masks:
         yield judged("masks", "Each row's edges and targets are those of its documents.")
-    yield _validation_check(chain, findings, case, verdict)
-    if findings and findings.dedup:
-        twice = served_twice(findings.dedup, verdict, chain)
-        count = sum(each.duplicates for each in findings.sources.values())
+    yield _validation_check(mixes, findings, case, verdict)
+    if any(found.dedup for _, found in recipes):
+        count = sum(each.duplicates for each in recipes[-1][1].sources.values())
         gone = f"None of the {count:,} removed duplicates is in training"
         gone += ", and no text is there twice in one epoch." if compared else "."
-        yield _check("duplicates", gone, [*served_duplicates(findings, chain), *twice])
+        gone += " Each recipe's steps were judged by its own groups." if recipes[1:] else ""
+        yield _check("duplicates", gone, _duplicate_breaches(chain, mixes, recipes, verdict))
     clean = f"{verdict.counts['documents']:,} decoded documents have no hit that drops one"
     if kept := verdict.counts["audit_only"]:
         clean += f", but for {kept:,} in audit_only sources"
@@ -119,19 +122,38 @@ def run_checks(
     if later := ", ".join(scanning.later):
         said = f"The recipe added or changed {later} after the build, so that was looked for too."
         overlap = replace(overlap, detail=f"{said} {overlap.detail}")
+    if findings and findings.earlier and overlap.breaches:
+        since = sum(each.steps for each in findings.earlier)
+        said = f"The steps before {since:,} are frozen, and were made by an earlier recipe."
+        overlap = replace(overlap, detail=f"{said} {overlap.detail}")
     if findings and verdict.counts["own_evals"]:
         overlap = replace(overlap, detail=f"{_other_algorithm(findings)}{overlap.detail}")
     yield overlap
 
 
+def _duplicate_breaches(
+    chain: Chain,
+    mixes: Sequence[OpenMix],
+    recipes: Sequence[tuple[Chain, Findings]],
+    verdict: Verdict,
+) -> Iterator[str]:
+    left, stop = iter(mixes), 0
+    for run, findings in recipes:
+        own = list(islice(left, len(run)))
+        steps = range(stop, stop := stop + sum(each.steps for each in own))
+        if findings.dedup:
+            yield from served_duplicates(findings, own)
+            yield from served_twice(findings.dedup, verdict, chain, steps)
+
+
 def _validation_check(
-    chain: Chain, findings: Findings | None, case: Case, verdict: Verdict
+    mixes: Sequence[OpenMix], findings: Findings | None, case: Case, verdict: Verdict
 ) -> Check:
-    last = chain[-1][1]
+    last = mixes[-1].manifest
     if not (count := sum(each.documents for each in last.validation)):
         return Check("validation", "passed", "There are no validation documents.")
     has_rows = findings and any(each.name == ROWS_FILE for each in last.files)
-    rows = list(served_held_out_rows(chain)) if has_rows else []
+    rows = list(served_held_out_rows(mixes)) if has_rows else []
     passed = f"None of the {count:,} validation documents is in training"
     passed += ", nor a near copy of one" if case.decodes_with else ""
     passed += ", nor a document from one's row." if has_rows else "."
@@ -219,15 +241,21 @@ def _scanning_from(
 ) -> Scanning:
     if origin.findings.rules.drop and origin.recipe.decontam.rules != origin.findings.rules:
         raise CleanmixError(f"{origin.recipe.path} has other [decontam] rules than the mix had.")
-    audit_only = frozenset(name for name, s in origin.findings.sources.items() if s.audit_only)
     keys = [origin.index_key()] if origin.findings.rules.drop else []
     keys += [_later_index(origin, later)] if later else []
-    special = tuple(
-        (name, tuple(token for part in origin.recipe.sources[name].parts for token in part.special))
-        for name in origin.findings.sources.keys() & origin.recipe.sources.keys()
+    # A source that a change has given up is judged as its last recipe had it.
+    frozen = [origin.folder.resolve().with_name(each.mix) for each in origin.findings.earlier]
+    every = [*map(load_findings, frozen), origin.findings]
+    sources = {name: each for findings in every for name, each in findings.sources.items()}
+    return Scanning(
+        cache=origin.workspace.cache.folder.absolute(),
+        index_keys=tuple(filter(None, keys)),
+        later=later,
+        tokenizer=tokenizer,
+        audit_only=frozenset(name for name, each in sources.items() if each.audit_only),
+        special=special_tokens(frozen, origin.recipe),
+        kept=frozenset(v.source for at in frozen for v in read_manifest(at).validation),
     )
-    cache = origin.workspace.cache.folder.absolute()
-    return Scanning(cache, tuple(filter(None, keys)), later, tokenizer, audit_only, special)
 
 
 def _later_index(origin: Origin, names: Sequence[str]) -> str | None:

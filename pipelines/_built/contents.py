@@ -4,16 +4,17 @@ Where a mix branches off, only the steps before the branch count.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
-from decontam._report.findings import Findings, SourceFindings
+from decontam._report.findings import SourceFindings
 from pipelines._errors import CleanmixError
-from pipelines._mix.details import SourceSummary, details_of
+from pipelines._mix.details import SourceSummary, details_of, frozen_before
 from shards._manifest import Manifest, served_steps
 from shards._open import map_stored
 from shards._rows import SOURCE_DTYPE
@@ -60,6 +61,13 @@ class SourceUse:
     extra_pieces: int = 0  # the documents that `split` added to the rows
 
 
+def by_recipe(chain: Chain) -> list[Chain]:
+    """The chain in runs of mixes that one recipe made. A later run went on after a change."""
+    frozen = {frozen_before(mix) for _, mix in chain}
+    ends = [number for number, (_, mix) in enumerate(chain, 1) if mix.name in frozen]
+    return [chain[first:stop] for first, stop in pairwise([0, *ends, len(chain)])]
+
+
 def phases_of(chain: Chain) -> tuple[Phase, ...]:
     phases, first_step = [], 0
     for (folder, mix), steps in zip(chain, served_steps(list(chain)), strict=True):
@@ -82,18 +90,20 @@ def phases_of(chain: Chain) -> tuple[Phase, ...]:
     return tuple(phases)
 
 
-def sources_of(chain: Chain, phases: Sequence[Phase], findings: Findings) -> tuple[SourceUse, ...]:
-    """Those that have a share in some mix, the largest first. `findings` are the last mix's."""
+def sources_of(
+    chain: Chain, phases: Sequence[Phase], found: Mapping[str, SourceFindings]
+) -> tuple[SourceUse, ...]:
+    """Those that have a share in some mix, the largest first. `found` has the last word on each."""
     tokens = Counter[str]()
     for phase in phases:
         tokens.update(phase.tokens)
     latest = {each.name: each for _, mix in chain for each in details_of(mix).summary}
-    if lacking := sorted(tokens.keys() - (latest.keys() & findings.sources.keys())):
+    if lacking := sorted(tokens.keys() - (latest.keys() & found.keys())):
         raise CleanmixError(
             f"{chain[-1][0]} has no counts for the source {lacking[0]}. Run `datatrove run` again."
         )
     return tuple(
-        _use(latest[name], findings.sources[name], tokens[name])
+        _use(latest[name], found[name], tokens[name])
         for name in sorted(tokens, key=lambda name: (-tokens[name], name))
     )
 

@@ -16,10 +16,12 @@ import pyarrow.parquet as pq
 from decontam._arrays import from_texts
 from decontam._report.findings import Findings, Group
 from pipelines._built.contents import Chain
+from pipelines._mix.history import shard_traces
 from pipelines._mix.rescan import DOCUMENT, Verdict, described
 from pipelines._mix.trace import is_trace, read_trace
 from pipelines._mix.validation import ROWS, ROWS_FILE
 from pipelines._stages.tokens.encoder import open_json
+from shards._open import OpenMix
 from shards._tokenizer import TOKENIZER_FILE
 
 _HARD_TEXT = " Two  Spaces\r\né e\u0301 ﬁ \U00013000 " + "".join(map(chr, range(256)))
@@ -36,29 +38,39 @@ def compared_by_tokens(findings: Findings, chain: Chain) -> frozenset[str]:
     return frozenset(names if encoder.decode(ids[:-1]) == _HARD_TEXT else ())
 
 
-def served_duplicates(findings: Findings, chain: Chain) -> Iterator[str]:
+def served_duplicates(findings: Findings, mixes: Sequence[OpenMix]) -> Iterator[str]:
     assert findings.duplicates is not None
     removed = pq.read_table(pa.BufferReader(findings.duplicates), columns=[*ROWS.names, "piece"])
-    return _served(removed, chain, "is a removed duplicate")
+    return _served(removed, mixes, "is a removed duplicate")
 
 
-def served_held_out_rows(chain: Chain) -> Iterator[str]:
-    rows = pq.read_table(chain[-1][0] / ROWS_FILE)
-    return _served(rows, chain, "is trained on, though that row is held out for validation")
+def served_held_out_rows(mixes: Sequence[OpenMix]) -> Iterator[str]:
+    rows = pq.read_table(mixes[-1].folder / ROWS_FILE)
+    return _served(rows, mixes, "is trained on, though that row is held out for validation")
 
 
-def _served(places: pa.Table, chain: Chain, what: str) -> Iterator[str]:
-    for trace in _traces(chain):
-        served = trace.select(names := places.column_names).cast(places.schema)
+def _served(places: pa.Table, mixes: Sequence[OpenMix], what: str) -> Iterator[str]:
+    for trace in (each for mix in mixes for each in shard_traces(mix.served())):
+        served = trace.records.select(names := places.column_names).cast(places.schema)
         for each in places.join(served, names, join_type="left semi").to_pylist():
             yield f"{each['file']}, row {each['row']} of {each['source']} {what}."
 
 
-def served_twice(groups: Sequence[Group], verdict: Verdict, chain: Chain) -> Iterator[str]:
+def served_twice(
+    groups: Sequence[Group], verdict: Verdict, chain: Chain, steps: range
+) -> Iterator[str]:
+    """Among the documents that start in these steps of the chain."""
     ends = _ends_of_first_epochs(chain)
     for group in groups:
         firsts = [
-            (name, each[each["position"] < ends[name]])
+            (
+                name,
+                each[
+                    (each["position"] < ends[name])
+                    & (each["step"] >= steps.start)
+                    & (each["step"] < steps.stop)
+                ],
+            )
             for name in group.sources
             for each in verdict.documents[name]
         ]
@@ -72,14 +84,9 @@ def served_twice(groups: Sequence[Group], verdict: Verdict, chain: Chain) -> Ite
 
 def _ends_of_first_epochs(chain: Chain) -> dict[str, float]:
     ends: dict[str, float] = defaultdict(lambda: math.inf)
-    for trace in _traces(chain, [("epoch", "=", 1)]):
+    paths = (at / file.name for at, mix in chain for file in mix.files if is_trace(file.name))
+    for trace in (read_trace(path, [("epoch", ">", 0)]) for path in paths):
         least = trace.unify_dictionaries().group_by("source").aggregate([("start", "min")])
         for each in least.to_pylist():
             ends[each["source"]] = min(each["start_min"], ends[each["source"]])
     return ends
-
-
-def _traces(chain: Chain, filters: object = None) -> Iterator[pa.Table]:
-    for folder, manifest in chain:
-        names = (each.name for each in manifest.files if is_trace(each.name))
-        yield from (read_trace(folder / name, filters) for name in names)

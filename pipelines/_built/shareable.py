@@ -14,21 +14,25 @@ from decontam._report.public_names import is_outside
 from decontam._report.schema import exact_rules
 from decontam._report.text import counted, one_line
 from pipelines._built.changed_evals import refuse_changed_evals
-from pipelines._built.contents import Chain
+from pipelines._built.contents import Chain, by_recipe
 from pipelines._errors import CleanmixError
 from pipelines._findings.origin import comparable, stored_recipe
 from pipelines._findings.stored import open_findings
 from pipelines._lock.lock import pin_recipe
 from pipelines._mix.details import details_of
+from pipelines._mix.history import History
+from pipelines._mix.recipe_copy import built_recipe
 from pipelines._recipe.chain import chain_of
-from pipelines._recipe.load import read_toml
 from pipelines._recipe.model import Recipe
+from pipelines._runtime.workers import open_workers
 from pipelines._storage.hub import Hub
+from pipelines._workspace import Workspace
 from shards._manifest import Manifest
 
 
 def recipe_of(chain: Chain, moved_to: Path | None, hub: Hub) -> Recipe:
-    """The recipe as it is on disk, which must still be the one that built every mix."""
+    """The recipe as it is on disk, which must still describe the mixes since the last change."""
+    chain = by_recipe(chain)[-1]
     built = [stored_recipe(folder) for folder, _ in chain]
     for folder, _ in reversed(chain):
         refuse_changed_evals(folder, open_findings(folder), moved_to)
@@ -44,25 +48,34 @@ def recipe_of(chain: Chain, moved_to: Path | None, hub: Hub) -> Recipe:
 
 
 def sources_held(mix: Manifest) -> list[str]:
-    """Those whose text is in the mix's folder."""
-    names = {each.name for each in mix.sources if each.rows}
-    return sorted(names | {each.source for each in mix.validation})
+    """Those whose text is in the mix's folder, but for a frozen mix's validation documents."""
+    names, inputs = {each.name for each in mix.sources if each.rows}, details_of(mix).inputs
+    return sorted(names | {v.source for v in mix.validation if f"sources.{v.source}" in inputs})
 
 
-def refuse_paths(recipe: Recipe) -> None:
-    """The recipe is sent as it is, and a mix's files name the sources' files as it does."""
-    if path := next(_paths(read_toml(recipe.path), recipe.folder), None):
+def refuse_paths(recipe: Recipe, chain: Chain) -> None:
+    """The recipes are sent as they are, and a mix's files name the sources' files as they do."""
+    if path := next(_paths(recipe.given, recipe.folder), None):
         raise CleanmixError(
             f"{recipe.path} names {one_line(path)}, and a push would publish that path of this "
             "machine. Make a link to it beside the recipe, name the link instead, and run again."
         )
+    for folder, _ in chain:
+        tables = (then := built_recipe(folder)).given or then.model_dump(
+            include={"sources", "evals"}
+        )
+        if path := next(_paths(tables, recipe.folder), None):
+            raise CleanmixError(
+                f"{folder} was built from {one_line(path)}, and a push would publish that path of "
+                "this machine. Copy the chain's folders by hand."
+            )
 
 
 def _paths(table: object, folder: Path, key: str = "") -> Iterator[str]:
     """Any other text, such as a step's argument, is taken for a path if something lies there."""
     if isinstance(table, dict):
         yield from (path for name, value in table.items() for path in _paths(value, folder, name))
-    elif isinstance(table, list):
+    elif isinstance(table, list | tuple):
         yield from (path for value in table for path in _paths(value, folder, key))
     elif isinstance(table, str) and is_outside(table):
         is_there = os.path.exists(folder / os.path.expanduser(table))  # noqa: PTH110, PTH111
@@ -75,7 +88,8 @@ def refuse_leaks(chain: Chain) -> None:
     for folder, mix in chain:
         findings = open_findings(folder)
         drop, held = findings.rules.drop, sources_held(mix)
-        for source in (name for name in held if findings.sources[name].audit_only or not drop):
+        spared = (name for name, each in findings.sources.items() if each.audit_only or not drop)
+        for source in (name for name in spared if name in held):
             rules = drop or exact_rules(findings.rules)
             if documents := flagged(findings, open_hits(findings), source, rules):
                 remedy = "Remove its `audit_only`" if drop else "Give `drop` a rule"
@@ -84,6 +98,25 @@ def refuse_leaks(chain: Chain) -> None:
                     f"{counted(documents, 'document')} with an eval item, which a push would pass "
                     f"on. {remedy}, and run again."
                 )
+
+
+def built_unchecked(chain: Chain) -> Chain:
+    """The frozen mixes that were built against other eval sets or rules than the last mix."""
+    index = details_of(chain[-1][1]).inputs["index"]
+    return [(folder, mix) for folder, mix in chain if details_of(mix).inputs["index"] != index]
+
+
+def refuse_frozen_leaks(chain: Chain, workspace: Workspace) -> None:
+    """All their steps are scanned, since those past the branch are sent too."""
+    for folder, mix in built_unchecked(chain):
+        whole = History.of(folder, mix.steps)
+        with open_workers(None, workspace.cache.folder / "logs") as pool:
+            held = whole.scanned(workspace, pool, sum(each.steps for each in whole.mixes[:-1]))
+        if leak := next((each for each in held if each.leak), None):
+            raise CleanmixError(
+                f"{folder} holds item {leak.item} of {one_line(leak.eval)} at step {leak.step:,}, "
+                "which a public repository would pass on. Push without --public."
+            )
 
 
 def _changes(mix: Manifest, then: Recipe, now: Recipe) -> Iterator[str]:

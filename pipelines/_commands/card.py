@@ -1,5 +1,6 @@
 """`datatrove card`: the data section of a model card. It quotes no eval set and no document."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from urllib.parse import quote
 from rich.console import RenderableType
 
 from decontam._report.figures import item_subsets
-from decontam._report.findings import Findings, PinnedInput
+from decontam._report.findings import Findings, Held, PinnedInput
 from decontam._report.hits import open_hits
 from decontam._report.markdown import markdown_of
 from decontam._report.public_names import is_outside, public_names, renamed
@@ -21,13 +22,15 @@ from decontam._report.text import (
     Line,
     Name,
     Paragraph,
+    Pieces,
     counted,
     listed,
     one_line,
 )
 from pipelines._built.changed_evals import changed_evals
 from pipelines._built.chart import shares_chart
-from pipelines._built.contents import Chain, Phase, SourceUse, phases_of, sources_of
+from pipelines._built.contents import Chain, Phase, SourceUse, by_recipe, phases_of, sources_of
+from pipelines._built.recipes import recipe_blocks
 from pipelines._built.svg import chart_path
 from pipelines._commands.tables import percent, short, to_paste
 from pipelines._findings.stored import open_findings
@@ -72,12 +75,16 @@ def card(
 
 def describe(chain: Chain, chart: Path | None) -> CardResult:
     """The card shows `chart`, which is left to the caller to write."""
-    findings, phases = open_findings(chain[-1][0]), phases_of(chain)
+    every = [open_findings(mixes[-1][0]) for mixes in by_recipe(chain)]
+    findings, phases = every[-1], phases_of(chain)
     changed = changed_evals(chain[-1][0], findings)
-    sources = sources_of(chain, phases, findings)
-    subsets = item_subsets(findings, open_hits(findings), [source.name for source in sources])
+    trained = {name for each in phases for name in each.tokens}
+    subsets = item_subsets(findings, open_hits(findings), trained)
     left = sum(int(each.left.sum()) for each in subsets.values())
-    findings, phases, sources = renamed((findings, phases, sources), public_names(findings))
+    *earlier, findings = (renamed(each, public_names(each)) for each in every)
+    # A source that a change has given up is described as its last recipe found it.
+    found = {name: own for each in (*earlier, findings) for name, own in each.sources.items()}
+    sources = sources_of(chain, phases, found)
     blocks: list[Block] = [
         Paragraph("## Training data"),
         Paragraph(_opening(phases, sources, details_of(chain[-1][1]).pilot)),
@@ -86,12 +93,15 @@ def describe(chain: Chain, chart: Path | None) -> CardResult:
         *([Paragraph(_picture(chart))] if chart else []),
         *_shares(phases, sources),
         Paragraph("### Sources"),
-        *_sources(sources, findings),
+        *_sources(sources),
+        Paragraph("### How the text was made"),
+        *recipe_blocks(chain, phases),
         Paragraph("### What was removed"),
         *_removed(sources),
         Paragraph(_overlap(findings, sources, left, changed)),
+        *_earlier_steps(findings),
         Paragraph("### Pins"),
-        *_pins(findings, sources),
+        *_pins([*earlier, findings], sources),
     ]
     return CardResult(markdown_of(blocks), phases, sources, left, chart, changed)
 
@@ -147,7 +157,7 @@ def _share(share: float) -> str:
     return f"{share * 100:.4g}%" if share else "–"
 
 
-def _sources(sources: Sequence[SourceUse], findings: Findings) -> Iterator[Block]:
+def _sources(sources: Sequence[SourceUse]) -> Iterator[Block]:
     total = sum(each.tokens for each in sources)
     rows: list[Cells] = [
         (
@@ -202,17 +212,20 @@ def _overlap(
     if not (exact := exact_rules(rules)):
         return "**Not decontaminated.** No rule looks for shared words, so nothing was removed."
     items = counted(sum(each.items for each in evals), "item")
-    line: list[str | Name] = [f"Every document was checked against the {items} of "]
+    since = sum(each.steps for each in findings.earlier)
+    every = f"From step {since:,} on, every" if since else "Every"
+    line: list[str | Name] = [f"{every} document was checked against the {items} of "]
     line += [*listed(findings.evals), ". "]
+    read = {s.name: findings.sources[s.name] for s in sources if s.name in findings.sources}
     if rules.drop:
-        dropped = sum(each.dropped for each in sources)
+        dropped = sum(each.dropped for each in read.values())
         floor = f", at {rules.min_coverage * 100:g}% coverage or more" * bool(rules.min_coverage)
         line += [f"Documents dropped under {_any_of(rules.drop)}{floor}: {dropped:,}. "]
         if unchecked := sum(len(each.unchecked) for each in evals):
             line += [f"Items too short for that to find: {unchecked:,}. "]
     else:
         line += ["**Not decontaminated:** no rule drops documents. "]
-    if spared := listed(each.name for each in sources if findings.sources[each.name].audit_only):
+    if spared := listed(name for name, each in read.items() if each.audit_only):
         line += ["**Not decontaminated**, being `audit_only`: ", *spared, ". "]
     if audited := listed(name for name, each in findings.evals.items() if each.audit_only):
         line += ["Nothing was dropped for these eval sets, being `audit_only`: ", *audited, ". "]
@@ -220,22 +233,47 @@ def _overlap(
     return (*line, "These rules find shared words, and miss rewordings.")
 
 
+def _earlier_steps(findings: Findings) -> Iterator[Block]:
+    """What the steps before a change hold of the eval sets, by the present rules."""
+    leaks = defaultdict[str, list[Held]](list)
+    for each in (each for each in findings.held if each.leak):
+        leaks[each.eval].append(each)
+    before = f"the steps before {sum(each.steps for each in findings.earlier):,}"
+    for name, own in leaks.items():
+        items, first = len({each.item for each in own}), min(each.step or 0 for each in own)
+        held = f"** {before} hold {counted(items, 'item')} of it, first at step {first:,}."
+        yield Paragraph(("**Not decontaminated of ", Name(name), ":", held))
+    if findings.earlier and not leaks:
+        yield Paragraph(f"The counts are by the last recipe, which finds no leak in {before}.")
+
+
 def _any_of(rules: Sequence[str]) -> str:
     return " or ".join(filter(None, (", ".join(rules[:-1]), rules[-1])))
 
 
-def _pins(findings: Findings, sources: Sequence[SourceUse]) -> Iterator[Block]:
-    inputs: list[tuple[Line, Sequence[PinnedInput]]] = [
-        *((Name(each.name), findings.sources[each.name].pins) for each in sources),
+def _pins(every: Sequence[Findings], sources: Sequence[SourceUse]) -> Iterator[Block]:
+    """`every` has the findings of each recipe. What a later one no longer has says until when."""
+    firsts = [sum(span.steps for span in each.earlier) for each in every[1:]]
+    rows = dict.fromkeys(_pin_rows(every[-1], sources), "")
+    for findings, until in reversed([*zip(every, firsts, strict=False)]):
+        for row in _pin_rows(findings, sources):
+            rows.setdefault(row, f", before step {until:,}")
+    cells: list[Cells] = [((*label, until), *pin) for (label, *pin), until in rows.items()]
+    yield Grid(("Input", "From", "Commit or hash"), "lll", cells)
+
+
+def _pin_rows(
+    findings: Findings, sources: Sequence[SourceUse]
+) -> Iterator[tuple[Pieces, Line, Line]]:
+    read = (each.name for each in sources if each.name in findings.sources)
+    inputs: list[tuple[Pieces, Sequence[PinnedInput]]] = [
+        *(((Name(name),), findings.sources[name].pins) for name in read),
         *((("eval set ", Name(name)), each.pins) for name, each in findings.evals.items()),
-        ("tokenizer", [findings.tokenizer] if findings.tokenizer else []),
+        (("tokenizer",), [findings.tokenizer] if findings.tokenizer else []),
     ]
-    rows: list[Cells] = []
     for label, pins in inputs:
         files = [pin for pin in pins if not is_commit(pin.version)]
         shown = [pin for pin in pins if is_commit(pin.version)] + files[:_MOST_FILES]
-        rows += [(label, Name(pin.name), Name(pin.version)) for pin in shown]
+        yield from ((label, Name(pin.name), Name(pin.version)) for pin in shown)
         if len(files) > _MOST_FILES:
-            rows.append((label, f"{len(files) - _MOST_FILES:,} more, in findings.json", ""))
-    yield Grid(("Input", "From", "Commit or hash"), "lll", rows)
-    yield Paragraph(f"The seed is {findings.seed}.")
+            yield label, f"{len(files) - _MOST_FILES:,} more, in findings.json", ""

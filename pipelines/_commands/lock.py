@@ -10,7 +10,8 @@ from rich.text import Text
 
 from decontam._report.text import one_line
 from pipelines._folders import cache_folder
-from pipelines._lock.lock import LOCK_FILE, Locked, LockedPin, lock_recipe
+from pipelines._lock.lock import LOCK_FILE, Locked, LockedPin, lock_recipe, record_frozen
+from pipelines._mix.frozen import frozen_ids
 from pipelines._storage.files import is_commit
 from pipelines._workspace import open_hub
 
@@ -65,7 +66,8 @@ def lock(
     locking = lock_recipe(path, hub, update=[update] if isinstance(update, str) else update)
     changes = _changes(locking.before.pins if locking.before else (), locking.after.pins)
     notes = tuple(_notes(locking.before or locking.after, locking.after))
-    return LockResult(path.with_name(LOCK_FILE), locking.written, changes, notes)
+    recorded = record_frozen(path, frozen_ids(Path(out), locking.recipe))
+    return LockResult(path.with_name(LOCK_FILE), locking.written or recorded, changes, notes)
 
 
 def _describe(pin: PinChange) -> str:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -31,10 +31,12 @@ from pipelines._lock.lock import check_stamps
 from pipelines._mix.advice import long_documents, one_of_each, rowless_sources
 from pipelines._mix.demand import Demand, demands_of, needs_of
 from pipelines._mix.details import details_of
+from pipelines._mix.earlier import Builds
 from pipelines._mix.epochs import epochs_needed, most_tokens
 from pipelines._mix.fit import fit_chain
-from pipelines._mix.freshness import MixState, check_mixes
-from pipelines._mix.frozen import Hold, holds_in
+from pipelines._mix.freshness import MixState
+from pipelines._mix.frozen import Hold
+from pipelines._mix.history import History
 from pipelines._mix.shares import largest_share
 from pipelines._recipe.chain import chain_of, sources_read
 from pipelines._recipe.load import require_evals, require_trained_groups
@@ -51,6 +53,7 @@ from pipelines._streams.duplicates import MOST_DOCUMENTS, too_many
 from pipelines._streams.estimate import SupplyEstimate, estimate
 from pipelines._streams.openings import signed
 from pipelines._streams.order import first_units
+from pipelines._streams.past import Past
 from pipelines._workspace import open_workspace
 from shards._rows import row_width
 
@@ -108,6 +111,8 @@ class PlanResult:
     # With `fit`: shares for the last mix that pass no epoch cap, and those as a line of TOML.
     shares: dict[str, Decimal] | None = None
     shares_line: str | None = None
+    # The steps that are served of each frozen mix which an earlier recipe built.
+    frozen: dict[str, int] = field(default_factory=dict)
 
     def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
         yield _table(self.sources)
@@ -120,6 +125,10 @@ class PlanResult:
                 said = "{} of the documents, {} of the words".format(*map(percent, each.dropped))
                 yield cell(f"Dropped from {each.name} so far: {said}.")
         yield Text()
+        for name, steps in self.frozen.items():
+            yield Text.assemble(
+                (name, "bold"), f": frozen. {steps:,} steps are taken as they stand."
+            )
         for mix in self.mixes:
             tokens = short(sum(mix.tokens.values()))
             shape = f"{mix.steps:,} steps, {tokens} tokens, {size(mix.size)}"
@@ -203,11 +212,18 @@ def plan(
     require_evals(pinned)
     require_trained_groups(pinned)
     pilot, folder = is_pilot(scale), out_folder(out, scale)
-    demands = demands_of(chain)
-    needs = needs_of(demands)
     validating = any(each.validation_documents for each in pinned.sources.values())
     with workspace.working(), recorded_warnings() as given:
-        found = check_mixes(workspace, chain, folder, pilot)
+        builds = Builds(workspace, folder, pilot)
+        chain = builds.after_frozen(chain)
+        builds.frozen.require_sources(chain)
+        found, demands = builds.states(chain), demands_of(chain)
+        needs, history = needs_of(demands), History.before(folder, chain[0])
+        past, refusals = Past(), [*_stamp_warnings(pinned)]
+        try:
+            past = history.past(workspace, chain)[0] if history else past
+        except CleanmixError as error:
+            refusals.append(f"The run will refuse. {error}")
         tokens, names, guesses = workspace.tokens, sorted(sources_read(pinned, chain)), {}
         check_templates(tokens, pinned, names)
         width = np.dtype(tokens.encoder.dtype).itemsize
@@ -222,7 +238,7 @@ def plan(
         fitted, cache = None, workspace.cache.folder
         if fit or even:
             with alone_in(folder, cache), open_workers(workers, cache / "logs") as pool:
-                fitted = fit_chain(workspace, pool, chain, pilot=pilot, even=even)
+                fitted = fit_chain(workspace, pool, chain, past, pilot=pilot, even=even)
         with progress("Sampling sources", len(names)) as bar:
             for name in names:
                 spans = [demand.span(name) for demand in demands]
@@ -237,7 +253,14 @@ def plan(
                 if fitted and name in fitted.supplies:
                     guesses[name] = replace(guesses[name], supply=fitted.supplies[name], exact=True)
                 bar.advance()
-    sources = [_source_plan(pinned, name, demands, guesses[name], width) for name in names]
+    sources = []
+    for name in names:
+        shift, supply = 0, guesses[name].supply
+        if history and supply and (served := past.served.get(name)):
+            listing = found[-1].inputs[f"sources.{name}"].get("listing")
+            shift = history.used_up(name, served, listing, supply) - served.position
+            guesses[name] = replace(guesses[name], exact=False)
+        sources.append(_source_plan(pinned, name, demands, guesses[name], shift, width))
     mixes = []
     for number, (demand, state) in enumerate(zip(demands, found, strict=True)):
         files = {
@@ -253,13 +276,13 @@ def plan(
         *(each for demand in demands for each in rowless_sources(demand)),
         *(each for name in needs for each in long_documents(pinned, name, guesses[name].sizes)),
         *_dedup_warnings(pinned, {name: guesses[name] for name in needs}),
-        *_frozen_warnings({} if pilot else holds_in(folder, pinned), found),
+        *_frozen_warnings(builds.frozen.holds, found),
         *shared_rows([workspace.catalog(name) for name in needs]),
         *_license_warnings(mixes),
         *(f"The run needs about {lack}." for lack in lacks),
     ]
     unsaid = (each for each in stored if each not in given)
-    warnings = [*_stamp_warnings(pinned), *unsaid, *map(one_line, warnings)]
+    warnings = [*refusals, *unsaid, *map(one_line, warnings)]
     result = PlanResult(
         mixes=tuple(mixes),
         sources=tuple(sources),
@@ -267,6 +290,7 @@ def plan(
         evals_line=item_counts(evals),
         disk=shards + cached,
         warnings=one_of_each(warnings),
+        frozen={each.manifest.name: each.steps for each in history.mixes} if history else {},
     )
     return (
         replace(result, shares=fitted.shares, shares_line=f"shares = {toml_table(fitted.shares)}")
@@ -276,10 +300,16 @@ def plan(
 
 
 def _source_plan(
-    recipe: Recipe, name: str, demands: Sequence[Demand], guess: SupplyEstimate, width: int
+    recipe: Recipe,
+    name: str,
+    demands: Sequence[Demand],
+    guess: SupplyEstimate,
+    shift: int,
+    width: int,
 ) -> SourcePlan:
-    need = needs_of(demands).get(name, 0)
-    most = None if guess.supply is None else most_tokens(recipe.sources[name], guess.supply)
+    """`shift` is as a `Stream`'s, over all epochs."""
+    need = max(needs_of(demands).get(name, 0) + shift, 0)
+    most = None if guess.supply is None else most_tokens(recipe.sources[name], guess.supply) - shift
     return SourcePlan(
         name=name,
         tokens=need,

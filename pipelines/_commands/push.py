@@ -1,5 +1,6 @@
 """`datatrove push`: a chain, its recipe, its lock and a card, to the Hub. A dry run is offline."""
 
+import os
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,20 +11,35 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from decontam._report.text import counted, one_line
-from pipelines._built.contents import Chain
-from pipelines._built.shareable import recipe_of, refuse_leaks, refuse_paths, sources_held
+from pipelines._built.contents import Chain, by_recipe
+from pipelines._built.shareable import (
+    built_unchecked,
+    recipe_of,
+    refuse_frozen_leaks,
+    refuse_leaks,
+    refuse_paths,
+    sources_held,
+)
 from pipelines._commands.card import chart_of, describe
 from pipelines._commands.tables import cell, new_table, size, to_paste
 from pipelines._errors import CleanmixError, warn
 from pipelines._folders import cache_folder, mix_folder
 from pipelines._lock.lock import LOCK_FILE
+from pipelines._mix.recipe_copy import (
+    NOTE_FILE,
+    RECIPE_FILE,
+    TEMPLATE_FILE,
+    built_recipe,
+    local_tokenizer,
+)
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.sharing import limits_on_sharing
 from pipelines._storage.files import stamp_of
 from pipelines._storage.mirror import Folder, mirror
 from pipelines._storage.upload import CARD, CardSection, require_name
-from pipelines._workspace import open_hub
+from pipelines._workspace import Workspace, open_hub
 from shards._manifest import MANIFEST_FILE, REMEDY, read_chain
+from shards._tokenizer import CONFIG_FILE, TOKENIZER_FILE
 
 _CHART = "shares.svg"
 _MOST_IN_FOLDER = 10_000  # the Hub's limit
@@ -94,21 +110,26 @@ def push(
     chain = read_chain(mix_folder(mix, out))
     manifests = [(folder / MANIFEST_FILE).read_bytes() for folder, _ in chain]
     moved_to = None if recipe is None else Path(recipe)
-    pinned = recipe_of(chain, moved_to, open_hub(cache_folder(out, None)))
-    refuse_paths(pinned)
+    pinned = recipe_of(chain, moved_to, open_hub(cache := cache_folder(out, None)))
+    refuse_paths(pinned, chain)
     refuse_leaks(chain)
+    if public:
+        with Workspace(pinned, cache).working() as workspace:
+            refuse_frozen_leaks(chain, workspace)
     card, mixes = describe(chain, Path(_CHART)), tuple(each.name for _, each in chain)
-    section = CardSection(_HEADER, _START, f"{card.markdown}\n{_usage(repo, mixes)}".encode(), _END)
+    text = f"{card.markdown}\n{_usage(repo, mixes)}\n{_rebuilding(chain)}"
+    section = CardSection(_HEADER, _START, text.encode(), _END)
     beside = {
         pinned.path.name: pinned.path.read_bytes(),
         LOCK_FILE: pinned.path.with_name(LOCK_FILE).read_bytes(),
         _CHART: chart_of(card),
+        **_tokenizer_files(pinned, chain),
     }
     files = _sizes(chain) | {name: len(content) for name, content in beside.items()}
     files[CARD] = len(section.put_in(b""))
     if read_chain(chain[-1][0]) != chain:
         raise CleanmixError(f"{chain[-1][0]} was rebuilt just now. Push again.")
-    for warning in (warnings := tuple(_warnings(chain, pinned, card.items_left))):
+    for warning in (warnings := tuple(_warnings(chain, card.items_left, public))):
         warn(warning)
     result = PushResult(repo, mixes, chain[-1][1].build_id, files, warnings, dry_run, not public)
     if dry_run:
@@ -146,11 +167,28 @@ def _sizes(chain: Chain) -> dict[str, int]:
     return sizes
 
 
-def _warnings(chain: Chain, recipe: Recipe, items_left: int) -> Iterator[str]:
+def _tokenizer_files(recipe: Recipe, chain: Chain) -> dict[str, bytes]:
+    """The last mix's copies, at the places where the recipe looks for them."""
+    folder, places = chain[-1][0], {}
+    if path := local_tokenizer(recipe):
+        places = {TOKENIZER_FILE: path} | {n: path.with_name(n) for n in (CONFIG_FILE, NOTE_FILE)}
+    if recipe.tokenizer and recipe.tokenizer.chat_template:
+        places[TEMPLATE_FILE] = recipe.folder / recipe.tokenizer.chat_template
+    names = {name: os.path.relpath(path, recipe.folder) for name, path in places.items()}
+    mixes = tuple(f"{mix.name}/" for _, mix in chain)
+    sent = (
+        name for name in names if (folder / name).exists() and not names[name].startswith(mixes)
+    )
+    return {names[name]: (folder / name).read_bytes() for name in sent}
+
+
+def _warnings(chain: Chain, items_left: int, public: bool) -> Iterator[str]:
     limited: dict[str, list[str]] = {}
-    for source in sorted({name for _, mix in chain for name in sources_held(mix)}):
-        for limit in limits_on_sharing(recipe.sources[source]):
-            limited.setdefault(limit, []).append(source)
+    for mixes in by_recipe(chain):
+        recipe = built_recipe(mixes[-1][0])
+        for source in sorted({name for _, mix in mixes for name in sources_held(mix)}):
+            for limit in limits_on_sharing(recipe.sources[source]):
+                limited[limit] = list(dict.fromkeys([*limited.get(limit, ()), source]))
     for limit, sources in limited.items():
         subject = f"Each of {', '.join(sources)}" if sources[1:] else f"The source {sources[0]}"
         yield f"{subject} {limit}. Shards hold the text, so check that you may share it."
@@ -158,6 +196,11 @@ def _warnings(chain: Chain, recipe: Recipe, items_left: int) -> Iterator[str]:
         yield (
             f"Documents that were kept share a run of words with {counted(items_left, 'eval item')}"
             ". `decontam show` prints them."
+        )
+    if unchecked := [mix.name for _, mix in built_unchecked(chain) if not public]:
+        yield (
+            f"Built before the present eval sets or rules: {', '.join(unchecked)}. Keep the "
+            "repository private. With --public, all their steps are checked first."
         )
 
 
@@ -183,4 +226,18 @@ def _usage(repo: str, mixes: Sequence[str]) -> str:
         f"```sh\n{_download_line(repo, None)}\n{_verify_line(repo, mixes[-1])}\n```\n\n"
         f"```python\nfrom shards import Feed\n\nfor batch in Feed({folder!r}):\n"
         "    x, y = batch.inputs, batch.targets\n```\n"
+    )
+
+
+def _rebuilding(chain: Chain) -> str:
+    """Each recipe builds its own mixes, on top of those that the recipes before it built."""
+    last = [mixes[-1] for mixes in by_recipe(chain)]
+    if not all((folder / RECIPE_FILE).exists() for folder, _ in last):
+        return ""
+    runs = (["run", mix.name, "--recipe", f"{mix.name}/{RECIPE_FILE}"] for _, mix in last)
+    lines = "".join(f"datatrove {shlex.join(each)} --locked\n" for each in runs)
+    return (
+        f"## Building it again\n\nIn the downloaded folder:\n\n```sh\n{lines}```\n\n"
+        "Local sources, local eval sets and Python code are not in this repository. "
+        "A recipe that names any needs them beside it.\n"
     )

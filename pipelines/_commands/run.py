@@ -5,6 +5,7 @@ This opens the recipe and refuses what it can before any work. `_mix/chain.py` d
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,16 @@ from pipelines._commands.room import require_room
 from pipelines._commands.run_result import MixResult, RunResult, SweepResult
 from pipelines._errors import CleanmixError, recorded_warnings, warn
 from pipelines._folders import is_pilot, latest_file, main_out, out_folder
-from pipelines._lock.lock import check_stamps
+from pipelines._lock.lock import LOCK_FILE, check_stamps, record_frozen
 from pipelines._mix.chain import build_chain
 from pipelines._mix.details import details_of
 from pipelines._mix.earlier import Builds, Kept, disk_held
 from pipelines._mix.folder import sweep_temporary
+from pipelines._mix.frozen import frozen_ids
 from pipelines._recipe.chain import chains_of, sources_read
 from pipelines._recipe.load import require_evals
 from pipelines._runtime.locks import alone_in
+from pipelines._runtime.progress import note
 from pipelines._runtime.slurm import Slurm
 from pipelines._runtime.workers import open_workers
 from pipelines._stages.scan import HITS
@@ -28,6 +31,7 @@ from pipelines._stages.tokens import TOKENS
 from pipelines._sweeps.folder import open_design, write_runs
 from pipelines._workspace import open_workspace
 from shards._kept import kept_folders
+from shards._manifest import read_chain
 
 
 def run(
@@ -74,12 +78,16 @@ def run(
         builds, results = Builds(workspace, folder, pilot), dict[str, MixResult]()
         designs = {n: open_design(workspace, pool, folder, n, delete_downloads) for n in sweeps}
         chains += [each.chain for each in designs.values()]
-        for chain in chains:
+        to_build = [builds.after_frozen(chain) for chain in chains]
+        for chain in to_build:
             builds.require_replaceable(chain)
-        require_room(workspace, chains, folder)
+        require_room(workspace, to_build, folder)
 
         swept = []
-        for chain in chains:
+        for chain in map(builds.after_frozen, chains):  # again, as each may change the folder
+            for _, manifest in read_chain(folder / chain[0].branch.mix) if chain[0].branch else ():
+                result = replace(MixResult.of(manifest, folder, False), frozen=True)
+                results.setdefault(manifest.name, result)
             for manifest, built in build_chain(workspace, pool, builds, chain, delete_downloads):
                 if design := designs.get(manifest.name):
                     runs = write_runs(workspace, builds, design, manifest)
@@ -89,7 +97,12 @@ def run(
             for warning in details_of(manifest).warnings:
                 warn(warning)
         builds.tidy()
-        read = sources_read(workspace.recipe, [mix for chain in chains for mix in chain])
+        workspace.files.stop()  # or a download that no mix needed could outlast its deletion
+        if not (pilot or locked) and record_frozen(
+            Path(recipe), frozen_ids(folder, workspace.recipe)
+        ):
+            note(f"Wrote the frozen builds' ids to {LOCK_FILE}. Commit it beside the recipe.")
+        read = sources_read(workspace.recipe, [mix for chain in to_build for mix in chain])
         for name in read if delete_downloads else ():
             for file in (each for own in workspace.catalog(name).listings() for each in own):
                 workspace.hub.discard(file)

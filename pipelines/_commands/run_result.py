@@ -28,6 +28,7 @@ class MixResult:
     rows: int
     seq_len: int
     sources: tuple[SourceSummary, ...]
+    frozen: bool = False  # an earlier recipe built it, and it was taken as it stands
 
     @classmethod
     def of(cls, mix: Manifest, out: Path, built: bool) -> "MixResult":
@@ -85,7 +86,7 @@ class RunResult:
         for mix in self.mixes:
             tokens = mix.steps * mix.rows * mix.seq_len
             shape = f"{mix.steps:,} steps of {mix.rows:,} × {mix.seq_len:,} = {tokens:,} tokens"
-            state = "built in" if mix.built else "up to date in"
+            state = "built in" if mix.built else "frozen in" if mix.frozen else "up to date in"
             yield Text.assemble((mix.name, "bold"), f": {shape}, {state} ", cell(mix.folder))
             yield from _closing_table(mix.sources)
             yield Text()

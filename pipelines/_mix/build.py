@@ -6,13 +6,14 @@ When the folder that is there now has the same shards, they are linked instead o
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from decontam._report.findings import DUPLICATES_FILE, Findings
-from pipelines._findings.stored import FINDINGS_FILE, HITS_FILE, findings_files
+from decontam._report.findings import Findings
+from pipelines._findings.stored import findings_files
 from pipelines._mix.demand import Demand
 from pipelines._mix.details import Details, details_of, summarize, with_details
 from pipelines._mix.folder import Staging, holds_intact
 from pipelines._mix.freshness import MixState
 from pipelines._mix.trace import is_trace
+from pipelines._mix.validation import write_validation_tables
 from pipelines._mix.writing import Ordered, added, require_sound_tokens, write_shards
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.tasks import Workers
@@ -32,6 +33,7 @@ from shards._manifest import (
     batches_id_of,
     stored,
 )
+from shards._open import OpenMix
 from shards._tokenizer import write_tokenizer
 from shards._validation import ValidationDocuments
 from shards._write import write_validation
@@ -46,13 +48,12 @@ class Draft:
     details: Details
     has_new_shards: bool
 
-    def finish(self, findings: Findings, details: Details) -> Manifest:
-        """Write the findings, and give the whole manifest."""
+    def finish(self, findings: Findings, details: Details, recipe: dict[str, bytes]) -> Manifest:
+        """Write the findings and the recipe's files, and give the whole manifest."""
         folder = self.staging.folder
-        for name, content in (written := findings_files(findings)).items():
+        for name, content in (written := findings_files(findings) | recipe).items():
             write_whole(folder / name, content)
-        names = (name for name in (FINDINGS_FILE, HITS_FILE, DUPLICATES_FILE) if name in written)
-        files = (*self.manifest.files, *(stored(folder / name) for name in names))
+        files = (*self.manifest.files, *(stored(folder / name) for name in sorted(written)))
         return with_details(replace(self.manifest, files=files), details)
 
 
@@ -63,7 +64,9 @@ def draft_mix(
     streams: Streams,
     state: MixState,
     parent: Manifest | None,
+    frozen: OpenMix | None,
 ) -> Draft:
+    """The mix keeps the validation documents of `frozen`, the last mix of an earlier recipe."""
     cache, digests, tokens = workspace.cache, workspace.files.digests, workspace.tokens
     sources = workspace.recipe.sources
     packed = {name for name, each in sources.items() if each.is_packed}
@@ -91,9 +94,10 @@ def draft_mix(
         part_tokens = {name: added(each.part_tokens[name] for each in written) for name in windows}
         is_new = True
 
-    validation = _write_validation(staging, streams.validation, demand.mix.seq_len, tokens)
+    validation = _write_validation(staging, frozen, streams.validation, demand.mix.seq_len, tokens)
     has_chats = any(workspace.source(name).has_conversations for name in streams.accounts)
     files = [*traces, *_write_tokenizer(staging, tokens, has_chats)]
+    files += write_validation_tables(staging.folder, streams)
     details = Details(
         layout=layout,
         part_tokens=part_tokens,
@@ -117,17 +121,24 @@ def _windows(demand: Demand, source: str, streams: Streams) -> Sequence[Ordered]
 
 
 def _write_validation(
-    staging: Staging, validation: Mapping[str, HeldOut], seq_len: int, tokens: TokensStage
+    staging: Staging,
+    frozen: OpenMix | None,
+    chosen: Mapping[str, HeldOut],
+    seq_len: int,
+    tokens: TokensStage,
 ) -> tuple[Validation, ...]:
-    written = []
-    for number, (source, each) in enumerate(validation.items()):
+    kept = frozen.manifest.validation if frozen else ()
+    sources = [(v.source, frozen.validation[v.source], v.text_bytes) for v in kept if frozen]
+    for source, each in chosen.items():
         masks = each.masks() if each.stream.tables.catalog.spec.is_packed else None
-        documents = ValidationDocuments(
-            each.tokens(), masks, tokens.encoder.eos, tokens.encoder.bos
+        markers = tokens.encoder.eos, tokens.encoder.bos
+        sources.append(
+            (source, ValidationDocuments(each.tokens(), masks, *markers), each.text_bytes)
         )
-        own = write_validation(staging.folder, number, source, documents, seq_len)
-        written.append(replace(own, text_bytes=each.text_bytes))
-    return tuple(written)
+    return tuple(
+        replace(write_validation(staging.folder, number, source, own, seq_len), text_bytes=size)
+        for number, (source, own, size) in enumerate(sources)
+    )
 
 
 def _write_tokenizer(staging: Staging, tokens: TokensStage, has_chats: bool) -> list[Stored]:

@@ -14,7 +14,8 @@ from pipelines._mix.build import draft_mix
 from pipelines._mix.demand import demands_of, needs_of
 from pipelines._mix.earlier import Builds
 from pipelines._mix.epochs import require_supply, stream_needs
-from pipelines._mix.frozen import require_same_batches
+from pipelines._mix.history import History
+from pipelines._mix.recipe_copy import recipe_files
 from pipelines._mix.writing import DamagedTokensError
 from pipelines._recipe.chain import SizedMix, sources_read
 from pipelines._runtime.progress import note
@@ -22,6 +23,7 @@ from pipelines._runtime.tasks import Workers
 from pipelines._stages.tokens.checks import check_templates
 from pipelines._stages.unchecked import item_counts
 from pipelines._streams.fates import IN_TOKENS
+from pipelines._streams.past import Past
 from pipelines._streams.read import Streams, streams_for
 from pipelines._workspace import Workspace
 from shards._manifest import Manifest
@@ -64,6 +66,8 @@ def _build(
         check_templates(workspace.tokens, recipe, sources_read(recipe, chain))
     with recorded_warnings() as warnings:
         evals = workspace.evals.findings()
+    history = History.before(builds.out, chain[0])  # the frozen steps of an earlier recipe
+    past, served_files = history.past(workspace, chain) if history else (Past(), [])
 
     # Read, scan and tokenize until every source covers the chain. This is where the hours go.
     # The streams come as they stand after each mix, and last as far as the epoch caps need them.
@@ -74,19 +78,26 @@ def _build(
         IN_TOKENS,
         spread=not builds.pilot,  # a pilot opens as few files as it can
         shuffled=True,
+        past=past,
         delete_downloads=delete_downloads,
     )
+    for each in served_files:
+        each.require_same_names(whole.accounts)
     require_supply(demands, whole)
+    earlier = history.spans(evals) if history else ()
+    held = history.held(workspace, workers) if history else ()
 
     # Write each mix from its span of the streams, out of sight, and then swap its folder in.
-    parent, tokenizer = None, tokenizer_pin(workspace.tokenizer, workspace.tokenizer_identity)
+    frozen = history.last if history else None
+    parent = frozen.manifest if frozen else None
+    tokenizer = tokenizer_pin(workspace.tokenizer, workspace.tokenizer_identity)
     for number, (demand, streams, state) in enumerate(zip(demands, by_mix, states, strict=True)):
         warnings += mix_advice(recipe, demand, streams)
         if not state.reasons:
             parent = state.manifest
             continue
-        draft = draft_mix(workspace, workers, demand, streams, state, parent)
-        require_same_batches(builds.holds, state, draft.manifest)
+        draft = draft_mix(workspace, workers, demand, streams, state, parent, frozen)
+        builds.frozen.require_same_batches(state, draft.manifest)
         name, build_id = demand.mix.name, draft.manifest.build_id
         findings = gather_findings(
             workspace, workers, streams, build_id=build_id, mix=name, tokenizer=tokenizer
@@ -101,7 +112,8 @@ def _build(
             warnings=tuple(dict.fromkeys([*warnings, *of_sources])),
         )
         save_reads(state.folder, build_id, workspace.code(streams.accounts))
-        parent = draft.finish(findings, details)
+        findings = replace(findings, earlier=earlier, held=held)
+        parent = draft.finish(findings, details, recipe_files(recipe, chain[: number + 1]))
         builds.put(draft.staging, parent)
         yield parent, draft.has_new_shards
 

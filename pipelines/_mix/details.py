@@ -22,6 +22,8 @@ from pipelines._streams.stream import Account, Stream, fitting_in
 from shards._manifest import Manifest
 from shards._rows import row_width
 
+HISTORY = "the frozen build before it"  # the name of an input, as `plan` gives it
+
 
 @dataclass(frozen=True)
 class PartSummary:
@@ -84,6 +86,12 @@ def details_of(manifest: Manifest) -> Details:
         return Details()
 
 
+def frozen_before(manifest: Manifest) -> str | None:
+    """The last mix before this one that another recipe made."""
+    name: str | None = details_of(manifest).inputs.get(HISTORY, {}).get("mix")
+    return name
+
+
 def with_details(manifest: Manifest, details: Details) -> Manifest:
     plain = msgspec.json.decode(msgspec.json.encode(details, order="sorted"))
     return replace(manifest, details=plain)
@@ -101,7 +109,7 @@ def summarize(
         account, own = streams.accounts[source], windows[source]
         tally, catalog = account.tally, account.tables.catalog
         served = demand.need(source) if rows or demand.cursors[source] else 0
-        seen = 1 if account.complete or not catalog.size else account.size / catalog.size
+        stream = streams.sources[source]
         tokens = chain(part_tokens[source], repeat(0))
         parts = zip(catalog.spec.parts, tokens, strict=False)
         units = () if catalog.generated else (unit for each in own for unit in each.units)
@@ -116,7 +124,7 @@ def summarize(
             tokens=demand.tokens(source),
             share_asked=float(_mean_share(mix, source)),
             share_got=rows / (mix.steps * mix.rows),
-            epochs=served * seen / max(tally.tokens, 1) if catalog.size else None,
+            epochs=_epochs(stream, account, served, tally.tokens),
             served=served,
             remainder=own[-1].stop - served if own else 0,
             parts=tuple(PartSummary(_name(part), tokens) for part, tokens in parts),
@@ -127,7 +135,6 @@ def summarize(
             dropped_words=tally.dropped_words,
             extra_pieces=tally.extra_pieces,
         )
-        stream = streams.sources[source]
         summaries.append(
             _packed(summary, demand, stream, account) if catalog.spec.is_packed else summary
         )
@@ -146,16 +153,22 @@ def _packed(
         cut += int(np.count_nonzero(fits[fits < lengths[among]]))
         too_long += int(np.sum(fits == 0))
         unserved += int(lengths[fates.of(TOO_LONG)].sum())
-    room, supply = demand.rows[summary.name] * row_width(seq_len), account.tally.tokens
-    in_stream = packing.reach * supply / max(supply + unserved, 1)
+    room = demand.rows[summary.name] * row_width(seq_len)
     return replace(
         summary,
-        epochs=summary.epochs and summary.epochs * in_stream / summary.served,
+        epochs=_epochs(stream, account, packing.reach, account.tally.tokens + unserved),
         remainder=packing.windows[-1].window.stop - packing.reach if room else 0,
         padding=1 - sum(part.tokens for part in summary.parts) / room if room else None,
         cut=cut,
         too_long=too_long,
     )
+
+
+def _epochs(stream: Stream, account: Account, place: int, tokens_read: int) -> float | None:
+    if not (size := stream.tables.catalog.size):
+        return None
+    seen = 1 if account.complete else account.size / size
+    return stream.resumed.epoch + (place + stream.shift) * seen / max(tokens_read, 1)
 
 
 def _mean_share(mix: SizedMix, source: str) -> Fraction:

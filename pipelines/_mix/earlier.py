@@ -30,7 +30,7 @@ from pipelines._mix.folder import (
     run_ids,
 )
 from pipelines._mix.freshness import MixState, check_mixes
-from pipelines._mix.frozen import holds_in, require_same_batches, require_same_shapes
+from pipelines._mix.frozen import Frozen
 from pipelines._recipe.chain import SizedMix
 from pipelines._runtime.progress import note
 from pipelines._workspace import Workspace
@@ -60,7 +60,7 @@ class Builds:
 
     def __init__(self, workspace: Workspace, out: Path, pilot: bool) -> None:
         self._workspace, self._digests, self.out = workspace, workspace.files.digests, out
-        self.pilot, self.holds = pilot, {} if pilot else holds_in(out, workspace.recipe)
+        self.pilot, self.frozen = pilot, Frozen(workspace, out, pilot)
         self._up_to_date: dict[str, MixState] = {}
         self._noted: set[str] = set()  # the mixes whose origins this run has saved
         self.kept: list[Path] = []  # where the builds that this run replaced are
@@ -69,17 +69,23 @@ class Builds:
     def states(self, chain: Sequence[SizedMix]) -> list[MixState]:
         return check_mixes(self._workspace, chain, self.out, self.pilot, self._up_to_date)
 
+    def after_frozen(self, chain: Sequence[SizedMix]) -> list[SizedMix]:
+        """The chain without the frozen mixes that the recipe no longer describes."""
+        return self.frozen.after(chain, self.states)
+
     def require_replaceable(self, chain: Sequence[SizedMix]) -> None:
         """Refuse what can be told from the folders alone."""
-        states = self.states(chain)
-        for state in (each for each in states if each.reasons):
+        self.frozen.require_sources(chain)
+        for mix, state in zip(chain, self.states(chain), strict=True):
+            self.frozen.require_same_shape(mix, state)
+            if not state.reasons:
+                continue
             require_ours(state.folder)
             if self.pilot and state.manifest and not details_of(state.manifest).pilot:
                 raise CleanmixError(
                     f"{state.folder} holds a full build, which this pilot would replace. "
                     f"Pass --out {state.folder.with_name('pilot')}, which shares the cache."
                 )
-        require_same_shapes(self.holds, chain, states)
 
     def up_to_date(self, chain: Sequence[SizedMix]) -> Iterator[Manifest]:
         """The mixes that need no work. Each now counts as built from the present recipe."""
@@ -118,16 +124,16 @@ class Builds:
     def bring_back(self, chain: Sequence[SizedMix]) -> None:
         """Put back each kept build that the recipe has returned to."""
         states_in = cache(lambda out: check_mixes(self._workspace, chain, out, False))
-        parent = None
+        parent = chain[0].branch.build_id if chain[0].branch else None
         for number, state in enumerate(self.states(chain)):
-            if not state.reasons:
-                parent = state.manifest
+            if state.manifest and not state.reasons:
+                parent = state.manifest.build_id
                 continue
             likely = (states_in(each)[number] for each in self._with_inputs_of(state, parent))
             if not (found := next((each for each in likely if not each.reasons), None)):
                 return
-            parent = manifest = read_manifest(found.folder)
-            require_same_batches(self.holds, state, manifest)
+            parent = (manifest := read_manifest(found.folder)).build_id
+            self.frozen.require_same_batches(state, manifest)
             staging = Staging(state.folder, details_of(manifest).layout, self._digests)
             staging.link(manifest.stored, found.folder)
             self.put(staging, manifest)
@@ -227,14 +233,14 @@ class Builds:
         folder.parent.mkdir(exist_ok=True)
         return new.rename(folder)
 
-    def _with_inputs_of(self, state: MixState, parent: Manifest | None) -> Iterator[Path]:
-        """The kept folders that have a build of this mix from the same inputs, on this parent."""
+    def _with_inputs_of(self, state: MixState, parent: str | None) -> Iterator[Path]:
+        """The kept folders that have a build of this mix from the same inputs, on this build."""
         for folder in kept_folders(self.out):
             kept = _read(folder / state.folder.name)
             if (
                 kept
                 and details_of(kept).inputs == state.inputs
-                and (kept.parent and kept.parent.build_id) == (parent and parent.build_id)
+                and (kept.parent and kept.parent.build_id) == parent
             ):
                 yield folder
 

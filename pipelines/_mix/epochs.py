@@ -54,7 +54,7 @@ def most_tokens(source: Source, supply: int) -> int:
 def most_served(demand: Demand, name: str, stream: Stream) -> int:
     """The largest `need` that the mix may have of a stream that has been read to its end."""
     source, seq_len = stream.tables.catalog.spec, demand.mix.seq_len
-    most = most_tokens(source, stream.tokens)
+    most = max(_last_place(stream), 1)
     if not source.is_packed:
         return most
     taken = taken_after(demand.before.get(name, ()), seq_len, most)  # more rows than there are
@@ -80,15 +80,25 @@ def _epoch_cap(source: Source) -> Fraction:
     )
 
 
+def _used_up(stream: Stream, place: int) -> int:
+    """By that place, in tokens of the documents that it has now, over all epochs."""
+    return stream.resumed.epoch * stream.tokens + place + stream.shift
+
+
+def _last_place(stream: Stream) -> int:
+    """That its epoch cap allows."""
+    return most_tokens(stream.tables.catalog.spec, stream.tokens) - _used_up(stream, 0)
+
+
 def _reach(demand: Demand, name: str, stream: Stream) -> int:
-    """How many of the stream's tokens are used up by the end of the mix."""
+    """The place in the stream at which the mix ends."""
     source, taken = stream.tables.catalog.spec, demand.taken(name)
     if not source.is_packed:
         return demand.need(name)
     # Past the cap the figure is only for advice, and is not worth packing absurdly many epochs.
-    most = most_tokens(source, stream.tokens)
+    most = _last_place(stream)
     reach = packing_of(stream, taken, most).reach
-    if most < reach <= MAX_EPOCHS * stream.tokens:
+    if most < reach and _used_up(stream, reach) <= MAX_EPOCHS * stream.tokens:
         return packing_of(stream, taken, 2 * max(reach, stream.tokens)).reach
     return reach
 
@@ -104,8 +114,8 @@ def _lacks(demands: Sequence[Demand], streams: Streams) -> Iterator[str]:
             share = f"sources.{name} has a share in {shortest.name}"
             yield f"{share}, but no document to train on. {account_of(stream).tally.explain()}"
             continue
-        need, mix = max((_reach(each, name, stream), each.mix.name) for each in takers)
-        if need > most_tokens(source, have):
+        place, mix = max((_reach(each, name, stream), each.mix.name) for each in takers)
+        if stream.complete and (need := _used_up(stream, place)) > most_tokens(source, have):
             epochs = epochs_needed(need, have)
             cap = f"max_epochs is {float(source.max_epochs):g}"
             remedy = f"set max_epochs = {epochs:.2f} under [sources.{name}]"

@@ -17,6 +17,7 @@ from pipelines._recipe.chain import SizedMix, with_shares
 from pipelines._recipe.model import Recipe
 from pipelines._runtime.tasks import Workers
 from pipelines._streams.fates import IN_TOKENS
+from pipelines._streams.past import Past
 from pipelines._streams.read import streams_for
 from pipelines._streams.stream import Stream, account_of
 from pipelines._workspace import Workspace
@@ -36,7 +37,13 @@ class Fit:
 
 
 def fit_chain(
-    workspace: Workspace, workers: Workers, chain: Sequence[SizedMix], *, pilot: bool, even: bool
+    workspace: Workspace,
+    workers: Workers,
+    chain: Sequence[SizedMix],
+    past: Past,
+    *,
+    pilot: bool,
+    even: bool,
 ) -> Fit:
     recipe = workspace.recipe
     asked, present = recipe.shares[chain[-1].name], demands_of(chain)
@@ -45,7 +52,7 @@ def fit_chain(
     while True:
         shares = fit_shares(present, asked, most, even)
         demands = demands_of([*chain[:-1], with_shares(chain[-1], shares)])
-        for name, stream in _measure(workspace, workers, demands, likely, pilot).items():
+        for name, stream in _measure(workspace, workers, demands, likely, past, pilot).items():
             # Under `[[dedup]]` a supply depends on the shares. Keeping the lowest ends the loop.
             counted[name] = likely[name] = min(stream.tokens, counted.get(name, stream.tokens))
             allowed = most_served(demands[-1], name, stream)
@@ -72,14 +79,19 @@ def _measure(
     workers: Workers,
     demands: Sequence[Demand],
     likely: Mapping[str, float],
+    past: Past,
     pilot: bool,
 ) -> dict[str, Stream]:
     """Read the sources near their caps as `run` does. Gives those that ran out."""
     needs = stream_needs(workspace.recipe, demands)
     near = _near(workspace.recipe, {name: float(n) for name, n in needs[-1].items()}, likely)
     needs = [{name: own[name] for name in own if name in near} for own in needs]
-    *_, read = streams_for(workspace, workers, needs, IN_TOKENS, spread=not pilot, shuffled=True)
-    return {name: stream for name, stream in read.sources.items() if stream.complete}
+    *_, read = streams_for(
+        workspace, workers, needs, IN_TOKENS, spread=not pilot, shuffled=True, past=past
+    )
+    return {
+        name: stream for name, stream in read.sources.items() if stream.complete and name in near
+    }
 
 
 def _near(recipe: Recipe, wanted: Mapping[str, float], likely: Mapping[str, float]) -> set[str]:

@@ -22,8 +22,10 @@ from shards._results import RESULTS_FILES, SET_ASIDE, move_results
 
 BUILDING = ".building"
 _OURS = re.compile(
-    r"(validation/)?\d{5,}\.(bin|sources|masks|documents\.parquet)|validation"
+    r"(validation/)?\d{5,}\.(bin|sources|masks|documents\.parquet)"
+    r"|validation(/(documents|rows)\.parquet)?"
     r"|(manifest|findings|tokenizer|tokenizer_config)\.json|(hits|duplicates)\.parquet"
+    r"|sources\.(toml|lock)|trained_on\.json|chat_template\.jinja"
     r"|sweep\.json|run-(\d+|also-\w+)(/(manifest|results-[\w-]+)\.json)?"
     r"|(validation/|run-[\w-]+/)?\.(DS_Store|nfs\w+|.+\.tmp)"
 )

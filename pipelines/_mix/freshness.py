@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from pipelines._findings.code_reads import changed_read, reads_file
-from pipelines._mix.details import details_of
+from pipelines._mix.details import HISTORY, details_of
 from pipelines._mix.folder import holds_intact
-from pipelines._recipe.chain import SizedMix
+from pipelines._recipe.chain import SizedMix, sources_read
 from pipelines._recipe.model import ALGORITHM
 from pipelines._runtime.keys import as_json, key_of
 from pipelines._stages.similar import SIMILAR_VERSION
@@ -45,10 +45,13 @@ def check_mixes(
     shared = _shared_inputs(workspace)
     if pilot:
         shared["--scale"] = True  # a pilot draws on fewer files
+    if branch := chain[0].branch:
+        shared[HISTORY] = as_json(branch)
     for mix in chain:
-        unseen = (name for name in mix.shares if f"sources.{name}" not in shared)
+        read = sources_read(workspace.recipe, [mix])
+        unseen = (name for name in read if f"sources.{name}" not in shared)
         shared |= {f"sources.{name}": _source_inputs(workspace, name) for name in unseen}
-        if not (state := known.get(mix.name)):
+        if not (state := known.get(mix.name)) or state.inputs.get(HISTORY) != shared.get(HISTORY):
             inputs = as_json(shared | {f"mixes.{mix.name}": mix})
             state = _state(workspace, out / mix.name, inputs, states[-1] if states else None)
         if not state.reasons:
@@ -73,6 +76,8 @@ def _state(
         f"{name} {'is new' if name not in then else 'changed' if name in inputs else 'is gone'}"
         for name in [name for name in changed if name != "index"] or changed
     ]
+    if manifest.parent and not parent and HISTORY not in inputs:
+        edits.append(f"it no longer comes after {manifest.parent.name}")
     others = _other_reasons(workspace, folder, manifest, changed, parent)
     return MixState(folder, inputs, manifest, (*edits, *others))
 
@@ -97,7 +102,6 @@ def _shared_inputs(workspace: Workspace) -> dict[str, Any]:
         },
         "index": evals.stage.key,
         **{f"evals.{name}": [evals.key(name), evals.pins(name)] for name in evals.specs},
-        **{f"sources.{name}": _source_inputs(workspace, name) for name in recipe.always_read},
     }
 
 
@@ -141,7 +145,5 @@ def _other_reasons(
     parent_id = parent and parent.manifest and parent.manifest.build_id
     if parent and (parent.reasons or follows != parent_id):
         yield f"{parent.folder.name} comes before it and has changed"
-    if not parent and manifest.parent:
-        yield f"it no longer comes after {manifest.parent.name}"
     if not changed and not holds_intact(folder, manifest.stored, files.digests):
         yield "some of its files are missing or damaged"

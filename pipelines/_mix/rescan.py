@@ -64,6 +64,8 @@ class Scanning:
     tokenizer: Path | TokenizerFiles
     audit_only: frozenset[str]
     special: tuple[tuple[str, tuple[str, ...]], ...]  # each source, and the tokens that it lists
+    # The sources whose validation documents a frozen mix chose, before the present eval sets.
+    kept: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,8 @@ class Case:
     compared: frozenset[str]  # the sources whose documents are returned, to find duplicates
     # The tokenizer, if near copies of validation documents are to be looked for.
     decodes_with: Path | TokenizerFiles | None = None
+    # If given, only these steps are read, and only for the verdict's `items`.
+    steps: range | None = None
 
 
 @dataclass
@@ -87,6 +91,8 @@ class Verdict:
     # Both by source: the whole documents of those that are compared, and the tokens of all.
     documents: dict[str, list[NDArray[Any]]] = field(default_factory=lambda: defaultdict(list))
     tokens: Counter[str] = field(default_factory=Counter)
+    # The first step with a hit, by eval set, item, source, and whether the hit would drop it.
+    items: dict[tuple[str, int, str, bool], int] = field(default_factory=dict)
 
     def add(self, kind: Kind, fault: str) -> None:
         self.counts[kind] += 1
@@ -100,6 +106,7 @@ class Verdict:
             for documents in batches:
                 documents["position"] += self.tokens[source]
             self.documents[source] += batches
+        self.items = later.items | self.items
         self.counts += later.counts
         self.tokens += later.tokens
 
@@ -116,12 +123,13 @@ def judge_chain(case: Case, workers: Workers) -> Verdict:
     for mix in judge.feed.mixes:
         tokens = mix.rows * mix.seq_len
         most = max(1, TASK_TOKENS // tokens)
-        for first in range(mix.start, mix.stop, most):
-            steps = range(first, min(first + most, mix.stop))
+        stop = min(mix.stop, judge.steps.stop)
+        for first in range(max(mix.start, judge.steps.start), stop, most):
+            steps = range(first, min(first + most, stop))
             tasks.append(ScanTask(case, steps, len(steps) * tokens * judge.token_bytes))
     size = attrgetter("size")
     run_in_order(workers, tasks, "Reading shards", size, lambda _, own: verdict.extend(own))
-    for source, own in judge.feed.validation_documents().items():
+    for source, own in () if case.steps else judge.feed.validation_documents().items():
         documents, edges = np.zeros(len(own), DOCUMENT), np.cumsum([0, *map(len, own)])
         documents["step"], documents["is_whole"] = -1, True
         judge.add(verdict, source, documents, np.concatenate(own), edges)
@@ -168,7 +176,7 @@ class ScanTask:
     def _add_packed(
         self, judge: Judge, verdict: Verdict, source: str, parts: Parts, places: Ints
     ) -> None:
-        after = judge.rows(source, range(self.steps.stop, len(judge.feed)), packed=True)
+        after = judge.rows(source, range(self.steps.stop, judge.steps.stop), packed=True)
         later = (judge.traces.parts(source, range(step, step + 1), own) for step, own in after)
         firsts, ids = documents_in(parts, later)
         if not ids:
@@ -199,7 +207,7 @@ class ScanTask:
         starts = np.flatnonzero(follows_end(np.concatenate(spans)[:-1], feed.eos, feed.bos))
         if not len(starts):
             return
-        for span in spans_in(range(self.steps.stop, len(feed))):
+        for span in spans_in(range(self.steps.stop, judge.steps.stop)):
             spans.append(span[1:])
             if follows_end(span, feed.eos, feed.bos).any():
                 break
@@ -230,8 +238,12 @@ class Judge:
         self.feed = feed = _StoredFeed(case.folder)
         mixes = open_chain(case.folder)
         self.traces = Traces(mixes)
-        self._chats = {name for each in mixes for name in details_of(each.manifest).conversations}
+        # Each source of conversations, with the folder that has its template.
+        self._chats = {
+            n: mix.folder for mix in mixes for n in details_of(mix.manifest).conversations
+        }
         self.token_bytes = feed.batch(0).tokens.itemsize
+        self.steps, self._lists_items = case.steps or range(len(feed)), bool(case.steps)
         self._compared, self._scanning = case.compared, case.scanning
         held_out = (ids for own in feed.validation_documents().values() for ids in own)
         self._held_out = {xxhash.xxh3_128_digest(ids.data) for ids in held_out}
@@ -239,12 +251,12 @@ class Judge:
         if isinstance(tokenizer, Path):
             encoder = open_json(tokenizer, feed.eos, feed.bos)
             self._decoder = cache(partial(Decoder, encoder))
-            self._chat_decoder = cache(partial(ChatDecoder, encoder, tokenizer.parent))
+            self._chat_decoder = cache(partial(ChatDecoder, encoder))
         elif tokenizer:
             self._decoder = cache(partial(Decoder, open_encoder(tokenizer)))
         self._near = None
         if case.decodes_with and self._held_out:
-            self._near = near_index(read_validation(feed, self._texts))[0]
+            self._near = near_index(read_validation(feed, self.texts))[0]
         if scanning := case.scanning:
             self._indexes = [open_index(Cache(scanning.cache), key) for key in scanning.index_keys]
 
@@ -277,7 +289,7 @@ class Judge:
         for at in np.flatnonzero(largest >= self.feed.vocab_size).tolist():
             add("rows", at, f"has the id {largest[at]:,}, which is not in the vocabulary")
         is_trained, scanning = documents[0]["step"] >= 0, self._scanning
-        texts = self._texts(source, ids, edges) if scanning or self._near else None
+        texts = self.texts(source, ids, edges) if scanning or self._near else None
 
         if is_trained and (self._held_out or source in self._compared):
             view, spans = ids.data, pairwise(edges.tolist())
@@ -291,9 +303,12 @@ class Judge:
                 documents["hash"] = hashes
                 verdict.documents[source].append(documents[is_whole])
 
-        if scanning and texts is not None:
+        if scanning and texts is not None and (is_trained or source not in scanning.kept):
             if source not in self._chats:
                 texts = _without_last_words(texts, ~is_whole)
+            if self._lists_items:
+                _list_items(verdict, source, documents["step"], self._indexes[0], texts)
+                return
             dropping = ChainMap(*(_first_dropping_hits(index, texts) for index in self._indexes))
             if source in scanning.audit_only:
                 verdict.counts["audit_only"] += len(dropping)
@@ -302,12 +317,12 @@ class Judge:
                 add("overlap", at, f"holds item {hit['item']} of {hit['eval']} ({hit['rule']})")
                 verdict.counts["own_evals"] += hit["eval"] not in scanning.later
 
-    def _texts(self, source: str, ids: Ids, edges: Ints) -> pa.LargeStringArray:
+    def texts(self, source: str, ids: Ids, edges: Ints) -> pa.LargeStringArray:
         """An id outside the vocabulary is read as an end marker."""
         if ids.max() >= self.feed.vocab_size:
             ids = np.where(ids < self.feed.vocab_size, ids, self.feed.eos)
         if source in self._chats:
-            return self._chat_decoder().texts(ids, edges)
+            return self._chat_decoder(self._chats[source]).texts(ids, edges)
         special = dict(self._scanning.special) if self._scanning else {}
         return self._decoder(special.get(source, ())).texts(ids, edges)
 
@@ -325,13 +340,34 @@ def _without_last_words(texts: pa.LargeStringArray, among: Mask) -> pa.LargeStri
 
 
 def _first_dropping_hits(index: Index, texts: pa.LargeStringArray) -> dict[int, dict[str, Any]]:
-    """By document. A phrase that the items share can give each of them thousands of hits."""
+    """By document."""
+    found: dict[int, dict[str, Any]] = {}
+    for first, every in _hits(index, texts):
+        hits = every.filter(every["dropped"])
+        firsts = np.unique(hits["document"], return_index=True)[1]
+        found |= {first + hit["document"]: hit for hit in hits.take(firsts).to_pylist()}
+    return found
+
+
+def _list_items(
+    verdict: Verdict, source: str, steps: NDArray[Any], index: Index, texts: pa.LargeStringArray
+) -> None:
+    for first, hits in _hits(index, texts):
+        groups = hits.group_by(["eval", "item", "dropped"], use_threads=False)
+        for hit in groups.aggregate([("document", "min")]).to_pylist():
+            step = int(steps[first + hit["document_min"]])
+            verdict.items.setdefault((hit["eval"], hit["item"], source, hit["dropped"]), step)
+
+
+def _hits(
+    index: Index, texts: pa.LargeStringArray, first: int = 0
+) -> Iterator[tuple[int, pa.Table]]:
+    """In parts, each with its first document, as a phrase that items share gives very many."""
     try:
         scan = scan_within(index, texts, _BATCH_HITS) if len(texts) > 1 else index.scan(texts)
     except TooManyHitsError:
         middle = len(texts) // 2
-        first, second = (_first_dropping_hits(index, t) for t in (texts[:middle], texts[middle:]))
-        return first | {middle + document: hit for document, hit in second.items()}
-    hits = scan.hits.filter(scan.hits["dropped"])
-    firsts = np.unique(hits["document"], return_index=True)[1]
-    return {hit["document"]: hit for hit in hits.take(firsts).to_pylist()}
+        yield from _hits(index, texts[:middle], first)
+        yield from _hits(index, texts[middle:], first + middle)
+    else:
+        yield first, scan.hits

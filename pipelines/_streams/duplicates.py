@@ -73,7 +73,9 @@ class Duplicates:
     def claim_served(self, source: str, served: Iterable[tuple[Table, Mask]]) -> DuplicateGate:
         """Before any window is claimed. Gives a gate for the copies among these."""
         for claims in (each for each in self.groups if source in each.group.sources):
-            self._served.update({t.unit: claims.judge(t, np.flatnonzero(own)) for t, own in served})
+            for table, documents in served:
+                copies = claims.judge(table, np.flatnonzero(documents))
+                self._served[table.unit] = np.append(self._served.get(table.unit, copies), copies)
         return DuplicateGate(self._served)
 
     def claim(self, tables: SourceTables, selection: Selection) -> DuplicateGate | None:

@@ -25,10 +25,10 @@ from pipelines._stages.tokens import TOKENS
 from pipelines._streams.windows import Window
 
 HELD_OUT, DUPLICATE = "held_out", "duplicates"
-SERVED, SERVED_EARLIER = "served in this epoch", "served in an earlier epoch"
+SERVED, SERVED_EARLIER, UNSERVED = "served in this epoch", "served earlier", "not yet served"
 TOO_LONG = "seq_len"  # a conversation of which no trained turn fits in a row
 _KEPT = 255
-_STILL_KEPT = {SERVED: 253, SERVED_EARLIER: 254}
+_STILL_KEPT = {SERVED: 253, SERVED_EARLIER: 254, UNSERVED: _KEPT}
 _SAID = {
     "filtered": "fail `where`",
     "empty": "are empty",
@@ -46,7 +46,7 @@ class Fates:
 
     names: tuple[str, ...]  # of the gates, in their order
     filters: int  # how many of those are the source's own
-    rejected_by: NDArray[np.uint8]  # a place in `names`, `_KEPT`, or one of `_STILL_KEPT`
+    rejected_by: NDArray[np.uint8]  # a place in `names`, or one of `_STILL_KEPT`
 
     @property
     def kept(self) -> Mask:

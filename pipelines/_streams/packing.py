@@ -103,6 +103,7 @@ class _Documents:
     lengths: Ints
     spans: Ints  # [n, 2]
     turn_ends: Ints
+    skipped: int
 
     @classmethod
     def of(cls, window: ShuffledWindow, cache: Cache) -> "_Documents":
@@ -116,11 +117,12 @@ class _Documents:
         order = window.order(cache)
         starts = np.array(firsts)[order.arrays["units"]] + order.arrays["offsets"]
         lengths = np.diff(order.arrays["edges"])
-        return cls(order, starts, lengths, np.concatenate(spans), np.concatenate(turn_ends))
+        turns = np.concatenate(spans), np.concatenate(turn_ends)
+        return cls(order, starts, lengths, *turns, window.skipped)
 
     def packed(self, before: Taken, seq_len: int) -> tuple[Segments, Ints]:
         """What the rows `before` leave, and how many tokens of each document are served."""
-        served = np.zeros_like(self.lengths)
+        served = np.full_like(self.lengths, self.skipped)
         for length, rows in (*before, (seq_len, 0)):
             lengths = fitting(self.starts, self.lengths, self.turn_ends, length)
             parts = pack(lengths, served, length, _best_fit)

@@ -24,14 +24,15 @@ from pipelines._stages.signatures import SignaturesStage
 from pipelines._stages.stage import Gate, Stage, Table
 from pipelines._stages.tables import SourceTables
 from pipelines._stages.tokens.checks import check_text
-from pipelines._stages.validation import NearStage, TextsStage, ValidationDocument
+from pipelines._stages.validation import NearStage, TextsStage
 from pipelines._streams.duplicates import finding_duplicates
 from pipelines._streams.fates import IN_DOCUMENTS, IN_TOKENS, Measure
 from pipelines._streams.openings import signed
 from pipelines._streams.order import first_units
 from pipelines._streams.packing import PackedNeed
+from pipelines._streams.past import Past
 from pipelines._streams.stream import Account, Stream, account_of
-from pipelines._streams.validation import HeldOut, Validation, hold_out, index_key
+from pipelines._streams.validation import HeldOut, Validation, index_key
 from pipelines._streams.waves import Claim, SourceState, Waves
 from pipelines._workspace import Workspace
 
@@ -69,30 +70,32 @@ def streams_for(
     spread: bool = True,
     shuffled: bool = False,
     holds_out: bool = True,
-    kept_validation: Sequence[ValidationDocument] = (),
-    trained: Mapping[str, Gate] | None = None,
+    past: Past = Past(),  # noqa: B008
     delete_downloads: bool = False,
 ) -> list[Streams]:
     """The streams after each of `needs` in turn, such as those of a chain's mixes.
 
     A later need never changes what an earlier one got. A source that runs out is short of its
     need. Text is tokenized only if `measure` is `IN_TOKENS`. See `windows` for `spread` and
-    `shuffled`. Without `holds_out`, no validation documents are chosen. Nor are any for a source
-    that has some in `kept_validation`, and none is one that the source's `trained` gate rejects.
+    `shuffled`. Without `holds_out`, no validation documents are chosen. With a `past`, the streams
+    go on from frozen steps, and a source that has validation documents there gets no others.
     """
     recipe, stages = workspace.recipe, [workspace.tokens] if measure is IN_TOKENS else []
-    most: dict[str, float] = {}
+    most: dict[str, float] = dict.fromkeys(grouped := [*filter(recipe.group_of, past.served)], 0)
     for name, need in (each for own in needs for each in own.items()):
         most[name] = max(float(need), most.get(name, 0))
     asking = {name for name, each in recipe.sources.items() if each.validation_documents}
-    choosing = sorted(asking - {each.source for each in kept_validation}) if holds_out else []
+    choosing = sorted(asking - {each.source for each in past.validation}) if holds_out else []
 
     with progress("Scanning and tokenizing units" if stages else "Scanning units") as bar:
-        tables = _tables(workspace, [*choosing, *most], stages)
-        starts = [tables[name] for name in choosing]
-        validation = hold_out(workspace, workers, starts, bar, kept_validation, trained or {})
-        state = partial(SourceState, gates=validation.gates, spread=spread, shuffled=shuffled)
-        sources = [state(validation.compared(tables[name]), need) for name, need in most.items()]
+        tables = _tables(workspace, [*choosing, *most, *(past.served if choosing else ())], stages)
+        validation = past.hold_out(workspace, workers, tables, choosing, bar)
+        tables = {name: validation.compared(tables[name]) for name in most}
+        state, sources = partial(SourceState, spread=spread, shuffled=shuffled), []
+        for name, need in most.items():
+            served = past.served.get(name)
+            gates: list[Gate] = [*validation.gates, *(served.gates if served else ())]
+            sources.append(state(tables[name], need, gates, start=served.position if served else 0))
         waves = Waves(workers, sources, measure, bar, delete_downloads=delete_downloads)
         firsts = {name: waves.cover(name, 0) for name in most}
         used = [name for name in most if most[name]]
@@ -105,6 +108,8 @@ def streams_for(
         def outranking(group: Dedup) -> Iterator[tuple[Table, Ints]]:
             for name in (name for name in group.sources if name in validation.chosen):
                 yield from validation.chosen[name].by_unit()
+            for name in (name for name in group.sources if name in tables):
+                yield from past.held_out_rows(workers, tables[name], validation)
             for name in group.against:
                 whole = _read_whole(workspace, workers, name, group, bar, delete_downloads)
                 against[name] = account_of(whole)
@@ -112,6 +117,12 @@ def streams_for(
 
         found, streams = [], dict[str, Stream]()
         with finding_duplicates(recipe, firsts, most, measure, outranking) as duplicates:
+            for name in duplicates.in_order([name for name in past.served if name in most]):
+                served, read = past.served[name], (workers, tables[name])
+                copies = duplicates.claim_served(name, served.documents(*read, validation.gates))
+                gates = [*validation.gates, copies]
+                waves.resume(name, served.resumed(*read, gates, workspace.tokens.encoder.eos))
+            streams |= {name: waves.cover(name, 0) for name in grouped}  # for the report to name
             for own in needs:
                 for name in duplicates.in_order(own):
                     streams[name] = _cover(waves, name, own[name], duplicates.claim)

@@ -58,10 +58,13 @@ class ShuffledWindow:
     epoch: int
     start: int  # its first token's place in the stream
     units: tuple[KeptDocuments, ...]
+    # Only where a stream goes on after frozen steps. See `Served.resumed`.
+    markers: tuple[int, ...] = ()  # tokens of no document, in a window without units
+    skipped: int = 0  # the tokens of its one document that packed rows have served
 
     @property
     def stop(self) -> int:
-        return self.start + sum(unit.tokens for unit in self.units)
+        return self.start + len(self.markers) + sum(unit.tokens for unit in self.units)
 
     @functools.cached_property
     def contents(self) -> str:
@@ -70,13 +73,17 @@ class ShuffledWindow:
         A manifest may hold it, unlike cache keys, which differ between caches with a user's code.
         """
         units = [(each.part, each.file_number, each.row_map, each.checksums) for each in self.units]
-        return key_of(self.seed, self.source, self.epoch, self.start, units)
+        return key_of(
+            self.seed, self.source, self.epoch, self.start, units, self.markers, self.skipped
+        )
 
     def order(self, cache: Cache) -> Entry:
         """For each document in turn: its unit, offset in that unit's ids, file, row and piece.
 
         `edges` has where each starts in the stream, and where the last one ends.
         """
+        if self.markers:
+            return Entry({"edges": np.array([self.start])}, {"markers": self.markers})
         columns, files = [], list[str]()
         for number, unit in enumerate(self.units):
             lengths = cache.load(TOKENS, unit.tokens_key).arrays["lengths"]
@@ -153,6 +160,10 @@ class TokenReader:
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         span, copied = np.empty(stop - start, self.dtype), 0
+        for order in self.orders:
+            for at, token in enumerate(order.header.get("markers", ()), order.arrays["edges"][0]):
+                if start <= at < stop:
+                    span[at - start], copied = token, copied + 1
         for run in self.runs(start, stop):
             starts, stops = np.maximum(run.starts, start), np.minimum(run.stops, stop)
             offsets = run.column("offsets") + (starts - run.starts)

@@ -22,7 +22,10 @@ from pipelines._stages.tables import SourceTables
 from pipelines._stages.tokens import TOKENS
 from pipelines._storage.files import File
 from pipelines._streams.fates import (
+    SERVED,
+    SERVED_EARLIER,
     TOO_LONG,
+    UNSERVED,
     Fates,
     SelectedUnit,
     Selection,
@@ -38,12 +41,22 @@ WINDOW_TOKENS = 10**9  # about the most in a generator's window
 
 
 @dataclass(frozen=True)
+class Resumed:
+    """Where a stream goes on after frozen steps."""
+
+    epoch: int = 0
+    start: int = 0  # the place of the first document that those steps did not begin
+    opening: tuple[ShuffledWindow, ...] = ()  # what comes before that
+
+
+@dataclass(frozen=True)
 class Stream:
     """As far as it has been read. Work past its last window is in the cache, and no part of it."""
 
     tables: SourceTables
     selections: tuple[Selection, ...]
     seq_len: int = 0  # if it is packed: the longest that has been asked of it
+    resumed: Resumed = Resumed()
 
     @property
     def complete(self) -> bool:
@@ -65,11 +78,21 @@ class Stream:
             masks[each.unit] = each.kept | masks.get(each.unit, False)
         return ((self.tables.of(unit), mask) for unit, mask in masks.items())
 
+    @cached_property
+    def shift(self) -> int:
+        """Added to a place in the stream, gives the tokens used up since its first epoch began.
+
+        Frozen steps may have served documents that are gone now, and those use up nothing.
+        """
+        served = self._windows(SERVED) if self.resumed.start else ()
+        return sum(unit.tokens for own in served for unit in own) - self.resumed.start
+
     def shuffled(self) -> Iterator[ShuffledWindow]:
         """Its windows that hold a token. They go on for ever if it is complete."""
-        catalog, start = self.tables.catalog, 0
-        for epoch in count() if self.complete and self.tokens else [0]:
-            for units in self._windows:
+        catalog, start = self.tables.catalog, self.resumed.start
+        yield from self.resumed.opening
+        for epoch, windows in self._passes():
+            for units in windows:
                 window = ShuffledWindow(catalog.name, catalog.seed, epoch, start, units)
                 if window.stop > start:
                     yield window
@@ -80,14 +103,31 @@ class Stream:
         begun = takewhile(lambda window: window.start < span.stop, self.shuffled())
         return [window for window in begun if window.stop > span.start]
 
+    def _passes(self) -> Iterator[tuple[int, list[tuple[KeptDocuments, ...]]]]:
+        """Documents that were never served come first, then the rest of the epoch, if any."""
+        first = self.resumed.epoch
+        yield first, self._unserved
+        if self.complete and self.tokens:
+            yield first, self._windows(SERVED_EARLIER) if first else []
+            whole = self._windows(None) if self.resumed.start else self._unserved
+            yield from ((epoch, whole) for epoch in count(first + 1))
+
     @cached_property
-    def _windows(self) -> list[tuple[KeptDocuments, ...]]:
+    def _unserved(self) -> list[tuple[KeptDocuments, ...]]:
+        return self._windows(UNSERVED)
+
+    def _windows(self, fate: str | None) -> list[tuple[KeptDocuments, ...]]:
+        """With the kept documents of that fate, or with all of them."""
+
+        def documents(each: SelectedUnit) -> KeptDocuments:
+            among = each.fates.of(fate) & each.inside if fate else each.kept
+            return KeptDocuments.of(self.tables.of(each.unit), among)
+
         windows: list[Sequence[SelectedUnit]] = [each.units for each in self.selections]
         if self.tables.catalog.generated:
             # Its windows were counted in blocks, since a block's size is not known in advance.
             windows = [units for each in windows for units in _within_bounds(each)]
-        table_of = self.tables.of
-        return [tuple(KeptDocuments.of(table_of(u.unit), u.kept) for u in own) for own in windows]
+        return [tuple(map(documents, own)) for own in windows]
 
 
 def _within_bounds(units: Sequence[SelectedUnit]) -> Iterator[list[SelectedUnit]]:

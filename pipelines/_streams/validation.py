@@ -11,7 +11,6 @@ A copy, in any source, has the same text or tokens, comes from the same row, or 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 from unicodedata import unidata_version
 
@@ -24,6 +23,7 @@ from decontam._arrays import Ints, Mask
 from pipelines._errors import CleanmixError
 from pipelines._read.prefetch import Files
 from pipelines._read.unit import GeneratedBlock, Unit, scramble
+from pipelines._recipe.read_options import ReadOptions
 from pipelines._runtime.keys import key_of, salt_of
 from pipelines._runtime.progress import Bar
 from pipelines._runtime.tasks import Workers
@@ -107,7 +107,7 @@ class ValidationGate:
     documents: dict[str, list[ValidationDocument]]  # by the version of their file
 
     def rejects(self, table: Table) -> Mask:
-        own = np.stack(_hashes(table))
+        own = np.stack(text_hashes(table))
         found = (self.hashes.take(self.hashes.searchsorted(own), mode="clip") == own).any(axis=0)
         if NEAR in table:
             found[table[NEAR]["documents"]] = True
@@ -154,21 +154,21 @@ def hold_out(
     sources: Sequence[SourceTables],
     bar: Bar,
     kept: Sequence[ValidationDocument],
-    trained: Mapping[str, Gate],
+    barred: Sequence[Gate] = (),
 ) -> Validation:
-    """Choose those of these sources, besides `kept`. None is one that its `trained` rejects."""
+    """Choose those of these sources, besides `kept`. None is one that `barred` rejects."""
     counts = {each.catalog.name: each.catalog.spec.validation_documents for each in sources}
-    barred = [[trained[name]] if name in trained else [] for name in counts]
-    starts = map(
-        partial(SourceState, spread=False, shuffled=False), sources, counts.values(), barred
-    )
+    starts = [
+        SourceState(each, counts[each.catalog.name], barred, spread=False, shuffled=False)
+        for each in sources
+    ]
     waves = Waves(workers, starts, IN_DOCUMENTS, bar)
     chosen = {name: _choose(waves, name, count) for name, count in counts.items()}
     if not (documents := (*kept, *_documents(workspace, workers, chosen))):
         return Validation({}, ())
 
     units = (each for held in chosen.values() for each in held.by_unit())
-    hashes = [column[numbers] for table, numbers in units for column in _hashes(table)]
+    hashes = [column[numbers] for table, numbers in units for column in text_hashes(table)]
     hashes.append(np.array([each.tokens for each in kept], np.uint64))
     by_file = defaultdict(list)
     for each in documents:
@@ -194,12 +194,17 @@ def file_keys(unit: Unit, files: Files) -> Iterator[FileKey]:
     if isinstance(block := unit.content, GeneratedBlock):
         yield FileKey(key_of(block.generated.digest, block.seed, block.number), "", "")
     for each in unit.blocks:
-        options, layout = each.options, each.options.format_of(each.file.name).layout
-        if layout == "text":
-            layout = f"text {options.separator!r} {options.text_fields[0]}"
-        elif layout in ("csv", "tsv"):
-            layout = f"{layout} header={not options.columns} quotes={options.quotes is not False}"
-        yield FileKey(files.version(each.file), layout, options.records or "")
+        yield FileKey(files.version(each.file), *row_layout(each.options, each.file.name))
+
+
+def row_layout(options: ReadOptions, name: str) -> tuple[str, str]:
+    """All that decides how the file is cut into rows: its layout, and the path of its records."""
+    layout: str = options.format_of(name).layout
+    if layout == "text":
+        layout = f"text {options.separator!r} {options.text_fields[0]}"
+    elif layout in ("csv", "tsv"):
+        layout = f"{layout} header={not options.columns} quotes={options.quotes is not False}"
+    return layout, options.records or ""
 
 
 def _lie_apart(one: FileKey, other: FileKey) -> bool:
@@ -242,7 +247,7 @@ def _documents(
     return (found[each] for held in chosen.values() for each in held.documents)
 
 
-def _hashes(table: Table) -> list[NDArray[np.uint64]]:
+def text_hashes(table: Table) -> list[NDArray[np.uint64]]:
     """Of each document's text, of what else `BasicsStage` knows it by, and of its tokens."""
     texts = [own for name, own in table[BASICS].items() if name in _HASHES]
     return [*texts, table[TOKENS]["hashes"]] if TOKENS in table else texts
@@ -252,11 +257,12 @@ def _choose(waves: Waves, name: str, count: int) -> HeldOut:
     stream = waves.cover(name, count)
     catalog = stream.tables.catalog
     while len((distinct := _distinct(stream))[0]) < count:
-        read = account_of(stream).tally.kept
+        read = (tally := account_of(stream).tally).kept
         if stream.complete or (catalog.generated and read > _MOST_GENERATED_COPIES * count):
+            untrained = " that were not trained on" * bool(tally.removed[HELD_OUT])
             raise CleanmixError(
                 f"sources.{name}.validation_documents is {count:,}, but the source has only "
-                f"{len(distinct[0]):,} different clean documents. Ask for fewer."
+                f"{len(distinct[0]):,} different clean documents{untrained}. Ask for fewer."
             )
         stream = waves.cover(name, 2 * read)
     hashes, places = distinct

@@ -8,7 +8,9 @@ formats gained, and format 1 of the duplicates, a scan's findings, `export.json`
 """
 
 import json
+import re
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -182,3 +184,20 @@ def test_the_lock_keeps_a_cards_settings_and_a_repositorys_new_name():
     Path("hub.toml").write_text(Path("hub.toml").read_text().replace("quotes", "#"))
     with pytest.raises(CleanmixError, match="quotes = false"):
         pipelines.lock(recipe="hub.toml")
+
+
+@in_a_copy("v1", "v2")
+def test_a_training_goes_on_from_it_under_the_present_algorithm(sample):
+    recipe, before = Path("sources.toml"), files_of(Path("out/decay_mix"))
+    rest = 'frozen = true\n[mixes.rest]\nafter = "decay_mix"\nafter_step = 2\nsteps = 30\n'
+    recipe.write_text(re.sub(r"max_epochs = \d+", "max_epochs = 99", recipe.read_text()) + rest)
+    pipelines.lock(update="algorithm")
+    pipelines.run("rest", workers=1)
+    (feed := Feed("out/rest")).load_state_dict(read("feed-state.json"))
+    assert [batch.mix for batch in feed] == ["decay_mix", *["rest"] * 30]
+    assert files_of(Path("out/decay_mix")) == before
+    assert pipelines.verify("rest", workers=1).ok
+    served = Counter(documents_of(Path("out/rest"))["notes"])
+    assert len(served) == pipelines.report("rest").sources["notes"].kept
+    assert max(served.values()) - min(served.values()) <= 1
+    assert "**Steps 10 to 39**" in pipelines.card("rest").markdown

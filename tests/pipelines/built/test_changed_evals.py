@@ -37,7 +37,9 @@ def assert_noticed(project):
     files = [(report.folder / name).read_text() for name in ("report.md", "report.html")]
     for text in (printed(report), card.markdown, *files):
         assert "was not checked against" in " ".join(text.split())
-        assert not any(claim in text for claim in ("None of the", "touches any", "still touches"))
+        assert not any(
+            claim in text for claim in ("Decontaminated.", "touches any", "still touches")
+        )
     assert json.loads((report.folder / "clean.json").read_text())["not_checked"] == ["quiz"]
     with pytest.raises(CleanmixError, match="Put the set back, or run `datatrove run main`"):
         pipelines.publish("me/report", dry_run=True)
@@ -49,7 +51,7 @@ def assert_noticed(project):
 @pytest.mark.parametrize("name", ["quiz.jsonl", "quiz-2.jsonl"])
 def test_an_edited_file_or_one_more_under_the_glob(project, name):
     project.run()
-    assert "None of the 2 eval items is touched" in printed(pipelines.report())
+    assert printed(pipelines.report()).startswith("Decontaminated.")
     project.write(name, MORE)
     assert_noticed(project)
 

@@ -23,6 +23,7 @@ from support.standin import TOKEN
 
 STORED = Path(__file__).parents[2] / "stored/v1"
 BESIDE = {"README.md", "shares.svg", "sources.toml", "sources.lock"}
+BESIDE |= {"tokenizer.json", "tokenizer_config.json"}
 
 
 def make(folder, seed=0):
@@ -245,13 +246,13 @@ def test_public_never_opens_a_private_repository(hub, builds):
         push(builds[0], public=True, private=True)
 
 
-@pytest.mark.parametrize("glob", ["*.bin", "*.lock"])
+@pytest.mark.parametrize("glob", ["*.bin", "*.svg"])
 def test_a_file_that_the_hub_ignores_is_an_error(hub, builds, glob):
     hub.add("me/mix", {".gitignore": glob})
     repository(hub).private = True
     with pytest.raises(CleanmixError, match=r"does not hold .*\.gitignore"):
         push(builds[0])
-    assert ("decay/manifest.json" in repository(hub).files()) == (glob == "*.lock")
+    assert ("decay/manifest.json" in repository(hub).files()) == (glob == "*.svg")
 
 
 @pytest.mark.parametrize("meanwhile", ["another push", "a rebuild"])

@@ -49,7 +49,9 @@ def test_what_leaves_the_batches_alone_is_done(built):
     built.tables["evals"]["more"] = {"files": "more.jsonl", "question": "{question}"}
     built.mix("later", 3, {"books": 1}, after="main")
     assert [mix.built for mix in built.run("later").mixes] == [False, False, True]
-    assert "more" in built.findings()["evals"]
+    assert "more" not in built.findings()["evals"]
+    assert not any(mix.built for mix in built.run().mixes) and "more" in built.findings()["evals"]
+    assert not any(mix.frozen for mix in built.run("later").mixes)
 
 
 def test_a_lost_parent_or_a_damaged_shard_is_built_again_only_as_it_was(built):
@@ -70,11 +72,10 @@ def test_an_unreadable_manifest_is_not_taken_for_no_build(built):
         built.run()
 
 
-def test_pilots_and_other_folders_are_free(built):
+def test_pilots_are_free(built):
     pilot = built.folder / "pilot"
     built.run(out=pilot, scale=0.5)
     before = files_of(pilot / "main")
     built.tables["seed"] = 1
     built.run(out=pilot, scale=0.5)
     assert files_of(pilot / "main") != before
-    assert built.run(out=built.folder / "other").mixes[1].built

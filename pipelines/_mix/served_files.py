@@ -1,0 +1,166 @@
+"""Find the files that a frozen mix served among those of the present recipe.
+
+A document is known by its file and row. Whatever would make a row number mean another document,
+or a served document seem new, is refused here.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from pipelines._errors import CleanmixError
+from pipelines._mix.details import details_of
+from pipelines._mix.recipe_copy import built_recipe
+from pipelines._recipe.chain import SizedMix
+from pipelines._recipe.model import Part, Recipe
+from pipelines._recipe.read_options import ReadOptions
+from pipelines._storage.files import File
+from pipelines._streams.stream import Account
+from pipelines._streams.validation import row_layout
+from pipelines._workspace import Workspace
+from shards._manifest import Manifest
+
+
+class ServedFiles:
+    def __init__(
+        self,
+        workspace: Workspace,
+        folder: Path,
+        mix: Manifest,
+        chain: Sequence[SizedMix],
+        read: Collection[str],
+    ) -> None:
+        self._workspace, self._folder, self._mix = workspace, folder, mix
+        self._local = details_of(mix).local_files
+        self._read = read
+        self._trained = sorted({source for each in chain for source in each.shares})
+        self._found: dict[tuple[str, int, str], list[int]] = {}
+        self._listings: dict[str, dict[str, list[tuple[int, File]]]] = {}
+        self._hub_versions: dict[tuple[str, int], dict[str, str]] = {}
+
+    def parts(self, source: str, part: int, name: str) -> list[int]:
+        """The present parts of the source that have a file which it served."""
+        if (file := (source, part, name)) not in self._found:
+            self._require_same_source(*file)
+            self._found[file] = self._parts(*file) if source in self._read else []
+        return self._found[file]
+
+    def require_same_names(self, accounts: Mapping[str, Account]) -> None:
+        """Only once the sources are read, since a local file's hash is not known before."""
+        lost, known = {}, set[tuple[str, str]]()
+        for (source, part, name), parts in self._found.items():
+            with suppress(CleanmixError):  # the Hub may no longer have a source that was given up
+                if not parts and self._then.sources[source].parts:
+                    lost[self._versions(source, part)[name]] = source, name
+                    known |= self._versions(source, part).items()
+        for source, account in accounts.items() if lost else ():
+            for file in (file for bundle in account.opened for file in bundle.files):
+                version = self._workspace.files.version(file)
+                if version in lost and (file.name, version) not in known:
+                    was, name = lost[version]
+                    raise CleanmixError(
+                        f"sources.{source}: {file.name} has the bytes that {self._mix.name} served "
+                        f"as {name} of {was}, so its documents would be served twice. Call it "
+                        f"{name} again, or leave it out of `files`."
+                    )
+
+    @cached_property
+    def _then(self) -> Recipe:
+        try:
+            return built_recipe(self._folder)
+        except CleanmixError:
+            raise CleanmixError(
+                f"An earlier release built {self._folder}, and the recipe for that is not here. "
+                f"Bring .origin/{self._mix.name}.json from the output folder in which it was built."
+            ) from None
+
+    def _parts(self, source: str, part: int, name: str) -> list[int]:
+        then, now = self._then.sources[source], self._workspace.source(source)
+        if then.generator:  # it has no end, so nothing is lost if it now gives other texts
+            return [0] if now.generator == then.generator else []
+        old, same = then.parts[part], list(self._same_files(source, part, name, source))
+        repos = [now.parts[number].repo for number, _ in self._listing(source).get(name, ())]
+        if repos and not same and (old.repo in repos or all(p.repo != old.repo for p in now.parts)):
+            pin = f', or set revision = "{old.revision}" again' if old.repo else ""
+            raise self._refusal(source, name, "has changed", f"Put the file back{pin}")
+
+        # Of several parts with this file, one that was another part before has other documents.
+        others = [_unpinned(each) for each in then.parts if _unpinned(each) != _unpinned(old)]
+        same = [number for number in same if _unpinned(now.parts[number]) not in others]
+        same = [each for each in same if _template(now.parts[each]) == _template(old)] or same
+        layouts = {row_layout(ReadOptions.of(now.parts[number]), name) for number in same}
+        if layouts - {row_layout(ReadOptions.of(old), name)}:
+            raise self._refusal(
+                source, name, "is cut into rows in another way", "Read it as before"
+            )
+        return same
+
+    def _require_same_source(self, source: str, part: int, name: str) -> None:
+        """Another source may share the file, but may not take the place of the one that had it."""
+        then, now = self._then.sources, self._workspace.recipe.sources
+        for other in (each for each in self._trained if each != source):
+            if other in then and _places(then[other].parts) == _places(now[other].parts):
+                continue
+            if generator := then[source].generator:
+                has_it, kept_it = now[other].generator == generator, source in now
+            else:
+                has_it = any(True for _ in self._same_files(source, part, name, other))
+                kept_it = has_it and source in now and name in self._listing(source)
+            if has_it and (
+                not kept_it or (source not in self._trained and now[source] == now[other])
+            ):
+                raise CleanmixError(
+                    f"{self._mix.name} served {name} as the source {source}. Under the new name "
+                    f"{other}, its documents would be served twice. Call the source {source} "
+                    f"again, or leave the file out of [sources.{other}]."
+                )
+
+    def _same_files(self, source: str, part: int, name: str, now: str) -> Iterator[int]:
+        """The parts of the source `now` that have this file, with the bytes that were served."""
+        old = self._then.sources[source].parts[part]
+        for number, file in self._listing(now).get(name, ()):
+            is_pinned = file.repo and (file.repo.name, file.repo.revision) == (
+                old.repo,
+                old.revision,
+            )
+            version = self._workspace.files.version
+            if is_pinned or version(file) == self._versions(source, part).get(name):
+                yield number
+
+    def _listing(self, source: str) -> dict[str, list[tuple[int, File]]]:
+        """The source's present files by name, each with its part."""
+        if source not in self._listings:
+            found = self._listings[source] = {}
+            for part, listing in enumerate(self._workspace.catalog(source).listings()):
+                for file in listing:
+                    found.setdefault(file.name, []).append((part, file))
+        return self._listings[source]
+
+    def _versions(self, source: str, part: int) -> dict[str, str]:
+        """The hashes that a part's files had, by name."""
+        old, files = self._then.sources[source].parts[part], self._workspace.files
+        if old.repo and (source, part) not in self._hub_versions:
+            listed = files.listed(old, f"sources.{source}.parts[{part}] of {self._mix.name}")
+            self._hub_versions[source, part] = {each.name: files.version(each) for each in listed}
+        return self._hub_versions[source, part] if old.repo else self._local[source]
+
+    def _refusal(self, source: str, name: str, what: str, undo: str) -> CleanmixError:
+        return CleanmixError(
+            f"sources.{source}: {name} {what} since {self._mix.name} served from it, so its row "
+            f"numbers no longer tell which documents were trained on. {undo}. Or leave it out of "
+            "`files`. New rows can go in a file of their own."
+        )
+
+
+def _unpinned(part: Part) -> Part:
+    """Also without `quotes`, which an earlier release stored in another way."""
+    return part.model_copy(update={"revision": None, "quotes": None})
+
+
+def _template(part: Part) -> tuple[str, str | None]:
+    return part.text, part.messages
+
+
+def _places(parts: Sequence[Part]) -> set[tuple[str | None, str]]:
+    return {(part.repo, glob) for part in parts for glob in part.files}
