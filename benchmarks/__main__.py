@@ -47,6 +47,7 @@ PARTS = {
 # Their figures are on other pages of the docs.
 ON_REQUEST = {
     "control": "The control comparison: false verdicts",
+    "disguises": "The rules: disguised copies that are dropped",
     "false_hits": "The rules: hits in ordinary text",
     "report_memory": "The report: memory at its limit of hits",
     "similar": "The similar rule: accuracy",

@@ -12,7 +12,7 @@ from benchmarks.harness import Bench, Row
 from benchmarks.scan import CHOICES, corpus_texts, eval_sets
 from decontam import Index, Item, Rules
 
-RULES = ("5-gram", "8-gram", "10-gram", "13-gram", "8-gram-masked", "13-gram-masked", "short")
+RULES = ("5-gram", "8-gram", "10-gram", "13-gram", "8-gram-masked", "short", "altered")
 _MADE_UP = 5000
 _WORD = re.compile(r"[a-zA-Z0-9]+|\w")
 
@@ -35,7 +35,7 @@ def measure(bench: Bench) -> list[Row]:
     chinese = corpus_texts(bench, "wikipedia_zh")
     rows += _halves("English", corpus_texts(bench, "wikipedia_en")[:1200])  # as many words
     rows += _halves("Chinese", chinese)
-    with mock.patch("decontam._scan.short_build.SHORT_CHARACTER", 1):
+    with mock.patch("decontam._scan.bank.CHARACTER_WEIGHT", 1):
         return rows + _halves("Chinese, if a character were a whole word", chinese)
 
 

@@ -36,7 +36,7 @@ def measure(bench: Bench) -> list[Row]:
     evals = eval_sets(bench, CHOICES | {"gsm8k": "test"})
     compile_kernels()
     index = Index(evals)
-    grams = len(index._grams[0].holders.entries)
+    grams = len(index._grams[0].windows.places.entries)
     english = corpus_texts(bench, "wikipedia_en")
     sample = random.Random(0).sample(english, len(english) // 5)
 

@@ -28,6 +28,12 @@ def from_texts(texts: Iterable[str]) -> pa.LargeStringArray:
     return from_bytes([text.encode() for text in texts])
 
 
+def slices(data: NDArray[np.uint8], edges: NDArray[np.integer]) -> pa.LargeStringArray:
+    """The text between each two of the rising edges, without a copy."""
+    buffers = [None, pa.py_buffer(edges.astype(np.int64)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_string(), len(edges) - 1, buffers)
+
+
 def from_names(names: Sequence[str], picks: NDArray[np.integer]) -> pa.DictionaryArray:
     known = from_bytes([name.encode(errors="backslashreplace") for name in names]).cast(pa.string())
     return pa.DictionaryArray.from_arrays(picks.astype(np.int32), known)
@@ -63,6 +69,19 @@ def changes(*columns: NDArray[Any]) -> NDArray[np.bool_]:
 def distinct(values: Ints) -> Ints:
     ordered = np.sort(values)
     return ordered[changes(ordered)]
+
+
+def marked(places: Ints, size: int) -> Mask:
+    mask = np.zeros(size, np.bool_)
+    mask[places] = True
+    return mask
+
+
+def spread_out(starts: Ints, sizes: Ints) -> Ints:
+    """`range(start, start + size)` for each pair, joined."""
+    shifts = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+    shifts += np.arange(len(shifts))
+    return shifts
 
 
 def overlap_groups(start: Ints, end: Ints) -> Ints:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from decontam._errors import DecontamError
 
 # Stored with an index, and part of its cache key. Raise it when an index or its hits change.
-INDEX_VERSION = 3
+INDEX_VERSION = 4
 
+DEFAULT_DROP = ("13-gram", "short", "altered")
 MIN_N, MAX_N = 5, 64
 WORD_MODES = ("unicode", "simple")
 
@@ -17,8 +18,31 @@ SHORT_DEFAULT_BELOW = 13  # it takes questions shorter than this, if `drop` has 
 SHORT_ALONE = 8  # a question of this length matches without its answer
 SHORT_TOGETHER = 6  # a shorter one needs its answer, and this length together with it
 SHORT_REACH = 30  # how far after the question the answer may start
-# What a character of a script without spaces counts for, towards SHORT_ALONE and SHORT_TOGETHER.
-SHORT_CHARACTER = 0.5
+SHORT_BEFORE = 5  # how many words may lie between the question and an answer before it
+# An answer this long, without choices, is a worked solution, which a copy seldom shares. So its
+# question matches alone from SHORT_TOGETHER words.
+SHORT_SOLUTION = 13
+
+# The `altered` rule's limits, in words that are no numbers.
+ALTERED_RUN = 7  # a passage has this many of the question's in a row
+ALTERED_SHARE = 0.75  # and this share of them in order
+ALTERED_LEAST = 13  # but at least this many, or else all
+ALTERED_ALONE = 10  # a shorter question is taken together with each choice, or with its answer
+NUMBER_WORDS = """
+    zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
+    sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety
+    hundred thousand million billion 零 一 二 两 三 四 五 六 七 八 九 十 百 千 万 亿
+""".split()  # noqa: SIM905
+
+# What a character of a script without spaces counts for, towards the lengths that those two need.
+CHARACTER_WEIGHT = 0.5
+
+# Between numbers, these are other ways to write one sign. TeX's marks are no signs.
+SAME_SIGNS = str.maketrans("−–—‐×·⋅÷⁄∕", "----***///", "$\\")
+
+# The HTML tags that may stand inside a word. Any other parts words.
+INLINE_TAGS = "a abbr b code em font i mark s small span strong sub sup u var wbr".split()  # noqa: SIM905
+LONGEST_ENTITY = 40  # characters
 
 SLOTS = 128  # of a MinHash signature
 
@@ -46,7 +70,7 @@ class Rules:
     must hold to be dropped.
     """
 
-    drop: tuple[str, ...] = ("13-gram", "short")
+    drop: tuple[str, ...] = DEFAULT_DROP
     audit: tuple[str, ...] = ("10-gram",)
     words: str = "unicode"
     min_coverage: float = 0.0
@@ -88,10 +112,10 @@ def _checked_rules(key: str, given: object) -> tuple[str, ...]:
     rules = tuple(given)
     for rule in rules:
         gram = parse_gram(rule) if isinstance(rule, str) else None
-        if gram is None and rule not in ("short", "similar"):
+        if gram is None and rule not in ("short", "altered", "similar"):
             raise DecontamError(
                 f"{key} has the unknown rule {rule!r:.80}. Available: N-gram and N-gram-masked "
-                f"with N from {MIN_N} to {MAX_N} (such as 13-gram), short, similar."
+                f"with N from {MIN_N} to {MAX_N} (such as 13-gram), short, altered, similar."
             )
         if gram and not MIN_N <= gram.n <= MAX_N:
             raise DecontamError(f"{key} has the rule {rule!r}. N must be from {MIN_N} to {MAX_N}.")

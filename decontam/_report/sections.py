@@ -113,7 +113,7 @@ def _meaning(rule: str, rules: Rules, algorithm: int) -> str:
     if rule == "altered":
         return (
             "with numbers left out of both, one passage has most of the question's words in order "
-            "(not counted where an N-gram rule already drops the document for that item)"
+            "(not counted where another rule already drops the document for that item)"
         )
     or_choices = ", or all the choices in a row," if algorithm >= 2 else ""
     or_before = ", or come just before it," if algorithm >= 3 else ""

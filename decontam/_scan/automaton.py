@@ -123,19 +123,20 @@ def extend(automaton: Automaton, last: int, word: int, end: int) -> int:
 
 
 @inlined
-def follow(automaton: Automaton, state: int, length: int, word: int, most: int) -> tuple[int, int]:
-    """Add `word` to a matched run. Gives the state and length of the longest match that ends so.
-
-    The length is at most `most`.
-    """
-    states = automaton.states
+def follow(automaton: Automaton, state: int, length: int, word: int) -> tuple[int, int]:
+    """Add `word` to a matched run. Gives the state and length of the longest match that ends so."""
     edge = _edge(automaton, state, word)
     while edge == NONE:
         if state == ROOT:
             return state, 0
-        state = states[state, LINK]
-        length, edge = states[state, LENGTH], _edge(automaton, state, word)
-    state, length = automaton.edges[edge, _TARGET], min(length + 1, most)
+        state = automaton.states[state, LINK]
+        length, edge = automaton.states[state, LENGTH], _edge(automaton, state, word)
+    return i64(automaton.edges[edge, _TARGET]), length + 1
+
+
+@inlined
+def shortened(states: Array, state: int, length: int) -> int:
+    """The state of a matched run's last `length` words."""
     while states[states[state, LINK], LENGTH] >= length:
         state = states[state, LINK]
-    return state, length
+    return state

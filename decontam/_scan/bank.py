@@ -11,21 +11,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decontam._arrays import packed
+from decontam._arrays import marked, packed, spread_out
 from decontam._errors import DecontamError
 from decontam._items import Item
+from decontam._rules import CHARACTER_WEIGHT, SHORT_SOLUTION
 from decontam._scan import limits, lookup
 from decontam._scan.forms import Form, forms_of, listings
 from decontam._scan.lookup import bucket
-from decontam._words.fold import ZERO_END, Folding, fold, padded
+from decontam._words.fold import ZERO_END, Folding, padded
 from decontam._words.native import Array, Bits, frozen, i64, inlined, kernel, u64
+from decontam._words.numbers import number_ends, sign_code, signs_before
 from decontam._words.split import (
+    CHARACTER,
     NUMBER,
     ODD,
+    Reading,
     Words,
     classify,
     last_bytes,
-    split,
+    read,
     word_start,
 )
 
@@ -46,6 +50,7 @@ class Bank(NamedTuple):
     vocabulary: Vocabulary
     numbers: Array  # for each id, whether its word is a number
     ids: Array
+    signs: Array  # for each of them, as `signs_before` gives
     pieces: Array  # piece p is ids[pieces[p]:pieces[p + 1]]
     questions: Array  # each form's first piece, then the number of the forms' pieces
     forms: Array  # each item's first form, then the number of forms
@@ -56,14 +61,15 @@ class ItemStrings:
     """What building the rules' tables needs to know. It is not kept in the index."""
 
     bank: Bank
-    words: Words
+    reading: Reading
     classes: Array  # of each word
-    original: Array  # for each piece, the same piece without JSON's escapes
-    # These five have a value for each string, which is a question with one of its endings.
+    weights: Array  # of each piece. JSON's escapes do not make one longer
+    # These six have a value for each string, which is a question with one of its endings.
     item: Array
     question: Array  # a piece
     ending: Array  # a piece
     right: Array  # whether the ending counts as the answer
+    solved: Array  # whether the ending is a worked solution
     in_json: Array  # whether the string has JSON's escapes
     # For each listing of a short question's choices: its form and its piece.
     listed_form: Array
@@ -78,60 +84,95 @@ def build_strings(
     try:
         listed = _listed(forms, folding, short_below)
         pieces = (piece for form in forms for piece in (form.question, *form.endings))
-        words = _split(chain(pieces, (text for _, text in listed)), folding)
+        reading = _read(chain(pieces, (text for _, text in listed)), folding)
     except UnicodeEncodeError as error:
         raise _surrogate_error(evals, error.object) from None
+    words = reading.words
     vocabulary, ids = build_vocabulary(words.text, words.ends)
-    classes = classify(words, folding.tables.traits)
+    classes = classify(words, reading.traits)
     numbers = np.zeros(len(vocabulary.ends), np.uint8)
     numbers[ids[classes == NUMBER]] = 1
 
-    items, endings, originals = np.array([(f.item, len(f.endings), f.original) for f in forms]).T
+    shapes = [(f.item, len(f.endings), f.original, f.has_choices) for f in forms]
+    items, endings, originals, has_choices = np.array(shapes).T
     questions = np.r_[0, np.cumsum(endings + 1)]
     firsts = np.searchsorted(items, np.arange(items[-1] + 2))
-    bank = Bank(vocabulary, *map(frozen, (numbers, ids, words.bounds, questions, firsts)))
-
     form = np.repeat(np.arange(len(forms)), endings)
     ending = spread_out(questions[:-1] + 1, endings)
-    right = np.zeros(questions[-1], np.bool_)
-    right[
-        [at + 1 + n for at, f in zip(questions.tolist(), forms, strict=False) for n in f.right]
-    ] = True
+    signs = _signs(reading, questions[form], ending)
+    bank = Bank(vocabulary, *map(frozen, (numbers, ids, signs, words.bounds, questions, firsts)))
+
+    right = [at + 1 + n for at, f in zip(questions.tolist(), forms, strict=False) for n in f.right]
+    weights = weights_of(classes, words.bounds[: questions[-1] + 1])
+    weights = np.minimum(weights, weights[spread_out(questions[originals], endings + 1)])
     return ItemStrings(
         bank,
-        words,
+        reading,
         classes,
-        original=spread_out(questions[originals], endings + 1),
+        weights,
         item=items[form],
         question=questions[form],
         ending=ending,
-        right=right[ending],
+        right=marked(np.array(right), questions[-1])[ending],
+        solved=(has_choices[form] == 0) & (weights[ending] >= SHORT_SOLUTION),
         in_json=originals[form] != form,
         listed_form=np.array([place for place, _ in listed], np.int64),
         listing=questions[-1] + np.arange(len(listed)),
     )
 
 
-def _split(texts: Iterable[str], folding: Folding) -> Words:
+def unchecked_items(strings: ItemStrings, matchable: Iterable[Array]) -> Array:
+    """For each item, whether a copy of its question and its right answer would go unnoticed.
+
+    `matchable` lists the questions that a rule finds alone, and the endings that it finds with
+    their question. Where no answer is marked, any may be the right one, so all must be found.
+    """
+    question, pieces = strings.question, len(strings.bank.pieces)
+    is_found = marked(np.concatenate([question[:0], *matchable]), pieces)
+    answers = strings.right & (strings.weights[strings.ending] > 0)
+    found = answers & is_found[strings.ending] & ~strings.solved
+    is_found |= marked(question[found], pieces) & ~marked(question[answers & ~found], pieces)
+    checked = strings.item[is_found[question] & ~strings.in_json]
+    return ~marked(checked, len(strings.bank.forms) - 1)
+
+
+def weights_of(classes: Array, bounds: Array) -> Array:
+    """The length of each of these runs of words, as the rules' limits count it."""
+    characters = np.diff(np.searchsorted(np.flatnonzero(classes == CHARACTER), bounds))
+    return np.asarray(np.diff(bounds) - (1 - CHARACTER_WEIGHT) * characters)
+
+
+def _read(texts: Iterable[str], folding: Folding) -> Reading:
     encoded = [text.encode() for text in texts]
     limits.check_index_size(sum(map(len, encoded)), limits.MAX_ITEM_BYTES, "bytes")
-    words = split(fold(folding, padded(*packed(encoded))))
-    limits.check_index_size(int(words.bounds[-1]), limits.MAX_ITEM_WORDS, "words")
-    return words
+    reading = read(folding, padded(*packed(encoded)))
+    limits.check_index_size(len(reading.words.ends), limits.MAX_ITEM_WORDS, "words")
+    return reading
+
+
+def _signs(reading: Reading, question: Array, ending: Array) -> Array:
+    """Listings get none, since any sign may part two choices. An ending follows its question."""
+    numbers, ends = number_ends(reading, np.arange(ending[-1] + 1))
+    signs, (data, edges) = signs_before(reading, numbers, ends), reading.documents
+    pieces = reading.words.bounds
+    last, first = pieces[question + 1] - 1, pieces[ending]
+    is_number = marked(numbers, len(signs) + 1)
+    joins = is_number[last] & is_number[first]
+    joins &= (last >= pieces[question]) & (first < pieces[ending + 1])
+    tails = np.c_[ends[numbers.searchsorted(last[joins])], edges[question[joins] + 1]].tolist()
+    heads = np.c_[edges[ending[joins]], ends[numbers.searchsorted(first[joins])]].tolist()
+    signs[first[joins]] = [
+        sign_code(bytes(data[slice(*tail)]) + bytes(data[slice(*head)]))
+        for tail, head in zip(tails, heads, strict=True)
+    ]
+    return signs
 
 
 def _listed(forms: Sequence[Form], folding: Folding, below: int) -> list[tuple[int, str]]:
     places = [place for place, form in enumerate(forms) if form.has_choices]
-    sizes = np.diff(_split((forms[place].question for place in places), folding).bounds)
+    sizes = np.diff(_read((forms[place].question for place in places), folding).words.bounds)
     short = (places[at] for at in np.flatnonzero(sizes < below))
     return [(place, text) for place in short for text in listings(forms[place].endings)]
-
-
-def spread_out(starts: Array, sizes: Array) -> Array:
-    """`range(start, start + size)` for each pair, joined."""
-    shifts = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
-    shifts += np.arange(len(shifts))
-    return shifts
 
 
 def _surrogate_error(evals: Mapping[str, Sequence[Item]], piece: str) -> DecontamError:
@@ -198,12 +239,12 @@ def word_id(known: Vocabulary, text: Array, ends: Array, word: int) -> int:
 
 
 @inlined
-def same_words(bank: Bank, place: int, words: Words, start: int, size: int) -> bool:
-    """Whether the bank from `place` and the text from `start` agree for `size` words."""
+def same_words(
+    known: Vocabulary, ids: Array, place: int, words: Words, start: int, size: int
+) -> bool:
+    """Whether the ids from `place` and the text from `start` agree for `size` words."""
     word = 0
-    while word < size and bank.ids[place + word] == word_id(
-        bank.vocabulary, words.text, words.ends, start + word
-    ):
+    while word < size and ids[place + word] == word_id(known, words.text, words.ends, start + word):
         word += 1
     return word == size
 

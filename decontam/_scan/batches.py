@@ -1,21 +1,52 @@
 """Turn a caller's texts into checked batches of UTF-8 that are small enough to stay in cache."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from decontam._arrays import packed
+from decontam._arrays import distinct, packed
 from decontam._errors import DecontamError
 from decontam._scan import limits
 from decontam._words.fold import TextBatch, padded
+from decontam._words.markup import START, Stripped, find_markup, without_markup
 from decontam._words.native import Array
 from decontam._words.utf8 import first_bad_byte
 
 Texts: TypeAlias = "Sequence[str] | pa.Array | pa.ChunkedArray"
 
 BATCH_BYTES = 1 << 19
+
+
+class Version(NamedTuple):
+    """A batch to scan, as it was written or with its markup taken out."""
+
+    numbers: Array  # each document's place among the caller's texts
+    written: TextBatch
+    stripped: Stripped | None = None
+
+
+def versions(texts: Texts, has_markup: bool) -> Iterator[Version]:
+    """Each document as written, in order. Those with markup come again, in batches of their own."""
+    done, size, marked = 0, 0, dict[int, bytes]()
+    for documents in batches(texts):
+        data, bounds = documents
+        yield Version(np.arange(done, done + len(bounds) - 1), documents)
+        if has_markup and len(found := find_markup(documents)):
+            for each in distinct(bounds.searchsorted(found[:, START], "right") - 1).tolist():
+                marked[done + each] = data[bounds[each] : bounds[each + 1]].tobytes()
+                size += len(marked[done + each])
+        done += len(bounds) - 1
+        if size >= BATCH_BYTES:
+            yield from _stripped(marked)
+            size, marked = 0, {}
+    yield from _stripped(marked) if marked else ()
+
+
+def _stripped(marked: dict[int, bytes]) -> Iterator[Version]:
+    written = padded(*packed([*marked.values()]))
+    return (Version(np.array([*marked]), written, each) for each in without_markup(written))
 
 
 def batches(texts: Texts) -> Iterator[TextBatch]:

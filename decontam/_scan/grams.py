@@ -1,8 +1,7 @@
 """Find the N-gram rules' matches in a batch of words.
 
-A window is a run of N words, and an anchor is a shorter run inside it. Testing only every few
-words for an item's anchor rules out nearly all text. The windows that remain go into an automaton,
-and each item that may hold one of them is walked through it once. So a document costs its length
+The windows of N words that a document may share with some item go into an automaton, and the part
+of each item that may hold one of them is walked through it once. So a document costs its length
 plus the length of the items that it hits.
 """
 
@@ -20,81 +19,91 @@ from decontam._scan.automaton import (
     extend,
     follow,
     new_automaton,
+    shortened,
 )
-from decontam._scan.bank import NUMBER_ID, UNKNOWN, Bank, word_id
-from decontam._scan.grams_build import GramSearch
-from decontam._scan.lookup import VALUE, Filter, fetch_ahead, look_up, may_hold, sift
+from decontam._scan.bank import NUMBER_ID, UNKNOWN, Bank, Vocabulary, word_id
+from decontam._scan.grams_build import MASKED, SIGNED, WORDED, GramSearch
+from decontam._scan.lookup import VALUE
 from decontam._scan.result import NO_MATCHES, collect, record
-from decontam._words.bits import prefetch
+from decontam._scan.windows import find_windows, goes_on
 from decontam._words.native import Array, i64, inlined, kernel
-from decontam._words.split import Words, run_hash
+from decontam._words.numbers import NO_SIGNS, number_ends, signs_before
+from decontam._words.split import NUMBER, Reading, Words, classify, mask_numbers
+
+_SIGN = UNKNOWN - 1  # a sign's code is taken from this, which gives no word's id
+_LOW, _HIGH = range(2)
 
 
-class _Scratch(NamedTuple):
-    automaton: Automaton
-    proposed: Array  # the items that may hold one of this document's windows
-    is_proposed: Array  # for each item
-    runs: Array  # for each word of a string, the length of the longest match that ends there
-    numbers: Array  # for each word of a string, how many of the words before it are numbers
+class _Walk(NamedTuple):
+    """Scratch for the walk of one item."""
+
+    runs: Array  # for each word, the length of the longest match that ends there
+    numbers: Array  # for each word, how many of the words before it are numbers
     coverage: Array  # for each rule
     asked: Array  # for each rule, what `_covered` gave for the question alone
 
 
-def match_grams(search: GramSearch, bank: Bank, words: Words, room: int) -> Array:
-    """A masked search needs masked `words`. Raises if it finds more than `room` matches."""
-    n = int(search.sizes[0])
-    anchors = sift(search.anchors, words.sums, search.anchor, search.stride)
-    starts = np.empty(len(anchors) * search.stride, np.int32)
-    starts = starts[: _find_starts(search.windows, words, n, search.stride, anchors, starts)]
-    windows = look_up(search.holders, words.sums, starts, n)
-    if not len(windows):
+def match_grams(search: GramSearch, bank: Bank, reading: Reading, room: int) -> Array:
+    """An item may match twice: with words, and with numbers alone. Raises past `room` matches."""
+    n, words = int(search.sizes[0]), reading.words
+    if search.kind == MASKED:
+        words = mask_numbers(words, reading.traits)
+    if not len(windows := find_windows(search.windows, words)):
         return NO_MATCHES
-    del anchors, starts
 
-    most = int(np.minimum(np.diff(windows[:, 0]), n + 1).sum()) + n + 1
-    scratch = _Scratch(
-        new_automaton(most, bank.vocabulary.multiplier),
-        np.empty(len(bank.forms), np.int32),
-        np.zeros(len(bank.forms), np.bool_),
-        np.empty(search.longest, np.int64),
-        np.zeros(search.longest + 1, np.int64),
-        np.empty(len(search.sizes)),
-        np.empty((len(search.sizes), 2), np.int64),
-    )
-    return collect(lambda *more: _match(search, bank, words, windows, scratch, *more), room)
+    def matches_in(windows: Array, kind: int, signs: Array) -> Array:
+        most = 2 * (int(np.minimum(np.diff(windows[:, 0]), n + 1).sum()) + n + 1)
+        automaton, rules = new_automaton(most, bank.vocabulary.multiplier), len(search.sizes)
+        spans, proposed = np.zeros((len(bank.forms), 2), np.int32), np.empty_like(bank.forms)
+        runs, numbers = np.zeros((2, search.longest + 1), np.int64)
+        walk = _Walk(runs, numbers, np.empty(rules), np.empty((rules, 2), np.int64))
+        tables = (
+            kind,
+            search.sizes,
+            search.rules,
+            search.windows.places.entries,
+            search.owners,
+            bank,
+        )
+        scratch = automaton, spans, proposed, walk
+        return collect(lambda *more: _match(*tables, words, signs, windows, *scratch, *more), room)
+
+    matches = matches_in(windows, search.kind, NO_SIGNS)
+    if search.kind == WORDED and len(numeric := _all_numbers(windows, n, reading)):
+        documents = words.bounds.searchsorted(numeric[:, 0], "right") - 1
+        signs = signs_before(reading, *number_ends(reading, documents))
+        return np.concatenate([matches, matches_in(numeric, SIGNED, signs)])
+    return matches
 
 
-@kernel
-def _find_starts(
-    windows: Filter, words: Words, n: int, stride: int, anchors: Array, starts: Array
-) -> int:
-    """Of the windows that contain one of the anchors, list those that some item may hold."""
-    count = document = 0
-    for place in range(len(anchors)):
-        later = anchors[min(place + 4, len(anchors) - 1)]
-        for start in range(max(later - stride + 1, 0), min(later + 1, len(words.sums) - n)):
-            fetch_ahead(windows, run_hash(words.sums, start, n))
-        for start in range(max(anchors[place] - stride + 1, 0), anchors[place] + 1):
-            while words.bounds[document + 1] <= start:
-                document += 1
-            inside = start + n <= words.bounds[document + 1]
-            if inside and may_hold(windows, run_hash(words.sums, start, n)):
-                starts[count] = start
-                count += 1
-    return count
+def _all_numbers(windows: Array, n: int, reading: Reading) -> Array:
+    for word in range(n):
+        some = reading.words._replace(ends=reading.words.ends[windows[:, 0] + word])
+        if not len(windows := windows[classify(some, reading.traits) == NUMBER]):
+            break
+    return windows
 
 
 @kernel
 def _match(
-    search: GramSearch,
+    kind: int,
+    sizes: Array,
+    rules: Array,
+    entries: Array,
+    owners: Array,
     bank: Bank,
     words: Words,
+    signs: Array,
     windows: Array,
-    scratch: _Scratch,
+    automaton: Automaton,
+    spans: Array,
+    proposed: Array,
+    walk: _Walk,
     matches: Array,
     most: int,
 ) -> int:
-    n = search.sizes[0]
+    """`spans` has the part of the bank in which each proposed item may hold a window."""
+    n, tokens = sizes[0], 1 + (kind == SIGNED)
     count = document = first = 0
     while first < len(windows) and count <= most:
         while words.bounds[document + 1] <= windows[first, 0]:
@@ -103,88 +112,149 @@ def _match(
         while last < len(windows) and windows[last, 0] < words.bounds[document + 1]:
             size += min(windows[last, 0] - windows[last - 1, 0], n + 1)
             last += 1
-        clear(scratch.automaton, size)
-        for place in range(_read(search, bank, words, windows[first:last], scratch)):
-            item = i64(scratch.proposed[place])
-            scratch.is_proposed[item] = False
-            word, length = _measure(search, bank, item, scratch)
-            for rule in range(len(search.sizes)):
-                if length >= search.sizes[rule]:
-                    where = document, item, search.rules[rule]
-                    record(matches, count, where, word, length, scratch.coverage[rule])
+        clear(automaton, tokens * size)
+        state, done, items, waiting = ROOT, 0, 0, 0
+        for window in range(first, last + 1):
+            is_new = window < last
+            if is_new:
+                start = i64(windows[window, 0])
+                state = _read(
+                    automaton, state, bank.vocabulary, words, signs, done, start, start + n
+                )
+                done = start + n
+                is_new = automaton.states[automaton.states[state, LINK], LENGTH] <= tokens * (n - 1)
+            if waiting and not (is_new and goes_on(entries, windows, window)):
+                own = entries[windows[window - 1, 1] : windows[window - 1, 2]]
+                items, waiting = _propose(own, owners, waiting - 1, n, spans, proposed, items), 0
+            waiting += is_new
+        walked, end, length = bank.ids[:0], 0, 0
+        for item in proposed[:items]:
+            low, high, spans[item, _HIGH] = i64(spans[item, _LOW]), i64(spans[item, _HIGH]), 0
+            # Items that share a phrase match alike, if only their question holds a window.
+            form = bank.forms[item]
+            is_simple = kind != SIGNED and bank.forms[item + 1] == form + 1
+            is_simple &= high <= bank.pieces[bank.questions[form] + 1]
+            is_repeat = is_simple and _equal(walked, bank.ids[low:high])
+            walked = bank.ids[low : high if is_simple else low]
+            found = _measure(
+                kind, sizes, bank, item, low, 0 if is_repeat else high, automaton, walk
+            )
+            end, length = (end, length) if is_repeat else found
+            for rule in range(len(sizes)):
+                if length >= sizes[rule]:
+                    where = document, item, rules[rule]
+                    record(matches, count, where, end - length, length, walk.coverage[rule])
                     count += 1
         first = last
     return count
 
 
 @inlined
-def _read(search: GramSearch, bank: Bank, words: Words, windows: Array, scratch: _Scratch) -> int:
-    """Put one document's windows into the automaton. Returns how many items may hold one."""
-    n, states = search.sizes[0], scratch.automaton.states
-    state, count, done = ROOT, 0, 0
-    for window in range(len(windows)):
-        start = i64(windows[window, 0])
-        prefetch(search.holders.entries, windows[min(window + 4, len(windows) - 1), 1])
-        # A gap between windows is read as one unknown word, which no item can match.
-        for word in range(max(done, start - 1), start + n):
-            found = word_id(bank.vocabulary, words.text, words.ends, word)
-            state = extend(scratch.automaton, state, found if word >= start else UNKNOWN, word + 1)
-        done = start + n
-        if states[states[state, LINK], LENGTH] >= n:
-            continue  # The document has had these n words before.
-        for entry in range(windows[window, 1], windows[window, 2]):
-            item = search.holders.entries[entry] & VALUE
-            if not scratch.is_proposed[item]:
-                scratch.is_proposed[item], scratch.proposed[count] = True, item
-                count += 1
+def _propose(
+    entries: Array,
+    owners: Array,
+    before: int,
+    after: int,
+    spans: Array,
+    proposed: Array,
+    count: int,
+) -> int:
+    """Widen the items' spans to the words around these places. Returns how many are proposed."""
+    for entry in entries:
+        place = entry & VALUE
+        item = owners[place]
+        if not spans[item, _HIGH]:
+            spans[item, _LOW], proposed[count] = place, item
+            count += 1
+        spans[item, _LOW] = min(spans[item, _LOW], place - before)
+        spans[item, _HIGH] = max(spans[item, _HIGH], place + after)
     return count
 
 
 @inlined
-def _measure(search: GramSearch, bank: Bank, item: int, scratch: _Scratch) -> tuple[int, int]:
-    """The first word and length of an item's longest match. Also sets `scratch.coverage`."""
-    for rule in range(len(search.sizes)):
-        scratch.coverage[rule] = 0.0
-    best_end = best = 0
-    for form in range(bank.forms[item], bank.forms[item + 1]):
-        end, length = _measure_form(search, bank, form, scratch)
-        if length > best or (length == best and end < best_end):
-            best_end, best = end, length
-    return best_end - best, best
+def _equal(first: Array, second: Array) -> bool:
+    differs = len(first) - len(second)
+    for at in range(0 if differs else len(first)):
+        differs |= first[at] ^ second[at]
+    return not differs
 
 
 @inlined
-def _measure_form(search: GramSearch, bank: Bank, form: int, scratch: _Scratch) -> tuple[int, int]:
-    """The end and length of a form's longest match. `scratch.coverage` keeps the best so far."""
-    n, runs, numbers, asked = search.sizes[0], scratch.runs, scratch.numbers, scratch.asked
-    for rule in range(len(search.sizes)):
-        asked[rule, 0], asked[rule, 1] = 0, -1
+def _read(
+    automaton: Automaton,
+    state: int,
+    known: Vocabulary,
+    words: Words,
+    signs: Array,
+    done: int,
+    start: int,
+    stop: int,
+) -> int:
+    """Add a window's words after `done` to the automaton, each after its sign if it has signs."""
+    for word in range(max(done, start - 1), stop):
+        # A gap between windows is read as one unknown word, which no item can match.
+        found = word_id(known, words.text, words.ends, word) if word >= start else UNKNOWN
+        for is_word in range(0 if len(signs) else 1, 2):
+            state = extend(automaton, state, found if is_word else _SIGN - signs[word], word + 1)
+    return state
+
+
+@inlined
+def _measure(
+    kind: int,
+    sizes: Array,
+    bank: Bank,
+    item: int,
+    low: int,
+    high: int,
+    automaton: Automaton,
+    walk: _Walk,
+) -> tuple[int, int]:
+    """The end and length of an item's longest match, and `walk.coverage`.
+
+    If `high` is 0, the question is taken to be covered as the last one was.
+    """
+    n, (runs, numbers, coverage, asked) = sizes[0], walk
+    for rule in range(len(sizes)):
+        coverage[rule] = 0.0
     best_end = best = 0
-    after_question = ROOT, 0, 0
-    for piece in range(bank.questions[form], bank.questions[form + 1]):
-        state, length, size = after_question
-        for at in range(bank.pieces[piece], bank.pieces[piece + 1]):
-            word, most = i64(bank.ids[at]), size + 1
-            if search.masked:
-                word = NUMBER_ID if bank.numbers[word] else word
-                numbers[size + 1] = numbers[size] + (word == NUMBER_ID)
-                if size + 1 >= n and 2 * (numbers[size + 1] - numbers[size + 1 - n]) > n:
+    for form in range(bank.forms[item], bank.forms[item + 1]):
+        question, after_question = bank.questions[form], (ROOT, 0, 0)
+        for piece in range(question, bank.questions[form + 1]):
+            state, length, size = after_question
+            start, stop = bank.pieces[piece], bank.pieces[piece + 1]
+            total = stop - start + bank.pieces[question + 1] - bank.pieces[question]
+            if not length:  # no run goes on from the question
+                start, stop = max(start, low), min(stop, high)
+            for at in range(start, stop):
+                word = i64(bank.ids[at])
+                numbers[size + 1] = numbers[size] + bank.numbers[word]
+                size += 1
+                word = NUMBER_ID if kind == MASKED and bank.numbers[word] else word
+                for is_word in range(0 if kind == SIGNED else 1, 2):
+                    token = word if is_word else _SIGN - bank.signs[at]
+                    state, length = follow(automaton, state, length, token)
+                most = length - 1 | 1 if kind == SIGNED else length  # a run starts with a word
+                if kind == MASKED and length >= n and 2 * (numbers[size] - numbers[size - n]) > n:
                     most = n - 1
-            state, length = follow(scratch.automaton, state, length, word, most)
-            runs[size] = length
-            size += 1
-            end = scratch.automaton.states[state, END]
-            if length > best or (length == best and end < best_end):
-                best_end, best = end, length
-        for rule in range(len(search.sizes)):
-            so_far = asked[rule, 0], asked[rule, 1]
-            covered, last = _covered(runs, after_question[2], size, search.sizes[rule], so_far)
-            if piece == bank.questions[form]:
-                asked[rule, 0], asked[rule, 1] = covered, last
-            else:
-                scratch.coverage[rule] = max(scratch.coverage[rule], covered / max(size, 1))
-        if piece == bank.questions[form]:
-            after_question = state, length, size
+                if 0 < most < length:
+                    state, length = shortened(automaton.states, state, most), most
+                run = length + 1 >> 1 if kind == SIGNED else length
+                if kind == WORDED and numbers[size] - numbers[size - run] == run:
+                    run = 0
+                runs[size - 1], end = run, automaton.states[state, END]
+                if run > best or (run == best and end < best_end):
+                    best_end, best = end, run
+            for rule in range(len(sizes)):
+                so_far = (0, -1) if piece == question and high else (asked[rule, 0], asked[rule, 1])
+                covered, last = _covered(runs, after_question[2], size, sizes[rule], so_far)
+                if piece == question:
+                    asked[rule, 0], asked[rule, 1] = covered, last
+                else:
+                    coverage[rule] = max(coverage[rule], covered / max(total, 1))
+            if piece == question:
+                goes_on = high > bank.pieces[piece + 1]
+                after_question = (state, length, size) if goes_on else (ROOT, 0, size)
     return best_end, best
 
 

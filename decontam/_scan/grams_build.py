@@ -7,94 +7,75 @@ from typing import NamedTuple
 
 import numpy as np
 
+from decontam._arrays import spread_out
 from decontam._rules import Rules, parse_gram
 from decontam._scan import limits
-from decontam._scan.bank import ItemStrings, spread_out
-from decontam._scan.lookup import Filter, Postings, build_filter, build_postings
+from decontam._scan.bank import ItemStrings
+from decontam._scan.windows import Windows, build_windows
 from decontam._words.fold import ZERO_END
 from decontam._words.native import Array, frozen
-from decontam._words.split import NUMBER, run_hashes, summed
+from decontam._words.split import NUMBER, summed
 
-_LONGEST_ANCHOR = 8
+# Which shared runs a search takes. PLAIN takes all, and MASKED reads every number as one word.
+# WORDED takes those that hold more than numbers, and leaves the rest to a SIGNED search, in which
+# the signs between numbers must agree too.
+PLAIN, MASKED, WORDED, SIGNED = range(4)
 
 
 class GramSearch(NamedTuple):
-    masked: int
+    kind: int
     sizes: Array  # the N of each rule, rising
     rules: Array  # and its place in `Rules.names`
     longest: int  # the most words in any string
-    # An anchor is a run of `anchor` words. A document is tested for one at every `stride` words,
-    # which is often enough that each window of sizes[0] words contains a tested run.
-    anchor: int
-    stride: int
-    anchors: Filter
-    windows: Filter  # the runs of sizes[0] words
-    holders: Postings  # from a window to the items that hold it
+    windows: Windows  # of sizes[0] words, with their places in the bank
+    owners: Array  # for each place in the bank, its item
 
 
-def group_rules(rules: Rules) -> list[tuple[bool, dict[int, int]]]:
-    """For each search: whether it is masked, and the place in `rules.names` of each N."""
+def group_rules(rules: Rules) -> list[tuple[int, dict[int, int]]]:
+    """For each search: its kind, and the place in `rules.names` of each N."""
     grams = [(gram, place) for place, name in enumerate(rules.names) if (gram := parse_gram(name))]
     plain = dict(sorted((gram.n, place) for gram, place in grams if not gram.masked))
-    masked = [(True, {gram.n: place}) for gram, place in grams if gram.masked]
-    return [(False, plain), *masked] if plain else masked
+    masked = [(MASKED, {gram.n: place}) for gram, place in grams if gram.masked]
+    return [(PLAIN if rules.words == "simple" else WORDED, plain), *masked] if plain else masked
 
 
 def build_grams(
-    strings: ItemStrings, masked: bool, places: dict[int, int]
+    strings: ItemStrings, kind: int, rules: dict[int, int]
 ) -> tuple[GramSearch, dict[int, Array]]:
-    """The search, and for each rule the items that it could match without JSON's escapes."""
-    n = min(places)
-    anchor = min(_LONGEST_ANCHOR, (n + 3) // 2)
-    sums, owners, in_json, left, counts = _words_in_turn(strings, n, masked)
-    anchors = build_filter(run_hashes(sums, np.flatnonzero(left >= anchor), anchor))
-    windows = run_hashes(sums, np.flatnonzero(counts), n)
-    del sums, left  # the next step is the peak of the build's memory
-
-    sizes = np.diff(strings.bank.pieces)
-    lengths = sizes[strings.question] + sizes[strings.ending]
-    search = GramSearch(
-        masked=int(masked),
-        sizes=frozen(np.array([*places])),
-        rules=frozen(np.array([*places.values()])),
-        longest=int(lengths.max()),
-        anchor=anchor,
-        stride=n - anchor + 1,
-        anchors=anchors,
-        windows=build_filter(windows),
-        holders=build_postings(windows, owners[counts]),
-    )
-    return search, {
-        place: owners[counts & ~in_json]
-        if masked
-        else strings.item[(lengths >= size) & ~strings.in_json]
-        for size, place in places.items()
-    }
-
-
-def _words_in_turn(strings: ItemStrings, n: int, masked: bool) -> tuple[Array, ...]:
-    """Five arrays over the words of the strings that are long enough.
-
-    They give a word's running hash, its item, whether its string has JSON's escapes, how many
-    words are left in that string, and whether a window that the rule accepts starts at the word.
-    """
-    chosen, string, left = _long_strings(strings, n)
-    ends, counts = strings.words.ends[chosen], left >= n
-    if masked:
-        numbers = strings.classes[chosen] == NUMBER
+    """The search, and for each rule the pieces that it could match."""
+    n, bank, words = min(rules), strings.bank, strings.reading.words
+    places, left = _long_strings(strings, n)
+    ends, counts = words.ends[places], left >= n
+    if kind == MASKED:
+        numbers = strings.classes[places] == NUMBER
         ends[numbers] = ZERO_END
         before = np.r_[0, np.cumsum(numbers)]
         counts[: 1 - n] &= 2 * (before[n:] - before[:-n]) <= n
-    del chosen
-    sums = summed(strings.words.text, ends, strings.words.bounds).sums
-    return sums, strings.item.astype(np.int32)[string], strings.in_json[string], left, counts
+    sums, firsts = summed(words.text, ends, words.bounds).sums, np.flatnonzero(counts)
+    sizes = np.diff(bank.pieces)
+    lengths = sizes[strings.question] + sizes[strings.ending]
+    item_sizes = np.diff(bank.pieces[bank.questions[bank.forms]])
+    search = GramSearch(
+        kind=kind,
+        sizes=frozen(np.array([*rules])),
+        rules=frozen(np.array([*rules.values()])),
+        longest=int(lengths.max()),
+        windows=build_windows(sums, left, firsts, places[firsts], n),
+        owners=frozen(np.arange(len(item_sizes), dtype=np.int32).repeat(item_sizes)),
+    )
+    if kind == MASKED:  # the pieces in which a window ends
+        return search, {rules[n]: bank.pieces.searchsorted(places[firsts + n - 1], "right") - 1}
+    return search, {
+        rule: np.r_[np.flatnonzero(sizes >= size), strings.ending[lengths >= size]]
+        for size, rule in rules.items()
+    }
 
 
-def _long_strings(strings: ItemStrings, n: int) -> tuple[Array, Array, Array]:
+def _long_strings(strings: ItemStrings, n: int) -> tuple[Array, Array]:
     """The words of the strings of n words or more, end to end.
 
     A form's strings share their question, so only the first takes all of it, and the others its
-    last n - 1 words. Gives each word's place in the bank, its string, and the words left in that.
+    last n - 1 words. Gives each word's place in the bank, and the words left in its string.
     """
     pieces, sizes = strings.bank.pieces, np.diff(strings.bank.pieces)
     asked = sizes[strings.question]
@@ -104,7 +85,6 @@ def _long_strings(strings: ItemStrings, n: int) -> tuple[Array, Array, Array]:
     starts = np.c_[pieces[strings.question + 1] - asked, pieces[strings.ending]][kept]
     spans, lengths = np.c_[asked, sizes[strings.ending]][kept], lengths[kept]
     limits.check_index_size(int(lengths.sum()), limits.MAX_ITEM_WORDS, "words")
-    string = np.repeat(np.flatnonzero(kept).astype(np.int32), lengths)
     left = np.repeat(np.cumsum(lengths, dtype=np.int32), lengths)
     left -= np.arange(len(left), dtype=np.int32)
-    return spread_out(starts.ravel(), spans.ravel()), string, left
+    return spread_out(starts.ravel(), spans.ravel()), left

@@ -16,20 +16,22 @@ from decontam._errors import DecontamError
 from decontam._items import Item
 from decontam._rules import INDEX_VERSION, Rules
 from decontam._scan import limits
-from decontam._scan.bank import Bank, build_strings
-from decontam._scan.batches import Texts, batches
+from decontam._scan.altered import AlteredSearch, build_altered, match_altered
+from decontam._scan.bank import Bank, build_strings, unchecked_items
+from decontam._scan.batches import Texts, versions
 from decontam._scan.grams import match_grams
-from decontam._scan.grams_build import GramSearch, build_grams, group_rules
-from decontam._scan.result import NO_MATCHES, Scan, busiest, gather, place_matches
+from decontam._scan.grams_build import MASKED, GramSearch, build_grams, group_rules
+from decontam._scan.result import NO_MATCHES, Hits, Scan, busiest, drops, gather, place_matches
 from decontam._scan.short import match_short
 from decontam._scan.short_build import ShortSearch, build_short
 from decontam._scan.whole import Questions, build_questions, cover_whole_questions
-from decontam._words.fold import Folding, build_folding, fold
+from decontam._words.fold import Folding, build_folding
 from decontam._words.native import Array, frozen
-from decontam._words.split import Words, mask_numbers, split
+from decontam._words.split import Reading, read
 
 _DEFAULT_RULES = Rules()
-_RECORDS = {"folding": Folding, "bank": Bank, "questions": Questions, "short": ShortSearch}
+_RECORDS = {"folding": Folding, "bank": Bank, "questions": Questions}
+_SEARCHES = {"short": ShortSearch, "altered": AlteredSearch}  # stored if their rule is in use
 
 _Record = TypeVar("_Record")
 
@@ -37,8 +39,8 @@ _Record = TypeVar("_Record")
 class Index:
     """Eval sets by name, ready to be looked for under `rules`. The rule "similar" is left out.
 
-    `unchecked` lists, for each eval set, the items that no `drop` rule could match. Hits of the
-    eval sets named in `audit_only` drop nothing.
+    `unchecked` lists, for each eval set, the items whose copies no `drop` rule would find. Hits of
+    the eval sets named in `audit_only` drop nothing.
     """
 
     rules: Rules
@@ -66,17 +68,19 @@ class Index:
 
         self._grams: list[GramSearch] = []
         matchable: dict[int, Array] = {}
-        for masked, places in group_rules(rules):
-            search, items = build_grams(strings, masked, places)
+        for kind, places in group_rules(rules):
+            search, pieces = build_grams(strings, kind, places)
             self._grams.append(search)
-            matchable |= items
+            matchable |= pieces
         self._short: ShortSearch | None = None
         if has_short:
             self._short, matchable[rules.names.index("short")] = build_short(strings, rules)
+        self._altered: AlteredSearch | None = None
+        if "altered" in rules.names:
+            place = rules.names.index("altered")
+            self._altered, matchable[place] = build_altered(strings, place)
 
-        missed = np.ones(sum(self._sizes.values()), np.bool_)
-        for place in range(len(rules.drop)):
-            missed[matchable[place]] = False
+        missed = unchecked_items(strings, [matchable[place] for place in range(len(rules.drop))])
         parts = dict(
             zip(ordered, np.split(missed, np.cumsum([*self._sizes.values()])), strict=False)
         )
@@ -96,41 +100,44 @@ class Index:
 
     def _scan(self, texts: Texts, most: int) -> Scan:
         counts: list[Array] = []
-        found: list[Array] = []
-        done = hits = 0
-        for documents in batches(texts):
-            folded = fold(self._folding, documents)
-            words = split(folded)
+        found: list[Hits] = []
+        hits = 0
+        for version in versions(texts, has_markup=self.rules.words == "unicode"):
+            stripped = version.stripped
+            reading = read(self._folding, stripped.documents if stripped else version.written)
             try:
-                matches = self._match(words, most - hits)
+                matches = self._match(reading, most - hits)
             except limits.TooManyHitsError as error:
                 if 2 * hits <= most:
-                    raise limits.TooManyHitsError(done + error.document) from None
+                    raise limits.TooManyHitsError(int(version.numbers[error.document])) from None
                 # Most of the hits came from earlier batches, so the document to blame is in those.
-                raise limits.TooManyHitsError(busiest(max(found, key=len)["document"])) from None
+                documents = max((each["document"] for each in found), key=len)
+                raise limits.TooManyHitsError(busiest(documents)) from None
             if len(matches):
-                found.append(place_matches(matches, self._folding, documents, folded, words, done))
-            counts.append(words.bounds[1:] - words.bounds[:-1])
-            done, hits = done + len(counts[-1]), hits + len(matches)
+                found.append(place_matches(matches, version, reading))
+            if not stripped:
+                counts.append(np.diff(reading.words.bounds))
+            hits += len(matches)
             # Freed now, so that the next batch gets memory that is still in the processor's cache.
-            del folded, words, matches
+            del reading, matches
         return gather(counts, found, self._sizes, self.rules, self.audit_only)
 
-    def _match(self, words: Words, room: int) -> Array:
-        found, masked = [], None
+    def _match(self, reading: Reading, room: int) -> Array:
+        found, bank = NO_MATCHES, self._bank
         for search in self._grams:
-            if search.masked:
-                masked = masked or mask_numbers(words, self._folding.tables.traits)
-            matches = match_grams(search, self._bank, masked or words, room)
+            matches = match_grams(search, bank, reading, room - len(found))
             if len(matches):
-                cover_whole_questions(
-                    matches, self._questions, self._bank, words, bool(search.masked)
-                )
-            found.append(matches)
-            room -= len(matches)
+                is_masked = search.kind == MASKED
+                cover_whole_questions(matches, self._questions, bank, reading.words, is_masked)
+            found = _joined(found, matches)
         if self._short:
-            found.append(match_short(self._short, self._bank, words, room))
-        return np.concatenate(found) if any(map(len, found)) else NO_MATCHES
+            found = _joined(found, match_short(self._short, bank, reading, room - len(found)))
+        if self._altered:
+            dropping = drops(found["rule"], found["coverage"], self.rules)
+            known = (found["document"] << 32 | found["item"])[dropping]
+            matches = match_altered(self._altered, bank, reading, known, room - len(found))
+            found = _joined(found, matches)
+        return found
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{name!r}: {size:,} items" for name, size in self._sizes.items())
@@ -140,12 +147,20 @@ class Index:
         return index_from_arrays, (index_arrays(self),)
 
 
+def _joined(first: Array, second: Array) -> Array:
+    return (
+        np.concatenate([first, second])
+        if len(first) and len(second)
+        else max(first, second, key=len)
+    )
+
+
 def index_arrays(index: Index) -> dict[str, Array]:
     """The whole index as flat arrays, to store."""
     rules = dataclasses.asdict(index.rules)
     header = [INDEX_VERSION, rules, index._sizes, index.unchecked, *index.audit_only]
     arrays = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
-    for name in _RECORDS:
+    for name in _RECORDS | _SEARCHES:
         arrays.update(_flatten(name, getattr(index, f"_{name}")))
     for number, search in enumerate(index._grams):
         arrays.update(_flatten(f"grams{number}", search))
@@ -161,8 +176,8 @@ def index_from_arrays(arrays: Mapping[str, Array]) -> Index:
     rules, index._sizes, unchecked, *audit_only = header
     index.rules, index.audit_only = Rules(**rules), tuple(audit_only)
     index.unchecked = {name: tuple(items) for name, items in unchecked.items()}
-    for name, kind in _RECORDS.items():
-        is_stored = name != "short" or "short" in index.rules.names
+    for name, kind in (_RECORDS | _SEARCHES).items():
+        is_stored = name in _RECORDS or name in index.rules.names
         setattr(index, f"_{name}", _restore(name, kind, arrays) if is_stored else None)
     searches = range(len(group_rules(index.rules)))
     index._grams = [_restore(f"grams{number}", GramSearch, arrays) for number in searches]
@@ -177,8 +192,8 @@ def scan_within(index: Index, texts: Texts, most: int) -> Scan:
 def compile_kernels(words: str = "unicode") -> None:
     """Fill Numba's cache, so that workers that start later only load from it."""
     text = "every kernel runs once when these eight words match"
-    item = Item(text, answer="and these do not")
-    Index({"sample": [item]}, Rules(("short",), ("5-gram-masked",), words)).scan([text])
+    item = Item(text, answer="and these other words do not")
+    Index({"sample": [item]}, Rules((), ("5-gram", "short", "altered"), words)).scan([text])
 
 
 def _checked(evals: Mapping[str, Sequence[Item]]) -> dict[str, list[Item]]:

@@ -1,6 +1,6 @@
 """The tables of the `short` rule.
 
-A pattern is a question with the answer that must follow it, or with none if it is long enough.
+A pattern is a question with the answer that must stand near it, or with none if it is long enough.
 All of a question's choices in a row are one more answer to it. Items that ask the same thing
 share a pattern.
 """
@@ -9,107 +9,112 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decontam._rules import SHORT_ALONE, SHORT_CHARACTER, SHORT_REACH, SHORT_TOGETHER, Rules
-from decontam._scan.bank import ItemStrings, spread_out
+from decontam._arrays import spread_out
+from decontam._rules import SHORT_ALONE, SHORT_BEFORE, SHORT_REACH, SHORT_TOGETHER, Rules
+from decontam._scan.bank import ItemStrings
 from decontam._scan.lookup import Filter, Postings, build_filter, build_postings
 from decontam._words.native import Array, frozen
-from decontam._words.split import CHARACTER, ODD, run_hashes
+from decontam._words.split import NUMBER, ODD, run_hashes
 
 # If a question and its answer are long enough together, one of them has at least this many words.
 TRIGGER = (SHORT_TOGETHER + 1) // 2
 LONGEST_CUE = 6
 _SPARSE = 64  # bits a key, in the filters that every word meets
 _CUE_PLACES = 6  # a cue is chosen among this many first places of a question or an answer
+_LAST_WORDS = _CUE_PLACES + LONGEST_CUE - 1  # among which a long answer has a second cue
+AHEAD = _LAST_WORDS + SHORT_BEFORE  # how far after its cue a question may start
 
 
-class ShortSearch(NamedTuple):
+class Patterns(NamedTuple):
     rule: int  # its place in `Rules.names`
-    # A pattern's cue is a rare run of its words, and its trigger is the cue's first words.
-    triggers: Filter
-    cues: Filter
     reach: int  # how far before its cue a question may start
     openings: Filter  # each question's first word, first two words, and so on
     answer_sizes: Postings  # from a question
-    patterns: Postings  # from a question and an answer
-    # For each pattern: the places in the bank and the sizes of its question and its answer.
-    question: Array
-    question_size: Array
-    answer: Array
-    answer_size: Array
+    numbers: Postings  # from a question and an answer to the pattern
+    # Four for each pattern: the place in the bank and the size of its question, then of its answer.
+    spans: Array
+    is_numeric: Array  # whether it is all numbers, so that its signs must agree
+
+
+class ShortSearch(NamedTuple):
+    # A pattern's cue is a rare run of its words, and its trigger is the cue's first words.
+    triggers: Filter
+    cues: Filter
+    patterns: Patterns
     item_bounds: Array  # pattern p is that of items[item_bounds[p]:item_bounds[p + 1]]
     items: Array
 
 
 def build_short(strings: ItemStrings, rules: Rules) -> tuple[ShortSearch, Array]:
-    """The search, and the items that it could match without JSON's escapes."""
-    spans, owners, in_json = _spans(strings, rules.short_below)
-    ids = strings.bank.ids
-    numbers: dict[tuple[bytes, bytes], int] = {}
-    pattern = np.array(
-        [
-            numbers.setdefault((ids[q : q + m].tobytes(), ids[a : a + n].tobytes()), len(numbers))
-            for q, m, a, n in spans.tolist()
-        ],
-        np.int64,
+    """The search, and the pieces that it could match."""
+    spans, owners, matchable = _spans(strings, rules.short_below)
+    ids, signs = strings.bank.ids, strings.bank.signs
+    before = np.flatnonzero(strings.classes == NUMBER).searchsorted  # how many numbers
+    starts, sizes = spans[:, ::2], spans[:, 1::2]
+    is_numeric = (before(starts + sizes) - before(starts) == sizes).all(axis=1)
+    numbers: dict[tuple[bytes, ...], int] = {}
+    keys = (
+        (ids[q : q + m].tobytes(), ids[a : a + n].tobytes())
+        + ((signs[q + 1 : q + m].tobytes(), signs[a + 1 : a + n].tobytes()) if numeric else ())
+        for (q, m, a, n), numeric in zip(spans.tolist(), is_numeric.tolist(), strict=True)
     )
+    pattern = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
     order = np.argsort(pattern, kind="stable")
     item_bounds = np.searchsorted(pattern[order], np.arange(len(numbers) + 1))
-    question, question_size, answer, answer_size = map(frozen, spans[order[item_bounds[:-1]]].T)
+    chosen = order[item_bounds[:-1]]
+    question, question_size, answer, answer_size = spans[chosen].T
 
-    sums = strings.words.sums
+    sums = strings.reading.words.sums
     asked = run_hashes(sums, question, question_size)
     opening_sizes = spread_out(np.ones_like(question), question_size)
-    longer = answer_size > question_size
-    side = np.where(longer, answer, question), np.where(longer, answer_size, question_size)
-    cue, cue_size = _cues(ids, *side)
-    search = ShortSearch(
+    patterns = Patterns(
         rules.names.index("short"),
-        build_filter(run_hashes(sums, cue, TRIGGER), _SPARSE),
-        build_filter(run_hashes(sums, cue, cue_size), _SPARSE),
         int(question_size.max(initial=0)) + SHORT_REACH + _CUE_PLACES,
         build_filter(run_hashes(sums, np.repeat(question, question_size), opening_sizes)),
         build_postings(asked, answer_size),
         build_postings(asked * ODD ^ run_hashes(sums, answer, answer_size), np.arange(len(asked))),
-        question,
-        question_size,
-        answer,
-        answer_size,
+        frozen(spans[chosen].ravel()),
+        frozen(is_numeric[chosen].view(np.uint8)),
+    )
+    # A cue lies in the longer side. An answer has one at each end, as it may come first or last.
+    longer = answer_size > question_size
+    start, size = np.where(longer, answer, question), np.where(longer, answer_size, question_size)
+    skipped = np.maximum(size - _LAST_WORDS, 0) * longer
+    cue, cue_size = _cues(ids, np.r_[start, start + skipped], np.r_[size, size - skipped])
+    search = ShortSearch(
+        build_filter(run_hashes(sums, cue, TRIGGER), _SPARSE),
+        build_filter(run_hashes(sums, cue, cue_size), _SPARSE),
+        patterns,
         frozen(item_bounds),
         frozen(owners[order]),
     )
-    return search, owners[~in_json]
+    return search, matchable
 
 
 def _spans(strings: ItemStrings, below: int) -> tuple[Array, Array, Array]:
     """For each string and listing that the rule applies to: where its question and answer lie in
-    the bank and their sizes, its item, and whether it has JSON's escapes.
+    the bank and their sizes, its item, and the piece that it finds.
     """
-    bank, form = strings.bank, strings.listed_form
-    sizes, weights = np.diff(bank.pieces), _weights(strings)
+    bank, form, weights = strings.bank, strings.listed_form, strings.weights
+    sizes = np.diff(bank.pieces)
     question = np.r_[strings.question, bank.questions[form]]
-    ending = np.r_[strings.ending, strings.listing]
+    ending: Array = np.r_[strings.ending, strings.listing]
     item = np.r_[strings.item, bank.forms.searchsorted(form, "right") - 1]
     right = np.r_[strings.right, np.ones(len(form), np.bool_)]
+    solved = np.r_[strings.solved, np.zeros(len(form), np.bool_)]
     # Only a listing's choices count towards its length, since any text may have the labels A to D.
     before = np.r_[0, np.cumsum(weights)]
     listed = before[bank.questions[form + 1]] - before[bank.questions[form] + 1]
     answered = np.r_[weights[strings.ending], listed]
 
-    alone = weights[question] >= SHORT_ALONE
+    alone = weights[question] >= np.where(solved, SHORT_TOGETHER, SHORT_ALONE)
     together = (answered > 0) & (weights[question] + answered >= SHORT_TOGETHER)
     applies = (sizes[question] > 0) & (sizes[question] < below)
     applies &= np.where(alone, ending == question + 1, together & right)
     starts = bank.pieces
     spans = np.c_[starts[question], sizes[question], starts[ending], sizes[ending] * ~alone]
-    return spans[applies], item[applies], (strings.original[question] != question)[applies]
-
-
-def _weights(strings: ItemStrings) -> Array:
-    """Each piece's length for the rule's limits. JSON's escapes do not make a piece longer."""
-    pieces = strings.bank.pieces[: len(strings.original) + 1]
-    characters = np.diff(np.searchsorted(np.flatnonzero(strings.classes == CHARACTER), pieces))
-    weights = np.diff(pieces) - (1 - SHORT_CHARACTER) * characters
-    return np.asarray(np.minimum(weights, weights[strings.original]))
+    found: Array = np.where(alone, question, ending)
+    return spans[applies], item[applies], found[applies]
 
 
 def _cues(ids: Array, start: Array, size: Array) -> tuple[Array, Array]:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decontam._scan.bank import Bank, ItemStrings, same_words, spread_out
-from decontam._words.native import Array, bisect, frozen, i64, inlined, kernel
+from decontam._arrays import spread_out
+from decontam._scan.bank import Bank, ItemStrings, Vocabulary, same_words
+from decontam._words.native import Array, bisect, frozen, i64, kernel
 from decontam._words.split import Words, run_hash, run_hashes
 
 _DOCUMENT, _SIZE, _START = range(3)
@@ -23,7 +24,7 @@ class Questions(NamedTuple):
 def build_questions(strings: ItemStrings) -> Questions:
     bank = strings.bank
     start, size = _place(bank, np.arange(len(bank.questions) - 1))
-    hashes = run_hashes(strings.words.sums, start, size).view(np.int64)
+    hashes = run_hashes(strings.reading.words.sums, start, size).view(np.int64)
     return Questions(frozen(hashes), frozen(np.minimum.reduceat(size, bank.forms[:-1])))
 
 
@@ -43,7 +44,9 @@ def cover_whole_questions(
     start, size = _place(bank, form)
     order = np.lexsort((hashes, size, document))
     held = np.zeros(len(order), np.bool_)
-    _find(bank, words, np.c_[document, size, start][order], hashes[order], held)
+    _find(
+        bank.vocabulary, bank.ids, words, np.c_[document, size, start][order], hashes[order], held
+    )
     matches["coverage"][match[order[held & (size[order] > 0)]]] = 1.0
 
 
@@ -54,31 +57,24 @@ def _place(bank: Bank, forms: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _find(bank: Bank, words: Words, wanted: Array, hashes: Array, held: Array) -> None:
+def _find(
+    known: Vocabulary, ids: Array, words: Words, wanted: Array, hashes: Array, held: Array
+) -> None:
     """`wanted` is sorted by document, size and hash."""
-    first = 0
+    first = last = 0
     while first < len(wanted):
-        last = first + 1
+        document, size = wanted[first, _DOCUMENT], wanted[first, _SIZE]
         while (
             last < len(wanted)
-            and wanted[last, _DOCUMENT] == wanted[first, _DOCUMENT]
-            and wanted[last, _SIZE] == wanted[first, _SIZE]
+            and wanted[last, _DOCUMENT] == document
+            and wanted[last, _SIZE] == size
         ):
             last += 1
-        _find_of_one_size(bank, words, wanted[first:last], hashes[first:last], held[first:last])
+        for start in range(words.bounds[document], words.bounds[document + 1] - size + 1):
+            key = i64(run_hash(words.sums, start, size))
+            row = bisect(hashes, first, last, key)
+            while row < last and hashes[row] == key:
+                if not held[row]:
+                    held[row] = same_words(known, ids, wanted[row, _START], words, start, size)
+                row += 1
         first = last
-
-
-@inlined
-def _find_of_one_size(bank: Bank, words: Words, wanted: Array, hashes: Array, held: Array) -> None:
-    document, size, missing = wanted[0, _DOCUMENT], wanted[0, _SIZE], len(wanted)
-    for start in range(words.bounds[document], words.bounds[document + 1] - size + 1):
-        key = i64(run_hash(words.sums, start, size))
-        row = bisect(hashes, 0, len(hashes), key)
-        while row < len(hashes) and hashes[row] == key:
-            if not held[row] and same_words(bank, wanted[row, _START], words, start, size):
-                held[row] = True
-                missing -= 1
-            row += 1
-        if not missing:
-            break

@@ -172,7 +172,7 @@ def width_of(entry: Bits) -> int:
 
 
 def locate(folding: Folding, documents: TextBatch, folded: Folded, places: Array) -> Array:
-    """For each of the rising `places`, the start and end of the cluster that was folded to it.
+    """For each of the rising `places`, the first byte and the end of the cluster that gave it.
 
     Folding keeps no offsets, since few documents have a hit. Those that do are walked again here.
     """
@@ -196,24 +196,21 @@ def _locate(
     done, points = 0, folded.points
     for document in range(len(bounds) - 1):
         start = at = bounds[document]
-        end, out, offset = bounds[document + 1], folded.bounds[document], 0
+        end, out = bounds[document + 1], folded.bounds[document]
         while done < len(places) and places[done] < folded.bounds[document + 1]:
             # Skip plain ASCII, except its last byte, because a mark may attach to that.
             plain = min(lowest_bit(unplain_bytes(tables.simple, data, at)) - 1, places[done] - out)
             if plain > 0:
-                at, out, offset = at + plain, out + plain, offset + plain
+                at, out = at + plain, out + plain
                 if plain == BLOCK - 1:
                     continue
-            first = offset
             width = width_of(quick[basic_point(data, at)])
             following = decode(data, at)[1]
             if width == HARD or tables.traits[decode(data, following)[0]] & ATTACHES:
                 following, out = fold_cluster(tables, data, start, at, end, points, spare, out)
             else:
                 out += width
-            while at < following:
-                offset += data[at] & 0xC0 != 0x80
-                at += 1
             while done < len(places) and places[done] < out:
-                spans[done, 0], spans[done, 1] = first, offset
+                spans[done, 0], spans[done, 1] = at, following
                 done += 1
+            at = following

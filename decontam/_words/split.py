@@ -17,7 +17,7 @@ from decontam._words.bits import (
     reverse_bytes,
     rotate,
 )
-from decontam._words.fold import MARGIN, PADDING, ZERO_END, Folded
+from decontam._words.fold import MARGIN, PADDING, ZERO_END, Folded, Folding, TextBatch, fold
 from decontam._words.native import Array, Bits, i64, inlined, kernel, u64
 from decontam._words.tables import ALONE, DIGIT, KIND
 from decontam._words.utf8 import decode, step_back
@@ -25,7 +25,7 @@ from decontam._words.utf8 import decode, step_back
 WORD, NUMBER, CHARACTER = range(3)
 
 ODD = np.uint64(0x9E3779B97F4A7C15)
-_TURN = 7  # places that a sum rotates for each word
+TURN = 7  # places that a sum rotates for each word
 _UNROLLED = 14  # few blocks of prose have more words
 _ONES, _TOPS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 
@@ -35,6 +35,24 @@ class Words(NamedTuple):
     ends: Array
     sums: Array  # one more than there are words
     bounds: Array  # the first word of each document, then the number of words
+
+
+class Reading(NamedTuple):
+    """A batch of documents at each step on the way to its words."""
+
+    folding: Folding
+    documents: TextBatch
+    folded: Folded
+    words: Words
+
+    @property
+    def traits(self) -> Array:
+        return self.folding.tables.traits
+
+
+def read(folding: Folding, documents: TextBatch) -> Reading:
+    folded = fold(folding, documents)
+    return Reading(folding, documents, folded, split(folded))
 
 
 def split(folded: Folded) -> Words:
@@ -86,14 +104,20 @@ def word_start(text: Array, end: int) -> int:
 
 @inlined
 def run_hash(sums: Array, first: int, length: int) -> Bits:
-    return sums[u64(first + length)] ^ rotate(sums[u64(first)], _TURN * length)
+    return sums[u64(first + length)] ^ rotate(sums[u64(first)], TURN * length)
 
 
 def run_hashes(sums: Array, firsts: Array, lengths: Array | int) -> Array:
     """`run_hash` of many runs."""
-    before, turn = sums[firsts], u64(_TURN * lengths % 64)
-    after = sums[np.add(firsts, lengths, dtype=np.int64)]
-    return np.asarray(after ^ (before << turn | before >> 64 - turn))
+    hashes, sizes = np.empty(len(firsts), np.uint64), np.array(lengths, np.int64, ndmin=1)
+    _run_hashes(sums, np.ascontiguousarray(firsts), sizes, hashes)
+    return hashes
+
+
+@kernel
+def _run_hashes(sums: Array, firsts: Array, lengths: Array, hashes: Array) -> None:
+    for run in range(len(firsts)):
+        hashes[run] = run_hash(sums, firsts[run], lengths[min(run, len(lengths) - 1)])
 
 
 @kernel
@@ -122,7 +146,7 @@ def _sum_hashes(text: Array, ends: Array, sums: Array) -> None:
     """A word's hash is of its last 8 bytes, which is enough to propose a match."""
     total = sums[0] = u64(0)
     for word in range(len(ends)):
-        total = rotate(total, _TURN) ^ last_bytes(text, i64(ends[word])) * ODD
+        total = rotate(total, TURN) ^ last_bytes(text, i64(ends[word])) * ODD
         sums[u64(word + 1)] = total
 
 

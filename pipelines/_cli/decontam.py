@@ -126,7 +126,7 @@ def scan(
         bool, flag("--allow-unchecked", "Go on though most items are too short to be found.")
     ] = False,
     drop: Annotated[
-        Texts, option("RULES", "Rules that drop, or none. Default: 13-gram,short.")
+        Texts, option("RULES", "Rules that drop, or none. Default: 13-gram,short,altered.")
     ] = None,
     audit: Annotated[
         Texts, option("RULES", "Rules that only report, or none. Default: 10-gram.")

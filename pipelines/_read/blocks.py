@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from decontam._arrays import Ints, Mask, from_texts
 from pipelines._errors import CleanmixError, warn
 from pipelines._read.conversations import Conversations, as_turns, read_conversations
-from pipelines._read.documents import TURNS, Beside, Documents
+from pipelines._read.documents import REACH, TURNS, Beside, Documents, Lines
 from pipelines._read.fields import WithFolders, check_beside, check_fields, probes_of
 from pipelines._read.formats.opening import open_file, resume_file
 from pipelines._read.formats.reader import (
@@ -28,6 +28,7 @@ from pipelines._read.formats.reader import (
     mib,
     values_of,
 )
+from pipelines._read.formats.text import TextFile
 from pipelines._read.formats.values import Bad, ParsedRows, as_text, as_value, is_missing_column
 from pipelines._read.render import Filling, fill
 from pipelines._read.special import with_marks
@@ -102,7 +103,7 @@ def read_block(path: OnDisk, name: str, block: Block, options: ReadOptions) -> D
 def _read(path: OnDisk, name: str, block: Block, options: ReadOptions) -> tuple[Documents, Mask]:
     """The documents, and which of the block's rows were neither filtered out nor skipped."""
     with resume_file(path, name, options, block) as reader:
-        stored = ParsedRows([Bad("lost")] * block.rows) if block.is_lost else reader.read(block)
+        stored, lines = _stored(reader, block, options.is_by_line(name))
         rows = WithFolders(stored, folder_fields(name, options.fields))
         bad: dict[int, Bad] = {}
         wanted = apply_where(rows, options, reader.typed, bad)
@@ -142,7 +143,17 @@ def _read(path: OnDisk, name: str, block: Block, options: ReadOptions) -> tuple[
     filtered, empty = int((~wanted).sum()) - len(bad), int((wanted & ~kept).sum())
     documents = Documents(text, numbers, filtered, empty, len(bad), beside, options.special)
     has_marks = bool(options.special or options.conversation)
-    return documents.rewritten(text, has_marks=has_marks), wanted
+    return replace(documents.rewritten(text, has_marks=has_marks), lines=lines), wanted
+
+
+def _stored(reader: FileReader, block: Block, is_by_line: bool) -> tuple[FileRows, Lines | None]:
+    if block.is_lost:
+        return ParsedRows([Bad("lost")] * block.rows), None
+    if not (is_by_line and isinstance(reader, TextFile)):
+        return reader.read(block), None
+    before = reader.text_between(block.start - REACH, block.start)
+    stored, after = reader.read(block), reader.text_between(block.stop, block.stop + REACH)
+    return stored, Lines(before, after, () if block.first_row else (0,))
 
 
 def _without_columns(

@@ -18,6 +18,8 @@ Beside: TypeAlias = pa.LargeStringArray | list[Any]
 TURNS = "(turns)"  # the name in `beside` of each conversation's turns
 SYSTEM_ROLES = ("system", "developer", "(tools)")
 
+REACH = 4096  # how far the scan follows a match past the end of a piece or a line
+
 
 class RowError(CleanmixError):
     """A failure on one of the unit's rows. `Unit.naming_rows` adds the file and its own row."""
@@ -25,6 +27,15 @@ class RowError(CleanmixError):
     def __init__(self, row: int, message: str) -> None:
         super().__init__(message)
         self.row = row
+
+
+@dataclass(frozen=True)
+class Lines:
+    """For documents that are the lines of a text, through which the scan follows a match."""
+
+    before: str  # the last REACH bytes of the file before them
+    after: str
+    file_starts: tuple[int, ...]  # the rows at which a file starts
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,7 @@ class Documents:
     special: tuple[str, ...] = ()  # the tokens that the recipe lists
     marked: pa.LargeBinaryArray | None = None  # as in `special.py`; None if there are none at all
     pieces: Ints | None = None  # each document's number within its row; None if no row is split
+    lines: Lines | None = None
     removed: Mapping[str, Ints] = field(default_factory=dict)  # the rows that each edit removed
     reasons: Mapping[int, str] = field(default_factory=dict)  # by row, where an edit gave one
     train_on: tuple[str, ...] = ()  # the roles that are trained on; none unless these are chats
@@ -132,6 +144,8 @@ def joined(parts: Sequence[Documents], shifts: Sequence[int]) -> Documents:
     if len(parts) == 1 and not shifts[0]:
         return parts[0]
     has_marks = parts[0].marked is not None
+    lines = [(each.lines, shift) for each, shift in zip(parts, shifts, strict=True) if each.lines]
+    file_starts = tuple(row + shift for each, shift in lines for row in each.file_starts)
     return Documents(
         text=pa.concat_arrays([each.text for each in parts]),
         rows=np.concatenate([each.rows + shift for each, shift in zip(parts, shifts, strict=True)]),
@@ -141,6 +155,7 @@ def joined(parts: Sequence[Documents], shifts: Sequence[int]) -> Documents:
         beside={name: _in_turn([each.beside[name] for each in parts]) for name in parts[0].beside},
         special=parts[0].special,
         marked=pa.concat_arrays([each.exact for each in parts]) if has_marks else None,
+        lines=Lines(lines[0][0].before, lines[-1][0].after, file_starts) if lines else None,
     )
 
 

@@ -1,4 +1,4 @@
-"""Refuse keys of an eval set that read without an error, yet leave its items unprotected."""
+"""Shapes of an eval set that read without an error, yet would leave its items unprotected."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from decontam import Item
 from decontam._report.text import counted
-from pipelines._errors import CleanmixError, warn
+from pipelines._errors import CleanmixError
 from pipelines._read.formats.opening import open_file
 from pipelines._read.formats.reader import values_of
 from pipelines._recipe.model import EvalSet
@@ -18,7 +18,8 @@ from pipelines._recipe.templates import EVERY, Field, Step, parse_records, parse
 
 # The names of lists whose elements are parts of one item.
 _PARTS = re.compile("turn|message|conversation|dialog|chat|choice|option", re.IGNORECASE)
-_GAP = re.compile(r"(?<!\w)_+(?!\w)|[\[<](?:mask|blank)[\]>]|@placeholder", re.IGNORECASE)
+# Each branch starts with its first sign, which makes the search quick.
+_GAP = re.compile(r"_(?:_+|(?<!\w_))(?!\w)|[\[<](?i:mask|blank)[\]>]|@placeholder")
 
 
 def require_unwrapped(
@@ -72,24 +73,25 @@ def _count_texts(path: Path, name: str, field: Field, options: ReadOptions) -> i
         return 0  # The file has no such records.
 
 
-def check_blank(eval_name: str, spec: EvalSet, items: Sequence[Item]) -> None:
+def with_blank(item: Item, stated: str | None) -> Item:
     """A copy of a question with a gap usually has the gap filled, and so other words."""
-    lacking = [each.question for each in items if not (spec.blank and spec.blank in each.question)]
+    if stated and stated in item.question:
+        return replace(item, blank=stated)
+    gap = _GAP.search(item.question) if any(item.endings) else None
+    return replace(item, blank=gap[0]) if gap else item
+
+
+def check_blank(stated: str, items: Sequence[Item]) -> None:
+    lacking = [each.question for each in items if stated not in each.question]
     gaps = Counter(found[0] for found in map(_GAP.search, lacking) if found)
     gap, count = gaps.most_common(1)[0] if gaps else ("", 0)
-    line, filled = f"blank = {json.dumps(gap)}", len(items) - len(lacking)
-    if spec.blank and (not filled or count > filled):
+    if not (filled := len(items) - len(lacking)) or count > filled:
         remedy = (
-            f"The gap in {count:,} of them is {gap!r}, so write {line}."
+            f"The gap in {count:,} of them is {gap!r}, so write blank = {json.dumps(gap)}."
             if gap
             else "Give `blank` as the questions spell their gap, or leave it out if they have none."
         )
         raise CleanmixError(
-            f"the blank {spec.blank!r} is in {filled:,} of {len(items):,} questions, so the others "
+            f"the blank {stated!r} is in {filled:,} of {len(items):,} questions, so the others "
             f"would not be found with their gaps filled. {remedy}"
-        )
-    if (spec.choices or spec.answer) and count > (0 if spec.blank else len(items) / 2):
-        warn(
-            f"evals.{eval_name}: {count:,} of {len(items):,} questions have {gap!r}. If that is a "
-            f"gap, they are found with it filled only by an eval set that has {line}."
         )

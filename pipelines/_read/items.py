@@ -4,7 +4,7 @@ The whole set is held in memory, as Python strings.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from pipelines._read.formats.reader import (
     values_of,
 )
 from pipelines._read.formats.values import Absent, Bad, as_list, as_text, is_null, read_number
-from pipelines._read.item_shapes import check_blank, require_unwrapped
+from pipelines._read.item_shapes import check_blank, require_unwrapped, with_blank
 from pipelines._read.render import Filling, fill
 from pipelines._recipe.model import EvalSet
 from pipelines._recipe.read_options import ReadOptions, eval_fields, folder_fields, templates_in
@@ -50,7 +50,7 @@ def read_items(
         _check_templates(spec)
         for path, name in sorted(files, key=lambda file: file[1]):
             for item in _read_file(path, name, spec, all_files):
-                items.append(replace(item, blank=spec.blank) if spec.blank else item)
+                items.append(with_blank(item, spec.blank))
                 size += sum(len((item.question + end).encode()) for end in item.endings)
                 if size > MAX_EVAL_BYTES or len(items) > MAX_EVAL_ITEMS:
                     raise CleanmixError(
@@ -61,7 +61,8 @@ def read_items(
             raise CleanmixError(
                 f"no row has any text for {spec.question!r}, so nothing could be found."
             )
-        check_blank(eval_name, spec, items)
+        if spec.blank:
+            check_blank(spec.blank, items)
     return items
 
 

@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from decontam import Rules
+from decontam._rules import DEFAULT_DROP
 from pipelines._errors import CleanmixError
 from pipelines._recipe.prepare import CodeStep, PrepareSteps
 from pipelines._recipe.value_types import (
@@ -239,7 +240,7 @@ class Similar(RecipeTable):
 
 
 class Decontam(RecipeTable):
-    drop: tuple[Text, ...] = ("13-gram", "short")
+    drop: tuple[Text, ...] = DEFAULT_DROP
     audit: tuple[Text, ...] = ("10-gram",)
     words: Literal["unicode", "simple"] = "unicode"
     min_coverage: Annotated[Number, Field(ge=0, le=1)] = 0.0

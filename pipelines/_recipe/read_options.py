@@ -102,6 +102,9 @@ class ReadOptions:
         text = self.conversation or self.text
         return rows, fields, text, self.where, self.skip_bad_rows, self.special
 
+    def is_by_line(self, name: str) -> bool:
+        return self.format_of(name).layout == "text" and Field("line") in self.text_fields
+
     def find_format(self, name: str) -> Format | None:
         return find_format(f".{self.format}" if self.format else name)
 

@@ -1,90 +1,133 @@
-"""Find the matches that `split` has cut in two, which a scan of the pieces alone would miss.
+"""Find the matches that run on into the next document, across a cut of `split` or a line end.
 
-The text around each cut is scanned as a document of its own. A match there that runs across the
-cut becomes a hit of each piece that it touches. That adds at most 8 KiB of scanning for a cut.
+The text around the cuts is scanned again, joined. A match there that runs across a cut becomes a
+hit of each document that it touches. That at most doubles the text to scan.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from decontam import Scan
-from decontam._arrays import Ints, from_texts, to_ints
-from pipelines._read.documents import Documents, before_in_row, bytes_of, edges_of
+from decontam._arrays import Ints, Mask, changes, from_texts, marked, spread_out, to_ints
+from pipelines._read.documents import REACH, Documents, Lines, before_in_row
 
 Scanner = Callable[[pa.LargeStringArray], Scan]
 
-# On each side of a cut, as many bytes are taken as the piece there has, within these bounds.
-_LEAST_REACH, _MOST_REACH = 512, 4096
-_CUTS_AT_ONCE = 2048
+_SPANS_AT_ONCE = 256
 _SAME_HIT = ("document", "eval", "item", "rule")
+
+
+@dataclass(frozen=True)
+class _Joined:
+    """The documents as one text. All places are in code points."""
+
+    text: str
+    starts: Ints
+    ends: Ints
+    cuts: Ints  # across which a match is followed
+    breaks: Ints  # across which it is not
 
 
 def scan_pieces(documents: Documents, scanner: Scanner) -> Scan:
     """In the hits, `start`, `end` and `word` count from the start of the row."""
     scan, rows = scanner(documents.text), documents.rows
-    sizes = documents.characters
-    starts, words = before_in_row(sizes, rows), before_in_row(scan.words, rows)
+    if not len(rows):
+        return scan
+    joined, words = _joined(documents), before_in_row(scan.words, rows)
+    row_starts = joined.starts[rows.searchsorted(rows)]
+    row_ends = joined.ends[rows.searchsorted(rows, "right") - 1]
     own = np.asarray(scan.hits["document"])
-    tables = [moved(scan.hits, own, starts[own], words[own])]
-    cuts, ends = np.flatnonzero(rows[1:] == rows[:-1]) + 1, np.cumsum(sizes)
-    for first in range(0, len(cuts), _CUTS_AT_ONCE):
-        for hits in _across(documents, cuts[first : first + _CUTS_AT_ONCE], scanner):
-            after, start, end = (np.asarray(hits[name]) for name in ("document", "start", "end"))
-            low = np.searchsorted(ends, ends[after - 1] + start, side="right")
-            counts = np.searchsorted(ends, ends[after - 1] + end) + 1 - low
-            each = np.repeat(np.arange(len(hits)), counts)
-            touched = low[each] + np.arange(len(each)) - np.searchsorted(each, each)
-            repeated, after = hits.take(pa.array(each)), after[each]
-            tables.append(moved(repeated, touched, starts[after], words[after]))
+    tables = [moved(scan.hits, own, (joined.starts - row_starts)[own], words[own])]
+    for hits, start, end in _across(joined, scanner):
+        first = joined.ends.searchsorted(start, "right")
+        counts = joined.starts.searchsorted(end) - first
+        each, touched = np.arange(len(hits)).repeat(counts), spread_out(first, counts)
+        opening = np.maximum(start[each], row_starts[touched])
+        columns = {
+            "document": touched,
+            "start": opening - row_starts[touched],
+            "end": np.minimum(end[each], row_ends[touched]) - row_starts[touched],
+            "word": _words_before(opening, joined, words, scanner),
+        }
+        tables.append(_with_columns(hits.take(each), columns))
     hits = best_of_each(pa.concat_tables(tables)) if len(tables) > 1 else tables[0]
-    dropped = np.zeros(len(rows), np.bool_)
-    dropped[np.asarray(hits["document"])[np.asarray(hits["dropped"])]] = True
+    dropped = marked(np.asarray(hits["document"])[np.asarray(hits["dropped"])], len(rows))
     return Scan(scan.words, dropped, hits)
 
 
-def _across(documents: Documents, cuts: Ints, scanner: Scanner) -> Iterator[pa.Table]:
-    """Hits that count from their cut, with the piece that follows it as their `document`."""
-    lefts, rights = _sides(documents, cuts)
-    while len(cuts):
-        hits = scanner(from_texts(map(str.__add__, lefts, rights))).hits
-        number = np.asarray(hits["document"])
-        cut_at = np.array(list(map(len, lefts)))[number]
-        start, end = (np.asarray(hits[name]) - cut_at for name in ("start", "end"))
-        if (crosses := (start < 0) & (end > 0)).any():
-            sides, side = np.unique(number[crosses], return_inverse=True)
-            words = scanner(from_texts(lefts[each] for each in sides)).words[side]
-            found = hits.filter(pa.array(crosses))
-            yield moved(found, cuts[number[crosses]], -cut_at[crosses], -words)
-        # A scan gives one hit for each item and rule, so a hit beside the cut can hide one across
-        # it. What lies between such hits and the cut is therefore scanned again.
-        low, high = np.full(len(cuts), -_MOST_REACH), np.full(len(cuts), _MOST_REACH)
-        np.maximum.at(low, number[end <= 0], end[end <= 0])
-        np.minimum.at(high, number[start >= 0], start[start >= 0])
-        again = np.unique(number[~crosses])
-        again = again[(low[again] < 0) & (high[again] > 0)]
-        lefts, rights = [lefts[n][low[n] :] for n in again], [rights[n][: high[n]] for n in again]
-        cuts = cuts[again]
+def _joined(documents: Documents) -> _Joined:
+    lines, opens_row = documents.lines or Lines("", "", ()), changes(documents.rows)
+    gaps = pa.array(["", "\n"], pa.large_string())
+    texts = pc.binary_join_element_wise(gaps.take(opens_row * 1), documents.text, gaps[0])
+    ends = len(lines.before) + np.cumsum(documents.characters + opens_row)
+    starts = ends - documents.characters
+    text = "".join([lines.before, *texts.to_pylist(), lines.after])
+    files = np.searchsorted(lines.file_starts, documents.rows, "right")
+    is_break = changes(files) if documents.lines else opens_row
+    is_break[0] = not lines.before
+    cuts = np.r_[starts[~is_break], ends[-1:] if lines.after else ends[:0]]
+    return _Joined(text, starts, ends, cuts, np.r_[0, starts[is_break], len(text)])
 
 
-def _sides(documents: Documents, cuts: Ints) -> tuple[list[str], list[str]]:
-    edges, data, rows = edges_of(documents.text), bytes_of(documents.text), documents.rows
-    reach, at = np.clip(np.diff(edges), _LEAST_REACH, _MOST_REACH), edges[cuts]
-    starts = np.maximum(at - reach[cuts - 1], edges[np.searchsorted(rows, rows[cuts])])
-    stops = np.minimum(at + reach[cuts], edges[np.searchsorted(rows, rows[cuts], side="right")])
+def _across(joined: _Joined, scanner: Scanner) -> Iterator[tuple[pa.Table, Ints, Ints]]:
+    """The hits that run across a cut, with their starts and ends in the joined text."""
+    cuts = joined.cuts
 
-    def texts(starts: Ints, stops: Ints) -> list[str]:
-        # The far end may fall inside a character.
-        return [str(data[a:b], "utf-8", "ignore") for a, b in zip(starts, stops, strict=True)]
+    def has_cut(start: Ints, end: Ints) -> Mask:
+        return np.asarray(cuts.searchsorted(start, "right") < cuts.searchsorted(end))
 
-    return texts(starts, at), texts(at, stops)
+    # Cuts that lie close together share a span.
+    after = joined.breaks.searchsorted(cuts)
+    opens = changes(after, cuts // (2 * REACH))
+    lows = np.maximum(cuts - REACH, joined.breaks[after - 1])[opens]
+    highs = np.minimum(cuts + REACH, joined.breaks[after])[np.roll(opens, -1)]
+    waiting = np.c_[lows, highs]
+    while len(waiting):
+        spans, waiting = np.split(waiting, [_SPANS_AT_ONCE])
+        hits = scanner(from_texts(joined.text[low:high] for low, high in spans.tolist())).hits
+        number, drops = np.asarray(hits["document"]), np.asarray(hits["dropped"])
+        start, end = (np.asarray(hits[name]) + spans[number, 0] for name in ("start", "end"))
+        if (crosses := has_cut(start, end)).any():
+            yield hits.filter(crosses), start[crosses], end[crosses]
+        # A scan gives one hit for each item and rule, which can hide another. So what lies between
+        # the hits is scanned again. Those that drop go first, so that no other can break one up.
+        chosen = drops | ~marked(number[drops], len(spans))[number]
+        rest = np.array([*_between(spans, np.c_[number, start, end][chosen])]).reshape(-1, 2)
+        waiting = np.r_[waiting, rest[has_cut(*rest.T)].astype(np.int64)]
+
+
+def _between(spans: Ints, hits: Ints) -> Iterator[tuple[int, int]]:
+    """What is left of each span that has hits. A hit is its span's number, start and end."""
+    for number, own in groupby(sorted(hits[changes(*hits.T)].tolist()), itemgetter(0)):
+        low, high = spans[number]
+        for _, start, end in own:
+            yield low, start
+            low = max(low, end)
+        yield low, high
+
+
+def _words_before(places: Ints, joined: _Joined, words: Ints, scanner: Scanner) -> Ints:
+    """In each place's row. `words` has those before each document."""
+    places, which = np.unique(places, return_inverse=True)
+    own = joined.ends.searchsorted(places, "right")
+    openings = (joined.text[a:b] for a, b in zip(joined.starts[own], places, strict=True))
+    return np.asarray(words[own] + scanner(from_texts(openings)).words)[which]
 
 
 def moved(hits: pa.Table, documents: Ints, characters: Ints, words: Ints) -> pa.Table:
     shifts = {"start": characters, "end": characters, "word": words}
     columns = {name: np.asarray(hits[name]) + shift for name, shift in shifts.items()}
-    for name, column in (columns | {"document": documents}).items():
+    return _with_columns(hits, columns | {"document": documents})
+
+
+def _with_columns(hits: pa.Table, columns: dict[str, Ints]) -> pa.Table:
+    for name, column in columns.items():
         hits = hits.set_column(hits.schema.get_field_index(name), name, pa.array(column))
     return hits
 

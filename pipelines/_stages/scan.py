@@ -73,8 +73,8 @@ class ScanStage(Stage):
             nothing = np.zeros(len(documents.rows), np.int64)
             return Entry({"words": nothing, "dropped": nothing.astype(np.bool_)}, {})
         scanner = functools.partial(self._scan, self.index_key)
-        is_split = documents.pieces is not None
-        scan = scan_pieces(documents, scanner) if is_split else scanner(documents.text)
+        is_cut = documents.pieces is not None or documents.lines
+        scan = scan_pieces(documents, scanner) if is_cut else scanner(documents.text)
         if WHOLE_ROW.column in documents.beside:
             scan = add_row_hits(scan, documents, scanner)
         hits = {"hits": _table_bytes(scan.hits)} if scan.hits.num_rows else {}

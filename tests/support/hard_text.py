@@ -11,7 +11,7 @@ from decontam import Index, Item, Rules
 from support import reference
 
 _SPELLINGS = """
-    a b the cat 7 42 1999 x1 ٣ ５ don't under_score internationalisation internationalization
+    a b the cat ten 十 7 42 1999 x1 ٣ ５ don't under_score internationalisation internationalization
     abcdefgh_1_ijklmnop abcdefghXijklmnop abcdefghYijklmnop café straße ﬁne İz ΟΔΟΣ ΣΑΣ Σ привет ёж
     Việt 한국 ㅎㅏㄴ हिन्दी 中 文字 がき ｶﾞ น้ำ ㍿ ½ \ufdfa ㈜ 𝐛𝐨𝐥𝐝 𠀀 ᾳ ǅ ΐ q\u0307\u0323
 """
@@ -24,7 +24,11 @@ ODD_CHARACTERS = (
     "\ufeff\ufe0f\U000e0041\uffff\U0010ffff\ue000ʰª"
 )
 RULES = ["5-gram", "6-gram", "8-gram", "10-gram", "13-gram", "21-gram", "64-gram", "short", "short"]
-RULES += ["5-gram-masked", "8-gram-masked", "13-gram-masked"]
+MARKUP = [*"<>&;-", "<b>", "</B>", "<li>", "<p a='b'>", "<!-- c -->", "<a", "</", "<br/>", "<3>"]
+MARKUP += ["&#39;", "&amp;#97;", "&nbsp;", "&#x301;", "&eacute;", "&fjlig;", "&no;", "&#1;", "&lt"]
+MARKUP += ["-\n", "- \r\n ", "\u00ad\n", "\u2010\n\n", " -\n"]
+SIGNS = [", ", ",", ", ", " + ", "-", " − ", " "]
+RULES += ["altered", "altered", "5-gram-masked", "8-gram-masked", "13-gram-masked"]
 
 
 def odd_text(rng, size):
@@ -54,11 +58,16 @@ def case(seed):
     rng = random.Random(seed)
     vocabulary = rng.sample(WORDS, rng.choice([1, 2, 3, 5, 10, len(WORDS)]))
 
+    signs = rng.sample(SIGNS, rng.randint(1, 2))
+    if is_numeric := rng.random() < 0.2:
+        vocabulary = rng.choice([["7"], ["0", "1"], ["7", "42", "٣"] * 5 + ["cat"]])
+
     def run(*sizes):
         return rng.choices(vocabulary, k=rng.choice(sizes))
 
     def joined(words):
         gaps = rng.choice([" ", " ", " ", [" ", " ", "\n", "\n ", " _ "]])
+        gaps = signs if is_numeric else gaps
         return "".join(rng.choice(gaps) + word for word in words)[1:]
 
     def item():
@@ -79,7 +88,18 @@ def case(seed):
         if rng.random() < 0.3:
             only_ascii = rng.random() < 0.5
             question, ending = (json.dumps(t, ensure_ascii=only_ascii) for t in (question, ending))
-        return question.split() + ["filler"] * rng.choice([0, 0, 0, 1, 28, 29, 30]) + ending.split()
+        sides = [question.split(), ending.split()][:: rng.choice([1, 1, -1])]
+        words = sides[0] + ["filler"] * rng.choice([0, 0, 0, 1, 5, 6, 28, 29, 30]) + sides[1]
+        for _ in range(rng.choice([0, 0, 0, 1, 4])):
+            at = rng.randrange(len(words) + 1)
+            words[at : at + rng.randrange(2)] = rng.choice([["8"], ["six"], ["other"], []])
+        return words
+
+    def marked_up(text):
+        for _ in range(rng.choice([0, 0, 1, 5, 30])):
+            at = rng.randrange(len(text) + 1)
+            text = text[:at] + rng.choice(MARKUP) + text[at:]
+        return text
 
     def document():
         words = []
@@ -87,7 +107,7 @@ def case(seed):
             words += run(0, 0, 1, 4, 30) + leak()[rng.choice([0, 0, 1, 5]) : rng.choice([999, -1])]
         gaps = GAPS if rng.random() < 0.5 else " "
         text = "".join(rng.choice(gaps) + respelled(rng, word) for word in words)
-        return text[1:] + odd_text(rng, rng.choice([0, 0, 5]))
+        return marked_up(text[1:]) + odd_text(rng, rng.choice([0, 0, 5]))
 
     questions = [run(0, 1, 2, 3, 5, 6, 7, 8, 12, 13, 14, 30, 70) for _ in range(6)]
     evals = {name: [item() for _ in range(rng.randint(1, 4))] for name in ("quiz", "exam")}

@@ -1,12 +1,14 @@
-"""The overlap rules, written plainly on sets of word tuples. It shares no code with the scan.
+"""The overlap rules, written plainly on sets of word tuples. It shares only lists with the scan.
 
 `Reference(evals, rules).hits(texts)` gives the rows of `Index(evals, rules).scan(texts).hits`,
 without `phrase`. `words` and `grams` serve tests that only ask whether a run is present.
 """
 
 import functools
+import html
 import itertools
 import json
+import math
 import re
 import sys
 import unicodedata
@@ -15,6 +17,7 @@ from collections import defaultdict
 from nltk import ngrams
 
 from decontam import Item, Rules
+from decontam._rules import INLINE_TAGS, NUMBER_WORDS, SAME_SIGNS
 
 INVISIBLE = re.compile("['‘’‛ʼ\u034f\u180b-\u180f\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 UNSPACED = re.compile(
@@ -23,6 +26,13 @@ UNSPACED = re.compile(
     "\U00017000-\U00018d7f\U0001aff0-\U0001b2ff\U00020000-\U0003ffff]"
 )
 NUMBER = "<number>"
+# The scan knows a number word by its last 8 bytes.
+NUMBER_ENDS = {word.encode()[-8:] for word in NUMBER_WORDS}
+MARKUP = re.compile(
+    r"<(?:/?(?P<tag>[A-Za-z][A-Za-z0-9]*)|[!?])[^<>]*>"
+    r"|(?P<entity>&[#;A-Za-z0-9]{0,38};)"
+    r"|(?<=[0-9A-Za-z\x80-\U0010ffff])[-\xad\u2010](?P<hyphen>[ \t\r]*\n[ \t\r]*)"
+)
 
 
 @functools.cache
@@ -81,6 +91,7 @@ def spans(text, mode="unicode"):
     return found
 
 
+@functools.lru_cache(1024)
 def windows(run, rule):
     """Each N words in turn, as the rule sees them; None for those with too many numbers."""
     n = int(rule.split("-")[0])
@@ -90,25 +101,116 @@ def windows(run, rule):
     return [gram if 2 * gram.count(NUMBER) <= n else None for gram in ngrams(masked, n)]
 
 
-def gram_match(document, strings, n):
-    """(first word, words, coverage), from the windows of a document and of an item's strings."""
-    present = set(document) - {None}
-    runs, coverage = [], 0.0
+def versions(text, mode):
+    """The text as written and without its markup, each with where its characters were."""
+    found = {text: [(at, at + 1) for at in range(len(text))]}
+    for inline in ("", " ") if mode == "unicode" and MARKUP.search(text) else ():
+        characters, places, done = [], [], 0
+        for markup in MARKUP.finditer(text):
+            meaning = inline if (markup["tag"] or "").lower() in INLINE_TAGS else " "
+            if markup["entity"] or markup["hyphen"]:
+                meaning = html.unescape(html.unescape(markup["entity"] or ""))
+            characters += text[done : markup.start()], meaning
+            places += found[text][done : markup.start()] + [markup.span()] * len(meaning)
+            done = markup.end()
+        found.setdefault("".join(characters) + text[done:], places + found[text][done:])
+    return found.items()
+
+
+class Text:
+    """A text's words, and the signs before each."""
+
+    def __init__(self, text, mode):
+        self.text, self.mode, self.words = text, mode, tuple(words(text, mode))
+
+    @functools.cached_property
+    def spans(self):
+        return spans(self.text, self.mode)
+
+    @functools.cached_property
+    def signs(self):
+        gaps = (self.text[a:b] for (_, a), (_, b) in itertools.pairwise([(0, 0), *self.spans]))
+        plain = (unicodedata.normalize("NFKC", gap).translate(SAME_SIGNS) for gap in gaps)
+        return [[each for each in gap if unicodedata.category(each)[0] in "PS"] for gap in plain]
+
+
+def are_numbers(run):
+    return all(word.isdecimal() for word in run)
+
+
+def shared_runs(document, string, rule):
+    """(place in the document, place in the string, words) of each run that cannot be longer."""
+    n, places, chains = int(rule.split("-")[0]), defaultdict(list), {}
+    for at, gram in enumerate(windows(string.words, rule)):
+        places[gram].append(at)
+    for last, gram in enumerate([*windows(document.words, rule), None]):
+        longer = {at: chains.get(at - 1, 0) + 1 for at in places.get(gram, ()) if gram}
+        for at, chain in chains.items():
+            if at + 1 not in longer:
+                yield last - chain, at - chain + 1, chain + n - 1
+        chains = longer
+
+
+def signed_runs(document, string, runs, n):
+    """The parts of these runs that are n numbers or more, with the same signs between them."""
+    for start, at, size in runs:
+        length = 0
+        for k in range(size):
+            if not string.words[at + k].isdecimal():
+                length = 0
+            elif length and document.signs[start + k] == string.signs[at + k]:
+                length += 1
+            else:
+                length = 1
+            if length >= n:
+                yield start + k + 1 - length, at + k + 1 - length, length
+
+
+def gram_matches(document, strings, rule):
+    """(first word, words, coverage) of the runs with a word, and of those with numbers alone."""
+    n, kinds = int(rule.split("-")[0]), defaultdict(list)
     for string in strings:
-        covered = {at + k for at, gram in enumerate(string) if gram in present for k in range(n)}
-        if not covered:
-            continue
-        coverage = max(coverage, len(covered) / (len(string) + n - 1))
-        places = defaultdict(list)
-        for at, gram in enumerate(string):
-            if gram:
-                places[gram].append(at)
-        chains = {}
-        for last, gram in enumerate(document):
-            chains = {at: chains.get(at - 1, 0) + 1 for at in places.get(gram, ())}
-            if chain := max(chains.values(), default=0):
-                runs.append((last - chain + 1, chain + n - 1))
-    return *min(runs, key=lambda run: (-run[1], run[0])), coverage
+        runs = list(shared_runs(document, string, rule))
+        if document.mode == "unicode" and not rule.endswith("masked"):
+            kinds["numbers"].append((string, list(signed_runs(document, string, runs, n))))
+            runs = [run for run in runs if not are_numbers(string.words[run[1] :][: run[2]])]
+        kinds["words"].append((string, runs))
+    for found in kinds.values():
+        if longest := [(-size, start) for _, runs in found for start, _, size in runs]:
+            coverage = max(
+                len({at + k for _, at, size in runs for k in range(size)}) / len(string.words)
+                for string, runs in found
+                if runs
+            )
+            yield min(longest)[1], -min(longest)[0], coverage
+
+
+def is_number(word):
+    return word[-1].isdecimal() or word.encode()[-8:] in NUMBER_ENDS
+
+
+def probes(form, mode):
+    """What `altered` looks for, by ending or else under None, and how many words it needs."""
+    question, *endings = (
+        [word for word in words(text, mode) if not is_number(word)]
+        for text in (form.question, *form.endings)
+    )
+    found = {n: question + ending for n, ending in enumerate(endings)}
+    found = {n: run for n, run in found.items() if weight(run, mode) >= 13}
+    for n, run in ({None: question} if weight(question, mode) >= 10 else found).items():
+        probe = tuple(run[-64:])
+        needed = math.ceil(max(0.75 * len(probe), 13 * len(run) / weight(run, mode)))
+        yield n, probe, min(needed, len(probe))
+
+
+def in_order(first, second):
+    """The length of their longest common subsequence."""
+    row = [0] * (len(second) + 1)
+    for word in first:
+        above, row = row, [0]
+        for at, other in enumerate(second):
+            row.append(above[at] + 1 if word == other else max(row[-1], above[at + 1]))
+    return row[-1]
 
 
 def weight(run, mode):
@@ -145,24 +247,33 @@ def listed(choices, mode):
             yield tuple(words(" ".join([choices[0], *rest]), mode))
 
 
-def short_patterns(form, original, rules):
-    """The (question, answer) pairs that `short` looks for. The answer is () if none is needed."""
+def weights(form, original, mode):
+    """Of the question and of each ending. JSON's escapes make none longer."""
+    pairs = zip(*((each.question, *each.endings) for each in (form, original)), strict=True)
+    return [min(weight(words(text, mode), mode) for text in pair) for pair in pairs]
+
+
+def right_endings(form):
+    return [form.answer] if isinstance(form.answer, int) else range(len(form.endings))
+
+
+def short_answers(form, original, rules):
+    """What `short` needs beside the question: (the ending's number or None, words, its text).
+
+    The words are () if the question is enough, and a listing has no text, since its signs are free.
+    """
     plain = [int(rule.split("-")[0]) for rule in rules.drop if rule.endswith("-gram")]
     mode = rules.words
-    question = tuple(words(form.question, mode))
-    if not 0 < len(question) < min(plain, default=13):
+    if not 0 < len(words(form.question, mode)) < min(plain, default=13):
         return []
-    asked, *weights = (
-        min(weight(words(text, mode), mode) for text in pair)
-        for pair in zip(*((each.question, *each.endings) for each in (form, original)), strict=True)
-    )
-    if asked >= 8:
-        return [(question, ())]
-    right = [form.answer] if isinstance(form.answer, int) else range(len(weights))
-    answers = [(tuple(words(form.endings[n], mode)), weights[n]) for n in right]
+    asked, *sizes = weights(form, original, mode)
+    if asked >= (6 if len(sizes) == 1 and sizes[0] >= 13 else 8):
+        return [(None, (), None)]
+    texts = {n: Text(form.endings[n], mode) for n in right_endings(form)}
+    answers = [(sizes[n], n, text.words, text) for n, text in texts.items()]
     if len(form.choices) > 1:
-        answers += [(run, sum(weights)) for run in listed(form.choices, mode)]
-    return [(question, run) for run, size in answers if size and asked + size >= 6]
+        answers += [(sum(sizes), "all", run, None) for run in listed(form.choices, mode)]
+    return [answer for size, *answer in answers if size and asked + size >= 6]
 
 
 class Reference:
@@ -170,56 +281,108 @@ class Reference:
         self.rules = rules = rules or Rules()
         self.audit_only = audit_only
         self.gram_rules = [rule for rule in rules.names if "gram" in rule]
-        self.strings = defaultdict(list)
+        self.strings = defaultdict(dict)
         self.asked = defaultdict(set)
         self.holders = {rule: defaultdict(set) for rule in self.gram_rules}
         self.questions = defaultdict(list)
+        self.probes = defaultdict(set)
         self.unchecked = {
             name: tuple(n for n, item in enumerate(items) if not self._add((name, n), item))
             for name, items in evals.items()
         }
 
     def _add(self, key, item):
-        """Whether a drop rule could match the item, JSON's spelling aside."""
-        able = set()
-        for form, original in forms(item):
-            rules = self._add_form(key, form, original)
-            able |= rules if form is original else set()
-        return bool(able & set(self.rules.drop))
+        """Whether a drop rule would find the question with its right answer, JSON aside."""
+        is_checked = False
+        for form, original in set(forms(item)):
+            found = {
+                n for rule, n in self._add_form(key, form, original) if rule in self.rules.drop
+            }
+            _, *sizes = weights(form, original, self.rules.words)
+            right = {n for n in right_endings(form) if sizes[n]}
+            is_solved = len(sizes) == 1 and sizes[0] >= 13
+            if form == original and (None in found or (right and right <= found and not is_solved)):
+                is_checked = True
+        return is_checked
 
     def _add_form(self, key, form, original):
-        able = set()
-        strings = [words(string, self.rules.words) for string in form.strings]
-        self.strings[key] += [string for string in strings if string not in self.strings[key]]
-        self.asked[key].add(tuple(words(form.question, self.rules.words)))
-        for rule, string in itertools.product(self.gram_rules, strings):
-            for gram in filter(None, windows(string, rule)):
-                self.holders[rule][gram].add(key)
-                able.add(rule)
+        """Gives each rule with the endings that it finds, or with None for the question alone."""
+        mode, question = self.rules.words, Text(form.question, self.rules.words)
+        self.asked[key].add(question.words)
+        for n, string in [(None, form.question), *enumerate(form.strings)]:
+            text = Text(string, mode)
+            if n is not None:
+                self.strings[key][string] = text
+            for rule in self.gram_rules:
+                for gram in filter(None, windows(text.words, rule)):
+                    self.holders[rule][gram].add(key)
+                    yield rule, n
         if "short" in self.rules.names:
-            for question, answer in short_patterns(form, original, self.rules):
-                if (key, answer) not in self.questions[question]:
-                    self.questions[question].append((key, answer))
-                able.add("short")
-        return able
+            for n, *answer in short_answers(form, original, self.rules):
+                self.questions[question.words].append((key, question, *answer))
+                yield "short", n
+        if "altered" in self.rules.names and form == original:
+            for n, probe, needed in probes(form, mode):
+                for at, run in enumerate(ngrams(probe, 7)):
+                    self.probes[run].add((key, probe, needed, at))
+                yield "altered", n
 
-    def _matches(self, run):
-        found = {}
+    def _gram_matches(self, text):
         for rule in self.gram_rules:
-            document = windows(run, rule)
-            for key in {key for gram in document for key in self.holders[rule].get(gram, ())}:
-                strings = [windows(string, rule) for string in self.strings[key]]
-                *place, coverage = gram_match(document, strings, int(rule.split("-")[0]))
-                whole = any(each in ngrams(run, len(each)) for each in self.asked[key] if each)
-                found[*key, rule] = *place, 1.0 if whole else coverage
+            held = (self.holders[rule].get(gram, ()) for gram in windows(text.words, rule))
+            for key in set().union(*held):
+                asked = self.asked[key]
+                is_whole = any(each in ngrams(text.words, len(each)) for each in asked if each)
+                for word, length, coverage in gram_matches(text, self.strings[key].values(), rule):
+                    may_be_whole = "masked" in rule or length >= min(map(len, asked))
+                    yield *key, rule, word, length, 1.0 if is_whole and may_be_whole else coverage
+
+    def _short_matches(self, text):
+        first, run = {}, text.words
         for size in {len(question) for question in self.questions}:
-            for start, question in enumerate(ngrams(run, size)):
-                for key, answer in self.questions.get(question, ()):
-                    for at in range(start + size, start + size + 30):
-                        if tuple(run[at : at + len(answer)]) == answer:
-                            match = (start, at + len(answer) - start, 1.0)
-                            found[*key, "short"] = min(match, found.get((*key, "short"), match))
-        return found
+            for start, asked in enumerate(ngrams(run, size)):
+                for number, pattern in enumerate(self.questions.get(asked, ())):
+                    key, question, answer, written = pattern
+                    before = range(start - len(answer), start - len(answer) - 6, -1)
+                    for at in (*range(start + size, start + size + 30), *before):
+                        if at < 0 or run[at : at + len(answer)] != answer:
+                            continue
+                        if are_numbers(asked + answer) and not all(
+                            each.signs[1:] == text.signs[place + 1 : place + len(each.words)]
+                            for each, place in ((question, start), (written, at))
+                            if each
+                        ):
+                            continue
+                        word, end = min(start, at), max(start + size, at + len(answer))
+                        first.setdefault((key, asked, number), (word, end - word))
+        earliest = {
+            key: place
+            for (key, *_), place in sorted(first.items(), key=lambda each: each[1], reverse=True)
+        }
+        return [(*key, "short", *place, 1.0) for key, place in earliest.items()]
+
+    def _altered_matches(self, text, known):
+        places = [at for at, word in enumerate(text.words) if not is_number(word)]
+        run, first = [text.words[at] for at in places], {}
+        for at, gram in enumerate(ngrams(run, 7)):
+            first.setdefault(gram, at)
+        passages = {
+            (key, probe, needed, at - offset)
+            for gram, at in first.items()
+            for key, probe, needed, offset in self.probes.get(gram, ())
+            if key not in known
+        }
+        for key, probe, needed, start in passages:
+            passage = slice(max(start, 0), start + len(probe))
+            if (shared := in_order(probe, run[passage])) >= needed:
+                word, last = places[passage][0], places[passage][-1]
+                yield *key, "altered", word, last + 1 - word, shared / len(probe)
+
+    def _matches(self, text):
+        found = [*self._gram_matches(text), *self._short_matches(text)]
+        least, drop = self.rules.min_coverage, self.rules.drop
+        known = {each[:2] for each in found if each[2] in drop and each[-1] >= least}
+        return [*found, *self._altered_matches(text, known)]
 
     def _drops(self, name, rule, coverage):
         enough = coverage >= self.rules.min_coverage
@@ -227,23 +390,30 @@ class Reference:
 
     def hits(self, texts):
         rows = []
-        for document, text in enumerate(texts):
-            matches = self._matches(words(text, self.rules.words))
-            places = spans(text, self.rules.words) if matches else []
-            for (name, item, rule), (word, length, coverage) in sorted(matches.items()):
+        for document, written in enumerate(texts):
+            found = defaultdict(list)
+            for version, places in versions(written, self.rules.words):
+                text = Text(version, self.rules.words)
+                for name, item, rule, word, length, coverage in self._matches(text):
+                    found[name, item, rule].append(
+                        {
+                            "document": document,
+                            "eval": name,
+                            "item": item,
+                            "rule": rule,
+                            "start": places[text.spans[word][0]][0],
+                            "end": places[text.spans[word + length - 1][1] - 1][1],
+                            "coverage": coverage,
+                            "dropped": self._drops(name, rule, coverage),
+                            "word": word,
+                            "length": length,
+                        }
+                    )
+            for _, rivals in sorted(found.items()):
                 rows.append(
-                    {
-                        "document": document,
-                        "eval": name,
-                        "item": item,
-                        "rule": rule,
-                        "start": places[word][0],
-                        "end": places[word + length - 1][1],
-                        "coverage": coverage,
-                        "dropped": self._drops(name, rule, coverage),
-                        "word": word,
-                        "length": length,
-                    }
+                    min(
+                        rivals, key=lambda h: (-h["coverage"], -h["length"], h["start"], -h["word"])
+                    )
                 )
         return rows
 

@@ -19,6 +19,7 @@ else:
 
 _LIBRARIES: dict[str, Any] = {"gz": igzip, "zst": zstd, "bz2": bz2, "xz": lzma, "lz4": lz4.frame}
 _STEP = 1 << 20
+_REMEMBERED = 1 << 14  # how many bytes a compressed file can go back without starting over
 
 
 class CutShortError(UnreadableError):
@@ -28,6 +29,7 @@ class CutShortError(UnreadableError):
 class Decompressed:
     def __init__(self, path: Path, compression: str | None) -> None:
         self._compression, self._position = compression, 0
+        self._behind = self._ahead = b""
         # Files packed with `zstd --long` need more than the default window.
         wide = {"options": {zstd.DecompressionParameter.window_log_max: 31}}
         opener: Any = _LIBRARIES[compression].open if compression else open
@@ -49,9 +51,13 @@ class Decompressed:
         return b"".join(pieces)
 
     def seek(self, position: int) -> None:
-        """Free in a plain file. In a compressed one, going back means starting over."""
-        if position < self._position or not self._compression:
+        """Free in a plain file. In a compressed one, going far back means starting over."""
+        if 0 < (back := self._position - position) <= len(self._behind):
+            self._behind, self._ahead = self._behind[:-back], self._behind[-back:] + self._ahead
+            self._position = position
+        elif back > 0 or not self._compression:
             self._position = self._file.seek(0 if self._compression else position)
+            self._behind = self._ahead = b""
         while self._position < position and self._read_some(position - self._position):
             pass
 
@@ -62,7 +68,7 @@ class Decompressed:
         # isal drops all of a read that meets a cut, so reads start small.
         step = 16 + self._position // 16 if self._compression == "gz" else size
         try:
-            piece: bytes = self._file.read1(min(size, step, _STEP))
+            piece: bytes = self._ahead[:size] or self._file.read1(min(size, step, _STEP))
         except EOFError:
             raise CutShortError("the stream is cut short. Fetch the file again.") from None
         except Exception as error:  # Each library has a type of its own.
@@ -70,6 +76,8 @@ class Decompressed:
                 raise
             raise UnreadableError(f"the data is damaged ({error}). Fetch the file again.") from None
         self._position += len(piece)
+        self._behind = (self._behind + piece[-_REMEMBERED:])[-_REMEMBERED:]
+        self._ahead = self._ahead[len(piece) :]
         return piece
 
 

@@ -6,7 +6,7 @@ ends, blank lines and compression do not move its edges.
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -80,6 +80,14 @@ class TextFile:
         if len(rows) != block.rows:
             raise changed(self.name)
         return ParsedRows(rows)
+
+    def text_between(self, start: int, stop: int) -> str:
+        """As much of it as the file has. Either end may fall inside a character."""
+        start = max(start, self._dialect.start)
+        with suppress(CutShortError):
+            self._stream.seek(start)
+            return self._stream.read(stop - start).decode(errors="ignore")
+        return ""
 
     def copy(self, without: Ints, to: BinaryIO) -> None:
         """A dropped row takes with it what stands before it, such as a comma or a line end."""

@@ -58,7 +58,8 @@ def test_listed_choices_need_the_question_every_choice_and_six_words_without_the
     for question, is_enough in [("Which", False), ("Which one", True)]:
         item = Item(question, ["red", "green", "blue", "grey"], 0)
         assert is_dropped(item, listing(item, " {letter}. ")) == is_enough
-        assert Index({"quiz": [item]}).unchecked["quiz"] == (() if is_enough else (0,))
+        # With only its right choice it would not be found.
+        assert Index({"quiz": [item]}).unchecked["quiz"] == (0,)
 
 
 def test_empty_choices_that_fill_a_table_need_no_label():

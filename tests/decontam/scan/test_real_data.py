@@ -112,7 +112,7 @@ def test_a_worked_solution_does_not_dilute_a_whole_question(read):
     parts = zip(read("gsm8k_test", "{question}"), read("gsm8k_test", "{answer}"), strict=True)
     evals = {"gsm8k": [Item(question, answer=answer) for question, answer in parts]}
     texts = read("math_llm_adapters", "Question: {instruction}\nAnswer: {output}")
-    assert Index(evals, Rules(min_coverage=0.5)).scan(texts).dropped.sum() == 1055
+    assert Index(evals, Rules(["13-gram"], min_coverage=0.5)).scan(texts).dropped.sum() == 1055
 
 
 def test_every_socratic_row_is_dropped(read, problems):

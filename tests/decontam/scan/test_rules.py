@@ -101,12 +101,14 @@ def test_masking_finds_changed_numbers_but_needs_half_to_be_words():
     assert not hits(Item("add 1 and 2 and 3 and 4"), "add 1 and 2 and 3rd and 4", **rules)
 
 
-def test_items_that_no_drop_rule_could_match_are_unchecked():
+def test_items_that_no_drop_rule_finds_with_their_right_answer_are_unchecked():
     items = [Item(run(0, 13)), Item(run(0, 7)), Item(run(0, 4), answer="a"), Item("?", answer="a")]
-    items += [Item(run(0, 5), answer="a"), Item(run(0, 2), ["a", run(9, 11)], 0)]
-    assert Index({"quiz": items}).unchecked == {"quiz": (1, 2, 3)}
-    assert Index({"quiz": items}, Rules(["13-gram"], ["short"])).unchecked["quiz"] == (1, 2, 3, 4)
-    assert Index({"quiz": items}, Rules([])).unchecked["quiz"] == tuple(range(6))
+    items += [Item(run(0, 5), answer="a"), Item(run(0, 2), ["a", run(9, 11)], 1)]
+    items += [Item(run(0, 2), ["a", run(9, 11)], marked) for marked in (0, None)]
+    assert Index({"quiz": items}).unchecked == {"quiz": (1, 2, 3, 6, 7)}
+    grams = Index({"quiz": items}, Rules(["13-gram"], ["short"]))
+    assert grams.unchecked["quiz"] == (1, 2, 3, 4, 6, 7)
+    assert Index({"quiz": items}, Rules([])).unchecked["quiz"] == tuple(range(8))
 
 
 def test_an_index_with_no_exact_rule_still_counts_words():

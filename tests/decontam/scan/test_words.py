@@ -22,7 +22,9 @@ def words_and_spans(texts, mode):
     words, spelled = split(folded), folded.text.tobytes()
     edges = [(spelled.rindex(b"\0", 0, end) + 1, end) for end in words.ends.tolist()]
     places = np.array([(start, end - 1) for start, end in edges]).ravel()
-    spans = locate(folding, documents, folded, places).reshape(-1, 4)[:, [0, 3]].tolist()
+    points = np.r_[0, np.cumsum(documents.data & 0xC0 != 0x80)]
+    spans = points[locate(folding, documents, folded, places).reshape(-1, 4)[:, [0, 3]]]
+    spans = (spans - points[documents.bounds[:-1]].repeat(np.diff(words.bounds))[:, None]).tolist()
     return [
         ([spelled[s:e].decode() for s, e in edges[a:b]], list(map(tuple, spans[a:b])))
         for a, b in pairwise(words.bounds)

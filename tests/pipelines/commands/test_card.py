@@ -96,8 +96,10 @@ def test_any_further_reason_is_listed_by_its_name(tmp_path):
 
 def test_the_line_on_overlap_counts_what_went_and_what_is_left(built):
     markdown = pipelines.card("second", out=built.out).markdown
-    assert "the 2 items of `quiz`. Documents dropped under 13-gram or short: 1. " in markdown
-    assert "still touches under 13-gram, short or 10-gram: 1. " in markdown
+    assert (
+        "the 2 items of `quiz`. Documents dropped under 13-gram, short or altered: 1. " in markdown
+    )
+    assert "still touches under 13-gram, short, altered or 10-gram: 1. " in markdown
     assert "still touches under 13-gram, short or 10-gram: 0. " in (
         pipelines.card("decay_mix", out=STORED).markdown
     )

@@ -4,7 +4,7 @@ import tomllib
 import pytest
 
 from decontam import Index, Item
-from pipelines._errors import CleanmixError, CleanmixWarning
+from pipelines._errors import CleanmixError
 from pipelines._read.items import read_items
 from pipelines._recipe.model import EvalSet
 from pipelines._recipe.presets import PRESETS
@@ -249,12 +249,11 @@ def test_a_blank_is_refused_if_no_question_has_a_gap_or_remove_takes_it(tmp_path
 
 
 @pytest.mark.filterwarnings("error")
-def test_gaps_that_nothing_fills_are_pointed_out(tmp_path):
-    questions = ["Pick _ now", "Take _ too", "Call my_name"]
+def test_a_gap_is_filled_without_a_blank(tmp_path):
+    questions = ["Pick _ now", "A____ too", "Take <Mask>", "Call my_name or name_", "Go # or _"]
     path = save(tmp_path / "a.jsonl", [pairs(0)[0] | {"q": each} for each in questions])
-    with pytest.warns(CleanmixWarning, match="2 of 3 questions have '_'.* blank = \"_\""):
-        items_of(path, **PAIR)
-    assert len(items_of(path, **PAIR, blank="_")) == len(items_of(path)) == 3
+    assert [item.blank for item in items_of(path, **PAIR)] == ["_", "____", "<Mask>", None, "_"]
+    assert {item.blank for item in items_of(path)} == {None}
 
 
 ASKED = [f"Question {n}?" for n in range(4)]

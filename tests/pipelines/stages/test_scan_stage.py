@@ -34,19 +34,18 @@ def remove_line(message):
     return tomllib.loads(message[message.index("remove = ") :])
 
 
-@pytest.mark.filterwarnings("ignore:.*If that is a gap")
 def test_a_blank_is_filled_and_an_audit_only_set_drops_nothing(project):
     sentence = QUESTION.replace("first", "_")
     project.write("cloze.jsonl", [{"question": sentence, "options": ["last", "first"]}])
     project.source("web", [QUESTION, *texts("web", 50)])
     keys = {"files": "cloze.jsonl", "question": "{question}", "choices": "{options}"}
-    for more, count in [({}, 0), ({"blank": "_"}, 1), ({"blank": "_", "audit_only": True}, 0)]:
+    for more, count in [({}, 1), ({"blank": "_"}, 1), ({"blank": "_", "audit_only": True}, 0)]:
         project.tables["evals"] = {"cloze": keys | more}
         assert dropped(project) == count
     report = pipelines.report(out=project.out)
     assert report.sources["web"].overlap["cloze"]["13-gram"].documents == 1
     assert (report.sources["web"].flagged, report.evals["cloze"].left) == (0, 1)
-    assert "so its hits removed nothing" in (report.folder / "report.md").read_text()
+    assert "so nothing was removed" in (report.folder / "report.md").read_text()
     assert pipelines.verify("main", out=project.out).ok
 
 
@@ -125,18 +124,16 @@ def test_a_set_that_is_mostly_unchecked_is_refused_until_the_recipe_says_why(
 
 
 def test_the_warnings_of_an_eval_set_come_with_every_plan_and_run(project):
-    rows = [{"question": f"{QUESTION} ___ {n}", "options": ["oar", "sail"]} for n in range(2)]
-    project.write("cloze.jsonl", rows)
+    project.write("asked.jsonl", [{"question": f"{QUESTION} {n}"} for n in range(100)])
     project.write("quiz.jsonl", TRIVIA[1:])
-    keys = {"files": "cloze.jsonl", "question": "{question}", "choices": "{options}"}
-    project.tables["evals"]["cloze"] = keys
+    project.tables["evals"]["asked"] = {"files": "asked.jsonl", "question": "{question}"}
     project.source("web", texts("web", 50))
     for _ in range(2):
-        unchecked, gaps = project.plan().warnings
-        assert "1 of 2 items are too short" in unchecked and 'blank = "___"' in gaps
+        unchecked, phrase = project.plan().warnings
+        assert "1 of 2 items are too short" in unchecked and "share a phrase" in phrase
         with pytest.warns(CleanmixWarning) as given:
             project.run()
-        assert [str(each.message) for each in given] == [unchecked, gaps]
+        assert [str(each.message) for each in given] == [unchecked, phrase]
 
 
 def test_too_many_hits_name_the_source_the_set_and_a_line_that_mends_them(project, sizes):
