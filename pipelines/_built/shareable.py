@@ -134,8 +134,15 @@ def _changes(mix: Manifest, then: Recipe, now: Recipe) -> Iterator[str]:
 
 
 def _has_shape(mix: Manifest, recipe: Recipe) -> bool:
-    sized = chain_of(recipe, mix.name)[-1]
     parent, after_step = (mix.parent.name, mix.parent.steps) if mix.parent else (None, 0)
+    if (
+        recipe.mixes[mix.name].tokens == "max"
+        and f"mixes.{mix.name}.tokens" in details_of(mix).inputs
+    ):
+        recipe = recipe.with_steps(mix.name, mix.steps)
+    if parent and parent in recipe.mixes and recipe.mixes[parent].tokens == "max":
+        recipe = recipe.with_steps(parent, after_step)
+    sized = chain_of(recipe, mix.name)[-1]
     shares = {each.name: Fraction(each.share) for each in mix.sources}
     asked = sized.shares, sized.rows, sized.seq_len, recipe.mixes[mix.name].after
     steps = sized.steps, sized.ramp_steps, sized.after_step

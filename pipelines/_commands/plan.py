@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
@@ -37,6 +38,7 @@ from pipelines._mix.fit import fit_chain
 from pipelines._mix.freshness import MixState
 from pipelines._mix.frozen import Hold
 from pipelines._mix.history import History
+from pipelines._mix.longest import settle_lengths
 from pipelines._mix.shares import largest_share
 from pipelines._recipe.chain import chain_of, sources_read
 from pipelines._recipe.load import require_evals, require_trained_groups
@@ -44,7 +46,7 @@ from pipelines._recipe.model import Recipe
 from pipelines._recipe.sharing import UNSTATED, terms_of
 from pipelines._runtime.locks import alone_in
 from pipelines._runtime.progress import progress
-from pipelines._runtime.workers import open_workers
+from pipelines._runtime.workers import LocalWorkers, open_workers
 from pipelines._stages.scan import ScanStage
 from pipelines._stages.tokens import TokensStage
 from pipelines._stages.tokens.checks import check_templates, check_text
@@ -96,6 +98,7 @@ class MixPlan:
     reasons: tuple[str, ...]  # why it will be built; none if it is up to date
     licenses: dict[str, list[str]]  # the sources under each
     files: dict[str, tuple[int, int]]  # by source: how many it will likely draw on, of how many
+    is_estimated: bool = False  # its length, with `tokens = "max"`
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,9 @@ class PlanResult:
             )
         for mix in self.mixes:
             tokens = short(sum(mix.tokens.values()))
-            shape = f"{mix.steps:,} steps, {tokens} tokens, {size(mix.size)}"
+            shape = (
+                f"{'~' * mix.is_estimated}{mix.steps:,} steps, {tokens} tokens, {size(mix.size)}"
+            )
             yield Text.assemble((mix.name, "bold"), f": {shape}")
             yield cell(f"  {_outlook(mix.reasons)}")
             if mix.files:
@@ -215,7 +220,9 @@ def plan(
     validating = any(each.validation_documents for each in pinned.sources.values())
     with workspace.working(), recorded_warnings() as given:
         builds = Builds(workspace, folder, pilot)
-        chain = builds.after_frozen(chain)
+        with closing(LocalWorkers(1, workspace.cache.folder / "logs")) as alone:
+            settle_lengths(workspace, alone, builds, [mix], exact=False)
+        chain = builds.after_frozen(chain_of(workspace.recipe, mix, scale))
         builds.frozen.require_sources(chain)
         found, demands = builds.states(chain), demands_of(chain)
         needs, history = needs_of(demands), History.before(folder, chain[0])
@@ -270,8 +277,16 @@ def plan(
     shards = sum(each.size for each in mixes if each.reasons)
     cached = sum(each.download + each.cache_size for each in sources)
     lacks = overfull([(folder, shards), (cache, cached)])
+    # A mix with `tokens = "max"` ends at a cap, and two estimates of that need not agree.
+    within_caps = {
+        name for each in mixes if each.is_estimated and each.steps > 1 for name in each.tokens
+    }
     warnings = [
-        *_supply_warnings(pinned, sources, is_fitted=fitted is not None),
+        *_supply_warnings(
+            pinned,
+            [each for each in sources if each.name not in within_caps],
+            is_fitted=fitted is not None,
+        ),
         *_share_warnings(demands),
         *(each for demand in demands for each in rowless_sources(demand)),
         *(each for name in needs for each in long_documents(pinned, name, guesses[name].sizes)),
@@ -349,7 +364,10 @@ def _mix_plan(
     tokens = {source: demand.tokens(source) for source in mix.shares}
     shards = mix.steps * mix.rows * row_width(mix.seq_len) * width
     drawn = {source: counts for source, counts in files.items() if counts[0]}
-    return MixPlan(mix.name, mix.steps, tokens, shards, state.reasons, licenses, drawn)
+    is_estimated = recipe.mixes[mix.name].tokens == "max" and bool(state.reasons)
+    return MixPlan(
+        mix.name, mix.steps, tokens, shards, state.reasons, licenses, drawn, is_estimated
+    )
 
 
 def _stamp_warnings(recipe: Recipe) -> Iterator[str]:

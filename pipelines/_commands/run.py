@@ -20,6 +20,7 @@ from pipelines._mix.details import details_of
 from pipelines._mix.earlier import Builds, Kept, disk_held
 from pipelines._mix.folder import sweep_temporary
 from pipelines._mix.frozen import frozen_ids
+from pipelines._mix.longest import settle_lengths
 from pipelines._recipe.chain import chains_of, sources_read
 from pipelines._recipe.load import require_evals
 from pipelines._runtime.locks import alone_in
@@ -66,7 +67,8 @@ def run(
         sweeps = [name for name in mixes if name in workspace.recipe.sweeps]
         if sweeps and pilot:
             raise CleanmixError(f"{sweeps[0]} is a sweep. For a pilot, shorten its runs instead.")
-        chains = chains_of(workspace.recipe, [name for name in mixes if name not in sweeps], scale)
+        plain = [name for name in mixes if name not in sweeps]
+        chains_of(workspace.recipe, plain, scale)  # refuses a wrong name or scale
         require_evals(workspace.recipe)
         stack.enter_context(alone_in(folder, workspace.cache.folder))
         stack.enter_context(workspace.working())
@@ -76,6 +78,8 @@ def run(
         sweep_report(folder)
 
         builds, results = Builds(workspace, folder, pilot), dict[str, MixResult]()
+        settle_lengths(workspace, pool, builds, mixes, exact=not pilot)
+        chains = chains_of(workspace.recipe, plain, scale)
         designs = {n: open_design(workspace, pool, folder, n, delete_downloads) for n in sweeps}
         chains += [each.chain for each in designs.values()]
         to_build = [builds.after_frozen(chain) for chain in chains]

@@ -47,12 +47,14 @@ def fit_chain(
 ) -> Fit:
     recipe = workspace.recipe
     asked, present = recipe.shares[chain[-1].name], demands_of(chain)
-    likely, counted = _likely_supplies(workspace, workers, present), dict[str, int]()
+    likely, counted = likely_supplies(workspace, workers, present), dict[str, int]()
     most: dict[str, int] = {}
     while True:
         shares = fit_shares(present, asked, most, even)
         demands = demands_of([*chain[:-1], with_shares(chain[-1], shares)])
-        for name, stream in _measure(workspace, workers, demands, likely, past, pilot).items():
+        for name, stream in read_near_caps(
+            workspace, workers, demands, likely, past, pilot
+        ).items():
             # Under `[[dedup]]` a supply depends on the shares. Keeping the lowest ends the loop.
             counted[name] = likely[name] = min(stream.tokens, counted.get(name, stream.tokens))
             allowed = most_served(demands[-1], name, stream)
@@ -61,7 +63,7 @@ def fit_chain(
             return Fit(shares, counted)
 
 
-def _likely_supplies(
+def likely_supplies(
     workspace: Workspace, workers: Workers, demands: Sequence[Demand]
 ) -> dict[str, float]:
     """The clean tokens that each source with an end is likely to have, from its first units."""
@@ -74,7 +76,7 @@ def _likely_supplies(
     }
 
 
-def _measure(
+def read_near_caps(
     workspace: Workspace,
     workers: Workers,
     demands: Sequence[Demand],

@@ -52,7 +52,10 @@ def check_mixes(
         unseen = (name for name in read if f"sources.{name}" not in shared)
         shared |= {f"sources.{name}": _source_inputs(workspace, name) for name in unseen}
         if not (state := known.get(mix.name)) or state.inputs.get(HISTORY) != shared.get(HISTORY):
-            inputs = as_json(shared | {f"mixes.{mix.name}": mix})
+            own: dict[str, Any] = {f"mixes.{mix.name}": mix}
+            if (spec := workspace.recipe.mixes.get(mix.name)) and spec.tokens == "max":
+                own[f"mixes.{mix.name}.tokens"] = spec.tokens
+            inputs = as_json(shared | own)
             state = _state(workspace, out / mix.name, inputs, states[-1] if states else None)
         if not state.reasons:
             known[mix.name] = state

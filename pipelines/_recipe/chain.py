@@ -9,6 +9,7 @@ from functools import cache
 
 from pipelines._errors import CleanmixError, suggest
 from pipelines._recipe.model import MixSpec, Recipe
+from shards._schedule import MAX_STEPS
 
 
 @dataclass(frozen=True)
@@ -105,10 +106,12 @@ def with_shares(mix: SizedMix, written: Mapping[str, Decimal | Fraction]) -> Siz
 
 
 def shape_of(recipe: Recipe, mix: MixSpec) -> tuple[int, int, int]:
-    """Its steps, rows and seq_len."""
+    """Its steps, rows and seq_len. "max" stands for any length, until `settle_lengths` finds it."""
     batch = recipe.batch
     rows = mix.rows or (batch.rows if batch else 0)
     seq_len = mix.seq_len or (batch.seq_len if batch else 0)
+    if mix.tokens == "max":
+        return mix.steps or MAX_STEPS, rows, seq_len
     return mix.steps or -(-(mix.tokens or 0) // (rows * seq_len)), rows, seq_len
 
 

@@ -26,6 +26,7 @@ from pipelines._recipe.value_types import (
     FieldTemplate,
     Flag,
     FormatName,
+    MixLength,
     Number,
     Positive,
     RecipeTable,
@@ -276,7 +277,7 @@ class Dedup(RecipeTable):
 class MixSpec(RecipeTable):
     shares: Shares | None = None  # None keeps those of `after`
     steps: Positive | None = None
-    tokens: TokenCount | None = None
+    tokens: MixLength | None = None
     rows: Positive | None = None
     seq_len: Positive | None = None
     after: Text | None = None
@@ -370,6 +371,11 @@ class Recipe(Written):
         for name in TopologicalSorter(before).static_order():
             shares[name] = self.mixes[name].shares or shares[before[name][0]]
         return shares
+
+    def with_steps(self, mix: str, steps: int) -> "Recipe":
+        """For a mix with `tokens = "max"`, once its length is known."""
+        known = self.mixes[mix].model_copy(update={"steps": steps})
+        return self.model_copy(update={"mixes": self.mixes | {mix: known}})
 
     def with_runs(self) -> "Recipe":
         """With a mix in place of each sweep: its first run, which has the shares of `like`."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -35,6 +35,10 @@ def parse_count(given: Any) -> int:
     if count <= 0 or count != count.to_integral_value():
         raise ValueError(f'{given} is not a count such as 500000, "300M" or "7.1B"')
     return int(count)
+
+
+def _mix_length(given: Any) -> int | str:
+    return "max" if str(given).lower() == "max" else parse_count(given)
 
 
 def _exact(given: Any) -> Decimal:
@@ -118,6 +122,7 @@ Number = Annotated[int | float, BeforeValidator(as_number)]
 Scalars = Annotated[tuple[bool | int | float | str, ...], BeforeValidator(_scalars)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]  # one may stand alone
 TokenCount = Annotated[int, BeforeValidator(parse_count)]
+MixLength = Annotated[int | Literal["max"], BeforeValidator(_mix_length)]
 TemplateText = Annotated[Text, _passing(parse_template), _passing(_without_escapes)]
 FieldTemplate = Annotated[TemplateText, _passing(needs_field)]
 RowField = Annotated[Text, _passing(_row_field)]

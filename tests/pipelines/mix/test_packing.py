@@ -347,6 +347,58 @@ def test_fitted_shares_count_rows(project):
     assert project.plan(fit=True, workers=1).shares == {"math": 50, "web": 50}
 
 
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))]
+)
+def test_after_a_change_in_mid_run_no_target_is_skipped_or_repeated(project, seed):
+    rng = random.Random(seed)
+    math = project.source("math", texts("math", 40, (1, 25)), pack=True, max_epochs=2)
+    project.mix("first", 5, {"math": 1}, frozen=True, seq_len=20)
+    project.run("first")
+    project.tables["sources"]["math"]["prepare"] = [{"use": "reject", "pattern": "^math 1"}]
+    after = {"after": "first", "after_step": rng.randint(1, 5), "seq_len": rng.choice([9, 20, 50])}
+    project.tables["mixes"]["main"] = {"tokens": "max", "rows": 1, **after}
+    project.run()
+    targets = {}
+    parts = (part for row in rows_of(project.out / "main", "math") for part in row)
+    for each, (ids, _) in zip(traced(project.out / "main", "math"), parts, strict=True):
+        targets.setdefault((each.row, each.epoch), []).extend(ids[1:])
+    for row, text in enumerate(math):
+        if text.startswith("math 1"):
+            assert (row, 1) not in targets
+        else:
+            assert targets[row, 0] == targets[row, 1] == ids_of(text)[1:]
+    assert breaches(project) == {}
+
+
+@pytest.mark.parametrize("was_packed", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_pack_may_be_switched_in_mid_run(project, was_packed):
+    project.source("math", texts("math", 40, (1, 25)), pack=was_packed)
+    project.mix("first", 2, {"math": 1}, frozen=True)
+    project.run("first")
+    project.tables["sources"]["math"]["pack"] = not was_packed
+    project.tables["mixes"]["main"] = {"tokens": "max", "rows": 1, "after": "first"}
+    project.run()
+    begun = [each.row for each in traced(project.out / "main", "math") if not each.offset]
+    assert len(set(begun)) >= 39 and breaches(project) == {}
+
+
+def test_the_runs_of_a_sweep_serve_the_stored_rows_with_their_masks(project):
+    with_chats(project, conversations(30), steps=40, validation_documents=2)
+    project.source("web", texts("web", 3000))
+    project.tables["mixes"]["main"]["shares"] = {"chat": 1, "web": 1}
+    project.tables["sweeps"] = {"search": {"like": "main", "runs": 3, "steps": 8}}
+    project.run(["main", "search"])
+    stream = rows_of(project.out / "main", "chat")
+    for run in sorted(project.out.glob("search/run-*")):
+        rows = rows_of(run, "chat")
+        cycle = len({repr(row) for row in rows})
+        assert rows == [stream[n % cycle] for n in range(len(rows))]
+        assert all(each.trained for each in traced(run, "chat"))
+        assert pipelines.verify(run, out=project.out, skip="overlap").ok
+    assert not Feed(run).validation()["chat"].loss_mask.all()
+
+
 @pytest.mark.slow
 @pytest.mark.network
 def test_real_math_in_rows_of_512_is_never_cut_and_hardly_padded(project, shared_data):
