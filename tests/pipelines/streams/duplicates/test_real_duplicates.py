@@ -1,6 +1,7 @@
 """The rule on real documents."""
 
 import json
+import random
 from contextlib import closing
 
 import numpy as np
@@ -10,9 +11,11 @@ import pytest
 import tomli_w
 
 import pipelines
+from decontam._arrays import from_texts
 from decontam._minhash import sign
+from decontam._near import index_of, near_copies
 from pipelines._streams import seen
-from support.minhash import jaccard
+from support.minhash import jaccard, near_pairs
 from support.reference import words
 
 pytestmark = pytest.mark.slow
@@ -75,3 +78,24 @@ def test_planted_copies(articles, tmp_path, similarity, runs, replaced):
         share = (known.add(records[len(pairs) :])[1] > 0).mean()
     assert len(pairs) > 300
     assert {0.9: share >= 0.99, 0.8: share >= 0.9, 0.6: share <= 0.01}[similarity]
+
+
+@pytest.mark.parametrize(
+    "corpus", ["dclm_web", "code_python_stdlib", "wikipedia_zh", "russian_literature"]
+)
+def test_sampling_misses_no_near_copy_of_a_validation_document(shared_data, corpus):
+    with pa.input_stream(str(shared_data / f"corpora/{corpus}.jsonl.zst")) as file:
+        lines = file.read().split(b"\n")[:100]
+    rng, held, copies = random.Random(0), [], []
+    for text in (json.loads(line)["text"] for line in lines):
+        held.append(text := text[: rng.choice([300, 800, 3000])])
+        for _ in range(2):
+            edited = text
+            for _ in range(rng.randint(1, 1 + len(text) // 150)):
+                at = rng.choice([0, len(edited), rng.randint(0, len(edited))])
+                edited = f"{edited[:at]} new{at} words {edited[at + rng.randint(0, 20) :]}"
+            copies.append(edited)
+    held_out = from_texts(held)
+    found = near_copies(index_of(held_out, held_out), from_texts(copies))
+    wanted = [*near_pairs(copies, held, held)]
+    assert [*zip(*found, strict=True)] == wanted and 50 < len(wanted) < 200
