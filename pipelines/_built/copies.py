@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from decontam._arrays import from_texts
+from decontam._arrays import Ints, Mask, from_texts
 from decontam._report.findings import Findings, Group
 from pipelines._built.contents import Chain
+from pipelines._mix.details import details_of
 from pipelines._mix.history import shard_traces
 from pipelines._mix.rescan import DOCUMENT, Verdict, described
 from pipelines._mix.trace import is_trace, read_trace
@@ -28,9 +29,13 @@ _HARD_TEXT = " Two  Spaces\r\né e\u0301 ﬁ \U00013000 " + "".join(map(chr, ran
 
 
 def compared_by_tokens(findings: Findings, chain: Chain) -> frozenset[str]:
-    """The sources in which equal tokens prove a fault: none if the tokenizer loses anything."""
+    """The sources in which equal tokens prove a fault: none if the tokenizer loses anything.
+
+    A chat template may lose something too, such as the spaces around a turn.
+    """
     folder, manifest = chain[-1]
     names = {name for group in findings.dedup for name in group.sources if name not in group.keys}
+    names -= {name for _, mix in chain for name in details_of(mix).conversations}
     if not names or not (folder / TOKENIZER_FILE).exists():
         return frozenset()
     encoder = open_json(folder / TOKENIZER_FILE, manifest.eos, None)
@@ -63,16 +68,9 @@ def served_twice(
     ends = _ends_of_first_epochs(chain)
     for group in groups:
         firsts = [
-            (
-                name,
-                each[
-                    (each["position"] < ends[name])
-                    & (each["step"] >= steps.start)
-                    & (each["step"] < steps.stop)
-                ],
-            )
+            (name, own[(own["position"] < ends[name]) & _within(own["step"], steps)])
             for name in group.sources
-            for each in verdict.documents[name]
+            for own in verdict.documents[name]
         ]
         documents = np.concatenate([np.empty(0, DOCUMENT), *(own for _, own in firsts)])
         batches = np.repeat(np.arange(len(firsts)), [len(own) for _, own in firsts])
@@ -80,6 +78,10 @@ def served_twice(
         for at in np.flatnonzero(earliest[same] != np.arange(len(documents))).tolist():
             source, other = firsts[batches[at]][0], firsts[batches[earliest[same[at]]]][0]
             yield f"{described(source, documents[at])} has the same text as another of {other}."
+
+
+def _within(values: Ints, span: range) -> Mask:
+    return (span.start <= values) & (values < span.stop)
 
 
 def _ends_of_first_epochs(chain: Chain) -> dict[str, float]:

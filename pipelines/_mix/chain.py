@@ -111,7 +111,7 @@ def _build(
             eval_items=item_counts(evals),
             warnings=tuple(dict.fromkeys([*warnings, *of_sources])),
         )
-        save_reads(state.folder, build_id, workspace.code(streams.accounts))
+        save_reads(state.folder, build_id, workspace.code(streams.accounts | streams.against))
         findings = replace(findings, earlier=earlier, held=held)
         parent = draft.finish(findings, details, recipe_files(recipe, chain[: number + 1]))
         builds.put(draft.staging, parent)
@@ -122,5 +122,5 @@ def _unchanged_local_files(workspace: Workspace, streams: Streams) -> dict[str, 
     """The hash of each, by source and name. Raises if one was edited during the run."""
     return {
         source: {file.name: workspace.files.confirmed_version(file) for file in each.local_files}
-        for source, each in streams.accounts.items()
+        for source, each in (streams.accounts | streams.against).items()
     }

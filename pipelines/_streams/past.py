@@ -15,7 +15,7 @@ from pipelines._stages.tables import SourceTables
 from pipelines._stages.validation import NEAR, ValidationDocument
 from pipelines._streams.fates import HELD_OUT
 from pipelines._streams.served import PartFile, RowSet, Served, ServedGate, by_file, tables_with
-from pipelines._streams.validation import Validation, hold_out, text_hashes
+from pipelines._streams.validation import ValidationSet, hold_out, text_hashes
 from pipelines._workspace import Workspace
 
 
@@ -49,7 +49,7 @@ class Past:
         tables: Mapping[str, SourceTables],
         choosing: Sequence[str],
         bar: Bar,
-    ) -> Validation:
+    ) -> ValidationSet:
         """Keeps its validation documents, and chooses new ones that were never trained on.
 
         A near copy shows only once the choice is made, so that is made again without it.
@@ -79,7 +79,7 @@ class Past:
                 rows[each.file].append(RowSet.of(np.array([each.row])))
 
     def held_out_rows(
-        self, workers: Workers, tables: SourceTables, validation: Validation
+        self, workers: Workers, tables: SourceTables, validation: ValidationSet
     ) -> Iterator[tuple[Table, Ints]]:
         """The source's documents that are from the rows of its kept validation documents."""
         catalog, files = tables.catalog, defaultdict[PartFile, RowSet](RowSet)

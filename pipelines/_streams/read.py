@@ -32,7 +32,7 @@ from pipelines._streams.order import first_units
 from pipelines._streams.packing import PackedNeed
 from pipelines._streams.past import Past
 from pipelines._streams.stream import Account, Stream, account_of
-from pipelines._streams.validation import HeldOut, Validation, index_key
+from pipelines._streams.validation import HeldOut, ValidationSet, index_key
 from pipelines._streams.waves import Claim, SourceState, Waves
 from pipelines._workspace import Workspace
 
@@ -45,7 +45,7 @@ class Streams:
     """All that was read up to the end of one mix, or for a scan or a sample."""
 
     sources: dict[str, Stream]
-    held_out: Validation
+    held_out: ValidationSet
     duplicates: tuple[pa.Table, ...]  # the removed documents, each beside the one that was kept
     against: dict[str, Account]  # read whole for `[[dedup]]`, and neither scanned nor tokenized
 

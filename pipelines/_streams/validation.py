@@ -134,7 +134,7 @@ class ValidationGate:
 
 
 @dataclass(frozen=True)
-class Validation:
+class ValidationSet:
     chosen: dict[str, HeldOut]
     documents: tuple[ValidationDocument, ...]  # those that were kept, then those that were chosen
     gates: tuple[ValidationGate, ...] = ()  # what every source must pass, if there are any
@@ -155,7 +155,7 @@ def hold_out(
     bar: Bar,
     kept: Sequence[ValidationDocument],
     barred: Sequence[Gate] = (),
-) -> Validation:
+) -> ValidationSet:
     """Choose those of these sources, besides `kept`. None is one that `barred` rejects."""
     counts = {each.catalog.name: each.catalog.spec.validation_documents for each in sources}
     starts = [
@@ -165,7 +165,7 @@ def hold_out(
     waves = Waves(workers, starts, IN_DOCUMENTS, bar)
     chosen = {name: _choose(waves, name, count) for name, count in counts.items()}
     if not (documents := (*kept, *_documents(workspace, workers, chosen))):
-        return Validation({}, ())
+        return ValidationSet({}, ())
 
     units = (each for held in chosen.values() for each in held.by_unit())
     hashes = [column[numbers] for table, numbers in units for column in text_hashes(table)]
@@ -181,7 +181,7 @@ def hold_out(
     if not workspace.cache.has(NEAR_INDEX, key := index_key(documents)):
         index, numbers = near_index(documents)
         workspace.cache.save(NEAR_INDEX, key, index._asdict() | {"numbers": numbers}, {})
-    return Validation(chosen, documents, gates, key)
+    return ValidationSet(chosen, documents, gates, key)
 
 
 def index_key(documents: Sequence[ValidationDocument]) -> str:

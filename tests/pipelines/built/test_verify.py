@@ -14,12 +14,13 @@ from pipelines._cli.datatrove import app
 from pipelines._errors import CleanmixError
 from pipelines._findings.stored import load_findings
 from pipelines._stages.tokens.encoder import open_json
+from pipelines._streams.validation import ValidationGate
 from shards import Feed
 from shards._manifest import read_chain, read_manifest, served_steps, write_manifest
 from support.findings import save_findings
 from support.mixes import mend_checksums
 from support.printing import printed
-from support.projects import QUESTION, SHORT, TOKENIZER, streams_of, texts
+from support.projects import QUESTION, SHORT, TOKENIZER, decode, streams_of, texts
 
 
 def verify(project, **options):
@@ -181,6 +182,40 @@ def test_a_planted_validation_document_is_found_and_so_is_a_leak_in_validation(p
         ),
         "overlap": ("A validation document of web holds item 0 of quiz (13-gram).",),
     }
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+def test_a_planted_near_copy_of_a_validation_document_is_found(project, is_older):
+    folder = project.out / "main"
+    held_out = max(decode(folder, np.fromfile(folder / "validation/00000.bin", "<u2")), key=len)
+    if is_older:  # such a build has no tables of its validation documents
+        manifest = read_manifest(folder)
+        files = tuple(each for each in manifest.files if not each.name.startswith("validation/"))
+        write_manifest(replace(manifest, files=files), folder)
+        (folder / "validation/documents.parquet").unlink()
+    assert ("from one's row" in printed(verify(project))) != is_older
+    plant(project, "books", 90, [0, *encode(f"{held_out.title()}, too.\n")])
+    assert failed(verify(project, skip="overlap")) == {
+        "validation": (
+            "The document of books that starts at step 2, row 4 is a near copy of a validation "
+            "document.",
+        )
+    }
+
+
+@pytest.mark.filterwarnings("ignore:.*share rows")
+def test_a_held_out_row_that_another_source_serves_is_found(project, monkeypatch):
+    rows = [{"text": f"english {n}", "de": f"deutsch {n}"} for n in range(5)]
+    project.source("web", rows, validation_documents=1, max_epochs=999)
+    project.tables["sources"]["books"] = {"files": "web/*", "text": "{de}", "max_epochs": 999}
+    (project.folder / "web/001.jsonl").unlink()
+    rejects = ValidationGate.rejects
+    monkeypatch.setattr(
+        ValidationGate, "rejects", lambda gate, t: rejects(gate, t) & (t.unit.source == "web")
+    )
+    project.run()
+    (breach,) = set(failed(verify(project))["validation"])
+    assert breach.endswith(" of books is trained on, though that row is held out for validation.")
 
 
 def test_an_id_outside_the_vocabulary_is_found(project):

@@ -1,8 +1,12 @@
 """Validation documents are fixed by the declared sources, and are in no training stream."""
 
+import random
+
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
+import pipelines
 from pipelines import CleanmixError
 from support.projects import QUESTION, decode, texts
 
@@ -51,3 +55,104 @@ def test_asking_for_more_than_there_is_gives_both_numbers(project):
     project.mix("main", 1, {"web": 1})
     with pytest.raises(CleanmixError, match="is 6, but the source has only 5 different"):
         project.run()
+
+
+def essays(name, count):
+    """Of words that hardly come twice, and long enough that one edit makes a near copy."""
+    rng = random.Random(name)
+    return [" ".join(f"w{rng.randrange(9999)}" for _ in range(45)) for _ in range(count)]
+
+
+def trained(project, source, steps=120):
+    """Trains on all of the source, and gives the rows that were served."""
+    project.tables["sources"][source]["max_epochs"] = 999
+    project.mix("main", steps, {source: 1})
+    project.run()
+    assert pipelines.verify("main", out=project.out, workers=1).ok
+    return set(pq.read_table(project.out / "main/00000.documents.parquet")["row"].to_pylist())
+
+
+def held_rows(project):
+    path = project.out / "main/validation/documents.parquet"
+    return set(pq.read_table(path)["row"].to_pylist())
+
+
+def test_near_copies_are_held_out_in_every_source_without_a_group(project):
+    rows = project.source("web", essays("web", 12), validation_documents=4)
+    edits = [lambda t: f"{t}\n", lambda t: f"Posted today. {t.upper()}", lambda t: t[:99] + t[120:]]
+    copies = [edit(text) for edit in edits for text in rows]
+    halves = [
+        f"{text[:130]} {other[:130]}" for text, other in zip(rows, essays("", 12), strict=True)
+    ]
+    project.source("copies", [*copies, *halves])
+    served = trained(project, "copies")
+    assert served == {row for row in range(48) if row % 12 not in held_rows(project) or row >= 36}
+    assert project.findings()["sources"]["copies"]["held_out"] == 12
+
+
+@pytest.mark.filterwarnings("ignore:.*share rows")
+@pytest.mark.parametrize("file", ["pairs/000.jsonl", "renamed.jsonl"])
+def test_a_held_out_row_is_trained_on_under_no_other_template(project, file):
+    rows = [{"en": f"english {n}", "de": f"deutsch {n * 7}"} for n in range(20)]
+    project.source("pairs", rows, text="{en}", validation_documents=5)
+    project.write(file, rows)
+    project.tables["sources"]["german"] = {"files": file, "text": "{de}"}
+    assert trained(project, "german", 9) == {*range(20)} - held_rows(project)
+    project.write(file := "other.jsonl", rows[:-1])
+    project.tables["sources"]["german"]["files"] = file
+    assert trained(project, "german", 9) == {*range(19)}
+
+
+@pytest.mark.parametrize("held", ["plain", "framed"])
+def test_a_copy_in_another_file_is_found_under_a_long_template(project, held):
+    prompt, footer = essays("template", 2)
+    rows = [{"q": text[:60], "a": text[200:]} for text in essays("rows", 12)]
+    project.source("plain", rows, text="{q}\n{a}")
+    project.source(
+        "framed", [row | {"id": 1} for row in rows], text=f"{prompt}\n{{q}}\n{footer}\n{{a}}"
+    )
+    project.tables["sources"][held]["validation_documents"] = 3
+    (other,) = {"plain", "framed"} - {held}
+    assert trained(project, other) == {*range(12)} - held_rows(project)
+
+
+def test_documents_that_only_share_their_opening_are_trained_on(project):
+    prompt = " ".join(essays("prompt", 3))
+    project.source("web", [f"{prompt} {t[:50]}" for t in essays("web", 12)], validation_documents=3)
+    assert trained(project, "web") == {*range(12)} - held_rows(project)
+
+
+@pytest.mark.parametrize("split", ["web", "copies"])
+def test_a_row_is_compared_whole_where_it_is_split(project, split):
+    rows = project.source("web", essays("web", 8), validation_documents=3)
+    project.source("copies", [f"News: {text}" for text in rows])
+    project.tables["sources"][split]["prepare"] = [{"use": "split", "chars": 70}]
+    assert trained(project, "copies") == {*range(8)} - held_rows(project)
+
+
+@pytest.mark.filterwarnings("ignore:.*share rows")
+def test_a_file_that_is_cut_in_two_ways_is_refused_unless_its_rows_lie_apart(project):
+    lists = {name: [{"text": t} for t in texts(name, 9)] for name in ("train", "dev")}
+    project.write("all.json", [lists])
+    held = {"files": "all.json", "records": "dev[*]", "validation_documents": 5}
+    project.tables["sources"] = {"dev": held, "web": {"files": "all.json", "records": "train[*]"}}
+    assert trained(project, "web", 9) == {*range(9)}
+    project.tables["sources"]["web"] = {"files": "all.json", "text": "{dev[*].text}"}
+    with pytest.raises(
+        CleanmixError, match=r"sources\.web cuts all\.json into rows in another way"
+    ):
+        trained(project, "web", 9)
+
+
+def test_other_validation_documents_scan_and_tokenize_nothing_and_outlast_clean(project):
+    project.source("web", texts("web", 40), files=4)
+    project.mix("main", 1, {"web": 1})
+    project.run()
+    for count in (3, 5):
+        project.tables["sources"]["web"]["validation_documents"] = count
+        result = project.run()
+        assert (result.scanned, result.tokenized, len(held_out(project))) == (0, 0, count)
+    assert pipelines.clean(recipe=project.recipe, out=project.out).freed == 0
+    del project.tables["sources"]["web"]["validation_documents"]
+    kinds = pipelines.clean(recipe=project.recipe, out=project.out).kinds
+    assert {"near", "near_index"} <= {each.kind for each in kinds if not each.kept}
