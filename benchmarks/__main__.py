@@ -31,6 +31,7 @@ PARTS = {
     "afterwards": "After a build",
     "growth": "Ten times the data",
     "fairness": "A fair sample",
+    "hub": "Reading from the Hub",
     "waiting": "Waiting",
     "duplicates": "Duplicates",
     "conversations": "Conversations",

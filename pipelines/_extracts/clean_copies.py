@@ -18,7 +18,6 @@ from pipelines._errors import CleanmixError, warn
 from pipelines._read.blocks import copy_without, cut
 from pipelines._read.catalog import Catalog
 from pipelines._read.formats.opening import open_file
-from pipelines._read.prefetch import unchanged
 from pipelines._read.unit import SourceFile
 from pipelines._recipe.prepare import CodeStep, ReplaceStep
 from pipelines._recipe.read_options import ReadOptions, eval_fields
@@ -27,7 +26,7 @@ from pipelines._runtime.keys import key_of
 from pipelines._runtime.tasks import Workers, run_tasks
 from pipelines._stages.basics import BASICS, removed_rows
 from pipelines._stages.scan import Evals, ScanStage, open_index
-from pipelines._storage.files import File, Stamp
+from pipelines._storage.files import File, Stamp, unchanged
 from pipelines._streams.fates import DUPLICATE, Fates
 from pipelines._streams.stream import Account
 from shards._disk import whole, whole_folder, write_whole

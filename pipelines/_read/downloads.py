@@ -7,7 +7,7 @@ come whole, and so does a Parquet file of which most is needed. The route change
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
-from functools import cache, partial
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -46,6 +46,7 @@ class Downloads:
         self._hub = hub
         self._for_ranges, self._for_files = Threads(_RANGE_THREADS), Threads(_FILE_THREADS)
         self._opened: dict[File, dict[str, Future[object]]] = defaultdict(dict)
+        self._on_the_way: dict[tuple[File, Range | None], Future[object]] = {}
         self._layouts: dict[tuple[File, object], Layout] = {}
 
     def start(self, units: Sequence[Unit]) -> list[list[Future[object]]]:
@@ -60,20 +61,13 @@ class Downloads:
         }
         wanted = self._wanted(by_range.values())
 
-        @cache
-        def fetch(file: File, part: Range | None = None) -> Future[object]:
-            if part is None:
-                return self._for_files.submit(partial(self._hub.fetch, file))
-            self._hub.expect(self._hub.lacking(file, [part]))
-            return self._for_ranges.submit(partial(self._hub.fetch_range, file, part))
-
         futures = [[opened[number]] if number in opened else [] for number in range(len(units))]
         for number, block in by_range.items():
             if wanted[block.file] is None:
-                futures[number].append(fetch(block.file))
+                futures[number].append(self._fetch(block.file, None))
             else:
                 parts = (part for each in self._ranges(block) for part in requests_for(each))
-                futures[number] += (fetch(block.file, part) for part in parts)
+                futures[number] += (self._fetch(block.file, part) for part in parts)
         return futures
 
     def size(self, units: Iterable[Unit]) -> int:
@@ -137,6 +131,19 @@ class Downloads:
         if (key := repr(options)) not in (own := self._opened[file]):
             own[key] = (self._for_ranges if is_by_range else self._for_files).submit(job)
         return own[key]
+
+    def _fetch(self, file: File, part: Range | None) -> Future[object]:
+        """None is the whole file. What is on its way already is not asked for again."""
+        if future := self._on_the_way.get((file, part)):
+            return future
+        if part is None:
+            future = self._for_files.submit(partial(self._hub.fetch, file))
+        else:
+            self._hub.expect(self._hub.lacking(file, [part]))
+            future = self._for_ranges.submit(partial(self._hub.fetch_range, file, part))
+        self._on_the_way[file, part] = future
+        future.add_done_callback(lambda _: self._on_the_way.pop((file, part)))
+        return future
 
     def _wanted(self, blocks: Iterable[FileBlock]) -> dict[File, list[Range] | None]:
         """The ranges of each file for these blocks, or None for the whole of it."""

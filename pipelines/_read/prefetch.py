@@ -20,7 +20,7 @@ from pipelines._runtime.cache import Cache
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.progress import progress
 from pipelines._runtime.threads import Threads
-from pipelines._storage.files import Digests, File, Stamp, require_unchanged, unchanged as unchanged
+from pipelines._storage.files import Digests, File, Stamp, require_unchanged, unchanged
 from pipelines._storage.hub import Hub
 from pipelines._storage.listing import list_files
 from pipelines._storage.trees import LocalTree

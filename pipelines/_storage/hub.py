@@ -122,7 +122,7 @@ class Hub:
 
     def fetch_range(self, file: File, wanted: Range) -> None:
         """Have these bytes on disk. If the server will not give them alone, all come."""
-        if file not in self._refused and not self._is_sound(file):
+        if file not in self._refused and not file.path.exists():
             try:
                 for gap in self.ranges(file).gaps(wanted):
                     chunks: list[bytes] = []
@@ -140,7 +140,7 @@ class Hub:
         """Call `use` again and again, each time with the bytes that it lacked, until it ends."""
         for halvings in range(_MOST_HALVINGS, 1, -1):
             try:
-                return use(file.path if self._is_sound(file) else file)
+                return use(self.fetch(file) if file.path.exists() else file)
             except MissingRangeError as missing:
                 # Each call gets twice as much, so that reading far into a file takes few.
                 start, stop = missing.args

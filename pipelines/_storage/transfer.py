@@ -4,6 +4,7 @@ The resolver is asked once for a file's signed address, which then serves any ra
 expires. A transfer that breaks goes on from the last byte that arrived.
 """
 
+import io
 import os
 import threading
 from collections import defaultdict
@@ -127,7 +128,9 @@ class Transfers:
         if not (self._has_xet and offer and _is_the_hubs(offer.refresh_route)):
             return
         try:
-            yield from self._xet_stream(offer, file.size, wanted)
+            for block in self._xet_stream(offer, file.size, wanted):
+                yield from iter(partial(io.BytesIO(block).read, 1 << 20), b"")
+                del block  # it may have 64 MB, and the wait for the next may be long
         except Exception as error:  # its errors have no common type
             with self._xet_lock:
                 is_first, self._has_xet = self._has_xet, False

@@ -100,6 +100,7 @@ def test_fewer_files_are_drawn_on_where_their_row_groups_are_large(
     assert project.plan().mixes[0].files == {"web": (drawn, 33)}
 
 
+@pytest.mark.slow
 def test_the_batches_are_the_same_by_every_route(hub, project, serve, sizes, monkeypatch):
     size = serve(10)
     sizes(OPEN_BYTES=size // 20)  # so that the spread depends on the row groups
@@ -121,6 +122,7 @@ def test_the_batches_are_the_same_by_every_route(hub, project, serve, sizes, mon
 
 
 @pytest.mark.parametrize("fault", ["expire", "cut", 429, 503, "short", "shifted", "whole"])
+@pytest.mark.slow
 def test_a_bad_reply_changes_no_batch(hub, project, serve, fault):
     size = serve()
     expected = build_id(project, "first")
@@ -162,12 +164,15 @@ def test_a_range_that_cannot_be_decoded_is_not_kept(hub, project, serve):
     project.run()
 
 
-def test_a_range_that_rots_in_the_cache_is_fetched_again(hub, project, serve):
+@pytest.mark.parametrize("answers_ranges", [True, False])
+def test_what_rots_in_the_cache_is_fetched_again(hub, project, serve, answers_ranges):
     serve()
+    hub.answers_ranges = answers_ranges
     expected = build_id(project)
     for path in downloads(project)[::2]:
         path.write_bytes(path.read_bytes().replace(b"a", b"b"))
-    shutil.rmtree(project.out / "cache" / "ids")
+    for kind in ("blocks", "ids"):
+        shutil.rmtree(project.out / "cache" / kind)
     assert build_id(project, "again", cache=project.out / "cache") == expected
 
 
@@ -191,6 +196,7 @@ def test_a_field_that_one_file_lacks_is_looked_for_by_range(hub, project, serve)
     assert hub.fetched() < size * 0.75
 
 
+@pytest.mark.slow
 def test_a_cluster_gets_its_units_when_no_request_is_left(hub, project, serve, monkeypatch):
     def submit(self, tasks, done):
         requests = len(hub.requests)
@@ -210,6 +216,7 @@ def test_a_cluster_gets_its_units_when_no_request_is_left(hub, project, serve, m
     assert project.run().tokenized >= 8
 
 
+@pytest.mark.slow
 def test_delete_downloads_and_clean_treat_ranges_as_files(hub, project, serve, sizes, monkeypatch):
     def read(unit, usual=Unit.read):
         held.append(sum(path.stat().st_size for path in downloads(project) if path.name[0] != "."))
