@@ -92,8 +92,10 @@ class Cache:
         except (OSError, ValueError, StopIteration):
             raise CleanmixError(f"{path} was deleted or changed while in use. Run again.") from None
         header, dtypes = json.loads(batch.schema.metadata[b""])
-        values = zip(batch.schema.names, batch.columns, dtypes, strict=True)
-        return Entry({n: np.frombuffer(own[0].as_buffer(), t) for n, own, t in values}, header)
+        # Straight from the buffers, because Arrow copies a value that is taken out of its column.
+        values = (each.buffers()[2][: each.total_values_length] for each in batch.columns)
+        arrays = map(np.frombuffer, values, dtypes)
+        return Entry(dict(zip(batch.schema.names, arrays, strict=True)), header)
 
     def sweep(self) -> None:
         """Delete what a killed run left half written. Only for the holder of the cache's lock."""

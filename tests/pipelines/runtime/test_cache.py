@@ -42,3 +42,12 @@ def test_a_remembered_hash_never_outlives_an_immediate_edit(tmp_path):
         digests.save()
         assert Digests(Cache(tmp_path)).known(path) == digests.digest(path)
     assert len(seen) == 10
+
+
+def test_an_entrys_arrays_are_its_file_and_no_copy(tmp_path):
+    Cache(tmp_path).save("kind", "key", {"text": np.frombuffer(b"the value", np.uint8)}, {})
+    loaded, path = Cache(tmp_path).load("kind", "key"), Cache(tmp_path).path("kind", "key")
+    with path.open("r+b") as file:
+        file.seek(path.read_bytes().index(b"the value"))
+        file.write(b"one")
+    assert loaded.arrays["text"].tobytes() == b"one value"
