@@ -8,6 +8,7 @@ import hashlib
 import itertools
 import json
 import math
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ from shards._validation import VALIDATION_PLANES
 FORMAT = 2  # the newest
 MANIFEST_FILE = "manifest.json"
 SWEEP_FILE, RUNS = "sweep.json", "run-*"  # what a sweep's folder has beside its mix
+RUN_NAME = r"run-(\d+|also-[0-9a-f]+)"
 REMEDY = "Copy the folder again, or build it again with `datatrove run`."
 
 _Positive = Annotated[int, msgspec.Meta(gt=0)]
@@ -263,8 +265,9 @@ def _store_of(folder: Path, run: Manifest) -> tuple[Path, Manifest]:
 
 
 def run_folders(sweep: Path) -> list[Path]:
-    """In the order of their numbers."""
-    found = (path.parent for path in sweep.glob(f"{RUNS}/{MANIFEST_FILE}"))
+    """In the order of their numbers. A user's copy under another name is none."""
+    found = (each for each in sweep.glob(RUNS) if re.fullmatch(RUN_NAME, each.name))
+    found = (each for each in found if (each / MANIFEST_FILE).exists())
     return sorted(found, key=lambda each: (len(each.name), each.name))
 
 

@@ -33,13 +33,14 @@ from pipelines._built.contents import Chain, Phase, SourceUse, by_recipe, phases
 from pipelines._built.recipes import recipe_blocks
 from pipelines._built.svg import chart_path
 from pipelines._commands.tables import percent, short, to_paste
+from pipelines._errors import CleanmixError
 from pipelines._findings.stored import open_findings
 from pipelines._folders import mix_folder
 from pipelines._mix.details import details_of
 from pipelines._recipe.sharing import UNSTATED
 from pipelines._storage.files import is_commit
 from shards._disk import write_whole
-from shards._manifest import read_chain
+from shards._manifest import SWEEP_FILE, read_chain
 
 _MOST_FILES = 4
 
@@ -67,10 +68,17 @@ def card(
     `chart` names an SVG file to draw the shares in. Needs neither the recipe nor the cache.
     """
     path = chart_path(chart)
-    result = describe(read_chain(mix_folder(mix, out)), path)
+    result = describe(open_mix(mix, out), path)
     if path:
         write_whole(path, chart_of(result))
     return result
+
+
+def open_mix(mix: str | Path, out: str | Path) -> Chain:
+    chain = read_chain(mix_folder(mix, out))
+    if (chain[-1][0] / SWEEP_FILE).exists():
+        raise CleanmixError(f"{chain[-1][0]} is a sweep. Only a mix has a card, and can be pushed.")
+    return chain
 
 
 def describe(chain: Chain, chart: Path | None) -> CardResult:

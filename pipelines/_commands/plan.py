@@ -56,6 +56,7 @@ from pipelines._streams.estimate import SupplyEstimate, estimate
 from pipelines._streams.openings import signed
 from pipelines._streams.order import first_units
 from pipelines._streams.past import Past
+from pipelines._sweeps.folder import likely_design, runs_to_write
 from pipelines._workspace import open_workspace
 from shards._rows import row_width
 
@@ -99,6 +100,7 @@ class MixPlan:
     licenses: dict[str, list[str]]  # the sources under each
     files: dict[str, tuple[int, int]]  # by source: how many it will likely draw on, of how many
     is_estimated: bool = False  # its length, with `tokens = "max"`
+    runs: int = 0  # for a sweep. `steps` are then each run's, and `tokens` those that it stores
 
 
 @dataclass(frozen=True)
@@ -134,10 +136,9 @@ class PlanResult:
             )
         for mix in self.mixes:
             tokens = short(sum(mix.tokens.values()))
-            shape = (
-                f"{'~' * mix.is_estimated}{mix.steps:,} steps, {tokens} tokens, {size(mix.size)}"
-            )
-            yield Text.assemble((mix.name, "bold"), f": {shape}")
+            steps = f"{'~' * mix.is_estimated}{mix.steps:,} steps"
+            shape = f"{mix.runs:,} runs of {steps}, which share" if mix.runs else f"{steps},"
+            yield Text.assemble((mix.name, "bold"), f": {shape} {tokens} tokens, {size(mix.size)}")
             yield cell(f"  {_outlook(mix.reasons)}")
             if mix.files:
                 yield cell(f"  {files_drawn(mix.files)}")
@@ -213,7 +214,9 @@ def plan(
     the most equal. For that, `workers` scan and tokenize the sources that are near their caps.
     """
     workspace = open_workspace(recipe, out or "out", cache, trust_code)
-    pinned, chain = workspace.recipe, chain_of(workspace.recipe, mix, scale)
+    pinned = workspace.recipe
+    is_sweep = mix in pinned.sweeps and not (fit or even or is_pilot(scale))
+    chain_of(pinned.with_runs() if is_sweep else pinned, mix, scale)  # refuses what is wrong
     require_evals(pinned)
     require_trained_groups(pinned)
     pilot, folder = is_pilot(scale), out_folder(out, scale)
@@ -222,7 +225,9 @@ def plan(
         builds = Builds(workspace, folder, pilot)
         with closing(LocalWorkers(1, workspace.cache.folder / "logs")) as alone:
             settle_lengths(workspace, alone, builds, [mix], exact=False)
-        chain = builds.after_frozen(chain_of(workspace.recipe, mix, scale))
+        design = likely_design(workspace, builds, mix) if is_sweep else None
+        chain = design.chain if design else chain_of(workspace.recipe, mix, scale)
+        chain = builds.after_frozen(chain)
         builds.frozen.require_sources(chain)
         found, demands = builds.states(chain), demands_of(chain)
         needs, history = needs_of(demands), History.before(folder, chain[0])
@@ -275,11 +280,22 @@ def plan(
         }
         mixes.append(_mix_plan(pinned, demand, state, files, width))
     shards = sum(each.size for each in mixes if each.reasons)
+    if design:  # its last mix only stores the rows, so the runs are shown in its place
+        reasons = mixes[-1].reasons or runs_to_write(folder, design)
+        mixes[-1] = replace(
+            mixes[-1], steps=design.sweep.steps, runs=len(design.runs), reasons=reasons
+        )
+        largest = {each.name: each.largest_share for each in design.sweep.sources}
+        sources = [replace(each, largest_share=largest.get(each.name, 1)) for each in sources]
+        demands, refusals = design.chains.run, [*refusals, *design.faults]
     cached = sum(each.download + each.cache_size for each in sources)
     lacks = overfull([(folder, shards), (cache, cached)])
-    # A mix with `tokens = "max"` ends at a cap, and two estimates of that need not agree.
+    # A sweep or a mix with `tokens = "max"` ends at a cap, and two estimates need not agree.
     within_caps = {
-        name for each in mixes if each.is_estimated and each.steps > 1 for name in each.tokens
+        name
+        for each in mixes
+        if each.runs or (each.is_estimated and each.steps > 1)
+        for name in each.tokens
     }
     warnings = [
         *_supply_warnings(
@@ -364,7 +380,9 @@ def _mix_plan(
     tokens = {source: demand.tokens(source) for source in mix.shares}
     shards = mix.steps * mix.rows * row_width(mix.seq_len) * width
     drawn = {source: counts for source, counts in files.items() if counts[0]}
-    is_estimated = recipe.mixes[mix.name].tokens == "max" and bool(state.reasons)
+    is_estimated = (
+        mix.name in recipe.mixes and recipe.mixes[mix.name].tokens == "max" and bool(state.reasons)
+    )
     return MixPlan(
         mix.name, mix.steps, tokens, shards, state.reasons, licenses, drawn, is_estimated
     )

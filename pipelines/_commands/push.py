@@ -20,10 +20,10 @@ from pipelines._built.shareable import (
     refuse_paths,
     sources_held,
 )
-from pipelines._commands.card import chart_of, describe
+from pipelines._commands.card import chart_of, describe, open_mix
 from pipelines._commands.tables import cell, new_table, size, to_paste
 from pipelines._errors import CleanmixError, warn
-from pipelines._folders import cache_folder, mix_folder
+from pipelines._folders import cache_folder
 from pipelines._lock.lock import LOCK_FILE
 from pipelines._mix.recipe_copy import (
     NOTE_FILE,
@@ -107,7 +107,7 @@ def push(
     require_name(repo)
     if public and private:
         raise CleanmixError("Give --public or --private, not both.")
-    chain = read_chain(mix_folder(mix, out))
+    chain = open_mix(mix, out)
     manifests = [(folder / MANIFEST_FILE).read_bytes() for folder, _ in chain]
     moved_to = None if recipe is None else Path(recipe)
     pinned = recipe_of(chain, moved_to, open_hub(cache := cache_folder(out, None)))

@@ -80,7 +80,7 @@ def run(
         builds, results = Builds(workspace, folder, pilot), dict[str, MixResult]()
         settle_lengths(workspace, pool, builds, mixes, exact=not pilot)
         chains = chains_of(workspace.recipe, plain, scale)
-        designs = {n: open_design(workspace, pool, folder, n, delete_downloads) for n in sweeps}
+        designs = {n: open_design(workspace, pool, builds, n, delete_downloads) for n in sweeps}
         chains += [each.chain for each in designs.values()]
         to_build = [builds.after_frozen(chain) for chain in chains]
         for chain in to_build:
@@ -94,7 +94,7 @@ def run(
                 results.setdefault(manifest.name, result)
             for manifest, built in build_chain(workspace, pool, builds, chain, delete_downloads):
                 if design := designs.get(manifest.name):
-                    runs = write_runs(workspace, builds, design, manifest)
+                    runs = write_runs(builds, design, manifest)
                     swept.append(SweepResult.of(design.sweep, runs, folder, built))
                 else:
                     results.setdefault(manifest.name, MixResult.of(manifest, folder, built))

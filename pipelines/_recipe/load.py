@@ -249,7 +249,7 @@ def _known_keys(table: _Place) -> list[str]:
 def _cross_check(recipe: Recipe) -> list[str]:
     """Each stage needs a recipe that has passed those before it."""
     names = _unknown_names, _groups, _mix_names, _missing_tables
-    for stage in (names, (_loops,), (_sizes,), (_runs_as_mixes,), (_sweeps,)):
+    for stage in (names, (_loops,), (_sizes,), (_runs_as_mixes,)):
         if problems := [problem for check in stage for problem in check(recipe)]:
             return problems
     return []
@@ -280,6 +280,8 @@ def _unknown_names(recipe: Recipe) -> Iterator[str]:
     for name, sweep in recipe.sweeps.items():
         yield from _unknown(f"sweeps.{name}.like", "mix", [sweep.like], recipe.mixes)
         yield from _unknown(f"sweeps.{name}.after", "mix", [sweep.after], recipe.mixes)
+        for number, shares in enumerate(sweep.also):
+            yield from _unknown(f"sweeps.{name}.also[{number}]", "source", shares, sources)
         if name in recipe.mixes:
             yield f"sweeps.{name}: a mix has this name too, and each needs a folder. Rename one."
     yield from _unknown("decontam.control", "source", [recipe.decontam.control], sources)
@@ -371,24 +373,6 @@ def _runs_as_mixes(recipe: Recipe) -> list[str]:
     """The recipe's own mixes have passed, so every problem is a sweep's."""
     problems = _cross_check(recipe.with_runs()) if recipe.sweeps else []
     return [f"sweeps.{problem.removeprefix('mixes.')}" for problem in problems]
-
-
-def _sweeps(recipe: Recipe) -> Iterator[str]:
-    for name, sweep in recipe.sweeps.items():
-        run, like = sized(recipe.with_runs(), name), sized(recipe, sweep.like)
-        if len(run.shares) < 2:
-            yield f"sweeps.{name}.like: {like.name} has one source, so there is nothing to vary."
-        if run.tokens > like.tokens:
-            yield (
-                f"sweeps.{name}: a run has {run.tokens:,} tokens, more than the {like.tokens:,} of "
-                f"{like.name}. Shorten the runs, or give {like.name} its length at full scale."
-            )
-        for number, shares in enumerate(sweep.also):
-            place = f"sweeps.{name}.also[{number}]"
-            yield from _unknown(place, "source", shares, recipe.sources)
-            for source in sorted(shares.keys() & (recipe.sources.keys() - run.shares.keys())):
-                if shares[source]:
-                    yield f"{place}: {source} has no share in {like.name}. Give it a small one."
 
 
 def _warn_of_near_sums(recipe: Recipe) -> None:

@@ -5,16 +5,17 @@ hundredth of the full mix gets a hundredth of each source, and so repeats it jus
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from pipelines._errors import CleanmixError
 from pipelines._mix.demand import Demand, demands_of
+from pipelines._mix.earlier import Builds
 from pipelines._mix.epochs import epochs_needed
 from pipelines._mix.shares import largest_share
 from pipelines._recipe.chain import SizedMix, chain_of, exact_shares
-from pipelines._recipe.model import Recipe
+from pipelines._recipe.model import Recipe, SweepSpec
 from pipelines._runtime.keys import key_of
 from pipelines._sweeps.draws import draw
 from pipelines._sweeps.supplies import Supply
@@ -50,8 +51,12 @@ class Chains:
     run: list[Demand]
 
     @classmethod
-    def of(cls, recipe: Recipe, name: str) -> "Chains":
+    def of(cls, recipe: Recipe, builds: Builds, name: str) -> "Chains":
         like, run = chain_of(recipe, recipe.sweeps[name].like), chain_of(recipe.with_runs(), name)
+        like, run = builds.after_frozen(like), builds.after_frozen(run)
+        builds.frozen.require_sources([*like, *run])
+        if problem := next(_misfits(recipe.sweeps[name], like[-1], run[-1]), None):
+            raise CleanmixError(f"{recipe.path}: sweeps.{name}: {problem}")
         return cls(demands_of(like), demands_of(run))
 
 
@@ -61,16 +66,17 @@ class SweepDesign:
     chains: Chains
     chain: list[SizedMix]  # its last mix is the store
     runs: dict[str, dict[str, Fraction]]  # the shares of each
+    faults: list[str]  # the shares that were asked for and pass an epoch cap
 
 
 def design_sweep(recipe: Recipe, chains: Chains, supplies: Mapping[str, Supply]) -> SweepDesign:
     full, run = chains.like[-1], chains.run[-1].mix
     name, spec, centre = run.name, recipe.sweeps[run.name], run.shares
-    largest = dict.fromkeys(centre, Fraction(1))
+    largest, faults = dict.fromkeys(centre, Fraction(1)), []
     stored = dict.fromkeys(centre, run.steps * run.rows)  # rows
     for source, supply in supplies.items():
         if supply.exact and full.need(source) > supply.most:
-            raise CleanmixError(
+            faults.append(
                 f"{name} is like {spec.like}, in which {source} needs "
                 f"{epochs_needed(full.need(source), max(supply.tokens, 1)):,.2f} epochs, and its "
                 f"max_epochs is {float(recipe.sources[source].max_epochs):g}. Raise that, or take "
@@ -88,7 +94,7 @@ def design_sweep(recipe: Recipe, chains: Chains, supplies: Mapping[str, Supply])
     for number, written in enumerate(spec.also):
         shares = dict.fromkeys(centre, Fraction(0)) | exact_shares(written)
         if over := next((each for each in shares if shares[each] > largest[each]), None):
-            raise CleanmixError(
+            faults.append(
                 f"sweeps.{name}.also[{number}]: {over} has {float(shares[over]):.2%}, and in "
                 f"{spec.like} its max_epochs allows {math.floor(largest[over] * 10**4) / 10**4:.2%}"
                 ". Lower that share, or raise its max_epochs."
@@ -105,4 +111,20 @@ def design_sweep(recipe: Recipe, chains: Chains, supplies: Mapping[str, Supply])
     )
     validation = tuple(s for s, own in recipe.sources.items() if own.validation_documents)
     sweep = Sweep(name, spec.like, run.steps, run.rows, run.seq_len, sources, validation)
-    return SweepDesign(sweep, chains, [*(each.mix for each in chains.run[:-1]), store], runs)
+    return SweepDesign(
+        sweep, chains, [*(each.mix for each in chains.run[:-1]), store], runs, faults
+    )
+
+
+def _misfits(spec: SweepSpec, like: SizedMix, run: SizedMix) -> Iterator[str]:
+    """Not checked with the recipe, since an old sweep must not stop a run of its edited mix."""
+    if len(run.shares) < 2:
+        yield f"{like.name} has one source, so there is nothing to vary."
+    if run.tokens > like.tokens:
+        yield (
+            f"a run has {run.tokens:,} tokens, more than the {like.tokens:,} of {like.name}. "
+            f"Shorten the runs, or give {like.name} its length at full scale."
+        )
+    for source in (each for shares in spec.also for each in exact_shares(shares)):
+        if source not in run.shares:
+            yield f"`also` has {source}, which has no share in {like.name}. Give it a small one."

@@ -9,15 +9,22 @@ import msgspec
 from pipelines._errors import CleanmixError, require_readable
 from pipelines._mix.earlier import Builds
 from pipelines._mix.folder import run_ids
-from pipelines._mix.freshness import check_mixes
+from pipelines._mix.history import History
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.tasks import Workers
 from pipelines._sweeps.design import Chains, Sweep, SweepDesign, design_sweep
-from pipelines._sweeps.supplies import measure_supplies
+from pipelines._sweeps.supplies import guess_supplies, measure_supplies
 from pipelines._workspace import Workspace
 from shards import ShardError
 from shards._disk import write_whole
-from shards._manifest import MANIFEST_FILE, RUNS, SWEEP_FILE, Manifest, write_manifest
+from shards._manifest import (
+    MANIFEST_FILE,
+    SWEEP_FILE,
+    Manifest,
+    read_manifest,
+    run_folders,
+    write_manifest,
+)
 from shards._results import RESULTS_FILES, SET_ASIDE, move_results, read_recorded
 from shards._runs import new_run
 
@@ -36,55 +43,72 @@ def load_sweep(folder: Path) -> Sweep:
 
 
 def open_design(
-    workspace: Workspace, workers: Workers, out: Path, name: str, delete_downloads: bool
+    workspace: Workspace, workers: Workers, builds: Builds, name: str, delete_downloads: bool
 ) -> SweepDesign:
-    chains = Chains.of(workspace.recipe, name)
-    if design := stored_design(workspace, out, chains):
-        return design
-    supplies = measure_supplies(workspace, workers, chains.like, chains.run[-1], delete_downloads)
-    return design_sweep(workspace.recipe, chains, supplies)
+    chains = Chains.of(workspace.recipe, builds, name)
+    if not (design := _stored_design(workspace, builds, chains)):
+        history = History.before(builds.out, chains.like[0].mix)
+        like, run = chains.like, chains.run[-1]
+        supplies = measure_supplies(workspace, workers, like, run, history, delete_downloads)
+        design = design_sweep(workspace.recipe, chains, supplies)
+    if design.faults:
+        raise CleanmixError("\n".join(design.faults))
+    return design
 
 
-def stored_design(workspace: Workspace, out: Path, chains: Chains) -> SweepDesign | None:
+def likely_design(workspace: Workspace, builds: Builds, name: str) -> SweepDesign:
+    """For a plan. Unless the sweep is built, its supplies are estimated from small samples."""
+    chains = Chains.of(workspace.recipe, builds, name)
+    return _stored_design(workspace, builds, chains) or design_sweep(
+        workspace.recipe, chains, guess_supplies(workspace, chains.run[-1])
+    )
+
+
+def _stored_design(workspace: Workspace, builds: Builds, chains: Chains) -> SweepDesign | None:
     """From the supplies that the sweep has stored, if they still hold."""
     with suppress(CleanmixError):
-        stored = _load(out / chains.run[-1].mix.name)
-        if stored.inputs == _inputs(workspace, out, chains):
+        stored = _load(builds.out / chains.run[-1].mix.name)
+        if stored.inputs == _inputs(builds, chains):
             supplies = {each.name: each.supply for each in stored.sweep.sources if each.supply}
             design = design_sweep(workspace.recipe, chains, supplies)
-            if not check_mixes(workspace, design.chain, out, False)[-1].reasons:
+            if not builds.states(design.chain)[-1].reasons:
                 return design
     return None
 
 
-def write_runs(
-    workspace: Workspace, builds: Builds, design: SweepDesign, store: Manifest
-) -> list[Manifest]:
+def runs_to_write(out: Path, design: SweepDesign) -> tuple[str, ...]:
+    """Why a sweep whose store is up to date has work to do, if it has."""
+    folder = out / design.sweep.name
+    is_same = run_ids(folder) == {run.build_id for run in _runs(design, read_manifest(folder))}
+    return () if is_same else ("its runs have changed",)
+
+
+def write_runs(builds: Builds, design: SweepDesign, store: Manifest) -> list[Manifest]:
     """Give the store's folder these runs and no others. Those that go are kept, as any build is."""
-    sweep, folder = design.sweep, builds.out / store.name
-    runs = [
-        new_run(store, name, sweep.steps, sweep.rows, list(shares.values()))
-        for name, shares in design.runs.items()
-    ]
+    folder, runs = builds.out / store.name, _runs(design, store)
     homes, before = {run.build_id: folder / run.name for run in runs}, run_ids(folder)
     if before - homes.keys():
         builds.keep(store.name)
-    stored = _Stored(_FORMAT, _inputs(workspace, builds.out, design.chains), sweep)
+    stored = _Stored(_FORMAT, _inputs(builds, design.chains), design.sweep)
     write_whole(folder / SWEEP_FILE, msgspec.json.format(msgspec.json.encode(stored)) + b"\n")
     for run in (each for each in runs if each.build_id not in before):
         write_manifest(run, folder / run.name)
 
     aside = builds.out / SET_ASIDE
-    for path in (*folder.glob(f"{RUNS}/{RESULTS_FILES}"), *aside.glob(RESULTS_FILES)):
+    for path in [p for each in (*run_folders(folder), aside) for p in each.glob(RESULTS_FILES)]:
         with suppress(ShardError):  # a damaged file stays where it is, and `suggest` names it
             if (home := homes.get(read_recorded(path).build_id, aside)) != path.parent:
                 move_results(path, home)
-    for gone in set(folder.glob(f"{RUNS}/")) - set(homes.values()):
-        if (gone / MANIFEST_FILE).exists():
-            (gone / MANIFEST_FILE).unlink()
+    for gone in set(run_folders(folder)) - set(homes.values()):
+        (gone / MANIFEST_FILE).unlink()
         with suppress(OSError):  # it holds a file of the user's
             gone.rmdir()
     return runs
+
+
+def _runs(design: SweepDesign, store: Manifest) -> list[Manifest]:
+    steps, rows = design.sweep.steps, design.sweep.rows
+    return [new_run(store, name, steps, rows, [*own.values()]) for name, own in design.runs.items()]
 
 
 def _load(folder: Path) -> _Stored:
@@ -99,6 +123,6 @@ def _load(folder: Path) -> _Stored:
     return stored
 
 
-def _inputs(workspace: Workspace, out: Path, chains: Chains) -> str:
-    like = check_mixes(workspace, [each.mix for each in chains.like], out, False)
+def _inputs(builds: Builds, chains: Chains) -> str:
+    like = builds.states([each.mix for each in chains.like])
     return key_of([state.inputs for state in like], [each.mix for each in chains.run])

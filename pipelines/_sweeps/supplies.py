@@ -11,10 +11,13 @@ from dataclasses import dataclass
 from pipelines._errors import CleanmixError
 from pipelines._mix.demand import Demand
 from pipelines._mix.epochs import most_served, most_tokens, stream_needs
+from pipelines._mix.history import History
 from pipelines._recipe.model import Source
 from pipelines._runtime.tasks import Workers
 from pipelines._stages.tokens.checks import check_templates
+from pipelines._streams.estimate import estimate
 from pipelines._streams.fates import IN_TOKENS
+from pipelines._streams.past import Past
 from pipelines._streams.read import Needs, streams_for
 from pipelines._streams.stream import Stream, account_of
 from pipelines._workspace import Workspace
@@ -40,6 +43,7 @@ def measure_supplies(
     workers: Workers,
     like: Sequence[Demand],
     run: Demand,
+    history: History | None,
     delete_downloads: bool,
 ) -> dict[str, Supply]:
     """`like` is the chain of the full mix. A generator has no end, and is left out."""
@@ -48,7 +52,13 @@ def measure_supplies(
 
     def read(needs: Sequence[Needs]) -> dict[str, Supply]:
         *_, streams = streams_for(
-            workspace, workers, needs, IN_TOKENS, shuffled=True, delete_downloads=delete_downloads
+            workspace,
+            workers,
+            needs,
+            IN_TOKENS,
+            shuffled=True,
+            past=past,
+            delete_downloads=delete_downloads,
         )
         found = (name for name in names if name in streams.sources)
         return {name: _supply(name, streams.sources[name], full, run) for name in found}
@@ -56,6 +66,7 @@ def measure_supplies(
     with workspace.evals.indexing(workers):
         check_templates(workspace.tokens, recipe, names)
     workspace.evals.findings()  # refuses an eval set whose items are mostly unchecked
+    past = history.past(workspace, [each.mix for each in like])[0] if history else Past()
     supplies = read([dict.fromkeys(names, 1)])
     whole = {
         name: math.inf
@@ -72,6 +83,16 @@ def measure_supplies(
     )
     if grouped or not all(supplies[name].exact for name in whole):
         supplies |= read([*before, last | whole])
+    return supplies
+
+
+def guess_supplies(workspace: Workspace, run: Demand) -> dict[str, Supply]:
+    """As a plan estimates them, which is rough, and uses what is cached."""
+    supplies, tokens = {}, workspace.tokens
+    for name in run.rows:
+        guess = estimate(workspace.tables(name, tokens), tokens, [], spread=True, loses_copies=True)
+        if guess.supply:
+            supplies[name] = Supply.estimated(workspace.source(name), guess.supply)
     return supplies
 
 

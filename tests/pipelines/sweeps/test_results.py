@@ -10,7 +10,7 @@ import pipelines
 from pipelines._sweeps.results import read_sweep
 from shards import Feed, ShardError
 from support.kills import run_killed
-from support.projects import texts
+from support.projects import files_of, texts
 
 
 @pytest.fixture
@@ -123,3 +123,14 @@ def test_every_result_outlives_any_edits_runs_kills_and_cleans(swept, seed):
         if rng.random() < 0.4:
             pipelines.clean(out=swept.out, earlier=True)
             pipelines.clean(recipe=swept.recipe, out=swept.out)
+
+
+def test_a_users_files_among_the_runs_stay(recorded):
+    sweep = recorded.out / "search"
+    copy = files_of(shutil.copytree(sweep / "run-02", sweep / "run-02.bak"))
+    (sweep / "run-02/model.pt").write_text("mine")
+    recorded.tables["sweeps"]["search"]["runs"] = 2
+    recorded.run("search")
+    assert files_of(sweep / "run-02.bak") == copy
+    assert files_of(sweep / "run-02") == {"model.pt": b"mine"}
+    assert results_of(recorded) == (ALL[:2], 1)

@@ -70,6 +70,7 @@ def test_a_run_repeats_a_source_as_often_as_the_full_mix_would(swept):
     assert len(rows["web"]) == len(set(rows["web"])) and rows["capped"] == []
 
 
+@pytest.mark.slow
 def test_no_run_passes_an_epoch_cap_at_full_scale_after_the_earlier_mixes(swept):
     swept.mix("first", 50, {"capped": 1})
     swept.tables["mixes"]["main"]["after"] = "first"
@@ -98,6 +99,7 @@ def test_more_runs_keep_those_that_exist_and_read_nothing(swept):
     assert "search: 14 runs of 20 steps of 8 × 16, like main" in printed(result)
 
 
+@pytest.mark.slow
 def test_a_supply_is_exact_only_where_it_must_be_and_never_from_the_cache(project, small_windows):
     project.source("web", texts("web", 960), files=48)
     project.source("small", texts("small", 480), files=24, max_epochs=4)
@@ -160,6 +162,7 @@ def test_export_inspect_and_verify_open_a_run_after_a_move(swept, sizes, tmp_pat
     assert not pipelines.verify(run, skip="overlap").ok
 
 
+@pytest.mark.slow
 def test_an_eval_item_is_in_no_run(swept):
     swept.source("small", [*texts("small", 130), *[QUESTION] * 50], max_epochs=6)
     swept.tables["sweeps"]["search"]["runs"] = 1
@@ -174,6 +177,8 @@ def test_a_sweep_is_no_mix_and_a_run_is_nothing_alone(swept, tmp_path):
     for use in (Feed, lambda each: pipelines.export(each, format="llmc", to=tmp_path / "to")):
         with pytest.raises(ShardError, match=r"is a sweep\. Give one of its runs.*search/run-00"):
             use(swept.out / "search")
+    with pytest.raises(CleanmixError, match="Only a mix has a card"):
+        pipelines.card("search/run-00", out=swept.out)
     shutil.copytree(swept.out / "search/run-00", tmp_path / "alone/run-00")
     with pytest.raises(ShardError, match="Copy the sweep's whole folder"):
         Feed(tmp_path / "alone/run-00")
@@ -189,7 +194,7 @@ def test_a_sweep_is_no_mix_and_a_run_is_nothing_alone(swept, tmp_path):
         ({"steps": 201}, "more than the 25,600 of main"),
         ({"after": "main", "after_step": 201}, r"sweeps\.search\.after_step: 201 is past the end"),
         ({"also": [{"wbe": 1}]}, r"also\[0\]: .*Did you mean 'web'"),
-        ({"also": [{"web": 1, "other": 1}]}, "other has no share in main"),
+        ({"also": [{"web": 1, "other": 1}]}, "other, which has no share in main"),
         ({"also": [{"web": 0}]}, "a share above 0"),
         ({"like": "lone"}, "nothing to vary"),
         ({"also": [{"web": 1}, {"capped": 1}]}, r"also\[1\]: capped has 100.00%.* allows 44.87%"),
@@ -215,6 +220,7 @@ def test_a_sweep_has_a_name_of_its_own_and_no_pilot(swept):
             swept.run(name)
 
 
+@pytest.mark.slow
 def test_a_run_of_packed_sources_has_the_full_mixes_rows_masks_and_repeats(swept, sizes):
     sizes(SHARD_BYTES=4000)
     with_chats(swept, conversations(60), max_epochs=3)
@@ -244,9 +250,10 @@ def test_a_run_of_packed_sources_has_the_full_mixes_rows_masks_and_repeats(swept
         assert own[: len(set(own))] == full[: len(set(own))]
     chats = rows(Feed(run), "chat")
     assert epochs > 1.5 and len(chats) / len(set(chats)) == pytest.approx(epochs, rel=0.15)
-    assert pipelines.inspect(run, step=9).rows
+    assert pipelines.inspect(run, step=9).rows and pipelines.verify(run).ok
 
 
+@pytest.mark.slow
 def test_the_suggested_lines_can_be_pasted_and_stay_within_the_caps(swept):
     swept.tables["sweeps"]["search"]["runs"] = 13
     (sweep,) = swept.run("search").sweeps
@@ -262,3 +269,43 @@ def test_the_suggested_lines_can_be_pasted_and_stay_within_the_caps(swept):
     assert len(swept.run("search").sweeps[0].runs) == 14
     swept.tables["mixes"]["main"] |= tomllib.loads(result.shares_line)
     swept.run("main")
+
+
+@pytest.mark.slow
+def test_a_plan_gives_the_runs_the_disk_and_what_is_left_to_do(swept):
+    spec = swept.tables["sweeps"]["search"]
+    spec["also"] = [{"capped": 1}]
+    assert "also[0]: capped has 100.00%" in swept.plan("search").warnings[0]
+    del spec["also"]
+    before = swept.plan("search")
+    assert "search: 9 runs of 20 steps" in printed(before) and not (swept.out / "search").exists()
+    (sweep,) = swept.run("search").sweeps
+    after, size = swept.plan("search"), (swept.out / "search/00000.bin").stat().st_size
+    assert (before.mixes[0].reasons, after.mixes[0].reasons) == (("not built yet",), ())
+    assert before.mixes[0].size == pytest.approx(size, rel=0.1) and after.mixes[0].size == size
+    assert [s.largest_share for s in after.sources] == [s.largest_share for s in sweep.sources]
+    assert not [each for each in before.warnings + after.warnings if "epochs" in each]
+    spec["runs"] += 1
+    assert swept.plan("search").mixes[0].reasons == ("its runs have changed",)
+    with pytest.raises(CleanmixError, match=r"is a sweep\. Give a mix, such as main"):
+        swept.plan("search", fit=True)
+
+
+@pytest.mark.slow
+def test_a_sweep_goes_on_from_a_frozen_mix_by_the_changed_recipe(swept):
+    swept.mix("stable", 40, {"web": 1, "capped": 1}, frozen=True)
+    swept.run("stable")
+    before, leaked = swept.files("stable"), texts("capped", 330)[::2]
+    swept.write("new.jsonl", [{"question": each} for each in leaked])
+    swept.tables["evals"]["new"] = {"files": "new.jsonl", "question": "{question}"}
+    swept.tables["evals"]["new"]["allow_unchecked"] = True
+    for table in (swept.tables["mixes"]["main"], swept.tables["sweeps"]["search"]):
+        table |= {"after": "stable", "after_step": 30}
+    (sweep,) = swept.run("search").sweeps
+    assert swept.files("stable") == before and not swept.run("search").sweeps[0].built
+    name, shares = max(sweep.runs.items(), key=lambda run: run[1]["capped"])
+    assert shares["capped"] > 0.8 * sweep.sources[0].largest_share
+    swept.tables["mixes"]["main"]["shares"] = shares
+    swept.run("main")
+    own = rows_of(Feed(swept.out / "search" / name), 30)["capped"]
+    assert own == rows_of(Feed(swept.out / "main"), 30)["capped"][: len(own)]
