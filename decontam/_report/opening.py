@@ -76,7 +76,7 @@ def _verdict(report: Report, protected: Sequence[str]) -> Point:
     several = len(protected) > 1
     sets = f"{len(protected):,} protected eval sets" if several else "protected eval set"
     unchecked = sum(report.evals[name].unchecked for name in protected)
-    unseen = f" Too short for those rules to find: {counted(unchecked, 'item')}." * bool(unchecked)
+    unseen = f" {counted(unchecked, 'item')} had too few words to be checked." if unchecked else ""
     if report.scope == "run":
         are = "are" if several else "is"
         line = f"The {sets} {are} not in the shards: no kept document matches {rule}.{unseen}"
@@ -109,11 +109,13 @@ def _left(report: Report, protected: Sequence[str]) -> Pieces:
         rules = set()
     runs = [gram.n if gram and not gram.masked else 0 for gram in map(parse_gram, rules)]
     how = f"{'are' if left > 1 else 'is'} touched by"
+    why = f"The rules that find this ({', '.join(sorted(rules))}) only report it."
     if shortest := min(runs, default=0):
         how = f"share{'' if left > 1 else 's'} a run of {shortest} words with"
+        why = "A run this short is reported and not dropped, and is often a common phrase."
     line = f"{left:,} of the {items} {how} a kept document{before}."
     if rules and rules.isdisjoint(report.rules.drop):
-        line += f" Only rules that drop nothing find those ({', '.join(sorted(rules))})."
+        line += f" {why}"
     return f"{line} By eval set: ", *_largest({n: report.evals[n].left for n in protected}), "."
 
 
@@ -161,7 +163,8 @@ def _duplicates(report: Report) -> Pieces:
     if report.dedup:
         removed = {name: each.duplicates for name, each in report.sources.items()}
         if where := _largest(removed):
-            return f"{counted(sum(removed.values()), 'document')} removed, from ", *where, "."
+            total = counted(sum(removed.values()), "duplicate")
+            return f"{total} removed, which do not count as dropped. By source: ", *where, "."
         return ("None was removed.",)
     counts = report.repeats.counts if report.repeats else {}
     if sources := listed(name for name, row in counts.items() if row):

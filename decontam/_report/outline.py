@@ -15,7 +15,7 @@ Form = Literal["terminal", "markdown", "page"]
 
 def results(report: Report, form: Form) -> list[Section]:
     found = [
-        sections.steps(report, report.protected),
+        sections.steps(report),
         sections.held(report),
         sections.clean(report),
         scores.section_of(report.scores) if report.scores else None,

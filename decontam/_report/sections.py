@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from decontam._report.findings import ItemFields, PinnedInput, Setup
+from decontam._report.findings import ItemFields, PinnedInput
 from decontam._report.schema import ANY_RULE, Comparison, Report
 from decontam._report.text import (
     Block,
@@ -24,7 +24,15 @@ from decontam._report.text import (
     rounded,
     table_section,
 )
-from decontam._rules import SHORT_ALONE, SHORT_REACH, SHORT_TOGETHER, Rules, parse_gram
+from decontam._rules import (
+    ALTERED_RUN,
+    ALTERED_SHARE,
+    SHORT_ALONE,
+    SHORT_REACH,
+    SHORT_TOGETHER,
+    Rules,
+    parse_gram,
+)
 
 _WORDS = {
     "unicode": "Case, punctuation, layout and Unicode variants of a character make no difference",
@@ -112,7 +120,8 @@ def _meaning(rule: str, rules: Rules, algorithm: int) -> str:
         return "an embedding model finds a passage close to it (an estimate, counted apart)"
     if rule == "altered":
         return (
-            "with numbers left out of both, one passage has most of the question's words in order "
+            f"with numbers left out of both, one passage has {ALTERED_RUN} of the question's words "
+            f"in a row and at least {ALTERED_SHARE:.0%} of them in order "
             "(not counted where another rule already drops the document for that item)"
         )
     or_choices = ", or all the choices in a row," if algorithm >= 2 else ""
@@ -132,9 +141,9 @@ def floor_of(rules: Rules) -> str:
     return f" at {rules.min_coverage * 100:g}% coverage or more" if rules.min_coverage else ""
 
 
-def steps(setup: Setup, protected: Sequence[str]) -> Section | None:
+def steps(report: Report) -> Section | None:
     """What applied to which steps, if the recipe changed in the middle of the training."""
-    if not setup.earlier:
+    if not report.earlier:
         return None
 
     def row(steps: str, mix: str, rules: Rules, evals: Sequence[str]) -> Cells:
@@ -143,10 +152,10 @@ def steps(setup: Setup, protected: Sequence[str]) -> Section | None:
 
     rows = [
         row(f"{s.first_step:,} to {s.first_step + s.steps - 1:,}", s.mix, s.rules, s.evals)
-        for s in setup.earlier
+        for s in report.earlier
     ]
-    since = max(each.first_step + each.steps for each in setup.earlier)
-    rows.append(row(f"from {since:,}", setup.mix or "", setup.rules, protected))
+    since = max(each.first_step + each.steps for each in report.earlier)
+    rows.append(row(f"from {since:,}", report.mix or "", report.rules, report.protected))
     grid = Grid(("Steps", "Mix", "Drop rules", "Protected"), "llll", rows)
     note = (
         "The recipe changed during the training, and frozen steps stay as they were built. An eval "

@@ -42,7 +42,7 @@ def test_report_json_has_the_promised_fields_with_zeros_written_out(tmp_path):
     web = report["sources"]["web"]
     assert (web["documents"], web["dropped"], web["complete"]) == (1000, 6, True)
     counts = {rule: (o["documents"], o["items"]) for rule, o in web["overlap"]["quiz"].items()}
-    assert counts == {"13-gram": (6, 3), "short": (0, 0), "10-gram": (0, 0)}
+    assert counts == {"13-gram": (6, 3), "short": (0, 0), "altered": (0, 0), "10-gram": (0, 0)}
 
 
 def test_hits_parquet_has_a_row_for_each_hit(tmp_path):

@@ -47,10 +47,10 @@ def test_the_protected_sets_come_first_then_what_was_kept_on_purpose(forms):
     for text in forms(leaky()):
         assert text.startswith(
             "Decontaminated. The protected eval set is not in the shards: no kept document "
-            "matches a drop rule (13-gram, short). Too short for those rules to find: 1 item. "
+            "matches a drop rule (13-gram, short). 1 item had too few words to be checked. "
             "What is left. 1 of the 100 protected items shares a run of 10 words with a kept "
-            "document, down from 21 before dropping. Only rules that drop nothing find those "
-            "(10-gram). By eval set: quiz (1). "
+            "document, down from 21 before dropping. A run this short is reported and not "
+            "dropped, and is often a common phrase. By eval set: quiz (1). "
             "Source of the overlap. Before dropping, nearly all of it came through web, which "
             "touched 20 protected items. Of its 1,000 documents, 20 were dropped. Items touched "
             "by other sources: wiki (1). "
@@ -77,11 +77,16 @@ def test_an_audit_only_set_is_labelled_and_last_in_every_table(forms, tmp_path):
         ([hit()], {}, "from 1 before dropping. Source of the overlap. Before dropping, all of"),
         ([], {"scope": "scan", "mix": None}, "No leak found. No document that was read matches"),
         ([hit()], {"scope": "scan", "mix": None}, "Leaks found. For the protected eval set, 1 d"),
+        (
+            [hit(rule="short", dropped=False)],
+            {"rules": Rules(("13-gram",), ("short",))},
+            "is touched by a kept document. The rules that find this (short) only report it.",
+        ),
         ([], {"audit_only": ["web"]}, "web is audit_only, but the drop rules find nothing in it."),
         (
             [hit(dropped=False, coverage=0.2), hit(item=1, rule="10-gram")],
             {"rules": replace(RULES, min_coverage=0.5)},
-            "at 50% coverage or more. Too short for those rules to find: 1 item. What is left. 2 "
+            "at 50% coverage or more. 1 item had too few words to be checked. What is left. 2 "
             "of the 100 protected items share a run of 10 words with a kept document. By eval set",
         ),
         (
@@ -137,7 +142,7 @@ def test_duplicates_are_one_table_with_each_rule_explained(forms):
     assert "Some documents of web, wiki are identical. No [[dedup]]" in forms(findings)[0]
     sources = findings.sources | {"web": replace(findings.sources["web"], duplicates=84)}
     for text in (texts := forms(replace(findings, sources=sources, dedup=(group,)))):
-        assert "Duplicates. 84 documents removed, from web (84)." in text
+        assert "84 duplicates removed, which do not count as dropped. By source: web (84)." in text
         assert "web near 1,000 84 (8.40%) 9 within it, 3 in wiki wiki none 1,000 0 2 in web" in text
         assert (
             "near removes a document of web if it is the same or nearly the same as one that is "
