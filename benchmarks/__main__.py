@@ -28,6 +28,7 @@ PARTS = {
     "scan": "The scan, on one core",
     "scan_command": "The whole scan command",
     "run": "The whole run",
+    "shapes": "The whole run against the baseline, on other corpora",
     "afterwards": "After a build",
     "growth": "Ten times the data",
     "fairness": "A fair sample",
@@ -61,10 +62,10 @@ def main() -> int:
     bench = Bench(arguments.data.resolve(), work, arguments.megabytes, arguments.repeats)
     results = work / "results" / f"{bench.megabytes}mb"
     results.mkdir(parents=True, exist_ok=True)
-    parts = arguments.parts or list(PARTS)
-    lacking = [p for p in PARTS if p not in parts and not (results / f"{p}.json").exists()]
+    parts = arguments.parts or ([] if arguments.write else list(PARTS))
+    lacking = [p for p in page.SHOWN if p not in parts and not (results / f"{p}.json").exists()]
     if arguments.write and lacking:
-        raise SystemExit(f"--write rewrites every table, so also run: {' '.join(lacking)}")
+        raise SystemExit(f"--write rewrites the whole table, so also run: {' '.join(lacking)}")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     # pip does this for the peers. An editable install may never have been allowed to.
     for package in ("pipelines", "decontam", "shards"):
@@ -82,8 +83,8 @@ def main() -> int:
         missed |= not all(row.met for row in rows.result())
     if arguments.write:
         latest = {
-            title: msgspec.json.decode((results / f"{part}.json").read_bytes(), type=list[Row])
-            for part, title in PARTS.items()
+            part: msgspec.json.decode((results / f"{part}.json").read_bytes(), type=list[Row])
+            for part in page.SHOWN
         }
         page.update(HERE.parent / "docs" / "performance.md", latest, _machine())
     return int(missed)
@@ -98,7 +99,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--megabytes", type=int, default=1000, help="of text in the large corpus")
     parser.add_argument("--repeats", type=int, default=5, help="the best time of so many counts")
     parser.add_argument(
-        "--write", action="store_true", help="put each part's latest results in docs/performance.md"
+        "--write", action="store_true", help="put the latest results in docs/performance.md"
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - {*PARTS, *ON_REQUEST}:

@@ -1,7 +1,5 @@
-"""The results as Markdown tables and an SVG chart, and their place in docs/performance.md."""
+"""The results as Markdown tables, and those of them that docs/performance.md shows."""
 
-import html
-import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,7 +7,28 @@ from pathlib import Path
 from benchmarks.harness import Row
 
 _START, _END = "<!-- python -m benchmarks -->", "<!-- end of benchmarks -->"
-_WIDTH, _LABELS, _BARS, _LINE = 860, 420, 330, 24
+# For each part, the rows that a user would choose by: how each begins, and what the page calls it.
+SHOWN: dict[str, dict[str, str | None]] = {
+    "run": dict.fromkeys(("`datatrove run`", "That run", "The same", "A run against")),
+    "growth": {"Peak private memory of all": None},
+    "scan": {
+        "cleanmix, English": "The scan alone, on one core",
+        "cleanmix against decon": "That scan against Ai2's decon",
+    },
+    "scan_command": {"`decontam scan`": None},
+    "hub": {
+        "What that run fetches": "Fetched for 100M tokens, from 100 files of 2 GB",
+        "A 1,000 MB run": None,
+    },
+    "packing": {"The same, against TRL": "Packing, against TRL's `pack_dataset`"},
+    "conversations": {"The same": "Conversations to shards, against `apply_chat_template`"},
+    "feed": {"Feed, copying": "`Feed`, copying each batch"},
+    "suggest": {
+        "RegMix, from 32": "Ranking RegMix's held-out runs, from 32 runs",
+        "RegMix, from 32 runs: LightGBM": "The same with LightGBM",
+    },
+    "waiting": {"The starter, first": None},
+}
 
 
 def figure(value: float, unit: str) -> str:
@@ -29,43 +48,16 @@ def table(rows: Sequence[Row]) -> str:
     return "\n".join(lines)
 
 
-def chart(rows: Sequence[Row]) -> str:
-    """A panel of bars for each title. The scale is linear, so a bar's length is its speed."""
-    shapes, y = [], 0
-    for title in dict.fromkeys(row.chart for row in rows if row.chart):
-        bars = [row for row in rows if row.chart == title]
-        y += _LINE + 10
-        shapes.append(f'<text x="12" y="{y}" font-weight="bold">{html.escape(title)}</text>')
-        for row in bars:
-            y += _LINE
-            length = math.ceil(_BARS * row.value / max(each.value for each in bars))
-            label, value = row.what.replace("`", ""), figure(row.value, row.unit)
-            shapes += [
-                f'<text x="{_LABELS - 8}" y="{y}" text-anchor="end">{html.escape(label)}</text>',
-                f'<rect x="{_LABELS}" y="{y - 13}" width="{length}" height="17" fill="#2f6f9f"/>',
-                f'<text x="{_LABELS + length + 6}" y="{y}">{html.escape(value)}</text>',
-            ]
-    frame = f'viewBox="0 0 {_WIDTH} {y + _LINE}" font-family="sans-serif" font-size="13"'
-    paper = '<rect width="100%" height="100%" fill="#fff"/>'
-    return "\n".join(
-        [f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>', paper, *shapes, "</svg>\n"]
-    )
-
-
-def update(page: Path, sections: Mapping[str, Sequence[Row]], machine: str) -> None:
-    """Replace what lies between the page's two markers, and draw the chart beside the page."""
+def update(page: Path, results: Mapping[str, Sequence[Row]], machine: str) -> None:
+    """Replace what lies between the page's two markers. `results` are by part."""
     text = page.read_text()
     marked = re.search(f"{_START}.*{_END}", text, re.DOTALL)
     if not marked:
         raise SystemExit(f"{page} needs the lines {_START} and {_END}.")
-    picture = page.with_suffix(".svg")
-    picture.write_text(chart([row for rows in sections.values() for row in rows]))
     lines = ["| Measure | Result |", "|---|--:|"]
-    for title, rows in sections.items():
-        lines.append(f"| **{title}** ||")
-        lines += (
-            f"| {row.what} | {figure(row.value, row.unit)} |" for row in rows if row.in_manual
-        )
-    image = f"![Speeds of cleanmix and its peers, as in the table below]({picture.name})"
-    block = "\n\n".join([_START, machine, image, "\n".join(lines), _END])
+    for part, shown in SHOWN.items():
+        for start, name in shown.items():
+            row = next(each for each in results[part] if each.what.startswith(start))
+            lines.append(f"| {name or row.what} | {figure(row.value, row.unit)} |")
+    block = "\n\n".join([_START, machine, "\n".join(lines), _END])
     page.write_text(text[: marked.start()] + block + text[marked.end() :])
