@@ -22,6 +22,7 @@ from pipelines._errors import CleanmixError
 Arrays = Mapping[str, NDArray[Any]]
 
 _HEX = "[0-9a-f]"
+_ARROW = b"\xff" * 4  # how a stream starts. An earlier release's entries do not, and are made again
 _CHECKSUM_BYTES = 16
 _CHUNK_BYTES = 1 << 20
 
@@ -46,7 +47,7 @@ class Cache:
 
     def has(self, kind: str, key: str) -> bool:
         """Whether the entry is there and sound. Reads it the first time."""
-        if not self.is_checked(kind, key) and _is_sound(self.path(kind, key)):
+        if not self.is_checked(kind, key) and _is_sound(self.path(kind, key), _ARROW):
             self.note_sound(kind, key)
         return self.is_checked(kind, key)
 
@@ -122,9 +123,11 @@ def _as_value(array: NDArray[Any]) -> pa.LargeBinaryArray:
     return pa.Array.from_buffers(pa.large_binary(), 1, buffers)
 
 
-def _is_sound(path: Path) -> bool:
+def _is_sound(path: Path, start: bytes = b"") -> bool:
     try:
         with path.open("rb") as file:
+            if not file.peek(len(start)).startswith(start):
+                return False
             return _checksum(file, path.stat().st_size - _CHECKSUM_BYTES) == file.read()
     except OSError:
         return False

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import xxhash
 
 from pipelines import CleanmixError
 from pipelines._runtime.cache import Cache
@@ -51,3 +52,11 @@ def test_an_entrys_arrays_are_its_file_and_no_copy(tmp_path):
         file.seek(path.read_bytes().index(b"the value"))
         file.write(b"one")
     assert loaded.arrays["text"].tobytes() == b"one value"
+
+
+def test_an_entry_of_an_earlier_release_is_made_again_or_cleaned(tmp_path):
+    cache, key, content = Cache(tmp_path), "ab" * 16, b'[[], {"rows": 3}]\n'
+    cache.path("old", key).parent.mkdir(parents=True)
+    cache.path("old", key).write_bytes(content + xxhash.xxh3_128_digest(content))
+    assert not cache.has("old", key)
+    assert cache.entries(known=()) == {"old": [cache.path("old", key)]}
