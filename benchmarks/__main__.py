@@ -42,6 +42,7 @@ PARTS = {
     "vocabulary": "Training a tokenizer",
     "packing": "Packing",
     "feed": "Serving batches",
+    "changes": "A change in mid-training",
     "sweep": "Sweeps",
     "suggest": "Choosing shares",
     "similar_speed": "The similar rule",

@@ -52,7 +52,7 @@ class CardResult:
     markdown: str
     phases: tuple[Phase, ...]
     sources: tuple[SourceUse, ...]  # the largest first
-    items_left: int  # eval items that still share words with a document that was kept
+    items_left: int  # protected items that still share words with a document that was kept
     chart: Path | None
     not_checked: tuple[str, ...]  # eval sets that are new or have changed since the build
 
@@ -88,7 +88,9 @@ def describe(chain: Chain, chart: Path | None) -> CardResult:
     changed = changed_evals(chain[-1][0], findings)
     trained = {name for each in phases for name in each.tokens}
     subsets = item_subsets(findings, open_hits(findings), trained)
-    left = sum(int(each.left.sum()) for each in subsets.values())
+    left = sum(
+        int(own.left.sum()) for n, own in subsets.items() if not findings.evals[n].audit_only
+    )
     *earlier, findings = (renamed(each, public_names(each)) for each in every)
     # A source that a change has given up is described as its last recipe found it.
     found = {name: own for each in (*earlier, findings) for name, own in each.sources.items()}
@@ -216,20 +218,20 @@ def _overlap(
         return "**Not decontaminated.** ", *not_checked_notice(changed, "run")
     if not findings.evals:
         return "**Not decontaminated.** No eval set was given, so nothing was checked."
-    rules, evals = findings.rules, findings.evals.values()
+    rules, evals = findings.rules, {n: e for n, e in findings.evals.items() if not e.audit_only}
     if not (exact := exact_rules(rules)):
         return "**Not decontaminated.** No rule looks for shared words, so nothing was removed."
-    items = counted(sum(each.items for each in evals), "item")
+    items = counted(sum(each.items for each in evals.values()), "item")
     since = sum(each.steps for each in findings.earlier)
     every = f"From step {since:,} on, every" if since else "Every"
     line: list[str | Name] = [f"{every} document was checked against the {items} of "]
-    line += [*listed(findings.evals), ". "]
+    line += [*(listed(evals) or ["protected eval sets"]), ". "]
     read = {s.name: findings.sources[s.name] for s in sources if s.name in findings.sources}
     if rules.drop:
         dropped = sum(each.dropped for each in read.values())
         floor = f", at {rules.min_coverage * 100:g}% coverage or more" * bool(rules.min_coverage)
         line += [f"Documents dropped under {_any_of(rules.drop)}{floor}: {dropped:,}. "]
-        if unchecked := sum(len(each.unchecked) for each in evals):
+        if unchecked := sum(len(each.unchecked) for each in evals.values()):
             line += [f"Items too short for that to find: {unchecked:,}. "]
     else:
         line += ["**Not decontaminated:** no rule drops documents. "]

@@ -1,7 +1,7 @@
 """The frozen steps that a changed recipe goes on from: what they served, and what they held.
 
-What they served takes one pass over their traces, a shard at a time. Their shards are read only
-to look for the items of new eval sets, or by new rules.
+What they served takes one pass over their traces. Their shards are read only to look for the items
+of new eval sets, or by new rules.
 """
 
 import json
@@ -29,7 +29,7 @@ from pipelines._mix.details import details_of
 from pipelines._mix.recipe_copy import built_recipe
 from pipelines._mix.rescan import Case, Judge, Scanning, judge_chain
 from pipelines._mix.served_files import ServedFiles
-from pipelines._mix.trace import read_trace, trace_name
+from pipelines._mix.trace import trace_batches, trace_name
 from pipelines._mix.validation import read_validation
 from pipelines._recipe.chain import SizedMix, sources_read
 from pipelines._recipe.model import ALGORITHM, Recipe, Source
@@ -160,7 +160,7 @@ class History:
 
 @dataclass(frozen=True)
 class ShardTrace:
-    """The records of one source's documents in the steps that are served of one shard."""
+    """Some records of one source's documents in the steps that are served of one shard."""
 
     source: str
     records: pa.Table
@@ -170,17 +170,19 @@ class ShardTrace:
 
 
 def shard_traces(mix: OpenMix) -> Iterator[ShardTrace]:
+    """Each source's come in the order in which they were served."""
+    shares = {each.name: (number, each) for number, each in enumerate(mix.manifest.sources)}
     for shard, stops in enumerate(_stops(mix)):
-        trace = read_trace(mix.folder / trace_name(shard)).unify_dictionaries()
-        for number, share in enumerate(mix.manifest.sources):
-            if share.name in stops:
-                places, stop = np.argwhere(mix.sources[shard] == number), stops[share.name]
-                last = None if share.packed else int(mix.tokens[shard][(*places[-1], -1)])
+        for batch in trace_batches(mix.folder / trace_name(shard)):
+            for source in (name for name in batch["source"].unique().to_pylist() if name in stops):
+                (number, share), stop = shares[source], stops[source]
                 # A joined row's last token is at `stop`, where the next row starts with it again.
-                is_served = pc.field("start") < stop + (not share.packed)
-                records = trace.filter((pc.field("source") == share.name) & is_served)
-                start = stop - len(places) * mix.manifest.seq_len
-                yield ShardTrace(share.name, records, start, stop, last)
+                is_served = pc.less(batch["start"], stop + (not share.packed))
+                if records := batch.filter(pc.and_(pc.equal(batch["source"], source), is_served)):
+                    places = np.argwhere(mix.sources[shard] == number)
+                    last = None if share.packed else int(mix.tokens[shard][(*places[-1], -1)])
+                    start = stop - len(places) * mix.manifest.seq_len
+                    yield ShardTrace(source, records, start, stop, last)
 
 
 def special_tokens(
@@ -230,11 +232,11 @@ def _add_trace(workspace: Workspace, served: Served, trace: ShardTrace, files: S
             served.in_epoch[part, name].add(rows[group], split)
             served.tokens += int(tokens[group].sum())
             for at in group[is_part[group] | (taken[group] < lengths[group])].tolist():
-                served.cuts[key := ((part, name), int(fingerprints[at]))] = Cut(
-                    int(rows[at]), int(taken[at])
-                )
-                if taken[at] == lengths[at]:
-                    del served.cuts[key]
+                key = (part, name), int(fingerprints[at])
+                if taken[at] < lengths[at]:
+                    served.cuts[key] = Cut(int(rows[at]), int(taken[at]))
+                else:
+                    served.cuts.pop(key, None)
 
 
 def _is_split(source: Source, part: int) -> bool:

@@ -1,6 +1,7 @@
 """Beside each shard, a table of its documents: each one's file, row and place in the stream."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from shards._disk import write_whole
 FORMAT = 1
 # The columns that only the documents of a packed source have.
 PACKED = ("offset", "length", "cut", "trained")
+_RECORDS_AT_ONCE = 1 << 17
 _ENDING = ".documents.parquet"
 
 
@@ -44,13 +46,29 @@ def write_trace(path: Path, runs: Iterable[tuple[str, DocumentRun]]) -> None:
 
 
 def read_trace(path: Path, filters: object = None) -> pa.Table:
-    """With `piece`, which is stored only if the shard has a later piece of some row."""
+    with _reading(path):
+        return _with_pieces(pq.read_table(path, filters=filters))
+
+
+def trace_batches(path: Path) -> Iterator[pa.Table]:
+    """In order, some records at a time."""
+    with _reading(path), pq.ParquetFile(path) as file:
+        for batch in file.iter_batches(_RECORDS_AT_ONCE, use_threads=False):
+            yield _with_pieces(pa.Table.from_batches([batch]))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        table = pq.read_table(path, filters=filters)
+        yield
     except (OSError, pa.ArrowException):
         raise CleanmixError(
             f"{path} is missing or damaged. `datatrove run` writes it again."
         ) from None
+
+
+def _with_pieces(table: pa.Table) -> pa.Table:
+    """`piece` is stored only if the shard has a later piece of some row."""
     if "piece" in table.column_names:
         return table
     return table.append_column("piece", pa.array(np.zeros(len(table), np.int64)))

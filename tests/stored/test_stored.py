@@ -4,7 +4,8 @@
 built under algorithm 1. `v2` was built under algorithm 2. It has the keys and columns that those
 formats gained, and format 1 of the duplicates, a scan's findings, `export.json` and
 `trained_on.json`. `v3` has a kept build, with warnings in its manifest, and the lock's
-`tokenizers`, `card` and `renamed_to`. The texts are model-written.
+`tokenizers`, `card` and `renamed_to`. `changed` has a chain with a change in mid-training: each
+mix with its own recipe, and the lock's `frozen`. The texts are model-written.
 """
 
 import json
@@ -201,3 +202,15 @@ def test_a_training_goes_on_from_it_under_the_present_algorithm(sample):
     assert len(served) == pipelines.report("rest").sources["notes"].kept
     assert max(served.values()) - min(served.values()) <= 1
     assert "**Steps 10 to 39**" in pipelines.card("rest").markdown
+
+
+@in_a_copy("changed")
+def test_a_chain_with_a_change_tells_its_recipes_and_takes_another():
+    card = pipelines.card("rest").markdown
+    assert "**Steps 0 to 1**" in card and "hold 1 item of it, first at step 0" in card
+    recipe = Path("sources.toml").read_text().replace("seed = 0", "seed = 1")
+    more = 'frozen = true\n[mixes.last]\nafter = "rest"\nsteps = 9\n'
+    Path("sources.toml").write_text(recipe + more)
+    assert [each.frozen for each in pipelines.run("last", workers=1).mixes] == [True, True, False]
+    first_epoch = documents_of(Path("out/last"))["notes"][:7]
+    assert len(set(first_epoch)) == 7

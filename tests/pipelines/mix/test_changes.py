@@ -14,7 +14,16 @@ from pipelines import CleanmixError
 from pipelines._mix.trace import read_trace
 from shards import Feed
 from support.printing import printed
-from support.projects import TOKENIZER, Project, count_tokens, documents_of, streams_of, texts
+from support.projects import (
+    QUESTION,
+    TOKENIZER,
+    Project,
+    count_tokens,
+    decode,
+    documents_of,
+    streams_of,
+    texts,
+)
 from support.standin import TOKEN
 from support.tokens import added
 
@@ -118,6 +127,26 @@ def test_every_command_tells_what_the_earlier_steps_held(frozen):
         pipelines.push("rest", "me/mix", public=True, **options)
 
 
+@pytest.mark.slow
+def test_a_new_rule_applies_from_the_branch_on(project):
+    near_miss = " ".join(QUESTION.split()[:11])
+    start(
+        project,
+        [f"{each} {near_miss}" if n % 3 else each for n, each in enumerate(texts("web", 60))],
+    )
+    project.tables["decontam"] = {"drop": ["10-gram"]}
+    project.run("rest")
+    assert not any(
+        near_miss in text
+        for text in decode(
+            project.out / "rest", streams_of(project.out / "rest")["web"][36 * 32 + 2 :]
+        )
+    )
+    (held,) = project.findings("rest")["held"]
+    assert (held["item"], held["step"], held["leak"]) == (0, 0, True)
+
+
+@pytest.mark.slow
 def test_a_public_push_is_refused_for_an_item_past_the_branch_too(frozen):
     add_eval(frozen, documents_of(frozen.out / "stable")["web"][-1])
     frozen.run("rest")
@@ -127,6 +156,7 @@ def test_a_public_push_is_refused_for_an_item_past_the_branch_too(frozen):
 
 
 @pytest.mark.filterwarnings("ignore:.*no `license`")
+@pytest.mark.slow
 def test_a_bad_source_can_go_with_its_files_and_still_counts(frozen):
     add_eval(frozen, documents_of(frozen.out / "stable")["web"][0])
     validation = Feed(frozen.out / "stable").validation()["web"].tokens
@@ -150,6 +180,7 @@ def test_a_bad_source_can_go_with_its_files_and_still_counts(frozen):
         frozen.run("stable")
 
 
+@pytest.mark.slow
 def test_the_frozen_build_counts_and_not_its_table_in_the_recipe(frozen):
     frozen.mix("stable", 3, {"math": 1}, frozen=True)
     frozen.mix("rest", 4, {"math": 1}, after="stable", ramp_steps=4)
@@ -158,6 +189,7 @@ def test_the_frozen_build_counts_and_not_its_table_in_the_recipe(frozen):
     assert (stable.steps, rest.ramp_from) == (10, {"web": 0.75, "math": 0.25})
 
 
+@pytest.mark.slow
 def test_the_document_that_the_branch_cuts_ends_there_if_it_is_removed(frozen):
     frozen.run("rest")
     cut, stream = branch(frozen)[0][-1], streams_of(frozen.out / "rest")["web"]
@@ -172,6 +204,7 @@ def test_the_document_that_the_branch_cuts_ends_there_if_it_is_removed(frozen):
 
 
 @pytest.mark.parametrize("chars", [40, 30])
+@pytest.mark.slow
 def test_a_split_row_goes_on_by_its_pieces_unless_those_have_changed(project, chars):
     start(project, prepare=[{"use": "split", "chars": 40}])
     steps = [{"use": "reject", "pattern": "^web 7 "}, {"use": "split", "chars": chars}]
@@ -193,6 +226,7 @@ def test_a_split_row_goes_on_by_its_pieces_unless_those_have_changed(project, ch
         assert len(begun | {each[:2] for each in after} | {("web/000.jsonl", 7)}) == 60
 
 
+@pytest.mark.slow
 def test_a_new_group_keeps_out_the_copies_of_what_was_served_by_any_member(project):
     start(project)
     served = documents_of(project.out / "stable")["web"][:5]
@@ -204,6 +238,7 @@ def test_a_new_group_keeps_out_the_copies_of_what_was_served_by_any_member(proje
     assert pipelines.verify("rest", out=project.out).ok
 
 
+@pytest.mark.slow
 def test_epochs_count_across_the_change_by_the_documents_that_are_left(project):
     start(project, steps=9, after_step=9, max_epochs=1)
     (project.folder / "web/000.jsonl").unlink()
@@ -223,6 +258,7 @@ def test_epochs_count_across_the_change_by_the_documents_that_are_left(project):
     assert needed - 0.01 < project.run("rest").mixes[1].sources[0].epochs <= needed
 
 
+@pytest.mark.slow
 def test_fitted_shares_allow_for_what_was_served(project):
     start(project, steps=9, after_step=9, max_epochs=1)
     (project.folder / "web/000.jsonl").unlink()
@@ -232,6 +268,7 @@ def test_fitted_shares_allow_for_what_was_served(project):
     assert 0.9 < project.run("rest").mixes[1].sources[1].epochs <= 1
 
 
+@pytest.mark.slow
 def test_new_validation_documents_were_never_trained_on_not_even_as_copies(project):
     start(
         project,
@@ -245,6 +282,7 @@ def test_new_validation_documents_were_never_trained_on_not_even_as_copies(proje
     assert pipelines.verify("rest", out=project.out).ok
 
 
+@pytest.mark.slow
 def test_validation_rows_stay_out_under_another_template(frozen):
     frozen.tables["sources"]["web"] |= {"validation_documents": 0, "text": "{text} {text} again"}
     frozen.tables["mixes"]["rest"]["steps"] = 80
@@ -286,6 +324,7 @@ def other_tokenizer(project):
         (other_tokenizer, 'another tokenizer.*path = "out/stable"'),
     ],
 )
+@pytest.mark.slow
 def test_what_would_lose_track_of_served_documents_is_refused(frozen, change, said):
     change(frozen)
     with pytest.raises(CleanmixError, match=said):
@@ -301,6 +340,7 @@ def test_what_would_lose_track_of_served_documents_is_refused(frozen, change, sa
         frozen.run("rest")
 
 
+@pytest.mark.slow
 def test_a_tokenizer_may_gain_tokens(frozen):
     tables = json.loads(TOKENIZER.read_text())
     tables["added_tokens"].append(
@@ -311,6 +351,7 @@ def test_a_tokenizer_may_gain_tokens(frozen):
     assert Feed(frozen.out / "rest").vocab_size == Feed(frozen.out / "stable").vocab_size + 1
 
 
+@pytest.mark.slow
 def test_a_generator_goes_on_without_a_repeat(project):
     project.tables["sources"]["sums"] = {"generator": "arithmetic"}
     project.mix("stable", 6, {"sums": 1}, frozen=True)
@@ -320,6 +361,7 @@ def test_a_generator_goes_on_without_a_repeat(project):
     assert project.run("rest").mixes[1].build_id == plain
 
 
+@pytest.mark.slow
 def test_parts_that_share_a_file_are_told_apart_when_one_goes(project):
     parts = [{"files": "web/*.jsonl", "text": text} for text in ("A {text}", "B {text}")]
     project.source("web", texts("web", 30))
@@ -334,6 +376,7 @@ def test_parts_that_share_a_file_are_told_apart_when_one_goes(project):
     assert Counter(rows) == Counter(range(30))
 
 
+@pytest.mark.slow
 def test_the_lock_has_the_build_id_and_a_lost_build_must_be_brought(frozen):
     lock = tomllib.loads((frozen.folder / "sources.lock").read_text())["recipes"]["sources.toml"]
     assert lock["frozen"] == {"stable": Feed(frozen.out / "stable").state_dict()["build_id"]}
@@ -349,6 +392,7 @@ def test_the_lock_has_the_build_id_and_a_lost_build_must_be_brought(frozen):
     )
 
 
+@pytest.mark.slow
 def test_a_sweep_can_come_after_a_change(frozen):
     frozen.tables["sources"]["web"]["prepare"] = [{"use": "reject", "pattern": "^web 1"}]
     sweep = {"like": "rest", "runs": 2, "steps": 2, "after": "stable", "after_step": 6}

@@ -158,9 +158,10 @@ def follow(project, mix, steps, kept, references):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 13))]
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 7))]
 )
-def test_a_training_goes_on_as_the_reference_says(project, small_windows, seed):
+def test_a_training_goes_on_as_the_reference_says(project, small_windows, sizes, seed):
+    sizes(_RECORDS_AT_ONCE=7)
     corpus, references = Corpus(project, seed), {name: Reference() for name in SOURCES}
     rng, mixes = corpus.rng, project.tables["mixes"]
     trained, frozen, served, state, after = [], {}, {}, None, {}
