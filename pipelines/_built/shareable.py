@@ -124,7 +124,8 @@ def _changes(mix: Manifest, then: Recipe, now: Recipe) -> Iterator[str]:
     for key in ("algorithm", "seed", "tokenizer", "evals", "decontam", "always_read"):
         if getattr(then, key) != getattr(now, key):
             yield "validation_documents" if key == "always_read" else key
-    for source in (*(each.name for each in mix.sources), *then.always_read):
+    read = [*(each.name for each in mix.sources), *then.always_read]
+    for source in (*read, *then.against(read)):
         if then.sources[source] != now.sources.get(source):
             yield f"sources.{source}"
         if then.group_of(source) != now.group_of(source):
