@@ -42,10 +42,9 @@ class NearIndex(NamedTuple):
 def index_of(own: pa.LargeStringArray, whole: pa.LargeStringArray) -> NearIndex:
     """Of texts without their templates' words, and with them."""
     runs, sums = _all_hashes(own)
-    added = _all_hashes(whole.filter(pc.not_equal(own, whole)))[0] | _NO_TEXT
+    added = distinct(_all_hashes(whole.filter(pc.not_equal(own, whole)))[0] | _NO_TEXT)
     added = np.delete(added, _equal(added, runs)[0])
-    too_often = runs[MOST_REPEATS:] | _NO_TEXT
-    too_often = distinct(too_often[too_often == runs[:-MOST_REPEATS] | _NO_TEXT])
+    too_often = distinct(runs[_surplus(runs)] | _NO_TEXT)
     runs = np.delete(runs, _equal(too_often, runs)[1])
     runs = distinct(np.concatenate([runs, too_often, added]))
 
@@ -53,7 +52,7 @@ def index_of(own: pa.LargeStringArray, whole: pa.LargeStringArray) -> NearIndex:
     sizes = np.bincount(numbers[numbers != _NO_TEXT], minlength=len(own))
     sieve = np.zeros(1 << (len(runs) * _SIEVE_BITS // 8).bit_length(), np.uint8)
     _fill(sieve, runs)
-    return NearIndex(runs, sums, sizes, sieve)
+    return NearIndex(runs, np.delete(sums, _surplus(sums)), sizes, sieve)
 
 
 def near_copies(index: NearIndex, texts: pa.LargeStringArray) -> tuple[Ints, Ints]:
@@ -97,6 +96,12 @@ def _all_hashes(texts: pa.LargeStringArray) -> list[Ints]:
     return [np.sort(np.concatenate(own)) for own in zip((none, none), *_hashes(texts), strict=True)]
 
 
+def _surplus(hashes: Ints) -> Ints:
+    """The places of those that come after MOST_REPEATS equal ones."""
+    bare = hashes | _NUMBER
+    return np.flatnonzero(bare[MOST_REPEATS:] == bare[:-MOST_REPEATS]) + MOST_REPEATS
+
+
 def _pairs(hashes: Ints, indexed: Ints) -> Ints:
     """For each two that are equal, the numbers of both their texts in one."""
     own, other = _equal(hashes, indexed)
@@ -104,7 +109,10 @@ def _pairs(hashes: Ints, indexed: Ints) -> Ints:
 
 
 def _equal(hashes: Ints, indexed: Ints) -> tuple[Ints, Ints]:
-    """The places of each two that are equal but for their texts' numbers."""
+    """The places of each two that are equal but for their texts' numbers.
+
+    One side must repeat no hash often, or the pairs would grow by the square.
+    """
     firsts, counts = np.empty((2, len(hashes)), np.int64)
     _find(hashes, frozen(indexed), firsts, counts)
     own = np.repeat(np.arange(len(hashes)), counts)

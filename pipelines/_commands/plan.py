@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -251,9 +252,11 @@ def plan(
         if fit or even:
             with alone_in(folder, cache), open_workers(workers, cache / "logs") as pool:
                 fitted = fit_chain(workspace, pool, chain, past, pilot=pilot, even=even)
+        against = pinned.against(needs)
         with progress("Sampling sources", len(names)) as bar:
             for name in names:
                 spans = [demand.span(name) for demand in demands]
+                spans += [range(sys.maxsize)] if name in against else []
                 loses_copies = validating or pinned.group_of(name) is not None
                 guesses[name] = estimate(
                     signed(workspace.tables(name, tokens), pinned.group_of(name)),
@@ -262,6 +265,9 @@ def plan(
                     spread=not pilot,
                     loses_copies=loses_copies,
                 )
+                if name in against:  # of which only what the mixes take is tokenized
+                    tokenized = min(guesses[name].new_tokens, needs.get(name, 0))
+                    guesses[name] = replace(guesses[name], new_tokens=tokenized)
                 if fitted and name in fitted.supplies:
                     guesses[name] = replace(guesses[name], supply=fitted.supplies[name], exact=True)
                 bar.advance()
@@ -306,7 +312,7 @@ def plan(
         *_share_warnings(demands),
         *(each for demand in demands for each in rowless_sources(demand)),
         *(each for name in needs for each in long_documents(pinned, name, guesses[name].sizes)),
-        *_dedup_warnings(pinned, {name: guesses[name] for name in needs}),
+        *_dedup_warnings(pinned, {name: guesses[name] for name in [*needs, *against]}),
         *_frozen_warnings(builds.frozen.holds, found),
         *shared_rows([workspace.catalog(name) for name in needs]),
         *_license_warnings(mixes),
@@ -434,7 +440,8 @@ def _share_warnings(demands: Sequence[Demand]) -> Iterator[str]:
 
 def _dedup_warnings(recipe: Recipe, guesses: Mapping[str, SupplyEstimate]) -> Iterator[str]:
     for group in recipe.dedup:
-        documents = sum(guesses[name].documents for name in group.sources if name in guesses)
+        names = guesses.keys() & {*group.sources, *group.against}
+        documents = sum(guesses[name].documents for name in names)
         if documents > MOST_DOCUMENTS[group.rule]:
             yield too_many(group, documents)
 

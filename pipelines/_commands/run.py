@@ -22,7 +22,7 @@ from pipelines._mix.folder import sweep_temporary
 from pipelines._mix.frozen import frozen_ids
 from pipelines._mix.longest import settle_lengths
 from pipelines._recipe.chain import chains_of, sources_read
-from pipelines._recipe.load import require_evals
+from pipelines._recipe.load import require_evals, require_trained_groups
 from pipelines._runtime.locks import alone_in
 from pipelines._runtime.progress import note
 from pipelines._runtime.slurm import Slurm
@@ -70,6 +70,7 @@ def run(
         plain = [name for name in mixes if name not in sweeps]
         chains_of(workspace.recipe, plain, scale)  # refuses a wrong name or scale
         require_evals(workspace.recipe)
+        require_trained_groups(workspace.recipe)
         stack.enter_context(alone_in(folder, workspace.cache.folder))
         stack.enter_context(workspace.working())
         pool = stack.enter_context(open_workers(workers, workspace.cache.folder / "logs", slurm))

@@ -1,6 +1,7 @@
 """Near copies of a few texts equal those of the plain reference, though most are only sampled."""
 
 import random
+import tracemalloc
 
 import pytest
 
@@ -48,6 +49,16 @@ def test_different_sequences_of_few_symbols_are_no_copies(alphabet, count):
     rng = random.Random(count)
     owns, texts = ([" ".join(rng.choices(alphabet, k=300)) for _ in range(n)] for n in (count, 300))
     assert found([*texts, f"{owns[3]}\n"], owns) == [(300, 3)]
+
+
+def test_memory_stays_linear_where_all_the_texts_share_their_words():
+    owns = [f"the same six words as ever{'!' * (n % 50)}" for n in range(3000)]
+    found(owns[:1], owns[:1])  # so that no kernel is loaded meanwhile
+    tracemalloc.start()
+    pairs = found(owns, owns, [f"Question: {own}" for own in owns])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert {at for at, _ in pairs} == {*range(3000)} and peak < 40e6
 
 
 def test_texts_without_words_are_near_nothing():
