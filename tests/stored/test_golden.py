@@ -12,7 +12,7 @@ from pipelines._read import bundles
 from pipelines._read.formats import reader
 from pipelines._stages.tokens import encoder
 from pipelines._streams import order, seen, stream, windows
-from shards import _write
+from shards import _pack, _write
 from support.projects import QUESTION, Project, texts
 
 pytestmark = pytest.mark.filterwarnings("ignore::pipelines.CleanmixWarning")
@@ -88,7 +88,9 @@ def test_the_limits_that_decide_the_bytes():
         4096,
         8,
     )
-    assert (order.SPREAD, order.OPEN_BYTES) == (8, 4 * 10**9)
+    assert (order.SPREAD, order.LEAST_SPREAD, order.OPEN_BYTES) == (32, 8, 4 * 10**9)
+    assert (order.STACK_UNITS, order._MOST_STACKED_UNITS) == (21, 128)
+    assert order._MOST_STACKED_ROWS == 8 * 10**6
     assert (stream.WINDOW_TOKENS, encoder.PIECE, _write.SHARD_BYTES) == (10**9, 2**18, 2**28)
     assert (reader.BLOCK_BYTES, reader.BLOCK_ROWS) == (2**24, 2**18)
     assert (bundles.SMALL_BYTES, bundles._MEAN_BYTES) == (2**20, 2**23)
@@ -107,9 +109,9 @@ def test_a_chain_with_a_ramp_and_a_branch(project):
 def test_several_windows_bundles_and_shards(project, small):
     project.tables["sources"]["web"]["spread"] = 3
     assert built(project, "decay") | built(project, "branch") == {
-        "stable": "24c175c032ea0e8c 9b34ba20d785e6f5",
-        "decay": "e9435c9e30bb1f2f 7e63644f45c4499e",
-        "branch": "e04a57844795bd68 14dbd91c227f6192",
+        "stable": "fbfc63045b0bb874 dd3f382c0840842d",
+        "decay": "09daf490d88bdaa9 5781fb7e47ee03a0",
+        "branch": "0fb22c6777dc4163 14dbd91c227f6192",
     }
     assert len([*project.out.glob("stable/*.bin")]) == 4
 
@@ -118,9 +120,9 @@ def test_several_windows_bundles_and_shards(project, small):
 @pytest.mark.parametrize(
     ("limit", "value", "golden"),
     [
-        ("WINDOW_DOCUMENTS", 250, "77527a4e63fd8dcb 111080a959d0b513"),
-        ("WINDOW_UNITS", 10, "b68c40d2b5867ad5 8ef5a035cc7cafb5"),
-        ("WINDOW_BYTES", 2000, "76d4129c13e74667 72b546bd864bbea8"),
+        ("WINDOW_DOCUMENTS", 250, "fdfb7c4cf36c5927 65eba822cc01c87c"),
+        ("WINDOW_UNITS", 10, "b41ff797b148d041 050f06797ec144c2"),
+        ("WINDOW_BYTES", 2000, "adddb4564986f6cd b1cd8cf9ddc7c7f2"),
     ],
 )
 def test_windows_at_their_bounds(project, small, sizes, limit, value, golden):
@@ -148,6 +150,15 @@ def test_prepared_documents_without_duplicates(prepared, small, rule, golden, re
     sources = prepared.findings("late")["sources"]
     counts = [sources[name]["duplicates"] for name in ("one", "two", "both")]
     assert (found, counts) == (golden, removed) and sources["one"]["extra_pieces"]
+
+
+def test_packed_rows_across_a_branch_with_another_length(project, small):
+    for name in ("web", "books"):
+        project.tables["sources"][name]["pack"] = True
+    assert (built(project, "branch")["branch"], _pack.RUN_DOCUMENTS) == (
+        "cca76af1d37749c4 136d3a7fcabf10c6",
+        1000,
+    )
 
 
 def test_documents_longer_than_a_piece(project):

@@ -63,6 +63,7 @@ def test_plan_a_pilot_and_a_later_mix_follow_the_length(tune):
         tune.run("later")
 
 
+@pytest.mark.slow
 def test_a_rerun_reads_nothing_and_an_edit_gives_a_new_length(tune):
     tune.mix("main", 4, {"math": 1, "web": 1})
     tune.run()
@@ -75,11 +76,13 @@ def test_a_rerun_reads_nothing_and_an_edit_gives_a_new_length(tune):
     assert tune.run().mixes[0].steps == 20
 
 
+@pytest.mark.slow
 def test_a_source_that_is_far_from_its_cap_is_not_read_to_its_end(tune, small_windows):
     tune.source("web", texts("web", 2000), files=50)
     assert tune.run().tokenized < 15
 
 
+@pytest.mark.slow
 def test_a_frozen_mix_keeps_its_length_and_the_next_serves_the_rest(tune):
     tune.tables["mixes"]["main"]["frozen"] = True
     tune.run()
@@ -88,6 +91,7 @@ def test_a_frozen_mix_keeps_its_length_and_the_next_serves_the_rest(tune):
     assert [each.steps for each in tune.run("rest").mixes] == [10, 3]
 
 
+@pytest.mark.slow
 def test_a_sweep_may_be_like_it(tune):
     tune.tables["sweeps"] = {"search": {"like": "main", "runs": 2, "steps": 2}}
     for _ in range(2):

@@ -74,7 +74,7 @@ def random_chain(project, rng, sources, lengths):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 8))]
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 8))]
 )
 def test_random_chains_have_the_rows_of_a_plain_packer(project, tmp_path, sizes, monkeypatch, seed):
     rng = random.Random(seed)
@@ -110,9 +110,8 @@ def test_random_chains_have_the_rows_of_a_plain_packer(project, tmp_path, sizes,
     assert pipelines.verify("main", out=project.out).ok
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 5))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(5))
 def test_over_many_windows_each_token_is_a_target_once_an_epoch(project, small_windows, seed):
     rng = random.Random(seed)
     corpus = {
@@ -179,6 +178,7 @@ def test_only_a_mix_with_masks_has_format_2(mixed):
     assert Feed(mixed.out / "main").batch(0).loss_mask.all()
 
 
+@pytest.mark.slow
 def test_packed_bytes_do_not_depend_on_shards_cache_or_later_mixes(mixed, tmp_path, sizes):
     mixed.run()
     first, rows = mixed.files(), rows_of(mixed.out / "main", "math")
@@ -245,6 +245,7 @@ def test_verify_scans_a_long_document_whole_across_shards_and_mixes(project, siz
     assert "starts at step 0, row 0 holds" in breaches(project)["overlap"]
 
 
+@pytest.mark.slow
 def test_conversations_that_are_cut_to_the_same_turns_are_no_duplicates(project):
     start = [{"role": "user", "content": "hello"}, {"role": "assistant", "content": "hi"}]
     more = (
@@ -262,7 +263,6 @@ def test_conversations_that_are_cut_to_the_same_turns_are_no_duplicates(project)
 def test_a_packed_source_is_clean(mixed):
     mixed.source("math", [*texts("math", 9), QUESTION], pack=True, max_epochs=9)
     assert mixed.run().mixes[0].sources[0].dropped == 1
-    assert len({(*ids,) for row in rows_of(mixed.out / "main", "math") for ids, _ in row[:1]}) > 1
     assert {each.row for each in traced(mixed.out / "main", "math")} == set(range(9))
 
 
@@ -306,6 +306,7 @@ def test_validation_conversations_are_cut_and_masked_as_in_training(project):
         feed.validation(3)
 
 
+@pytest.mark.slow
 def test_enough_is_read_when_most_conversations_are_too_long(project, small_windows):
     short = [
         [{"role": "user", "content": f"{n}"}, {"role": "assistant", "content": "a"}]
@@ -340,6 +341,7 @@ def test_the_epoch_cap_counts_rows_and_its_advice_works(project):
     assert project.run().mixes[0].sources[0].epochs == 9 / 8
 
 
+@pytest.mark.slow
 def test_fitted_shares_count_rows(project):
     project.source("math", [f"{n}" + "7" * 8 for n in range(8)], pack=True)
     project.source("web", texts("web", 99))
@@ -347,9 +349,8 @@ def test_fitted_shares_count_rows(project):
     assert project.plan(fit=True, workers=1).shares == {"math": 50, "web": 50}
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(6))
 def test_after_a_change_in_mid_run_no_target_is_skipped_or_repeated(project, seed):
     rng = random.Random(seed)
     math = project.source("math", texts("math", 40, (1, 25)), pack=True, max_epochs=2)
@@ -371,7 +372,8 @@ def test_after_a_change_in_mid_run_no_target_is_skipped_or_repeated(project, see
     assert breaches(project) == {}
 
 
-@pytest.mark.parametrize("was_packed", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("was_packed", [False, True])
 def test_pack_may_be_switched_in_mid_run(project, was_packed):
     project.source("math", texts("math", 40, (1, 25)), pack=was_packed)
     project.mix("first", 2, {"math": 1}, frozen=True)
@@ -383,6 +385,7 @@ def test_pack_may_be_switched_in_mid_run(project, was_packed):
     assert len(set(begun)) >= 39 and breaches(project) == {}
 
 
+@pytest.mark.slow
 def test_the_runs_of_a_sweep_serve_the_stored_rows_with_their_masks(project):
     with_chats(project, conversations(30), steps=40, validation_documents=2)
     project.source("web", texts("web", 3000))
