@@ -137,8 +137,8 @@ class PlanResult:
             )
         for mix in self.mixes:
             tokens = short(sum(mix.tokens.values()))
-            steps = f"{'~' * mix.is_estimated}{mix.steps:,} steps"
-            shape = f"{mix.runs:,} runs of {steps}, which share" if mix.runs else f"{steps},"
+            length = f"{'~' * mix.is_estimated}{mix.steps:,} steps"
+            shape = f"{mix.runs:,} runs of {length}, which share" if mix.runs else f"{length},"
             yield Text.assemble((mix.name, "bold"), f": {shape} {tokens} tokens, {size(mix.size)}")
             yield cell(f"  {_outlook(mix.reasons)}")
             if mix.files:

@@ -5,7 +5,8 @@ built under algorithm 1. `v2` was built under algorithm 2. It has the keys and c
 formats gained, and format 1 of the duplicates, a scan's findings, `export.json` and
 `trained_on.json`. `v3` has a kept build, with warnings in its manifest, and the lock's
 `tokenizers`, `card` and `renamed_to`. `changed` has a chain with a change in mid-training: each
-mix with its own recipe, and the lock's `frozen`. The texts are model-written.
+mix with its own recipe, and the lock's `frozen`. `sweep` has a sweep with its runs and one
+result. The texts are model-written.
 """
 
 import json
@@ -21,6 +22,7 @@ from pipelines import CleanmixError, CleanmixWarning
 from pipelines._lock.lock import pin_recipe
 from pipelines._mix.details import details_of
 from pipelines._storage.hub import Hub
+from pipelines._sweeps.results import read_sweep
 from shards import Feed, ShardError
 from shards._manifest import read_manifest
 from support.projects import documents_of, files_of
@@ -214,3 +216,13 @@ def test_a_chain_with_a_change_tells_its_recipes_and_takes_another():
     assert [each.frozen for each in pipelines.run("last", workers=1).mixes] == [True, True, False]
     first_epoch = documents_of(Path("out/last"))["notes"][:7]
     assert len(set(first_epoch)) == 7
+
+
+@in_a_copy("sweep")
+def test_a_sweeps_run_gives_its_batches_and_its_results():
+    (feed := Feed("out/search/run-01")).load_state_dict(read("feed-state.json"))
+    assert [batch.tokens.tolist() for batch in feed] == [
+        [[28, 59, 61, 91, 93, 59, 61, 30, 91], [78, 79, 79, 78, 0, 65, 96, 71, 85]]
+    ]
+    assert [run.results for run in read_sweep(Path("out/search")).runs] == [{}, {"notes": 2.5}]
+    assert pipelines.verify("search", skip="overlap", workers=1).ok

@@ -80,6 +80,7 @@ def test_an_edit_keeps_results_and_batches_and_undoing_it_brings_them_back(
     assert len(list(feed.folder.glob("results-*.json"))) == 3
 
 
+@pytest.mark.slow
 def test_a_loss_on_other_validation_documents_is_not_used(swept):
     swept.tables["sweeps"]["search"]["runs"] = 1
     swept.source("target", texts("target", 30), validation_documents=5)

@@ -116,6 +116,7 @@ def test_a_supply_is_exact_only_where_it_must_be_and_never_from_the_cache(projec
     assert project.files("search") == first
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_from_an_earlier_mix_resumes_and_splits_over_ranks(swept):
     swept.tables["sweeps"]["search"] |= {"after": "main", "after_step": 30, "rows": 4}
     swept.mix("next", 20, {"web": 1}, after="main", after_step=30)
@@ -135,6 +136,7 @@ def test_a_run_goes_on_from_an_earlier_mix_resumes_and_splits_over_ranks(swept):
         Feed(swept.out / "search/run-04").load_state_dict(run.state_dict())
 
 
+@pytest.mark.slow
 def test_export_inspect_and_verify_open_a_run_after_a_move(swept, sizes, tmp_path):
     sizes(SHARD_BYTES=2000)
     swept.tables["sweeps"]["search"] |= {"runs": 2, "also": [{"small": 4, "web": 1}]}
