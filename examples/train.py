@@ -5,7 +5,7 @@
     python train.py out/decay_mix                  # goes on from checkpoint.pt
 
 On a run of a sweep, such as out/search/run-00, it also records each source's validation loss.
-Needs PyTorch: pip install 'cleanmix[torch]'. The lines that concern data use `feed` or `batch`.
+Needs PyTorch: pip install torch. The lines that concern data use `feed` or `batch`.
 """
 
 import argparse

@@ -225,8 +225,10 @@ def _limbs(numerators: Sequence[int], unit: int) -> Limbs:
 
 @functools.cache
 def _compiled() -> Callable[..., tuple[int, int]]:
-    import numba
-
+    try:
+        import numba
+    except ModuleNotFoundError:  # a training machine may lack it, and opens a sweep's runs
+        return _advance
     return numba.njit(cache=True, nogil=True)(_advance)  # type: ignore[no-any-return]
 
 

@@ -1,4 +1,4 @@
-"""A feed as tensors, for `torch.utils.data.DataLoader`. Needs the extra `cleanmix[torch]`.
+"""A feed as tensors, for `torch.utils.data.DataLoader`. Needs PyTorch.
 
     loader = FeedLoader(Feed("out/decay_mix"), num_workers=2)
     for batch in loader:
@@ -20,7 +20,7 @@ try:
     from torch import distributed
     from torch.utils.data import DataLoader, Dataset, get_worker_info
 except ModuleNotFoundError as error:
-    error.add_note("shards.torch needs PyTorch: pip install 'cleanmix[torch]'")
+    error.add_note("shards.torch needs PyTorch: pip install torch")
     raise
 
 __all__ = ["FeedDataset", "FeedLoader"]

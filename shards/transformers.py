@@ -1,4 +1,4 @@
-"""Train with transformers' `Trainer` on a feed. Needs the extra `cleanmix[transformers]`.
+"""Train with transformers' `Trainer` on a feed. Needs transformers and PyTorch.
 
     args = TrainingArguments("run", per_device_train_batch_size=8, gradient_accumulation_steps=4)
     FeedTrainer(model, args, feed=Feed("out/decay_mix")).train()
@@ -22,7 +22,7 @@ try:
     from torch.utils.data import DataLoader, Dataset
     from transformers import Trainer, TrainerCallback, default_data_collator
 except ModuleNotFoundError as error:
-    error.add_note("shards.transformers needs its extra: pip install 'cleanmix[transformers]'")
+    error.add_note("shards.transformers needs transformers: pip install 'transformers[torch]>=5'")
     raise
 
 __all__ = ["FeedTrainer"]

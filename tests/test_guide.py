@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -12,23 +13,33 @@ import pytest
 
 from pipelines._recipe.load import parse_recipe
 from shards import Feed
+from support.needs import needs
 from support.projects import documents_of
 
-GUIDE = (Path(__file__).parents[1] / "docs/guide.md").read_text(encoding="utf-8")
-BLOCKS = re.findall(r"```(\w+)\n(.*?)```", GUIDE, re.S)
+ROOT = Path(__file__).parents[1]
+GUIDE = (ROOT / "docs/guide.md").read_text(encoding="utf-8")
+STEPS = re.split(r"(?m)^## ", GUIDE)  # by their numbers
 NEEDS_THE_HUB = "# Needs the Hub"
+UNDER = re.compile(r"# Under (\[.*\]\n)")
+PASTED_INTO = {"--fit": "decay_mix", "suggest": "stable_mix"}
 
 
-def follow(folder):
+def blocks(steps):
+    return re.findall(r"```(\w+)\n(.*?)```", "".join(steps), re.S)
+
+
+def follow(folder, steps):
     """What each command printed, and each block of Python."""
     recipe, printed, latest = folder / "sources.toml", {}, ""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     env = os.environ | {"PATH": path, "HF_HUB_OFFLINE": "1"}
-    for language, block in BLOCKS:
+    for language, block in blocks(steps):
         if language == "text":
             assert block in latest
         elif language == "toml":
-            if not block.startswith(NEEDS_THE_HUB):
+            if heading := UNDER.match(block):
+                recipe.write_text(recipe.read_text().replace(heading[1], heading[1] + block))
+            elif not block.startswith(NEEDS_THE_HUB):
                 with recipe.open("a") as file:
                     print(block, file=file)
         else:
@@ -39,20 +50,28 @@ def follow(folder):
                 )
                 assert done.returncode == 0, (command, done.stderr)
                 latest = printed[command] = done.stdout + done.stderr
-                if "--fit" in command:
-                    paste_shares(recipe, done.stdout)
+                for mix in (mix for word, mix in PASTED_INTO.items() if word in command):
+                    paste_shares(recipe, mix, done.stdout)
     return printed
 
 
-def paste_shares(recipe, output):
-    (fitted,) = re.findall(r"^shares = .*", output, re.M)
-    before, _, last = recipe.read_text().rpartition("\nshares = ")
-    recipe.write_text("\n".join([before, fitted, last.partition("\n")[2]]))
+def paste_shares(recipe, mix, output):
+    (line,) = re.findall(r"^shares = .*", output, re.M)
+    old = rf"(?s)(\[mixes\.{mix}\].*?\n)shares = [^\n]*"
+    recipe.write_text(re.sub(old, lambda found: found[1] + line, recipe.read_text(), count=1))
 
 
 @pytest.mark.slow
 def test_following_the_guide_gives_what_it_says(tmp_path):
-    printed = follow(tmp_path)
+    build_and_train(tmp_path)
+    needs(module="torch")
+    sweep(tmp_path)
+    write_the_card(tmp_path)
+    change_the_data(tmp_path)
+
+
+def build_and_train(folder):
+    printed = follow(folder, STEPS[1:11])
 
     def output(words):
         (found,) = (text for command, text in printed.items() if words in command)
@@ -66,25 +85,52 @@ def test_following_the_guide_gives_what_it_says(tmp_path):
     assert "reference.jsonl" in output("--step 0")
     (left,) = re.findall("Q: ⟦(.*)⟧", output("--item 3"))
     assert len(left.split()) == 11 and "reported only" in output("--item 3")
-    assert "decay_mix/" in output("--dry-run") and "Nothing was sent" in output("--dry-run")
 
-    feed = Feed(tmp_path / "out/decay_mix")
+    feed = Feed(folder / "out/decay_mix")
     assert feed.vocab_size == 2048
-    assert len(Feed(tmp_path / "out/pilot/decay_mix")) == pytest.approx(len(feed) / 10, abs=2)
-    trained = documents_of(tmp_path / "out/decay_mix")["reference"]
+    assert len(Feed(folder / "out/pilot/decay_mix")) == pytest.approx(len(feed) / 10, abs=2)
+    trained = documents_of(folder / "out/decay_mix")["reference"]
     assert len(set(trained)) == len(trained) > 100
     assert max(map(len, trained)) <= 2000
     assert not any(re.search(r"^\*{4,}\n", text, re.M) for text in trained)
 
-    sources = json.loads((tmp_path / "out/report/report.json").read_text())["sources"]
+    sources = json.loads((folder / "out/report/report.json").read_text())["sources"]
     assert (sources["forum"]["dropped"], sources["forum"]["duplicates"]) == (3, 1)
     assert sources["reference"]["duplicates"] > 0
-    card = (tmp_path / "data.md").read_text()
+
+
+def sweep(folder):
+    shutil.copy(ROOT / "examples/train.py", folder)
+    before = Feed(folder / "out/decay_mix")
+    printed = follow(folder, STEPS[11:12])["datatrove suggest search"]
+    assert "Fitted to 10 runs" in printed and "Left out" not in printed
+    shares = tomllib.loads(re.search(r"^shares = .*", printed, re.M)[0])["shares"]
+    built = Feed(folder / "out/stable_mix").shares
+    assert built == pytest.approx({name: shares[name] / 100 for name in built})
+    (kept,) = folder.glob("out/.earlier/*/decay_mix")
+    Feed(kept).load_state_dict(before.state_dict())
+
+
+def write_the_card(folder):
+    _, pushed = follow(folder, STEPS[12:13]).values()
+    assert "decay_mix/" in pushed and "Nothing was sent" in pushed
+    card = (folder / "data.md").read_text()
     assert "PSF-2.0" in card and "shares.svg" in card
-    assert (tmp_path / "shares.svg").is_file() and (tmp_path / "out/report/report.md").is_file()
+    assert (folder / "shares.svg").is_file() and (folder / "out/report/report.md").is_file()
+
+
+def change_the_data(folder):
+    frozen = Feed(folder / "out/stable_mix").build_id
+    printed = follow(folder, STEPS[13:])
+    assert "Earlier steps hold 1 item" in printed["decontam report rest"]
+    assert Feed(folder / "out/rest").mixes[0].build_id == frozen
+    post = json.loads((folder / "bread.jsonl").read_text())["question"]
+    assert any(post in text for text in documents_of(folder / "out/stable_mix")["forum"])
+    assert not any(post in text for text in documents_of(folder / "out/rest")["forum"])
 
 
 def test_the_recipe_is_valid_with_its_hub_block_too(tmp_path):
-    text = "".join(block for language, block in BLOCKS if language == "toml")
+    tables = (block for language, block in blocks(STEPS) if language == "toml")
+    text = "".join(block for block in tables if not UNDER.match(block))
     recipe = parse_recipe(tomllib.loads(text), tmp_path / "sources.toml")
     assert recipe.sources["web"].parts[0].repo and recipe.evals["gsm8k"].repo

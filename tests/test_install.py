@@ -83,12 +83,11 @@ def required(lines, extra="", seen=None):
     return seen
 
 
-def python_without_extras(venv):
+def python_with_only(requirements, venv):
     call(sys.executable, "-m", "venv", "--without-pip", venv, cwd=venv.parent)
     [site] = venv.glob("lib/python*/site-packages")
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     links = {name: ROOT / name for name in PACKAGES}
-    for found in required(project["dependencies"]).values():
+    for found in required(requirements).values():
         links |= {file.parts[0]: found.locate_file(file.parts[0]) for file in found.files}
     for folder in Path(sysconfig.get_path("purelib")).glob("cleanmix-*.dist-info"):
         links[folder.name] = folder
@@ -99,7 +98,8 @@ def python_without_extras(venv):
 
 @pytest.mark.slow
 def test_every_public_name_and_the_manuals_python_work_with_no_extra(tmp_path):
-    python = python_without_extras(tmp_path / "venv")
+    stated = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    python = python_with_only(stated, tmp_path / "venv")
     project = Project(tmp_path)
     project.source("web", texts("web", 300), validation_documents=20)
     project.tables["evals"]["piqa"] = project.tables["evals"]["quiz"] | {"choices": []}
@@ -119,3 +119,44 @@ def test_every_public_name_and_the_manuals_python_work_with_no_extra(tmp_path):
         script += [each.replace('["piqa", ', "[") for each in blocks if "torch" not in each]
     call(python, "-c", "\n".join(script), cwd=tmp_path)
     assert pq.read_table(tmp_path / "clean")["text"].to_pylist() == ["kept"]
+
+
+SERVE = """
+import hashlib
+from shards import Feed
+
+for folder in ("out/main", "out/search/run-00"):
+    feed = Feed(folder)
+    feed.load_state_dict(feed.state_dict())
+    for batch in (feed.batch(0), feed.batch(len(feed) - 1), *feed.validation().values()):
+        arrays = batch.inputs, batch.targets, batch.position_ids, batch.sources
+        print(hashlib.sha256(b"".join(each.tobytes() for each in arrays)).hexdigest())
+feed.record({"web": 3.0})
+"""
+
+
+@pytest.mark.slow
+def test_the_manuals_install_for_a_training_machine_serves_the_same_batches(tmp_path):
+    page = (ROOT / "docs/training.md").read_text(encoding="utf-8")
+    (libraries,) = re.findall(r"^pip install (.*)\npip install --no-deps \.$", page, re.M)
+    python = python_with_only(libraries.split(), tmp_path / "venv")
+    project = Project(tmp_path)
+    project.source("web", texts("web", 300), validation_documents=20, pack=True)
+    project.tables["sources"] |= {
+        "sums": {"generator": "arithmetic"},
+        "nests": {"generator": "brackets"},
+    }
+    project.mix("main", 2, {"web": 1, "sums": 1})
+    # So long a schedule is compiled where Numba is installed.
+    project.mix("long", 60_000, {"sums": 100_003, "nests": 200_000}, rows=1, seq_len=2)
+    project.tables["sweeps"] = {
+        "search": {"like": "long", "runs": 2, "steps": 60_000, "rows": 1, "seq_len": 2}
+    }
+    project.run(["main", "search"])
+
+    lacks = "import importlib.util as u; assert not any(map(u.find_spec, ['numba', 'pyarrow']))"
+    served = call(python, "-c", lacks + SERVE, cwd=tmp_path)
+    in_full = f"import sys; sys.path.insert(0, {str(ROOT)!r})"
+    assert served == call(sys.executable, "-c", in_full + SERVE, cwd=tmp_path)
+    assert len(set(served.split())) == 6
+    assert len(list(tmp_path.glob("out/search/run-00/results-*.json"))) == 2
