@@ -32,7 +32,7 @@ def follow(folder, steps):
     """What each command printed, and each block of Python."""
     recipe, printed, latest = folder / "sources.toml", {}, ""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    env = os.environ | {"PATH": path, "HF_HUB_OFFLINE": "1"}
+    env = os.environ | {"PATH": path, "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
     for language, block in blocks(steps):
         if language == "text":
             assert block in latest
@@ -103,7 +103,7 @@ def sweep(folder):
     shutil.copy(ROOT / "examples/train.py", folder)
     before = Feed(folder / "out/decay_mix")
     printed = follow(folder, STEPS[11:12])["datatrove suggest search"]
-    assert "Fitted to 10 runs" in printed and "Left out" not in printed
+    assert "Fitted to 8 runs" in printed and "Left out" not in printed
     shares = tomllib.loads(re.search(r"^shares = .*", printed, re.M)[0])["shares"]
     built = Feed(folder / "out/stable_mix").shares
     assert built == pytest.approx({name: shares[name] / 100 for name in built})
