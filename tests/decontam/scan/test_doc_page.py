@@ -22,7 +22,7 @@ def test_each_rule_hits_its_example():
             item = Item(question, answer=answer)
         elif Index({"quiz": [item]}, Rules([rule], [])).scan([text]).dropped[0]:
             shown.append(rule)
-    assert shown == ["13-gram", "8-gram-masked", "short"]
+    assert shown == ["13-gram", "8-gram-masked", "altered", "short"]
 
 
 def test_the_table_of_words_is_true():
