@@ -107,8 +107,8 @@ def sweep(folder):
     shares = tomllib.loads(re.search(r"^shares = .*", printed, re.M)[0])["shares"]
     built = Feed(folder / "out/stable_mix").shares
     assert built == pytest.approx({name: shares[name] / 100 for name in built})
-    (kept,) = folder.glob("out/.earlier/*/decay_mix")
-    Feed(kept).load_state_dict(before.state_dict())
+    kept = [Feed(each).build_id for each in folder.glob("out/.earlier/*/decay_mix")]
+    assert before.build_id in kept and Feed(folder / "out/decay_mix").build_id not in kept
 
 
 def write_the_card(folder):

@@ -104,14 +104,15 @@ def test_every_public_name_and_the_manuals_python_work_with_no_extra(tmp_path):
     project.source("web", texts("web", 300), validation_documents=20)
     project.tables["evals"]["piqa"] = project.tables["evals"]["quiz"] | {"choices": []}
     project.mix("stable_mix", 2, {"web": 1})
-    project.mix("decay_mix", 2, {"web": 1}, after="stable_mix")
+    for name in ("decay_mix", "rest"):
+        project.mix(name, 2, {"web": 1}, after="stable_mix")
     (tmp_path / "data").mkdir()
     pq.write_table(pa.table({"text": [QUESTION, "kept"]}), tmp_path / "data/a.parquet")
 
     script = [
         "import importlib.util; assert not importlib.util.find_spec('pytest')",
         *(f"from {name} import *" for name in PACKAGES),
-        f"run('decay_mix', recipe={str(project.recipe)!r}, workers=1); report()",
+        f"run(['rest', 'decay_mix'], recipe={str(project.recipe)!r}, workers=1); report()",
     ]
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
         blocks = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
