@@ -14,7 +14,7 @@ import pytest
 from pipelines._recipe.load import parse_recipe
 from shards import Feed
 from support.needs import needs
-from support.projects import documents_of
+from support.projects import decode, documents_of, streams_of
 
 ROOT = Path(__file__).parents[1]
 GUIDE = (ROOT / "docs/guide.md").read_text(encoding="utf-8")
@@ -125,8 +125,13 @@ def change_the_data(folder):
     assert "Earlier steps hold 1 item" in printed["decontam report rest"]
     assert Feed(folder / "out/rest").mixes[0].build_id == frozen
     post = json.loads((folder / "bread.jsonl").read_text())["question"]
-    assert any(post in text for text in documents_of(folder / "out/stable_mix")["forum"])
-    assert not any(post in text for text in documents_of(folder / "out/rest")["forum"])
+    rest = folder / "out/rest"
+    sources = json.loads((rest / "manifest.json").read_text())["sources"]
+    (branch,) = (each["cursor"] for each in sources if each["name"] == "forum")
+    stream = streams_of(rest)["forum"]
+    before, after = decode(rest, stream[:branch]), decode(rest, stream[branch:])
+    assert any(post in text for text in before)
+    assert after and not any(post in text for text in after)
 
 
 def test_the_recipe_is_valid_with_its_hub_block_too(tmp_path):
