@@ -91,7 +91,7 @@ def _class(traits: Array, point: int) -> int:
 
 @inlined
 def _reorder(traits: Array, points: Array, count: int) -> None:
-    """Sort each run of marks by class, stably, with one sweep for each class that it holds."""
+    """Sort each run of marks by class, stably, with one pass for each class that it holds."""
     first = 0
     while first < count:
         last = first

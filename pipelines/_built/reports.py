@@ -1,4 +1,4 @@
-"""Put a report's files in place, read them back as one set, and sweep up after a killed report.
+"""Put a report's files in place, read them back as one set, and tidy up after a killed report.
 
 `report.json` is written last and has the others' checksums. So what it says of evidence is true of
 every file that `read_report` returns, after a crash too.
@@ -47,7 +47,7 @@ def read_report(folder: Path) -> tuple[StoredReport, dict[str, bytes]]:
     return report, files
 
 
-def sweep_report(out: Path) -> None:
+def delete_unfinished_report(out: Path) -> None:
     """Delete what a killed report left half written, which may quote the benchmarks."""
     folder = out / "report"
     if any(folder.glob(_UNFINISHED)):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rich.console import RenderableType
 
-from pipelines._built.reports import sweep_report
+from pipelines._built.reports import delete_unfinished_report
 from pipelines._commands.tables import cell, new_table, size
 from pipelines._errors import CleanmixError, suggest
 from pipelines._findings.similar import similar_audit
@@ -82,8 +82,8 @@ def clean(
     kinds = []
     with alone_in(Path(out), workspace.cache.folder), workspace.working():
         if not dry_run:
-            sweep_report(Path(out))
-            sweep_report(Path(out) / "pilot")
+            delete_unfinished_report(Path(out))
+            delete_unfinished_report(Path(out) / "pilot")
         wanted = {(kind, key[:FAMILY_DIGITS]) for kind, key in _wanted_entries(workspace)}
         entries = workspace.cache.entries(known={kind for kind, _ in wanted})
         live = set(_wanted_downloads(workspace))

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pipelines._built.reports import sweep_report
+from pipelines._built.reports import delete_unfinished_report
 from pipelines._commands.room import require_room
 from pipelines._commands.run_result import MixResult, RunResult, SweepResult
 from pipelines._errors import CleanmixError, recorded_warnings, warn
@@ -18,7 +18,7 @@ from pipelines._lock.lock import LOCK_FILE, check_stamps, record_frozen
 from pipelines._mix.chain import build_chain
 from pipelines._mix.details import details_of
 from pipelines._mix.earlier import Builds, Kept, disk_held
-from pipelines._mix.folder import sweep_temporary
+from pipelines._mix.folder import delete_temporary
 from pipelines._mix.frozen import frozen_ids
 from pipelines._mix.longest import settle_lengths
 from pipelines._recipe.chain import chains_of, sources_read
@@ -74,9 +74,9 @@ def run(
         stack.enter_context(alone_in(folder, workspace.cache.folder))
         stack.enter_context(workspace.working())
         pool = stack.enter_context(open_workers(workers, workspace.cache.folder / "logs", slurm))
-        workspace.cache.sweep()
-        sweep_temporary(latest_file(folder).parent)
-        sweep_report(folder)
+        workspace.cache.delete_unfinished()
+        delete_temporary(latest_file(folder).parent)
+        delete_unfinished_report(folder)
 
         builds, results = Builds(workspace, folder, pilot), dict[str, MixResult]()
         settle_lengths(workspace, pool, builds, mixes, exact=not pilot)

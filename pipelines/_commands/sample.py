@@ -89,7 +89,7 @@ def sampling(
         workspace.working(),
         open_workers(workers, workspace.cache.folder / "logs") as pool,
     ):
-        workspace.cache.sweep()
+        workspace.cache.delete_unfinished()
         pool.start()
         workspace.evals.findings()  # refuses an eval set whose items are mostly unchecked
         needs = {name: own + ASIDE_BYTES for name, own in asked.items()}

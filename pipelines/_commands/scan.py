@@ -118,7 +118,7 @@ def scan(
             copies = stack.enter_context(staged)
         stack.enter_context(workspace.working())
         pool = stack.enter_context(open_workers(workers, cache / "logs", slurm))
-        workspace.cache.sweep()
+        workspace.cache.delete_unfinished()
         if similar := similar_audit(workspace):
             similar.check()
         with workspace.evals.indexing(pool):

@@ -141,7 +141,7 @@ class Builds:
 
     def tidy(self) -> None:
         """Delete each kept folder whose builds are all in `out` again."""
-        _sweep(self.out)
+        _delete_leftovers(self.out)
         for folder in kept_folders(self.out):
             if all(map(self._is_back, _contents(folder))) and not users_file(folder):
                 delete(folder, self.out)
@@ -215,7 +215,7 @@ class Builds:
         )
 
     def _link_into_new_folder(self, replaced: str, names: Sequence[str]) -> Path:
-        _sweep(self.out)
+        _delete_leftovers(self.out)
         new = self.out / _OUT_OF_SIGHT
         for name in names:
             for file in own_files(self.out / name):
@@ -266,13 +266,13 @@ def users_file(kept: Path) -> Path | None:
 
 def delete(folder: Path, out: Path) -> None:
     """By way of a rename, so that a kill leaves no part of it in sight."""
-    _sweep(out)
+    _delete_leftovers(out)
     (out / BUILDING).mkdir(exist_ok=True)
     folder.rename(out / _OUT_OF_SIGHT)
-    _sweep(out)
+    _delete_leftovers(out)
 
 
-def _sweep(out: Path) -> None:
+def _delete_leftovers(out: Path) -> None:
     remove(out / _OUT_OF_SIGHT, out)
     for name in (BUILDING, EARLIER):
         with suppress(OSError):  # it is in use, or was never made

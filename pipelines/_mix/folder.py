@@ -114,7 +114,7 @@ class Staging:
             if other.name != layout_key:
                 remove(other, self.target.parent)
         self.folder.mkdir(parents=True, exist_ok=True)
-        sweep_temporary(self.folder)
+        delete_temporary(self.folder)
         # A run that was killed just after its swap left the replaced build here.
         if (self.folder / MANIFEST_FILE).exists():
             remove(self.folder, self.target.parent)
@@ -146,7 +146,7 @@ class Staging:
         self.folder.rename(self.target)
 
 
-def sweep_temporary(folder: Path) -> None:
+def delete_temporary(folder: Path) -> None:
     """Delete the files that a killed run had not yet renamed. Only for the holder of the lock."""
     for partial in folder.rglob(".*.tmp"):
         partial.unlink()

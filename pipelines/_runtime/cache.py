@@ -98,7 +98,7 @@ class Cache:
         arrays = map(np.frombuffer, values, dtypes)
         return Entry(dict(zip(batch.schema.names, arrays, strict=True)), header)
 
-    def sweep(self) -> None:
+    def delete_unfinished(self) -> None:
         """Delete what a killed run left half written. Only for the holder of the cache's lock."""
         for path in self.unfinished():
             path.unlink(missing_ok=True)

@@ -13,7 +13,7 @@ import pytest
 
 import pipelines
 from decontam import DecontamError
-from pipelines._built.reports import save_report, sweep_report
+from pipelines._built.reports import delete_unfinished_report, save_report
 from shards import Feed, ShardError
 
 RELEASED = Path(__file__).parents[2] / "stored/v1"
@@ -112,7 +112,7 @@ def test_another_layout_is_no_damage(built):
     assert pipelines.report().sources["notes"].dropped == 1
 
 
-def test_what_a_killed_report_was_writing_is_swept(released):
+def test_what_a_killed_report_was_writing_is_deleted(released):
     code = (
         "import os, signal; from pathlib import Path; from pipelines._built import reports; "
         "os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL); "
@@ -128,15 +128,15 @@ def test_what_a_killed_report_was_writing_is_swept(released):
         assert not left.exists()
 
 
-def test_a_sweep_waits_for_a_report_that_is_being_written(tmp_path, monkeypatch):
+def test_tidying_waits_for_a_report_that_is_being_written(tmp_path, monkeypatch):
     writing, go_on = Event(), Event()
     monkeypatch.setattr("os.fsync", lambda _: (writing.set(), go_on.wait(30)))
     with ThreadPoolExecutor() as threads:
         saving = threads.submit(save_report, {}, {"report.md": b"whole"}, tmp_path / "report")
         assert writing.wait(30)
-        sweeping = threads.submit(sweep_report, tmp_path)
+        tidying = threads.submit(delete_unfinished_report, tmp_path)
         with pytest.raises(TimeoutError):
-            sweeping.result(0.2)
+            tidying.result(0.2)
         go_on.set()
     saving.result()
     assert (tmp_path / "report/report.md").read_bytes() == b"whole"
