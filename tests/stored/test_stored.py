@@ -6,7 +6,8 @@ formats gained, and format 1 of the duplicates, a scan's findings, `export.json`
 `trained_on.json`. `v3` has a kept build, with warnings in its manifest, and the lock's
 `tokenizers`, `card` and `renamed_to`. `changed` has a chain with a change in mid-training: each
 mix with its own recipe, and the lock's `frozen`. `sweep` has a sweep with its runs and one
-result. The texts are model-written.
+result. `held_out` has a mix with its tables of validation documents, and a group with `against`.
+The texts are model-written.
 """
 
 import json
@@ -226,3 +227,11 @@ def test_a_sweeps_run_gives_its_batches_and_its_results():
     ]
     assert [run.results for run in read_sweep(Path("out/search")).runs] == [{}, {"notes": 2.5}]
     assert pipelines.verify("search", skip="overlap", workers=1).ok
+
+
+@in_a_copy("held_out")
+def test_the_held_out_rows_are_checked_and_a_group_keeps_what_it_was_against():
+    result = pipelines.verify("main", workers=1)
+    (check,) = (each for each in result.checks if each.name == "validation")
+    assert result.ok and check.detail.endswith("nor a document from one's row.")
+    assert [*pipelines.report("main").dedup[0].against] == ["old"]

@@ -144,6 +144,7 @@ def test_a_file_that_is_cut_in_two_ways_is_refused_unless_its_rows_lie_apart(pro
         trained(project, "web", 9)
 
 
+@pytest.mark.slow
 def test_other_validation_documents_scan_and_tokenize_nothing_and_outlast_clean(project):
     project.source("web", texts("web", 40), files=4)
     project.mix("main", 1, {"web": 1})

@@ -45,6 +45,7 @@ def test_a_member_without_a_share_is_refused_with_lines_that_work(project):
     assert "old" in printed(pipelines.report(out=project.out))
 
 
+@pytest.mark.slow
 def test_it_is_an_input_of_the_mix_and_is_not_read_again_for_a_new_eval_set(project):
     project.run()
     assert pipelines.clean(recipe=project.recipe, out=project.out).freed == 0
@@ -56,12 +57,14 @@ def test_it_is_an_input_of_the_mix_and_is_not_read_again_for_a_new_eval_set(proj
     assert removed(project) == [("new", 1, "old"), *COPIES[1:]]
 
 
+@pytest.mark.slow
 def test_all_of_it_outranks_the_group_though_a_mix_trains_on_only_its_start(project):
     project.mix("main", 1, {"new": 1, "old": 1})
     project.run()
     assert removed(project) == COPIES and not project.findings()["sources"]["old"]["complete"]
 
 
+@pytest.mark.slow
 def test_an_earlier_mix_that_has_no_use_for_it_is_not_changed(project):
     project.source("other", texts("other", 20))
     project.mix("first", 1, {"other": 1})
@@ -72,6 +75,7 @@ def test_an_earlier_mix_that_has_no_use_for_it_is_not_changed(project):
     assert len({path.read_bytes() for path in manifests}) == 1
 
 
+@pytest.mark.slow
 def test_the_plan_counts_all_of_it_towards_the_limit(project, sizes):
     sizes(MOST_DOCUMENTS={"near": 70})
     assert any("the limit for 'near' is 70" in each for each in project.plan().warnings)
@@ -79,11 +83,13 @@ def test_the_plan_counts_all_of_it_towards_the_limit(project, sizes):
         project.run()
 
 
+@pytest.mark.slow
 def test_a_scan_of_one_source_still_compares_it(project):
     found = pipelines.scan(sources="new", recipe=project.recipe, out=project.out, workers=1)
     assert {name: each.duplicates for name, each in found.sources.items()} == {"new": 6, "old": 0}
 
 
+@pytest.mark.slow
 def test_the_advice_on_identical_documents_keeps_it(project):
     project.source("twin", texts("new", 18, (40, 50)), max_epochs=99)
     project.mix("main", 1, {"new": 1, "twin": 1})

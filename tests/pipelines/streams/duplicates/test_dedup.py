@@ -333,7 +333,7 @@ class TestCounting:
             "counts": {"a": {"a": 2, "b": 12}, "b": {"a": 10}},
         }
         assert len(set(project.documents()["b"])) == 40
-        assert "2 (4.76%)  12 (28.57%)" in printed(pipelines.report(out=project.out))
+        assert "2 within it, 12 in b" in printed(pipelines.report(out=project.out))
         project.tables |= tomllib.loads(str(caught[0].message).partition("\n")[2])
         with warnings.catch_warnings(action="error"):
             project.run()

@@ -111,6 +111,7 @@ def shout(text, row):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "use", ["steps:Numbering", "steps:vary", "datatrove.pipeline.formatters:PIIFormatter"]
 )
@@ -121,6 +122,7 @@ def test_identical_texts_are_duplicates_though_code_makes_them_differ(project, s
     assert removed(project, "exact") == [("web", 1, 0), ("web", 1, 2), ("web", 2, 0)]
 
 
+@pytest.mark.slow
 def test_what_a_function_makes_of_other_columns_or_another_function_is_no_duplicate(project):
     (project.folder / "steps.py").write_text(STEPS)
     rows = [{"title": title, "text": "same"} for title in "aba"]
