@@ -11,7 +11,7 @@ import inspect
 from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 from shards._errors import ShardError
 from shards._feed import IGNORED, Batch, Feed, StepNumbers
@@ -19,8 +19,8 @@ from shards._feed import IGNORED, Batch, Feed, StepNumbers
 try:
     import torch
     from torch.nn.functional import cross_entropy
-    from torch.utils.data import DataLoader, Dataset
-    from transformers import Trainer, TrainerCallback, default_data_collator
+    from torch.utils.data import DataLoader, Dataset, default_collate
+    from transformers import Trainer, TrainerCallback
 except ModuleNotFoundError as error:
     error.add_note("shards.transformers needs transformers: pip install 'transformers[torch]>=5'")
     raise
@@ -28,6 +28,7 @@ except ModuleNotFoundError as error:
 __all__ = ["FeedTrainer"]
 
 _STATE_KEY = "Feed"
+_MEAN_TARGETS = "mean_targets"
 _DEFAULT_EPOCHS = 3
 
 
@@ -53,7 +54,12 @@ class FeedTrainer(Trainer):
             if options.get(name) is not None:
                 raise ShardError(f"The feed makes the batches. Leave out {name}.")
         if args is not None and args.do_eval and not own_evaluation:
-            options["eval_dataset"] = _validation(feed, positions)
+            if not (held_out := _held_out(feed, positions)):
+                raise ShardError(
+                    f"{feed.folder} has no validation documents. Set validation_documents for a "
+                    "source, or give an eval_dataset."
+                )
+            options["eval_dataset"] = held_out
         super().__init__(model, args, **options)
         if (feed.has_masks if positions is None else positions) and self.args.n_gpu > 1:
             raise ShardError(
@@ -62,33 +68,43 @@ class FeedTrainer(Trainer):
             )
         taken = inspect.signature(self.model.forward).parameters.values()
         self._lengths = any(each.kind == each.VAR_KEYWORD for each in taken)
-        if not own_evaluation:
-            self.data_collator = partial(_collated, default_data_collator, self._lengths)
         self.feed, self._positions, self._steps = feed, positions, feed._steps(feed.step)
         self.add_callback(_Place(feed, self._steps))
 
     def train(self, *arguments: Any, **options: Any) -> Any:
-        held_out = self.feed.validation() if self.feed.sweep else {}
+        held_out = _held_out(self.feed, self._positions) if self.feed.sweep else {}
         output = super().train(*arguments, **options)
         if held_out and self.state.global_step == len(self._steps):
-            # Every process works them all out, since a sharded model needs each one to take part.
-            losses = {source: self._mean_loss(batch) for source, batch in held_out.items()}
+            losses = {}
+            for source, rows in held_out.items():
+                loop = self.evaluation_loop(self.get_eval_dataloader(rows), "Validation", True)
+                losses[source] = loop.metrics["eval_loss"]
             if self.is_world_process_zero():
                 self.feed.record(losses)
         return output
 
-    def _mean_loss(self, batch: Batch) -> float:
-        """Over all targets. `evaluate` leaves out each row's last, and weighs batches equally."""
-        total, size = 0.0, self.args.eval_batch_size
-        self.model_wrapped.eval()
-        for first in range(0, len(batch.tokens), size):
-            rows = _tensors(batch._rows(slice(first, first + size)), True, self._positions)
-            inputs = self._prepare_inputs(_collated(itemgetter(0), self._lengths, [rows]))
-            targets = inputs.pop("shift_labels").flatten()
-            with torch.no_grad():
-                logits = self.model_wrapped(**inputs | {"labels": None}).logits.flatten(0, 1)
-            total += cross_entropy(logits.float(), targets, reduction="sum").item()
-        return total / int(batch.loss_mask.sum())
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        rows = self.eval_dataset[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset
+        if not isinstance(rows, _HeldOut):
+            return super().get_eval_dataloader(eval_dataset)
+        collate = partial(_collated, default_collate, self._lengths)
+        loader = DataLoader(cast(Dataset[Any], rows), self.args.eval_batch_size, collate_fn=collate)
+        return self.accelerator.prepare(loader)
+
+    def prediction_step(
+        self, model: Any, inputs: Any, prediction_loss_only: bool, ignore_keys: Any = None
+    ) -> Any:
+        """`Trainer` averages over rows, so a row's loss is its sum over a mean row's targets."""
+        if _MEAN_TARGETS not in inputs:
+            return super().prediction_step(model, inputs, prediction_loss_only, ignore_keys)
+        inputs = self._prepare_inputs(inputs)
+        labels, targets, mean = map(inputs.pop, ("labels", "shift_labels", _MEAN_TARGETS))
+        with torch.no_grad(), self.compute_loss_context_manager():
+            logits = model(**inputs).logits
+        losses = cross_entropy(logits.flatten(0, 1).float(), targets.flatten(), reduction="none")
+        # This leaves out the rows that are repeated to give every process a last batch.
+        loss = self.accelerator.gather_for_metrics(losses.view_as(targets).sum(1) / mean).mean()
+        return (loss, None, None) if prediction_loss_only else (loss, logits, labels)
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         args = self.args
@@ -122,6 +138,10 @@ class FeedTrainer(Trainer):
         if isinstance(dataloader.dataset, _MicroBatches):
             return len(dataloader.dataset) * int(self.args.train_batch_size)
         return int(super().num_examples(dataloader))
+
+
+class _HeldOut(list[dict[str, torch.Tensor]]):
+    """A source's validation rows."""
 
 
 @dataclass(frozen=True)
@@ -174,18 +194,14 @@ def _collated(collate: Any, lengths: bool, items: list[Any]) -> dict[str, Any]:
     return batch | {"use_cache": False}
 
 
-def _validation(feed: Feed, positions: bool | None) -> dict[str, list[dict[str, torch.Tensor]]]:
-    batches = feed.validation()
-    if not batches:
-        raise ShardError(
-            f"{feed.folder} has no validation documents. Set validation_documents for a source, "
-            "or give an eval_dataset."
-        )
-    rows = {}
-    for source, batch in batches.items():
-        own = _tensors(batch, targets=False, positions=positions)
-        rows[source] = [dict(zip(own, row, strict=True)) for row in zip(*own.values(), strict=True)]
-    return rows
+def _held_out(feed: Feed, positions: bool | None) -> dict[str, _HeldOut]:
+    found = {}
+    for source, batch in feed.validation().items():
+        own = _tensors(batch, True, positions)
+        own[_MEAN_TARGETS] = torch.full([len(batch.tokens)], batch.loss_mask.sum(1).mean().item())
+        rows = zip(*own.values(), strict=True)
+        found[source] = _HeldOut(dict(zip(own, row, strict=True)) for row in rows)
+    return found
 
 
 class _Place(TrainerCallback):

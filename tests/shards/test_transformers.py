@@ -18,6 +18,7 @@ pytestmark = pytest.mark.slow
 RANK = """
 import json, sys
 from datetime import timedelta
+import torch
 from torch import distributed
 from shards import Feed
 from support.trainer import train
@@ -27,9 +28,15 @@ distributed.init_process_group(
     "gloo", f"file://{run}.store", timedelta(seconds=120), world_size=2, rank=int(rank)
 )
 shape = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
+shape |= {"do_eval": True, "per_device_eval_batch_size": 3}
 first = train(Feed(folder), run, stop_at=7, **shape)[1]
 distributed.barrier()
-second = train(Feed(folder), run, resume=True, dataloader_num_workers=2, **shape)[1]
+trainer, second = train(Feed(folder), run, resume=True, dataloader_num_workers=2, **shape)
+# There are fewer rows than the two batches need, so some are repeated.
+rows = Feed(folder).validation()["a"]
+logits = trainer.model.forward(torch.from_numpy(rows.inputs)).logits.transpose(1, 2)
+loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(rows.targets)).item()
+assert len(rows.tokens) % 3 and abs(trainer.evaluate()["eval_a_loss"] - loss) < 1e-4
 with open(f"{run}.{rank}.json", "w") as file:
     json.dump([first, second], file)
 distributed.destroy_process_group()
@@ -158,7 +165,7 @@ def test_with_positions_each_document_has_the_loss_that_it_has_alone(
 
     trained, evaluated, *_ = trainer.state.log_history
     assert trained["loss"] == pytest.approx(losses(feed.batch(0)).mean().item(), abs=1e-4)
-    held_out = losses(feed.validation()["web"])[:, :-1].mean().item()
+    held_out = losses(feed.validation()["web"]).mean().item()
     assert evaluated["eval_web_loss"] == pytest.approx(held_out, abs=1e-4)
 
 
