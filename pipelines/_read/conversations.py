@@ -17,21 +17,21 @@ import numpy as np
 import pyarrow as pa
 
 from decontam._arrays import Ints, Mask, from_bytes
-from pipelines._errors import CleanmixError
-from pipelines._read.documents import SYSTEM_ROLES
+from pipelines._read.documents import SYSTEM_ROLES, RowError
 from pipelines._read.formats.reader import FileRows, values_of
 from pipelines._read.formats.values import Bad, as_list, as_text, as_value
 from pipelines._read.special import MARK
 from pipelines._recipe.read_options import ReadOptions
 from pipelines._recipe.templates import Field
 
-Turn = dict[str, Any]  # as transformers takes it, with `content` as one text
+Turn = dict[str, Any]  # as transformers takes it. `content` is one text, or a tool's JSON
 
 TOOLS = SYSTEM_ROLES[-1]  # the role of a first turn whose content is the list of tools
 REASONING = ("reasoning_content", "thinking", "reasoning")  # a turn gets it under all these names
 
 _LABELS = {"text": "\n\n{}: ", "reasoning": "\n\n{} thinks: ", "tool call": "\n\n{} calls "}
 _LABELS["arguments"] = ": "
+_TEXT_PARTS = ("text", "input_text", "output_text")
 _ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool")}
 _SHAREGPT_ROLES = _ROLES | {"human": "user", "observation": "tool", "function_response": "tool"}
 _SHAREGPT_ROLES |= dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "model"), "assistant")
@@ -125,7 +125,7 @@ def sayings(turn: Turn) -> list[str]:
     return said
 
 
-def edited_turns(turns: list[Turn], marked: bytes) -> list[Turn]:
+def edited_turns(turns: list[Turn], marked: bytes, row: int) -> list[Turn]:
     """With the texts that the steps of `prepare` have left in their document."""
     before, *pieces = map(bytes.decode, marked.split(MARK))
     texts = iter(pieces[1::2])
@@ -137,9 +137,10 @@ def edited_turns(turns: list[Turn], marked: bytes) -> list[Turn]:
         turns = [with_sayings(turn, edited) for turn in turns]
         if not before and next(texts, None) is None:
             return turns
-    raise CleanmixError(
+    raise RowError(
+        row,
         "a step of `prepare` changed more than what the turns say. It must keep every turn, put "
-        "nothing before the first, and leave the JSON of tools and calls valid."
+        "nothing before the first, and leave the JSON of tools and calls valid.",
     )
 
 
@@ -156,12 +157,18 @@ def _turn(given: Any, is_columnar: bool) -> Turn:
     calls = turn.pop("tool_calls", None) or turn.pop("function_call", None)
     if role == "function_call":
         turn["role"], calls, content = "assistant", content, None
-    if calls:
-        turn["tool_calls"] = _calls(calls, is_columnar)
-    if thoughts := [turn[key] for key in REASONING if key in turn]:
-        turn |= dict.fromkeys(REASONING, _text(thoughts[0]))
-    if content is not None:
-        turn["content"] = content if type(content) is str else _text(content)
+    if calls := calls and _calls(calls, is_columnar):
+        turn["tool_calls"] = calls
+    if thoughts := [_text(turn[key]) for key in REASONING if key in turn]:
+        turn |= dict.fromkeys(REASONING, max(thoughts, key=len))
+    if type(content) is str:
+        turn["content"] = content
+    elif turn["role"] == "tool" and _is_data(content):
+        turn["content"] = _as_json(content, is_columnar)
+        if isinstance(turn["content"], Bad):
+            raise _UnfitError("has a result that is not JSON.")
+    elif content is not None:
+        turn["content"] = _text(content)
     elif not calls and given.keys().isdisjoint(("content", "value", *REASONING)):
         raise _UnfitError(f"has no `content` or `value`. Its fields are: {', '.join(given)}.")
     elif not calls:
@@ -169,12 +176,19 @@ def _turn(given: Any, is_columnar: bool) -> Turn:
     return turn
 
 
+def _is_data(content: Any) -> bool:
+    """Whether a tool's result is JSON of its own, and not a list of parts."""
+    if isinstance(content, list):
+        return not all(isinstance(part, dict) and "type" in part for part in content)
+    return isinstance(content, dict)
+
+
 def _text(content: Any) -> str:
     texts = []
     for part in content if isinstance(content, list) else [content]:
-        text = part.get("text") if isinstance(part, dict) else part
-        if text is None or isinstance(text := as_text(text, Field("content")), Bad):
-            kind = part.get("type") if isinstance(part, dict) else None
+        kind, text = (part.get("type"), part.get("text")) if isinstance(part, dict) else ("", part)
+        is_text = text is not None and (kind or "text") in _TEXT_PARTS
+        if not is_text or isinstance(text := as_text(text, Field("content")), Bad):
             named = f" of the type {kind!r:.40}" if kind else ""
             raise _UnfitError(f"has a part{named} that is not text, and would be lost.")
         texts.append(text)
@@ -182,7 +196,8 @@ def _text(content: Any) -> str:
 
 
 def _calls(given: Any, is_columnar: bool) -> list[dict[str, Any]]:
-    calls = own if isinstance(own := _as_json(given, is_columnar), list) else [own]
+    own = _as_json(given, is_columnar) or []
+    calls = own if isinstance(own, list) else [own]
     for function in map(_function_of, calls):
         if not isinstance(function, dict) or not isinstance(function.get("name"), str):
             raise _UnfitError("has a tool call that is not an object with a `name`.")

@@ -111,10 +111,6 @@ class Location(RecipeTable):
 
 class Part(Location):
     text: FieldTemplate = "{text}"
-    # The field with a conversation's turns, in place of `text`, and the one with its tools.
-    messages: Annotated[RowField | None, Adds("pipelines._stages.train_on")] = None
-    tools: RowField | None = None
-    train_on: Annotated[Texts, Field(min_length=1)] = ("assistant",)
     where: dict[ConditionField, Condition] = Field(default_factory=dict)
     order: Literal["shuffled", "listed"] = "shuffled"
     bad_rows: Literal["stop", "skip"] = "stop"
@@ -122,6 +118,10 @@ class Part(Location):
     special: Texts = ()
     special_in_fields: InFields = None
     prepare: Prepare = ()
+    # The field with a conversation's turns, in place of `text`. Its edit comes after `prepare`.
+    messages: Annotated[RowField | None, Adds("pipelines._stages.train_on")] = None
+    tools: RowField | None = None
+    train_on: Annotated[Texts, Field(min_length=1)] = ("assistant",)
 
     @model_validator(mode="after")
     def _is_text_or_conversation(self) -> Self:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from decontam._arrays import Mask
-from pipelines._read.conversations import Turn, sayings
+from pipelines._read.conversations import Turn, edited_turns, sayings
 from pipelines._read.documents import TURNS, Documents
 from pipelines._runtime.keys import key_of
 from pipelines._stages.stage import Setting, Steps, Table
@@ -17,19 +17,26 @@ class TrainOn:
     """Removes those in which none of the roles says anything."""
 
     roles: tuple[str, ...]
-    skips_bad_rows: bool  # already part of the unit's key
+    # These two are already part of the unit's key.
+    skips_bad_rows: bool
+    is_prepared: bool
 
     @property
     def key(self) -> str:
         return key_of("train_on", self.roles)
 
     def apply(self, documents: Documents) -> Documents:
-        has_one = [any(map(self._is_trained, turns)) for turns in documents.beside[TURNS]]
-        left = documents.without(~np.array(has_one, np.bool_), "train_on")
+        chats: list[list[Turn]] = documents.beside[TURNS]
+        if self.is_prepared:
+            rows = zip(chats, documents.exact.to_pylist(), documents.rows.tolist(), strict=True)
+            chats = [edited_turns(*row) if self._trains(row[0]) else [] for row in rows]
+        documents = replace(documents, beside={**documents.beside, TURNS: chats})
+        left = documents.without(~np.fromiter(map(self._trains, chats), np.bool_), "train_on")
         return replace(left, train_on=self.roles, skips_bad_rows=self.skips_bad_rows)
 
-    def _is_trained(self, turn: Turn) -> bool:
-        return turn["role"] in self.roles and any(map(str.strip, sayings(turn)[1::2]))
+    def _trains(self, turns: list[Turn]) -> bool:
+        own = (turn for turn in turns if turn["role"] in self.roles)
+        return any(text.strip() for turn in own for text in sayings(turn)[1::2])
 
 
 class UnrenderedGate:
@@ -46,4 +53,5 @@ class UnrenderedGate:
 def steps(setting: Setting) -> Steps:
     assert setting.part
     roles, skips = tuple(sorted(set(setting.part.train_on))), setting.part.bad_rows == "skip"
-    return Steps(edits=(TrainOn(roles, skips),), gates=(UnrenderedGate(),) * skips)
+    edit = TrainOn(roles, skips, is_prepared=bool(setting.part.prepare))
+    return Steps(edits=(edit,), gates=(UnrenderedGate(),) * skips)

@@ -65,6 +65,7 @@ def expected(tokenizer, chats, **options):
 @pytest.mark.parametrize("style", TEMPLATES)
 def test_ids_and_masks_are_those_of_transformers(transformers, tmp_path, style, kind):
     chats, project = conversations(100, seed=style + kind), Project(tmp_path)
+    chats.append([turn for chat in chats[:12] for turn in chat if turn["role"] != "system"][:16])
     for template in (unmarked(TEMPLATES[style]), TEMPLATES[style]):
         with_chats(project, chats, template, steps=10)
         if kind != "byte-level":
@@ -171,6 +172,21 @@ def test_without_positions_the_documents_of_a_row_see_each_other(transformers, t
         trainer.train()
         losses.append(first_loss(trainer) == pytest.approx(apart, rel=1e-5))
     assert losses == [True, False]
+
+
+def test_the_validation_loss_is_the_mean_over_the_trained_tokens(transformers, tuning, model):
+    from shards.transformers import FeedTrainer
+
+    tuning.tables["sources"]["chat"]["validation_documents"] = 20
+    tuning.run()
+    feed = Feed(tuning.out / "main")
+    rows = list(segments_of(feed.validation()["chat"]))
+    for size in (1, len(rows) - 1):
+        args = transformers.TrainingArguments(
+            str(tuning.folder), per_device_eval_batch_size=size, do_eval=True, **OFF
+        )
+        found = FeedTrainer(model, args, feed=feed).evaluate()["eval_chat_loss"]
+        assert found == pytest.approx(loss_one_by_one(model, rows), rel=1e-5)
 
 
 def test_trl_trains_on_the_parquet_export_with_the_printed_settings(tuning, model, monkeypatch):

@@ -21,7 +21,11 @@ CHATML = r"""{%- if tools %}
     {%- if 'reasoning_content' in message and message['reasoning_content'] %}
         {{- '<think>\n' ~ message['reasoning_content'] ~ '\n</think>\n\n' }}
     {%- endif %}
-    {{- message['content'] or '' }}
+    {%- if message['role'] == 'tool' and message['content'] is not string %}
+        {{- message['content'] | tojson }}
+    {%- else %}
+        {{- message['content'] or '' }}
+    {%- endif %}
     {%- if 'tool_calls' in message and message['tool_calls'] %}
         {%- for call in message['tool_calls'] %}
             {%- set function = call['function'] or call %}
@@ -44,7 +48,8 @@ OTHER_TEMPLATE = (
 )
 
 _TEMPLATE_FILE = "chat_template.jinja"
-_TOKEN_VARIABLE = re.compile(r"\b(?:bos|eos|unk|sep|pad|cls|mask)_token\b")
+_OLD_TOKENS_FILE = "special_tokens_map.json"
+_TOKEN_VARIABLE = re.compile(r"\b\w+_token\b")
 
 
 @dataclass(frozen=True)
@@ -66,16 +71,19 @@ def find_template(spec: TokenizerSpec, folder: Path, home: Path, hub: Hub) -> Ch
             "`messages` needs a tokenizer.json, to tell which tokens a turn has. With a tokenizer "
             "in Python, lay the turns out with `text` and `special` instead."
         )
-    paths = {name: home / name for name in (CONFIG_FILE, _TEMPLATE_FILE)}
+    paths = {name: home / name for name in (_OLD_TOKENS_FILE, CONFIG_FILE, _TEMPLATE_FILE)}
     if spec.repo and spec.revision:
         listed = model_files(spec.repo, spec.revision, hub)
         paths = {file.name: hub.fetch(file) for file in listed if file.name in paths}
     texts = {name: _read(path) for name, path in paths.items() if path.exists()}
     config: dict[str, Any] = {"eos_token": spec.eos, "bos_token": spec.bos}
-    try:
-        config |= json.loads(texts.get(CONFIG_FILE, "{}"))
-    except (ValueError, TypeError) as error:
-        raise CleanmixError(f"{paths[CONFIG_FILE]} is not a JSON object: {error}.") from None
+    for name in (_OLD_TOKENS_FILE, CONFIG_FILE):
+        try:
+            config |= json.loads(texts.get(name, "{}"))
+        except (ValueError, TypeError) as error:
+            raise CleanmixError(f"{paths[name]} is not a JSON object: {error}.") from None
+    if isinstance(named := config.get("extra_special_tokens"), dict):
+        config |= named
     if spec.chat_template == "chatml":
         return _template("chatml", CHATML, config)
     if spec.chat_template:
@@ -101,9 +109,12 @@ def built_template(folder: Path) -> ChatTemplate:
 
 
 def _template(name: str, source: str, config: dict[str, Any]) -> ChatTemplate:
-    values = {each: config.get(each) for each in sorted(_TOKEN_VARIABLE.findall(source))}
-    # Older versions of transformers save a token as an object.
-    tokens = ((key, e.get("content") if isinstance(e, dict) else e) for key, e in values.items())
+    tokens = []
+    for key in sorted(config.keys() & _TOKEN_VARIABLE.findall(source)):
+        # Older versions of transformers save a token as an object.
+        token = config[key].get("content") if isinstance(config[key], dict) else config[key]
+        if isinstance(token, str | None):  # and not a switch, such as `add_bos_token`
+            tokens.append((key, token))
     return ChatTemplate(name, source, tuple(tokens))
 
 

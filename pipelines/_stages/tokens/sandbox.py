@@ -85,9 +85,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
             # `Template.render` takes longer to merge the variables than a short chat takes to run.
             context = self._template.new_context(self.globals | variables, shared=True)
             return self.concat(self._template.root_render_func(context))
-        except SecurityError as error:
+        except (SecurityError, MemoryError) as error:  # never skipped, as machines differ
+            cause = str(error)[:300] or "it runs out of memory"
             raise CleanmixError(
-                f"the chat template {self._name} was stopped, as {error!s:.300}. {OTHER_TEMPLATE}"
+                f"the chat template {self._name} was stopped, as {cause}. {OTHER_TEMPLATE}"
             ) from None
         except Exception as error:  # a template's mistakes are Python's, of any type
             cause = str(error)[:300].rstrip(".") or type(error).__name__

@@ -126,6 +126,38 @@ def test_a_lost_tool_call_is_refused_and_the_advice_renders_it(project):
     }
 
 
+@pytest.mark.parametrize("result", [{"text": "high", "metres": 3}, ["low", "high"], {"metres": 3}])
+def test_a_tools_result_may_be_json(project, result):
+    turns = [user("a"), assistant("b", tool_calls="[]"), {"role": "tool", "content": result}]
+    with_chats(project, [[*turns, assistant("c", reasoning_content="", reasoning="hm")]])
+    project.tables["tokenizer"]["chat_template"] = "chatml"
+    assert served(project) == {
+        "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n«b<|im_end|>»\n"
+        f"<|im_start|>tool\n{json.dumps(result)}<|im_end|>\n"
+        "<|im_start|>assistant\n«<think>\nhm\n</think>\n\nc<|im_end|>»\n"
+    }
+
+
+def test_a_template_gets_every_token_that_the_tokenizer_names(project):
+    template = "{{ bos_token }}{% for m in messages %}{{ m.content + eot_token }}{% endfor %}"
+    with_chats(project, chats(1))
+    config = {"chat_template": template, "extra_special_tokens": {"eot_token": "<|eot|>"}}
+    (project.folder / "tokenizer_config.json").write_text(json.dumps(config))
+    (project.folder / "special_tokens_map.json").write_text('{"bos_token": {"content": "<s>"}}')
+    assert served(project) == {"<s>ask 0<|eot|>«say 0<|eot|>»"}
+
+
+def test_a_template_may_use_the_token_for_unknown_text(project):
+    with_chats(project, chats(1), "llama")
+    tables = json.loads((path := project.folder / "tokenizer.json").read_text())
+    tables["model"]["vocab"] |= {each["content"]: each["id"] for each in tables["added_tokens"]}
+    tables["model"]["unk_token"] = "<|eot|>"
+    path.write_text(json.dumps(tables))
+    project.run()
+    ids, trained = rows_of(project.out / "main", "chat")[0][0]
+    assert ids[-1] == tables["model"]["vocab"]["<|eot|>"] and trained[-1]
+
+
 def test_the_nulls_that_parquet_adds_to_a_calls_arguments_are_not_rendered(project):
     other = {"function": {"name": "add", "arguments": {"n": 1}}}
     rows = [[user("a"), assistant(None, tool_calls=[call])] for call in (CALL, other)]
@@ -142,6 +174,7 @@ def test_the_nulls_that_parquet_adds_to_a_calls_arguments_are_not_rendered(proje
     ("row", "cause"),
     [
         ([user([{"type": "image", "url": "a.png"}]), assistant("b")], "of the type 'image'"),
+        ([user([{"type": "image", "text": ""}]), assistant("b")], "of the type 'image'"),
         ([{"speaker": "me", "text": "a"}], r"messages\[0\] has no `role` or `from`.*speaker"),
         ([user("a"), {"role": "assistant", "text": "b"}], r"messages\[1\] has no `content`"),
         ([user("a"), assistant(None, tool_calls=[7])], "has a tool call that is not"),
@@ -178,6 +211,7 @@ def test_skipping_does_not_hide_a_template_that_takes_no_row(project):
         ("{{ [1, 2] | random }}", "not valid Jinja"),
         ("{% set r = range(9999) %}" + "{% for a in r %}" * 3 + "{% endfor %}" * 3, "runs for"),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "fails: maximum recursion"),
+        ("{{ 'a' | center(10 ** 17) }}", "was stopped, as it runs out of memory"),
         ("{{ 'a' * 10 ** 12 }}", "a value of over"),
         ("{{ 9 ** (9 ** 9) }}", "a value of over"),
         (
@@ -286,6 +320,15 @@ def test_prepare_edits_what_the_turns_say_and_people_see_the_roles(project):
     assert json.loads((project.folder / "s.jsonl").read_text())["text"] == shown
     project.tables["sources"]["chat"]["prepare"] = [step | {"pattern": "}"}]
     assert "row 0: a step of `prepare` changed more than" in refusal(project)
+
+
+def test_a_conversation_whose_answer_prepare_removes_is_filtered(project):
+    with_chats(
+        project, chats(2), "llama", prepare=[{"use": "replace", "pattern": "say 0", "with": ""}]
+    )
+    [text] = served(project)
+    assert text.endswith("«say 1<|eot|>»")
+    assert source_of(project)["filtered_by"]["train_on"] == 1
 
 
 def test_a_new_template_redoes_only_the_conversations(project):
