@@ -24,7 +24,7 @@ SHORT_BEFORE = 5  # how many words may lie between the question and an answer be
 SHORT_SOLUTION = 13
 
 # The `altered` rule's limits, in words that are no numbers.
-ALTERED_RUN = 7  # a passage has this many of the question's in a row
+ALTERED_RUN = 8  # a passage has this many of the question's in a row
 ALTERED_SHARE = 0.75  # and this share of them in order
 ALTERED_LEAST = 13  # but at least this many, or else all
 ALTERED_ALONE = 10  # a shorter question is taken together with each choice, or with its answer

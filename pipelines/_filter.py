@@ -15,7 +15,7 @@ from datatrove.pipeline.filters.base_filter import BaseFilter
 from datatrove.pipeline.writers.disk_base import DiskWriter
 
 from decontam import DecontamError, Index, Item, Rules, Scan
-from decontam._scan.index import compile_kernels
+from decontam._scan.kernels import compile_kernels
 from pipelines._errors import CleanmixError, suggest, warn
 from pipelines._lock.lock import pin_unlocked
 from pipelines._recipe import model
@@ -73,7 +73,7 @@ class DecontamFilter(BaseFilter):  # type: ignore[misc]
                 check_unchecked(name, specs.get(name), len(items[name]), len(unchecked), flag)
         for warning in phrase_warnings({name: items[name] for name in specs}, specs, rules):
             warn(warning)
-        compile_kernels(rules.words)
+        compile_kernels()
 
     def filter(self, doc: Document) -> bool | tuple[bool, str]:
         return self.filter_batch([doc])[0]

@@ -246,15 +246,17 @@ class Findings(Setup):
 
 
 def parquet_bytes(tables: Iterable[pa.Table], schema: pa.Schema) -> bytes:
-    sink = io.BytesIO()
-    with pq.ParquetWriter(sink, schema, compression="zstd") as writer:
+    """The bytes do not depend on how the rows are divided among the tables."""
+    sink, waiting = io.BytesIO(), schema.empty_table()
+    with pq.ParquetWriter(sink, schema, compression="zstd", write_statistics=False) as writer:
         for table in tables:
-            # Page edges follow chunk edges, which follow how the work was divided.
-            writer.write_table(table.cast(schema).combine_chunks())
+            waiting = pa.concat_tables([waiting, table.cast(schema)])
+            while len(waiting) > HITS_AT_ONCE:
+                writer.write_table(waiting[:HITS_AT_ONCE].combine_chunks())
+                waiting = waiting[HITS_AT_ONCE:]
+        writer.write_table(waiting.combine_chunks())
     return sink.getvalue()
 
 
 def duplicates_bytes(tables: Sequence[pa.Table]) -> bytes:
-    table = pa.concat_tables(tables or [DUPLICATES.empty_table()])
-    slices = (table.slice(first, HITS_AT_ONCE) for first in range(0, len(table), HITS_AT_ONCE))
-    return parquet_bytes(slices, DUPLICATES)
+    return parquet_bytes(tables, DUPLICATES)

@@ -20,28 +20,39 @@ from decontam._scan.bank import (
     word_id,
 )
 from decontam._scan.lookup import VALUE
-from decontam._scan.result import NO_MATCHES, collect, record
-from decontam._scan.windows import Windows, build_windows, find_windows, goes_on
+from decontam._scan.result import NO_MATCHES, Matches, collect, record
+from decontam._scan.windows import Windows, build_windows, find_windows
 from decontam._words.bits import count_bits
-from decontam._words.native import Array, bisect, frozen, i64, inlined, kernel, u64
+from decontam._words.native import (
+    Array,
+    Frozen,
+    Int32s,
+    Int64s,
+    Matrix,
+    frozen,
+    i64,
+    inlined,
+    kernel,
+    u64,
+)
 from decontam._words.numbers import without_numbers
 from decontam._words.split import Reading, Words, summed
 
 LONGEST_PROBE = 64  # the comparison has a bit for each word
 
 
-class Probes(NamedTuple):
+class AlteredProbes(NamedTuple):
     rule: int  # its place in `Rules.names`
-    ids: Array  # probe p is ids[bounds[p]:bounds[p + 1]]
-    bounds: Array
-    owners: Array  # for each place in `ids`, its probe
-    items: Array
-    needed: Array  # how many of its words a passage must have
+    ids: Frozen[Int32s]  # probe p is ids[bounds[p]:bounds[p + 1]]
+    bounds: Frozen[Int64s]
+    owners: Frozen[Int32s]  # for each place in `ids`, its probe
+    items: Frozen[Int64s]
+    needed: Frozen[Int64s]  # how many of its words a passage must have
 
 
 class AlteredSearch(NamedTuple):
     windows: Windows  # with their places in `probes.ids`
-    probes: Probes
+    probes: AlteredProbes
 
 
 def build_altered(strings: ItemStrings, rule: int) -> tuple[AlteredSearch, Array]:
@@ -74,7 +85,7 @@ def build_altered(strings: ItemStrings, rule: int) -> tuple[AlteredSearch, Array
     )
     arrays = strings.bank.ids[places], bounds, owners, strings.item[chosen], needed
     windows = build_windows(sums, left, firsts, firsts, ALTERED_RUN)
-    search = AlteredSearch(windows, Probes(rule, *map(frozen, arrays)))
+    search = AlteredSearch(windows, AlteredProbes(rule, *map(frozen, arrays)))
     return search, np.where(alone, question, ending)
 
 
@@ -85,12 +96,13 @@ def match_altered(
     kept, probes = without_numbers(reading.words, reading.traits), search.probes
     if not len(runs := find_windows(search.windows, kept)):
         return NO_MATCHES
-    known = np.append(np.sort(known), -1)
+    known = np.sort(known)
 
     def match(matches: Array, most: int) -> int:
         seen, tried = np.zeros((2, len(probes.items)), np.int64)
+        known_in = np.zeros(len(bank.forms), np.int32)
         tables = probes, search.windows.places.entries, bank.vocabulary
-        return _match(*tables, kept, runs, known, seen, tried, matches, most)
+        return _match(*tables, kept, runs, known, known_in, seen, tried, matches, most)
 
     if len(matches := collect(match, room)):
         edges = kept.ends[[matches["word"], matches["word"] + matches["length"] - 1]]
@@ -101,50 +113,57 @@ def match_altered(
 
 @kernel
 def _match(
-    probes: Probes,
-    entries: Array,
+    probes: AlteredProbes,
+    entries: Frozen[Int64s],
     vocabulary: Vocabulary,
     words: Words,
-    runs: Array,
-    known: Array,
-    seen: Array,
-    tried: Array,
-    matches: Array,
+    runs: Matrix[Int32s],
+    known: Int64s,
+    known_in: Int32s,
+    seen: Int64s,
+    tried: Int64s,
+    matches: Matches,
     most: int,
 ) -> int:
-    """For each probe, `tried` has the last passage, and `seen` its runs in that document."""
-    count, document, are_known = 0, 0, False
+    """For each probe, `tried` has the last passage, and `seen` its runs in that document.
+
+    For each item, `known_in` has the last document that is known for it, counted from 1.
+    """
+    count = document = pair = 0
     for run in range(len(runs)):
         at, is_new = i64(runs[run, 0]), False
         while words.bounds[document + 1] <= at:
             document += 1
-        if are_known and goes_on(entries, runs, run):
-            continue
-        are_known = True
+        while pair < len(known) and known[pair] >> 32 <= document:
+            known_in[known[pair] & VALUE] = (known[pair] >> 32) + 1
+            pair += 1
         for entry in range(runs[run, 1], runs[run, 2] if count <= most else 0):
-            probe = probes.owners[entries[entry] & VALUE]
-            ids = probes.ids[probes.bounds[probe] : probes.bounds[probe + 1]]
-            offset = (entries[entry] & VALUE) - probes.bounds[probe]
-            start, pair = at - offset, document << 32 | probes.items[probe]
-            is_known = known[bisect(known, 0, len(known) - 1, pair)] == pair
-            passage, are_known = (document << 32) + start + LONGEST_PROBE, are_known & is_known
-            if is_new and (is_known or tried[probe] == passage):
+            place = i64(entries[u64(entry)]) & VALUE
+            probe = u64(probes.owners[u64(place)])
+            item = i64(probes.items[probe])
+            is_known = known_in[u64(item)] == document + 1
+            if is_new and is_known:
                 continue
-            if not same_words(vocabulary, ids, offset, words, at, ALTERED_RUN):
+            offset = place - probes.bounds[probe]
+            start = at - offset
+            passage = (document << 32) + start + LONGEST_PROBE
+            if is_new and tried[probe] == passage:
+                continue
+            if not same_words(vocabulary, probes.ids, place, words, at, ALTERED_RUN):
                 continue
             earlier = seen[probe] if tried[probe] >> 32 == document else 0
             if not is_new and earlier >> offset & 1:
-                are_known = False
                 break
             is_tried, tried[probe] = tried[probe] == passage, passage
             is_new, seen[probe] = True, earlier | 1 << offset
             if is_known or is_tried:
                 continue
+            ids = probes.ids[place - offset : probes.bounds[probe + u64(1)]]
             stop = min(start + len(ids), words.bounds[document + 1])
             start = max(start, words.bounds[document])
             shared = _in_order(ids, vocabulary, words, start, stop)
             if shared >= probes.needed[probe]:
-                where = document, pair & VALUE, probes.rule
+                where = document, item, probes.rule
                 record(matches, count, where, start, stop - start, shared / len(ids))
                 count += 1
     return count

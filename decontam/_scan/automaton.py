@@ -9,7 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from decontam._scan.lookup import bucket
-from decontam._words.native import Array, Bits, i64, inlined, u64
+from decontam._words.native import (
+    Array,
+    Bits,
+    Int32s,
+    Int64s,
+    Matrix,
+    i64,
+    inlined,
+    u64,
+)
 
 ROOT, NONE = 0, -1
 # A state stands for the runs of words that end at the same places in the document. LENGTH is that
@@ -22,12 +31,12 @@ _STATES, _EDGES, _SLOTS = range(3)
 
 class Automaton(NamedTuple):
     multiplier: Bits
-    states: Array
+    states: Matrix[Int32s]
     # Most states have only one edge, so state s keeps its first in row s, where it is found without
     # hashing. Any further edges are in the rows after those.
-    edges: Array
-    slots: Array  # a hash table of the further edges, with open addressing
-    used: Array
+    edges: Matrix[Int32s]
+    slots: Int32s  # a hash table of the further edges, with open addressing
+    used: Int64s
 
 
 def new_automaton(words: int, multiplier: Bits) -> Automaton:

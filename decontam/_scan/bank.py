@@ -19,7 +19,20 @@ from decontam._scan import limits, lookup
 from decontam._scan.forms import Form, forms_of, listings
 from decontam._scan.lookup import bucket
 from decontam._words.fold import ZERO_END, Folding, padded
-from decontam._words.native import Array, Bits, frozen, i64, inlined, kernel, u64
+from decontam._words.native import (
+    Array,
+    Bits,
+    Bytes,
+    Frozen,
+    Int32s,
+    Int64s,
+    UInt32s,
+    frozen,
+    i64,
+    inlined,
+    kernel,
+    u64,
+)
 from decontam._words.numbers import number_ends, sign_code, signs_before
 from decontam._words.split import (
     CHARACTER,
@@ -41,19 +54,27 @@ class Vocabulary(NamedTuple):
     """The items' distinct words. Two have the same id only if they have the same bytes."""
 
     multiplier: Bits
-    slots: Array  # ids, with open addressing
-    text: Array
-    ends: Array  # of each id's word
+    slots: Frozen[Int32s]  # ids, with open addressing
+    text: Frozen[Bytes]
+    ends: Frozen[UInt32s]  # of each id's word
+
+
+class _Growing(NamedTuple):
+    """A vocabulary's arrays, to write to."""
+
+    slots: Int32s
+    text: Bytes
+    ends: UInt32s
 
 
 class Bank(NamedTuple):
     vocabulary: Vocabulary
-    numbers: Array  # for each id, whether its word is a number
-    ids: Array
-    signs: Array  # for each of them, as `signs_before` gives
-    pieces: Array  # piece p is ids[pieces[p]:pieces[p + 1]]
-    questions: Array  # each form's first piece, then the number of the forms' pieces
-    forms: Array  # each item's first form, then the number of forms
+    numbers: Frozen[Bytes]  # for each id, whether its word is a number
+    ids: Frozen[Int32s]
+    signs: Frozen[Int32s]  # for each of them, as `signs_before` gives
+    pieces: Frozen[Int64s]  # piece p is ids[pieces[p]:pieces[p + 1]]
+    questions: Frozen[Int64s]  # each form's first piece, then the number of the forms' pieces
+    forms: Frozen[Int64s]  # each item's first form, then the number of forms
 
 
 @dataclass(frozen=True)
@@ -199,8 +220,8 @@ def _numbered(text: Array, ends: Array) -> tuple[Vocabulary, Array]:
     slots = np.full(2 * len(ends), UNKNOWN, np.int32)
     # Unlike `zeros_like`, `zeros` takes no memory for the part that stays unused.
     spare = (np.zeros(len(each), each.dtype) for each in (text, ends))
-    writable = Vocabulary(lookup.MULTIPLIER, slots, *spare)
-    known = Vocabulary(lookup.MULTIPLIER, *map(frozen, writable[1:]))
+    writable = _Growing(slots, *spare)
+    known = Vocabulary(lookup.MULTIPLIER, *map(frozen, writable))
     ids = np.empty(len(ends), np.int32)
     size = _number(known, writable, text, ends, ids)
     return known._replace(text=known.text[:size]), ids
@@ -250,7 +271,7 @@ def same_words(
 
 
 @kernel
-def _number(known: Vocabulary, writable: Vocabulary, text: Array, ends: Array, ids: Array) -> int:
+def _number(known: Vocabulary, writable: _Growing, text: Bytes, ends: UInt32s, ids: Int32s) -> int:
     """Give each word its id, adding new words to the vocabulary. Returns the size of its text.
 
     `known` and `writable` view the same memory. Lookups use the read-only view, as the scan does,

@@ -24,9 +24,19 @@ from decontam._scan.automaton import (
 from decontam._scan.bank import NUMBER_ID, UNKNOWN, Bank, Vocabulary, word_id
 from decontam._scan.grams_build import MASKED, SIGNED, WORDED, GramSearch
 from decontam._scan.lookup import VALUE
-from decontam._scan.result import NO_MATCHES, collect, record
+from decontam._scan.result import NO_MATCHES, Matches, collect, record
 from decontam._scan.windows import find_windows, goes_on
-from decontam._words.native import Array, i64, inlined, kernel
+from decontam._words.native import (
+    Array,
+    Floats,
+    Frozen,
+    Int32s,
+    Int64s,
+    Matrix,
+    i64,
+    inlined,
+    kernel,
+)
 from decontam._words.numbers import NO_SIGNS, number_ends, signs_before
 from decontam._words.split import NUMBER, Reading, Words, classify, mask_numbers
 
@@ -37,10 +47,10 @@ _LOW, _HIGH = range(2)
 class _Walk(NamedTuple):
     """Scratch for the walk of one item."""
 
-    runs: Array  # for each word, the length of the longest match that ends there
-    numbers: Array  # for each word, how many of the words before it are numbers
-    coverage: Array  # for each rule
-    asked: Array  # for each rule, what `_covered` gave for the question alone
+    runs: Int64s  # for each word, the length of the longest match that ends there
+    numbers: Int64s  # for each word, how many of the words before it are numbers
+    coverage: Floats  # for each rule
+    asked: Matrix[Int64s]  # for each rule, what `_covered` gave for the question alone
 
 
 def match_grams(search: GramSearch, bank: Bank, reading: Reading, room: int) -> Array:
@@ -87,19 +97,19 @@ def _all_numbers(windows: Array, n: int, reading: Reading) -> Array:
 @kernel
 def _match(
     kind: int,
-    sizes: Array,
-    rules: Array,
-    entries: Array,
-    owners: Array,
+    sizes: Frozen[Int64s],
+    rules: Frozen[Int64s],
+    entries: Frozen[Int64s],
+    owners: Frozen[Int32s],
     bank: Bank,
     words: Words,
-    signs: Array,
-    windows: Array,
+    signs: Int32s,
+    windows: Matrix[Int32s],
     automaton: Automaton,
-    spans: Array,
-    proposed: Array,
+    spans: Matrix[Int32s],
+    proposed: Int64s,
     walk: _Walk,
-    matches: Array,
+    matches: Matches,
     most: int,
 ) -> int:
     """`spans` has the part of the bank in which each proposed item may hold a window."""

@@ -76,7 +76,7 @@ class Index:
         if has_short:
             self._short, matchable[rules.names.index("short")] = build_short(strings, rules)
         self._altered: AlteredSearch | None = None
-        if "altered" in rules.names:
+        if "altered" in rules.names:  # last, as in `_match`
             place = rules.names.index("altered")
             self._altered, matchable[place] = build_altered(strings, place)
 
@@ -132,7 +132,7 @@ class Index:
             found = _joined(found, matches)
         if self._short:
             found = _joined(found, match_short(self._short, bank, reading, room - len(found)))
-        if self._altered:
+        if self._altered:  # last, since it overwrites the words' sums
             dropping = drops(found["rule"], found["coverage"], self.rules)
             known = (found["document"] << 32 | found["item"])[dropping]
             matches = match_altered(self._altered, bank, reading, known, room - len(found))
@@ -187,13 +187,6 @@ def index_from_arrays(arrays: Mapping[str, Array]) -> Index:
 def scan_within(index: Index, texts: Texts, most: int) -> Scan:
     """`Index.scan` with another limit on the hits. Raises `TooManyHitsError` past it."""
     return index._scan(texts, most)
-
-
-def compile_kernels(words: str = "unicode") -> None:
-    """Fill Numba's cache, so that workers that start later only load from it."""
-    text = "every kernel runs once when these eight words match"
-    item = Item(text, answer="and these other words do not")
-    Index({"sample": [item]}, Rules((), ("5-gram", "short", "altered"), words)).scan([text])
 
 
 def _checked(evals: Mapping[str, Sequence[Item]]) -> dict[str, list[Item]]:

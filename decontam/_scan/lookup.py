@@ -10,7 +10,21 @@ from typing import NamedTuple
 import numpy as np
 
 from decontam._words.bits import BLOCK, lowest_bit, prefetch
-from decontam._words.native import Array, Bits, bisect, frozen, i64, inlined, kernel, u64
+from decontam._words.native import (
+    Array,
+    Bits,
+    Frozen,
+    Int32s,
+    Int64s,
+    Matrix,
+    UInt64s,
+    bisect,
+    frozen,
+    i64,
+    inlined,
+    kernel,
+    u64,
+)
 from decontam._words.split import run_hash
 
 # Spreads a hash before each use. Tests force collisions by zeroing its low 56 bits.
@@ -22,13 +36,13 @@ _LEAST_WORDS = 1 << 12
 
 class Filter(NamedTuple):
     multiplier: Bits
-    words: Array
+    words: Frozen[UInt64s]
 
 
 class Postings(NamedTuple):
     multiplier: Bits
-    directory: Array  # where each bucket starts in `entries`
-    entries: Array  # 31 bits of hash above a VALUE, sorted
+    directory: Frozen[Int32s]  # where each bucket starts in `entries`
+    entries: Frozen[Int64s]  # 31 bits of hash above a VALUE, sorted
 
 
 def build_filter(hashes: Array, bits_a_key: int = 8) -> Filter:
@@ -95,7 +109,7 @@ def sift(bloom: Filter, sums: Array, length: int, stride: int) -> Array:
 
 
 @kernel
-def _sift(bloom: Filter, sums: Array, length: int, stride: int, found: Array) -> int:
+def _sift(bloom: Filter, sums: UInt64s, length: int, stride: int, found: Int32s) -> int:
     count, runs = 0, (len(sums) - length + stride - 1) // stride
     for first in range(0, runs, BLOCK):
         passed = u64(0)
@@ -123,7 +137,9 @@ def look_up(postings: Postings, sums: Array, starts: Array, length: int) -> Arra
 
 
 @kernel
-def _look_up(postings: Postings, sums: Array, starts: Array, length: int, rows: Array) -> int:
+def _look_up(
+    postings: Postings, sums: UInt64s, starts: Int32s, length: int, rows: Matrix[Int32s]
+) -> int:
     count = 0
     for first in range(0, len(starts), BLOCK):
         some = range(first, min(first + BLOCK, len(starts)))

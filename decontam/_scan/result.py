@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,17 @@ from decontam._scan import limits
 from decontam._scan.bank import word_hash
 from decontam._scan.batches import Version
 from decontam._words.fold import TextBatch, locate
-from decontam._words.native import Array, i64, inlined, kernel, u64
+from decontam._words.native import (
+    Array,
+    Bytes,
+    Int32s,
+    UInt32s,
+    UInt64s,
+    i64,
+    inlined,
+    kernel,
+    u64,
+)
 from decontam._words.split import ODD, Reading, word_start
 
 # `item` counts through all eval sets, `rule` is a place in `Rules.names`, and `word` counts
@@ -22,6 +33,7 @@ MATCH = np.dtype(
     [("document", np.int64), ("coverage", np.float64)]
     + [(name, np.int32) for name in ("item", "rule", "word", "length")]
 )
+Matches = Annotated[Array, MATCH]
 NO_MATCHES = np.empty(0, MATCH)
 _USUAL = 1 << 16
 
@@ -176,7 +188,7 @@ def _names(names: Sequence[str], which: Array) -> pa.Array:
 
 @kernel
 def _read_runs(
-    text: Array, ends: Array, first: Array, length: Array, starts: Array, phrases: Array
+    text: Bytes, ends: UInt32s, first: Int32s, length: Int32s, starts: UInt32s, phrases: UInt64s
 ) -> None:
     """Each run's first byte and hash."""
     for run in range(len(first)):

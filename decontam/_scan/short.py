@@ -11,9 +11,16 @@ from decontam._rules import SHORT_BEFORE, SHORT_REACH
 from decontam._scan import limits
 from decontam._scan.bank import Bank, same_words
 from decontam._scan.lookup import VALUE, Filter, entries_of, may_hold, sift
-from decontam._scan.result import NO_MATCHES, busiest, collect, record
+from decontam._scan.result import NO_MATCHES, Matches, busiest, collect, record
 from decontam._scan.short_build import AHEAD, LONGEST_CUE, TRIGGER, Patterns, ShortSearch
-from decontam._words.native import Array, i64, inlined, kernel
+from decontam._words.native import (
+    Array,
+    Int32s,
+    UInt64s,
+    i64,
+    inlined,
+    kernel,
+)
 from decontam._words.numbers import NO_SIGNS, number_ends, signs_before
 from decontam._words.split import ODD, Reading, Words, run_hash
 
@@ -41,7 +48,7 @@ def match_short(search: ShortSearch, bank: Bank, reading: Reading, room: int) ->
 
 
 @kernel
-def _keep_cues(cues: Filter, sums: Array, triggers: Array) -> int:
+def _keep_cues(cues: Filter, sums: UInt64s, triggers: Int32s) -> int:
     count = 0
     for place in range(len(triggers)):
         start = i64(triggers[place])
@@ -71,10 +78,10 @@ def _match(
     patterns: Patterns,
     bank: Bank,
     words: Words,
-    signs: Array,
-    cues: Array,
-    found_in: Array,
-    matches: Array,
+    signs: Int32s,
+    cues: Int32s,
+    found_in: Int32s,
+    matches: Matches,
     most: int,
 ) -> int:
     """A match's `item` is a pattern here. `found_in` has the last document that held each."""

@@ -13,7 +13,13 @@ from decontam._arrays import spread_out
 from decontam._rules import SHORT_ALONE, SHORT_BEFORE, SHORT_REACH, SHORT_TOGETHER, Rules
 from decontam._scan.bank import ItemStrings
 from decontam._scan.lookup import Filter, Postings, build_filter, build_postings
-from decontam._words.native import Array, frozen
+from decontam._words.native import (
+    Array,
+    Bytes,
+    Frozen,
+    Int64s,
+    frozen,
+)
 from decontam._words.split import NUMBER, ODD, run_hashes
 
 # If a question and its answer are long enough together, one of them has at least this many words.
@@ -32,8 +38,8 @@ class Patterns(NamedTuple):
     answer_sizes: Postings  # from a question
     numbers: Postings  # from a question and an answer to the pattern
     # Four for each pattern: the place in the bank and the size of its question, then of its answer.
-    spans: Array
-    is_numeric: Array  # whether it is all numbers, so that its signs must agree
+    spans: Frozen[Int64s]
+    is_numeric: Frozen[Bytes]  # whether it is all numbers, so that its signs must agree
 
 
 class ShortSearch(NamedTuple):

@@ -10,7 +10,18 @@ import numpy as np
 
 from decontam._arrays import spread_out
 from decontam._scan.bank import Bank, ItemStrings, Vocabulary, same_words
-from decontam._words.native import Array, bisect, frozen, i64, kernel
+from decontam._words.native import (
+    Array,
+    Flags,
+    Frozen,
+    Int32s,
+    Int64s,
+    Matrix,
+    bisect,
+    frozen,
+    i64,
+    kernel,
+)
 from decontam._words.split import Words, run_hash, run_hashes
 
 _DOCUMENT, _SIZE, _START = range(3)
@@ -58,7 +69,12 @@ def _place(bank: Bank, forms: Array) -> tuple[Array, Array]:
 
 @kernel
 def _find(
-    known: Vocabulary, ids: Array, words: Words, wanted: Array, hashes: Array, held: Array
+    known: Vocabulary,
+    ids: Frozen[Int32s],
+    words: Words,
+    wanted: Matrix[Int64s],
+    hashes: Int64s,
+    held: Flags,
 ) -> None:
     """`wanted` is sorted by document, size and hash."""
     first = last = 0

@@ -19,7 +19,13 @@ from decontam._scan.lookup import (
     may_hold,
     sift,
 )
-from decontam._words.native import Array, inlined, kernel, u64
+from decontam._words.native import (
+    Array,
+    Int32s,
+    inlined,
+    kernel,
+    u64,
+)
 from decontam._words.split import Words, run_hash, run_hashes
 
 _LONGEST_ANCHOR = 8
@@ -53,7 +59,7 @@ def find_windows(known: Windows, words: Words) -> Array:
 
 @kernel
 def _find_starts(
-    windows: Filter, words: Words, n: int, stride: int, anchors: Array, starts: Array
+    windows: Filter, words: Words, n: int, stride: int, anchors: Int32s, starts: Int32s
 ) -> int:
     """Of the windows that contain one of the anchors, list those that some item may hold."""
     count = document = 0

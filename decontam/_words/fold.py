@@ -18,7 +18,21 @@ from decontam._words.bits import (
     store_word,
 )
 from decontam._words.clusters import NO_ROOM, fold_cluster
-from decontam._words.native import Array, Bits, frozen, i64, inlined, kernel, u64
+from decontam._words.native import (
+    Array,
+    Bits,
+    Bytes,
+    Frozen,
+    Int32s,
+    Int64s,
+    Matrix,
+    UInt64s,
+    frozen,
+    i64,
+    inlined,
+    kernel,
+    u64,
+)
 from decontam._words.tables import ATTACHES, CAPITAL_SIGMA, Tables, build_tables
 from decontam._words.utf8 import LAST_BASIC, basic_point, decode, step_back
 
@@ -36,18 +50,18 @@ _DENSE = 12
 
 class Folding(NamedTuple):
     tables: Tables
-    quick: Array  # for each code point up to LAST_BASIC
+    quick: Frozen[UInt64s]  # for each code point up to LAST_BASIC
 
 
 class TextBatch(NamedTuple):
-    data: Array  # valid UTF-8, then PADDING zeros
-    bounds: Array  # document d is data[bounds[d]:bounds[d + 1]]
+    data: Bytes  # valid UTF-8, then PADDING zeros
+    bounds: Int64s  # document d is data[bounds[d]:bounds[d + 1]]
 
 
 class Folded(NamedTuple):
-    text: Array  # MARGIN, the documents with a zero after each, then PADDING zeros
-    bounds: Array
-    points: Array  # scratch that is large enough for each of their clusters
+    text: Bytes  # MARGIN, the documents with a zero after each, then PADDING zeros
+    bounds: Int64s
+    points: Int32s  # scratch that is large enough for each of their clusters
 
 
 def padded(data: Array, bounds: Array) -> TextBatch:
@@ -101,7 +115,7 @@ def unplain_bytes(simple: int, data: Array, at: int) -> Bits:
 
 @kernel
 def _fold(
-    folding: Folding, data: Array, bounds: Array, points: Array, text: Array, text_bounds: Array
+    folding: Folding, data: Bytes, bounds: Int64s, points: Int32s, text: Bytes, text_bounds: Int64s
 ) -> bool:
     """False if `text` or `points` is too small."""
     tables, quick = folding
@@ -187,9 +201,9 @@ def _locate(
     folding: Folding,
     documents: TextBatch,
     folded: Folded,
-    places: Array,
-    spare: Array,
-    spans: Array,
+    places: Int64s,
+    spare: Bytes,
+    spans: Matrix[Int64s],
 ) -> None:
     tables, quick = folding
     data, bounds = documents

@@ -16,7 +16,17 @@ from decontam._arrays import slices
 from decontam._rules import INLINE_TAGS, LONGEST_ENTITY
 from decontam._words.bits import BLOCK, bytes_between, lowest_bit
 from decontam._words.fold import TextBatch, padded
-from decontam._words.native import Array, i64, inlined, kernel, u64
+from decontam._words.native import (
+    Array,
+    Bytes,
+    Int32s,
+    Int64s,
+    Matrix,
+    i64,
+    inlined,
+    kernel,
+    u64,
+)
 from decontam._words.utf8 import decode, step_back
 
 _OPEN, _CLOSE, _SLASH, _AMPERSAND, _SEMICOLON, _HASH, _NEWLINE = b"<>/&;#\n"
@@ -85,7 +95,7 @@ def _meaning(name: str, inline: str) -> str:
 
 
 @kernel
-def _find(data: Array, bounds: Array, found: Array) -> int:
+def _find(data: Bytes, bounds: Int64s, found: Matrix[Int32s]) -> int:
     """Returns how much markup there is, even if it does not all fit."""
     count = document = done = 0
     for block in range(0, bounds[-1], BLOCK):

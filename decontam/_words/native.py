@@ -2,21 +2,38 @@
 
 Kernels allocate nothing. Their callers pass every array in, so Numba counts no references, which
 would cost more than the work on a short document.
+
+A kernel whose annotations give each array's type can be compiled before its first call. That lets
+several processes share the work of the first run.
 """
 
 import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Annotated, Any, TypeVar, cast, get_type_hints
 
 import numba
 import numpy as np
+from numba.core import compiler, types
 from numba.core.caching import FunctionCache
-from numba.extending import register_jitable
+from numba.core.codegen import JITCodeLibrary
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Bytes = Annotated[Array, np.uint8]
+Flags = Annotated[Array, np.bool_]
+Floats = Annotated[Array, np.float64]
+Int32s = Annotated[Array, np.int32]
+Int64s = Annotated[Array, np.int64]
+UInt32s = Annotated[Array, np.uint32]
+UInt64s = Annotated[Array, np.uint64]
+_Array = TypeVar("_Array")
+Frozen = Annotated[_Array, "frozen"]  # as `frozen` gives it
+Matrix = Annotated[_Array, "matrix"]
 # An unsigned 64-bit value in a kernel. Numba makes a float of one that meets a signed integer.
 Bits = Any
 # Hot loops also wrap indices in this, so that Numba does not test whether they are negative.
@@ -33,6 +50,19 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: object, context: object) -> object:
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
+
+
+class _Unoptimized(JITCodeLibrary):  # type: ignore[misc]
+    """Code that is only linked into kernels. Numba would also optimise and load it by itself."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
 def kernel(function: _Function) -> _Function:
@@ -53,8 +83,61 @@ def kernel(function: _Function) -> _Function:
 
 def inlined(function: _Function) -> _Function:
     """Compile a function that only kernels call."""
-    # Unlike `njit`, this does not compile it again for each constant that it is called with.
-    return cast(_Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+    @functools.cache
+    def compiled(*kinds: Any) -> Any:
+        flags, context = compiler.Flags(), cpu_target.target_context
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        flags.forceinline, flags.error_model = True, "numpy"
+        library = _Unoptimized(context.codegen(), function.__name__)
+        contexts = cpu_target.typing_context, context
+        return compiler.compile_extra(*contexts, function, kinds, None, flags, {}, library)
+
+    class Typing(AbstractTemplate):  # type: ignore[misc]
+        key = function
+
+        def generic(self, kinds: Any, _: Any) -> Any:
+            # Without `unliteral`, it would be compiled again for each constant that it is given.
+            return compiled(*map(types.unliteral, kinds)).signature
+
+    def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = compiled(*signature.args)
+        context.add_linking_libs([result.library])
+        return context.call_internal(builder, result.fndesc, signature, values)
+
+    infer_global(function, types.Function(Typing))
+    lower_builtin(function, types.VarArg(types.Any))(call)
+    return function
+
+
+def compile_ahead(compiled: Any) -> None:
+    """Compile a kernel for the types in its annotations, or load it from the cache."""
+    compiled.compile(_signature(compiled))
+
+
+def is_missing(compiled: Any) -> bool:
+    """Whether the kernel can be cached, and is not yet."""
+    if not isinstance(cache := compiled._cache, FunctionCache):
+        return False
+    key = cache._index_key(_signature(compiled), compiled.targetctx.codegen())
+    return key not in cache._cache_file._load_index()
+
+
+def _signature(compiled: Any) -> tuple[Any, ...]:
+    hints = get_type_hints(compiled.py_func, include_extras=True)
+    return tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
+
+
+@functools.cache
+def _numba_type(hint: Any) -> Any:
+    if hasattr(hint, "_fields"):
+        fields = get_type_hints(hint, include_extras=True).values()
+        return types.BaseTuple.from_types([*map(_numba_type, fields)], hint)
+    if hint in (int, Bits):
+        return types.int64 if hint is int else types.uint64
+    dtype, *marks = hint.__metadata__
+    element = numba.from_dtype(np.dtype(dtype))
+    return types.Array(element, 1 + ("matrix" in marks), "C", readonly="frozen" in marks)
 
 
 def frozen(array: Array) -> Array:

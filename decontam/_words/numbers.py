@@ -11,7 +11,15 @@ from decontam._arrays import marked
 from decontam._rules import NUMBER_WORDS, SAME_SIGNS
 from decontam._words.bits import rotate
 from decontam._words.fold import locate
-from decontam._words.native import Array, i64, kernel, u64
+from decontam._words.native import (
+    Array,
+    Frozen,
+    Int64s,
+    UInt32s,
+    i64,
+    kernel,
+    u64,
+)
 from decontam._words.split import NUMBER, ODD, TURN, Reading, Words, classify
 from decontam._words.tables import DIGIT
 from decontam._words.utf8 import decode, step_back
@@ -27,16 +35,19 @@ _NUMBER_WORDS[(_HASHES >> _SLOT_SHIFT) % _SLOTS] = _HASHES
 
 
 def without_numbers(words: Words, traits: Array) -> Words:
-    """The words that are no number words, and do not end in a digit."""
-    kept = Words(words.text, *map(np.empty_like, words[1:]))
-    count = _skip_numbers(words, traits, kept)
-    return Words(kept.text, kept.ends[:count], kept.sums[: count + 1], kept.bounds)
+    """The words that are no number words, and do not end in a digit.
+
+    It overwrites `words.sums`, so that the work stays in the processor's cache.
+    """
+    ends, bounds = np.empty_like(words.ends), np.empty_like(words.bounds)
+    count = _skip_numbers(words, traits, ends, bounds)
+    return Words(words.text, ends[:count], words.sums[: count + 1], bounds)
 
 
 @kernel
-def _skip_numbers(words: Words, traits: Array, kept: Words) -> int:
+def _skip_numbers(words: Words, traits: Frozen[UInt32s], kept: UInt32s, kept_bounds: Int64s) -> int:
     text, ends, sums, bounds = words
-    total = before = kept.sums[0] = count = kept.bounds[0] = u64(0)
+    total = before = count = kept_bounds[0] = u64(0)
     for document in range(1, len(bounds)):
         for word in range(u64(bounds[document - 1]), u64(bounds[document])):
             # The word's hash, and from that its last byte, which is quicker than reading the text.
@@ -47,10 +58,10 @@ def _skip_numbers(words: Words, traits: Array, kept: Words) -> int:
                 continue
             if last > 0x7F and traits[decode(text, step_back(text, i64(ends[word])))[0]] & DIGIT:
                 continue
-            total = kept.sums[count + u64(1)] = rotate(total, TURN) ^ hashed
-            kept.ends[count] = ends[word]
+            total = sums[count + u64(1)] = rotate(total, TURN) ^ hashed
+            kept[count] = ends[word]
             count += u64(1)
-        kept.bounds[document] = count
+        kept_bounds[document] = count
     return i64(count)
 
 

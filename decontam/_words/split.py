@@ -18,7 +18,19 @@ from decontam._words.bits import (
     rotate,
 )
 from decontam._words.fold import MARGIN, PADDING, ZERO_END, Folded, Folding, TextBatch, fold
-from decontam._words.native import Array, Bits, i64, inlined, kernel, u64
+from decontam._words.native import (
+    Array,
+    Bits,
+    Bytes,
+    Frozen,
+    Int64s,
+    UInt32s,
+    UInt64s,
+    i64,
+    inlined,
+    kernel,
+    u64,
+)
 from decontam._words.tables import ALONE, DIGIT, KIND
 from decontam._words.utf8 import decode, step_back
 
@@ -31,10 +43,10 @@ _ONES, _TOPS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 
 
 class Words(NamedTuple):
-    text: Array
-    ends: Array
-    sums: Array  # one more than there are words
-    bounds: Array  # the first word of each document, then the number of words
+    text: Bytes
+    ends: UInt32s
+    sums: UInt64s  # one more than there are words
+    bounds: Int64s  # the first word of each document, then the number of words
 
 
 class Reading(NamedTuple):
@@ -115,13 +127,13 @@ def run_hashes(sums: Array, firsts: Array, lengths: Array | int) -> Array:
 
 
 @kernel
-def _run_hashes(sums: Array, firsts: Array, lengths: Array, hashes: Array) -> None:
+def _run_hashes(sums: UInt64s, firsts: Int64s, lengths: Int64s, hashes: UInt64s) -> None:
     for run in range(len(firsts)):
         hashes[run] = run_hash(sums, firsts[run], lengths[min(run, len(lengths) - 1)])
 
 
 @kernel
-def _find_ends(text: Array, text_bounds: Array, ends: Array, bounds: Array) -> None:
+def _find_ends(text: Bytes, text_bounds: Int64s, ends: UInt32s, bounds: Int64s) -> None:
     count, document, inside = 0, 0, u64(0)
     for at in range(MARGIN, len(text) - PADDING + 1, BLOCK):
         zeros = bytes_between(text, at, 0, 0)
@@ -142,7 +154,7 @@ def _find_ends(text: Array, text_bounds: Array, ends: Array, bounds: Array) -> N
 
 
 @kernel
-def _sum_hashes(text: Array, ends: Array, sums: Array) -> None:
+def _sum_hashes(text: Bytes, ends: UInt32s, sums: UInt64s) -> None:
     """A word's hash is of its last 8 bytes, which is enough to propose a match."""
     total = sums[0] = u64(0)
     for word in range(len(ends)):
@@ -151,7 +163,7 @@ def _sum_hashes(text: Array, ends: Array, sums: Array) -> None:
 
 
 @kernel
-def _classify(text: Array, ends: Array, traits: Array, classes: Array) -> None:
+def _classify(text: Bytes, ends: UInt32s, traits: Frozen[UInt32s], classes: Bytes) -> None:
     for word in range(len(ends)):
         at, found = i64(ends[word]), DIGIT
         while found & DIGIT and text[at - 1]:

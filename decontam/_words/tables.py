@@ -11,7 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decontam._words.native import Array, frozen
+from decontam._words.native import (
+    Array,
+    Frozen,
+    Int32s,
+    Int64s,
+    UInt32s,
+    frozen,
+)
 
 # The fields of `Tables.traits`. The lowest two bits are the character's kind.
 PARTS, JOINS, ALONE, VANISHES = range(4)
@@ -54,11 +61,11 @@ _ASSIGNED = np.r_[0:0xD800, 0xF900:0x40000, 0xE0000:0xE1000]
 
 class Tables(NamedTuple):
     simple: int
-    traits: Array  # for each code point
+    traits: Frozen[UInt32s]  # for each code point
     # Row r decomposes to points[rows[2r]:rows[2r+1]] and folds to points[rows[2r+1]:rows[2r+2]].
-    rows: Array
-    points: Array
-    compositions: Array  # first, second and composed code point in one number, sorted
+    rows: Frozen[Int32s]
+    points: Frozen[Int32s]
+    compositions: Frozen[Int64s]  # first, second and composed code point in one number, sorted
 
 
 def build_tables(mode: str) -> Tables:

@@ -5,7 +5,15 @@ import sys
 import numpy as np
 
 from decontam._words.bits import BLOCK, bytes_between, lowest_bit, store_word
-from decontam._words.native import Array, i64, inlined, kernel, u64
+from decontam._words.native import (
+    Array,
+    Bytes,
+    Int64s,
+    i64,
+    inlined,
+    kernel,
+    u64,
+)
 
 LAST_BASIC = 0xFFFF
 _LAST_POINT = sys.maxunicode
@@ -55,7 +63,7 @@ def step_back(data: Array, at: int) -> int:
 
 
 @kernel
-def first_bad_byte(data: Array, bounds: Array) -> int:
+def first_bad_byte(data: Bytes, bounds: Int64s) -> int:
     """A byte of the first character that is cut or has no start, or -1. Zeros follow the text."""
     due = u64(0)
     for at in range(0, bounds[-1] + 1, BLOCK):

@@ -14,7 +14,7 @@ import msgspec
 import xxhash
 
 from decontam import DecontamError
-from decontam._report.findings import DUPLICATES_FILE, HITS, Findings, parquet_bytes
+from decontam._report.findings import DUPLICATES_FILE, Findings
 from shards._manifest import MANIFEST_FILE, json_checksum, read_manifest
 
 FORMAT = 1
@@ -30,8 +30,7 @@ class _Header(msgspec.Struct):
 
 def findings_files(findings: Findings) -> dict[str, bytes]:
     """The files by name, in the order to write them."""
-    # Written again, so that the row groups do not depend on how the work was divided.
-    fields = vars(findings) | {"hits": parquet_bytes(findings.hit_tables(HITS.names), HITS)}
+    fields = dict(vars(findings))
     tables = {key: content for key in _TABLES if (content := fields.pop(key))}
     checksums = {f"{key}_checksum": xxhash.xxh3_128_hexdigest(own) for key, own in tables.items()}
     summary = msgspec.json.encode(with_checksum({"format": FORMAT, **checksums, **fields}))

@@ -9,7 +9,7 @@ import functools
 import json
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
@@ -22,8 +22,10 @@ from decontam import Index, Item, Rules, Scan
 from decontam._arrays import Mask
 from decontam._report.findings import EvalFindings, PinnedInput
 from decontam._rules import INDEX_VERSION
-from decontam._scan.index import compile_kernels, index_arrays, index_from_arrays, scan_within
+from decontam._scan.index import index_arrays, index_from_arrays, scan_within
+from decontam._scan.kernels import KERNELS, compile_kernels
 from decontam._scan.limits import TooManyHitsError
+from decontam._words.native import is_missing
 from pipelines._errors import recorded_warnings, warn
 from pipelines._read.documents import Documents
 from pipelines._read.formats.reader import READ_VERSION
@@ -34,7 +36,7 @@ from pipelines._recipe.templates import WHOLE_ROW
 from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import hashed_fields, key_of
 from pipelines._runtime.progress import progress
-from pipelines._runtime.tasks import Workers
+from pipelines._runtime.tasks import Task, Workers, run_tasks
 from pipelines._stages.cuts import scan_pieces
 from pipelines._stages.phrases import advice, commonest_phrase, phrase_warnings, pieces_of
 from pipelines._stages.stage import Stage, Table, WholeUnitError
@@ -166,6 +168,8 @@ class Evals:
     def indexing(self, workers: Workers) -> Iterator[None]:
         """Start the workers, and have one build the index while the caller runs the block."""
         workers.start()
+        if self.specs and not workers.is_cluster:
+            run_tasks(workers, _compile_tasks(), _CompileTask.label)
         tasks = [] if workers.is_cluster else self._index_tasks()  # there it is not worth a job
         with progress(IndexTask.label, len(tasks)) as bar:
             workers.submit(tasks, lambda *_: bar.advance())
@@ -174,10 +178,9 @@ class Evals:
 
     def build_index(self) -> str | None:
         """See that the index is in the cache, and give its key."""
-        for task in self._index_tasks():
-            with progress(task.label, 1) as bar:
-                task.run()
-                bar.advance()
+        if indexing := self._index_tasks():
+            _run_here(_compile_tasks(), _CompileTask.label)
+            _run_here(indexing, IndexTask.label)
         return self.stage.index_key
 
     def findings(self) -> dict[str, EvalFindings]:
@@ -216,7 +219,6 @@ class IndexTask:
     def run(self) -> None:
         evals = msgspec.msgpack.decode(self.items, type=dict[str, list[Item]])
         spared = [name for name, spec in self.specs.items() if spec.audit_only]
-        compile_kernels(self.rules.words)
         index = Index(evals, self.rules, audit_only=spared)
         header = {
             "sets": {name: (len(own), index.unchecked[name]) for name, own in evals.items()},
@@ -225,6 +227,28 @@ class IndexTask:
         texts = {name: (self.specs[name].remove, [*map(pieces_of, evals[name])]) for name in evals}
         quoted = {_ITEMS: np.frombuffer(msgspec.json.encode(texts), np.uint8)}
         self.cache.save(INDEX, self.key, index_arrays(index) | quoted, header)
+
+
+@dataclass(frozen=True)
+class _CompileTask:
+    label = "Compiling the scan, once after installing"
+
+    group: int
+
+    def run(self) -> None:
+        compile_kernels(slice(self.group, self.group + 1))
+
+
+def _compile_tasks() -> list[_CompileTask]:
+    groups = [n for n, group in enumerate(KERNELS) if any(map(is_missing, group))]
+    return [*map(_CompileTask, groups)]
+
+
+def _run_here(tasks: Sequence[Task], label: str) -> None:
+    with progress(label, len(tasks)) as bar:
+        for task in tasks:
+            task.run()
+            bar.advance()
 
 
 def open_index(cache: Cache, key: str) -> Index:

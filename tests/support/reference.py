@@ -323,7 +323,7 @@ class Reference:
                 yield "short", n
         if "altered" in self.rules.names and form == original:
             for n, probe, needed in probes(form, mode):
-                for at, run in enumerate(ngrams(probe, 7)):
+                for at, run in enumerate(ngrams(probe, 8)):
                     self.probes[run].add((key, probe, needed, at))
                 yield "altered", n
 
@@ -364,7 +364,7 @@ class Reference:
     def _altered_matches(self, text, known):
         places = [at for at, word in enumerate(text.words) if not is_number(word)]
         run, first = [text.words[at] for at in places], {}
-        for at, gram in enumerate(ngrams(run, 7)):
+        for at, gram in enumerate(ngrams(run, 8)):
             first.setdefault(gram, at)
         passages = {
             (key, probe, needed, at - offset)

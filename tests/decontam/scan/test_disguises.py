@@ -41,15 +41,15 @@ def test_an_altered_question_is_dropped_only_under_that_rule(changes):
     assert not hits(Item(FERRY), copy, drop=["13-gram", "short"])
 
 
-def test_altered_needs_three_quarters_of_the_words_and_seven_in_a_row():
+def test_altered_needs_three_quarters_of_the_words_and_eight_in_a_row():
     words = [f"{a}{b}" for a in "abcd" for b in "vwxyz"]
 
     def is_hit(changed):
         copy = " ".join("other" if at in changed else word for at, word in enumerate(words))
         return bool(hits(Item(" ".join(words)), copy, drop=["altered"]))
 
-    assert is_hit({7, 9, 11, 13, 15}) and not is_hit({7, 9, 11, 13, 15, 17})
-    assert is_hit({6, 14}) and not is_hit({6, 13})
+    assert is_hit({8, 10, 12, 14, 16}) and not is_hit({8, 10, 12, 14, 16, 18})
+    assert is_hit({6, 15}) and not is_hit({6, 14})
 
 
 def test_every_number_word_is_left_out():
