@@ -42,6 +42,8 @@ def _removal(findings: Findings) -> Iterator[str | Name]:
     if protected and findings.rules.drop:
         yield from ("Overlap with ", *listed(protected), " was dropped under ")
         yield f"{', '.join(findings.rules.drop)}. "
+        if spared := listed(name for name, each in findings.sources.items() if each.audit_only):
+            yield from ("**Not decontaminated**, being `audit_only`: ", *spared, ". ")
     else:
         yield "No overlap with an eval set was dropped. "
     for group in findings.dedup:

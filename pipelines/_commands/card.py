@@ -109,7 +109,7 @@ def describe(chain: Chain, chart: Path | None) -> CardResult:
         Paragraph("### What was removed"),
         *_removed(sources),
         Paragraph(_overlap(findings, sources, left, changed)),
-        *_earlier_steps(findings),
+        *_earlier_steps(findings, any(found[each.name].audit_only for each in sources)),
         Paragraph("### Pins"),
         *_pins([*earlier, findings], sources),
     ]
@@ -219,13 +219,17 @@ def _overlap(
     if not findings.evals:
         return "**Not decontaminated.** No eval set was given, so nothing was checked."
     rules, evals = findings.rules, {n: e for n, e in findings.evals.items() if not e.audit_only}
+    audited = listed(name for name in findings.evals if name not in evals)
+    unprotected = "Nothing was dropped for these eval sets, being `audit_only`: ", *audited, ". "
+    if not evals:
+        return "**Not decontaminated.** ", *unprotected, "There is no other."
     if not (exact := exact_rules(rules)):
         return "**Not decontaminated.** No rule looks for shared words, so nothing was removed."
     items = counted(sum(each.items for each in evals.values()), "item")
     since = sum(each.steps for each in findings.earlier)
     every = f"From step {since:,} on, every" if since else "Every"
     line: list[str | Name] = [f"{every} document was checked against the {items} of "]
-    line += [*(listed(evals) or ["protected eval sets"]), ". "]
+    line += [*listed(evals), ". "]
     read = {s.name: findings.sources[s.name] for s in sources if s.name in findings.sources}
     if rules.drop:
         dropped = sum(each.dropped for each in read.values())
@@ -237,13 +241,13 @@ def _overlap(
         line += ["**Not decontaminated:** no rule drops documents. "]
     if spared := listed(name for name, each in read.items() if each.audit_only):
         line += ["**Not decontaminated**, being `audit_only`: ", *spared, ". "]
-    if audited := listed(name for name, each in findings.evals.items() if each.audit_only):
-        line += ["Nothing was dropped for these eval sets, being `audit_only`: ", *audited, ". "]
+    if audited:
+        line += unprotected
     line += [f"Items that a kept document still touches under {_any_of(exact)}: {left:,}. "]
     return (*line, "These rules find shared words, and miss rewordings.")
 
 
-def _earlier_steps(findings: Findings) -> Iterator[Block]:
+def _earlier_steps(findings: Findings, has_spared: bool) -> Iterator[Block]:
     """What the steps before a change hold of the eval sets, by the present rules."""
     leaks = defaultdict[str, list[Held]](list)
     for each in (each for each in findings.held if each.leak):
@@ -254,7 +258,8 @@ def _earlier_steps(findings: Findings) -> Iterator[Block]:
         held = f"** {before} hold {counted(items, 'item')} of it, first at step {first:,}."
         yield Paragraph(("**Not decontaminated of ", Name(name), ":", held))
     if findings.earlier and not leaks:
-        yield Paragraph(f"The counts are by the last recipe, which finds no leak in {before}.")
+        but = ", outside `audit_only` sources" * has_spared
+        yield Paragraph(f"The counts are by the last recipe, which finds no leak in {before}{but}.")
 
 
 def _any_of(rules: Sequence[str]) -> str:

@@ -95,14 +95,14 @@ def draft_mix(
         is_new = True
 
     validation = _write_validation(staging, frozen, streams.validation, demand.mix.seq_len, tokens)
-    has_chats = any(workspace.source(name).has_conversations for name in streams.accounts)
-    files = [*traces, *_write_tokenizer(staging, tokens, has_chats)]
+    conversations = tuple(name for name in streams.accounts if sources[name].has_conversations)
+    files = [*traces, *_write_tokenizer(staging, tokens, bool(conversations))]
     files += write_validation_tables(staging.folder, streams)
     details = Details(
         layout=layout,
         part_tokens=part_tokens,
         inputs=state.inputs,
-        conversations=tuple(s for s in streams.accounts if sources[s].has_conversations),
+        conversations=conversations,
         summary=summarize(demand, streams, windows, part_tokens),
     )
     manifest = _manifest(demand, packed, parent, tokens, shards, validation, tuple(files))

@@ -45,11 +45,8 @@ from pipelines._workspace import Workspace
 from shards._open import OpenMix, open_chain
 from shards._tokenizer import TOKENIZER_FILE, token_names
 
-_ENCODING = (
-    "normalizer",
-    "pre_tokenizer",
-    "model",
-)  # the tables of a tokenizer.json that decide ids
+# The tables of a tokenizer.json that decide ids.
+_ENCODING = ("normalizer", "pre_tokenizer", "model")
 
 
 @dataclass(frozen=True)

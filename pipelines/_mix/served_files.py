@@ -4,6 +4,7 @@ A document is known by its file and row. Whatever would make a row number mean a
 or a served document seem new, is refused here.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -48,12 +49,16 @@ class ServedFiles:
 
     def require_same_names(self, accounts: Mapping[str, Account]) -> None:
         """Only once the sources are read, since a local file's hash is not known before."""
-        lost, known = {}, set[tuple[str, str]]()
+        gone = defaultdict[tuple[str, int], list[str]](list)
         for (source, part, name), parts in self._found.items():
+            if not parts and self._then.sources[source].parts:
+                gone[source, part].append(name)
+        lost, known = dict[str, tuple[str, str]](), set[tuple[str, str]]()
+        for (source, part), names in gone.items():
             with suppress(CleanmixError):  # the Hub may no longer have a source that was given up
-                if not parts and self._then.sources[source].parts:
-                    lost[self._versions(source, part)[name]] = source, name
-                    known |= self._versions(source, part).items()
+                versions = self._versions(source, part)
+                lost |= {versions[name]: (source, name) for name in names}
+                known.update(versions.items())
         for source, account in accounts.items() if lost else ():
             for file in (file for bundle in account.opened for file in bundle.files):
                 version = self._workspace.files.version(file)
@@ -119,12 +124,9 @@ class ServedFiles:
     def _same_files(self, source: str, part: int, name: str, now: str) -> Iterator[int]:
         """The parts of the source `now` that have this file, with the bytes that were served."""
         old = self._then.sources[source].parts[part]
+        pin, version = (old.repo, old.revision), self._workspace.files.version
         for number, file in self._listing(now).get(name, ()):
-            is_pinned = file.repo and (file.repo.name, file.repo.revision) == (
-                old.repo,
-                old.revision,
-            )
-            version = self._workspace.files.version
+            is_pinned = file.repo and (file.repo.name, file.repo.revision) == pin
             if is_pinned or version(file) == self._versions(source, part).get(name):
                 yield number
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import pairwise
+from operator import attrgetter
 
 import numpy as np
 
@@ -142,7 +143,8 @@ class Served:
     ) -> Resumed:
         """A document that was cut goes on if it is still kept and as long as it was.
 
-        Otherwise the end marker closes it, so that a joined source's rows still join up.
+        Otherwise the end marker closes it, so that a joined source's rows still join up. Packed
+        rows may leave several unfinished. Joined rows can go on with only one, the longest rest.
         """
         catalog, windows = tables.catalog, list[ShuffledWindow]()
         window_at = partial(ShuffledWindow, catalog.name, catalog.seed, self.epoch)
@@ -151,8 +153,9 @@ class Served:
             if catalog.spec.is_packed:
                 start = windows[-1].stop if windows else self.position
                 windows.append(window_at(start, alone, skipped=taken - 1))
-            elif _token_of(tables, table, number, taken - 1) == self.last_token:
-                windows = [window_at(self.position + 1 - taken, alone)]
+            elif self.last_token in (None, _token_of(tables, table, number, taken - 1)):
+                windows.append(window_at(self.position + 1 - taken, alone))
+                windows = [max(windows, key=attrgetter("stop"))]
         if not (windows or catalog.spec.is_packed or self.last_token is None):
             markers = (eos,) if self.last_token == eos else (self.last_token, eos)
             windows = [window_at(self.position, (), markers)]

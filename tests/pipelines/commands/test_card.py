@@ -111,7 +111,16 @@ def test_an_eval_set_that_drops_nothing_is_named(project):
     project.tables["evals"]["quiz"]["audit_only"] = True
     project.mix("main", 2, {"web": 1})
     project.run()
-    assert "being `audit_only`: `quiz`. " in pipelines.card("main", out=project.out).markdown
+    card = pipelines.card("main", out=project.out)
+    assert "**Not decontaminated.** Nothing was dropped for these" in card.markdown
+    assert "being `audit_only`: `quiz`. " in card.markdown and card.items_left == 0
+
+    project.write("other.jsonl", [{"question": each} for each in texts("other", 3, (14, 20))])
+    project.tables["evals"]["other"] = {"files": "other.jsonl", "question": "{question}"}
+    project.run()
+    card = pipelines.card("main", out=project.out)
+    assert "against the 3 items of `other`. " in card.markdown and card.items_left == 0
+    assert "being `audit_only`: `quiz`. " in card.markdown
 
 
 @pytest.mark.parametrize("change", ["audit_only", "no drop rule", "no eval set"])

@@ -155,6 +155,31 @@ def test_a_public_push_is_refused_for_an_item_past_the_branch_too(frozen):
         pipelines.push("rest", "me/mix", public=True, out=frozen.out, dry_run=True)
 
 
+@pytest.mark.slow
+def test_the_card_names_an_audit_only_source_that_was_given_up(project):
+    start(project, [f"{QUESTION} {each}" for each in texts("web", 60)], audit_only=True)
+    del project.tables["sources"]["web"]
+    project.tables["mixes"]["rest"]["shares"] = {"math": 1}
+    project.run("rest")
+    card = pipelines.card("rest", out=project.out).markdown
+    assert re.search(r"Steps 0 to 5.*Not decontaminated\*\*, being `audit_only`: `web`", card)
+    assert "before 6, outside `audit_only` sources." in card
+
+
+@pytest.mark.slow
+def test_joined_rows_finish_the_long_document_that_packed_rows_began(project):
+    project.source("books", texts("book", 3, (200, 201)), pack=True)
+    project.mix("stable", 1, {"books": 1}, rows=2, seq_len=32, frozen=True)
+    project.run("stable")
+    project.tables["sources"]["books"]["pack"] = False
+    project.mix("rest", 1, {"books": 1}, rows=2, seq_len=32, after="stable")
+    project.run("rest")
+    begun, goes_on = (records(project, mix, "books")[0] for mix in ("stable", "rest"))
+    assert (goes_on["row"], goes_on["start"]) == (begun["row"], 0)
+    before, after = (batch.tokens for batch in Feed(project.out / "rest"))
+    assert before[-1, -1] == after[0, 0] and pipelines.verify("rest", out=project.out).ok
+
+
 @pytest.mark.filterwarnings("ignore:.*no `license`")
 @pytest.mark.slow
 def test_a_bad_source_can_go_with_its_files_and_still_counts(frozen):
