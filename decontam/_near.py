@@ -1,8 +1,8 @@
 """Find the near copies of a few texts among very many. Shard bytes depend on this.
 
 Two texts are near copies if they have the same words, or share two thirds of the different runs
-that either has. The runs that the few texts repeat often, or have only through a template, are left
-out of both. That also bounds the work for each run.
+that either has. The runs that the few texts repeat often, or have only through a template, do not
+count towards those thirds. That also bounds the work for each run.
 
 Most texts are passed over after a look at a few hundred of their bytes: some stretches, spread
 from end to end, of whose runs hardly any are known.
@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from decontam._arrays import Ints, distinct
+from decontam._arrays import Ints, distinct, slices
 from decontam._runs import runs_of
 from decontam._words.native import Array, bisect, frozen, kernel
 
@@ -28,13 +28,13 @@ _ENOUGH_RUNS = 8
 
 _STRETCH_BYTES, _BYTES_FOR_A_STRETCH = 128, 4096
 _FEWEST_STRETCHES, _MOST_STRETCHES = 4, 16
-_SPARED_RUNS = 3
+_CUT_RUNS = 2  # a stretch cuts a word at each end, so these are unknown even in a copy
 _SIEVE_BITS = 16  # for each run, at least
 
 
 class NearIndex(NamedTuple):
     runs: Ints  # sorted, with their texts' numbers. Those that are left out have `_NO_TEXT`
-    sums: Ints  # the same, of all of each text's runs
+    sums: Ints  # likewise the sum of each text's runs, with and without its template's words
     sizes: Ints  # for each text, its different runs that count
     sieve: Array  # a Bloom filter of `runs`
 
@@ -42,7 +42,8 @@ class NearIndex(NamedTuple):
 def index_of(own: pa.LargeStringArray, whole: pa.LargeStringArray) -> NearIndex:
     """Of texts without their templates' words, and with them."""
     runs, sums = _all_hashes(own)
-    added = distinct(_all_hashes(whole.filter(pc.not_equal(own, whole)))[0] | _NO_TEXT)
+    whole_runs, whole_sums = _all_hashes(pc.if_else(pc.equal(own, whole), "", whole))
+    sums, added = distinct(np.append(sums, whole_sums)), distinct(whole_runs | _NO_TEXT)
     added = np.delete(added, _equal(added, runs)[0])
     too_often = distinct(runs[_surplus(runs)] | _NO_TEXT)
     runs = np.delete(runs, _equal(too_often, runs)[1])
@@ -73,12 +74,10 @@ def near_copies(index: NearIndex, texts: pa.LargeStringArray) -> tuple[Ints, Int
     return likely[pairs >> _BITS], pairs & _NUMBER
 
 
-def slices(texts: pa.LargeStringArray, starts: Ints, stops: Ints) -> pa.LargeStringArray:
-    """These rising spans of the array's bytes, as texts."""
-    edges = np.append(np.column_stack([starts, stops]), stops[-1:] if len(stops) else 0)
-    buffers = [None, pa.py_buffer(edges), texts.buffers()[2]]
-    with_gaps = pa.Array.from_buffers(texts.type, len(edges) - 1, buffers)
-    return with_gaps.take(2 * np.arange(len(starts)))
+def spans(data: Array, starts: Ints, stops: Ints) -> pa.LargeStringArray:
+    """These rising spans of bytes, as texts."""
+    with_gaps = slices(data, np.append(0, np.column_stack([starts, stops])))
+    return with_gaps.take(np.arange(1, len(with_gaps), 2))
 
 
 def _hashes(texts: pa.LargeStringArray) -> Iterator[tuple[Ints, Ints]]:
@@ -147,16 +146,14 @@ def _count_known(sieve: Array, runs: Ints, bounds: Ints, known: Ints) -> None:
 
 
 def _likely(index: NearIndex, texts: pa.LargeStringArray) -> Ints:
-    """Those whose stretches have over a quarter of known runs, or too few runs to tell."""
+    """Those whose stretches have about a quarter of known runs, or too few runs to tell."""
     stretches, owners = _stretches(texts)
     known, runs, done = *np.zeros((2, len(owners)), np.int64), 0
     for hashes, bounds, words in runs_of(stretches):
         own, done = slice(done, done + len(words)), done + len(words)
         _count_known(frozen(index.sieve), hashes.view(np.int64), bounds, known[own])
         runs[own] = np.diff(bounds)
-    # Where a stretch cuts a word, a run is unknown even in a copy.
-    spared = _SPARED_RUNS * (np.diff(owners, prepend=-1) == 0)
-    return np.flatnonzero(np.bincount(owners, 4 * known - runs + spared, len(texts)) > 0)
+    return np.flatnonzero(np.bincount(owners, 4 * known - runs + _CUT_RUNS, len(texts)) >= 0)
 
 
 def _stretches(texts: pa.LargeStringArray) -> tuple[pa.LargeStringArray, Ints]:
@@ -172,4 +169,4 @@ def _stretches(texts: pa.LargeStringArray) -> tuple[pa.LargeStringArray, Ints]:
     ends = np.stack([starts, starts + widths[owners]])
     for _ in range(3):  # on to the start of a character
         ends += (data.take(ends, mode="clip") & 0xC0 == 0x80) & (ends < edges[owners + 1])
-    return slices(texts, *ends), owners
+    return spans(data, *ends), owners

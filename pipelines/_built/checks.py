@@ -112,23 +112,25 @@ def run_checks(
         gone += ", and no text is there twice in one epoch." if compared else "."
         gone += " Each recipe's steps were judged by its own groups." if recipes[1:] else ""
         yield _check("duplicates", gone, _duplicate_breaches(chain, mixes, recipes, verdict))
+    yield _overlap_check(scanning, findings, verdict)
+
+
+def _overlap_check(
+    scanning: Scanning | Check, findings: Findings | None, verdict: Verdict
+) -> Check:
+    if isinstance(scanning, Check):
+        return scanning
     clean = f"{verdict.counts['documents']:,} decoded documents have no hit that drops one"
     if kept := verdict.counts["audit_only"]:
         clean += f", but for {kept:,} in audit_only sources"
-    if isinstance(scanning, Check):
-        yield scanning
-        return
-    overlap = judged("overlap", f"{clean}.")
-    if later := ", ".join(scanning.later):
-        said = f"The recipe added or changed {later} after the build, so that was looked for too."
-        overlap = replace(overlap, detail=f"{said} {overlap.detail}")
-    if findings and findings.earlier and overlap.breaches:
+    check = _check("overlap", f"{clean}.", verdict.faults["overlap"], verdict.counts["overlap"])
+    said = _other_algorithm(findings) if findings and verdict.counts["own_evals"] else ""
+    if findings and findings.earlier and check.breaches:
         since = sum(each.steps for each in findings.earlier)
-        said = f"The steps before {since:,} are frozen, and were made by an earlier recipe."
-        overlap = replace(overlap, detail=f"{said} {overlap.detail}")
-    if findings and verdict.counts["own_evals"]:
-        overlap = replace(overlap, detail=f"{_other_algorithm(findings)}{overlap.detail}")
-    yield overlap
+        said += f"The steps before {since:,} are frozen, and were made by an earlier recipe. "
+    if later := ", ".join(scanning.later):
+        said += f"The recipe added or changed {later} after the build, so that was looked for too. "
+    return replace(check, detail=said + check.detail)
 
 
 def _duplicate_breaches(

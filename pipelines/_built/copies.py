@@ -7,7 +7,7 @@ the order in which it meets them.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -55,10 +55,23 @@ def served_held_out_rows(mixes: Sequence[OpenMix]) -> Iterator[str]:
 
 
 def _served(places: pa.Table, mixes: Sequence[OpenMix], what: str) -> Iterator[str]:
-    for trace in (each for mix in mixes for each in shard_traces(mix.served())):
-        served = trace.records.select(names := places.column_names).cast(places.schema)
+    names = places.column_names
+    traces = (each.records for mix in mixes for each in shard_traces(mix.served()))
+    # A join reads all the places, so it takes at least as many records, to keep the time linear.
+    for served in _joined((t.select(names).cast(places.schema) for t in traces), len(places)):
         for each in places.join(served, names, join_type="left semi").to_pylist():
             yield f"{each['file']}, row {each['row']} of {each['source']} {what}."
+
+
+def _joined(tables: Iterable[pa.Table], least: int) -> Iterator[pa.Table]:
+    waiting, rows = [], 0
+    for table in tables:
+        waiting.append(table)
+        if (rows := rows + len(table)) >= least:
+            yield pa.concat_tables(waiting)
+            waiting, rows = [], 0
+    if waiting:
+        yield pa.concat_tables(waiting)
 
 
 def served_twice(

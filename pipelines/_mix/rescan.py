@@ -106,7 +106,7 @@ class Verdict:
             for documents in batches:
                 documents["position"] += self.tokens[source]
             self.documents[source] += batches
-        self.items = later.items | self.items
+        self.items |= {key: step for key, step in later.items.items() if key not in self.items}
         self.counts += later.counts
         self.tokens += later.tokens
 

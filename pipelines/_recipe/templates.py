@@ -22,6 +22,7 @@ _STEP = re.compile(rf"""\.({_NAME})|\[(\*|-?[0-9]{{1,9}})\]|\["([^"{{}}]*)"\]"""
 _PIECE = re.compile(r"\{\{|\}\}|\{[^{}]*\}|[{}]|[^{}]+")
 # How jq, Python and JSONPath may spell `[*]`.
 _OTHER_EVERY = re.compile(r"\.?\[:?\]|\.\*(?=[.\[]|$)")
+_SYSTEM_FIELD = re.compile(r"(?i)(.*\.)?system([_ ]?(prompt|message|instructions?))?")
 _SHOWN = 80
 
 
@@ -70,6 +71,12 @@ class Template:
     def lists(self) -> tuple[Field, ...]:
         """The lists that its fields run through. Each lies in an element of the one before."""
         return max((field.lists for field in self.fields), key=len, default=())
+
+    @property
+    def system_fields(self) -> tuple[str, ...]:
+        """A template for each field that is named as a system prompt."""
+        names = (str(field) for field in self.fields if not field.lists)
+        return tuple(f"{{{name}}}" for name in names if _SYSTEM_FIELD.fullmatch(name))
 
     def spells(self, text: str) -> bool:
         """Whether the text stands in the template itself, between its fields."""

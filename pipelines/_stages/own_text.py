@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from decontam._arrays import Ints
-from decontam._near import slices
+from decontam._arrays import Ints, from_bytes
+from decontam._near import spans
 from decontam._words.native import Array, kernel
 from pipelines._read.documents import Documents, bytes_of, edges_of
 from pipelines._read.special import pattern_of
@@ -25,7 +25,7 @@ from pipelines._runtime.cache import Entry
 from pipelines._runtime.keys import key_of
 from pipelines._stages.stage import Stage, variant_key
 
-VERSION = 1  # of what is compared, and how
+VERSION = 2  # of what is compared, and how
 _SHORTEST_OPENING = 48  # bytes
 _FEWEST_SHARING, _MOST_SAMPLED = 5, 2000  # documents. Fewer that start alike may be copies
 
@@ -35,7 +35,6 @@ _SYSTEM_TURN = (
     rf"(?is)^[\W_]*(?:\w+\|>\W*)*(?:{_SYSTEM})(?:[^\w ]|  )"
     rf".*?(?:\n[\W_]*|  |\|>)(?:{_SPEAKERS})(?:[^\w ]|  )"
 )
-_SYSTEM_FIELD = re.compile(r"(?i)(.*\.)?system([_ ]?(prompt|message|instructions?))?")
 _ROLE_FIELD = re.compile(r".*]\.(role|from)")
 
 
@@ -51,12 +50,18 @@ class OwnText:
     def of(self, documents: Documents) -> pa.LargeStringArray:
         """Is `documents.text` itself if there is nothing to leave out."""
         texts = documents.beside[self.template] if self.is_key else documents.without_system
+        most = None if parse_template(self.template).lists else 1
+        for field in self._system_fields:
+            texts = _without_each(texts, documents.beside[field], most)
         if pc.any(pc.match_substring_regex(texts, _SYSTEM_TURN)).as_py():
             texts = pc.replace_substring_regex(texts, _SYSTEM_TURN, " ")
-        most = None if parse_template(self.template).lists else 1
         for pattern in self._fixed_words():
             texts = pc.replace_substring_regex(texts, pattern, " ", max_replacements=most)
         return without_opening(texts, self.opening)
+
+    @property
+    def _system_fields(self) -> tuple[str, ...]:
+        return () if self.is_key else parse_template(self.template).system_fields
 
     def _fixed_words(self) -> Iterator[str]:
         """A pattern for what stands between each two fields with text of the document's own."""
@@ -67,12 +72,18 @@ class OwnText:
                 patterns.append(re.escape(blanked))
             elif _ROLE_FIELD.fullmatch(str(piece)):
                 patterns.append(f"(?i:{_SYSTEM}|{_SPEAKERS})")
-            else:
-                is_system = _SYSTEM_FIELD.fullmatch(str(piece)) and None not in patterns
-                patterns.append(".*?" if is_system else None)
+            elif f"{{{piece}}}" not in self._system_fields:
+                patterns.append(None)
         for number, (is_fixed, run) in enumerate(groupby(patterns, lambda each: each is not None)):
-            if is_fixed and re.search(r"\w|\.\*", pattern := "".join(map(str, run))):
-                yield ("(?s)" if number else "(?sm)^") + pattern
+            if is_fixed and re.search(r"\w", pattern := "".join(map(str, run))):
+                yield pattern if number else f"(?m)^{pattern}"
+
+
+def _without_each(
+    texts: pa.LargeStringArray, prompts: pa.LargeStringArray, most: int | None
+) -> pa.LargeStringArray:
+    pairs = zip(*(own.view(pa.large_binary()).to_pylist() for own in (texts, prompts)), strict=True)
+    return from_bytes([text.replace(prompt, b"", most or -1) for text, prompt in pairs])
 
 
 class FoundStage(Stage):
@@ -119,7 +130,7 @@ def without_opening(texts: pa.LargeStringArray, opening: str) -> pa.LargeStringA
     edges, starts = edges_of(texts), np.empty(len(texts), np.int64)
     data, wanted = np.frombuffer(bytes_of(texts), np.uint8), np.frombuffer(opening.encode(), "u1")
     _skip_opening(data, edges, wanted, starts)
-    return slices(texts, starts, edges[1:])
+    return spans(data, starts, edges[1:])
 
 
 @kernel

@@ -19,7 +19,7 @@ from pipelines._errors import CleanmixError
 from pipelines._read.documents import Documents
 from pipelines._read.unit import Edit, Unit
 from pipelines._recipe.model import Adds, Part, Recipe
-from pipelines._recipe.templates import WHOLE_ROW
+from pipelines._recipe.templates import WHOLE_ROW, parse_template
 from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.user_code import Code
@@ -122,6 +122,8 @@ def steps_of(
                 setting = Setting(value, recipe, source, part, trust_code, special_tokens, cache)
                 modules = (mark.module for mark in declared.metadata if isinstance(mark, Adds))
                 found += (importlib.import_module(name).steps(setting) for name in modules)
+    if part:  # for `OwnText`
+        found.append(Steps(templates=parse_template(part.text).system_fields))
     if part and recipe.scans_whole_rows:
         found.append(Steps(values=(WHOLE_ROW.column,)))
     kinds = (kind.name for kind in fields(Steps))

@@ -15,7 +15,7 @@ from pipelines._stages.tables import SourceTables
 from pipelines._stages.validation import NEAR, ValidationDocument
 from pipelines._streams.fates import HELD_OUT
 from pipelines._streams.served import PartFile, RowSet, Served, ServedGate, by_file, tables_with
-from pipelines._streams.validation import ValidationSet, hold_out, text_hashes
+from pipelines._streams.validation import ValidationSet, has_hash_in, hold_out, text_hashes
 from pipelines._workspace import Workspace
 
 
@@ -29,12 +29,11 @@ class TrainedGate:
     hashes: NDArray[np.uint64]  # sorted
 
     def rejects(self, table: Table) -> Mask:
-        own = np.stack(text_hashes(table))
-        found = (self.hashes.take(self.hashes.searchsorted(own), mode="clip") == own).any(axis=0)
+        found = has_hash_in(table, self.hashes)
         for (_, name), documents, rows, _ in by_file(table):
             for each in self.rows.get(name, ()):
                 found[documents] |= each.has_rows(rows)
-        return np.asarray(found)
+        return found
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,8 @@ def _judge(
     read: Array,
 ) -> bool:
     """False if the file cannot be read. It holds `before` documents, and `new_rows` come next."""
-    size, new, hashes = tables.shape[1], 0, len(tables) % BANDS
+    size, new = tables.shape[1], 0
+    hashes = len(tables) % BANDS  # the one or two tables that come before those of the bands
     for at in range(len(rows)):
         row, coming = rows[at], rows[min(at + 1, len(rows) - 1)]
         for table in range(len(tables)):

@@ -104,33 +104,32 @@ class ValidationGate:
 
     files: Files
     hashes: NDArray[np.uint64]  # sorted
-    documents: dict[str, list[ValidationDocument]]  # by the version of their file
+    # By a file's version: each way in which it was cut, with a source that did so and the rows.
+    rows: dict[str, dict[FileKey, tuple[str, list[int]]]]
 
     def rejects(self, table: Table) -> Mask:
-        own = np.stack(text_hashes(table))
-        found = (self.hashes.take(self.hashes.searchsorted(own), mode="clip") == own).any(axis=0)
+        found = has_hash_in(table, self.hashes)
         if NEAR in table:
             found[table[NEAR]["documents"]] = True
         files, rows = table.unit.row_map.of(table[BASICS]["rows"])
         for number, held in self.rows_in(table.unit):
             start, stop = np.searchsorted(files, [number, number + 1])
             found[start:stop] |= np.isin(rows[start:stop], held)
-        return np.asarray(found)
+        return found
 
     def rows_in(self, unit: Unit) -> Iterator[tuple[int, list[int]]]:
         """Each of the unit's files that has held-out rows, as a place in its `row_map`."""
         for number, key in enumerate(file_keys(unit, self.files)):
-            documents = self.documents.get(key.version, [])
-            for each in documents:
-                if each.file_key and each.file_key != key and not _lie_apart(each.file_key, key):
+            for other, (source, rows) in self.rows.get(key.version, {}).items():
+                if other == key:
+                    yield number, rows
+                elif not _lie_apart(other, key):
                     raise CleanmixError(
                         f"sources.{unit.source} cuts {unit.row_map.files[number]} into rows in "
-                        f"another way than the validation documents of {each.source} were cut, so "
+                        f"another way than the validation documents of {source} were cut, so "
                         "it could train on them. Read the file the same way in both, or remove "
-                        f"validation_documents from [sources.{each.source}]."
+                        f"validation_documents from [sources.{source}]."
                     )
-            if rows := [each.row for each in documents if each.file_key == key]:
-                yield number, rows
 
 
 @dataclass(frozen=True)
@@ -170,9 +169,10 @@ def hold_out(
     units = (each for held in chosen.values() for each in held.by_unit())
     hashes = [column[numbers] for table, numbers in units for column in text_hashes(table)]
     hashes.append(np.array([each.tokens for each in kept], np.uint64))
-    by_file = defaultdict(list)
+    by_file = defaultdict[str, dict[FileKey, tuple[str, list[int]]]](dict)
     for each in documents:
-        by_file[each.file_key.version if each.file_key else ""].append(each)
+        if cut := each.file_key:
+            by_file[cut.version].setdefault(cut, (each.source, []))[1].append(each.row)
     gates = (ValidationGate(workspace.files, np.unique(np.concatenate(hashes)), by_file),)
     for name, held in chosen.items():  # selected again, so that reports count them as held out
         own = (select(each.window, held.stream.tables, gates) for each in held.stream.selections)
@@ -251,6 +251,11 @@ def text_hashes(table: Table) -> list[NDArray[np.uint64]]:
     """Of each document's text, of what else `BasicsStage` knows it by, and of its tokens."""
     texts = [own for name, own in table[BASICS].items() if name in _HASHES]
     return [*texts, table[TOKENS]["hashes"]] if TOKENS in table else texts
+
+
+def has_hash_in(table: Table, ordered: NDArray[np.uint64]) -> Mask:
+    own = np.stack(text_hashes(table))
+    return np.asarray((ordered.take(ordered.searchsorted(own), mode="clip") == own).any(axis=0))
 
 
 def _choose(waves: Waves, name: str, count: int) -> HeldOut:

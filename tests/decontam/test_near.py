@@ -61,6 +61,19 @@ def test_memory_stays_linear_where_all_the_texts_share_their_words():
     assert {at for at, _ in pairs} == {*range(3000)} and peak < 40e6
 
 
+def test_a_copy_is_found_though_its_words_are_long():
+    rng = random.Random(0)
+    genes = ["\n".join("".join(rng.choices("ACGT", k=60)) for _ in range(40)) for _ in range(3)]
+    assert found([f"{genes[0]}\n", genes[2]], genes[:2]) == [(0, 0)]
+
+
+def test_a_copy_with_its_template_is_found_though_few_words_are_its_own():
+    prompt = "Read the question below with care, think step by step, and answer in one line:"
+    owns = ["Why is the sky so blue?", "How far off is the moon?"]
+    wholes = [f"{prompt} {own}" for own in owns]
+    assert found([f"{prompt} Who wrote this book?", f"{wholes[1]}\n"], owns, wholes) == [(1, 1)]
+
+
 def test_texts_without_words_are_near_nothing():
     assert found(["", "( )", "...", "Hi, you!"], ["[ ]", "", "hi you"]) == [(3, 2)]
     assert found([], ["one"]) == found(["one"], [""]) == []

@@ -59,13 +59,14 @@ def near_pairs(texts, owns, wholes):
     counts = Counter(run for own in owns for run in all_runs(own))
     left_out = {run for whole in wholes for run in runs(whole) if not 0 < counts[run] <= 32}
     left_out |= {run for run, count in counts.items() if count > 32}
-    known = [(words_and_signs(own), runs(own) - left_out) for own in owns]
+    pairs = zip(owns, wholes, strict=True)
+    known = [([*map(words_and_signs, pair)], runs(pair[0]) - left_out) for pair in pairs]
     for at, text in enumerate(texts):
         said, every = words_and_signs(text), runs(text)
         for number, (other_said, other) in enumerate(known):
             shared, either = len(every & other), len((every - left_out) | other)
             is_near = shared and 3 * shared >= 2 * either and shared >= min(8, len(every) / 2)
-            if is_near or (said and said == other_said):
+            if is_near or (said and said in other_said):
                 yield at, number
 
 
