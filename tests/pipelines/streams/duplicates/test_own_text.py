@@ -46,7 +46,7 @@ def chat(system, question, answer):
 )
 def test_neither_system_turns_nor_fixed_words_count(project, keys):
     """No prompt opens most of the rows. The last row repeats the second under another prompt."""
-    prompts = [words(f"prompt {n}", 200) for n in range(3)]
+    prompts = ["Be brief.\n" + words(f"prompt {n}", 200) for n in range(3)]
     rows = [chat(prompts[n % 3], words(n, 6), words(-n, 7)) for n in range(1, 13)]
     project.source("chat", [*rows, chat(prompts[0], rows[1]["q"], rows[1]["a"].upper())], **keys)
     assert removed(project) == [("chat", 12, 1)]
