@@ -1,7 +1,7 @@
 """How many rows each source gets in each step, and where in the batch they lie.
 
 Every count, and every running total, is the floor or the ceiling of its exact target. `Targets`
-has those, `sweep` rounds them step by step, and `repair` mends a batch left at the wrong size.
+has those, `round_steps` rounds them in turn, and `repair` mends a batch left at the wrong size.
 Steps are solved until they repeat (25 for whole percentages at 256 rows) and kept as one bit for
 each step and source, which says whether the total is rounded up. So a trillion tokens over 40
 sources that never repeat take 19 MB.
@@ -166,7 +166,7 @@ class Schedule:
                 "digits and a round sum, shorten the ramp, or split the mix in two."
             )
         self._ahead = np.pad(self._ahead, ((0, end + 1 - known), (0, 0)))
-        for step, missing in sweep(self._targets, self._ahead, known - 1, end):
+        for step, missing in round_steps(self._targets, self._ahead, known - 1, end):
             for _ in range(abs(missing)):
                 repair(self._targets, self._ahead, step, 1 if missing > 0 else -1)
                 self.repairs += 1
@@ -192,11 +192,11 @@ def arrange(counts: NDArray[np.integer]) -> NDArray[np.uint16]:
     return by_source.reshape(steps, rows).take(order, axis=1)
 
 
-def sweep(
+def round_steps(
     targets: Targets, ahead: NDArray[np.uint8], start: int, stop: int
 ) -> Iterator[tuple[int, int]]:
     """Fill `ahead[start + 1 : stop + 1]`. Yields (step, rows missing) where a batch is left at the
-    wrong size; the caller mends `ahead` before the sweep goes on.
+    wrong size; the caller mends `ahead` before this goes on.
 
     Of the totals that the last step leaves free, the most urgent are rounded up: those whose debt
     will soon reach a whole row, as in proportionate-fair scheduling. Going by the size of the debt

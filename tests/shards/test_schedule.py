@@ -87,7 +87,7 @@ def test_the_repair_mends_whatever_a_random_choice_of_rows_leads_to(monkeypatch)
             signs.append(int(size) - sum(picks))
             yield step, signs[-1]
 
-    monkeypatch.setattr("shards._schedule.sweep", careless)
+    monkeypatch.setattr("shards._schedule.round_steps", careless)
     for _ in range(25):
         check(
             hard_table(chance), chance.randint(1, 9), 40, hard_table(chance), chance.choice([0, 30])
@@ -171,7 +171,7 @@ def test_the_order_of_rows_is_fixed_for_good():
 
 
 @pytest.mark.slow
-def test_the_compiled_sweep_gives_the_same_counts(monkeypatch):
+def test_the_compiled_loop_gives_the_same_counts(monkeypatch):
     chance = random.Random(3)
     cases = [(hard_table(chance, d), 3, 200, hard_table(chance, d), 50) for d in (3, 30) * 10]
     cases += [
