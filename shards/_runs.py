@@ -22,16 +22,16 @@ def new_run(
     store: Manifest, name: str, steps: int, rows: int, shares: Sequence[Fraction]
 ) -> Manifest:
     """`shares` has one for each source of the store."""
-    schedule = Schedule(shares, rows, steps)
+    counts = Schedule(shares, rows, steps).counts(0, steps)
     sources = (
         replace(source, share=str(share), ramp_from=str(share), rows=total)
         for source, share, total in zip(
-            store.sources, shares, schedule.totals(steps).tolist(), strict=True
+            store.sources, shares, counts.sum(axis=0).tolist(), strict=True
         )
     )
     empty = replace(store, shards=(), validation=(), files=(), details={}, store=store.build_id)
     run = replace(empty, name=name, steps=steps, rows=rows, sources=tuple(sources))
-    return replace(run, build_id=run_id(run, arrange(schedule.counts(0, steps))))
+    return replace(run, build_id=run_id(run, arrange(counts)))
 
 
 def sources_of_rows(run: Manifest) -> NDArray[np.uint16]:

@@ -1,8 +1,9 @@
 """`datatrove verify`: check a built mix from its bytes. Reads them twice, and decodes them all."""
 
+import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rich.console import RenderableType
@@ -94,6 +95,8 @@ def verify(
         open_workers(workers, Path(logs)) as pool,
     ):
         checks = tuple(run_checks(chain, runs, pool, None if skipped else find_origin, recipe))
+    if runs:
+        checks = tuple(_naming_the_store(each, folder) for each in checks)
     statuses = {each.status for each in checks}
     return VerifyResult(
         mixes=(*(each.name for _, each in chain[:-1]), last.name),
@@ -102,3 +105,14 @@ def verify(
         complete="skipped" not in statuses,
         checks=checks,
     )
+
+
+def _naming_the_store(check: Check, sweep: Path) -> Check:
+    """The rows of a sweep are judged once, where they are stored, and not in each run."""
+    if check.name in ("checksums", "shares", "code") or not check.breaches:
+        return check
+    said = (
+        f"Steps count the sweep's stored rows, and not a run's batches. To see one, run "
+        f"`datatrove inspect {shlex.quote(str(sweep))} --step N`."
+    )
+    return replace(check, detail=f"{said} {check.detail}")

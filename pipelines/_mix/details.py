@@ -165,10 +165,10 @@ def _packed(
 
 
 def _epochs(stream: Stream, account: Account, place: int, tokens_read: int) -> float | None:
-    if not (size := stream.tables.catalog.size):
+    if not stream.tables.catalog.size:
         return None
-    seen = 1 if account.complete else account.size / size
-    return stream.resumed.epoch + (place + stream.shift) * seen / max(tokens_read, 1)
+    supply = tokens_read if account.complete else stream.supply
+    return stream.resumed.epoch + (place + stream.shift) / max(supply, 1)
 
 
 def _mean_share(mix: SizedMix, source: str) -> Fraction:

@@ -19,7 +19,7 @@ from pipelines._runtime.tasks import Workers
 from pipelines._streams.fates import IN_TOKENS
 from pipelines._streams.past import Past
 from pipelines._streams.read import streams_for
-from pipelines._streams.stream import Stream, account_of
+from pipelines._streams.stream import Stream
 from pipelines._workspace import Workspace
 
 # A source is measured if its estimated supply is less than this many times what the chain needs.
@@ -69,11 +69,7 @@ def likely_supplies(
     """The clean tokens that each source with an end is likely to have, from its first units."""
     finite = {name: 1 for name in needs_of(demands) if not workspace.source(name).generator}
     (streams,) = streams_for(workspace, workers, [finite], IN_TOKENS, spread=False)
-    accounts = {name: account_of(stream) for name, stream in streams.sources.items()}
-    return {
-        name: each.tally.tokens * each.tables.catalog.size / (each.size or 1)
-        for name, each in accounts.items()
-    }
+    return {name: stream.supply for name, stream in streams.sources.items()}
 
 
 def read_near_caps(

@@ -120,8 +120,10 @@ def estimate(
     its copies of validation documents.
     """
     catalog = tables.catalog
-    cached = sample = _cached(tables, spread)
-    if len(cached.units) < max(MIN_UNITS, len(catalog.spec.parts)) and not cached.is_whole:
+    cached = sample = _cached(tables, spread, stacked=spread)
+    if len(catalog.spec.parts) > 1:  # in stacks, a small part would have too much weight
+        sample = _cached(tables, spread, stacked=False)
+    if len(sample.units) < max(MIN_UNITS, len(catalog.spec.parts)) and not sample.is_whole:
         sample = _first_unit(tables, tokens)
     # Files with no rows count in the listed size, and so would make a counted supply too large.
     size = cached.size if cached.is_whole else catalog.size
@@ -226,11 +228,11 @@ def _dropped(tally: Tally) -> tuple[float, float] | None:
     return tally.removed[DROPPED] / tally.documents, tally.dropped_words / tally.words
 
 
-def _cached(tables: SourceTables, spread: bool) -> _Sample:
+def _cached(tables: SourceTables, spread: bool, *, stacked: bool) -> _Sample:
     """The units at the source's start whose tokens are cached."""
     found, catalog = _Sample(), tables.catalog
     verbs = {stage.verb for stage in tables.stages}
-    for step in in_order(catalog, catalog.units_of, spread=spread, stacked=spread):
+    for step in in_order(catalog, catalog.units_of, spread=spread, stacked=stacked):
         if isinstance(step, FileGroup):
             if all(map(catalog.is_cut, step.bundles)):
                 continue

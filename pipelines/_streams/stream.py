@@ -68,6 +68,17 @@ class Stream:
         return sum(each.tally.tokens for each in self.selections)
 
     @property
+    def supply(self) -> int:
+        """Its tokens in one epoch, estimated unless it is complete. 0 for a generator.
+
+        From the windows and not from the units that were read, since only a window holds each
+        part in its true share.
+        """
+        if self.complete:
+            return self.tokens
+        return self.tokens * self.tables.catalog.size // max(self.selections[-1].window.reach, 1)
+
+    @property
     def units(self) -> list[Unit]:
         return list(dict.fromkeys(each.unit for own in self.selections for each in own.units))
 
@@ -152,7 +163,6 @@ class Account:
 
     tables: SourceTables
     fates: dict[Unit, Fates]
-    size: int  # of those units, in stored bytes
     opened: tuple[Bundle, ...]  # those whose content decides the units
     complete: bool
 
@@ -187,7 +197,6 @@ def account_of(*streams: Stream) -> Account:
             fates[unit] = own.filtered(
                 TOO_LONG, fitting_in(streams[0].tables.of(unit), seq_len) == 0
             )
-    sizes = {placed.unit: placed.size for each in selections for placed in each.window.units}
     opened = dict.fromkeys(bundle for each in selections for bundle in each.window.opened)
     complete = any(stream.complete for stream in streams)
-    return Account(streams[0].tables, fates, sum(sizes.values()), tuple(opened), complete)
+    return Account(streams[0].tables, fates, tuple(opened), complete)

@@ -18,7 +18,7 @@ from pipelines._recipe.chain import SizedMix, chain_of, exact_shares
 from pipelines._recipe.model import Recipe, SweepSpec
 from pipelines._runtime.keys import key_of
 from pipelines._sweeps.draws import draw
-from pipelines._sweeps.supplies import Supply
+from pipelines._sweeps.supplies import MOST_ERROR, Supply
 
 
 @dataclass(frozen=True)
@@ -75,17 +75,19 @@ def design_sweep(recipe: Recipe, chains: Chains, supplies: Mapping[str, Supply])
     largest, faults = dict.fromkeys(centre, Fraction(1)), []
     stored = dict.fromkeys(centre, run.steps * run.rows)  # rows
     for source, supply in supplies.items():
-        if supply.exact and full.need(source) > supply.most:
+        max_epochs, about = recipe.sources[source].max_epochs, "" if supply.exact else "about "
+        if full.need(source) > supply.most * (1 if supply.exact else MOST_ERROR):
             faults.append(
-                f"{name} is like {spec.like}, in which {source} needs "
+                f"{name} is like {spec.like}, in which {source} needs {about}"
                 f"{epochs_needed(full.need(source), max(supply.tokens, 1)):,.2f} epochs, and its "
-                f"max_epochs is {float(recipe.sources[source].max_epochs):g}. Raise that, or take "
+                f"max_epochs is {float(max_epochs):g}. Raise that, or take "
                 f"the shares that `datatrove plan {spec.like} --fit` gives."
             )
         at_full_scale = largest_share(chains.like, source, supply.most)
         in_run = largest_share(chains.run, source, supply.most_in_run)
         largest[source] = max(min(at_full_scale, in_run), centre[source])
-        one_epoch = Fraction(supply.tokens, full.mix.tokens)
+        # A source that may not be repeated never is, whatever its estimate says.
+        one_epoch = Fraction(supply.tokens, full.mix.tokens) if max_epochs > 1 else Fraction(1)
         stored[source] = math.ceil(min(largest[source], one_epoch) * stored[source])
 
     runs = {"run-00": centre}

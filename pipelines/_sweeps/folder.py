@@ -9,7 +9,6 @@ import msgspec
 from pipelines._errors import CleanmixError, require_readable
 from pipelines._mix.earlier import Builds
 from pipelines._mix.folder import run_ids
-from pipelines._mix.history import History
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.tasks import Workers
 from pipelines._sweeps.design import Chains, Sweep, SweepDesign, design_sweep
@@ -47,9 +46,8 @@ def open_design(
 ) -> SweepDesign:
     chains = Chains.of(workspace.recipe, builds, name)
     if not (design := _stored_design(workspace, builds, chains)):
-        history = History.before(builds.out, chains.like[0].mix)
-        like, run = chains.like, chains.run[-1]
-        supplies = measure_supplies(workspace, workers, like, run, history, delete_downloads)
+        like, run = chains.like, chains.run
+        supplies = measure_supplies(workspace, workers, builds.out, like, run, delete_downloads)
         design = design_sweep(workspace.recipe, chains, supplies)
     if design.faults:
         raise CleanmixError("\n".join(design.faults))
@@ -86,12 +84,12 @@ def runs_to_write(out: Path, design: SweepDesign) -> tuple[str, ...]:
 def write_runs(builds: Builds, design: SweepDesign, store: Manifest) -> list[Manifest]:
     """Give the store's folder these runs and no others. Those that go are kept, as any build is."""
     folder, runs = builds.out / store.name, _runs(design, store)
-    homes, before = {run.build_id: folder / run.name for run in runs}, run_ids(folder)
-    if before - homes.keys():
+    homes = {run.build_id: folder / run.name for run in runs}
+    if run_ids(folder) - homes.keys():
         builds.keep(store.name)
     stored = _Stored(_FORMAT, _inputs(builds, design.chains), design.sweep)
     write_whole(folder / SWEEP_FILE, msgspec.json.format(msgspec.json.encode(stored)) + b"\n")
-    for run in (each for each in runs if each.build_id not in before):
+    for run in runs:
         write_manifest(run, folder / run.name)
 
     aside = builds.out / SET_ASIDE

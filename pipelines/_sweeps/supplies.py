@@ -7,12 +7,14 @@ For any other, the supply only bounds its share, and its first window gives an e
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 from pipelines._errors import CleanmixError
 from pipelines._mix.demand import Demand
 from pipelines._mix.epochs import most_served, most_tokens, stream_needs
 from pipelines._mix.history import History
-from pipelines._recipe.model import Source
+from pipelines._recipe.model import Recipe
 from pipelines._runtime.tasks import Workers
 from pipelines._stages.tokens.checks import check_templates
 from pipelines._streams.estimate import estimate
@@ -22,7 +24,7 @@ from pipelines._streams.read import Needs, streams_for
 from pipelines._streams.stream import Stream, account_of
 from pipelines._workspace import Workspace
 
-_MOST_ERROR = 2  # an estimate may be this many times too high
+MOST_ERROR = 2  # an estimate may be this many times too high or too low
 
 
 @dataclass(frozen=True)
@@ -33,57 +35,52 @@ class Supply:
     most: int
     most_in_run: int
 
-    @classmethod
-    def estimated(cls, source: Source, tokens: int) -> "Supply":
-        return cls(tokens, False, most_tokens(source, tokens), most_tokens(source, tokens))
-
 
 def measure_supplies(
     workspace: Workspace,
     workers: Workers,
+    out: Path,
     like: Sequence[Demand],
-    run: Demand,
-    history: History | None,
+    run: Sequence[Demand],
     delete_downloads: bool,
 ) -> dict[str, Supply]:
-    """`like` is the chain of the full mix. A generator has no end, and is left out."""
+    """`like` and `run` are chains. A generator has no end, and is left out."""
     recipe, full = workspace.recipe, like[-1]
-    names = [name for name in run.rows if not recipe.sources[name].generator]
+    names = [name for name in run[-1].rows if not recipe.sources[name].generator]
+    with workspace.evals.indexing(workers):
+        check_templates(workspace.tokens, recipe, names)
+    workspace.evals.findings()  # refuses an eval set whose items are mostly unchecked
 
-    def read(needs: Sequence[Needs]) -> dict[str, Supply]:
-        *_, streams = streams_for(
+    def streams_in(chain: Sequence[Demand]) -> dict[str, Stream]:
+        history = History.before(out, chain[0].mix)
+        past = history.past(workspace, [each.mix for each in chain])[0] if history else Past()
+        read = partial(
+            streams_for,
             workspace,
             workers,
-            needs,
-            IN_TOKENS,
+            measure=IN_TOKENS,
             shuffled=True,
             past=past,
             delete_downloads=delete_downloads,
         )
-        found = (name for name in names if name in streams.sources)
-        return {name: _supply(name, streams.sources[name], full, run) for name in found}
+        firsts = read([dict.fromkeys(names, 1)])[-1].sources
+        repeatable = [
+            name
+            for name in names
+            if recipe.sources[name].max_epochs > 1
+            and firsts[name].supply < MOST_ERROR * (full.cursors[name] + full.mix.tokens)
+        ]
+        if not repeatable:
+            return firsts
+        return firsts | read(_to_their_ends(recipe, like, repeatable))[-1].sources
 
-    with workspace.evals.indexing(workers):
-        check_templates(workspace.tokens, recipe, names)
-    workspace.evals.findings()  # refuses an eval set whose items are mostly unchecked
-    past = history.past(workspace, [each.mix for each in like])[0] if history else Past()
-    supplies = read([dict.fromkeys(names, 1)])
-    whole = {
-        name: math.inf
-        for name, supply in supplies.items()
-        if recipe.sources[name].max_epochs > 1
-        and supply.tokens < _MOST_ERROR * (full.cursors[name] + full.mix.tokens)
+    at_full_scale = in_run = streams_in(like)
+    if run[0].mix.branch != like[0].mix.branch:  # other frozen steps have used up other documents
+        in_run = streams_in(run)
+    return {
+        name: _supply(name, at_full_scale[name], full, _most(name, in_run[name], run[-1]))
+        for name in names
     }
-    # Under `[[dedup]]` a source loses copies to what the chain reads of the others in its group.
-    groups = filter(None, map(recipe.group_of, whole))
-    grouped = {name for group in groups for name in group.sources}
-    *before, last = (
-        {name: need for name, need in needs.items() if name in grouped}
-        for needs in stream_needs(recipe, like)[:-1]
-    )
-    if grouped or not all(supplies[name].exact for name in whole):
-        supplies |= read([*before, last | whole])
-    return supplies
 
 
 def guess_supplies(workspace: Workspace, run: Demand) -> dict[str, Supply]:
@@ -92,17 +89,34 @@ def guess_supplies(workspace: Workspace, run: Demand) -> dict[str, Supply]:
     for name in run.rows:
         guess = estimate(workspace.tables(name, tokens), tokens, [], spread=True, loses_copies=True)
         if guess.supply:
-            supplies[name] = Supply.estimated(workspace.source(name), guess.supply)
+            most = most_tokens(workspace.source(name), guess.supply)
+            supplies[name] = Supply(guess.supply, False, most, most)
     return supplies
 
 
-def _supply(name: str, stream: Stream, full: Demand, run: Demand) -> Supply:
-    account, source = account_of(stream), stream.tables.catalog.spec
-    if not (tokens := account.tally.tokens):
-        why = account.tally.explain()
+def _to_their_ends(recipe: Recipe, like: Sequence[Demand], names: Sequence[str]) -> list[Needs]:
+    """Under `[[dedup]]` a source loses copies to what `like` reads of the others in its group."""
+    grouped = {
+        name for group in filter(None, map(recipe.group_of, names)) for name in group.sources
+    }
+    *before, last = (
+        {name: need for name, need in needs.items() if name in grouped}
+        for needs in stream_needs(recipe, like)[:-1]
+    )
+    return [*before, last | dict.fromkeys(names, math.inf)]
+
+
+def _most(name: str, stream: Stream, demand: Demand) -> int:
+    if stream.complete:
+        return most_served(demand, name, stream)
+    return most_tokens(stream.tables.catalog.spec, stream.supply)
+
+
+def _supply(name: str, stream: Stream, full: Demand, most_in_run: int) -> Supply:
+    source, tokens, most = stream.tables.catalog.spec, stream.supply, _most(name, stream, full)
+    if not tokens:
+        why = account_of(stream).tally.explain()
         raise CleanmixError(f"sources.{name} has a share, but no document to train on. {why}")
-    if not stream.complete:
-        return Supply.estimated(source, tokens * stream.tables.catalog.size // account.size)
-    most, tokens = most_served(full, name, stream), stream.tokens
-    in_rows = tokens * most // max(most_tokens(source, tokens), 1) if source.is_packed else tokens
-    return Supply(in_rows, True, most, most_served(run, name, stream))
+    if source.is_packed:
+        tokens = tokens * most // max(most_tokens(source, tokens), 1)
+    return Supply(tokens, stream.complete, most, most_in_run)

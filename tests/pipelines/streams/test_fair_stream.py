@@ -14,7 +14,7 @@ import pytest
 import pipelines
 from pipelines._runtime.workers import LocalWorkers
 from shards import Feed
-from support.projects import QUESTION, decode, streams_of, texts
+from support.projects import QUESTION, count_tokens, decode, streams_of, texts
 from support.published import byte_tokenizer
 
 ROW_BYTES = 20  # of {"text": "1234567"} and its line break
@@ -282,3 +282,24 @@ class TestSmallFiles:
     def test_clean_keeps_their_entries(self, project):
         project.run()
         assert pipelines.clean(recipe=project.recipe, out=project.out).freed == 0
+
+
+def test_a_small_part_has_its_true_weight_in_each_estimate_of_the_supply(project):
+    """The small part has a twelfth of the bytes, and nine of its ten rows are filtered out."""
+    project.write("large.jsonl", large := numbered(120))
+    rows = [{"text": "", "n": 1}] * 9
+    small = numbered(1.1, first=len(large))
+    project.write("small.jsonl", [row for text in small for row in (*rows, {"text": text})])
+    parts = [{"files": "large.jsonl"}, {"files": "small.jsonl"}]
+    project.tables["sources"]["web"] = {"parts": parts}
+    project.source("other", numbered(1, first=10**6), max_epochs=9)
+    project.mix("main", 10, {"web": 9, "other": 1})
+    project.tables["sweeps"] = {"search": {"like": "main", "runs": 1, "steps": 1}}
+    supply, result = count_tokens(large + small), project.run(["main", "search"])
+    assert not web(result).complete
+    estimates = [
+        web(result).served / web(result).epochs,
+        project.plan().sources[-1].supply,
+        result.sweeps[0].sources[-1].supply.tokens,
+    ]
+    assert estimates == pytest.approx([supply] * 3, rel=0.04)

@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 import tomllib
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ import pipelines
 from pipelines import CleanmixError
 from shards import Feed, ShardError
 from support.chats import conversations, with_chats
+from support.mixes import mend_checksums
+from support.needs import needs
 from support.printing import printed
 from support.projects import QUESTION, count_tokens, files_of, texts
 
@@ -311,3 +314,66 @@ def test_a_sweep_goes_on_from_a_frozen_mix_by_the_changed_recipe(swept):
     swept.run("main")
     own = rows_of(Feed(swept.out / "search" / name), 30)["capped"]
     assert own == rows_of(Feed(swept.out / "main"), 30)["capped"][: len(own)]
+
+
+@pytest.mark.slow
+def test_a_cap_counts_what_frozen_steps_left_also_if_only_the_runs_follow_them(swept):
+    swept.mix("stable", 80, {"capped": 1}, frozen=True)
+    swept.run("stable")
+    swept.write("new.jsonl", [{"question": each} for each in texts("capped", 330)[::2]])
+    swept.tables["evals"]["new"] = {"files": "new.jsonl", "question": "{question}"}
+    swept.tables["evals"]["new"]["allow_unchecked"] = True
+    swept.tables["sweeps"]["search"] |= {"after": "stable", "runs": 1, "steps": 30}
+    largest = swept.run("search").sweeps[0].sources[0].largest_share
+    rows = round(largest * 240)
+    swept.mix("next", 30, {"capped": rows, "web": 240 - rows}, after="stable")
+    swept.run("next")
+    swept.mix("next", 30, {"capped": rows + 1, "web": 239 - rows}, after="stable")
+    with pytest.raises(CleanmixError, match="capped must give"):
+        swept.run("next")
+
+
+@pytest.mark.slow
+def test_a_source_whose_supply_is_estimated_is_never_repeated(project, small_windows):
+    project.source("web", texts("web", 480), files=48)
+    project.source("small", texts("small", 80), max_epochs=50)
+    project.tables["sweeps"] = {"search": {"like": "main", "runs": 1, "steps": 20}}
+    one_epoch = count_tokens(texts("web", 480)) // 64  # in steps
+    project.mix("main", 3 * one_epoch, {"web": 1, "small": 1})
+    with pytest.raises(CleanmixError, match=r"web needs about \d\.\d\d epochs"):
+        project.run("search")
+    project.mix("main", 3 * one_epoch // 2, {"web": 1, "small": 1})
+    project.run("search")
+    assert len(set(rows_of(runs_of(project)["run-00"])["web"])) == 80
+
+
+@pytest.mark.slow
+def test_verify_says_where_a_runs_bad_row_can_be_seen(swept):
+    swept.tables["sweeps"]["search"]["runs"] = 1
+    swept.run("search")
+    np.memmap(swept.out / "search/00000.bin", "<u2", "r+")[30 * 17] += 1
+    result = pipelines.verify("search/run-00", out=swept.out, skip="overlap")
+    rows = next(each for each in result.checks if each.name == "rows")
+    assert f"inspect {swept.out / 'search'} --step N" in rows.detail
+    assert "at step 30," in rows.breaches[0]
+    mend_checksums(swept.out / "search")
+    assert pipelines.inspect(swept.out / "search", step=30).rows[0].source in rows.breaches[0]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_the_pytorch_loader_serves_a_run_to_ranks_and_resumes(swept, sizes):
+    needs(module="torch")
+    from shards.torch import FeedLoader
+
+    sizes(SHARD_BYTES=2000)
+    swept.tables["sweeps"]["search"]["runs"] = 2
+    swept.run("search")
+    run = swept.out / "search/run-01"
+    for rank in range(2):
+        first = FeedLoader(Feed(run), rank=rank, world_size=2, num_workers=2)
+        second = FeedLoader(Feed(run), rank=rank, world_size=2)
+        served = list(islice(first, 7))
+        second.load_state_dict(first.state_dict())
+        expected = [each.inputs[4 * rank : 4 * rank + 4].tolist() for each in Feed(run)]
+        assert [each["inputs"].tolist() for each in (*served, *second)] == expected
