@@ -72,7 +72,7 @@ def read_origin(folder: Path, recipe: str | Path | None) -> tuple[Recipe, Path]:
 
 
 def comparable(recipe: Recipe) -> Recipe:
-    """With `quotes` filled in. Earlier builds stored true where the recipe did not state it."""
+    """With `quotes` and `drop` filled in as earlier builds stored them, where they are unstated."""
 
     def filled(table: _Files) -> _Files:
         return table.model_copy(update={"quotes": table.quotes is not False})
@@ -82,7 +82,10 @@ def comparable(recipe: Recipe) -> Recipe:
         for name, source in recipe.sources.items()
     }
     evals = {name: filled(each) for name, each in recipe.evals.items()}
-    return recipe.model_copy(update={"sources": sources, "evals": evals})
+    decontam = recipe.decontam
+    if recipe.algorithm < 3 and "drop" not in decontam.model_fields_set:
+        decontam = decontam.model_copy(update={"drop": ("13-gram", "short")})
+    return recipe.model_copy(update={"sources": sources, "evals": evals, "decontam": decontam})
 
 
 def tokenizer_pin(spec: TokenizerSpec, identity: object) -> PinnedInput:

@@ -165,7 +165,8 @@ def test_the_notes_of_an_export_and_of_a_tokenizer_keep_their_keys():
             del each[key]
     assert holds(new, old)
     pipelines.tokenizer("decay_mix", vocab_size=260, bytes=200, to="t", workers=1)
-    assert holds(read("t/trained_on.json"), read("trained_on.json") | {"algorithm": 3})
+    today = {"algorithm": 3, "drop": ["13-gram", "short", "altered"]}
+    assert holds(read("t/trained_on.json"), read("trained_on.json") | today)
 
 
 @in_a_copy("v3")
