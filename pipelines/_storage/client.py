@@ -35,6 +35,7 @@ NAME = "cleanmix"
 _CONNECT_SECONDS = 10.0
 _LONGEST_WAIT_SECONDS = 600  # the Hub's rate limits reset every five minutes
 _TEMPORARY_STATUSES = (408, 429, 500, 502, 503, 504)
+_UNREACHED = (httpx.ConnectError, httpx.ConnectTimeout)
 _BROKEN = (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError)
 # The client parses a reply without checking its shape, so a proxy's page raises any of these.
 _MISREAD = (ValueError, TypeError, KeyError, AttributeError)
@@ -43,6 +44,7 @@ _FAILURES = (httpx.HTTPError, errors.OfflineModeIsEnabled)
 T = TypeVar("T")
 # Set while this thread is in `persist`. The hooks leave all other users of the client alone.
 _stopped: ContextVar[threading.Event | None] = ContextVar("stopped", default=None)
+_answered: set[bytes] = set()  # the servers that have replied to this process
 
 
 class TransferError(Exception):
@@ -155,6 +157,7 @@ def _on_request(request: Any) -> None:
 
 def _on_response(response: Any) -> None:
     """Raise before the client starts a pause of its own, which nothing could end."""
+    _answered.add(response.request.url.netloc)
     if _stopped.get() and response.status_code in _TEMPORARY_STATUSES:
         hf_raise_for_status(response)
 
@@ -177,8 +180,9 @@ def is_temporary(error: BaseException) -> bool:
 
 def _has_tried_enough(state: tenacity.RetryCallState) -> bool:
     error, seconds = state.outcome and state.outcome.exception(), state.seconds_since_start or 0
-    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-        return seconds >= 3 * FIRST_WAIT_SECONDS  # a machine with no network should hear so soon
+    # A machine with no network should hear so soon, but a short break must not end a long run.
+    if isinstance(error, _UNREACHED) and error.request.url.netloc not in _answered:
+        return seconds >= 3 * FIRST_WAIT_SECONDS
     is_stalled = isinstance(error, httpx.TimeoutException) and seconds >= 5 * SILENCE_SECONDS
     return is_stalled or state.attempt_number >= TRIES
 

@@ -30,8 +30,9 @@ def of_reading(error: Exception, repo: Repo, name: str = "") -> str:
                 "Run once with the network, and the same cache."
             )
         case httpx.ConnectError() | httpx.ConnectTimeout() | httpx.ProxyError():
+            server = error.request.url.netloc.decode()  # large files lie on another than the Hub
             return (
-                f"{what} is not in the cache, and {host()} cannot be reached ({scrub(error)}). "
+                f"{what} is not in the cache, and {server} cannot be reached ({scrub(error)}). "
                 "Check the network; only what is already cached works offline."
             )
         case errors.GatedRepoError():  # before its base class, RepositoryNotFoundError

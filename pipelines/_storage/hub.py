@@ -124,11 +124,12 @@ class Hub:
         """Have these bytes on disk. If the server will not give them alone, all come."""
         if file not in self._refused and not file.path.exists():
             try:
-                for gap in self.ranges(file).gaps(wanted):
+                gaps = self.ranges(file).gaps(wanted)
+                for part in (part for gap in gaps for part in requests_for(gap)):
                     chunks: list[bytes] = []
-                    self._copy(file, gap, chunks.append)
+                    self._copy(file, part, chunks.append)
                     with self._storing(f"a part of {file.name} of {file.repo}"):
-                        self.ranges(file).add(gap[0], b"".join(chunks))
+                        self.ranges(file).add(part[0], b"".join(chunks))
                 return
             except RangeRefusedError:
                 if not self._refused:
@@ -146,8 +147,7 @@ class Hub:
                 start, stop = missing.args
                 stop = min(max(stop, start + (file.size >> halvings)), file.size)
                 self.ranges(file).refresh()
-                for each in requests_for((start, stop)):
-                    self.fetch_range(file, each)
+                self.fetch_range(file, (start, stop))
         return use(self.fetch(file))
 
     def ranges(self, file: File) -> Ranges:

@@ -24,7 +24,7 @@ from shards._disk import write_whole
 
 Range = tuple[int, int]  # the first byte, and the one after the last
 
-REQUEST_BYTES = 8 << 20  # the most that one request for a range asks for
+REQUEST_BYTES = 8 << 20  # the most that one request asks for, and so that one saved range has
 _NAME = re.compile(r"(\d+)-(\d+)-([0-9a-f]{32})")
 
 
@@ -55,7 +55,6 @@ class Ranges:
         with self._lock:
             found = (_NAME.fullmatch(path.name) for path in self.folder.glob("*"))
             self.saved = sorted(Saved(int(n[1]), int(n[2]), n[0]) for n in found if n)
-            self._longest = max((each.stop - each.start for each in self.saved), default=0)
 
     def add(self, start: int, content: bytes) -> None:
         stop = start + len(content)
@@ -64,7 +63,6 @@ class Ranges:
         with self._lock:
             insort(self.saved, saved)
             self._sound.add(saved)
-            self._longest = max(self._longest, len(content))
 
     def delete(self, chosen: Iterable[Saved]) -> None:
         with self._lock:
@@ -99,7 +97,7 @@ class Ranges:
     def overlapping(self, wanted: Range) -> list[Saved]:
         with self._lock:
             start, stop = wanted
-            first = bisect_left(self.saved, (start - self._longest,))
+            first = bisect_left(self.saved, (start - REQUEST_BYTES,))
             near = self.saved[first : bisect_left(self.saved, (stop,))]
             return [each for each in near if each.stop > start]
 

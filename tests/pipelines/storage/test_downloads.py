@@ -3,11 +3,13 @@ import logging
 import random
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 from huggingface_hub import get_session
+from huggingface_hub.utils import httpx
 
 import pipelines
 from pipelines import CleanmixError
@@ -159,6 +161,28 @@ def test_a_hub_that_went_away_after_the_listing_cannot_be_reached(hub, fetched, 
     hub.close()
     with pytest.raises(CleanmixError, match=r"a\.parquet of .* cannot be reached"):
         fetched()
+
+
+def test_a_server_that_has_answered_gets_every_try_and_another_does_not(
+    hub, fetched, on_disk, monkeypatch
+):
+    def send(transport, request, usual=httpx.HTTPTransport.handle_request):
+        if "/cdn/" in request.url.path and next(breaks, False):
+            time.sleep(0.01)  # longer than an unknown server is waited for
+            raise httpx.ConnectTimeout("timed out")
+        return usual(transport, request)
+
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", send)
+    monkeypatch.setattr("pipelines._storage.client._answered", set())
+    breaks = iter([True])
+    with pytest.raises(
+        CleanmixError, match=rf"{hub.cdn.removeprefix('http://')} cannot be reached"
+    ):
+        fetched()
+    assert fetched()
+    on_disk()[0].unlink()
+    breaks = iter([True] * (TRIES - 1))
+    assert fetched()
 
 
 @pytest.mark.parametrize("headers", [{"Retry-After": "42"}, {"RateLimit": '"api";r=0;t=42'}])
