@@ -7,6 +7,7 @@ labels. The turns themselves travel beside it, until a chat template renders the
 
 import copy
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ REASONING = ("reasoning_content", "thinking", "reasoning")  # a turn gets it und
 
 _LABELS = {"text": "\n\n{}: ", "reasoning": "\n\n{} thinks: ", "tool call": "\n\n{} calls "}
 _LABELS["arguments"] = ": "
+_ESCAPE = re.compile(r"\\.")
+_WHITE_SPACE = {r"\n": "\n", r"\r": "\r", r"\t": "\t"}
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool")}
 _SHAREGPT_ROLES = _ROLES | {"human": "user", "observation": "tool", "function_response": "tool"}
@@ -118,7 +121,7 @@ def sayings(turn: Turn) -> list[str]:
     said: list[str] = []
 
     def note(kind: str, value: Any) -> None:
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        text = value if _is_prose(kind, value) else _readable(value)
         said.extend((_LABELS[kind].format(turn["role"]), text))
 
     with_sayings(turn, note)
@@ -130,8 +133,14 @@ def edited_turns(turns: list[Turn], marked: bytes, row: int) -> list[Turn]:
     before, *pieces = map(bytes.decode, marked.split(MARK))
     texts = iter(pieces[1::2])
 
-    def edited(_: str, value: Any) -> Any:
-        return next(texts) if isinstance(value, str) else json.loads(next(texts))
+    def edited(kind: str, value: Any) -> Any:
+        text = next(texts)
+        if _is_prose(kind, value):
+            return text
+        if text == _readable(value):
+            return value
+        data = json.loads(text, strict=False)
+        return json.dumps(data, ensure_ascii=False) if isinstance(value, str) else data
 
     with suppress(StopIteration, ValueError):  # too few texts, or JSON that no longer parses
         turns = [with_sayings(turn, edited) for turn in turns]
@@ -142,6 +151,17 @@ def edited_turns(turns: list[Turn], marked: bytes, row: int) -> list[Turn]:
         "a step of `prepare` changed more than what the turns say. It must keep every turn, put "
         "nothing before the first, and leave the JSON of tools and calls valid.",
     )
+
+
+def _is_prose(kind: str, value: Any) -> bool:
+    """A call's arguments may be JSON in a text."""
+    return isinstance(value, str) and (kind != "arguments" or not isinstance(_parsed(value), dict))
+
+
+def _readable(value: Any) -> str:
+    """As JSON, but with real line breaks. An escaped one would join the next word in a scan."""
+    text = json.dumps(_parsed(value), ensure_ascii=False)
+    return _ESCAPE.sub(lambda found: _WHITE_SPACE.get(found[0], found[0]), text)
 
 
 def _turn(given: Any, is_columnar: bool) -> Turn:

@@ -277,11 +277,13 @@ def test_the_scan_reads_what_the_turns_say_across_their_edges_and_in_calls(proje
     project.tables |= {"evals": project.quiz, "decontam": {}}
     words = QUESTION.split()
     halves = [user(" ".join(words[:8])), assistant(" ".join(words[8:]))]
-    call = {"name": "ask", "arguments": {"q": QUESTION}}
-    with_chats(project, [halves, [user("a"), assistant("b", tool_calls=[call])], *chats(3)])
+    lines = {"q": "\n".join(words)}
+    calls = ({"name": "ask", "arguments": each} for each in (lines, json.dumps(lines)))
+    calling = ([user("a"), assistant("b", tool_calls=[call])] for call in calls)
+    with_chats(project, [halves, *calling, *chats(3)])
     project.tables["tokenizer"]["chat_template"] = "chatml"
     assert len(served(project)) == 3
-    assert source_of(project)["dropped"] == 2
+    assert source_of(project)["dropped"] == 3
 
 
 @pytest.mark.parametrize("style", ["chatml", "llama", "plain"])
@@ -320,6 +322,15 @@ def test_prepare_edits_what_the_turns_say_and_people_see_the_roles(project):
     assert json.loads((project.folder / "s.jsonl").read_text())["text"] == shown
     project.tables["sources"]["chat"]["prepare"] = [step | {"pattern": "}"}]
     assert "row 0: a step of `prepare` changed more than" in refusal(project)
+
+
+def test_prepare_keeps_the_escapes_of_a_calls_arguments(project):
+    given = [r'{"q":"\u00e9\n"}', r'{"q":"tides\n\\n"}', {"q": "tides\t"}]
+    turns = [user("a"), assistant(None, tool_calls=[{"name": "f", "arguments": e} for e in given])]
+    with_chats(project, [turns], prepare=[{"use": "replace", "pattern": "tides", "with": "X"}])
+    project.tables["tokenizer"]["chat_template"] = "chatml"
+    [text] = served(project)
+    assert all(each in text for each in (given[0], r'{"q": "X\n\\n"}', r'{"q": "X\t"}'))
 
 
 def test_a_conversation_whose_answer_prepare_removes_is_filtered(project):
