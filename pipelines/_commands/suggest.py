@@ -82,7 +82,10 @@ class SuggestResult:
         yield results
         yield cell(f"The best run, {self.best_run}, measured {self.best_measured:.4f}.")
         if self.also_line:
-            yield Text("\nThe fit likes these better, outside what was tried. To try them, add:")
+            yield Text(
+                "\nThe fit likes these better, outside what was tried. To try them, add them to "
+                "the sweep's `also`, and leave the mix as it is: new shares there make new runs."
+            )
             yield to_paste(self.also_line)
         yield Text(f"\nThe best blend of the runs{self.like and f', for [mixes.{self.like}]'}:")
         yield to_paste(self.shares_line)
@@ -111,10 +114,8 @@ def suggest(
     The aim is the mean of the results, or the weighted mean of those in `weights`. `chart` names
     an SVG file for the evidence. With `table`, nothing is fitted, and the runs are given as CSV.
     """
-    path, is_table = (
-        chart_path(chart),
-        Path(sweep).suffix.lower() == ".csv" or Path(sweep).is_file(),
-    )
+    path = chart_path(chart)
+    is_table = Path(sweep).suffix.lower() == ".csv" or Path(sweep).is_file()
     found = read_table(Path(sweep)) if is_table else read_sweep(mix_folder(sweep, out, SWEEP_FILE))
     if table:
         return RunsTable(table_of(found))
@@ -182,6 +183,8 @@ def _left_out(sweep: SweepResults) -> str:
 def _require_enough(sweep: SweepResults, shares: Floats) -> None:
     if (count := len(np.unique(shares, axis=0))) < _FEWEST_RUNS:
         remedy = "Train more, and store each one's results with `feed.record`." * bool(sweep.like)
+        if sweep.others:
+            remedy += " To use the other builds' results, undo the recipe's edit and run the sweep."
         said = f"Too few runs: {count} with different shares have results, and {_FEWEST_RUNS} must."
         raise CleanmixError(" ".join(filter(None, (said, _left_out(sweep), remedy))))
 
@@ -216,20 +219,22 @@ def _scores(spearman: float, r_squared: float) -> str:
 
 def _shortfall(sweep: SweepResults, fit: CheckedFit, shares: Floats, measured: Floats) -> str:
     error, varied = np.sqrt(((fit.predicted - measured) ** 2).mean()), np.ptp(shares, axis=0) > 0
+    worst = one_line([run.name for run in sweep.runs if run.results][measured.argmax()])
     return (
         f"These {len(shares):,} runs over {varied.sum()} sources support no suggestion. On runs "
         f"that it had not seen, in {FOLDS} folds, the fit has "
         f"{_scores(fit.spearman, fit.r_squared)}, and it needs "
         f"{_scores(_LEAST_SPEARMAN, _LEAST_R_SQUARED)}. The runs' aims differ by "
-        f"{measured.std():.2g}, and it misses them by {error:.2g}. Check that each result is with "
-        "its own run. Then add runs, or make them longer, or aim at a less noisy result with "
-        f"--weights. {_left_out(sweep)}"
+        f"{measured.std():.2g}, and it misses them by {error:.2g}. The worst run is {worst}, at "
+        f"{measured.max():.4g}. Check that none diverged, and that each result is with its own "
+        "run. Then add runs, or make them longer, or aim at a less noisy result with --weights. "
+        f"{_left_out(sweep)}"
     ).strip()
 
 
 def _percentages(sweep: SweepResults, shares: Floats) -> dict[str, Decimal]:
     """A source that a cap holds back stays within it."""
-    exact = dict(zip(sweep.sources, map(Fraction, np.abs(shares.round(6))), strict=True))
+    exact = dict(zip(sweep.sources, map(Fraction, shares.round(6)), strict=True))
     bounds = {name: Fraction(sweep.largest[name]) for name in exact}
     exact = {name: min(share, bounds[name]) * (share >= 5e-5) for name, share in exact.items()}
-    return percentages(exact, bounds) or {n: Decimal(float(s)) for n, s in exact.items()}
+    return percentages(exact, bounds) or percentages(exact, dict.fromkeys(exact, Fraction(1)))

@@ -71,7 +71,7 @@ def best_blend(aim: Aim, corners: Floats, centre: Floats, largest: Floats) -> Fl
     for start in (even, *(0.9 * np.eye(len(corners))[best] + 0.1 * even)):
         blend = optimize.minimize(
             cost_and_slopes, start, jac=True, bounds=optimize.Bounds(0, 1), constraints=limits
-        ).x
+        ).x.clip(0)  # the solver may pass its bounds by a rounding error
         found.append(blend @ corners / blend.sum())
     within = np.array([shares for shares in found if (shares <= largest + _STEP).all()])
     return within[np.argmin(costs(within))] if len(within) else None

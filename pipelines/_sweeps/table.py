@@ -65,8 +65,11 @@ def _rows(path: Path) -> list[tuple[int, list[str]]]:
         raise CleanmixError(f"a table of runs may have at most {_MOST_BYTES // 10**6} MB.")
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.reader(file, skipinitialspace=True)
-            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+            lines = list(file)
+        # Spreadsheets in many countries save ";" under ".csv".
+        mark = max(",;\t", key=next(filter(str.strip, lines), "").count)
+        reader = csv.reader(lines, delimiter=mark, skipinitialspace=True)
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except (UnicodeDecodeError, csv.Error) as error:
         raise CleanmixError(f"it is not CSV in UTF-8 ({error}). Save it as that.") from None
     return [(line, row) for line, row in rows if any(row)] or [(1, [])]

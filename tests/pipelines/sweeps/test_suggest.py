@@ -130,6 +130,13 @@ def test_shuffled_results_are_refused_and_the_chart_shows_why(saved, tmp_path):
     assert (tmp_path / "fit.svg").read_text().count("<circle") == 4 * 16
 
 
+def test_a_run_that_diverged_is_named(saved):
+    shares, losses = drawn(12)
+    losses[3] = 11
+    with pytest.raises(CleanmixError, match="The worst run is line 5, at 11"):
+        pipelines.suggest(saved(lines(shares, losses)))
+
+
 def test_names_stay_text_in_the_chart_and_the_line(saved, tmp_path):
     names = ('<a href="x">', "[bold]é.b", "\x1b[31m")
     result = pipelines.suggest(saved(lines(*drawn(), names)), chart=tmp_path / "fit.svg")
@@ -153,6 +160,8 @@ def test_a_table_as_people_save_it_is_the_same_table(saved):
         "\ufeff" + text.replace("\n", "\r\n"),
         "\n" + text.replace("\n", "\n\n,,,,,\n"),
         text.replace("share.", "Share.").replace("loss.", "LOSS.").replace(",", " , "),
+        text.replace(",", ";"),
+        text.replace(",", "\t"),
         lines(100 * shares, losses),
         lines(signs, losses),
     ):
@@ -188,7 +197,7 @@ def test_a_bad_run_is_named(saved, more, said):
         (lines(*drawn(7)) + "x,1,0,0,,", {}, r"Too few runs: 7 .* 8 must. .*without results \(1\)"),
         (lines(np.full((9, 3), 1 / 3), drawn(9)[1]), {}, "Too few runs: 1 with different shares"),
         (lines(drawn(8)[0], np.ones((8, 2))), {}, "Every run has the same aim"),
-        (lines(*drawn(8)).replace(",", ";"), {}, "no column share.NAME.*with commas"),
+        (lines(*drawn(8)).replace(",", "|"), {}, "no column share.NAME.*with commas"),
         (lines(*drawn(8)).replace("loss.math", "loss.web"), {}, "2 columns loss.web"),
         ("", {}, "no column share.NAME"),
         ("share.a,loss.a", {}, "no run"),
