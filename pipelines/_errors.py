@@ -86,7 +86,7 @@ def require_utf8(path: str | Path) -> None:
         raise CleanmixError(f"the path {shown} is not UTF-8. Rename it.") from None
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, then all of them."""
     names = list(known)
     by_case = {each.casefold(): each for each in names}

@@ -16,7 +16,7 @@ from datatrove.pipeline.writers.disk_base import DiskWriter
 
 from decontam import DecontamError, Index, Item, Rules, Scan
 from decontam._scan.kernels import compile_kernels
-from pipelines._errors import CleanmixError, suggest, warn
+from pipelines._errors import CleanmixError, did_you_mean, warn
 from pipelines._lock.lock import pin_unlocked
 from pipelines._recipe import model
 from pipelines._recipe.adhoc import default_question, short_names
@@ -144,6 +144,6 @@ def _table(given: str | Path) -> dict[str, Any]:
         return PRESETS[given]
     if not find_format(str(given)) and not Path(given).suffix:
         raise CleanmixError(
-            f"{given} is no eval file and no preset. {suggest(str(given), PRESETS)}"
+            f"{given} is no eval file and no preset. {did_you_mean(str(given), PRESETS)}"
         )
     return {"files": str(given), "question": default_question(str(given))}

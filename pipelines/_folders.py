@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, did_you_mean
 
 # No mix may have this name, so it can name the scan wherever a mix's name is expected.
 SCAN = "report"
@@ -82,7 +82,7 @@ def mix_folder(mix: str | Path, out: str | Path, marker: str = "manifest.json") 
             raise CleanmixError(f"{folder} holds no build now. Its last one is in {last.parent}.")
     built = sorted(path.parent.name for path in Path(out).glob(f"[!.]*/{marker}"))
     raise CleanmixError(
-        f"{out} holds no built mix {str(mix)!r}. {suggest(str(mix), built)} "
+        f"{out} holds no built mix {str(mix)!r}. {did_you_mean(str(mix), built)} "
         f"Build it with `datatrove run`, or name its folder with --out.{_pilot_hint(Path(out))}"
     )
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pipelines._errors import CleanmixError, escaping, suggest
+from pipelines._errors import CleanmixError, did_you_mean, escaping
 from pipelines._folders import cache_folder
 from pipelines._lock.lock import pin_recipe
 from pipelines._read.catalog import Catalog
@@ -45,7 +45,7 @@ class Workspace:
 
     def source(self, name: str) -> Source:
         if name not in self.recipe.sources:
-            hint = suggest(name, self.recipe.sources)
+            hint = did_you_mean(name, self.recipe.sources)
             raise CleanmixError(f"{self.recipe.path} has no source {name!r}. {hint}")
         return self.recipe.sources[name]
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, did_you_mean
 
 _TIME = r"\d{4}-\d\d-\d\dT[\d.-]+"
 _SAMPLES = re.compile(rf"samples_(?P<task>.+)_(?P<time>{_TIME})\.jsonl")
@@ -130,7 +130,9 @@ def _only(runs: list[HarnessRun], wanted: Sequence[str]) -> list[HarnessRun]:
     chosen = set()
     for pattern in wanted:
         if not (found := [name for name in tasks if fnmatchcase(name, pattern)]):
-            raise CleanmixError(f"--task: the logs have no {pattern!r}. {suggest(pattern, tasks)}")
+            raise CleanmixError(
+                f"--task: the logs have no {pattern!r}. {did_you_mean(pattern, tasks)}"
+            )
         chosen |= {task for name in found for task in tasks[name]}
     cut = (
         HarnessRun(run.results, {t: f for t, f in run.files.items() if t in chosen}) for run in runs

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from decontam._arrays import Mask
 from pipelines._built.shard_checks import rows_in
 from pipelines._built.texts import open_origin
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._findings.stored import load_findings
 from pipelines._mix.trace import read_trace, trace_name
 from pipelines._stages.tokens.encoder import Encoder, open_json
@@ -73,7 +73,9 @@ def read_step(
     home, manifest, labels = mix.folder, mix.manifest, mix.sources[shard][within]
     names = [each.name for each in manifest.sources]
     if source is not None and source not in names:
-        raise CleanmixError(f"{manifest.name} has no source {source!r}. {suggest(source, names)}")
+        raise CleanmixError(
+            f"{manifest.name} has no source {source!r}. {did_you_mean(source, names)}"
+        )
     if wrong := [row for row in rows or () if not 0 <= row < manifest.rows]:
         raise CleanmixError(f"There is no row {wrong[0]}: the rows are 0 to {manifest.rows - 1}.")
     wanted = [

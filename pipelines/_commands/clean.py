@@ -9,7 +9,7 @@ from rich.console import RenderableType
 
 from pipelines._built.reports import delete_unfinished_report
 from pipelines._commands.tables import cell, new_table, size
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._findings.similar import similar_audit
 from pipelines._folders import local_folder
 from pipelines._mix.earlier import Kept, delete, disk_held, users_file
@@ -107,7 +107,9 @@ def _clean_earlier(out: Path, ids: bool | Sequence[str], dry_run: bool) -> Clean
         ids = list(folders) if isinstance(ids, bool) else [ids] if isinstance(ids, str) else ids
         for name in ids:
             if name not in folders:
-                raise CleanmixError(f"{out / EARLIER} has no {name!r}. {suggest(name, folders)}")
+                raise CleanmixError(
+                    f"{out / EARLIER} has no {name!r}. {did_you_mean(name, folders)}"
+                )
             if path := users_file(folders[name]):
                 raise CleanmixError(f"{path} was not written by cleanmix. Move it away first.")
         chosen = tuple(Kept.at(folder) for name, folder in folders.items() if name in ids)

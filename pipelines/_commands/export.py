@@ -10,7 +10,7 @@ from rich.text import Text
 
 from decontam._report.text import one_line
 from pipelines._commands.tables import to_paste
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._folders import local_folder, mix_folder
 from pipelines._mix.details import details_of
 from pipelines._runtime.progress import progress
@@ -53,7 +53,7 @@ def export(
     """
     name = format.lower()
     if name not in TRAINERS:
-        raise CleanmixError(f"There is no format {format!r}. {suggest(format, TRAINERS)}")
+        raise CleanmixError(f"There is no format {format!r}. {did_you_mean(format, TRAINERS)}")
     to = local_folder(to, "--to")
     folder = mix_folder(mix, out)
     chain = open_chain(folder)

@@ -9,7 +9,7 @@ from pathlib import Path
 from rich.text import Text
 
 from decontam._report.text import one_line
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._folders import require_new
 from shards._disk import whole_folder, write_whole
 
@@ -40,7 +40,7 @@ def init(template: str = "starter", *, folder: str | Path = ".") -> InitResult:
     folder = Path(folder)
     known = sorted(recipe.parent.name for recipe in _TEMPLATES.glob(f"*/{_RECIPE}"))
     if template not in known:
-        raise CleanmixError(f"There is no template {template!r}. {suggest(template, known)}")
+        raise CleanmixError(f"There is no template {template!r}. {did_you_mean(template, known)}")
     home = _TEMPLATES / template
     found = (path.relative_to(home) for path in sorted(home.rglob("*")) if path.is_file())
     names = [

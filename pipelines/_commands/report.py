@@ -25,7 +25,7 @@ from pipelines._built.changed_evals import changed_evals, refuse_changed_evals
 from pipelines._built.reports import REPORT_FILE, save_report
 from pipelines._built.texts import Origin, open_origin
 from pipelines._commands.rescore import rescore
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._extracts.clean_copies import write_clean_sets
 from pipelines._findings.origin import stored_recipe
 from pipelines._findings.stored import findings_checksum, open_findings
@@ -94,9 +94,8 @@ def report(
         )
     if control is not None:
         if control not in findings.sources:
-            raise CleanmixError(
-                f"--control: no source {control!r} was read. {suggest(control, findings.sources)}"
-            )
+            hint = did_you_mean(control, findings.sources)
+            raise CleanmixError(f"--control: no source {control!r} was read. {hint}")
         findings = replace(findings, control=control)
 
     origin = partial(open_origin, folder, findings, cache, trust_code, recipe)

@@ -17,7 +17,7 @@ from decontam._report.public_names import public_names, renamed
 from decontam._report.terminal import render_duplicates, render_match
 from decontam._report.text import counted
 from pipelines._built.texts import open_origin
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._findings.stored import open_findings
 from pipelines._folders import find_findings
 
@@ -89,7 +89,7 @@ def show(
             )
         if source is not None and filters["source"] not in findings.sources:
             raise CleanmixError(
-                f"--source: {source!r} was not read. {suggest(source, findings.sources)}"
+                f"--source: {source!r} was not read. {did_you_mean(source, findings.sources)}"
             )
         pairs = least_alike(findings.duplicates, filters)
         shown = read_duplicates(pairs[:limit], origin().pieces, context) if len(pairs) else ()
@@ -105,7 +105,7 @@ def show(
         elif (name := str(value)) in names[key]:
             wanted &= hits.having(key, [name])
         else:
-            raise CleanmixError(f"--{key}: no hit has {name!r}. {suggest(name, names[key])}")
+            raise CleanmixError(f"--{key}: no hit has {name!r}. {did_you_mean(name, names[key])}")
     if similar:
         total = len(found := similar_found(similar, filters))
     else:

@@ -21,7 +21,14 @@ import msgspec
 import tomli_w
 
 from decontam._report.text import one_line
-from pipelines._errors import CleanmixError, about, require_readable, require_utf8, suggest, warn
+from pipelines._errors import (
+    CleanmixError,
+    about,
+    did_you_mean,
+    require_readable,
+    require_utf8,
+    warn,
+)
 from pipelines._lock.card import require_stated
 from pipelines._lock.splits import resolve_split
 from pipelines._recipe.load import MAX_RECIPE_BYTES, parse_evals, parse_recipe, read_toml
@@ -231,7 +238,7 @@ def _names_to_update(recipe: Recipe, update: bool | Collection[str]) -> set[str]
     for asked in update:
         found = {name for name, repo in owners if asked in (name, _short(name), repo)}
         if not found:
-            hint = suggest(asked, dict.fromkeys(_short(name) for name, _ in owners))
+            hint = did_you_mean(asked, dict.fromkeys(_short(name) for name, _ in owners))
             raise CleanmixError(f"{recipe.path} pins nothing named {asked!r}. {hint}")
         names |= {asked} if asked in _STAMPS else found
     return names

@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._lock.card import reader_settings
 from pipelines._storage import held_out
 from pipelines._storage.conversion import converted_splits, refuse_partial
@@ -52,7 +52,7 @@ def resolve_split(
             chosen = _choose(_configs(tree, repo, hub), config, repo)
             splits, settings = _ask_datasets(names, chosen, repo)
         if split not in splits:
-            raise CleanmixError(f"{repo} has no split {split!r}. {suggest(split, splits)}")
+            raise CleanmixError(f"{repo} has no split {split!r}. {did_you_mean(split, splits)}")
         files = list(dict.fromkeys(splits[split]))
         refuse_partial(tree, files)
         if is_source:
@@ -84,9 +84,11 @@ def _choose(configs: list[dict[str, Any]], config: str | None, repo: Repo) -> di
     known = {each["config_name"]: each for each in configs} or {"default": {}}
     defaults = [n for n in known if len(known) == 1 or n == "default" or known[n].get("default")]
     if config is None and len(defaults) != 1:
-        raise CleanmixError(f"{repo} has several configs, so give `config`. {suggest('', known)}")
+        raise CleanmixError(
+            f"{repo} has several configs, so give `config`. {did_you_mean('', known)}"
+        )
     if config is not None and config not in known:
-        raise CleanmixError(f"{repo} has no config {config!r}. {suggest(config, known)}")
+        raise CleanmixError(f"{repo} has no config {config!r}. {did_you_mean(config, known)}")
     return known[config or defaults[0]]
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._mix.details import details_of, frozen_before
 from pipelines._mix.folder import discard_staging, holds_intact
 from pipelines._mix.freshness import MixState
@@ -65,7 +65,7 @@ class Frozen:
                 remedy = "Give it `shares` without" if mix.shares[source] else "A ramp needs"
                 raise CleanmixError(
                     f"{self._recipe.path}: mixes.{mix.name}.shares: there is no source "
-                    f"{source!r}. {suggest(source, sources)} {remedy} that source."
+                    f"{source!r}. {did_you_mean(source, sources)} {remedy} that source."
                 )
 
     def require_same_shape(self, mix: SizedMix, state: MixState) -> None:

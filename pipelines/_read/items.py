@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from decontam import Item
-from pipelines._errors import CleanmixError, about, suggest
+from pipelines._errors import CleanmixError, about, did_you_mean
 from pipelines._read.fields import WithFolders, check_fields, has_field, probes_of
 from pipelines._read.formats.opening import open_file
 from pipelines._read.formats.reader import (
@@ -207,7 +207,7 @@ def _as_texts(elements: list[Any], field: Field) -> list[str | Bad]:
     every = field.then(EVERY)
     if inner := next((each for each in elements if isinstance(each, dict)), None):
         named = every.then("text" if "text" in inner else "NAME")
-        hint = suggest("", inner)
+        hint = did_you_mean("", inner)
         return [Bad(f'{every} is an object. For the text of each, write "{{{named}}}". {hint}')]
     return [as_text(each, every) for each in elements]
 

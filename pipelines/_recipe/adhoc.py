@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipelines._errors import CleanmixError, require_utf8, suggest
+from pipelines._errors import CleanmixError, did_you_mean, require_utf8
 from pipelines._recipe.load import Presets, parse_recipe, read_toml
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.presets import PRESETS
@@ -127,7 +127,9 @@ def _sources(asked: Asked, tables: dict[str, Any], folder: Path) -> dict[str, An
         return declared
     for name in asked.sources:
         if name not in declared:
-            raise CleanmixError(f"The recipe has no source {name!r}. {suggest(name, declared)}")
+            raise CleanmixError(
+                f"The recipe has no source {name!r}. {did_you_mean(name, declared)}"
+            )
     groups = (each for each in tables.get("dedup", ()) if {*each["sources"]} & {*asked.sources})
     against = (name for group in groups for name in group.get("against", ()))
     chosen = [*asked.sources, *against, asked.decontam_keys.get("control")]
@@ -144,7 +146,7 @@ def _evals(asked: Asked, declared: dict[str, Any], folder: Path) -> dict[str, An
     for file in files:
         if not Path(file).exists() and not Path(file).suffix and "*" not in file:
             raise CleanmixError(
-                f"--eval {file} is no file and no known name. {suggest(file, known)}"
+                f"--eval {file} is no file and no known name. {did_you_mean(file, known)}"
             )
     if asked.eval_keys and not files:
         flag = _flag(next(iter(asked.eval_keys)), of_eval=True)

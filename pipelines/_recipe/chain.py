@@ -7,7 +7,7 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import cache
 
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._recipe.model import MixSpec, Recipe
 from shards._schedule import MAX_STEPS
 
@@ -60,7 +60,7 @@ def names_up_to(recipe: Recipe, name: str) -> list[str]:
     if name in recipe.sweeps:
         raise CleanmixError(f"{name} is a sweep. Give a mix, such as {recipe.sweeps[name].like}.")
     if name not in recipe.mixes:
-        hint = suggest(name, [*recipe.mixes, *recipe.sweeps])
+        hint = did_you_mean(name, [*recipe.mixes, *recipe.sweeps])
         raise CleanmixError(f"{recipe.path} has no mix {name!r}. {hint}")
     names = [name]
     while after := recipe.mixes[names[-1]].after:

@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from decontam._report.text import one_line
-from pipelines._errors import CleanmixError, suggest, warn
+from pipelines._errors import CleanmixError, did_you_mean, warn
 from pipelines._recipe import model
 from pipelines._recipe.chain import SizedMix, sized
 from pipelines._recipe.model import Part, Recipe, Written
@@ -216,10 +216,10 @@ def _sentence(detail: ErrorDetails, place: _Place) -> str:
         if known == _BOUNDS:
             field = ".".join(map(str, place[-2:]))
             return f'is neither `min` nor `max`. A nested field goes in quotes: "{field}".'
-        return f"unknown key. {suggest(key, known)}"
+        return f"unknown key. {did_you_mean(key, known)}"
     if kind == "missing":
         if detail["loc"][0] == "evals":
-            return f"is no preset, so it needs `question`. {suggest(str(place[-1]), PRESETS)}"
+            return f"is no preset, so it needs `question`. {did_you_mean(str(place[-1]), PRESETS)}"
         return f"needs `{key}`."
     if kind == "value_error":
         return str(detail["ctx"]["error"]).removesuffix(".") + "."
@@ -305,7 +305,7 @@ def _unknown(
 ) -> Iterator[str]:
     for name in names:
         if name is not None and name not in known:
-            yield f"{place}: there is no {kind} {name!r}. {suggest(name, known)}"
+            yield f"{place}: there is no {kind} {name!r}. {did_you_mean(name, known)}"
 
 
 def _groups(recipe: Recipe) -> Iterator[str]:

@@ -21,7 +21,7 @@ from pydantic import (
     model_validator,
 )
 
-from pipelines._errors import suggest
+from pipelines._errors import did_you_mean
 from pipelines._recipe.value_types import (
     CodeReference,
     Count,
@@ -173,7 +173,7 @@ def _known_step(given: Any) -> Any:
     if use not in STEPS and ":" not in use:
         if "." in use:
             raise ValueError(f'needs a colon before its name: "{":".join(use.rsplit(".", 1))}"')
-        raise ValueError(f"there is no step {use!r}. {suggest(use, [*STEPS, 'module:name'])}")
+        raise ValueError(f"there is no step {use!r}. {did_you_mean(use, [*STEPS, 'module:name'])}")
     return given
 
 

@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._runtime.keys import hash_file, key_of
 from pipelines._runtime.reads import LIBRARY_FOLDERS, LIBRARY_PATH, Notes
 from pipelines._runtime.watch import (
@@ -70,7 +70,8 @@ def find_code(reference: str, folders: Sequence[Path], version: str | None = Non
         beside = sorted(path.stem for folder in folders for path in folder.glob("*.py"))
         raise CleanmixError(
             f"{reference}: there is no {module.replace('.', '/')}.py in "
-            f"{' or '.join(map(str, folders))}, and none is installed. {suggest(module, beside)}"
+            f"{' or '.join(map(str, folders))}, and none is installed. "
+            f"{did_you_mean(module, beside)}"
         )
     if version:
         return Code(reference, folders, (), version, version)
@@ -113,7 +114,9 @@ def load_code(code: Code) -> Callable[..., Any]:
     function = getattr(module, name, None)
     if not callable(function):
         known = [key for key, each in vars(module).items() if callable(each) and key[0] != "_"]
-        raise CleanmixError(f"{module.__file__} has no function {name!r}. {suggest(name, known)}")
+        raise CleanmixError(
+            f"{module.__file__} has no function {name!r}. {did_you_mean(name, known)}"
+        )
     return function  # type: ignore[no-any-return]
 
 

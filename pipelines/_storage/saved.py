@@ -6,7 +6,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._storage.hub import Hub
 from pipelines._storage.trees import Tree
 
@@ -18,10 +18,10 @@ def saved_files(tree: Tree, folder: str, split: str | None, hub: Hub) -> list[st
         if split is None and len(splits) != 1:
             raise CleanmixError(
                 f'{folder} has several splits. Choose one, as in split = "train". '
-                f"{suggest('', splits)}"
+                f"{did_you_mean('', splits)}"
             )
         if split is not None and split not in splits:
-            raise CleanmixError(f"{folder} has no split {split!r}. {suggest(split, splits)}")
+            raise CleanmixError(f"{folder} has no split {split!r}. {did_you_mean(split, splits)}")
         folder += f"{split or splits[0]}/"
     elif split or not _is_saved(tree, folder):
         return None

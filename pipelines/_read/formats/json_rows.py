@@ -8,7 +8,7 @@ from typing import Any, NotRequired, TypedDict
 import msgspec
 
 from decontam._arrays import from_bytes, is_utf8
-from pipelines._errors import suggest
+from pipelines._errors import did_you_mean
 from pipelines._read.formats import reader
 from pipelines._read.formats.compression import CutShortError
 from pipelines._read.formats.dialect import BOM, Chunk, Dialect, Spans, split_lines
@@ -129,7 +129,7 @@ class Json(Dialect):
                     raise UnreadableError(f"for `records`, {place} is {kind_of(each)}. {hint}")
             found = [(each, key) for each in values for key in _keys(each) if step in (EVERY, key)]
             if values and not found and isinstance(step, str):
-                hint = suggest(step, values[0])
+                hint = did_you_mean(step, values[0])
                 raise UnreadableError(f"`records` names {step!r}, which {place} lacks. {hint}")
         return whole, found
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from decontam._arrays import Ints
-from pipelines._errors import suggest
+from pipelines._errors import did_you_mean
 from pipelines._recipe.templates import EVERY, WHOLE_ROW, Field
 
 _MOST_ADVISED = 3
@@ -50,7 +50,7 @@ class Absent:
         step = field.path[self.depth]
         if not isinstance(step, str):
             return f"{field.before(self.depth - 1)} is too short in every row to hold {field}."
-        hint = suggest(step, (name[:40] for name in self.parent if name))
+        hint = did_you_mean(step, (name[:40] for name in self.parent if name))
         if self.depth:
             return f"{field.before(self.depth - 1)} has no field {step!r}. {hint}"
         if step in ("text", "question"):  # the defaults, which the user may not know of
@@ -185,7 +185,7 @@ def template_advice(value: Any, field: Field) -> str:
     plain = [name for name, each in value.items() if not isinstance(each, list | dict)]
     names = plain if 0 < len(plain) <= _MOST_ADVISED else ["NAME"]
     template = " ".join(f"{{{field.then(name)}}}" for name in names)
-    return f'write "{template}". {suggest("", value)}'
+    return f'write "{template}". {did_you_mean("", value)}'
 
 
 def conversation_advice(turns: Field) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from decontam._arrays import from_texts
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._read.generators import arithmetic, brackets
 from pipelines._runtime.keys import salt_of
 from pipelines._runtime.user_code import Code, blamed, find_code, load_code, seeded_with
@@ -47,7 +47,7 @@ def find_generator(name: str, folder: Path, cache: Path | None = None) -> Genera
         return Generated(name, code.digest, code.with_notes(folder, cache) if cache else code)
     if name not in BUILT_IN:
         raise CleanmixError(
-            f"There is no generator {name!r}. {suggest(name, BUILT_IN)} "
+            f"There is no generator {name!r}. {did_you_mean(name, BUILT_IN)} "
             'Name your own as "module:name".'
         )
     return Generated(name, f"{name}-1")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._recipe.model import TokenizerSpec
 from pipelines._storage.hub import Hub
 from pipelines._storage.listing import model_files
@@ -88,7 +88,9 @@ def find_template(spec: TokenizerSpec, folder: Path, home: Path, hub: Hub) -> Ch
         return _template("chatml", CHATML, config)
     if spec.chat_template:
         if not (path := folder / Path(spec.chat_template).expanduser()).is_file():
-            hint = suggest(path.name, ["chatml", *(e.name for e in path.parent.glob("*.jinja"))])
+            hint = did_you_mean(
+                path.name, ["chatml", *(e.name for e in path.parent.glob("*.jinja"))]
+            )
             raise CleanmixError(f"tokenizer.chat_template: there is no {path}. {hint}")
         return _template(spec.chat_template, _read(path), config)
     source = texts.get(_TEMPLATE_FILE) or config.get("chat_template")

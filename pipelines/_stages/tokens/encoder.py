@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from decontam._arrays import Ints, Mask, from_texts
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._read.documents import edges_of
 from pipelines._read.special import Parted, pattern_of
 from pipelines._runtime.keys import hash_file
@@ -118,7 +118,7 @@ class Encoder:
                 "character, list it under the source's `special`, which keeps it out of text."
             )
         else:
-            known = suggest(token, self.sealed.ids if self.sealed else ())
+            known = did_you_mean(token, self.sealed.ids if self.sealed else ())
             raise CleanmixError(f"{self.name} has no special token {token!r}. {known}")
         if found in (self.eos, self.bos):
             raise CleanmixError(

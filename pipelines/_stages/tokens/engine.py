@@ -26,7 +26,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from decontam._arrays import from_texts
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._protocols import Tokenizer
 from pipelines._runtime.tasks import environment
 from pipelines._runtime.user_code import Code, blamed, load_code
@@ -313,7 +313,7 @@ def _seal(
         if marker not in listed or _is_a_byte_or_letter(marker):
             raise CleanmixError(
                 f"{path}: {marker!r} is a token of ordinary text, so it cannot mark documents. "
-                f"Choose a special token. {suggest(marker, listed)}"
+                f"Choose a special token. {did_you_mean(marker, listed)}"
             )
         model["merges"] = [pair for pair in model["merges"] if marker not in (*pair, "".join(pair))]
     salt = xxhash.xxh3_64_hexdigest(original.encode())
@@ -351,7 +351,7 @@ def _marker(path: Path, key: str, given: str | int, ids: dict[str, int], listed:
     found = given if isinstance(given, str) else next((t for t in ids if ids[t] == given), None)
     if found is None or found not in ids:
         raise CleanmixError(
-            f"tokenizer.{key}: {path} has no token {given!r}. {suggest(str(given), listed)}"
+            f"tokenizer.{key}: {path} has no token {given!r}. {did_you_mean(str(given), listed)}"
         )
     return found
 

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from pipelines._errors import CleanmixError, suggest
+from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._recipe.model import TokenizerSpec
 from pipelines._runtime.keys import hash_file
 from pipelines._runtime.user_code import Code, find_code, has_code
@@ -75,7 +75,9 @@ def _local(spec: TokenizerSpec, folder: Path) -> tuple[Path, list[Path]]:
         path /= _JSON
     if not path.is_file():
         beside = sorted(each.name for each in path.parent.glob("*.json"))
-        raise CleanmixError(f"tokenizer.path: there is no {path}. {suggest(path.name, beside)}")
+        raise CleanmixError(
+            f"tokenizer.path: there is no {path}. {did_you_mean(path.name, beside)}"
+        )
     return path.parent, [path]
 
 
