@@ -99,10 +99,12 @@ class Subsets:
 def item_subsets(
     findings: Findings, hits: Hits, sources: Collection[str] = ()
 ) -> dict[str, Subsets]:
-    """By the hits of `sources`, or of all. What earlier steps held is left in any case."""
+    """By the hits of `sources`, or of all in use. What earlier steps held is always left."""
     exact, subsets = hits.having("rule", exact_rules(findings.rules)), {}
     if sources:
         exact &= hits.having("source", sources)
+    elif findings.unused:
+        exact &= ~hits.having("source", findings.unused)
     for number, (name, found) in enumerate(findings.evals.items()):
         own = exact & (hits.eval == number)
         touched, left, unchecked = np.zeros((3, found.items), np.bool_)

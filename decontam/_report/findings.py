@@ -222,6 +222,7 @@ class Setup:
     dedup: tuple[Group, ...] = ()
     earlier: tuple[Span, ...] = ()
     held: tuple[Held, ...] = ()
+    unused: tuple[str, ...] = ()  # sources that were read but are in no shard, such as a control
 
 
 @dataclass(frozen=True, kw_only=True)

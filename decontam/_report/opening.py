@@ -37,6 +37,7 @@ def opening(report: Report) -> list[Point]:
         "Reworded copies.": largest_find(report),
         "Kept on purpose.": joined(_on_purpose(report), " "),
         "Duplicates.": _duplicates(report),
+        "Not in the shards.": _unused(report),
         "In all.": _checked(report),
     }
     rest = [Point(label, line) for label, line in lines.items() if line]
@@ -45,7 +46,7 @@ def opening(report: Report) -> list[Point]:
 
 def _gaps(report: Report, protected: Sequence[str]) -> Iterator[Line]:
     """Each reason why the data may hold copies of protected items."""
-    for name, source in report.sources.items():
+    for name, source in report.used.items():
         if source.audit_only and source.flagged:
             yield (
                 Name(name),
@@ -100,7 +101,7 @@ def _left(report: Report, protected: Sequence[str]) -> Pieces:
         return (f"None of the {items} is touched by a kept document{before}.",)
     rules = {
         rule
-        for source in report.sources.values()
+        for source in report.used.values()
         for name in protected
         for rule, each in source.overlap[name].items()
         if each.items_left
@@ -123,7 +124,7 @@ def _origin(report: Report, protected: Sequence[str]) -> Pieces:
     through = +Counter(
         {
             name: sum(source.any_rule[each].items for each in protected)
-            for name, source in report.sources.items()
+            for name, source in report.used.items()
         }
     )
     if not through:
@@ -145,7 +146,7 @@ def _origin(report: Report, protected: Sequence[str]) -> Pieces:
 def _on_purpose(report: Report) -> Iterator[Line]:
     for name, each in report.evals.items():
         if each.audit_only:
-            left = {key: own.any_rule[name].items_left for key, own in report.sources.items()}
+            left = {key: own.any_rule[name].items_left for key, own in report.used.items()}
             through = _largest(left)
             yield (
                 Name(name),
@@ -154,7 +155,7 @@ def _on_purpose(report: Report) -> Iterator[Line]:
                 *((", through ", *through) if through else ()),
                 ".",
             )
-    for name, source in report.sources.items():
+    for name, source in report.used.items():
         if source.audit_only and not source.flagged:
             yield Name(name), " is audit_only, but the drop rules find nothing in it."
 
@@ -170,6 +171,11 @@ def _duplicates(report: Report) -> Pieces:
     if sources := listed(name for name, row in counts.items() if row):
         return "Some documents of ", *sources, " are identical. No [[dedup]] table removes them."
     return ()
+
+
+def _unused(report: Report) -> Pieces:
+    why = ": read without a share, so what it touches is in no total above."
+    return (*listed(report.unused), why) if report.unused else ()
 
 
 def _checked(report: Report) -> Pieces:

@@ -267,6 +267,10 @@ class Report(Setup):
     def protected(self) -> list[str]:
         return [name for name, each in self.evals.items() if not each.audit_only]
 
+    @property
+    def used(self) -> dict[str, SourceReport]:
+        return {name: each for name, each in self.sources.items() if name not in self.unused}
+
     def label(self, eval_set: str) -> Pieces:
         """An eval set's name, as every table gives it."""
         return Name(eval_set), " (audit_only)" * self.evals[eval_set].audit_only

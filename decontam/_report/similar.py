@@ -149,7 +149,7 @@ def largest_find(report: Report) -> Pieces:
     found = [
         (each.items_left / report.evals[eval_set].items, source, eval_set, each.items_left)
         for source, eval_set, each in _each(report)
-        if each.items_left and eval_set in report.protected
+        if each.items_left and eval_set in report.protected and source not in report.unused
     ]
     if not found:
         return ()

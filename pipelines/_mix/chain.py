@@ -112,7 +112,8 @@ def _build(
             warnings=tuple(dict.fromkeys([*warnings, *of_sources])),
         )
         save_reads(state.folder, build_id, workspace.code(streams.accounts | streams.against))
-        findings = replace(findings, earlier=earlier, held=held)
+        unused = tuple(sorted(findings.sources.keys() - trained.keys() - past.served.keys()))
+        findings = replace(findings, earlier=earlier, held=held, unused=unused)
         parent = draft.finish(findings, details, recipe_files(recipe, chain[: number + 1]))
         builds.put(draft.staging, parent)
         yield parent, draft.has_new_shards
