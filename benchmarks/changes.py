@@ -15,7 +15,7 @@ import pipelines
 from benchmarks.commands import EOS, WORKERS, installed, timed
 from benchmarks.harness import Bench, Row, best_seconds
 from pipelines._mix.earlier import Builds
-from pipelines._mix.history import History
+from pipelines._mix.past.history import History
 from pipelines._recipe.chain import chain_of
 from pipelines._workspace import open_workspace
 

@@ -30,8 +30,8 @@ from pipelines._findings.origin import stored_recipe
 from pipelines._findings.stored import load_findings
 from pipelines._folders import main_out, origin_file
 from pipelines._lock.lock import pin_recipe
-from pipelines._mix.history import special_tokens
-from pipelines._mix.rescan import MOST_SHOWN, Case, Kind, Scanning, Verdict, judge_chain
+from pipelines._mix.recipe_copy import special_tokens
+from pipelines._mix.rescan.judge import MOST_SHOWN, Case, Kind, Scanning, Verdict, judge_chain
 from pipelines._mix.validation import ROWS_FILE
 from pipelines._recipe.model import ALGORITHM
 from pipelines._runtime.tasks import Workers

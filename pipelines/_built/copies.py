@@ -17,8 +17,8 @@ from decontam._arrays import Ints, Mask, from_texts
 from decontam._report.findings import Findings, Group
 from pipelines._built.contents import Chain
 from pipelines._mix.details import details_of
-from pipelines._mix.history import shard_traces
-from pipelines._mix.rescan import DOCUMENT, Verdict, described
+from pipelines._mix.past.traces import shard_traces
+from pipelines._mix.rescan.judge import DOCUMENT, Verdict, described
 from pipelines._mix.trace import is_trace, read_trace
 from pipelines._mix.validation import ROWS, ROWS_FILE
 from pipelines._stages.tokens.encoder import open_json

@@ -20,8 +20,9 @@ from pipelines._findings.origin import comparable, stored_recipe
 from pipelines._findings.stored import open_findings
 from pipelines._lock.lock import pin_recipe
 from pipelines._mix.details import details_of
-from pipelines._mix.history import History
+from pipelines._mix.past.history import History
 from pipelines._mix.recipe_copy import built_recipe
+from pipelines._mix.rescan.judge import VALIDATION_STEP
 from pipelines._recipe.chain import chain_of
 from pipelines._recipe.model import Recipe
 from pipelines._runtime.workers import open_workers
@@ -107,14 +108,16 @@ def built_unchecked(chain: Chain) -> Chain:
 
 
 def refuse_frozen_leaks(chain: Chain, workspace: Workspace) -> None:
-    """All their steps are scanned, since those past the branch are sent too."""
+    """All their steps are scanned, and their validation documents, since all of that is sent."""
     for folder, mix in built_unchecked(chain):
         whole = History.of(folder, mix.steps)
         with open_workers(None, workspace.cache.folder / "logs") as pool:
             held = whole.scanned(workspace, pool, sum(each.steps for each in whole.mixes[:-1]))
         if leak := next((each for each in held if each.leak), None):
+            is_validation = leak.step == VALIDATION_STEP
+            where = "in a validation document" if is_validation else f"at step {leak.step:,}"
             raise CleanmixError(
-                f"{folder} holds item {leak.item} of {one_line(leak.eval)} at step {leak.step:,}, "
+                f"{folder} holds item {leak.item} of {one_line(leak.eval)} {where}, "
                 "which a public repository would pass on. Push without --public."
             )
 

@@ -35,12 +35,12 @@ from pipelines._mix.demand import Demand, demands_of, needs_of
 from pipelines._mix.details import details_of
 from pipelines._mix.earlier import Builds
 from pipelines._mix.epochs import epochs_needed, most_tokens
-from pipelines._mix.fit import fit_chain
 from pipelines._mix.freshness import MixState
 from pipelines._mix.frozen import Hold
-from pipelines._mix.history import History
-from pipelines._mix.longest import settle_lengths
-from pipelines._mix.shares import largest_share
+from pipelines._mix.past.history import History
+from pipelines._mix.sizing.fit import fit_chain
+from pipelines._mix.sizing.longest import settle_lengths
+from pipelines._mix.sizing.shares import largest_share
 from pipelines._recipe.chain import chain_of, sources_read
 from pipelines._recipe.load import require_evals, require_trained_groups
 from pipelines._recipe.model import Recipe

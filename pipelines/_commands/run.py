@@ -20,7 +20,7 @@ from pipelines._mix.details import details_of
 from pipelines._mix.earlier import Builds, Kept, disk_held
 from pipelines._mix.folder import delete_temporary
 from pipelines._mix.frozen import frozen_ids
-from pipelines._mix.longest import settle_lengths
+from pipelines._mix.sizing.longest import settle_lengths
 from pipelines._recipe.chain import chains_of, sources_read
 from pipelines._recipe.load import require_evals, require_trained_groups
 from pipelines._runtime.locks import alone_in

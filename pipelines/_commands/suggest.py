@@ -16,7 +16,7 @@ from pipelines._built.svg import chart_path
 from pipelines._commands.tables import cell, new_table, percent, to_paste, toml_table
 from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._folders import mix_folder
-from pipelines._mix.shares import percentages
+from pipelines._mix.sizing.shares import percentages
 from pipelines._sweeps.choice import FOLDS, CheckedFit, best_blend, checked_fit
 from pipelines._sweeps.plots import evidence_chart
 from pipelines._sweeps.regression import Floats

@@ -14,7 +14,7 @@ from pipelines._mix.build import draft_mix
 from pipelines._mix.demand import demands_of, needs_of
 from pipelines._mix.earlier import Builds
 from pipelines._mix.epochs import require_supply, stream_needs
-from pipelines._mix.history import History
+from pipelines._mix.past.history import History
 from pipelines._mix.recipe_copy import recipe_files
 from pipelines._mix.writing import DamagedTokensError
 from pipelines._recipe.chain import SizedMix, sources_read

@@ -16,11 +16,9 @@ from shards._schedule import Schedule
 class Demand:
     mix: SizedMix
     schedule: Schedule
-    # Both by source, in the order of the mix's shares.
-    cursors: dict[str, int]
-    rows: dict[str, int]
-    starts: dict[str, int]  # the cursors of all the sources that earlier mixes took from
-    before: dict[str, Taken]  # the rows that they took, which tell where a packed source stands
+    cursors: dict[str, int]  # where each source of this mix or of an earlier one stands
+    rows: dict[str, int]  # by source, in the order of the mix's shares
+    before: dict[str, Taken]  # the earlier mixes' rows, which tell where a packed source stands
 
     def tokens(self, source: str) -> int:
         return self.rows[source] * self.mix.seq_len
@@ -48,7 +46,7 @@ def demands_of(chain: Sequence[SizedMix]) -> list[Demand]:
         if demands:
             earlier = demands[-1]
             for source, rows in _rows(earlier.mix, earlier.schedule, mix.after_step).items():
-                cursors[source] = earlier.cursors[source] + rows * earlier.mix.seq_len
+                cursors[source] += rows * earlier.mix.seq_len
                 taken[source] = taken_after(taken.get(source, ()), earlier.mix.seq_len, rows)
         ramp_from = list(mix.ramp_from.values()) if mix.ramp_steps else None
         try:
@@ -57,9 +55,9 @@ def demands_of(chain: Sequence[SizedMix]) -> list[Demand]:
             )
         except ShardError as error:
             raise CleanmixError(f"mixes.{mix.name}: {error}") from None
-        own = {source: cursors.get(source, 0) for source in mix.shares}
+        cursors = dict.fromkeys(mix.shares, 0) | cursors
         totals = _rows(mix, schedule, mix.steps)
-        demands.append(Demand(mix, schedule, own, totals, dict(cursors), dict(taken)))
+        demands.append(Demand(mix, schedule, dict(cursors), totals, dict(taken)))
     return demands
 
 

@@ -59,7 +59,7 @@ def most_served(demand: Demand, name: str, stream: Stream) -> int:
         return most
     taken = taken_after(demand.before.get(name, ()), seq_len, most)  # more rows than there are
     rows = most - packing_of(stream, taken, most).lacking
-    return demand.starts.get(name, 0) + span_length(rows, seq_len)
+    return demand.cursors.get(name, 0) + span_length(rows, seq_len)
 
 
 def epochs_needed(need: int, supply: int) -> float:

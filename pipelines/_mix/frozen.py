@@ -15,7 +15,7 @@ from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._mix.details import details_of, frozen_before
 from pipelines._mix.folder import discard_staging, holds_intact
 from pipelines._mix.freshness import MixState
-from pipelines._mix.history import History
+from pipelines._mix.past.history import History
 from pipelines._recipe.chain import Branch, SizedMix, with_shares
 from pipelines._recipe.model import Recipe
 from pipelines._runtime.keys import key_of

@@ -6,13 +6,15 @@ nothing in the folder, and sharing the folder tells nothing of the user's other 
 
 import json
 import os
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from pipelines._errors import recorded_warnings
+from pipelines._errors import CleanmixError, recorded_warnings
 from pipelines._findings.origin import stored_recipe
 from pipelines._lock.lock import LOCK_FILE, lock_text, locked_recipe
 from pipelines._recipe.chain import SizedMix, names_up_to, sources_read
@@ -58,6 +60,19 @@ def built_recipe(folder: Path) -> Recipe:
         return stored_recipe(folder)
     with recorded_warnings(quietly=True):
         return locked_recipe(folder / RECIPE_FILE)
+
+
+def special_tokens(
+    folders: Iterable[Path], *more: Recipe
+) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    """Each source of these mixes and recipes, with the special tokens that it has ever listed."""
+    recipes, found = list(more), defaultdict[str, list[str]](list)
+    for folder in folders:
+        with suppress(CleanmixError):  # an earlier release's build, away from its recipe
+            recipes.append(built_recipe(folder))
+    for name, source in (each for recipe in recipes for each in recipe.sources.items()):
+        found[name] += (token for part in source.parts for token in part.special)
+    return tuple((name, tuple(dict.fromkeys(tokens))) for name, tokens in found.items())
 
 
 def local_tokenizer(recipe: Recipe) -> Path | None:

@@ -13,7 +13,7 @@ from pipelines._errors import CleanmixError
 from pipelines._mix.demand import Demand, demands_of
 from pipelines._mix.earlier import Builds
 from pipelines._mix.epochs import epochs_needed
-from pipelines._mix.shares import largest_share
+from pipelines._mix.sizing.shares import largest_share
 from pipelines._recipe.chain import SizedMix, chain_of, exact_shares
 from pipelines._recipe.model import Recipe, SweepSpec
 from pipelines._runtime.keys import key_of

@@ -9,7 +9,7 @@ and not on how many there are. All arithmetic is exact.
 from collections.abc import Mapping
 from fractions import Fraction
 
-from pipelines._mix.shares import filled, percentages
+from pipelines._mix.sizing.shares import filled, percentages
 from pipelines._runtime.keys import key_of
 
 _STRATA = 8

@@ -13,13 +13,12 @@ from pathlib import Path
 from pipelines._errors import CleanmixError
 from pipelines._mix.demand import Demand
 from pipelines._mix.epochs import most_served, most_tokens, stream_needs
-from pipelines._mix.history import History
+from pipelines._mix.past.history import past_before
 from pipelines._recipe.model import Recipe
 from pipelines._runtime.tasks import Workers
 from pipelines._stages.tokens.checks import check_templates
 from pipelines._streams.estimate import estimate
 from pipelines._streams.fates import IN_TOKENS
-from pipelines._streams.past import Past
 from pipelines._streams.read import Needs, streams_for
 from pipelines._streams.stream import Stream, account_of
 from pipelines._workspace import Workspace
@@ -52,8 +51,7 @@ def measure_supplies(
     workspace.evals.findings()  # refuses an eval set whose items are mostly unchecked
 
     def streams_in(chain: Sequence[Demand]) -> dict[str, Stream]:
-        history = History.before(out, chain[0].mix)
-        past = history.past(workspace, [each.mix for each in chain])[0] if history else Past()
+        past = past_before(workspace, out, [each.mix for each in chain])
         read = partial(
             streams_for,
             workspace,

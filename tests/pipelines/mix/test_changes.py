@@ -156,6 +156,16 @@ def test_a_public_push_is_refused_for_an_item_past_the_branch_too(frozen):
 
 
 @pytest.mark.slow
+def test_a_public_push_is_refused_for_an_item_in_a_kept_validation_document(frozen):
+    ids = Feed(frozen.out / "stable").validation_documents()["web"][0]
+    add_eval(frozen, decode(frozen.out / "stable", ids)[0])
+    frozen.run("rest")
+    assert not any(each["leak"] for each in frozen.findings("rest").get("held", ()))
+    with pytest.raises(CleanmixError, match="holds item 0 of new in a validation document"):
+        pipelines.push("rest", "me/mix", public=True, out=frozen.out, dry_run=True)
+
+
+@pytest.mark.slow
 def test_the_card_names_an_audit_only_source_that_was_given_up(project):
     start(project, [f"{QUESTION} {each}" for each in texts("web", 60)], audit_only=True)
     del project.tables["sources"]["web"]

@@ -11,7 +11,7 @@ from rich.console import Console
 import pipelines
 from pipelines import CleanmixError
 from pipelines._mix.demand import demands_of, needs_of
-from pipelines._mix.shares import fit_shares
+from pipelines._mix.sizing.shares import fit_shares
 from pipelines._recipe.chain import chain_of, with_shares
 from pipelines._recipe.load import parse_recipe
 from support.projects import QUESTION, count_tokens, texts

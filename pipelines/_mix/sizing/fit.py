@@ -12,7 +12,7 @@ from decimal import Decimal
 
 from pipelines._mix.demand import Demand, demands_of, needs_of
 from pipelines._mix.epochs import most_served, stream_needs
-from pipelines._mix.shares import fit_shares
+from pipelines._mix.sizing.shares import fit_shares
 from pipelines._recipe.chain import SizedMix, with_shares
 from pipelines._recipe.model import Recipe
 from pipelines._runtime.tasks import Workers

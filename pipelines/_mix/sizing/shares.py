@@ -65,7 +65,7 @@ def _halves(mix: SizedMix) -> int:
 
 def _halves_left(demands: Sequence[Demand], source: str, most: int) -> int:
     """Below 0 if the ramp alone takes too much."""
-    mix, start = demands[-1].mix, demands[-1].starts.get(source, 0)
+    mix, start = demands[-1].mix, demands[-1].cursors.get(source, 0)
     overlap = span_length(1, mix.seq_len) - mix.seq_len
     rows = max((most - start - overlap) // mix.seq_len, 0)
     return 2 * rows - math.ceil(mix.ramp_from.get(source, 0) * mix.ramp_steps * mix.rows)

@@ -8,7 +8,7 @@ import json
 import os
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -16,30 +16,27 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from decontam._arrays import changes, to_ints
 from decontam._report.findings import EvalFindings, Findings, Held, Span
 from decontam._report.hits import open_hits
 from decontam._report.schema import exact_rules
 from pipelines._errors import CleanmixError
 from pipelines._findings.stored import open_findings
 from pipelines._mix.details import details_of
-from pipelines._mix.recipe_copy import built_recipe
-from pipelines._mix.rescan import Case, Judge, Scanning, judge_chain
-from pipelines._mix.served_files import ServedFiles
-from pipelines._mix.trace import trace_batches, trace_name
+from pipelines._mix.past.served_files import ServedFiles
+from pipelines._mix.past.traces import add_trace, shard_stops, shard_traces
+from pipelines._mix.recipe_copy import built_recipe, special_tokens
+from pipelines._mix.rescan.judge import VALIDATION_STEP, Case, Judge, Scanning, judge_chain
 from pipelines._mix.validation import read_validation
 from pipelines._recipe.chain import SizedMix, sources_read
-from pipelines._recipe.model import ALGORITHM, Recipe, Source
+from pipelines._recipe.model import ALGORITHM
 from pipelines._runtime.tasks import Workers
 from pipelines._stages.basics import BASICS, BasicsStage
 from pipelines._stages.tokens import TOKENS
 from pipelines._stages.validation import ValidationDocument
 from pipelines._streams.order import units_in_order
 from pipelines._streams.past import Past
-from pipelines._streams.served import Cut, Served, fingerprints_of
+from pipelines._streams.served import Served
 from pipelines._streams.validation import file_keys
 from pipelines._workspace import Workspace
 from shards._open import OpenMix, open_chain
@@ -69,7 +66,8 @@ class History:
 
     def cursors(self) -> dict[str, int]:
         """Of each source that has been served."""
-        return {name: at for mix in self.mixes for own in _stops(mix) for name, at in own.items()}
+        stops = (own for mix in self.mixes for own in shard_stops(mix))
+        return {name: at for own in stops for name, at in own.items()}
 
     def past(
         self, workspace: Workspace, chain: Sequence[SizedMix]
@@ -86,7 +84,7 @@ class History:
         for mix in self.mixes:
             files.append(ServedFiles(workspace, mix.folder, mix.manifest, chain, read))
             for each in shard_traces(mix):
-                _add_trace(workspace, sources[each.source], each, files[-1])
+                add_trace(workspace, sources[each.source], each, files[-1])
         served = {name: each for name, each in sources.items() if name in read}
         return Past(served, validation), files
 
@@ -123,11 +121,14 @@ class History:
         if index == workspace.evals.stage.key and spared == still:
             return (*then.held, *_kept_hits(then, self.cursors().keys()))
         spared = still | {name for name, each in sources.items() if each.audit_only}
-        found = self.scanned(workspace, workers)
+        found = (each for each in self.scanned(workspace, workers) if each.step != VALIDATION_STEP)
         return tuple(replace(each, leak=False) if each.source in spared else each for each in found)
 
     def scanned(self, workspace: Workspace, workers: Workers, first: int = 0) -> list[Held]:
-        """From the shards, since their files may have been removed or be prepared otherwise now."""
+        """From the shards, since their files may have been removed or be prepared otherwise now.
+
+        The validation documents are scanned too.
+        """
         if not (index := workspace.evals.build_index()):
             return []
         steps = range(first, sum(mix.steps for mix in self.mixes))
@@ -155,90 +156,9 @@ class History:
         return documents
 
 
-@dataclass(frozen=True)
-class ShardTrace:
-    """Some records of one source's documents in the steps that are served of one shard."""
-
-    source: str
-    records: pa.Table
-    start: int  # of its rows there, in the source's stream
-    stop: int
-    last_token: int | None  # None if its rows are packed
-
-
-def shard_traces(mix: OpenMix) -> Iterator[ShardTrace]:
-    """Each source's come in the order in which they were served."""
-    shares = {each.name: (number, each) for number, each in enumerate(mix.manifest.sources)}
-    for shard, stops in enumerate(_stops(mix)):
-        for batch in trace_batches(mix.folder / trace_name(shard)):
-            for source in (name for name in batch["source"].unique().to_pylist() if name in stops):
-                (number, share), stop = shares[source], stops[source]
-                # A joined row's last token is at `stop`, where the next row starts with it again.
-                is_served = pc.less(batch["start"], stop + (not share.packed))
-                if records := batch.filter(pc.and_(pc.equal(batch["source"], source), is_served)):
-                    places = np.argwhere(mix.sources[shard] == number)
-                    last = None if share.packed else int(mix.tokens[shard][(*places[-1], -1)])
-                    start = stop - len(places) * mix.manifest.seq_len
-                    yield ShardTrace(source, records, start, stop, last)
-
-
-def special_tokens(
-    folders: Iterable[Path], *more: Recipe
-) -> tuple[tuple[str, tuple[str, ...]], ...]:
-    """Each source of these mixes and recipes, with the special tokens that it has ever listed."""
-    recipes, found = list(more), defaultdict[str, list[str]](list)
-    for folder in folders:
-        with suppress(CleanmixError):  # an earlier release's build, away from its recipe
-            recipes.append(built_recipe(folder))
-    for name, source in (each for recipe in recipes for each in recipe.sources.items()):
-        found[name] += (token for part in source.parts for token in part.special)
-    return tuple((name, tuple(dict.fromkeys(tokens))) for name, tokens in found.items())
-
-
-def _stops(mix: OpenMix) -> Iterator[dict[str, int]]:
-    """For each shard: where the stream of each source that has a row in it then stands."""
-    shares, seq_len = mix.manifest.sources, mix.manifest.seq_len
-    cursors = np.array([each.cursor for each in shares])
-    for labels in mix.sources:
-        rows = np.bincount(labels.ravel(), minlength=len(shares))
-        cursors += rows * seq_len
-        yield {shares[number].name: int(cursors[number]) for number in np.flatnonzero(rows)}
-
-
-def _add_trace(workspace: Workspace, served: Served, trace: ShardTrace, files: ServedFiles) -> None:
-    own, source = trace.records, trace.source
-    served.reach(trace.stop, trace.last_token)
-    names = own["file"].combine_chunks().dictionary_encode()
-    parts, rows, epochs, pieces, starts, stops = (
-        to_ints(own[name]) for name in ("part", "row", "epoch", "piece", "start", "stop")
-    )
-    if served.last_token is None:
-        lengths, taken = to_ints(own["length"]), to_ints(own["offset"]) + stops - starts
-    else:
-        lengths, taken = stops - starts, np.minimum(stops, trace.stop + 1) - starts
-    tokens = np.minimum(stops, trace.stop) - np.maximum(starts, trace.start)
-    is_part, fingerprints = stops - starts < lengths, fingerprints_of(rows, pieces, lengths)
-
-    order = np.lexsort((numbers := to_ints(names.indices), parts, epochs))
-    firsts = np.flatnonzero(changes(epochs[order], parts[order], numbers[order]))
-    for group in np.split(order, firsts)[1:]:
-        name = names.dictionary[numbers[group[0]]].as_py()
-        served.reach_epoch(int(epochs[group[0]]))
-        for part in files.parts(source, int(parts[group[0]]), name):
-            split = fingerprints[group] if _is_split(workspace.source(source), part) else None
-            served.in_epoch[part, name].add(rows[group], split)
-            served.tokens += int(tokens[group].sum())
-            for at in group[is_part[group] | (taken[group] < lengths[group])].tolist():
-                key = (part, name), int(fingerprints[at])
-                if taken[at] < lengths[at]:
-                    served.cuts[key] = Cut(int(rows[at]), int(taken[at]))
-                else:
-                    served.cuts.pop(key, None)
-
-
-def _is_split(source: Source, part: int) -> bool:
-    steps = source.parts[part].prepare if source.parts else source.prepare
-    return any(step.use == "split" for step in steps)
+def past_before(workspace: Workspace, out: Path, chain: Sequence[SizedMix]) -> Past:
+    history = History.before(out, chain[0])
+    return history.past(workspace, chain)[0] if history else Past()
 
 
 def _with_rows(

@@ -13,11 +13,10 @@ from pipelines._errors import CleanmixError
 from pipelines._mix.demand import Demand, demands_of
 from pipelines._mix.earlier import Builds
 from pipelines._mix.epochs import most_served, most_tokens
-from pipelines._mix.fit import likely_supplies, read_near_caps
-from pipelines._mix.history import History
+from pipelines._mix.past.history import past_before
+from pipelines._mix.sizing.fit import likely_supplies, read_near_caps
 from pipelines._recipe.chain import SizedMix, chain_of, names_up_to
 from pipelines._runtime.tasks import Workers
-from pipelines._streams.past import Past
 from pipelines._workspace import Workspace
 from shards._schedule import MAX_STEPS
 
@@ -68,8 +67,7 @@ def _longest(
             'Give a number, such as tokens = "1B".'
         )
     workspace.evals.build_index()
-    history = History.before(builds.out, chain[0])
-    past = history.past(workspace, chain)[0] if history else Past()
+    past = past_before(workspace, builds.out, chain)
     likely = likely_supplies(workspace, workers, _demands(chain, mix.ramp_steps or 1))
     most = {s: most_tokens(sources[s], int(likely[s])) for s in mix.shares if s in likely}
     likely = {name: tokens for name, tokens in likely.items() if exact or tokens < _QUICK_TOKENS}

@@ -28,7 +28,7 @@ from decontam._near import near_copies
 from decontam._scan.index import scan_within
 from decontam._scan.limits import TooManyHitsError
 from pipelines._mix.details import details_of
-from pipelines._mix.unpack import Parts, Traces, documents_in, joined_faults, mask_faults
+from pipelines._mix.rescan.unpack import Parts, Traces, documents_in, joined_faults, mask_faults
 from pipelines._mix.validation import read_validation
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.tasks import Workers, run_in_order
@@ -44,13 +44,14 @@ from shards._rows import follows_end, joined
 
 MOST_SHOWN = 20
 TASK_TOKENS = 2**23
+VALIDATION_STEP = -1  # stands for the step of a validation document
 _BATCH_TOKENS = 2**20
 _BATCH_HITS = 2**20
 _LAST_WORD = 64  # characters
 
 Kind = Literal["rows", "masks", "overlap", "validation"]
 # A document: where it starts in its source's stream and in the batches, whether all of it is
-# served, and a hash of its tokens. A validation document is at step -1.
+# served, and a hash of its tokens.
 DOCUMENT = np.dtype(
     [("position", "<i8"), ("step", "<i4"), ("row", "<i4"), ("is_whole", "?"), ("hash", "V16")]
 )
@@ -78,7 +79,7 @@ class Case:
     compared: frozenset[str]  # the sources whose documents are returned, to find duplicates
     # The tokenizer, if near copies of validation documents are to be looked for.
     decodes_with: Path | TokenizerFiles | None = None
-    # If given, only these steps are read, and only for the verdict's `items`.
+    # If given, no other steps are read, and the scan only fills the verdict's `items`.
     steps: range | None = None
 
 
@@ -113,7 +114,7 @@ class Verdict:
 
 def described(source: str, document: NDArray[Any]) -> str:
     """The start of a sentence about one `DOCUMENT`."""
-    if (step := document["step"]) < 0:
+    if (step := document["step"]) == VALIDATION_STEP:
         return f"A validation document of {source}"
     return f"The document of {source} that starts at step {step:,}, row {document['row']}"
 
@@ -129,9 +130,9 @@ def judge_chain(case: Case, workers: Workers) -> Verdict:
             tasks.append(ScanTask(case, steps, len(steps) * tokens * judge.token_bytes))
     size = attrgetter("size")
     run_in_order(workers, tasks, "Reading shards", size, lambda _, own: verdict.extend(own))
-    for source, own in () if case.steps else judge.feed.validation_documents().items():
+    for source, own in judge.feed.validation_documents().items():
         documents, edges = np.zeros(len(own), DOCUMENT), np.cumsum([0, *map(len, own)])
-        documents["step"], documents["is_whole"] = -1, True
+        documents["step"], documents["is_whole"] = VALIDATION_STEP, True
         judge.add(verdict, source, documents, np.concatenate(own), edges)
     _judge_of.cache_clear()  # it keeps every shard mapped
     return verdict

@@ -1,0 +1,1 @@
+"""From a finished chain back to its documents, to judge them again."""

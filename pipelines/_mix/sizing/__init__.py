@@ -1,0 +1,1 @@
+"""The shares and the lengths that the sources' epoch caps allow."""
