@@ -222,7 +222,7 @@ def require_runtime() -> None:
     if importlib.util.find_spec("onnxruntime") is None:
         raise DecontamError(
             "The rule 'similar' needs ONNX Runtime, which is not installed. "
-            "Run `pip install 'cleanmix[similar]'`, or take the rule out of `audit`."
+            "Run `pip install onnxruntime`, or take the rule out of `audit`."
         )
 
 

@@ -146,7 +146,7 @@ def test_deleted_downloads_are_fetched_for_the_sample_and_deleted_again(project,
 @pytest.mark.parametrize("command", ["run", "scan"])
 def test_without_the_extra_the_rule_says_how_to_install_it_at_once(project, monkeypatch, command):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(ValueError, match=r"pip install 'cleanmix\[similar\]'"):
+    with pytest.raises(ValueError, match="pip install onnxruntime"):
         getattr(project, command)()
     assert not (project.out / "cache/index").exists()
     assert not (project.out / "cache/hits").exists()
