@@ -55,10 +55,10 @@ def measure(bench: Bench) -> list[Row]:
             Row(f"The next mix after {name}, against no change", own / plain, "x")
             for name, own in seconds.items()
         ),
-        Row("The next mix with no change", plain, "s", in_manual=False),
+        Row("The next mix with no change", plain, "s"),
         Row(f"One pass over the trace of {documents:,} documents", one_pass, "s"),
         Row("Memory that it keeps, for each row", 8 * held / documents, "bits", at_most=2),
-        Row("Its peak in NumPy arrays", peak / 1e6, "MB", in_manual=False),
+        Row("Its peak in NumPy arrays", peak / 1e6, "MB"),
     ]
 
 

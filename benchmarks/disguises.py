@@ -99,7 +99,7 @@ def measure(bench: Bench) -> list[Row]:
     index = Index(evals)
 
     def row(what: str, texts: Sequence[str], at_least: int) -> Row:
-        return Row(what, 100 * index.scan(texts).dropped.mean(), "%", at_least, in_manual=False)
+        return Row(what, 100 * index.scan(texts).dropped.mean(), "%", at_least)
 
     questions = [item.question for item in evals.pop("gsm8k")]
     changed = [*map(other_numbers, questions)]

@@ -45,10 +45,7 @@ def _signatures(bench: Bench) -> list[Row]:
         peers[name] = sample.nbytes / 1e6 / seconds
     return [
         Row("Signatures, on one core", ours, "MB/s", at_least=300),
-        *(
-            Row(f"The same by {name}", rate, "MB/s", in_manual=False)
-            for name, rate in peers.items()
-        ),
+        *(Row(f"The same by {name}", rate, "MB/s") for name, rate in peers.items()),
         Row(
             "The same against the faster of datatrove and rensa",
             ours / max(peers.values()),

@@ -35,9 +35,7 @@ def measure(bench: Bench) -> list[Row]:
         if len(set(digests)) > 1:
             raise RuntimeError(f"The encoders gave different ids for {text.folder}.")
         for library, rate in zip(_CHOICES.values(), rates, strict=True):
-            rows.append(
-                Row(f"Encoding with {library}, one core: {name}", rate, "MB/s", in_manual=False)
-            )
+            rows.append(Row(f"Encoding with {library}, one core: {name}", rate, "MB/s"))
     return rows + [Row(f"Generating `{n}`, one core", _generate(n), "MB/s") for n in BUILT_IN]
 
 

@@ -67,9 +67,7 @@ def _writing(bench: Bench, folder: Path) -> list[Row]:
     )
     write_manifest(manifest, folder)
     return [
-        Row(
-            "Writing a shard, flushed to disk", stream.nbytes / ours / 1e6, "MB/s", in_manual=False
-        ),
+        Row("Writing a shard, flushed to disk", stream.nbytes / ours / 1e6, "MB/s"),
         Row("Writing a shard, against one flushed write of as many bytes", bare / ours, "x"),
     ]
 
@@ -97,9 +95,7 @@ def _serving(bench: Bench, folder: Path) -> list[Row]:
     return [
         Row("Feed, copying each batch", len(feed) * ROWS * SEQ_LEN / ours / 1e6, "M tokens/s"),
         Row("Feed, against copying from a bare numpy.memmap", bare / ours, "x", at_least=0.5),
-        Row(
-            "Time of Feed's last step, against its first", growth, "x", at_most=1.5, in_manual=False
-        ),
+        Row("Time of Feed's last step, against its first", growth, "x", at_most=1.5),
     ]
 
 

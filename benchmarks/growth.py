@@ -26,14 +26,8 @@ def measure(bench: Bench) -> list[Row]:
         Row(f"Time, {against}", seconds[large] / seconds[small], "x", at_most=11),
         Row(f"Peak private memory of all processes, {large}", total_large, "MB"),
         Row(f"The same, {against}", total_large / total_small, "x", at_most=1.25),
-        Row(
-            f"Peak private memory of the largest process, {large}",
-            one_large,
-            "MB",
-            at_most=1500,
-            in_manual=False,
-        ),
-        Row(f"The same, {against}", one_large / one_small, "x", at_most=1.25, in_manual=False),
+        Row(f"Peak private memory of the largest process, {large}", one_large, "MB", at_most=1500),
+        Row(f"The same, {against}", one_large / one_small, "x", at_most=1.25),
     ]
 
 

@@ -27,8 +27,6 @@ class Row:
     unit: str
     at_least: float | None = None
     at_most: float | None = None
-    chart: str | None = None  # the title of the chart's panel that shows this row as a bar
-    in_manual: bool = True  # False for a row that is only printed
 
     @property
     def met(self) -> bool:

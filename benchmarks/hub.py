@@ -50,7 +50,7 @@ def _short_mix(bench: Bench) -> Iterator[Row]:
     yield Row("Files that 100M tokens draw on, of 100 of 2 GB", drawn, "", at_least=32)
     yield Row("What that run fetches", fetched / 1e6, "MB", at_most=700)
     yield Row("The plan's figure against that", planned / fetched, "x", 0.7, 1.3)
-    yield Row("The most resolver requests for one file", resolved, "", at_most=2, in_manual=False)
+    yield Row("The most resolver requests for one file", resolved, "", at_most=2)
 
 
 def _speed(bench: Bench) -> Iterator[Row]:
@@ -89,8 +89,8 @@ def _growth(bench: Bench) -> Iterator[Row]:
     usual = cost(3, 300)
     for more, (files, groups) in {"files": (30, 300), "row groups": (3, 3000)}.items():
         seconds, memory = cost(files, groups) / usual
-        yield Row(f"Time with ten times the {more}", seconds, "x", at_most=10, in_manual=False)
-        yield Row(f"Memory with ten times the {more}", memory, "x", at_most=10, in_manual=False)
+        yield Row(f"Time with ten times the {more}", seconds, "x", at_most=10)
+        yield Row(f"Memory with ten times the {more}", memory, "x", at_most=10)
 
 
 def _xet(bench: Bench) -> Iterator[Row]:
@@ -108,7 +108,7 @@ list(ThreadPoolExecutor(3).map(workspace.hub.fetch, workspace.catalog("text").li
     with closing(StandIn()) as hub, closing(Xet(hub)):
         peak = float(_python(bench, hub, fetch, _serve(bench, hub, files, {"steps": 1}))[1])
         assert not hub.asked("/cdn/"), "Xet failed, and the files came over HTTP"
-    yield Row("Memory for three Xet downloads of 600 MB", peak, "MB", at_most=700, in_manual=False)
+    yield Row("Memory for three Xet downloads of 600 MB", peak, "MB", at_most=700)
 
 
 def _serve(bench: Bench, hub: StandIn, files: Mapping[str, Large], mix: dict) -> Path:

@@ -31,7 +31,7 @@ def measure(bench: Bench) -> list[Row]:
     what = "`[*]` over a Parquet list column, a line a turn, one core"
     return [
         Row(what, text.megabytes / chat, "MB/s", at_least=100),
-        Row("The same, against the text in a plain column", plain / chat, "x", in_manual=False),
+        Row("The same, against the text in a plain column", plain / chat, "x"),
     ]
 
 

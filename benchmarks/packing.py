@@ -74,7 +74,7 @@ def _beside_trl(bench: Bench) -> list[Row]:
     return [
         Row("Packing math into rows of 512, one core", stream.tokens / ours / 1e6, "M tokens/s"),
         Row("The same, against TRL's `pack_dataset`", theirs / ours, "x", at_least=5),
-        Row("The padding in those rows", 100 * padding, "%", at_most=1.5, in_manual=False),
+        Row("The padding in those rows", 100 * padding, "%", at_most=1.5),
     ]
 
 

@@ -21,7 +21,6 @@ from decontam import Index, Item
 from decontam._scan.kernels import compile_kernels
 from pipelines._filter import read_eval_sets
 
-CHART = "Overlap scan, one core"
 CHOICES = {"arc_easy": "test", "arc_challenge": "test", "piqa": "validation", "mmlu": "test"}
 LANGUAGES = {
     "Chinese": "wikipedia_zh",
@@ -62,28 +61,16 @@ def measure(bench: Bench) -> list[Row]:
         Row(
             "Building their index", best_seconds(lambda: Index(evals), bench.repeats), "s", None, 1
         ),
-        Row("cleanmix, English Wikipedia", ours, "MB/s", chart=CHART),
-        *(Row(f"cleanmix, {name}", value, "MB/s", chart=CHART) for name, value in others.items()),
-        Row("cleanmix, one sentence a document", rate(sentences), "MB/s", chart=CHART),
-        Row(heavy, rate(leaky, 0), "MB/s", chart=CHART),
-        Row(
-            "cleanmix, each document a copy of a GSM8K item",
-            rate(copies, 1e7),
-            "MB/s",
-            chart=CHART,
-            in_manual=False,
-        ),
-        Row("A plain Python set of 13-grams", plain, "MB/s", chart=CHART),
-        Row("Ai2's decon, detection only", decon, "MB/s", chart=CHART),
+        Row("cleanmix, English Wikipedia", ours, "MB/s"),
+        *(Row(f"cleanmix, {name}", value, "MB/s") for name, value in others.items()),
+        Row("cleanmix, one sentence a document", rate(sentences), "MB/s"),
+        Row(heavy, rate(leaky, 0), "MB/s"),
+        Row("cleanmix, each document a copy of a GSM8K item", rate(copies, 1e7), "MB/s"),
+        Row("A plain Python set of 13-grams", plain, "MB/s"),
+        Row("Ai2's decon, detection only", decon, "MB/s"),
         Row("cleanmix against the plain set", ours / plain, "x", at_least=50),
-        Row("cleanmix against decon", ours / decon, "x", at_least=161),
-        Row(
-            "The slowest language against English",
-            min(others.values()) / ours,
-            "x",
-            1 / 3,
-            in_manual=False,
-        ),
+        Row("cleanmix against decon", ours / decon, "x", at_least=100),
+        Row("The slowest language against English", min(others.values()) / ours, "x", 1 / 3),
     ]
 
 

@@ -24,8 +24,8 @@ def measure(bench: Bench) -> list[Row]:
     first, *others = rates
     return [
         Row(f"`decontam scan`, {first}", rates[first], "MB/s"),
-        *(Row(f"The same, {name}", rates[name], "MB/s", in_manual=False) for name in others),
-        Row("A plain Python set, one core", plain, "MB/s", in_manual=False),
+        *(Row(f"The same, {name}", rates[name], "MB/s") for name in others),
+        Row("A plain Python set, one core", plain, "MB/s"),
         Row(
             "That command against the plain set on one core", rates[first] / plain, "x", at_least=25
         ),

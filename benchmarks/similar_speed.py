@@ -60,24 +60,13 @@ def measure(bench: Bench) -> list[Row]:
     every = _words(paragraphs) / best_seconds(lambda: model.embed(paragraphs), 2)
     staged = _words(articles) / ours(articles)
     return [
-        Row("Plain embedding, one core", plain, "problems/s", in_manual=False),
+        Row("Plain embedding, one core", plain, "problems/s"),
         Row("The similar rule, one core", rule, "problems/s"),
         Row("The similar rule against plain embedding, one core", rule / plain, "x", at_least=2),
-        Row("Plain embedding, two cores", plain_both, "problems/s", in_manual=False),
-        Row("The similar rule, two cores", rule_both, "problems/s", in_manual=False),
-        Row(
-            "The same against plain embedding, two cores",
-            rule_both / plain_both,
-            "x",
-            at_least=2,
-            in_manual=False,
-        ),
-        Row(
-            "All of decontam scan, with start-up and the items",
-            whole,
-            "problems/s",
-            in_manual=False,
-        ),
+        Row("Plain embedding, two cores", plain_both, "problems/s"),
+        Row("The similar rule, two cores", rule_both, "problems/s"),
+        Row("The same against plain embedding, two cores", rule_both / plain_both, "x", at_least=2),
+        Row("All of decontam scan, with start-up and the items", whole, "problems/s"),
         Row("The similar rule on Wikipedia against GSM8K, one core", staged, "words/s"),
         Row("The first stage against embedding every paragraph", staged / every, "x"),
     ]

@@ -46,9 +46,7 @@ def measure(bench: Bench) -> list[Row]:
     return [
         Row(f"Disk of a sweep of {RUNS} runs, against {RUNS} mixes", disk, "x", at_most=0.1),
         Row(f"{RUNS} more runs, as a whole command", more, "s", at_most=10),
-        Row(
-            f"{RUNS} more runs: speed against the first {RUNS}", first / more, "x", in_manual=False
-        ),
+        Row(f"{RUNS} more runs: speed against the first {RUNS}", first / more, "x"),
         Row("A run's feed, copying each batch", of_run / 1e6, "M tokens/s", at_least=100),
         Row("A run's feed, against a mix's", of_run / of_mix, "x"),
     ]

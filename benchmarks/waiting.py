@@ -58,7 +58,7 @@ def _compiling() -> list[Row]:
     return [
         Row("The starter, first run after installing", first, "s", at_most=60),
         Row("The starter, built again from nothing", second, "s"),
-        Row("Functions compiled by that second run", again, "", at_most=0, in_manual=False),
+        Row("Functions compiled by that second run", again, "", at_most=0),
     ]
 
 

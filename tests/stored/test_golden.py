@@ -91,7 +91,7 @@ def test_the_limits_that_decide_the_bytes():
     assert (order.SPREAD, order.LEAST_SPREAD, order.OPEN_BYTES) == (32, 8, 4 * 10**9)
     assert (order.STACK_UNITS, order._MOST_STACKED_UNITS) == (21, 128)
     assert order._MOST_STACKED_ROWS == 8 * 10**6
-    assert (stream.WINDOW_TOKENS, encoder.PIECE, _write.SHARD_BYTES) == (10**9, 2**18, 2**28)
+    assert (stream.WINDOW_TOKENS, encoder.CHUNK, _write.SHARD_BYTES) == (10**9, 2**18, 2**28)
     assert (reader.BLOCK_BYTES, reader.BLOCK_ROWS) == (2**24, 2**18)
     assert (bundles.SMALL_BYTES, bundles._MEAN_BYTES) == (2**20, 2**23)
     assert bundles._BYTES_A_FILE == 2**12

@@ -32,7 +32,7 @@ from pipelines._stages.tokens.giga import GigaEngine, fastest_engine
 from pipelines._stages.tokens.locate import TokenizerFiles
 
 _BATCH_BYTES = 2**20
-PIECE = 2**18  # the most characters in a chunk. Changing it can change ids.
+CHUNK = 2**18  # the most characters in a chunk. Changing it can change ids.
 _CONTEXT = 256
 _TRIES = 32
 # Where a chunk may end, in order of preference: after a word, after a Chinese or Japanese
@@ -198,7 +198,7 @@ def open_json(
 def _batches(text: pa.LargeStringArray) -> Iterator[tuple[pa.LargeStringArray, bool]]:
     """Each batch, and whether it is a single document that may be longer than a chunk."""
     offsets = edges_of(text)
-    longs = np.flatnonzero(np.diff(offsets) > PIECE).tolist()
+    longs = np.flatnonzero(np.diff(offsets) > CHUNK).tolist()
     start = 0
     for long in [*longs, len(text)]:
         while start < long:
@@ -226,11 +226,11 @@ def _encode_in_chunks(text: str, encode: Encode) -> Iterator[Ids]:
 
 def _cut(text: str, start: int, encode: Encode) -> tuple[int, int]:
     """Where the chunk ends, and how much context the next one takes."""
-    limit = start + PIECE
+    limit = start + CHUNK
     if limit >= len(text):
         return len(text), 0
     for pattern in _ENDS:
-        for end in itertools.islice(pattern.finditer(text, limit - PIECE // 2, limit), _TRIES):
+        for end in itertools.islice(pattern.finditer(text, limit - CHUNK // 2, limit), _TRIES):
             at = end.start()
             before = encode(text[at - _CONTEXT : at])
             across = encode(text[at - _CONTEXT : at + _CONTEXT])

@@ -172,7 +172,7 @@ def test_a_python_tokenizer_gives_them_by_name(chats, bos):
 @pytest.mark.parametrize("kind", ["gpt2", "digits", "stripping", "metaspace"])
 def test_the_ids_are_those_of_the_library_when_it_finds_the_tokens(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(giga, "_WORTH_LOADING", 0)
-    monkeypatch.setattr("pipelines._stages.tokens.encoder.PIECE", 1024)
+    monkeypatch.setattr("pipelines._stages.tokens.encoder.CHUNK", 1024)
     rng = random.Random(kind)
     tables = (
         unigram() if kind == "metaspace" else random_bpe(rng, kind.replace("stripping", "gpt2"))

@@ -29,7 +29,7 @@ from support.tokens import (
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr("pipelines._stages.tokens.encoder.PIECE", 2000)
+    monkeypatch.setattr("pipelines._stages.tokens.encoder.CHUNK", 2000)
     monkeypatch.setattr("pipelines._stages.tokens.encoder._BATCH_BYTES", 500)
 
 
