@@ -286,7 +286,7 @@ class Feed:
         return {"format": _STATE_FORMAT, "build_id": self.build_id, "step": self.step}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a state of this build, or of an earlier mix in its chain."""
+        """Go on from a state of this build, or of another mix that served the same until then."""
         self.step = self._step_of(state)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -299,13 +299,19 @@ class Feed:
             refuse_newer("This state", state["format"], _STATE_FORMAT)
         if not known or not all(isinstance(state.get(key), kind) for key, kind in kinds.items()):
             raise ShardError(f"This is not what Feed.state_dict() returns: {state!r:.200}")
-        step = state["step"]
-        mix = next((each for each in self.mixes if each.build_id == state["build_id"]), None)
-        if mix is None:
-            found = find_build(self.folder, state["build_id"])
+        step, saved = state["step"], state["build_id"]
+        own = {mix.build_id: mix for mix in self.mixes}
+        found = None if saved in own else find_build(self.folder, saved)
+        theirs = Feed(found).mixes if found else ()
+        shared = [each for each in theirs if each.build_id in own]
+        # Another build of one of these same mixes means a rebuild, which must not pass in silence.
+        is_branch = shared and all(mix.name != theirs[-1].name for mix in self.mixes)
+        if is_branch and step <= min(shared[-1].stop, own[shared[-1].build_id].stop):
+            return self._position(step)
+        if (mix := own.get(saved)) is None:
             place = f"Feed({str(found)!r})" if found else "the mix that it was saved from"
             raise ShardError(
-                f"This state is from build {state['build_id']}, but {self.folder} holds build "
+                f"This state is from build {saved}, but {self.folder} holds build "
                 f"{self.build_id}. Open {place}, or use batches(start={step}) if you mean to go "
                 "on with other data."
             )

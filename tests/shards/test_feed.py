@@ -177,6 +177,19 @@ def test_state_from_an_earlier_mix_loads_up_to_the_branch(tmp_path):
         branch.load_state_dict(stable.state_dict())
 
 
+def test_state_from_another_branch_loads_while_both_have_served_the_same(tmp_path):
+    stable = make_mix(tmp_path / "stable", {"a": 1}, 10)
+    decay = Feed(make_mix(tmp_path / "decay", {"a": 1}, 5, after=stable))
+    early = Feed(make_mix(tmp_path / "early", {"a": 1}, 3, after=stable, after_step=6))
+    for saved, other in ((decay, early), (early, decay)):
+        saved.step, other.step = 6, 0
+        other.load_state_dict(saved.state_dict())
+        assert other.step == 6
+        saved.step = 7
+        with pytest.raises(ShardError, match=rf"Open Feed.*{saved.folder.name}"):
+            other.load_state_dict(saved.state_dict())
+
+
 @pytest.mark.parametrize(
     ("state", "message"),
     [
