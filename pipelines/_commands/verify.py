@@ -15,9 +15,10 @@ from decontam._report.text import one_line
 from pipelines._built.checks import Check, run_checks
 from pipelines._built.texts import Origin, open_origin
 from pipelines._errors import CleanmixError
+from pipelines._findings.origin import with_default_drop
 from pipelines._folders import mix_folder, origin_file
 from pipelines._runtime.workers import open_workers
-from pipelines._workspace import open_workspace
+from pipelines._workspace import Workspace, open_workspace
 from shards._manifest import read_chain, read_manifest, run_folders
 
 _FEW_TOKENS = 2**23
@@ -85,7 +86,9 @@ def verify(
             return open_origin(folder, findings, cache, trust_code, recipe)
         if recipe is None:
             return None
-        return Origin(folder, open_workspace(recipe, out, cache, trust_code), findings)
+        given = open_workspace(recipe, out, cache)
+        pinned = with_default_drop(given.recipe, findings.algorithm)
+        return Origin(folder, Workspace(pinned, given.cache.folder, trust_code), findings)
 
     tokens = sum(each.steps * each.rows * each.seq_len for _, each in chain)
     if workers is None and tokens <= _FEW_TOKENS:

@@ -82,10 +82,16 @@ def comparable(recipe: Recipe) -> Recipe:
         for name, source in recipe.sources.items()
     }
     evals = {name: filled(each) for name, each in recipe.evals.items()}
-    decontam = recipe.decontam
-    if recipe.algorithm < 3 and "drop" not in decontam.model_fields_set:
-        decontam = decontam.model_copy(update={"drop": ("13-gram", "short")})
-    return recipe.model_copy(update={"sources": sources, "evals": evals, "decontam": decontam})
+    recipe = with_default_drop(recipe, recipe.algorithm)
+    return recipe.model_copy(update={"sources": sources, "evals": evals})
+
+
+def with_default_drop(recipe: Recipe, algorithm: int) -> Recipe:
+    """If it states no `drop`, with the rules that this meant to a build of that algorithm."""
+    if algorithm >= 3 or "drop" in recipe.decontam.model_fields_set:
+        return recipe
+    decontam = recipe.decontam.model_copy(update={"drop": ("13-gram", "short")})
+    return recipe.model_copy(update={"decontam": decontam})
 
 
 def tokenizer_pin(spec: TokenizerSpec, identity: object) -> PinnedInput:

@@ -110,6 +110,14 @@ def test_the_mixes_are_described_and_exported_before_and_after_the_upgrade():
 
 
 @in_a_copy("v1", "v2")
+def test_an_old_build_is_verified_by_its_recipe_alone():
+    shutil.rmtree("out/.origin")
+    pipelines.lock(update="algorithm")
+    result = pipelines.verify("decay_mix", recipe="sources.toml", workers=1)
+    assert result.ok and result.complete
+
+
+@in_a_copy("v1", "v2")
 def test_an_old_build_can_be_pushed_with_its_old_lock():
     before = files_of(Path())
     pipelines.push("decay_mix", "acme/mix", dry_run=True)
