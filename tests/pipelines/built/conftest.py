@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from pipelines._mix import rescan
+from pipelines._mix.rescan import judge
 from shards import _write
 from support.projects import Project, texts
 
@@ -13,7 +13,7 @@ def many_edges():
     """Shards of 3 steps, read 2 steps at a time."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_write, "SHARD_BYTES", 3 * 8 * 17 * 2)
-        patch.setattr(rescan, "TASK_TOKENS", 2 * 8 * 16)
+        patch.setattr(judge, "TASK_TOKENS", 2 * 8 * 16)
         yield
 
 
