@@ -127,10 +127,14 @@ class Transfers:
         offer = address.xet_file_data
         if not (self._has_xet and offer and _is_the_hubs(offer.refresh_route)):
             return
+        left = wanted[1] - wanted[0]
         try:
             for block in self._xet_stream(offer, file.size, wanted):
+                left -= len(block)
                 yield from iter(partial(io.BytesIO(block).read, 1 << 20), b"")
                 del block  # it may have 64 MB, and the wait for the next may be long
+            if left > 0:  # a refused stream sometimes ends with no error
+                raise client.TransferError("its stream ended early")
         except Exception as error:  # its errors have no common type
             with self._xet_lock:
                 is_first, self._has_xet = self._has_xet, False
