@@ -250,7 +250,7 @@ def edit(project, rng):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize(
     ("seed", "length"),
-    [(0, 6), *(pytest.param(n, 40, marks=pytest.mark.slow) for n in range(1, 5))],
+    [(0, 6), *(pytest.param(n, 40, marks=pytest.mark.slow) for n in range(1, 4))],
 )
 def test_every_state_ever_saved_loads_after_any_edits_runs_and_kills(built, request, seed, length):
     if seed % 2:

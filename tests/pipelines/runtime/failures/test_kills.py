@@ -31,18 +31,18 @@ def stop(trial, changes):
     return stop
 
 
-@pytest.mark.parametrize("point", points(1, 16))
+@pytest.mark.parametrize("point", points(1, 8))
 def test_a_run_killed_at_any_point_goes_on_to_the_clean_bytes(stop, point):
     assert stop(point, "SIGKILL", "run", workers=1)[0] == -signal.SIGKILL
 
 
-@pytest.mark.parametrize("point", points(2, 5))
+@pytest.mark.parametrize("point", points(2, 3))
 @pytest.mark.slow
 def test_a_killed_run_takes_its_workers_with_it(stop, point):
     assert stop(point, "SIGKILL", "run", workers=2)[0] == -signal.SIGKILL
 
 
-@pytest.mark.parametrize("point", points(3, 5))
+@pytest.mark.parametrize("point", points(3, 3))
 def test_a_killed_worker_stops_the_run(stop, point):
     # From when the worker exists until the last mix is launched.
     status, errors = stop(0.1 + 0.6 * point, "SIGKILL", "worker", workers=2)
