@@ -74,7 +74,7 @@ def test_an_item_holds_the_batchs_arrays(decay):
     feed = Feed(decay)
     feed.step = 11
     dataset, batch = FeedDataset(feed, positions=True, any_order=True), feed.batch(12)
-    assert len(dataset) == len(list(dataset)) == 4 and len(dataset[1]) == 8
+    assert len(dataset) == len(list(dataset)) == 4 and len(dataset[1]) == 9
     for name, value in dataset[1].items():
         assert np.array_equal(value, getattr(batch, name))
 

@@ -90,7 +90,7 @@ def test_each_damaged_cache_entry_is_noticed_and_made_again(trial, damage):
         for name in trial.clean:
             shutil.rmtree(project.out / name)
         result, kind = project.run("second"), path.parts[-3]
-        assert (result.scanned, result.tokenized) == (kind == "hits", kind == "tokens")
+        assert (result.scanned, result.tokenized) == (kind == "hits", kind in ("tokens", "ids"))
         trial.check_the_end()
 
 

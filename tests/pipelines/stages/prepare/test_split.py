@@ -186,7 +186,7 @@ def test_a_piece_is_a_duplicate_by_its_text_or_with_its_row_by_a_key(project, ke
     for context, is_cut in ((10, True), (99, False)):
         said = printed(pipelines.show(out=project.out, duplicates=True, context=context))
         assert ("Raise --context" in said) == is_cut
-    assert "the source of that number" in printed(pipelines.report(out=project.out))
+    assert "removes a document of books" in printed(pipelines.report(out=project.out))
     found = [(each.removed.piece, each.removed.text, each.kept.text) for each in pairs]
     assert found == ([(0, b, a), (1, ending, a)] if key else [(1, ending, ending)])
     assert pipelines.verify("main", out=project.out).ok
