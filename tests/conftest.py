@@ -70,6 +70,11 @@ def hub_answers():
     return True
 
 
+def pytest_collection_modifyitems(items):
+    """The tests of the whole product are the longest, and would leave the other workers idle."""
+    items.sort(key=lambda item: item.path.parent != ROOT / "tests")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("network") and not hub_answers():
         absent("needs the Hugging Face Hub")

@@ -101,9 +101,9 @@ def test_every_public_name_and_the_manuals_python_work_with_no_extra(tmp_path):
     stated = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     python = python_with_only(stated, tmp_path / "venv")
     project = Project(tmp_path)
-    project.source("web", texts("web", 300), validation_documents=20)
+    project.source("web", texts("web", 300), validation_documents=20, max_epochs=9)
     project.tables["evals"]["piqa"] = project.tables["evals"]["quiz"] | {"choices": []}
-    project.mix("stable_mix", 2, {"web": 1})
+    project.mix("stable_mix", 30, {"web": 1})
     for name in ("decay_mix", "rest"):
         project.mix(name, 2, {"web": 1}, after="stable_mix")
     (tmp_path / "data").mkdir()

@@ -76,6 +76,7 @@ def test_each_command_has_the_options_that_it_is_given(block):
         get_command(APPS[program]).commands[name].make_context(name, arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "block",
     [
@@ -93,6 +94,7 @@ def test_the_commands_run(starter, block):
         assert result.exit_code == 0, result.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if page.name not in TESTED_ELSEWHERE],

@@ -19,6 +19,7 @@ def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", PAGES[0].read_text(encoding="utf-8"), re.S)
 
 
+@pytest.mark.slow
 def test_the_commands_and_the_python_run_in_an_empty_folder(tmp_path):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     install, *commands = blocks("sh")

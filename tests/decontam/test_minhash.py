@@ -17,6 +17,7 @@ WORDS = st.one_of(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.lists(st.lists(WORDS, max_size=14).map(" ".join), max_size=5))
 def test_signatures_equal_the_reference(texts):

@@ -28,6 +28,7 @@ def test_an_opening_marker_that_is_also_the_closing_one_ends_nothing():
     assert batch.position_ids.tolist() == [[0, 1, 2, 3, 0, 1, 2]]
 
 
+@pytest.mark.slow
 @given(st.lists(st.lists(st.integers(0, 2), min_size=7, max_size=7), min_size=1, max_size=4))
 def test_positions_and_lengths_equal_a_loop_over_tokens(rows):
     positions = []

@@ -160,6 +160,7 @@ def test_a_rebuild_in_the_middle_of_opening_is_noticed(tmp_path, monkeypatch):
         Feed(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_map_lasts_as_long_as_a_batch_of_it(tmp_path):
     def maps():
@@ -172,6 +173,7 @@ def test_a_map_lasts_as_long_as_a_batch_of_it(tmp_path):
     assert maps() == 0
 
 
+@pytest.mark.slow
 def test_2000_shards_under_256_descriptors_with_nothing_heavy_imported(tmp_path):
     folder = with_sparse_shards(make_mix(tmp_path / "mix", {"a": 1}, 1), 2000, 1)
     code = """

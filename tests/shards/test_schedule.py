@@ -48,6 +48,7 @@ def handover(chance):
     return shares, old + new + chance.choice([-1, -1, 1]), 30, before, chance.randint(2, 15)
 
 
+@pytest.mark.slow
 def test_hard_tables_keep_every_bound():
     chance = random.Random(0)
     for _ in range(40):
@@ -101,6 +102,7 @@ def tables(sources, largest):
     return weights.filter(any).map(exact)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.data(), st.integers(1, 10), st.sampled_from([3, 12, 10**40]), st.integers(1, 9))
 def test_any_fractions_keep_every_bound(data, sources, largest, rows):

@@ -78,6 +78,7 @@ def test_one_document_that_holds_many_items_is_many_observations():
     assert compared(hits).verdict == "more"
 
 
+@pytest.mark.slow
 def test_samples_of_one_source_rarely_differ_though_items_come_in_clusters():
     generator = random.Random(0)
     passages = [range(at, at + generator.choice([1, 1, 2, 20])) for at in range(0, 1000, 20)]

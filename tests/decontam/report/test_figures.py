@@ -37,6 +37,7 @@ def report_of(hits, **given):
     return count_overlap(findings, open_hits(findings))
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     st.lists(

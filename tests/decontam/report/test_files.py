@@ -168,6 +168,7 @@ def test_a_report_of_nothing_says_why(tmp_path, given, said):
     assert said in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hits", [[], HITS])
 def test_writing_a_report_imports_nothing_slow(tmp_path, hits):
     save_findings(findings_of(hits, control="wiki"), tmp_path / "scan")

@@ -44,6 +44,7 @@ def markdown_shape(name):
     return shape, [t.content for t in tokens if t.type == "code_inline"]
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.text("`|\\*_[]()<>!&#$~ \n\x1ba", min_size=1, max_size=8))
 @example(HOSTILE)

@@ -62,6 +62,7 @@ def test_real_leaks_equal_the_reference(read, problems):
     assert len(check_case(problems, rules, texts)) > 1000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["unicode", "simple"])
 def test_other_languages_equal_the_reference(read, mode):
     texts = [
@@ -73,6 +74,7 @@ def test_other_languages_equal_the_reference(read, mode):
     assert len(check_case({"quiz": items}, Rules(words=mode), texts)) > 150
 
 
+@pytest.mark.slow
 def test_each_planted_item_of_six_words_is_caught(arc_and_piqa):
     index = Index(arc_and_piqa)
     for name, items in arc_and_piqa.items():

@@ -103,6 +103,7 @@ def test_a_changed_figure_in_a_report_is_not_published(released):
         pipelines.publish("a/b", dry_run=True)
 
 
+@pytest.mark.slow
 def test_another_layout_is_no_damage(built):
     for path in (MANIFEST, FINDINGS, Path("out/report/report.json")):
         text = json.dumps(json.loads(path.read_text()), indent=4, sort_keys=path != FINDINGS)
@@ -112,6 +113,7 @@ def test_another_layout_is_no_damage(built):
     assert pipelines.report().sources["notes"].dropped == 1
 
 
+@pytest.mark.slow
 def test_what_a_killed_report_was_writing_is_deleted(released):
     code = (
         "import os, signal; from pathlib import Path; from pipelines._built import reports; "

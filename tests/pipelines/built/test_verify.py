@@ -148,6 +148,7 @@ def test_a_row_that_does_not_go_on_from_the_last_is_named(project, shard, row, p
 
 
 # books has 2 rows of 16 a step: its stream leaves a task at 64, a shard at 96 and a mix at 224.
+@pytest.mark.slow
 @pytest.mark.parametrize("position", [3, 50, 63, 80, 95, 210])
 def test_a_planted_leak_is_found_across_rows_shards_and_mixes(project, position):
     plant(project, "books", position, [0, *encode(QUESTION)])
@@ -243,6 +244,7 @@ def test_min_coverage_spares_part_of_an_item_but_not_all_of_it(project):
     assert list(failed(verify(project))) == ["overlap"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bos", [None, "<|endoftext|>"])
 def test_a_python_tokenizer_is_used_once_it_is_trusted(project, bos):
     (project.folder / "by_byte.py").write_text(
@@ -338,6 +340,7 @@ def long_document(project):
     return max(project.documents()["books"], key=len)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_origin", [True, False])
 def test_an_eval_set_added_after_the_build_is_looked_for_too(project, has_origin):
     if not has_origin:
@@ -349,6 +352,7 @@ def test_an_eval_set_added_after_the_build_is_looked_for_too(project, has_origin
     assert verify(project).ok != has_origin
 
 
+@pytest.mark.slow
 def test_so_is_a_set_that_was_audit_only_or_had_other_keys(project):
     add_eval(project, long_document(project))
     keys = project.tables["evals"]["later"]

@@ -180,6 +180,7 @@ def test_the_plan_gives_each_warning_of_a_build_once_and_its_lines_can_be_pasted
     assert "\n[[dedup]]\nsources = [" in printed(plan)
 
 
+@pytest.mark.slow
 def test_clean_frees_only_what_the_recipe_no_longer_uses(project):
     project.tables["sources"]["made"] = {"generator": "brackets"}
     project.mix("main", 10, {"web": 1, "made": 1}, after="first")

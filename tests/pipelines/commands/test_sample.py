@@ -75,6 +75,7 @@ def test_a_sorted_source_is_sampled_evenly_and_its_parts_in_their_true_shares(
     assert len(fifths) == 5 and max(fifths.values()) < 1.35 * min(fifths.values())
 
 
+@pytest.mark.slow
 def test_a_small_source_gives_all_that_a_run_could_train_on_and_nothing_else(project):
     rows = [{"text": text, "good": n % 3 > 0} for n, text in enumerate(project.web[:300])]
     rows.append({"text": f"so {QUESTION}", "good": True})

@@ -44,6 +44,7 @@ def vocab_of(folder):
     return json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("digits", [None, 1, 2, 3])
 @pytest.mark.parametrize("more", ["", " किताब"])
 def test_any_text_round_trips_and_takes_the_fast_path(project, monkeypatch, digits, more):

@@ -270,6 +270,7 @@ def test_pinning_without_a_lock_writes_none(recipe, cache):
     assert not recipe.with_name("sources.lock").exists()
 
 
+@pytest.mark.slow
 def test_a_current_lock_needs_no_hub_client(recipe, stored):
     code = (
         "import sys; from pipelines._commands.lock import lock; lock();"

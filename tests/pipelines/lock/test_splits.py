@@ -127,6 +127,7 @@ def test_the_lock_stays_small_for_30000_files(hub, pinned):
     assert pinned("acme/quiz") == ["data/crawl-*/*.jsonl"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_the_locks_globs_match_exactly_the_cards_files_in_their_order(hub, find, seed):
     draw = random.Random(seed)

@@ -95,6 +95,7 @@ def test_the_advice_of_the_refusal_works(frozen):
     assert pipelines.verify("after_stable", out=frozen.out).ok
 
 
+@pytest.mark.slow
 def test_every_command_tells_what_the_earlier_steps_held(frozen):
     served = documents_of(frozen.out / "stable")["web"]
     add_eval(frozen, served[3], served[-1])  # before the branch, and after it

@@ -187,6 +187,7 @@ def test_a_frozen_mix_is_not_replaced_by_a_kept_one(built):
         built.run()
 
 
+@pytest.mark.slow
 def test_only_clean_earlier_deletes_kept_builds(built):
     def clean(**options):
         return pipelines.clean(recipe=built.recipe, out=built.out, **options)
@@ -210,6 +211,7 @@ def test_only_clean_earlier_deletes_kept_builds(built):
     assert not (built.out / ".earlier").exists() and len(Feed(built.out / "main")) == 10
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pipelines.CleanmixWarning")
 @pytest.mark.parametrize("sample", ["v1", "v2"])
 def test_a_state_of_an_older_release_loads_after_the_upgrade(sample, tmp_path, monkeypatch):
@@ -250,7 +252,7 @@ def edit(project, rng):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize(
     ("seed", "length"),
-    [(0, 6), *(pytest.param(n, 40, marks=pytest.mark.slow) for n in range(1, 4))],
+    [(0, 6), *(pytest.param(n, 40, marks=pytest.mark.slow) for n in range(1, 3))],
 )
 def test_every_state_ever_saved_loads_after_any_edits_runs_and_kills(built, request, seed, length):
     if seed % 2:

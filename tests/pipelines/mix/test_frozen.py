@@ -22,6 +22,7 @@ def mixes(project):
     return [project.files(name) for name in ("first", "main")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "run", "reason"),
     [

@@ -30,6 +30,7 @@ def damage_all_ids(project):
     return entries
 
 
+@pytest.mark.slow
 def test_only_the_units_that_a_mix_draws_on_are_checked_and_made_again(built):
     before, entries = built.files(), damage_all_ids(built)
     drawn = set(pq.read_table(built.out / "main/00000.documents.parquet")["file"].to_pylist())
@@ -42,6 +43,7 @@ def test_only_the_units_that_a_mix_draws_on_are_checked_and_made_again(built):
     assert built.run().tokenized == 0
 
 
+@pytest.mark.slow
 def test_entries_that_this_run_wrote_are_not_read_again(built, capsys):
     for removed, is_checked in ((built.out / "main", True), (built.out, False)):
         shutil.rmtree(removed)
@@ -50,6 +52,7 @@ def test_entries_that_this_run_wrote_are_not_read_again(built, capsys):
         assert ("Checking tokens" in capsys.readouterr().err) == is_checked
 
 
+@pytest.mark.slow
 def test_deleted_ids_are_made_again(built):
     before = built.files()
     for folder in ("cache/ids", "main"):

@@ -260,6 +260,7 @@ def test_conversations_that_are_cut_to_the_same_turns_are_no_duplicates(project)
     assert project.run().mixes[0].sources[0].cut == 8 and breaches(project) == {}
 
 
+@pytest.mark.slow
 def test_a_packed_source_is_clean(mixed):
     mixed.source("math", [*texts("math", 9), QUESTION], pack=True, max_epochs=9)
     assert mixed.run().mixes[0].sources[0].dropped == 1

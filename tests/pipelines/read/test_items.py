@@ -201,6 +201,7 @@ def test_the_hellaswag_preset_removes_markers(tmp_path):
     assert found == [Item("How to nap Lie down.", ("Rest.", "Run."), 0)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "file", "count"),
     [

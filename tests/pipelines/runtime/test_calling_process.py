@@ -62,6 +62,7 @@ def check(folder, *calls, **environment):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_local_work_changes_nothing(tmp_path):
     check(
         tmp_path,

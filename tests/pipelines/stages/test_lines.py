@@ -33,6 +33,7 @@ def kept_lines(folder, files, name="{}.txt", pack=bytes):
     return [line for copy in copies for line in copy.decode().splitlines() if line]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "pack"), [("{}.txt", bytes), ("{}.txt.gz", gzip.compress)])
 def test_exactly_the_lines_that_a_match_touches_go(tmp_path, sizes, name, pack):
     sizes(BLOCK_BYTES=3000)

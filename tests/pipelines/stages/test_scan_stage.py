@@ -89,6 +89,7 @@ TRIVIA = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "keys", "count"),
     [

@@ -17,6 +17,7 @@ def advised(error):
     return [tomllib.loads(line)["files"] for line in lines]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("train", "held"),
     [

@@ -77,6 +77,7 @@ def downloads(project):
     return [path for path in project.out.glob("cache/hub/files/**/*") if path.is_file()]
 
 
+@pytest.mark.slow
 def test_a_short_mix_draws_on_32_large_files_and_fetches_what_plan_says(hub, project, serve, sizes):
     size = serve(40)
     sizes(OPEN_BYTES=size // 10, SMALLEST_WINDOW_BYTES=64 * GROUP_BYTES)

@@ -45,6 +45,7 @@ def web(result, mix=-1):
     return next(each for each in result.mixes[mix].sources if each.name == "web")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_each_twentieth_of_a_sorted_file_is_in_every_mix(project, seed):
     rows = project.source("web", numbered(140))
@@ -57,6 +58,7 @@ def test_each_twentieth_of_a_sorted_file_is_in_every_mix(project, seed):
         assert shares.min() / shares.sum() > 0.02 and shares.max() / shares.sum() < 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spread", "files", "drawn"), [(None, 40, 32), (3, 12, 3), (40, 48, 40), (20, 12, 12)]
 )
@@ -81,6 +83,7 @@ def test_files_take_turns_in_proportion_to_their_size(project):
     assert 2.6 < counts["web/large.jsonl"] / counts["web/small.jsonl"] < 3.4
 
 
+@pytest.mark.slow
 def test_a_small_part_has_its_share_of_every_mix(project):
     project.write("large.jsonl", numbered(98.8))
     project.write("small.jsonl", numbered(1.2))
@@ -94,6 +97,7 @@ def test_a_small_part_has_its_share_of_every_mix(project):
         assert 0.007 < served(project, mix)[2].mean() < 0.017
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("units", "seed"), [(3, 0), (3, 1), (7, 2), (12, 3)])
 def test_every_mix_samples_a_small_sorted_part_from_end_to_end(project, sizes, units, seed):
     """The small part's rows are short, so that a mix holds enough of them to count."""
@@ -113,6 +117,7 @@ def test_every_mix_samples_a_small_sorted_part_from_end_to_end(project, sizes, u
         assert np.abs(quarters / quarters.mean() - 1).max() < 0.25
 
 
+@pytest.mark.slow
 def test_windows_grow_by_a_quarter_and_a_short_tail_joins_the_last(project, sizes):
     sizes(SMALLEST_WINDOW_BYTES=8 * UNIT_BYTES)
     project.source("web", numbered(83))
@@ -134,6 +139,7 @@ def test_a_source_reads_a_quarter_more_than_it_needs_and_two_windows_at_most(pro
     assert steps < result.tokenized <= max(1.25 * steps, steps + 32) + 1
 
 
+@pytest.mark.slow
 def test_the_stream_is_the_same_however_the_mixes_cut_it(project, sizes):
     sizes(SMALLEST_WINDOW_BYTES=1)
     for name in ("web", "books"):
@@ -156,6 +162,7 @@ def held_out(project, mix="main", out="out"):
     return decode(folder, np.fromfile(folder / "validation/00000.bin", "<u2"))
 
 
+@pytest.mark.slow
 def test_validation_is_the_same_under_any_tokenizer_spread_or_pilot(project):
     project.source("web", texts("web", 3000), files=10, validation_documents=20)
     project.mix("main", 3, {"web": 1})
@@ -184,6 +191,7 @@ def test_a_text_with_the_tokens_of_a_validation_document_is_held_out_too(project
     assert set(project.documents()["loud"]) == set(rows) - set(held_out(project))
 
 
+@pytest.mark.slow
 def test_new_validation_documents_leave_the_build_id_and_the_shards(project):
     project.source("web", numbered(9), validation_documents=3)
     project.mix("stable", 3, {"web": 1})
@@ -284,6 +292,7 @@ class TestSmallFiles:
         assert pipelines.clean(recipe=project.recipe, out=project.out).freed == 0
 
 
+@pytest.mark.slow
 def test_a_small_part_has_its_true_weight_in_each_estimate_of_the_supply(project):
     """The small part has a twelfth of the bytes, and nine of its ten rows are filtered out."""
     project.write("large.jsonl", large := numbered(120))

@@ -31,6 +31,7 @@ def test_repeated_texts_and_a_second_source_over_the_same_rows_leak_nothing(proj
     assert project.findings()["sources"]["twin"]["held_out"] == 30
 
 
+@pytest.mark.slow
 def test_validation_is_the_same_whatever_the_shares_and_steps(project):
     project.source("web", texts("web", 900), files=90, validation_documents=100)
     project.source("books", texts("books", 50))
@@ -42,6 +43,7 @@ def test_validation_is_the_same_whatever_the_shares_and_steps(project):
     assert len(chosen[0]) == 100 and chosen[0] == chosen[1] == chosen[2]
 
 
+@pytest.mark.slow
 def test_more_is_read_when_the_first_units_hold_too_few_different_texts(project):
     rows = [text for text in texts("web", 60) for _ in range(10)]
     project.source("web", rows, files=60, validation_documents=40)

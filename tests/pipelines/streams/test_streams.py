@@ -31,6 +31,7 @@ def assert_exact_shares(feed, mix, shares):
             assert abs(totals[name] - done * target) < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_random_chains_keep_shares_and_use_each_document_once_an_epoch(project, sizes, seed):
     rng = random.Random(seed)

@@ -43,6 +43,7 @@ def test_results_add_up_and_the_later_of_two_counts(recorded):
         Feed(recorded.out / "main").record({"web": 3.41})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "key", "value", "left"),
     [

@@ -108,6 +108,7 @@ def test_weights_move_the_aim_and_leave_out_what_they_do_not_name(saved):
     assert chosen["math"] == pytest.approx(100 * shares[:, 1].max(), abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_the_best_blend_is_within_the_caps_and_no_random_one_beats_it(seed):
     rng = np.random.default_rng(seed)

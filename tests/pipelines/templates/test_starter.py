@@ -10,6 +10,7 @@ from support.printing import printed
 from support.projects import documents_of
 
 
+@pytest.mark.slow
 def test_the_starter_runs_offline_and_removes_exactly_what_it_says(tmp_path, monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("used the network"))
     pipelines.init(folder=tmp_path)

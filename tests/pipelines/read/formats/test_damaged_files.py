@@ -232,6 +232,7 @@ def test_a_missing_file_is_named(tmp_path):
         read(tmp_path / "a.jsonl")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pipelines._errors.CleanmixWarning")
 @pytest.mark.parametrize("name", EVERY)
 def test_a_changed_byte_gives_rows_that_add_up_or_a_message(tmp_path, name):

@@ -68,6 +68,7 @@ def plainly(row):
     return "\n".join("{}/{}: {}".format(*each) for each in turns) if any(map(any, turns)) else ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TYPED)
 @pytest.mark.parametrize("seed", range(4))
 def test_lists_within_lists_equal_a_plain_loop(tmp_path, small_blocks, name, seed):

@@ -41,6 +41,7 @@ def test_every_format_gives_the_same_documents(tmp_path, name):
     assert read(save(tmp_path / name, RECORDS)) == WHOLE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EVERY)
 @settings(max_examples=25, suppress_health_check=list(HealthCheck))
 @given(texts=st.lists(st.text('"\\{}[],\t\n é😀a', max_size=40), min_size=1, max_size=20))

@@ -80,6 +80,7 @@ def test_line_ends_and_compression_do_not_change_the_shards(tmp_path, small_bloc
     assert shards("a.jsonl", lines) == shards("A.JSON.GZ", windows) != []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EVERY)
 def test_keep_writes_the_same_format_without_the_leak(tmp_path, small_blocks, name):
     (tmp_path / "quiz.txt").write_text(f"{QUESTION}\n")

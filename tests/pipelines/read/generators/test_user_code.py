@@ -47,6 +47,7 @@ def write(folder, files):
         (folder / name).write_text(text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, text in PACKAGE.items() if text.endswith("1")])
 def test_a_generator_counts_as_changed_exactly_when_the_text_does(tmp_path, name):
     write(tmp_path, PACKAGE)
@@ -157,6 +158,7 @@ def test_a_wrong_name_is_explained(tmp_path, name, message):
         find_generator(name, tmp_path).block(0, 0)
 
 
+@pytest.mark.slow
 def test_generated_text_is_decontaminated_seeded_and_made_again_after_an_edit(tmp_path):
     project = Project(tmp_path)
     project.tables["sources"]["made"] = {"generator": "own:make"}

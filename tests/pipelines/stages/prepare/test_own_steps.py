@@ -76,6 +76,7 @@ def fix(text, row): return f"{WORD} {text}"
         run()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("result", "message"),
     [
@@ -95,6 +96,7 @@ def test_a_failing_function_stops_the_run_with_its_source_file_and_row(project, 
         project.run(trust_code=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "keys", "message"),
     [
@@ -157,6 +159,7 @@ def stateful(project, small_windows):
     return project
 
 
+@pytest.mark.slow
 def test_each_unit_gets_a_new_class_and_a_seed_of_its_own(stateful):
     documents = {int(text.split()[1]): text.split() for text in stateful.documents()["web"]}
     assert 110 < len(documents) < 200
@@ -202,6 +205,7 @@ def test_real_filters_keep_what_they_keep_in_datatrove(project, shared_data):
     assert len(removed) == 2 and sum(removed.values()) == len(pages) - len(kept)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["def fix(text)", "def fix(a, b, c)", "async def fix(text, row)"])
 def test_a_function_of_another_shape_is_given_its_first_line(project, start):
     use(project, f"{start}: return ''", ["a", "b"])
@@ -218,6 +222,7 @@ def test_what_a_function_or_a_generator_prints_stays_out_of_the_result(project, 
     assert not printed.out and {"1", "2", "3"} <= set(printed.err.split())
 
 
+@pytest.mark.slow
 def test_a_function_named_as_a_fate_is_not_counted_as_that(project):
     fates = "filtered", "empty", "skipped", "dropped", "held_out", "duplicates"
     numbered = list(enumerate(fates))

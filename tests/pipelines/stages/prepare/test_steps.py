@@ -163,6 +163,7 @@ def test_a_bad_step_is_refused_when_the_recipe_is_loaded(project, steps, message
         load_recipe(project.recipe)
 
 
+@pytest.mark.slow
 def test_the_longest_list_still_gives_each_document_its_own_fate(project):
     steps = [{"use": "length", "min": 1}] * 239 + [{"use": "length", "min": 6}]
     rows = ["short", QUESTION, *texts("web", 4) * 2]

@@ -57,6 +57,7 @@ def verify(project):
     return pipelines.verify("main", out=project.out, trust_code=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("expression", "changed"),
     [
@@ -86,6 +87,7 @@ def test_a_file_is_followed_however_it_is_reached(tmp_path, monkeypatch, express
     assert run(project) == (True, {"new"})
 
 
+@pytest.mark.slow
 def test_each_command_notices_a_changed_file_even_with_no_cache(tmp_path):
     project = own(tmp_path, LAZY + "\nword()")
     run(project)
@@ -102,6 +104,7 @@ def test_each_command_notices_a_changed_file_even_with_no_cache(tmp_path):
     assert reasons(project) == ("the list of the files that its code reads is missing",)
 
 
+@pytest.mark.slow
 def test_the_bytes_depend_on_neither_the_folder_nor_the_history(tmp_path):
     code = f"def word(): return pathlib.Path({str(tmp_path / 'private.txt')!r}).read_text()"
     first, second = own(tmp_path / "a", code), own(tmp_path / "b", code)
@@ -176,6 +179,7 @@ class Word(BaseFormatter):
     assert run(project) == (True, {"new"})
 
 
+@pytest.mark.slow
 def test_a_tokenizer_is_followed(tmp_path):
     code = """
 class Bytes:
@@ -200,6 +204,7 @@ class Bytes:
     assert not project.run(trust_code=True).tokenized
 
 
+@pytest.mark.slow
 def test_a_changed_library_is_imported_anew_by_the_same_process(tmp_path, monkeypatch):
     project = own(tmp_path, "from outer_library import word")
     write(tmp_path / "site-packages/outer_library.py", "from inner_library import word")

@@ -109,6 +109,7 @@ def test_items_are_found_across_every_cut_of_a_long_document(project):
     assert (sample.documents, sample.words, sample.complete) == (1, len(book.split()), True)
 
 
+@pytest.mark.slow
 def test_a_generator_is_sampled_too(project):
     project.tables["sources"]["made"] = {"generator": "brackets"}
     project.settings["words"] = 1000

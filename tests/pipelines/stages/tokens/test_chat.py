@@ -154,6 +154,7 @@ def test_the_scan_and_verify_take_one_as_a_space(chats):
     assert "in audit_only sources" in pipelines.verify("main", out=chats.out).checks[-1].detail
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bos", [None, "<s>"])
 def test_a_python_tokenizer_gives_them_by_name(chats, bos):
     code = BYTE_TOKENIZER.replace('"<s>": 399', f'"<s>": 399, "{START}": 300, "{END}": 301')

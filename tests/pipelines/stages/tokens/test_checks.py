@@ -57,6 +57,7 @@ def chatml(project):
     return project
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "tables",
     [
@@ -159,6 +160,7 @@ def test_a_run_judges_all_that_it_reads_and_not_only_the_first_unit(project, sma
         project.run()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("template", [f"{START}{{text}}{END}", f"{START}{{text}}{END}{EOS}"])
 @pytest.mark.parametrize("listed", [{}, {"special": [END]}])
 def test_a_template_with_an_unlisted_token_is_refused(chatml, template, listed):

@@ -47,6 +47,7 @@ def test_an_edit_during_the_run_stops_it(project):
         tokenized(project, path=".")
 
 
+@pytest.mark.slow
 def test_a_python_tokenizer_depends_on_the_files_of_its_own_folder(project):
     (project.folder / "tok/more").mkdir(parents=True)
     (project.folder / "tok/by_byte.py").write_text(BYTE_TOKENIZER)

@@ -60,6 +60,7 @@ def open_fast(path, eos=EOS):
     return encoder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", SPLITS)
 @pytest.mark.parametrize("seed", range(8))
 def test_random_tokenizers_give_the_ids_of_tokenizers(tmp_path, handed_back, split, seed):

@@ -34,6 +34,7 @@ def giving(ids):
     return f"Bytes.encode_batch = lambda self, texts: {ids}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "ids",
     [
@@ -48,6 +49,7 @@ def test_ids_can_come_in_any_sequence(project, ids):
     assert run_with(project, giving(ids))[:5] in ([399, 66, 0, 399, 0], [399, 0, 399, 66, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -80,6 +82,7 @@ def test_a_wrong_return_is_explained(project, change, message):
     assert "own:load" in str(error.value)
 
 
+@pytest.mark.slow
 def test_changed_code_is_tokenized_again_and_not_scanned_again(tmp_path):
     project = Project(tmp_path)
     project.source("web", texts("web", 60), files=2)

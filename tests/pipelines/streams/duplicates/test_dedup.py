@@ -46,6 +46,7 @@ def overlapping(project):
     return project
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rule", "count"), [("exact", 10), ("near", 15)])
 def test_the_earlier_source_keeps_the_copy_in_every_epoch(overlapping, rule, count):
     project = overlapping
@@ -67,6 +68,7 @@ def test_the_earlier_source_keeps_the_copy_in_every_epoch(overlapping, rule, cou
     assert pairs(project) == {(*pair[2:], *pair[:2]) for pair in wanted}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_run_removes_what_the_reference_does(project, small_windows, seed):
     rng, rows = random.Random(seed), texts("web", 12, words=(1, 30))
@@ -203,6 +205,7 @@ def chain(project, small_windows):
     return project
 
 
+@pytest.mark.slow
 def test_no_text_is_served_twice_and_a_source_that_loses_some_reads_further(chain):
     result = chain.run()
     served = [text for own in chain.documents().values() for text in own]
@@ -220,6 +223,7 @@ def test_no_text_is_served_twice_and_a_source_that_loses_some_reads_further(chai
     assert read > plain_read
 
 
+@pytest.mark.slow
 def test_neither_a_later_mix_nor_the_cache_changes_a_file(chain):
     chain.run("first")
     first = chain.files("first")
