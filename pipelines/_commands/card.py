@@ -32,7 +32,7 @@ from pipelines._built.chart import shares_chart
 from pipelines._built.contents import Chain, Phase, SourceUse, by_recipe, phases_of, sources_of
 from pipelines._built.recipes import recipe_blocks
 from pipelines._built.svg import chart_path
-from pipelines._commands.tables import percent, short, to_paste
+from pipelines._commands.terminal import percent, short, to_paste
 from pipelines._errors import CleanmixError
 from pipelines._findings.stored import open_findings
 from pipelines._folders import mix_folder

@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.console import RenderableType
 
 from pipelines._built.reports import delete_unfinished_report
-from pipelines._commands.tables import cell, new_table, size
+from pipelines._commands.terminal import cell, new_table, size
 from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._findings.similar import similar_audit
 from pipelines._folders import local_folder

@@ -9,7 +9,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from decontam._report.text import one_line
-from pipelines._commands.tables import to_paste
+from pipelines._commands.terminal import to_paste
 from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._folders import local_folder, mix_folder
 from pipelines._mix.details import details_of

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from decontam._report.text import one_line, plain
 from pipelines._built.step import Row, RowDocument, read_step
-from pipelines._commands.tables import cell, percent
+from pipelines._commands.terminal import cell, percent
 from pipelines._errors import CleanmixError
 from pipelines._extracts.preview import Document, preview
 from pipelines._folders import mix_folder

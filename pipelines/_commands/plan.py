@@ -16,7 +16,7 @@ from rich.text import Text
 from decontam._report.text import one_line, plain
 from decontam._rules import SLOTS
 from pipelines._commands.room import overfull
-from pipelines._commands.tables import (
+from pipelines._commands.terminal import (
     cell,
     files_drawn,
     new_table,

@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
-from pipelines._commands.tables import cell, new_table
+from pipelines._commands.terminal import cell, new_table
 from pipelines._recipe.presets import PRESETS
 
 

@@ -21,7 +21,7 @@ from pipelines._built.shareable import (
     sources_held,
 )
 from pipelines._commands.card import chart_of, describe, open_mix
-from pipelines._commands.tables import cell, new_table, size, to_paste
+from pipelines._commands.terminal import cell, new_table, size, to_paste
 from pipelines._errors import CleanmixError, warn
 from pipelines._folders import cache_folder
 from pipelines._lock.lock import LOCK_FILE

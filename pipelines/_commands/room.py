@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipelines._commands.tables import size
+from pipelines._commands.terminal import size
 from pipelines._errors import CleanmixError
 from pipelines._findings.shared_rows import shared_rows
 from pipelines._mix.demand import demands_of, needs_of

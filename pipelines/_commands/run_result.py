@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.console import RenderableType
 from rich.text import Text
 
-from pipelines._commands.tables import cell, files_drawn, new_table, percent, size
+from pipelines._commands.terminal import cell, files_drawn, new_table, percent, size
 from pipelines._mix.details import SourceSummary, details_of
 from pipelines._mix.earlier import Kept
 from pipelines._streams.fates import DUPLICATE, TOO_LONG

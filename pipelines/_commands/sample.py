@@ -13,7 +13,7 @@ import msgspec
 from rich.console import RenderableType
 from rich.table import Table
 
-from pipelines._commands.tables import cell, new_table, percent, size
+from pipelines._commands.terminal import cell, new_table, percent, size
 from pipelines._errors import CleanmixError, warn
 from pipelines._extracts.sample import ASIDE_BYTES, Drawn, SampledSource, TextSample, draw_sample
 from pipelines._folders import local_folder, require_new

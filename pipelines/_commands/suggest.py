@@ -13,7 +13,7 @@ from rich.text import Text
 
 from decontam._report.text import one_line
 from pipelines._built.svg import chart_path
-from pipelines._commands.tables import cell, new_table, percent, to_paste, toml_table
+from pipelines._commands.terminal import cell, new_table, percent, to_paste, toml_table
 from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._folders import mix_folder
 from pipelines._mix.sizing.shares import percentages

@@ -16,7 +16,7 @@ from pipelines._commands.sample import (
     sample_table,
     sampling,
 )
-from pipelines._commands.tables import cell, to_paste, toml_text
+from pipelines._commands.terminal import cell, to_paste, toml_text
 from pipelines._errors import CleanmixError, require_utf8
 from pipelines._extracts.sample import Drawn, SampledSource, TextSample
 from pipelines._folders import local_folder, require_new
