@@ -98,7 +98,7 @@ def test_every_public_name_exists_and_is_documented(package):
 
 def test_help_loads_nothing_heavy():
     loaded = loaded_by("-m", "pipelines", "--help")
-    assert "typer" in loaded and not loaded & {*HEAVY, "numpy", "pyarrow", "pydantic"}
+    assert "click" in loaded and not loaded & {*HEAVY, "numpy", "pyarrow", "pydantic"}
 
 
 def test_a_rerun_with_nothing_to_do_loads_no_library_for_the_hub_or_tokenizing(tmp_path):

@@ -15,8 +15,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from typer.main import get_command
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import pipelines
 from pipelines._cli import datatrove, decontam
@@ -73,7 +72,7 @@ def starter(built, tmp_path, monkeypatch):
 @pytest.mark.parametrize("block", blocks("sh", "console"))
 def test_each_command_has_the_options_that_it_is_given(block):
     for program, name, *arguments in commands(block):
-        get_command(APPS[program]).commands[name].make_context(name, arguments)
+        APPS[program].commands[name].make_context(name, arguments)
 
 
 @pytest.mark.slow

@@ -1,271 +1,207 @@
 """The `datatrove` command: from a recipe to shards."""
 
+import sys
 from contextlib import suppress
-from enum import StrEnum
-from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
-from typer import Argument, Option
+from click import Choice, UsageError, argument
 
 import pipelines
 from pipelines._cli import shell
-from pipelines._cli.shell import CacheOption, JsonOption, OutOption, TrustOption, answer
+from pipelines._cli.shell import (
+    CACHE,
+    EXECUTOR,
+    MOVED_RECIPE,
+    OUT,
+    RECIPE,
+    TRUST_CODE,
+    WORKERS,
+    answer,
+    flag,
+    number,
+    option,
+    path,
+    repeatable,
+    shared,
+)
 
-app = shell.new_app("Build pinned, decontaminated, exactly mixed token shards from sources.toml.")
+app = shell.App("Build pinned, decontaminated, exactly mixed token shards from sources.toml.")
 
-_RECIPE, _OUT = Path("sources.toml"), Path("out")
 _NOT_CHECKED = 3  # 1 is a breach or an error, and 2 is wrong usage
 
-MixArgument = Annotated[str, Argument(metavar="MIX", help="A mix of the recipe.")]
-PilotOutOption = Annotated[
-    Path | None,
-    Option("--out", help="The output folder.", show_default="out, or out/pilot with --scale"),
-]
-BytesOption = Annotated[str, Option(metavar="SIZE", help="Of text in the sample.")]
-ScaleOption = Annotated[float | None, Option(help="Multiply every mix's steps, for a pilot.")]
-
-
-ExportFormat = StrEnum("ExportFormat", "nanotron megatron llmc nanogpt olmo parquet")
+_SCALE = option("--scale", "FACTOR", "Multiply every mix's steps, for a pilot.", type=float)
+_PILOT_OUT = path("--out", "DIR", "The output folder. Default: out, or out/pilot with --scale.")
+_BYTES = option("--bytes", "SIZE", "Of text in the sample. Default: 200MB.")
+_FORMATS = Choice(["nanotron", "megatron", "llmc", "nanogpt", "olmo", "parquet"], False)
 
 
 @app.command()
-def init(
-    template: Annotated[str, Argument(help="starter, mantis-50m or pulvis-v2.")] = "starter",
-    as_json: JsonOption = False,
-) -> None:
-    """Write a recipe here. Overwrites nothing."""
-    answer(pipelines.init, locals())
+@argument("template", required=False)
+def init(**options: Any) -> None:
+    """Write a recipe here. Overwrites nothing.
+
+    TEMPLATE is starter, which is the default, mantis-50m or pulvis-v2.
+    """
+    answer(pipelines.init, options)
 
 
 @app.command()
-def lock(
-    names: Annotated[
-        list[str] | None, Argument(metavar="[NAME]...", help="Pins to move, or `algorithm`.")
-    ] = None,
-    update: Annotated[bool, Option("--update", help="Move pins to their branches' heads.")] = False,
-    recipe: shell.RecipeOption = _RECIPE,
-    out: OutOption = _OUT,
-    cache: CacheOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Pin every Hub source, eval set and tokenizer in sources.lock."""
+@argument("names", nargs=-1)
+@flag("--update", "Move the pins named, or all, to their branches' heads.")
+@shared(RECIPE, OUT, CACHE)
+def lock(names: tuple[str, ...], update: bool, **options: Any) -> None:
+    """Pin every Hub source, eval set and tokenizer in sources.lock.
+
+    NAMES are the pins for --update to move, or `algorithm`.
+    """
     if names and not update:
-        raise typer.BadParameter("a name needs --update before it.")
-    answer(pipelines.lock, locals(), update=names or update)
+        raise UsageError("a name needs --update before it.")
+    answer(pipelines.lock, options, update=names or update)
 
 
 @app.command()
-def plan(
-    mix: MixArgument,
-    fit: Annotated[bool, Option("--fit", help="Print shares that pass no epoch cap.")] = False,
-    even: Annotated[bool, Option("--even", help="Fit shares as equal as the caps allow.")] = False,
-    workers: shell.WorkersOption = None,
-    scale: ScaleOption = None,
-    recipe: shell.RecipeOption = _RECIPE,
-    out: PilotOutOption = None,
-    cache: CacheOption = None,
-    trust_code: TrustOption = False,
-    as_json: JsonOption = False,
-) -> None:
-    """Show what a run would need, download and do."""
-    answer(pipelines.plan, locals())
+@argument("mix")
+@flag("--fit", "Print shares that pass no epoch cap.")
+@flag("--even", "Fit shares as equal as the caps allow.")
+@shared(WORKERS, _SCALE, RECIPE, _PILOT_OUT, CACHE, TRUST_CODE)
+def plan(**options: Any) -> None:
+    """Show what a run of MIX would need, download and do."""
+    answer(pipelines.plan, options)
 
 
 @app.command()
-def run(
-    mixes: Annotated[list[str], Argument(metavar="MIX...", help="Mixes of the recipe.")],
-    workers: shell.WorkersOption = None,
-    scale: ScaleOption = None,
-    recipe: shell.RecipeOption = _RECIPE,
-    out: PilotOutOption = None,
-    cache: CacheOption = None,
-    locked: Annotated[bool, Option("--locked", help="Refuse a missing or outdated lock.")] = False,
-    delete_downloads: Annotated[
-        bool, Option("--delete-downloads", help="Delete raw files once they are processed.")
-    ] = False,
-    trust_code: TrustOption = False,
-    executor: shell.ExecutorOption = shell.Executor.local,
-    partition: shell.PartitionOption = None,
-    time: shell.TimeOption = None,
-    memory: shell.MemoryOption = None,
-    account: shell.AccountOption = None,
-    qos: shell.QosOption = None,
-    sbatch: shell.SbatchOption = None,
-    as_json: JsonOption = False,
-) -> None:
+@argument("mix", nargs=-1, required=True)
+@flag("--locked", "Refuse a missing or outdated lock.")
+@flag("--delete-downloads", "Delete raw files once they are processed.")
+@shared(WORKERS, _SCALE, RECIPE, _PILOT_OUT, CACHE, TRUST_CODE, EXECUTOR)
+def run(**options: Any) -> None:
     """Build each MIX and the mixes before it."""
-    with shell.heavy_work(workers, executor):
-        answer(pipelines.run_many, locals())
+    with shell.heavy_work(options) as slurm:
+        answer(pipelines.run, options, slurm=slurm)
 
 
 @app.command()
-def sample(
-    mix: MixArgument,
-    to: Annotated[Path, Option(metavar="FILE.jsonl", help="A new file to write.")],
-    bytes: BytesOption = "200MB",
-    workers: shell.WorkersOption = None,
-    recipe: shell.RecipeOption = _RECIPE,
-    out: OutOption = _OUT,
-    cache: CacheOption = None,
-    trust_code: TrustOption = False,
-    as_json: JsonOption = False,
-) -> None:
+@argument("mix")
+@path("--to", "FILE.jsonl", "A new file to write.", required=True)
+@shared(_BYTES, WORKERS, RECIPE, OUT, CACHE, TRUST_CODE)
+def sample(**options: Any) -> None:
     """Write clean training text, in MIX's shares by bytes."""
-    answer(pipelines.sample, locals())
+    answer(pipelines.sample, options)
 
 
 @app.command()
-def tokenizer(
-    mix: MixArgument,
-    vocab_size: Annotated[int, Option(help="All tokens, bytes and special ones included.")],
-    to: Annotated[Path, Option(metavar="DIR", help="The folder to write to.")],
-    bytes: BytesOption = "200MB",
-    digits: Annotated[
-        int | None, Option(metavar="1|2|3", help="Cut numbers into so many digits, from the left.")
-    ] = None,
-    special: Annotated[
-        list[str] | None,
-        Option(
-            metavar="TOKEN",
-            help="A special token. Repeatable; the first is id 0 and ends documents.",
-            show_default="<|endoftext|>",
-        ),
-    ] = None,
-    workers: shell.WorkersOption = None,
-    recipe: shell.RecipeOption = _RECIPE,
-    out: OutOption = _OUT,
-    cache: CacheOption = None,
-    trust_code: TrustOption = False,
-    as_json: JsonOption = False,
-) -> None:
+@argument("mix")
+@number("--vocab-size", "All tokens, bytes and special ones included.", required=True)
+@path("--to", "DIR", "The folder to write to.", required=True)
+@option("--digits", "1|2|3", "Cut numbers into so many digits, from the left.", type=int)
+@repeatable(
+    "--special",
+    "TOKEN",
+    "A special token. The first is id 0 and ends documents. Default: <|endoftext|>.",
+)
+@shared(_BYTES, WORKERS, RECIPE, OUT, CACHE, TRUST_CODE)
+def tokenizer(**options: Any) -> None:
     """Train a byte-level BPE on a sample of MIX."""
-    answer(pipelines.tokenizer, locals(), special=special or ())
+    answer(pipelines.tokenizer, options)
 
 
 @app.command()
-def suggest(
-    sweep: Annotated[str, Argument(metavar="SWEEP", help="A built sweep, or a CSV of runs.")],
-    weights: Annotated[
-        str | None, Option(metavar="NAME=2,...", help="Aim at this weighted mean of the results.")
-    ] = None,
-    chart: Annotated[Path | None, Option(metavar="FILE.svg", help="Also draw the fit.")] = None,
-    table: Annotated[bool, Option("--table", help="Only print the runs, as CSV.")] = False,
-    out: OutOption = _OUT,
-    as_json: JsonOption = False,
-) -> None:
-    """Suggest shares from the results of a sweep's runs."""
-    answer(pipelines.suggest, locals(), weights=weights and _weights(weights))
+@argument("sweep")
+@option("--weights", "NAME=2,...", "Aim at this weighted mean of the results.")
+@path("--chart", "FILE.svg", "Also draw the fit.")
+@flag("--table", "Only print the runs, as CSV.")
+@OUT
+def suggest(weights: str | None, **options: Any) -> None:
+    """Suggest shares from the results of a sweep's runs.
+
+    SWEEP is a built sweep, or a CSV of runs.
+    """
+    answer(pipelines.suggest, options, weights=weights and _weights(weights))
 
 
 def _weights(text: str) -> dict[str, float]:
     pairs = [each.rpartition("=") for each in text.split(",")]
     with suppress(ValueError):
-        if len(found := {name.strip(): float(number) for name, _, number in pairs}) == len(pairs):
+        if len(found := {name.strip(): float(weight) for name, _, weight in pairs}) == len(pairs):
             return found
-    raise typer.BadParameter("--weights names each result once, as in web=2,arc_error=1.")
+    raise UsageError("--weights names each result once, as in web=2,arc_error=1.")
 
 
 @app.command()
-def inspect(
-    mix: Annotated[str | None, Argument(metavar="[MIX]", help="A built mix.")] = None,
-    step: Annotated[int | None, Option(help="Decode this step's batch.")] = None,
-    rows: Annotated[list[int] | None, Option("--row", help="Only this row. Repeatable.")] = None,
-    source: Annotated[str | None, Option(help="Preview this source's documents.")] = None,
-    limit: Annotated[int | None, Option(min=1, help="The most rows or documents to show.")] = None,
-    full: Annotated[bool, Option("--full", help="Do not shorten the texts.")] = False,
-    removed: Annotated[bool, Option("--removed", help="Show what `prepare` removes.")] = False,
-    recipe: shell.RecipeOption = _RECIPE,
-    out: OutOption = _OUT,
-    cache: CacheOption = None,
-    trust_code: TrustOption = False,
-    as_json: JsonOption = False,
-) -> None:
+@argument("mix", required=False)
+@number("--step", "Decode this step's batch of MIX.")
+@repeatable("--row rows", "N", "Only this row.", type=int)
+@option("--source", "NAME", "Preview this source's documents.")
+@number("--limit", "The most rows or documents to show.", least=1)
+@flag("--full", "Do not shorten the texts.")
+@flag("--removed", "Show what `prepare` removes.")
+@shared(RECIPE, OUT, CACHE, TRUST_CODE)
+def inspect(**options: Any) -> None:
     """Trace a batch to its files and rows, or preview a source."""
-    answer(pipelines.inspect, locals())
+    answer(pipelines.inspect, options)
 
 
 @app.command()
-def verify(
-    mix: MixArgument,
-    recipe: shell.MovedRecipeOption = None,
-    skip: Annotated[
-        list[str] | None, Option(metavar="overlap", help="Leave out the scan, as for a moved mix.")
-    ] = None,
-    workers: shell.WorkersOption = None,
-    out: OutOption = _OUT,
-    cache: CacheOption = None,
-    trust_code: TrustOption = False,
-    as_json: JsonOption = False,
-) -> None:
+@argument("mix")
+@option("--skip", "overlap", "Leave out the scan, as for a moved mix.", multiple=True)
+@shared(WORKERS, MOVED_RECIPE, OUT, CACHE, TRUST_CODE)
+def verify(**options: Any) -> None:
     """Check the checksums, recount the shares and scan the shards again."""
-    result = answer(pipelines.verify, locals(), skip=skip or ())
+    result = answer(pipelines.verify, options)
     if not result.ok:
-        raise typer.Exit(1)
-    if not result.complete and not skip:
-        raise typer.Exit(_NOT_CHECKED)
+        sys.exit(1)
+    if not result.complete and not options["skip"]:
+        sys.exit(_NOT_CHECKED)
 
 
 @app.command()
-def export(
-    mix: MixArgument,
-    format: Annotated[ExportFormat, Option(case_sensitive=False, help="The trainer's format.")],
-    to: Annotated[Path, Option(help="A new folder to write to.")],
-    world_size: Annotated[int, Option(min=1, help="The trainer's data-parallel ranks.")] = 1,
-    out: OutOption = _OUT,
-    as_json: JsonOption = False,
-) -> None:
+@argument("mix")
+@option("--format", "NAME", f"One of {', '.join(_FORMATS.choices)}.", type=_FORMATS, required=True)
+@path("--to", "DIR", "A new folder to write to.", required=True)
+@number("--world-size", "The trainer's data-parallel ranks. Default: 1.", least=1)
+@OUT
+def export(**options: Any) -> None:
     """Write MIX in another trainer's format."""
-    answer(pipelines.export, locals(), format=format.value)
+    answer(pipelines.export, options)
 
 
 @app.command()
-def card(
-    mix: MixArgument,
-    chart: Annotated[
-        Path | None, Option(metavar="FILE.svg", help="Also draw the shares over the steps.")
-    ] = None,
-    out: OutOption = _OUT,
-    as_json: JsonOption = False,
-) -> None:
+@argument("mix")
+@path("--chart", "FILE.svg", "Also draw the shares over the steps.")
+@OUT
+def card(**options: Any) -> None:
     """Print the data section of a model card, in Markdown."""
-    answer(pipelines.card, locals())
+    answer(pipelines.card, options)
 
 
 @app.command()
-def push(
-    mix: MixArgument,
-    repo: Annotated[str, Argument(metavar="REPO", help="A Hub dataset repository: owner/name.")],
-    dry_run: Annotated[bool, Option("--dry-run", help="Only list what would go.")] = False,
-    public: Annotated[bool, Option("--public", help="Allow a public repository.")] = False,
-    private: Annotated[bool, Option("--private", help="The default.", hidden=True)] = False,
-    recipe: shell.MovedRecipeOption = None,
-    out: OutOption = _OUT,
-    as_json: JsonOption = False,
-) -> None:
-    """Upload MIX and the mixes before it, with the recipe, the lock and a card."""
-    answer(pipelines.push, locals())
+@argument("mix")
+@argument("repo")
+@flag("--dry-run", "Only list what would go.")
+@flag("--public", "Allow a public repository.")
+@flag("--private", "The default.", hidden=True)
+@shared(MOVED_RECIPE, OUT)
+def push(**options: Any) -> None:
+    """Upload MIX and the mixes before it, with the recipe, the lock and a card.
+
+    REPO is a Hub dataset repository, as owner/name.
+    """
+    answer(pipelines.push, options)
 
 
 @app.command()
-def clean(
-    names: Annotated[
-        list[str] | None, Argument(metavar="[ID]...", help="Folders of OUT/.earlier.")
-    ] = None,
-    earlier: Annotated[
-        bool, Option("--earlier", help="Delete the kept builds named, or all, and not the cache.")
-    ] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be freed.")] = False,
-    recipe: shell.RecipeOption = _RECIPE,
-    out: OutOption = _OUT,
-    cache: CacheOption = None,
-    trust_code: TrustOption = False,
-    as_json: JsonOption = False,
-) -> None:
-    """Free the cache that the recipe no longer uses, or the builds that runs have replaced."""
-    if names and not earlier:
-        raise typer.BadParameter("an ID needs --earlier before it.")
-    answer(pipelines.clean, locals(), earlier=names or earlier)
+@argument("ids", nargs=-1)
+@flag("--earlier", "Delete the kept builds named, or all, and not the cache.")
+@flag("--dry-run", "Only show what would be freed.")
+@shared(RECIPE, OUT, CACHE, TRUST_CODE)
+def clean(ids: tuple[str, ...], earlier: bool, **options: Any) -> None:
+    """Free the cache that the recipe no longer uses, or the builds that runs have replaced.
+
+    IDS are folders of OUT/.earlier.
+    """
+    if ids and not earlier:
+        raise UsageError("an ID needs --earlier before it.")
+    answer(pipelines.clean, options, earlier=ids or earlier)
 
 
 def main() -> None:

@@ -1,4 +1,8 @@
-"""What both command lines share: options, printing a result, and turning errors into messages."""
+"""What both command lines share: options, printing a result, and turning errors into messages.
+
+An option is named as the argument of the public function that it is passed to. One that the user
+leaves out is not passed, so each default stands in one place.
+"""
 
 import errno
 import json
@@ -8,12 +12,11 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from enum import StrEnum
+from functools import partial, reduce
 from pathlib import Path
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
-import typer
-from typer import BadParameter, Option
+import click
 
 from decontam import DecontamError
 from decontam._report.text import plain
@@ -22,102 +25,111 @@ from pipelines._runtime.progress import end_bars, showing_progress
 from pipelines._runtime.slurm import Slurm
 from pipelines._runtime.tasks import spare_pandas, tune_process
 
-RecipeOption = Annotated[Path, Option("--recipe", help="The recipe file.")]
-MovedRecipeOption = Annotated[
-    Path | None, Option("--recipe", help="Where the recipe is now.", show_default="where it was")
-]
-OutOption = Annotated[Path, Option("--out", help="The output folder.")]
-CacheOption = Annotated[
-    Path | None, Option("--cache", help="The cache folder.", show_default="OUT/cache")
-]
-WorkersOption = Annotated[
-    int | None, Option("--workers", min=1, help="Processes to use.", show_default="all cores")
-]
-JsonOption = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-TrustOption = Annotated[
-    bool, Option("--trust-code", help="Allow the Python code that the recipe names.")
-]
-
-
-class Executor(StrEnum):
-    local = "local"
-    slurm = "slurm"
-
-
-ExecutorOption = Annotated[Executor, Option(case_sensitive=False, help="Where the work runs.")]
-PartitionOption = Annotated[str | None, Option(help="Slurm: the partition.")]
-TimeOption = Annotated[
-    str | None, Option(help="Slurm: time for each job.", show_default=Slurm.time)
-]
-MemoryOption = Annotated[
-    str | None, Option(help="Slurm: memory for each job.", show_default=Slurm.memory)
-]
-AccountOption = Annotated[str | None, Option(help="Slurm: the account to charge.")]
-QosOption = Annotated[str | None, Option(help="Slurm: the quality of service.")]
-SbatchOption = Annotated[
-    list[str] | None,
-    Option(help="Slurm: any other option, as in --sbatch=--constraint=avx2. Repeatable."),
-]
-
 T = TypeVar("T")
+Options = dict[str, Any]
+_Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
-_SLURM_OPTIONS = ("executor", "partition", "time", "memory", "account", "qos", "sbatch")
-_NOT_ARGUMENTS = ("as_json", "fail_on_overlap", "names")
+_INTERRUPTED = 128 + signal.SIGINT
 _PIPED_WIDTH = 200
 
 
-def new_app(help: str) -> typer.Typer:
-    app = typer.Typer(
-        help=help,
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    )
+class App(click.Group):
+    """Every command also gets --json."""
 
-    @app.callback()
-    def _options(
-        version: Annotated[
-            bool, Option("--version", callback=_print_version, help="Show the version.")
-        ] = False,
-    ) -> None:
-        pass
+    def __init__(self, help: str) -> None:
+        settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+        super().__init__(help=help, context_settings=settings)
+        click.version_option(package_name="cleanmix", message="cleanmix %(version)s")(self)
 
-    return app
+    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        flag("--json as_json", "Print the result as JSON.")(cmd)
+        super().add_command(cmd, name)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # as they are used, and not by the alphabet
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would leave with 1, which here means an error
+            sys.exit(_INTERRUPTED)
 
 
-def call(function: Callable[..., T], options: dict[str, Any], **converted: Any) -> T:
-    """Call a public function with a command's options, which are named as its arguments are."""
-    given = {name: value for name, value in options.items() if name not in _NOT_ARGUMENTS}
-    if "executor" in given:
-        given["slurm"] = _slurm_of(**{name: given.pop(name, None) for name in _SLURM_OPTIONS})
+def option(names: str, metavar: str, help: str, **more: Any) -> _Decorator:
+    """The last of `names` may be the function's name for it, as in "--eval evals"."""
+    return click.option(*names.split(), metavar=metavar, help=help, **more)
+
+
+def flag(names: str, help: str, **more: Any) -> _Decorator:
+    return click.option(*names.split(), is_flag=True, help=help, **more)
+
+
+def number(names: str, help: str, least: int | None = None, **more: Any) -> _Decorator:
+    return option(names, "N", help, type=int if least is None else click.IntRange(least), **more)
+
+
+def repeatable(names: str, metavar: str, help: str, **more: Any) -> _Decorator:
+    return option(names, metavar, f"{help} Repeatable.", multiple=True, **more)
+
+
+def shared(*options: _Decorator) -> _Decorator:
+    return lambda command: reduce(lambda inner, add: add(inner), reversed(options), command)
+
+
+path = partial(option, type=Path)
+
+RECIPE = path("--recipe", "FILE", "The recipe. Default: sources.toml.")
+MOVED_RECIPE = path("--recipe", "FILE", "Where the recipe is now. Default: where it was.")
+OUT = path("--out", "DIR", "The output folder. Default: out.")
+CACHE = path("--cache", "DIR", "The cache folder. Default: OUT/cache.")
+TRUST_CODE = flag("--trust-code", "Allow the Python code that the recipe names.")
+WORKERS = number("--workers", "Processes to use. Default: all cores.", least=1)
+
+_EXECUTORS = click.Choice(["local", "slurm"], case_sensitive=False)
+_SLURM_OPTIONS = ("partition", "time", "memory", "account", "qos", "sbatch")
+EXECUTOR = shared(
+    option("--executor", "local|slurm", "Where the work runs. Default: local.", type=_EXECUTORS),
+    option("--partition", "NAME", "Slurm: the partition."),
+    option("--time", "H:MM:SS", f"Slurm: time for each job. Default: {Slurm.time}."),
+    option("--memory", "SIZE", f"Slurm: memory for each job. Default: {Slurm.memory}."),
+    option("--account", "NAME", "Slurm: the account to charge."),
+    option("--qos", "NAME", "Slurm: the quality of service."),
+    repeatable("--sbatch", "OPTION", "Slurm: any other option, as in --sbatch=--constraint=avx2."),
+)
+
+
+def call(function: Callable[..., T], options: Options) -> T:
     spare_pandas()
-    return function(**given | converted)
+    return function(**_given(options))
 
 
-def answer(function: Callable[..., T], options: dict[str, Any], **converted: Any) -> T:
+def answer(function: Callable[..., T], options: Options, **converted: Any) -> T:
     """As `call`, and print the result."""
-    show(result := call(function, options, **converted), options["as_json"])
+    as_json = options.pop("as_json")
+    show(result := call(function, options | converted), as_json)
     return result
 
 
+def _given(options: Options) -> Options:
+    """click gives None for an option that is left out, or () if it is repeatable."""
+    return {name: value for name, value in options.items() if value not in (None, ())}
+
+
 @contextmanager
-def heavy_work(workers: int | None, executor: Executor) -> Iterator[None]:
-    """Around a command that reads sources, before its modules are loaded."""
+def heavy_work(options: Options) -> Iterator[Slurm | None]:
+    """Around a command that reads sources, before its modules are loaded.
+
+    Takes those of `EXECUTOR` out of the options, and gives the function's `slurm` for them.
+    """
     from pipelines._runtime.workers import head_start
 
-    with head_start(workers) if executor is Executor.local else nullcontext():
-        yield
-
-
-def _slurm_of(executor: Executor, sbatch: list[str] | None, **options: str | None) -> Slurm | None:
-    given = {name: value for name, value in options.items() if value is not None}
-    if executor is Executor.slurm:
-        return Slurm(**given, options=tuple(sbatch or ()))
-    if given or sbatch:
-        raise BadParameter(f"--{next(iter(given), 'sbatch')} needs --executor slurm.")
-    return None
+    given, slurm = _given({name: options.pop(name) for name in _SLURM_OPTIONS}), None
+    if options.pop("executor") == "slurm":
+        slurm = Slurm(options=given.pop("sbatch", ()), **given)
+    elif given:
+        raise click.UsageError(f"--{next(iter(given))} needs --executor slurm.")
+    with nullcontext() if slurm else head_start(options["workers"]):
+        yield slurm
 
 
 def show(result: object, as_json: bool) -> None:
@@ -132,7 +144,7 @@ def show(result: object, as_json: bool) -> None:
         Console(highlight=False, width=None if fixed else _PIPED_WIDTH).print(result, crop=False)
 
 
-def main(app: typer.Typer) -> None:
+def main(app: App) -> None:
     # numpy would otherwise start a thread for each core, in every process, and use none of them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -144,8 +156,8 @@ def main(app: typer.Typer) -> None:
         with showing_progress():
             app()
     except SystemExit as stop:
-        if stop.code == 128 + signal.SIGINT:
-            _leave("Stopped. Run the same command again to go on from here.", 128 + signal.SIGINT)
+        if stop.code == _INTERRUPTED:
+            _leave("Stopped. Run the same command again to go on from here.", _INTERRUPTED)
         raise
     except ValueError as error:
         from shards import ShardError  # loads numpy, which --help should not wait for
@@ -182,11 +194,3 @@ def _print_warning(
     kind = "warning" if issubclass(category, CleanmixWarning) else category.__name__
     with suppress(OSError):
         print(f"{kind}: {plain(str(message))}", file=sys.stderr)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"cleanmix {version('cleanmix')}")
-        raise typer.Exit

@@ -7,8 +7,8 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from huggingface_hub import DatasetCard, snapshot_download
-from typer.testing import CliRunner
 
 import pipelines
 from pipelines import CleanmixError, CleanmixWarning

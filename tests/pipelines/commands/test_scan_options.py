@@ -1,7 +1,7 @@
 """How a scan's options combine with a recipe, and how their mistakes read."""
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import pipelines
 from pipelines._cli.decontam import app

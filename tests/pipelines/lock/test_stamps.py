@@ -8,7 +8,7 @@ import warnings
 from importlib.metadata import version
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import pipelines
 from pipelines import CleanmixError, CleanmixWarning

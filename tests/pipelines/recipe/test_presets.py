@@ -2,7 +2,7 @@ import json
 
 import pyarrow as pa
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from decontam import Index, Rules
 from pipelines._cli.decontam import app

@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from scipy.optimize import linprog
 from scipy.stats import spearmanr
-from typer.testing import CliRunner
 
 import pipelines
 from pipelines import CleanmixError

@@ -1,5 +1,5 @@
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from pipelines._cli.decontam import app
 from support.projects import QUESTION, SHORT, Project, texts

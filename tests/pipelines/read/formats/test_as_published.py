@@ -7,7 +7,7 @@ import shlex
 import tomllib
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import pipelines
 from pipelines import CleanmixError, CleanmixWarning
