@@ -19,7 +19,7 @@ from pipelines._recipe.templates import EVERY, Field, Step, parse_records, parse
 # The names of lists whose elements are parts of one item.
 _PARTS = re.compile("turn|message|conversation|dialog|chat|choice|option", re.IGNORECASE)
 # Each branch starts with its first sign, which makes the search quick.
-_GAP = re.compile(r"_(?:_+|(?<!\w_))(?!\w)|[\[<](?i:mask|blank)[\]>]|@placeholder")
+_GAP = re.compile(r"_(?:_+|(?<!\w_))(?!\w)|\[(?i:mask|blank)]|<(?i:mask|blank)>|@placeholder")
 
 
 def require_unwrapped(

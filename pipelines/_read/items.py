@@ -51,7 +51,7 @@ def read_items(
         for path, name in sorted(files, key=lambda file: file[1]):
             for item in _read_file(path, name, spec, all_files):
                 items.append(with_blank(item, spec.blank))
-                size += sum(len((item.question + end).encode()) for end in item.endings)
+                size += len("".join([item.question + end for end in item.endings]).encode())
                 if size > MAX_EVAL_BYTES or len(items) > MAX_EVAL_ITEMS:
                     raise CleanmixError(
                         f"{name} takes the set past the limit of {MAX_EVAL_ITEMS:,} items or "
@@ -191,25 +191,27 @@ class _Texts:
         return filling
 
     def _elements(self, field: Field, values: list[Any]) -> list[list[str]]:
-        found = []
+        found, every = [], field.then(EVERY)
         for row, value in enumerate(values):
-            elements = as_list(value, field)
-            if isinstance(elements, Bad) and not isinstance(value, Bad):
-                elements = Bad(f"{elements.reason} {_A_LIST}")
-            texts = [elements] if isinstance(elements, Bad) else _as_texts(elements, field)
-            if faults := [each for each in texts if isinstance(each, Bad)]:
-                self.bad.setdefault(row, faults[0])
-            found.append([each for each in texts if isinstance(each, str)])
+            if isinstance(texts := _as_texts(value, field, every), Bad):
+                self.bad.setdefault(row, texts)
+                texts = []
+            found.append(texts)
         return found
 
 
-def _as_texts(elements: list[Any], field: Field) -> list[str | Bad]:
-    every = field.then(EVERY)
-    if inner := next((each for each in elements if isinstance(each, dict)), None):
-        named = every.then("text" if "text" in inner else "NAME")
-        hint = did_you_mean("", inner)
-        return [Bad(f'{every} is an object. For the text of each, write "{{{named}}}". {hint}')]
-    return [as_text(each, every) for each in elements]
+def _as_texts(value: Any, field: Field, every: Field) -> list[str] | Bad:
+    if isinstance(elements := as_list(value, field), Bad):
+        return elements if elements is value else Bad(f"{elements.reason} {_A_LIST}")
+    texts = []
+    for each in elements:
+        if isinstance(each, dict):
+            named, hint = every.then("text" if "text" in each else "NAME"), did_you_mean("", each)
+            return Bad(f'{every} is an object. For the text of each, write "{{{named}}}". {hint}')
+        if isinstance(text := as_text(each, every), Bad):
+            return text
+        texts.append(text)
+    return texts
 
 
 def _items(texts: _Texts, spec: EvalSet) -> Iterator[Item]:
@@ -232,13 +234,16 @@ def _item(
 
     So several right answers are its choices, and several right choices are left unmarked.
     """
-    question = _without(spec.remove, question)
-    if not spec.choices:
-        texts = tuple(dict.fromkeys(_without(spec.remove, answer) for answer in answers))
-        return Item(question, texts) if len(texts) > 1 else Item(question, (), *texts)
-    right = {_right_choice(answer.strip(), choices, labels, spec) for answer in answers} - {None}
-    marked = right.pop() if len(right) == 1 else None
-    return Item(question, tuple(_without(spec.remove, choice) for choice in choices), marked)
+    if spec.choices:
+        right = {_right_choice(answer.strip(), choices, labels, spec) for answer in answers} - {
+            None
+        }
+        marked = right.pop() if len(right) == 1 else None
+        asked, *endings = _without(spec.remove, [question, *choices])
+        return Item(asked, tuple(endings), marked)
+    asked, *endings = _without(spec.remove, [question, *answers])
+    texts = tuple(dict.fromkeys(endings))
+    return Item(asked, texts) if len(texts) > 1 else Item(asked, (), *texts)
 
 
 def _right_choice(answer: str, choices: list[str], labels: list[str], spec: EvalSet) -> int | None:
@@ -246,7 +251,7 @@ def _right_choice(answer: str, choices: list[str], labels: list[str], spec: Eval
         raise _BadRowError(f"it has {len(choices)} choices but {len(labels)} labels.")
     labels = [label.strip() for label in labels[: len(choices)]]
     fits = [index for index, label in enumerate(labels) if label == answer]
-    if len({choices[index].strip() for index in fits}) > 1:
+    if len(fits) > 1 and len({choices[index].strip() for index in fits}) > 1:
         raise _BadRowError(f"the answer {answer!r:.60} is the label of {len(fits)} choices.")
     if fits:
         return fits[0]
@@ -266,8 +271,11 @@ def _right_choice(answer: str, choices: list[str], labels: list[str], spec: Eval
     )
 
 
-def _without(markers: Sequence[str], text: str) -> str:
+def _without(markers: Sequence[str], texts: list[str]) -> list[str]:
     for marker in markers:
-        if marker in text:
-            text = " ".join(filter(None, (piece.strip(" ") for piece in text.split(marker))))
-    return text
+        texts = [_closed_up(text.split(marker)) if marker in text else text for text in texts]
+    return texts
+
+
+def _closed_up(pieces: list[str]) -> str:
+    return " ".join(filter(None, (piece.strip(" ") for piece in pieces)))
