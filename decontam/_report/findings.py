@@ -5,6 +5,7 @@ The hits stay compressed until a report asks for their columns.
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Literal
@@ -248,15 +249,26 @@ class Findings(Setup):
 
 def parquet_bytes(tables: Iterable[pa.Table], schema: pa.Schema) -> bytes:
     """The bytes do not depend on how the rows are divided among the tables."""
-    sink, waiting = io.BytesIO(), schema.empty_table()
-    with pq.ParquetWriter(sink, schema, compression="zstd", write_statistics=False) as writer:
-        for table in tables:
-            waiting = pa.concat_tables([waiting, table.cast(schema)])
-            while len(waiting) > HITS_AT_ONCE:
-                writer.write_table(waiting[:HITS_AT_ONCE].combine_chunks())
-                waiting = waiting[HITS_AT_ONCE:]
-        writer.write_table(waiting.combine_chunks())
+    sink, names = io.BytesIO(), [each.name for each in schema if each.type == pa.string()]
+    options = {"compression": "zstd", "use_dictionary": names, "write_statistics": False}
+    # One thread encodes a row group while this one makes the next.
+    with pq.ParquetWriter(sink, schema, **options) as writer, ThreadPoolExecutor(1) as thread:
+        writing = thread.submit(lambda: None)
+        for group in _row_groups(tables, schema):
+            writing.result()
+            writing = thread.submit(writer.write_table, group)
+        writing.result()
     return sink.getvalue()
+
+
+def _row_groups(tables: Iterable[pa.Table], schema: pa.Schema) -> Iterator[pa.Table]:
+    waiting = schema.empty_table()
+    for table in tables:
+        waiting = pa.concat_tables([waiting, table.cast(schema)])
+        while len(waiting) > HITS_AT_ONCE:
+            yield waiting[:HITS_AT_ONCE].combine_chunks()
+            waiting = waiting[HITS_AT_ONCE:]
+    yield waiting.combine_chunks()
 
 
 def duplicates_bytes(tables: Sequence[pa.Table]) -> bytes:

@@ -6,15 +6,15 @@ The hits are compressed as they come, so memory holds those of one unit at a tim
 import unicodedata
 from collections.abc import Iterator
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from decontam._arrays import Ints, distinct, from_names
+from decontam._arrays import Ints, Mask, from_names
 from decontam._report.findings import (
     HITS as HITS_SCHEMA,
-    HITS_AT_ONCE,
     Findings,
     Group,
     PinnedInput,
@@ -29,9 +29,9 @@ from pipelines._recipe.model import ALGORITHM, Dedup, Recipe
 from pipelines._runtime.keys import salt_of
 from pipelines._runtime.tasks import Workers
 from pipelines._stages.basics import BASICS, pieces_of
-from pipelines._stages.scan import DROPPED, HITS, hits_table
+from pipelines._stages.scan import DROPPED, HITS, stored_hits
 from pipelines._stages.stage import Table
-from pipelines._streams.fates import DUPLICATE, HELD_OUT, Fates
+from pipelines._streams.fates import DUPLICATE, HELD_OUT
 from pipelines._streams.read import Streams
 from pipelines._streams.stream import Account
 from pipelines._workspace import Workspace
@@ -119,48 +119,38 @@ def _hits(account: Account) -> Iterator[pa.Table]:
     draws = {
         table.unit: _draws(table.unit, rows, catalog.seed)
         for table, fates in account
-        if len(rows := _rows_with_hits(table, fates))
+        if len(rows := table[BASICS]["rows"][table[HITS]["has_hits"] & fates.unfiltered])
     }
     if not draws:
         return
     marks = np.unique(np.concatenate([*draws.values()]))
     before = _words_before(account, marks)
     for unit in sorted(draws, key=attrgetter("file", "part", "first_row")):
-        for hits, rows in _unit_hits(account.tables.of(unit), account.fates[unit]):
-            drawn = before[marks.searchsorted(_draws(unit, rows, catalog.seed))]
-            drawn += np.asarray(hits["word"]) + np.asarray(hits["length"])
-            added = _places(unit, rows) | {"drawn": pa.array(drawn)}
+        table = account.tables.of(unit)
+        is_listed = table[HITS]["has_hits"] & account.fates[unit].unfiltered
+        places, numbers = _places(table, is_listed), np.cumsum(is_listed) - 1
+        earlier = before[marks.searchsorted(draws[unit])]
+        for stored in stored_hits(table):
+            is_own = is_listed[np.asarray(stored["document"])]
+            hits = stored if is_own.all() else stored.filter(pa.array(is_own))
+            own = numbers[np.asarray(hits["document"])]
+            added = {name: column.take(own) for name, column in places.items()}
+            added["drawn"] = earlier[own] + np.asarray(hits["word"]) + np.asarray(hits["length"])
             if catalog.spec.audit_only:
-                added["dropped"] = pa.array(np.zeros(len(hits), np.bool_))
+                added["dropped"] = np.zeros(len(hits), np.bool_)
             yield pa.table({n: added[n] if n in added else hits[n] for n in HITS_SCHEMA.names})
 
 
-def _rows_with_hits(table: Table, fates: Fates) -> Ints:
-    found = (distinct(rows) for _, rows in _unit_hits(table, fates))
-    return np.concatenate([np.zeros(0, np.int64), *found])
-
-
-def _unit_hits(table: Table, fates: Fates) -> Iterator[tuple[pa.Table, Ints]]:
-    """The hits of the documents that no filter took, some at a time, with each one's row."""
-    if (stored := hits_table(table[HITS])) is None:
-        return
-    unfiltered, pieces = fates.unfiltered, pieces_of(table[BASICS])
-    for first in range(0, len(stored), HITS_AT_ONCE):
-        hits = stored.slice(first, HITS_AT_ONCE)
-        if len(hits := hits.filter(pa.array(unfiltered[np.asarray(hits["document"])]))):
-            own = np.asarray(hits["document"])
-            yield hits.append_column("piece", pa.array(pieces[own])), table[BASICS]["rows"][own]
-
-
-def _places(unit: Unit, rows: Ints) -> dict[str, pa.Array]:
-    row_map, first = unit.row_map, np.zeros(len(rows), np.int64)
-    files, own_rows = row_map.of(rows)
-    named, files = np.unique(files, return_inverse=True)
+def _places(table: Table, chosen: Mask) -> dict[str, Any]:
+    """The columns that say where each of these documents is from."""
+    unit, basics = table.unit, table[BASICS]
+    files, rows = unit.row_map.of(basics["rows"][chosen])
     return {
-        "source": from_names([unit.source], first),
-        "part": pa.array(first + unit.part),
-        "file": from_names([row_map.files[number] for number in named], files),
-        "row": pa.array(own_rows),
+        "source": from_names([unit.source], np.zeros_like(rows)),
+        "part": np.full_like(rows, unit.part),
+        "file": from_names(unit.row_map.files, files),
+        "row": rows,
+        "piece": pieces_of(basics)[chosen],
     }
 
 

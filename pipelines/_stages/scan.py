@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -19,8 +20,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from decontam import Index, Item, Rules, Scan
-from decontam._arrays import Mask
-from decontam._report.findings import EvalFindings, PinnedInput
+from decontam._arrays import Mask, marked
+from decontam._report.findings import HITS_AT_ONCE, EvalFindings, PinnedInput
 from decontam._rules import INDEX_VERSION
 from decontam._scan.index import index_arrays, index_from_arrays, scan_within
 from decontam._scan.kernels import KERNELS, compile_kernels
@@ -32,6 +33,7 @@ from pipelines._read.formats.reader import READ_VERSION
 from pipelines._read.items import read_items
 from pipelines._read.prefetch import Files
 from pipelines._recipe.model import EvalSet, Recipe
+from pipelines._recipe.read_options import ReadOptions
 from pipelines._recipe.templates import WHOLE_ROW
 from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import hashed_fields, key_of
@@ -42,7 +44,7 @@ from pipelines._stages.phrases import advice, commonest_phrase, phrase_warnings,
 from pipelines._stages.stage import Stage, Table, WholeUnitError
 from pipelines._stages.unchecked import check_unchecked
 from pipelines._stages.whole_rows import add_row_hits
-from pipelines._storage.files import File, unchanged
+from pipelines._storage.files import File, Stamp, unchanged
 
 HITS, INDEX = "hits", "index"
 DROPPED = "dropped"
@@ -59,7 +61,7 @@ _WHEREABOUTS = ("repo", "revision", "files", "config", "split", "license")
 
 @dataclass(frozen=True)
 class ScanStage(Stage):
-    """Columns: `words` and `dropped`. `hits_table` gives the hits themselves."""
+    """Columns: `words`, `dropped` and `has_hits`. `stored_hits` gives the hits themselves."""
 
     name, verb = HITS, "scan"
 
@@ -72,15 +74,16 @@ class ScanStage(Stage):
 
     def run(self, documents: Documents) -> Entry:
         if not self.index_key:
-            nothing = np.zeros(len(documents.rows), np.int64)
-            return Entry({"words": nothing, "dropped": nothing.astype(np.bool_)}, {})
+            no = np.zeros(len(documents.rows), np.bool_)
+            return Entry({"words": no.astype(np.int64), "dropped": no, "has_hits": no}, {})
         scanner = functools.partial(self._scan, self.index_key)
         is_cut = documents.pieces is not None or documents.lines
         scan = scan_pieces(documents, scanner) if is_cut else scanner(documents.text)
         if WHOLE_ROW.column in documents.beside:
             scan = add_row_hits(scan, documents, scanner)
-        hits = {"hits": _table_bytes(scan.hits)} if scan.hits.num_rows else {}
-        return Entry({"words": scan.words, "dropped": scan.dropped, **hits}, {})
+        has_hits = marked(np.asarray(scan.hits["document"]), len(scan.words))
+        columns = {"words": scan.words, "dropped": scan.dropped, "has_hits": has_hits}
+        return Entry(columns | {"hits": _compressed(scan.hits)}, {})
 
     def _scan(self, key: str, text: pa.LargeStringArray) -> Scan:
         index = _last_index(self.cache, key)
@@ -146,23 +149,20 @@ class Evals:
         return ScanStage(key_of(versions, self.rules, keys) if keys else None, self.cache)
 
     def read(self) -> dict[str, list[Item]]:
-        items = {}
-        for name, spec in self.specs.items():
-            with ExitStack() as watched:
-                for file in self.listed(name):
-                    watched.enter_context(unchanged(file.path, self.files.stamp(file)))
-                paths = [(self.files.fetch(file), file.name) for file in self.listed(name)]
-                items[name] = read_items(name, paths, spec, self.files.options(spec))
-        return items
+        return {name: self._fetched(name).items() for name in self.specs}
+
+    def _fetched(self, name: str) -> _FetchedSet:
+        spec, files = self.specs[name], self.listed(name)
+        paths = [(self.files.fetch(file), file.name) for file in files]
+        stamps = {file.path: self.files.stamp(file) for file in files}
+        return _FetchedSet(name, spec, self.files.options(spec), paths, stamps)
 
     def _index_tasks(self) -> list[IndexTask]:
-        """One task if the index is needed and not in the cache. Making it reads the items."""
+        """One task if the index is needed and not in the cache."""
         key = self.stage.index_key
         if not key or self.cache.has(INDEX, key):
             return []
-        with recorded_warnings(quietly=True) as warnings:
-            items = msgspec.msgpack.encode(self.read())
-        return [IndexTask(key, items, warnings, self.specs, self.rules, self.cache)]
+        return [IndexTask(key, [*map(self._fetched, self.specs)], self.rules, self.cache)]
 
     @contextmanager
     def indexing(self, workers: Workers) -> Iterator[None]:
@@ -171,9 +171,16 @@ class Evals:
         if self.specs and not workers.is_cluster:
             run_tasks(workers, _compile_tasks(), _CompileTask.label)
         tasks = [] if workers.is_cluster else self._index_tasks()  # there it is not worth a job
+
+        def done(task: IndexTask, _: None) -> None:
+            self.cache.note_sound(INDEX, task.key)
+            bar.advance()
+
         with progress(IndexTask.label, len(tasks)) as bar:
-            workers.submit(tasks, lambda *_: bar.advance())
+            workers.submit(tasks, done)
             yield
+            if tasks:
+                compile_kernels()  # loads them, while there is nothing else to do
             workers.wait()
 
     def build_index(self) -> str | None:
@@ -206,25 +213,40 @@ class Evals:
 
 
 @dataclass(frozen=True)
+class _FetchedSet:
+    name: str
+    spec: EvalSet
+    options: ReadOptions
+    paths: Sequence[tuple[Path, str]]  # each with the file's name
+    stamps: Mapping[Path, Stamp | None]
+
+    def items(self) -> list[Item]:
+        with ExitStack() as watched:
+            for path, stamp in self.stamps.items():
+                watched.enter_context(unchanged(path, stamp))
+            return read_items(self.name, self.paths, self.spec, self.options)
+
+
+@dataclass(frozen=True)
 class IndexTask:
     label = "Indexing eval sets"
 
     key: str
-    items: bytes  # by eval set, as MessagePack, which travels several times as fast as a pickle
-    warnings: list[str]  # from reading them
-    specs: Mapping[str, EvalSet]
+    sets: Sequence[_FetchedSet]
     rules: Rules
     cache: Cache
 
     def run(self) -> None:
-        evals = msgspec.msgpack.decode(self.items, type=dict[str, list[Item]])
-        spared = [name for name, spec in self.specs.items() if spec.audit_only]
+        specs = {each.name: each.spec for each in self.sets}
+        with recorded_warnings(quietly=True) as warnings:
+            evals = {each.name: each.items() for each in self.sets}
+        spared = [name for name, spec in specs.items() if spec.audit_only]
         index = Index(evals, self.rules, audit_only=spared)
         header = {
             "sets": {name: (len(own), index.unchecked[name]) for name, own in evals.items()},
-            "warnings": [*self.warnings, *phrase_warnings(evals, self.specs, self.rules)],
+            "warnings": [*warnings, *phrase_warnings(evals, specs, self.rules)],
         }
-        texts = {name: (self.specs[name].remove, [*map(pieces_of, evals[name])]) for name in evals}
+        texts = {name: (specs[name].remove, [*map(pieces_of, evals[name])]) for name in evals}
         quoted = {_ITEMS: np.frombuffer(msgspec.json.encode(texts), np.uint8)}
         self.cache.save(INDEX, self.key, index_arrays(index) | quoted, header)
 
@@ -273,19 +295,15 @@ def _cause(hits: pa.Table, index: Arrays) -> str:
     )
 
 
-def hits_table(columns: Arrays) -> pa.Table | None:
-    """It copies nothing, and so keeps the entry mapped."""
-    stored = columns.get("hits")
-    return None if stored is None else pa.ipc.open_stream(pa.py_buffer(stored)).read_all()
+def stored_hits(table: Table) -> Iterable[pa.RecordBatch]:
+    """Some at a time."""
+    batches: Iterable[pa.RecordBatch] = pa.ipc.open_stream(pa.py_buffer(table[HITS]["hits"]))
+    return batches
 
 
-def _table_bytes(table: pa.Table) -> NDArray[np.uint8]:
-    def write(sink: pa.NativeFile) -> int:
-        with pa.ipc.new_stream(sink, table.schema) as writer:
-            writer.write_table(table)
-        return int(sink.tell())
-
-    # Measured first, since a buffer that grows takes up to three times the room.
-    stored = np.empty(write(pa.MockOutputStream()), np.uint8)
-    write(pa.FixedSizeBufferWriter(pa.py_buffer(stored)))
-    return stored
+def _compressed(hits: pa.Table) -> NDArray[np.uint8]:
+    """Items that share a phrase give nearly equal rows, which would outweigh the text itself."""
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4")
+    with pa.ipc.new_stream(sink, hits.schema, options=options) as writer:
+        writer.write_table(hits, HITS_AT_ONCE)
+    return np.frombuffer(sink.getvalue(), np.uint8)

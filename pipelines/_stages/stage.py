@@ -28,7 +28,7 @@ from pipelines._runtime.user_code import Code
 # and so need not work out which variants a run would ask for.
 FAMILY_DIGITS = 16
 
-_VERSION = 1
+_VERSION = 2
 
 
 class WholeUnitError(CleanmixError):
