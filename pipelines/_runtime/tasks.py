@@ -69,16 +69,9 @@ def run_tasks(
     unit: Literal["bytes", "count"] = "count",
 ) -> list[Any]:
     """Each task's result, in the tasks' order. A bar shows the `size` of those that have ended."""
-    results = {}
-    with progress(label, sum(map(size, tasks)), unit) as bar:
-
-        def done(task: T, result: Any) -> None:
-            results[id(task)] = result
-            bar.advance(size(task))
-
-        workers.submit(tasks, done)
-        workers.wait()
-    return [results[id(task)] for task in tasks]
+    results: list[Any] = []
+    run_in_order(workers, tasks, label, size, lambda _, result: results.append(result), unit)
+    return results
 
 
 def run_in_order(
@@ -87,10 +80,11 @@ def run_in_order(
     label: str,
     size: Callable[[T], int],
     use: Callable[[T, Any], object],
+    unit: Literal["bytes", "count"] = "bytes",
 ) -> None:
-    """For large results, which `use` gets in the tasks' order. Sizes are in bytes."""
+    """For large results, which `use` gets in the tasks' order."""
     early, waiting = {}, deque(tasks)
-    with progress(label, sum(map(size, tasks)), "bytes") as bar:
+    with progress(label, sum(map(size, tasks)), unit) as bar:
 
         def done(task: T, result: Any) -> None:
             early[id(task)] = result
