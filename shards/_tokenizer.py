@@ -4,7 +4,9 @@ import codecs
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
+
+import msgspec
 
 from shards._disk import write_whole
 from shards._errors import ShardError
@@ -13,6 +15,17 @@ from shards._manifest import REMEDY
 TOKENIZER_FILE = "tokenizer.json"
 CONFIG_FILE = "tokenizer_config.json"
 TOKENIZER_FILES = (TOKENIZER_FILE, CONFIG_FILE)
+
+
+class _Model(TypedDict):
+    vocab: Any
+
+
+class _Tables(TypedDict, total=False):
+    """What names the tokens. Reading the merges too would take four times as long."""
+
+    model: _Model
+    added_tokens: Any
 
 
 def write_tokenizer(
@@ -24,7 +37,7 @@ def write_tokenizer(
     """
     # The tokenizers library does not read past a byte-order mark.
     content = content.removeprefix(codecs.BOM_UTF8)
-    tables = json.loads(content)
+    tables: Mapping[str, Any] = msgspec.json.decode(content, type=_Tables)
     tokens, added = token_names(tables), tables.get("added_tokens") or ()
     special = [each["id"] for each in added if each.get("special")]
     config = {
@@ -40,7 +53,7 @@ def write_tokenizer(
     return [folder / name for name in TOKENIZER_FILES]
 
 
-def token_names(tables: dict[str, Any]) -> dict[int, str]:
+def token_names(tables: Mapping[str, Any]) -> dict[int, str]:
     """By id, from the tables of a tokenizer.json."""
     added = {each["id"]: each["content"] for each in tables.get("added_tokens") or ()}
     if isinstance(vocab := tables["model"]["vocab"], dict):

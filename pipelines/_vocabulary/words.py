@@ -27,6 +27,7 @@ from pipelines._stages.tokens.giga import (
     keeping_marks,
     probe_tokenizer,
     split_on,
+    wide_code_points,
 )
 
 Array = NDArray[Any]
@@ -130,7 +131,7 @@ def _summed(parts: list[CountedWords]) -> CountedWords:
 def _kinds_for(data: Array, keeps_marks: bool) -> Array:
     """The kind of each code point, known at least for those in this text."""
     kinds, probe = _known_kinds(keeps_marks)
-    points = np.frombuffer(data[data > 0x7F].tobytes().decode().encode("utf-32-le"), np.uint32)
+    points = wide_code_points(data)
     if len(new := np.unique(points[kinds[points] == _UNKNOWN])):
         kinds[new] = _SPACE
         for kind, like in ((_LETTER, "a"), (_NUMBER, "1"), (_OTHER, ".")):

@@ -48,7 +48,7 @@ class MeasureStage(Stage):
 
 def check_templates(tokens: TokensStage, recipe: Recipe, sources: Iterable[str]) -> None:
     """What can be told without reading a source. Also fails if the tokenizer does not load."""
-    tokens.encoder  # noqa: B018
+    tokens.encoder.check()
     for name in sources:
         source = recipe.sources[name]
         if source.has_conversations:

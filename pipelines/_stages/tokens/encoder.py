@@ -51,7 +51,7 @@ Encode = Callable[[str], Ids]
 @dataclass(frozen=True, eq=False)
 class Encoder:
     name: str
-    engine: JsonEngine | GigaEngine | PythonEngine
+    engine: JsonEngine | PythonEngine
     vocab_size: int  # the largest id, plus one
     eos: int
     bos: int | None
@@ -70,6 +70,11 @@ class Encoder:
     @property
     def dtype(self) -> Literal["uint16", "uint32"]:
         return "uint16" if self.vocab_size <= 2**16 else "uint32"
+
+    def check(self) -> None:
+        """Refuses a file that tokenizers does not take. It is slow, so workers do not repeat it."""
+        if isinstance(self.engine, JsonEngine):
+            self.engine.load()
 
     def encode(self, text: pa.LargeStringArray) -> tuple[Ids, Ints]:
         """The ids of all documents, markers included, and how many each document has."""

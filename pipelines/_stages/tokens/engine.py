@@ -16,6 +16,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from numbers import Integral
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, cast
 
@@ -77,7 +78,7 @@ class Library:
     slower.
     """
 
-    def __init__(self, tables: dict[str, Any]) -> None:
+    def __init__(self, tables: dict[str, Any] | msgspec.Raw) -> None:
         import tokenizers
 
         json = msgspec.json.encode(tables).decode()
@@ -124,17 +125,30 @@ def _one_thread() -> Iterator[None]:
 
 
 class JsonEngine:
+    """Loads the library only when it is needed, which beside gigatoken may be never."""
+
     def __init__(self, sealed: SealedJson) -> None:
         self._path, self._original, self._eos = sealed.path, sealed.original, sealed.eos
-        self._encoder = self._open(sealed.tables)
-        for token in sealed.tables["added_tokens"]:
-            # The library renumbers added tokens that leave a gap, so either id could be meant.
-            if (found := self._encoder.token_to_id(token["content"])) != token["id"]:
-                raise _unusable(self._path, f"the added token {token['id']} would load as {found}")
+        self._json = msgspec.Raw(msgspec.json.encode(sealed.tables))  # far smaller than the tables
+        self._added = sealed.tables["added_tokens"]
+        self._encoder: Library | None = None
+
+    def load(self) -> Library:
+        """Refuses a file that the library does not take as it is written."""
+        if self._encoder is None:
+            library = self._open(self._json)
+            for token in self._added:
+                # The library renumbers added tokens that leave a gap, so either id could be meant.
+                if (found := library.token_to_id(token["content"])) != token["id"]:
+                    cause = f"the added token {token['id']} would load as {found}"
+                    raise _unusable(self._path, cause)
+            self._encoder = library
+        return self._encoder
 
     def encode(self, text: pa.LargeStringArray) -> Ids:
+        library = self.load()
         try:
-            return join_with_eos(self._encoder.encode(text.to_pylist()), self._eos)
+            return join_with_eos(library.encode(text.to_pylist()), self._eos)
         except MemoryError:
             raise
         except Exception as error:  # 0.2x raises nothing narrower
@@ -152,7 +166,7 @@ class JsonEngine:
         implied += [{"type": "ByteFallback"}] if tables["model"].get("byte_fallback") else []
         return self._open(tables | {"decoder": tables.get("decoder") or next(iter(implied), None)})
 
-    def _open(self, tables: dict[str, Any]) -> Library:
+    def _open(self, tables: dict[str, Any] | msgspec.Raw) -> Library:
         try:
             return Library(tables)
         except (ImportError, MemoryError):
@@ -307,7 +321,8 @@ def _seal(
     wanted = {each for each in asked or () if each in listed and not _is_a_byte_or_letter(each)}
     special |= wanted
     if merges := model.get("merges"):  # older versions write a merge as one string, with a space
-        model["merges"] = [tuple(e.split(" ") if isinstance(e, str) else e) for e in merges]
+        pairs = map(methodcaller("split", " "), merges) if isinstance(merges[0], str) else merges
+        model["merges"] = list(map(tuple, pairs))
     ordinary = _needed_for_text(special & known, model.get("merges") or [])
     for marker in ordinary & wanted.union(markers):
         if marker not in listed or _is_a_byte_or_letter(marker):

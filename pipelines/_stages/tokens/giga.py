@@ -8,22 +8,24 @@ Costs a second copy of the vocabulary, and a cache of words that is emptied ever
 """
 
 import functools
+import mmap
 import os
 import platform
 import string
 import sys
 import unicodedata
-from collections.abc import Sequence
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from decontam._arrays import from_texts
 from pipelines._errors import CleanmixError
+from pipelines._read.documents import bytes_of, edges_of
 from pipelines._stages.tokens.engine import (
     FLAGS,
     HIDDEN,
@@ -61,33 +63,35 @@ _PROBE = "a?\n.?\n1?\n'?a\n??a\n..?a ?\n"  # a character beside each kind of nei
 _UNTRIED, _DISPUTED, _AGREED = range(3)
 
 
-def fastest_engine(sealed: SealedJson) -> "GigaEngine | JsonEngine":
+def fastest_engine(sealed: SealedJson) -> JsonEngine:
     choice = os.environ.get("CLEANMIX_ENCODER") or "auto"
     if choice not in ("auto", "tokenizers"):
         raise CleanmixError(f"CLEANMIX_ENCODER is {choice!r}. Available: auto, tokenizers.")
-    reference = JsonEngine(sealed)
     # Its ids were compared with those of tokenizers only on this platform and in this version.
     is_tried = (sys.platform, platform.machine()) == ("linux", "x86_64") and _MEMORY.exists()
     is_wanted = choice == "auto" and is_tried and version("gigatoken") == "0.10.0"
     tables = for_gigatoken(sealed.tables, sealed.vocab_size) if is_wanted else None
-    return GigaEngine(sealed, tables, reference) if tables else reference
+    return GigaEngine(sealed, tables) if tables else JsonEngine(sealed)
 
 
-class GigaEngine:
-    def __init__(self, sealed: SealedJson, tables: dict[str, Any], reference: JsonEngine) -> None:
-        self._reference, self._json = reference, msgspec.json.encode(tables)
+class GigaEngine(JsonEngine):
+    def __init__(self, sealed: SealedJson, tables: Json) -> None:
+        super().__init__(sealed)
+        self._giga_json = msgspec.json.encode(tables)
         self._characters = CharacterComparison(sealed.tables)
         self._eos_text, self._vocab_size = sealed.eos_text.encode(), sealed.vocab_size
-        self._eos, vocab = sealed.eos, sealed.tables["model"]["vocab"]
+        vocab = sealed.tables["model"]["vocab"]
         self.has_every_byte = all(ALPHABET[byte] in vocab for byte in _TEXT_BYTES)
+        self._lacks_a_byte = not all(each in vocab for each in ALPHABET)
         self._tokenizer: Any = None
         self._bytes = self._growth = 0
 
     def encode(self, text: pa.LargeStringArray) -> Ids:
         self._bytes += text.nbytes
         if self._bytes < _WORTH_LOADING:
-            return self._reference.encode(text)
-        documents = text.view(pa.large_binary()).to_pylist()
+            return super().encode(text)
+        data = bytes_of(text)
+        documents = [data[start:stop] for start, stop in pairwise(edges_of(text).tolist())]
         # With the marker between them, documents take one call and each comes back with its `eos`.
         joined = self._eos_text.join([*documents, b""])
         disputed: set[int] = set()
@@ -97,24 +101,21 @@ class GigaEngine:
             kept = (b"" if number in disputed else each for number, each in enumerate(documents))
             joined = self._eos_text.join([*kept, b""])
         ids = self._encode(joined)
-        if ids.max() >= self._vocab_size:  # a byte that the vocabulary lacks
+        if self._lacks_a_byte and ids.max() >= self._vocab_size:
             disputed.update(np.cumsum(ids == self._eos)[ids >= self._vocab_size].tolist())
         if not disputed:
             return ids
         again = sorted(disputed)
-        right = self._reference.encode(from_texts(documents[number].decode() for number in again))
+        right = super().encode(text.take(again))
         parts, mended = (np.split(e, np.flatnonzero(e == self._eos)[:-1] + 1) for e in (ids, right))
         for number, part in zip(again, mended, strict=True):
             parts[number] = part
         return np.concatenate(parts)
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return self._reference.decode(ids)
-
     def _encode(self, joined: bytes) -> Ids:
         if self._tokenizer is None or self._growth > _MOST_GROWTH:
             self._tokenizer, self._growth = None, 0  # frees the old one's cache of words first
-            self._tokenizer = _load(self._json)
+            self._tokenizer = _load(self._giga_json)
         before = _resident_bytes()
         ids: Ids = self._tokenizer.encode(joined)
         self._growth += _resident_bytes() - before
@@ -131,8 +132,7 @@ class CharacterComparison:
     def find_disputed(self, utf8: bytes) -> Ids:
         """The offset of each character on which they do not agree."""
         data = np.frombuffer(utf8, np.uint8)
-        wide = data[data > 0x7F].tobytes().decode()
-        points = np.frombuffer(wide.encode("utf-32-le"), np.uint32)
+        points = wide_code_points(data)
         verdicts = self._verdicts.take(points)
         if verdicts.min(initial=_AGREED) == _UNTRIED:
             self._try(list(map(chr, set(points[verdicts == _UNTRIED].tolist()))))
@@ -160,6 +160,16 @@ class CharacterComparison:
         return Library(self._probe), _load(msgspec.json.encode(tables))
 
 
+def wide_code_points(data: NDArray[np.uint8]) -> NDArray[np.uint32]:
+    """Those of UTF-8 text that are not ASCII, in order."""
+    whole = len(data) // 8 * 8
+    has_wide = (data[:whole] > 0x7F).view(np.uint64) != 0
+    if np.count_nonzero(has_wide) < len(has_wide) // 8:  # then it pays to skip 8 bytes at a time
+        some = data[:whole].view(np.uint64).compress(has_wide)
+        data = np.append(some.view(np.uint8), data[whole:])
+    return np.frombuffer(data[data > 0x7F].tobytes().decode().encode("utf-32-le"), np.uint32)
+
+
 def _load(json: bytes) -> Any:
     import gigatoken
 
@@ -167,7 +177,13 @@ def _load(json: bytes) -> Any:
 
 
 def _resident_bytes() -> int:
-    return int(_MEMORY.read_bytes().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return int(os.pread(_memory_file(os.getpid()), 128, 0).split()[1]) * mmap.PAGESIZE
+
+
+@functools.cache
+def _memory_file(process: int) -> int:
+    """Kept open, since it is read twice for each batch. A forked `process` needs its own."""
+    return os.open(_MEMORY, os.O_RDONLY)
 
 
 def split_on(pattern: str) -> Json:

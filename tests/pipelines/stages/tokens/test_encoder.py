@@ -123,7 +123,18 @@ def test_an_added_token_that_the_library_would_renumber_is_refused(tmp_path):
     tables = starter()
     tables["added_tokens"].append(added(1030, "<think>"))
     with pytest.raises(CleanmixError, match="added token 1030 would load as 1024"):
-        open_json(save(tmp_path, tables), EOS, None)
+        open_json(save(tmp_path, tables), EOS, None).check()
+
+
+def test_a_run_refuses_such_a_file_though_only_gigatoken_would_encode(project, monkeypatch):
+    monkeypatch.setattr("pipelines._stages.tokens.giga._WORTH_LOADING", 0)
+    tables = starter()
+    tables["added_tokens"].append(added(1030, "<think>"))
+    save(project.folder, tables)
+    project.source("web", ["plain words " * 200])
+    project.mix("main", 1, {"web": 1})
+    with pytest.raises(CleanmixError, match="added token 1030 would load as 1024"):
+        project.run()
 
 
 def test_a_byte_order_mark_and_crlf_change_nothing(tmp_path):
@@ -149,5 +160,5 @@ def test_a_wrong_file_is_named_with_the_cause(tmp_path, content, cause):
     path = tmp_path / "wrong.json"
     path.write_bytes(content)
     with pytest.raises(CleanmixError, match=cause) as error:
-        open_json(path, EOS, None)
+        open_json(path, EOS, None).check()
     assert str(path) in str(error.value)

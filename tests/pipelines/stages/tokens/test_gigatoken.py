@@ -87,6 +87,13 @@ def test_only_disputed_documents_go_back_to_tokenizers(handed_back):
     assert handed_back == ["½", "x ½", "km²"]
 
 
+def test_a_rare_disputed_character_is_found_wherever_it_lies(handed_back):
+    encoder, texts = open_fast(TOKENIZER), [f"{'a' * (200 + n)}½{'é' * (n % 3)}" for n in range(24)]
+    for text in texts:
+        encoded(encoder, ["plain é", text])
+    assert handed_back == texts
+
+
 def test_a_marker_that_is_only_in_the_model_works_too(tmp_path):
     encoder = open_fast(save(tmp_path, starter() | {"added_tokens": []}))
     assert encoded(encoder, ["a", EOS]) == [[*e, 0] for e in plain_ids(TOKENIZER, ["a", EOS])]
@@ -113,7 +120,7 @@ def assert_same_without_gigatoken(monkeypatch, path, eos, text):
     fast = open_fast(path, eos).encode(text)
     monkeypatch.setenv("CLEANMIX_ENCODER", "tokenizers")
     slow = open_json(path, eos, None)
-    assert isinstance(slow.engine, JsonEngine)
+    assert type(slow.engine) is JsonEngine
     assert all(map(np.array_equal, fast, slow.encode(text)))
 
 
@@ -160,7 +167,7 @@ def with_split(step):
     ],
 )
 def test_other_shapes_are_left_to_tokenizers(tmp_path, tables):
-    assert isinstance(open_json(save(tmp_path, tables), EOS, None).engine, JsonEngine)
+    assert type(open_json(save(tmp_path, tables), EOS, None).engine) is JsonEngine
 
 
 def test_its_cache_of_words_is_emptied_as_memory_grows(monkeypatch):
