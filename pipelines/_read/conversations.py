@@ -8,9 +8,10 @@ labels. The turns themselves travel beside it, until a chat template renders the
 import copy
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 from typing import Any, cast
 
@@ -20,7 +21,7 @@ import pyarrow as pa
 from decontam._arrays import Ints, Mask, from_bytes
 from pipelines._read.documents import SYSTEM_ROLES, RowError
 from pipelines._read.formats.reader import FileRows, values_of
-from pipelines._read.formats.values import Bad, as_list, as_text, as_value
+from pipelines._read.formats.values import Bad, as_list, as_text, as_value, is_null
 from pipelines._read.special import MARK
 from pipelines._recipe.read_options import ReadOptions
 from pipelines._recipe.templates import Field
@@ -32,8 +33,12 @@ REASONING = ("reasoning_content", "thinking", "reasoning")  # a turn gets it und
 
 _LABELS = {"text": "\n\n{}: ", "reasoning": "\n\n{} thinks: ", "tool call": "\n\n{} calls "}
 _LABELS["arguments"] = ": "
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _ESCAPE = re.compile(r"\\.")
 _WHITE_SPACE = {r"\n": "\n", r"\r": "\r", r"\t": "\t"}
+_OTHER_TEXTS = ("refusal", "functions", "function_calls")  # which some templates also render
+# How trainers other than OpenAI's say that a turn has the weight 0.
+_UNTRAINED = {"train": False, "loss": False, "masked": True}
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool")}
 _SHAREGPT_ROLES = _ROLES | {"human": "user", "observation": "tool", "function_response": "tool"}
@@ -90,14 +95,18 @@ def read_conversations(
 def as_turns(value: Any, field: Field, is_columnar: bool = False) -> list[Turn] | Bad:
     if isinstance(listed := as_list(_parsed(value), field), Bad):
         return listed
-    turns = []
+    turns, has_added_nulls = [], is_columnar and not isinstance(value, str)
     for number, given in enumerate(listed):
         try:
-            turns.append(_turn(given, is_columnar))
+            turns.append(_turn(given, has_added_nulls))
         except _UnfitError as error:
             faulty = as_value(given)
             return faulty if isinstance(faulty, Bad) else Bad(f"{field.then(number)} {error}")
     return turns
+
+
+def is_trained(turn: Turn, roles: Container[str]) -> bool:
+    return turn["role"] in roles and turn.get("weight") != 0
 
 
 def with_sayings(turn: Turn, change: Callable[[str, Any], Any]) -> Turn:
@@ -107,6 +116,8 @@ def with_sayings(turn: Turn, change: Callable[[str, Any], Any]) -> Turn:
         turn |= dict.fromkeys(REASONING, change("reasoning", turn["reasoning"]))
     if "content" in turn:
         turn["content"] = change("text", turn["content"])
+    for key in filter(turn.get, _OTHER_TEXTS):
+        turn[key] = change("text", turn[key])
     if "tool_calls" in turn:
         turn["tool_calls"] = copy.deepcopy(turn["tool_calls"])
         for function in map(_function_of, turn["tool_calls"]):
@@ -121,7 +132,7 @@ def sayings(turn: Turn) -> list[str]:
     said: list[str] = []
 
     def note(kind: str, value: Any) -> None:
-        text = value if _is_prose(kind, value) else _readable(value)
+        text = value if _is_prose(turn, kind, value) else _readable(value)
         said.extend((_LABELS[kind].format(turn["role"]), text))
 
     with_sayings(turn, note)
@@ -133,17 +144,17 @@ def edited_turns(turns: list[Turn], marked: bytes, row: int) -> list[Turn]:
     before, *pieces = map(bytes.decode, marked.split(MARK))
     texts = iter(pieces[1::2])
 
-    def edited(kind: str, value: Any) -> Any:
+    def edited(turn: Turn, kind: str, value: Any) -> Any:
         text = next(texts)
-        if _is_prose(kind, value):
+        if _is_prose(turn, kind, value):
             return text
         if text == _readable(value):
             return value
         data = json.loads(text, strict=False)
-        return json.dumps(data, ensure_ascii=False) if isinstance(value, str) else data
+        return _as_json_text(data) if isinstance(value, str) else data
 
     with suppress(StopIteration, ValueError):  # too few texts, or JSON that no longer parses
-        turns = [with_sayings(turn, edited) for turn in turns]
+        turns = [with_sayings(turn, partial(edited, turn)) for turn in turns]
         if not before and next(texts, None) is None:
             return turns
     raise RowError(
@@ -153,27 +164,42 @@ def edited_turns(turns: list[Turn], marked: bytes, row: int) -> list[Turn]:
     )
 
 
-def _is_prose(kind: str, value: Any) -> bool:
-    """A call's arguments may be JSON in a text."""
-    return isinstance(value, str) and (kind != "arguments" or not isinstance(_parsed(value), dict))
+def _is_prose(turn: Turn, kind: str, value: Any) -> bool:
+    """A call's arguments and a tool's result may be JSON in a text."""
+    if not isinstance(value, str):
+        return False
+    if kind == "arguments":
+        return not isinstance(_parsed(value), dict)
+    has_escapes = turn["role"] == "tool" and "\\" in value
+    return not has_escapes or _parsed(value) is value
 
 
 def _readable(value: Any) -> str:
-    """As JSON, but with real line breaks. An escaped one would join the next word in a scan."""
-    text = json.dumps(_parsed(value), ensure_ascii=False)
+    """As JSON, but with real letters and line breaks. An escape would spoil a word in a scan."""
+    if isinstance(value, str):  # string by string, since parsing would lose a key that is repeated
+        text = _JSON_STRING.sub(lambda found: _as_json_text(json.loads(found[0])), value)
+    else:
+        text = json.dumps(value, ensure_ascii=False)
     return _ESCAPE.sub(lambda found: _WHITE_SPACE.get(found[0], found[0]), text)
+
+
+def _as_json_text(value: Any) -> str:
+    """Half a character stays an escape, as in a result that was cut short."""
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
 def _turn(given: Any, is_columnar: bool) -> Turn:
     if not isinstance(given, dict):
         raise _UnfitError('is no turn. One looks like {"role": "user", "content": "..."}.')
-    turn = {key: value for key, value in given.items() if value is not None}
+    turn = {key: value for key, value in given.items() if not is_null(value)}
     roles = _ROLES if "role" in turn else _SHAREGPT_ROLES
     role = turn.get("role", turn.pop("from", None))
     content = turn.pop("content", turn.pop("value", None))
     if not isinstance(role, str) or not role.strip():
         raise _UnfitError(f"has no `role` or `from`. Its fields are: {', '.join(given)}.")
     turn["role"] = roles.get(role.strip().lower(), role)
+    if len(turn) > 1:  # most turns have only a role besides their content
+        _read_weight(turn)
     calls = turn.pop("tool_calls", None) or turn.pop("function_call", None)
     if role == "function_call":
         turn["role"], calls, content = "assistant", content, None
@@ -189,17 +215,25 @@ def _turn(given: Any, is_columnar: bool) -> Turn:
             raise _UnfitError("has a result that is not JSON.")
     elif content is not None:
         turn["content"] = _text(content)
-    elif not calls and given.keys().isdisjoint(("content", "value", *REASONING)):
+    elif not calls and given.keys().isdisjoint(("content", "value", *REASONING, *_OTHER_TEXTS)):
         raise _UnfitError(f"has no `content` or `value`. Its fields are: {', '.join(given)}.")
     elif not calls:
         turn["content"] = ""
     return turn
 
 
+def _read_weight(turn: Turn) -> None:
+    weight = turn.pop("weight", None)
+    if weight == 0 or any(turn.get(key) is flag for key, flag in _UNTRAINED.items()):
+        turn["weight"] = 0
+    elif weight not in (None, 1):
+        raise _UnfitError(f"has the weight {weight!r:.40}, and only 0 and 1 can be honoured.")
+
+
 def _is_data(content: Any) -> bool:
     """Whether a tool's result is JSON of its own, and not a list of parts."""
     if isinstance(content, list):
-        return not all(isinstance(part, dict) and "type" in part for part in content)
+        return not (content and all(isinstance(part, dict) and "type" in part for part in content))
     return isinstance(content, dict)
 
 

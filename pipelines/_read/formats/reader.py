@@ -13,7 +13,7 @@ from pipelines._recipe.templates import Field
 
 # Part of every cache key. Where blocks end decides the shard bytes, so a change to that also
 # raises `ALGORITHM`.
-READ_VERSION = 4
+READ_VERSION = 5
 
 BLOCK_BYTES = 16 << 20
 # Each row costs some memory however short it is, so the rows of a block are limited too.
