@@ -47,7 +47,10 @@ def scan_recipe(asked: Asked, path: Path, pin: Callable[[Path], Recipe]) -> Reci
     require_utf8(folder.resolve())
     unwritten = {"path", "presets", "algorithm"}
     tables = base.model_dump(exclude_unset=True, exclude=unwritten) if base else {}
-    sources = _sources(asked, tables, folder)
+    sources = _sources(asked, base, tables.get("sources", {}), folder)
+    groups = _groups(asked, sources, tables)
+    for name in sources.keys() - {name for group in groups for name in _members(group)}:
+        sources[name].pop("dedup_key", None)  # its group is not scanned
     decontam = tables.get("decontam", {})
     if decontam.get("control") not in sources:
         decontam.pop("control", None)
@@ -59,7 +62,7 @@ def scan_recipe(asked: Asked, path: Path, pin: Callable[[Path], Recipe]) -> Reci
         decontam["control"] = short_names(asked.files)[asked.files.index(control)]
     given = {"seed": tables.get("seed", 0), "sources": sources, "decontam": decontam}
     given["evals"] = _evals(asked, tables.get("evals", {}), folder)
-    given["dedup"] = _groups(asked, sources, tables)
+    given["dedup"] = groups
     if not given["evals"] and not asked.dedup:
         raise CleanmixError(f"{path} names no eval set. Add one, or pass --eval NAME_OR_FILE.")
     # The recipe's own eval sets are already expanded, and must not be filled in a second time.
@@ -92,6 +95,10 @@ def _groups(asked: Asked, sources: dict[str, Any], tables: dict[str, Any]) -> li
     return [group for group in groups if group["sources"]]
 
 
+def _members(group: dict[str, Any]) -> list[str]:
+    return [*group["sources"], *group.get("against", ())]
+
+
 def _in_flags(message: str, path: Path) -> str:
     """The recipe on disk has passed its checks, so a mistake is in an option."""
     table, key = r"(?:decontam|(sources|evals)\..*?)", r"(?:\.(\w+)(?:\[\d+\])?)?"
@@ -118,8 +125,9 @@ def _needs_recipe(asked: Asked, path: Path) -> bool:
     return path.exists() and any(name in read_toml(path).get("evals", ()) for name in named)
 
 
-def _sources(asked: Asked, tables: dict[str, Any], folder: Path) -> dict[str, Any]:
-    declared: dict[str, Any] = tables.get("sources", {})
+def _sources(
+    asked: Asked, base: Recipe | None, declared: dict[str, Any], folder: Path
+) -> dict[str, Any]:
     if asked.source_keys and not asked.files:
         flag = _flag(next(iter(asked.source_keys)), of_eval=False)
         raise CleanmixError(f"{flag} applies to named files. A recipe has its own keys.")
@@ -130,9 +138,9 @@ def _sources(asked: Asked, tables: dict[str, Any], folder: Path) -> dict[str, An
             raise CleanmixError(
                 f"The recipe has no source {name!r}. {did_you_mean(name, declared)}"
             )
-    groups = (each for each in tables.get("dedup", ()) if {*each["sources"]} & {*asked.sources})
-    against = (name for group in groups for name in group.get("against", ()))
-    chosen = [*asked.sources, *against, asked.decontam_keys.get("control")]
+    chosen = [*asked.sources, asked.decontam_keys.get("control", "")]
+    while base and (more := [name for name in base.against(chosen) if name not in chosen]):
+        chosen += more
     sources = {name: declared[name] for name in chosen if name in declared}
     for name, file in zip(short_names(asked.files), asked.files, strict=True):
         table = {"files": _from(folder, file), **asked.source_keys}

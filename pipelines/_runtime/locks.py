@@ -28,26 +28,13 @@ def alone_in(*folders: Path) -> Iterator[None]:
 
 @contextmanager
 def holding(path: Path, before_waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
-    with _opened(path) as file:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:  # NFS locks only a file that is open for writing
         if not _take(file, fcntl.LOCK_NB):
             before_waiting()
             _take(file)
-        yield
-
-
-@contextmanager
-def holding_if_free(path: Path) -> Iterator[bool]:
-    """Does not wait. Gives whether the lock was taken."""
-    with _opened(path) as file:
-        yield _take(file, fcntl.LOCK_NB)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[BinaryIO]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab") as file:  # NFS locks only a file that is open for writing
         try:
-            yield file
+            yield
         finally:
             # Closing would not free it while a child that the caller forked is alive.
             with suppress(OSError):

@@ -127,7 +127,7 @@ def blamed(code: Code, doing: str) -> Iterator[None]:
         with running(code):
             yield
     except (Exception, SystemExit) as error:
-        raise CleanmixError(failure_of(code, doing, error)) from error
+        raise CleanmixError(_failure(code, doing, error)) from error
 
 
 @contextmanager
@@ -151,7 +151,7 @@ def seeded_with(seed: int) -> Iterator[None]:
         np.random.set_state(numpy)
 
 
-def failure_of(code: Code, doing: str, error: BaseException) -> str:
+def _failure(code: Code, doing: str, error: BaseException) -> str:
     homes = tuple(str(root / top) for top, root in code.roots)
     frames = traceback.extract_tb(error.__traceback__)
     places = [f" at {f.filename}, line {f.lineno}" for f in frames if f.filename.startswith(homes)]

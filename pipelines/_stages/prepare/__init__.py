@@ -16,7 +16,10 @@ from pipelines._stages.prepare.split import Split
 from pipelines._stages.stage import Setting, Steps
 
 # These are counted beside the steps, so a function with one of these names is called "module:name".
-_OTHER_FATES = ("filtered", "empty", "skipped", "dropped", "held_out", "duplicates")
+_OTHER_FATES = (
+    *("filtered", "empty", "skipped", "dropped", "held_out", "duplicates"),
+    *("train_on", "chat_template", "seq_len"),
+)
 
 
 def steps(setting: Setting) -> Steps:

@@ -27,15 +27,7 @@ from pipelines._read.special import MARK, Parted, mark
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.prepare import CodeStep
 from pipelines._runtime.keys import hash_file, key_of, salt_of
-from pipelines._runtime.user_code import (
-    Code,
-    blamed,
-    failure_of,
-    find_code,
-    load_code,
-    running,
-    seeded_with,
-)
+from pipelines._runtime.user_code import Code, blamed, find_code, load_code, running, seeded_with
 from pipelines._runtime.watch import record
 from pipelines._stages.basics import GIVEN
 from pipelines._stages.prepare.filters import settled
@@ -71,7 +63,10 @@ class OwnCode:
             return settled(self._with_function(named, documents), self.fate)
 
     def _with_given(self, documents: Documents, *, is_function: bool) -> Documents:
-        """A class only cleans a text. A function may make anything of it and of its row."""
+        """Note a hash of all that the code is given for each document.
+
+        A class only cleans a text. A function may make anything of it and of its row.
+        """
         given = documents.beside.get(GIVEN) or map(xxh3_128_digest, documents.exact.to_pylist())
         if is_function:
             key, rows = key_of(self.step, self.digest), self._rows(documents)
@@ -175,10 +170,10 @@ class OwnCode:
     def _blamed(self, row: Callable[[], int]) -> Iterator[None]:
         """`row` gives the one that is being worked on."""
         try:
-            with running(self.code):
+            with blamed(self.code, self.step.use):
                 yield
-        except (Exception, SystemExit) as error:
-            raise RowError(int(row()), failure_of(self.code, self.step.use, error)) from error
+        except CleanmixError as error:
+            raise RowError(int(row()), str(error)) from error.__cause__
 
     def _bytes(self, result: object, row: int) -> bytes:
         if result is None:

@@ -67,3 +67,21 @@ def test_a_missing_default_column_names_the_flag(project):
     project.write("pairs.jsonl", [{"a": "text"}])
     with pytest.raises(ValueError, match=r"Available: a\. .*--text"):
         pipelines.scan("pairs.jsonl", evals="quiz.jsonl", workers=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "scanned"),
+    [
+        ({"sources": "oldest"}, ["oldest"]),
+        ({"sources": "web"}, ["old", "oldest", "web"]),
+        ({"files": "dirty.jsonl", "control": "old"}, ["dirty", "old", "oldest"]),
+    ],
+)
+def test_a_source_is_scanned_with_all_that_its_group_is_compared_against(project, options, scanned):
+    for name in ("web", "old", "oldest"):
+        project.source(name, texts(name, 5), dedup_key="{text}")
+    project.tables["dedup"] = [
+        {"sources": ["web"], "against": ["old"], "rule": "exact"},
+        {"sources": ["old"], "against": ["oldest"], "rule": "exact"},
+    ]
+    assert sorted(pipelines.scan(recipe=project.recipe, workers=1, **options).sources) == scanned

@@ -225,6 +225,7 @@ def test_what_a_function_or_a_generator_prints_stays_out_of_the_result(project, 
 @pytest.mark.slow
 def test_a_function_named_as_a_fate_is_not_counted_as_that(project):
     fates = "filtered", "empty", "skipped", "dropped", "held_out", "duplicates"
+    fates += "train_on", "chat_template", "seq_len"
     numbered = list(enumerate(fates))
     code = "".join(f"def {name}(t, _): return t * (t != '{n}')\n" for n, name in numbered)
     use(project, code, [*map(str, range(9)), *texts("web", 30), QUESTION])
