@@ -4,7 +4,7 @@
     python train.py out/decay_mix --stop-at 60     # stops, as if it were interrupted
     python train.py out/decay_mix                  # goes on from checkpoint.pt
 
-On a run of a sweep, such as out/search/run-00, it also records each source's validation loss.
+On each run of a sweep, as with out/search/run-*, it also records each source's validation loss.
 Needs PyTorch: pip install torch. The lines that concern data use `feed` or `batch`.
 """
 
@@ -119,16 +119,16 @@ def train(feed: Feed, checkpoint: Path, stop_at: int | None, log_every: int, see
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("mix", nargs="?", default="out/decay_mix", help="a mix's folder")
+    parser.add_argument("folders", nargs="*", default=["out/decay_mix"], help="of a mix or of runs")
     parser.add_argument("--checkpoint", type=Path, help="checkpoint.pt, or one for each run")
     parser.add_argument("--stop-at", type=int, help="save and stop before this step")
     parser.add_argument("--log-every", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0, help="of the model's first weights")
     options = parser.parse_args()
     try:
-        feed = Feed(options.mix)
-        name = f"checkpoint-{feed.build_id}-{options.seed}.pt" if feed.sweep else "checkpoint.pt"
-        checkpoint = options.checkpoint or Path(name)
-        train(feed, checkpoint, options.stop_at, options.log_every, options.seed)
+        for feed in map(Feed, options.folders):
+            own = f"-{feed.build_id}-{options.seed}" if feed.sweep else ""
+            checkpoint = options.checkpoint or Path(f"checkpoint{own}.pt")
+            train(feed, checkpoint, options.stop_at, options.log_every, options.seed)
     except ShardError as error:
         raise SystemExit(f"error: {error}") from None

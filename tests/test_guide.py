@@ -1,22 +1,20 @@
-"""A reader who follows docs/guide.md, block by block, gets what it says."""
+"""A reader who installs the wheel and follows docs/guide.md gets what it says."""
 
 import json
 import os
 import re
-import shutil
 import subprocess
-import sys
 import tomllib
-from pathlib import Path
 
 import pytest
 
+import pipelines
 from pipelines._recipe.load import parse_recipe
 from shards import Feed
+from support.installed import ROOT, from_wheel, install, without_checkout
 from support.needs import needs
 from support.projects import decode, documents_of, streams_of
 
-ROOT = Path(__file__).parents[1]
 GUIDE = (ROOT / "docs/guide.md").read_text(encoding="utf-8")
 STEPS = re.split(r"(?m)^## ", GUIDE)  # by their numbers
 NEEDS_THE_HUB = "# Needs the Hub"
@@ -31,8 +29,9 @@ def blocks(steps):
 def follow(folder, steps):
     """What each command printed, and each block of Python."""
     recipe, printed, latest = folder / "sources.toml", {}, ""
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    env = os.environ | {"PATH": path, "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    venv = folder.with_name("venv")
+    env = without_checkout() | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    env |= {"VIRTUAL_ENV": str(venv), "PATH": f"{venv}/bin{os.pathsep}{env['PATH']}"}
     for language, block in blocks(steps):
         if language == "text":
             assert block in latest
@@ -43,7 +42,7 @@ def follow(folder, steps):
                 with recipe.open("a") as file:
                     print(block, file=file)
         else:
-            program = {"sh": "bash", "python": sys.executable}[language]
+            program = {"sh": "bash", "python": venv / "bin/python"}[language]
             for command in block.splitlines() if language == "sh" else [block]:
                 done = subprocess.run(
                     [program, "-c", command], cwd=folder, env=env, capture_output=True, text=True
@@ -63,15 +62,24 @@ def paste_shares(recipe, mix, output):
 
 @pytest.mark.slow
 def test_following_the_guide_gives_what_it_says(tmp_path):
-    build_and_train(tmp_path)
+    folder = install(from_wheel, tmp_path).with_name("empty")
+    folder.mkdir()
+    run_the_starter(folder)
+    build_and_train(folder)
     needs(module="torch")
-    sweep(tmp_path)
-    write_the_card(tmp_path)
-    change_the_data(tmp_path)
+    sweep(folder)
+    write_the_card(folder)
+    change_the_data(folder)
+
+
+def run_the_starter(folder):
+    assert "forum" in follow(folder, STEPS[1:2])["datatrove run decay_mix"]
+    report = pipelines.report("stable_mix", out=folder / "out", recipe=folder / "starter.toml")
+    assert report.sources["forum"].dropped == 3
 
 
 def build_and_train(folder):
-    printed = follow(folder, STEPS[1:11])
+    printed = follow(folder, STEPS[2:11])
 
     def output(words):
         (found,) = (text for command, text in printed.items() if words in command)
@@ -100,7 +108,6 @@ def build_and_train(folder):
 
 
 def sweep(folder):
-    shutil.copy(ROOT / "examples/train.py", folder)
     before = Feed(folder / "out/decay_mix")
     printed = follow(folder, STEPS[11:12])["datatrove suggest search"]
     assert "Fitted to 8 runs" in printed and "Left out" not in printed
