@@ -16,6 +16,7 @@ from decontam._report.figures import Subsets, count_overlap, item_subsets
 from decontam._report.findings import (
     DUPLICATES_FILE,
     HITS,
+    NAMED,
     Findings,
     duplicates_bytes,
     parquet_bytes,
@@ -29,9 +30,9 @@ from decontam._report.similar import count_similar, similar_hits, with_similar_c
 
 _FIRST = ["source", "file", "row", "eval", "item", "rule", "start", "end", "coverage", "dropped"]
 _COLUMNS = [
-    *map(HITS.field, dict.fromkeys([*_FIRST, *HITS.names])),
-    pa.field("document_dropped", pa.bool_()),
-]
+    (name, pa.string() if name in NAMED else HITS.field(name).type)
+    for name in dict.fromkeys([*_FIRST, *HITS.names])
+] + [("document_dropped", pa.bool_())]
 
 
 def other_files(*, has_duplicates: bool) -> list[str]:

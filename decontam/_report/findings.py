@@ -22,15 +22,19 @@ BANDS = (0.6, 0.7, 0.8, 0.9)
 DUPLICATES_FILE = "duplicates.parquet"
 HITS_AT_ONCE = 1 << 18
 
+# The columns of names. Spelling a name out for each hit would take longer than all the writing.
+NAMED = ("source", "file", "eval", "rule")
+_NAME = pa.dictionary(pa.int32(), pa.string())
+
 HITS = pa.schema(
     [
-        ("source", pa.string()),
+        ("source", _NAME),
         ("part", pa.int64()),
-        ("file", pa.string()),
+        ("file", _NAME),
         ("row", pa.int64()),
-        ("eval", pa.string()),
+        ("eval", _NAME),
         ("item", pa.int64()),
-        ("rule", pa.string()),
+        ("rule", _NAME),
         ("start", pa.int64()),
         ("end", pa.int64()),
         ("coverage", pa.float64()),
@@ -183,6 +187,7 @@ class Span:
     """The steps of a frozen mix that another recipe made.
 
     `evals` are the present eval sets that it dropped documents for, with the items they have now.
+    `audit_only` are the sources from which it dropped none.
     """
 
     mix: str
@@ -191,6 +196,7 @@ class Span:
     rules: Rules
     evals: tuple[str, ...]
     algorithm: int
+    audit_only: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -240,17 +246,12 @@ class Findings(Setup):
     def hit_count(self) -> int:
         return int(pq.read_metadata(pa.BufferReader(self.hits)).num_rows)
 
-    def hit_tables(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        """These columns of the hits, some rows at a time. One that is not stored is left out."""
-        file = pq.ParquetFile(pa.BufferReader(self.hits))
-        for batch in file.iter_batches(HITS_AT_ONCE, columns=columns, use_threads=False):
-            yield pa.Table.from_batches([batch])
-
 
 def parquet_bytes(tables: Iterable[pa.Table], schema: pa.Schema) -> bytes:
-    """The bytes do not depend on how the rows are divided among the tables."""
-    sink, names = io.BytesIO(), [each.name for each in schema if each.type == pa.string()]
+    """Whoever reads the file finds plain strings in the columns of names."""
+    sink, names = io.BytesIO(), [each.name for each in schema if each.type in (_NAME, pa.string())]
     options = {"compression": "zstd", "use_dictionary": names, "write_statistics": False}
+    options["store_schema"] = _NAME not in schema.types
     # One thread encodes a row group while this one makes the next.
     with pq.ParquetWriter(sink, schema, **options) as writer, ThreadPoolExecutor(1) as thread:
         writing = thread.submit(lambda: None)

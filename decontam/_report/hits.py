@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from decontam._arrays import Ints, Mask, changes, distinct, from_names, narrowed, overlap_groups
-from decontam._report.findings import HITS, HITS_AT_ONCE, Findings
+from decontam._report.findings import HITS, HITS_AT_ONCE, NAMED, Findings
 from decontam._report.schema import Phrase, Place
 
 _ORDER = ("source", "part", "file", "row", "piece", "eval", "item", "rule")
@@ -72,14 +72,14 @@ class Hits:
 
 
 def open_hits(findings: Findings) -> Hits:
-    files = (each["file"].unique().to_pylist() for each in findings.hit_tables(["file"]))
+    file = pq.ParquetFile(pa.BufferReader(findings.hits), read_dictionary=NAMED)
     names = {
         "source": tuple(findings.sources),
-        "file": tuple(sorted(set().union(*files))),
+        "file": tuple(sorted(_stored(file, "file").dictionary.to_pylist())),
         "eval": tuple(findings.evals),
         "rule": findings.rules.names,
     }
-    columns = {name: _column(findings, name, names.get(name)) for name in HITS.names}
+    columns = {name: _column(file, name, names.get(name)) for name in HITS.names}
     order = np.lexsort([_by_name(columns[name], names.get(name)) for name in reversed(_ORDER)])
     for name, column in columns.items():
         columns[name] = column[order]
@@ -94,24 +94,27 @@ def open_hits(findings: Findings) -> Hits:
     return Hits(names, **columns, **derived, document=document, passage=passage)
 
 
-def _column(findings: Findings, name: str, names: Sequence[str] | None) -> NDArray[Any]:
-    def numbers(table: pa.Table) -> NDArray[Any]:
-        if name not in table.column_names:  # older findings have no `piece`
-            return np.zeros(len(table), np.int8)
-        known = None if names is None else pa.array(names, pa.string())
-        values = np.asarray(table[name] if known is None else pc.index_in(table[name], known))
-        return narrowed(values) if values.dtype.kind == "i" else values
+def _stored(file: pq.ParquetFile, name: str) -> pa.Array:
+    return file.read([name], use_threads=False)[name].combine_chunks()
 
-    none = pa.Table.from_batches([], HITS)
-    return np.concatenate([numbers(none), *map(numbers, findings.hit_tables([name]))])
+
+def _column(file: pq.ParquetFile, name: str, names: Sequence[str] | None) -> NDArray[Any]:
+    if name not in file.schema.names:  # older findings have no `piece`
+        return np.zeros(file.metadata.num_rows, np.int8)
+    stored = _stored(file, name)
+    if names is not None:
+        return np.take(_places_in(names, stored.dictionary.to_pylist()), np.asarray(stored.indices))
+    return narrowed(np.asarray(stored)) if stored.type == pa.int64() else np.array(stored)
+
+
+def _places_in(names: Sequence[str], wanted: Sequence[str]) -> Ints:
+    places = {name: place for place, name in enumerate(names)}
+    return narrowed(np.array([places[name] for name in wanted], np.int64))
 
 
 def _by_name(column: NDArray[Any], names: Sequence[str] | None) -> NDArray[Any]:
     """A column that sorts as its names do."""
-    if names is None:
-        return column
-    ranks = {name: rank for rank, name in enumerate(sorted(names))}
-    return np.take(narrowed(np.array([ranks[name] for name in names], np.int64)), column)
+    return column if names is None else _places_in(sorted(names), names)[column]
 
 
 def top_phrases(hits: Hits, chosen: Ints, most: int) -> tuple[Phrase, ...]:

@@ -145,10 +145,11 @@ def _places(table: Table, chosen: Mask) -> dict[str, Any]:
     """The columns that say where each of these documents is from."""
     unit, basics = table.unit, table[BASICS]
     files, rows = unit.row_map.of(basics["rows"][chosen])
+    named, files = np.unique(files, return_inverse=True)  # the stored names are those with a hit
     return {
         "source": from_names([unit.source], np.zeros_like(rows)),
         "part": np.full_like(rows, unit.part),
-        "file": from_names(unit.row_map.files, files),
+        "file": from_names([unit.row_map.files[number] for number in named], files),
         "row": rows,
         "piece": pieces_of(basics)[chosen],
     }

@@ -109,7 +109,8 @@ class History:
             then = open_findings(mix.folder)
             same = [n for n in evals if n in then.evals and _protected(then.evals[n], evals[n])]
             place = mix.manifest.name, first, mix.steps
-            spans.append(Span(*place, then.rules, tuple(same), then.algorithm))
+            spared = tuple(name for name, each in then.sources.items() if each.audit_only)
+            spans.append(Span(*place, then.rules, tuple(same), then.algorithm, spared))
         return tuple(spans)
 
     def held(self, workspace: Workspace, workers: Workers) -> tuple[Held, ...]:
