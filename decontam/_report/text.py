@@ -103,6 +103,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def none_of(count: int, noun: str) -> str:
+    """The subject of a sentence, whose verb is in the singular."""
+    return f"None of the {count:,} {noun}s" if count > 1 else f"No {noun}"
+
+
 def percent(share: float) -> str:
     """Never rounds something to 0% or less than everything to 100%."""
     if share in (0, 1):

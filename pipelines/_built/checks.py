@@ -7,8 +7,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from decontam import DecontamError
 from decontam._report.findings import Findings
+from decontam._report.text import counted, none_of
 from pipelines._built.changed_evals import changed_evals
 from pipelines._built.contents import Chain, by_recipe
 from pipelines._built.copies import (
@@ -31,14 +34,23 @@ from pipelines._findings.stored import load_findings
 from pipelines._folders import main_out, origin_file
 from pipelines._lock.lock import pin_recipe
 from pipelines._mix.recipe_copy import special_tokens
-from pipelines._mix.rescan.judge import MOST_SHOWN, Case, Kind, Scanning, Verdict, judge_chain
+from pipelines._mix.rescan.judge import (
+    MOST_SHOWN,
+    VALIDATION_STEP,
+    Case,
+    Fault,
+    Kind,
+    Scanning,
+    Verdict,
+    judge_chain,
+)
 from pipelines._mix.validation import ROWS_FILE
 from pipelines._recipe.model import ALGORITHM
 from pipelines._runtime.tasks import Workers
 from pipelines._stages.tokens.locate import TokenizerFiles, locate_tokenizer
 from pipelines._workspace import Workspace
 from shards import ShardError
-from shards._manifest import read_manifest
+from shards._manifest import read_manifest, run_folders
 from shards._open import OpenMix, open_chain
 from shards._tokenizer import TOKENIZER_FILE
 
@@ -54,17 +66,19 @@ class Check:
 
 
 def run_checks(
+    given: Path,
     chain: Chain,
-    runs: Sequence[Path],
     workers: Workers,
     find_origin: FindOrigin | None,
     recipe: str | Path | None,
 ) -> Iterator[Check]:
     """Without `find_origin` no scan is made. `recipe` is where the recipe is, if it has moved.
 
-    `runs` are those of a sweep, whose rows the chain's last mix stores.
+    If the folder that was `given` is a sweep or one of its runs, the chain's last mix stores the
+    rows. They are judged there, once, and not in each run.
     """
     folder, last = chain[-1]
+    runs = [given] if read_manifest(given).store else run_folders(given)
     files = sum(len(each.stored) for _, each in chain)
     matching = f"{files:,} files match the manifests."
     yield (intact := _check("checksums", matching, file_breaches(chain, workers)))
@@ -77,8 +91,9 @@ def run_checks(
         return
     own = [read_manifest(each) for each in runs] or [last]
     steps = sum(each.steps for _, each in chain[:-1]) + sum(each.steps for each in own)
-    exact = f"Each of {steps:,} batches, and each running total, is within one row of its shares."
-    yield _check("shares", exact, [*share_breaches(mixes), *run_breaches(mixes, runs)])
+    exact = "Each batch, and each running total, is within one row of its shares"
+    breaches = [*share_breaches(mixes), *run_breaches(mixes, runs)]
+    yield _check("shares", f"{exact}, over {counted(steps, 'step')}.", breaches)
     yield from _code_check(folder, last.build_id, recipe)
     has_masks = any(each.has_masks for _, each in chain)
     # Packed rows are read by their traces, which may be among the damaged files.
@@ -94,80 +109,100 @@ def run_checks(
     findings = load_findings(folder) if intact.status == "passed" else None
     recipes = [(own, load_findings(own[-1][0])) for own in by_recipe(chain) if findings]
     compared = frozenset(name for own, found in recipes for name in compared_by_tokens(found, own))
-    tokenizer = scanned.tokenizer if scanned else _own_tokenizer(folder)
-    decodes_with = tokenizer if findings else None
+    # A mix's folder has no copy of a tokenizer that is Python code.
+    copy = path if (path := folder.absolute() / TOKENIZER_FILE).exists() else None
+    decodes_with = (scanned.tokenizer if scanned else copy) if findings else None
     case = Case(secrets.token_hex(8), folder.absolute(), scanned, compared, decodes_with)
-    verdict = judge_chain(case, workers)
+    run = open_chain(given)[-1] if runs else None
+    judged = _Judged(mixes, run, findings, judge_chain(case, workers))
 
-    def judged(kind: Kind, passed: str) -> Check:
-        return _check(kind, passed, verdict.faults[kind], verdict.counts[kind])
-
-    yield judged("rows", "Each row goes on from its source's last, with ids in the vocabulary.")
+    passed = "Each row goes on from its source's last, with ids in the vocabulary."
+    yield judged.check("rows", passed)
     if has_masks:
-        yield judged("masks", "Each row's edges and targets are those of its documents.")
-    yield _validation_check(mixes, findings, case, verdict)
+        yield judged.check("masks", "Each row's edges and targets are those of its documents.")
+    yield judged.validation(has_near=bool(decodes_with))
     if any(found.dedup for _, found in recipes):
+        yield judged.duplicates(chain, recipes, has_compared=bool(compared))
+    yield scanning if isinstance(scanning, Check) else judged.overlap(scanning)
+
+
+@dataclass(frozen=True)
+class _Judged:
+    """The checks that rest on reading every document."""
+
+    mixes: Sequence[OpenMix]
+    swept: OpenMix | None  # the sweep or the run that was asked for
+    findings: Findings | None
+    verdict: Verdict
+
+    def validation(self, *, has_near: bool) -> Check:
+        last = self.mixes[-1].manifest
+        if not (count := sum(each.documents for each in last.validation)):
+            return Check("validation", "passed", "There are no validation documents.")
+        has_rows = self.findings and any(each.name == ROWS_FILE for each in last.files)
+        passed = f"{none_of(count, 'validation document')} is in training"
+        passed += ", nor a near copy of one" if has_near else ""
+        passed += ", nor a document from one's row." if has_rows else "."
+        rows = list(served_held_out_rows(self.mixes)) if has_rows else []
+        check = self.check("validation", passed, rows)
+        cause = _other_algorithm(self.findings) if check.breaches else ""
+        return replace(check, detail=cause + check.detail)
+
+    def duplicates(
+        self, chain: Chain, recipes: Sequence[tuple[Chain, Findings]], *, has_compared: bool
+    ) -> Check:
+        left, stop, breaches = iter(self.mixes), 0, list[Fault | str]()
+        for mixes, findings in recipes:
+            own = list(islice(left, len(mixes)))
+            steps = range(stop, stop := stop + sum(each.steps for each in own))
+            if findings.dedup:
+                breaches += served_duplicates(findings, own)
+                breaches += served_twice(findings.dedup, self.verdict, chain, steps)
         count = sum(each.duplicates for each in recipes[-1][1].sources.values())
-        gone = f"None of the {count:,} removed duplicates is in training"
-        gone += ", and no text is there twice in one epoch." if compared else "."
-        gone += " Each recipe's steps were judged by its own groups." if recipes[1:] else ""
-        yield _check("duplicates", gone, _duplicate_breaches(chain, mixes, recipes, verdict))
-    yield _overlap_check(scanning, findings, verdict)
+        passed = f"{none_of(count, 'removed duplicate')} is in training"
+        passed += ", and no text is there twice in one epoch." if has_compared else "."
+        passed += " Each recipe's steps were judged by its own groups." if recipes[1:] else ""
+        return self.check("duplicates", passed, breaches)
 
+    def overlap(self, scanning: Scanning) -> Check:
+        counts, findings = self.verdict.counts, self.findings
+        clean = f"{counted(counts['documents'], 'decoded document')} had no hit that drops one"
+        if kept := counts["audit_only"]:
+            clean += f", but for {kept:,} in audit_only sources"
+        check = self.check("overlap", f"{clean}.")
+        said = _other_algorithm(findings) if counts["own_evals"] else ""
+        if findings and findings.earlier and check.breaches:
+            since = sum(each.steps for each in findings.earlier)
+            said += f"The steps before {since:,} are frozen, and were made by an earlier recipe. "
+        if later := ", ".join(scanning.later):
+            said += f"The recipe added or changed {later} after the build; the scan covers that. "
+        return replace(check, detail=said + check.detail)
 
-def _overlap_check(
-    scanning: Scanning | Check, findings: Findings | None, verdict: Verdict
-) -> Check:
-    if isinstance(scanning, Check):
-        return scanning
-    clean = f"{verdict.counts['documents']:,} decoded documents have no hit that drops one"
-    if kept := verdict.counts["audit_only"]:
-        clean += f", but for {kept:,} in audit_only sources"
-    check = _check("overlap", f"{clean}.", verdict.faults["overlap"], verdict.counts["overlap"])
-    said = _other_algorithm(findings) if findings and verdict.counts["own_evals"] else ""
-    if findings and findings.earlier and check.breaches:
-        since = sum(each.steps for each in findings.earlier)
-        said += f"The steps before {since:,} are frozen, and were made by an earlier recipe. "
-    if later := ", ".join(scanning.later):
-        said += f"The recipe added or changed {later} after the build, so that was looked for too. "
-    return replace(check, detail=said + check.detail)
+    def check(self, kind: Kind, passed: str, more: Sequence[Fault | str] = ()) -> Check:
+        first = [*self.verdict.faults[kind], *more][:MOST_SHOWN]
+        breaches = [each if isinstance(each, str) else self._sentence(each) for each in first]
+        return _check(kind, passed, breaches, self.verdict.counts[kind] + len(more))
 
+    def _sentence(self, fault: Fault) -> str:
+        if fault.step == VALIDATION_STEP:
+            return f"A validation document of {fault.source} {fault.what}."
+        subject = f"row of {fault.source}"
+        if not fault.of_row:
+            subject = f"document of {fault.source} that starts"
+        return f"The {subject} at {self._place(fault.step, fault.row)} {fault.what}."
 
-def _duplicate_breaches(
-    chain: Chain,
-    mixes: Sequence[OpenMix],
-    recipes: Sequence[tuple[Chain, Findings]],
-    verdict: Verdict,
-) -> Iterator[str]:
-    left, stop = iter(mixes), 0
-    for run, findings in recipes:
-        own = list(islice(left, len(run)))
-        steps = range(stop, stop := stop + sum(each.steps for each in own))
-        if findings.dedup:
-            yield from served_duplicates(findings, own)
-            yield from served_twice(findings.dedup, verdict, chain, steps)
-
-
-def _validation_check(
-    mixes: Sequence[OpenMix], findings: Findings | None, case: Case, verdict: Verdict
-) -> Check:
-    last = mixes[-1].manifest
-    if not (count := sum(each.documents for each in last.validation)):
-        return Check("validation", "passed", "There are no validation documents.")
-    has_rows = findings and any(each.name == ROWS_FILE for each in last.files)
-    rows = list(served_held_out_rows(mixes)) if has_rows else []
-    passed = f"None of the {count:,} validation documents is in training"
-    passed += ", nor a near copy of one" if case.decodes_with else ""
-    passed += ", nor a document from one's row." if has_rows else "."
-    breaches = [*verdict.faults["validation"], *rows]
-    check = _check("validation", passed, breaches, verdict.counts["validation"] + len(rows))
-    cause = _other_algorithm(findings) if findings and breaches else ""
-    return replace(check, detail=cause + check.detail)
-
-
-def _own_tokenizer(folder: Path) -> Path | None:
-    """A mix's folder has no copy of one that is Python code."""
-    return path if (path := folder.absolute() / TOKENIZER_FILE).exists() else None
+    def _place(self, step: int, row: int) -> str:
+        """As `inspect` takes it. A run may serve a stored row again, and its first is named."""
+        start = sum(each.steps for each in self.mixes[:-1])
+        if self.swept is None or step < start:
+            return f"step {step:,}, row {row}"
+        stored = f"step {step:,} of the sweep's stored rows"
+        if not self.swept.store:
+            return stored
+        served = np.argwhere(np.concatenate(self.swept.places) == step - start)
+        if not len(served):
+            return f"{stored}, which this run does not serve,"
+        return f"step {start + served[0, 0]:,}, row {served[0, 1]}"
 
 
 def _unopened(*names: str) -> list[Check]:
@@ -186,9 +221,9 @@ def _code_check(folder: Path, build_id: str, recipe: str | Path | None) -> Itera
         yield _check("code", "Your code, and all that it reads, is as it was.", breaches)
 
 
-def _other_algorithm(findings: Findings) -> str:
+def _other_algorithm(findings: Findings | None) -> str:
     """The likely cause, if an intact build fails against the eval sets that it was made with."""
-    if findings.algorithm >= ALGORITHM:
+    if findings is None or findings.algorithm >= ALGORITHM:
         return ""
     return (
         f"This build was made under algorithm {findings.algorithm}, and is checked by algorithm "

@@ -18,7 +18,7 @@ from decontam._report.findings import Findings, Group
 from pipelines._built.contents import Chain
 from pipelines._mix.details import details_of
 from pipelines._mix.past.traces import shard_traces
-from pipelines._mix.rescan.judge import DOCUMENT, Verdict, described
+from pipelines._mix.rescan.judge import DOCUMENT, Fault, Verdict
 from pipelines._mix.trace import is_trace, read_trace
 from pipelines._mix.validation import ROWS, ROWS_FILE
 from pipelines._stages.tokens.encoder import open_json
@@ -76,7 +76,7 @@ def _joined(tables: Iterable[pa.Table], least: int) -> Iterator[pa.Table]:
 
 def served_twice(
     groups: Sequence[Group], verdict: Verdict, chain: Chain, steps: range
-) -> Iterator[str]:
+) -> Iterator[Fault]:
     """Among the documents that start in these steps of the chain."""
     ends = _ends_of_first_epochs(chain)
     for group in groups:
@@ -90,7 +90,8 @@ def served_twice(
         _, earliest, same = np.unique(documents["hash"], return_index=True, return_inverse=True)
         for at in np.flatnonzero(earliest[same] != np.arange(len(documents))).tolist():
             source, other = firsts[batches[at]][0], firsts[batches[earliest[same[at]]]][0]
-            yield f"{described(source, documents[at])} has the same text as another of {other}."
+            step, row = documents[at]["step"], documents[at]["row"]
+            yield Fault(source, step, row, f"has the same text as another of {other}")
 
 
 def _within(values: Ints, span: range) -> Mask:

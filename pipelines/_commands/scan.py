@@ -143,7 +143,7 @@ def scan(
             out=out, cache=cache, words=budget, evidence=evidence, trust_code=trust_code
         )
     if strict and not overlap_in(result):
-        check_pass(pinned, result)
+        check_pass(pinned, result, accounts)
     return result
 
 

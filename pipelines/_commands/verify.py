@@ -1,9 +1,8 @@
 """`datatrove verify`: check a built mix from its bytes. Reads them twice, and decodes them all."""
 
-import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from rich.console import RenderableType
@@ -19,7 +18,7 @@ from pipelines._findings.origin import with_default_drop
 from pipelines._folders import mix_folder, origin_file
 from pipelines._runtime.workers import open_workers
 from pipelines._workspace import Workspace, open_workspace
-from shards._manifest import read_chain, read_manifest, run_folders
+from shards._manifest import read_chain, read_manifest
 
 _FEW_TOKENS = 2**23
 _STYLES = {"passed": "green", "failed": "bold red", "skipped": "yellow"}
@@ -77,7 +76,7 @@ def verify(
         raise CleanmixError(f"--skip takes only overlap, not {min(others)!r}.")
     given = mix_folder(mix, out)
     last, chain = read_manifest(given), read_chain(given)
-    folder, runs = chain[-1][0], [given] if last.store else run_folders(given)
+    folder = chain[-1][0]
     if recipe is not None and not Path(recipe).is_file():
         raise CleanmixError(f"There is no recipe {recipe}. Check --recipe, or leave it out.")
 
@@ -86,9 +85,9 @@ def verify(
             return open_origin(folder, findings, cache, trust_code, recipe)
         if recipe is None:
             return None
-        given = open_workspace(recipe, out, cache)
-        pinned = with_default_drop(given.recipe, findings.algorithm)
-        return Origin(folder, Workspace(pinned, given.cache.folder, trust_code), findings)
+        opened = open_workspace(recipe, out, cache)
+        pinned = with_default_drop(opened.recipe, findings.algorithm)
+        return Origin(folder, Workspace(pinned, opened.cache.folder, trust_code), findings)
 
     tokens = sum(each.steps * each.rows * each.seq_len for _, each in chain)
     if workers is None and tokens <= _FEW_TOKENS:
@@ -97,9 +96,7 @@ def verify(
         tempfile.TemporaryDirectory(prefix="cleanmix-verify-") as logs,
         open_workers(workers, Path(logs)) as pool,
     ):
-        checks = tuple(run_checks(chain, runs, pool, None if skipped else find_origin, recipe))
-    if runs:
-        checks = tuple(_naming_the_store(each, folder) for each in checks)
+        checks = tuple(run_checks(given, chain, pool, None if skipped else find_origin, recipe))
     statuses = {each.status for each in checks}
     return VerifyResult(
         mixes=(*(each.name for _, each in chain[:-1]), last.name),
@@ -108,14 +105,3 @@ def verify(
         complete="skipped" not in statuses,
         checks=checks,
     )
-
-
-def _naming_the_store(check: Check, sweep: Path) -> Check:
-    """The rows of a sweep are judged once, where they are stored, and not in each run."""
-    if check.name in ("checksums", "shares", "code") or not check.breaches:
-        return check
-    said = (
-        f"Steps count the sweep's stored rows, and not a run's batches. To see one, run "
-        f"`datatrove inspect {shlex.quote(str(sweep))} --step N`."
-    )
-    return replace(check, detail=f"{said} {check.detail}")

@@ -49,7 +49,7 @@ _BATCH_TOKENS = 2**20
 _BATCH_HITS = 2**20
 _LAST_WORD = 64  # characters
 
-Kind = Literal["rows", "masks", "overlap", "validation"]
+Kind = Literal["rows", "masks", "overlap", "validation", "duplicates"]
 # A document: where it starts in its source's stream and in the batches, whether all of it is
 # served, and a hash of its tokens.
 DOCUMENT = np.dtype(
@@ -83,19 +83,30 @@ class Case:
     steps: range | None = None
 
 
+@dataclass(frozen=True)
+class Fault:
+    """Of a row, or of the document that starts in it. `what` ends a sentence about that."""
+
+    source: str
+    step: int
+    row: int
+    what: str
+    of_row: bool = False
+
+
 @dataclass
 class Verdict:
     """Counts of all that was seen, and the first few faults of each kind."""
 
     counts: Counter[str] = field(default_factory=Counter)
-    faults: dict[Kind, list[str]] = field(default_factory=lambda: defaultdict(list))
+    faults: dict[Kind, list[Fault]] = field(default_factory=lambda: defaultdict(list))
     # Both by source: the whole documents of those that are compared, and the tokens of all.
     documents: dict[str, list[NDArray[Any]]] = field(default_factory=lambda: defaultdict(list))
     tokens: Counter[str] = field(default_factory=Counter)
     # The first step with a hit, by eval set, item, source, and whether the hit would drop it.
     items: dict[tuple[str, int, str, bool], int] = field(default_factory=dict)
 
-    def add(self, kind: Kind, fault: str) -> None:
+    def add(self, kind: Kind, fault: Fault) -> None:
         self.counts[kind] += 1
         self.faults[kind] += [fault] if self.counts[kind] <= MOST_SHOWN else []
 
@@ -110,13 +121,6 @@ class Verdict:
         self.items |= {key: step for key, step in later.items.items() if key not in self.items}
         self.counts += later.counts
         self.tokens += later.tokens
-
-
-def described(source: str, document: NDArray[Any]) -> str:
-    """The start of a sentence about one `DOCUMENT`."""
-    if (step := document["step"]) == VALIDATION_STEP:
-        return f"A validation document of {source}"
-    return f"The document of {source} that starts at step {step:,}, row {document['row']}"
 
 
 def judge_chain(case: Case, workers: Workers) -> Verdict:
@@ -170,8 +174,9 @@ class ScanTask:
                 faults = (
                     mask_faults(parts, own, eos) if parts else joined_faults(rows, own, eos, bos)
                 )
-                for row, what in faults:
-                    verdict.add("masks", f"{_row_at(source, places[row])} {what}.")
+                for at, what in faults:
+                    step, row = places[at]
+                    verdict.add("masks", Fault(source, step, row, what, of_row=True))
         return verdict
 
     def _add_packed(
@@ -200,9 +205,9 @@ class ScanTask:
 
         earlier = next(spans_in(reversed(range(self.steps.start))), None)
         before = np.array([feed.eos, rows[0, 0]], rows.dtype) if earlier is None else earlier[-2:]
-        for place in places[rows[:, 0] != np.append(before[1], rows[:-1, -1])]:
+        for step, row in places[rows[:, 0] != np.append(before[1], rows[:-1, -1])]:
             broken = "does not begin with the last token of the source's row before it"
-            verdict.add("rows", f"{_row_at(source, place)} {broken}.")
+            verdict.add("rows", Fault(source, step, row, broken, of_row=True))
 
         spans = [before[:1], joined(rows)]
         starts = np.flatnonzero(follows_end(np.concatenate(spans)[:-1], feed.eos, feed.bos))
@@ -220,10 +225,6 @@ class ScanTask:
         edges = np.append(starts, starts[-1] + ends.argmax() + 1)
         documents["is_whole"] = ids[edges[1:] - 1] == feed.eos
         judge.add(verdict, source, documents, ids, edges)
-
-
-def _row_at(source: str, place: Ints) -> str:
-    return f"The row of {source} at step {place[0]:,}, row {place[1]}"
 
 
 class _StoredFeed(Feed):
@@ -284,7 +285,7 @@ class Judge:
         self, verdict: Verdict, source: str, documents: NDArray[Any], ids: Ids, edges: Ints
     ) -> None:
         def add(kind: Kind, at: int, what: str) -> None:
-            verdict.add(kind, f"{described(source, documents[at])} {what}.")
+            verdict.add(kind, Fault(source, documents[at]["step"], documents[at]["row"], what))
 
         largest, is_whole = np.maximum.reduceat(ids, edges[:-1]), documents["is_whole"]
         for at in np.flatnonzero(largest >= self.feed.vocab_size).tolist():

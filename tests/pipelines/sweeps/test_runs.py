@@ -348,16 +348,28 @@ def test_a_source_whose_supply_is_estimated_is_never_repeated(project, small_win
 
 
 @pytest.mark.slow
-def test_verify_says_where_a_runs_bad_row_can_be_seen(swept):
-    swept.tables["sweeps"]["search"]["runs"] = 1
+def test_verify_names_the_step_at_which_a_run_serves_a_bad_row(swept):
+    swept.tables["sweeps"]["search"]["runs"] = 3
     swept.run("search")
-    np.memmap(swept.out / "search/00000.bin", "<u2", "r+")[30 * 17] += 1
-    result = pipelines.verify("search/run-00", out=swept.out, skip="overlap")
-    rows = next(each for each in result.checks if each.name == "rows")
-    assert f"inspect {swept.out / 'search'} --step N" in rows.detail
-    assert "at step 30," in rows.breaches[0]
+    stored = np.memmap(swept.out / "search/00000.bin", "<u2", "r+").reshape(-1, 17)
+    feed = Feed(swept.out / "search/run-00")
+    served = np.array([batch.tokens for batch in feed])
+    numbers = {tuple(row): number for number, row in enumerate(stored.tolist())}
+    used = numbers.pop(tuple(served[5, 2]))
+    step, row = np.argwhere((served == stored[used]).all(axis=2))[0]
+    unused = max(n for tokens, n in numbers.items() if not (served == tokens).all(axis=2).any())
+    stored[[used, unused], 0] += 1
+
+    def breaches(name):
+        result = pipelines.verify(name, out=swept.out, skip="overlap")
+        return " ".join(next(each for each in result.checks if each.name == "rows").breaches)
+
+    of_run = breaches("search/run-00")
+    assert f"at step {step}, row {row} does not begin" in of_run
+    assert f"step {unused} of the sweep's stored rows, which this run does not serve," in of_run
+    assert f"at step {used} of the sweep's stored rows does not begin" in breaches("search")
     mend_checksums(swept.out / "search")
-    assert pipelines.inspect(swept.out / "search", step=30).rows[0].source in rows.breaches[0]
+    assert f"row of {pipelines.inspect(swept.out / 'search', step=used).rows[0].source} " in of_run
 
 
 @pytest.mark.slow

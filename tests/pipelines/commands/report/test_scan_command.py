@@ -1,3 +1,4 @@
+import gzip
 import json
 import re
 import shlex
@@ -89,6 +90,22 @@ def test_a_file_that_was_read_in_part_cannot_pass(project, small_windows, decont
     assert decontam(*scan).exit_code == 0
     project.source("wiki", [f"{QUESTION} {n}" for n in range(200)], files=20)
     assert decontam(*scan, "--words", "100").exit_code == 3
+
+
+@pytest.mark.filterwarnings("ignore:.*(is cut short|has no text)")
+def test_a_lost_part_of_a_file_cannot_pass_though_single_rows_may_be_skipped(project, decontam):
+    rows = "".join(json.dumps({"text": each}) + "\n" for each in texts("made", 3000))
+    scan = ("--eval", "quiz", "--fail-on-overlap", "--skip-bad-rows")
+    whole = gzip.compress(f"{rows}{json.dumps({'text': QUESTION})}\n".encode())
+    (project.folder / "cut.jsonl.gz").write_bytes(whole[: len(whole) * 3 // 4])
+    project.write("mixed/a.jsonl", ["Nothing."])
+    project.write("mixed/b.jsonl", [{"body": QUESTION}])
+    for given, lost in (("cut.jsonl.gz", "cut.jsonl.gz"), ("mixed", "mixed/b.jsonl")):
+        with pytest.raises(CleanmixError, match=f"some of {lost} could not be read"):
+            decontam("scan", given, *scan)
+    (project.folder / "one.jsonl").write_text(f"{rows}{{damaged\n")
+    with pytest.warns(CleanmixWarning, match="did not look at 1 damaged row of one"):
+        assert decontam("scan", "one.jsonl", *scan).exit_code == 0
 
 
 def test_a_generator_passes_on_a_sample(project, decontam):
