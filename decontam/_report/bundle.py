@@ -14,11 +14,11 @@ import pyarrow.parquet as pq
 from decontam._report.evidence import Quotes, TextFinder, with_quotes
 from decontam._report.figures import Subsets, count_overlap, item_subsets
 from decontam._report.findings import (
+    DUPLICATES,
     DUPLICATES_FILE,
     HITS,
     NAMED,
     Findings,
-    duplicates_bytes,
     parquet_bytes,
 )
 from decontam._report.hits import Hits, open_hits
@@ -33,12 +33,6 @@ _COLUMNS = [
     (name, pa.string() if name in NAMED else HITS.field(name).type)
     for name in dict.fromkeys([*_FIRST, *HITS.names])
 ] + [("document_dropped", pa.bool_())]
-
-
-def other_files(*, has_duplicates: bool) -> list[str]:
-    """Those beside `report.json`."""
-    always = ["report.md", "report.html", "hits.parquet", "clean.json"]
-    return [*always, DUPLICATES_FILE] if has_duplicates else always
 
 
 def report_files(
@@ -77,7 +71,7 @@ def report_files(
     }
     if findings.duplicates is not None:
         pairs = pq.ParquetFile(pa.BufferReader(findings.duplicates)).read()
-        files[DUPLICATES_FILE] = duplicates_bytes([_with_names(pairs, names)])
+        files[DUPLICATES_FILE] = parquet_bytes([_with_names(pairs, names)], DUPLICATES)
     first = dict.fromkeys(("format", "audit_only"))  # where a reader of the file will see them
     return report, first | with_similar_counts(msgspec.to_builtins(public)), files
 

@@ -9,18 +9,7 @@ import pyarrow.parquet as pq
 
 from decontam._report.findings import Group
 from decontam._report.schema import Report
-from decontam._report.text import (
-    Bullets,
-    Cells,
-    Grid,
-    Line,
-    Name,
-    Paragraph,
-    Section,
-    joined,
-    listed,
-    percent,
-)
+from decontam._report.text import Bullets, Cells, Grid, Line, Name, Section, joined, listed, percent
 
 _NEAR = " Nearly means that they share about three quarters of their runs of five words"
 _OWN = ", apart from what a template, a system turn or a shared opening put in"
@@ -83,16 +72,16 @@ def section(report: Report) -> Section | None:
     for name, source in report.sources.items():
         if (identical := report.repeats.counts.get(name, {})) or name in rules:
             share = percent(source.duplicates / max(source.documents, 1))
-            removed = f"{source.duplicates:,} ({share})" if source.duplicates else "0"
+            removed = f"{source.duplicates:,} ({share})" if source.duplicates else 0
             where = joined(
-                (f"{about}{count:,} ", *(("within it",) if each == name else ("in ", Name(each))))
+                (about, count, " within it" if each == name else (" in ", Name(each)))
                 for each, count in identical.items()
             )
             rule = rules.get(name, "none")
-            rows.append((Name(name), rule, f"{source.documents:,}", removed, where or "0"))
+            rows.append((Name(name), rule, source.documents, removed, where or 0))
     estimate = f" They are estimated from one text in {report.repeats.one_in:,}." if about else ""
     if not rows:
-        return Section("Duplicates", [Paragraph(f"No text occurs twice.{estimate}")])
+        return Section("Duplicates", [f"No text occurs twice.{estimate}"])
     lines = [_meaning(group, report.algorithm) for group in report.dedup]
     lines.append(
         "Identical copies are counted as read, before any is removed: those that repeat an "
@@ -106,14 +95,14 @@ def section(report: Report) -> Section | None:
 
 
 def _meaning(group: Group, algorithm: int) -> Line:
-    against = (", or as any of ", *listed(group.against)) if group.against else ()
+    against = (", or as any of ", listed(group.against)) if group.against else ()
     is_near = group.rule == "near"
     keys = [(". For ", Name(name), " it compares ", Name(key)) for name, key in group.keys.items()]
     return (
         f"The rule {group.rule} removes a document of ",
-        *listed(group.sources),
+        listed(group.sources),
         f" if it is the same{' or nearly the same' * is_near} as one that is kept there",
-        *against,
-        *joined(keys, ""),
+        against,
+        *keys,
         f".{_NEAR}{_OWN * (algorithm >= 3)}." if is_near else ".",
     )

@@ -16,12 +16,11 @@ from decontam._report.findings import SimilarFindings
 from decontam._report.hits import Hits
 from decontam._report.public_names import with_each
 from decontam._report.schema import Phrase, Place, Report
+from decontam._report.text import ROW_START
 
 CONTEXT = 200
 LONGEST_MATCH = 2000
 LONGEST_PHRASE = 300
-# Separates a document from the text of its whole row, in which `scan --keep` finds hits too.
-ROW_START = "\uffff"
 _FEW = 25
 _ROWS_AT_ONCE = 2000
 _HITS_AT_ONCE = 1 << 20

@@ -38,7 +38,7 @@ class _Tally:
     findings: Findings
     hits: Hits
     control: Control | None
-    pairs: dict[tuple[str, str], Ints]  # the exact hits of each source and eval set
+    pairs: dict[tuple[str, str], Ints]  # the hits of each source and eval set
 
     def chosen(self, source: str, eval_set: str, rule: str | None) -> Ints:
         pair = self.pairs[source, eval_set]
@@ -47,10 +47,8 @@ class _Tally:
 
 
 def count_overlap(findings: Findings, hits: Hits, words: int | None = None) -> Report:
-    exact = narrowed(np.flatnonzero(hits.having("rule", exact_rules(findings.rules))))
-    repeated = _repeated(hits, exact)
-    tally = _Tally(findings, hits, _control(findings, words), _pairs(hits, exact))
-    del exact
+    repeated = _repeated(hits)
+    tally = _Tally(findings, hits, _control(findings, words), _pairs(hits))
     subsets = item_subsets(findings, hits)
     return Report(
         **{each.name: getattr(findings, each.name) for each in fields(Setup)},
@@ -77,11 +75,11 @@ def count_overlap(findings: Findings, hits: Hits, words: int | None = None) -> R
     )
 
 
-def _repeated(hits: Hits, exact: Ints) -> tuple[Phrase, ...]:
+def _repeated(hits: Hits) -> tuple[Phrase, ...]:
     """Those of the protected eval sets first."""
     phrases: dict[str, Phrase] = {}
-    for audit_only in (False, True):
-        for each in top_phrases(hits, exact[hits.audit_only[exact] == audit_only], PHRASES):
+    for among in (~hits.audit_only, hits.audit_only):
+        for each in top_phrases(hits, narrowed(np.flatnonzero(among)), PHRASES):
             if each.documents > 1 or each.items > 1:
                 phrases.setdefault(each.id, each)
     return tuple(phrases.values())[:PHRASES]
@@ -100,13 +98,10 @@ def item_subsets(
     findings: Findings, hits: Hits, sources: Collection[str] = ()
 ) -> dict[str, Subsets]:
     """By the hits of `sources`, or of all in use. What earlier steps held is always left."""
-    exact, subsets = hits.having("rule", exact_rules(findings.rules)), {}
-    if sources:
-        exact &= hits.having("source", sources)
-    elif findings.unused:
-        exact &= ~hits.having("source", findings.unused)
+    is_used = hits.having("source", sources or findings.sources.keys() - findings.unused)
+    subsets = {}
     for number, (name, found) in enumerate(findings.evals.items()):
-        own = exact & (hits.eval == number)
+        own = is_used & (hits.eval == number)
         touched, left, unchecked = np.zeros((3, found.items), np.bool_)
         touched[hits.item[own]] = True
         left[hits.item[own & ~hits.document_dropped]] = True
@@ -124,11 +119,12 @@ def _control(findings: Findings, words: int | None) -> Control | None:
     return None if findings.control is None else Control(findings.control, words, CONFIDENCE)
 
 
-def _pairs(hits: Hits, exact: Ints) -> dict[tuple[str, str], Ints]:
+def _pairs(hits: Hits) -> dict[tuple[str, str], Ints]:
     names = list(product(hits.names["source"], evals := hits.names["eval"]))
-    key = narrowed(hits.source[exact].astype(np.int64) * len(evals) + hits.eval[exact])
+    key = narrowed(hits.source.astype(np.int64) * len(evals) + hits.eval)
     edges = np.cumsum(np.bincount(key, minlength=len(names)))
-    return dict(zip(names, np.split(exact[np.argsort(key, kind="stable")], edges), strict=False))
+    order = narrowed(np.argsort(key, kind="stable"))
+    return dict(zip(names, np.split(order, edges), strict=False))
 
 
 def _source(tally: _Tally, name: str) -> SourceReport:

@@ -4,7 +4,7 @@ The hits stay compressed until a report asks for their columns.
 """
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -270,7 +270,3 @@ def _row_groups(tables: Iterable[pa.Table], schema: pa.Schema) -> Iterator[pa.Ta
             yield waiting[:HITS_AT_ONCE].combine_chunks()
             waiting = waiting[HITS_AT_ONCE:]
     yield waiting.combine_chunks()
-
-
-def duplicates_bytes(tables: Sequence[pa.Table]) -> bytes:
-    return parquet_bytes(tables, DUPLICATES)

@@ -26,7 +26,7 @@ _TRIES = 20
 
 @dataclass(frozen=True)
 class Hits:
-    """In the order of `_ORDER`. `source`, `file`, `eval` and `rule` index their `names`."""
+    """Those of the exact rules, in the order of `_ORDER`. The `NAMED` columns index `names`."""
 
     names: dict[str, tuple[str, ...]]
     source: Ints

@@ -5,29 +5,29 @@ import re
 from decontam._report import outline
 from decontam._report.opening import opening
 from decontam._report.schema import Report
-from decontam._report.text import Block, Bullets, Line, Name, Paragraph, pieces
+from decontam._report.text import Block, Bullets, Grid, Line, Name, pieces
 
 
 def render_markdown(report: Report) -> str:
-    parts = ["## Benchmark overlap"]
-    parts += (f"{'> ' * bool(p.tone)}**{p.label}** {_line(p.line)}" for p in opening(report))
+    blocks: list[Block] = ["## Benchmark overlap"]
+    blocks += ((f"{'> ' * bool(p.tone)}**{p.label}** ", p.line) for p in opening(report))
     for section in (*outline.results(report, "markdown"), *outline.background(report)):
-        parts += [f"### {section.title}", *map(_block, section.blocks)]
-    return "\n\n".join(parts) + "\n"
-
-
-def _block(block: Block) -> str:
-    if isinstance(block, Paragraph):
-        return _line(block.line)
-    if isinstance(block, Bullets):
-        return "\n".join(f"- {_line(line)}" for line in block.lines)
-    ruler = tuple("---:" if side == "r" else "---" for side in block.align)
-    rows = (block.head, ruler, *block.rows)
-    return "\n".join(f"| {' | '.join(map(_cell, row))} |" for row in rows)
+        blocks += [f"### {section.title}", *section.blocks]
+    return markdown_of(blocks)
 
 
 def markdown_of(blocks: list[Block]) -> str:
     return "\n\n".join(map(_block, blocks)) + "\n"
+
+
+def _block(block: Block) -> str:
+    if isinstance(block, Bullets):
+        return "\n".join(f"- {_line(line)}" for line in block.lines)
+    if not isinstance(block, Grid):
+        return _line(block)
+    ruler = tuple("---:" if side == "r" else "---" for side in block.align)
+    rows = (block.head, ruler, *block.rows)
+    return "\n".join(f"| {' | '.join(map(_cell, row))} |" for row in rows)
 
 
 def _cell(line: Line) -> str:

@@ -12,7 +12,7 @@ from typing import Literal
 from decontam._report.schema import Report, exact_rules
 from decontam._report.sections import floor_of, not_checked_notice
 from decontam._report.similar import largest_find
-from decontam._report.text import Line, Name, Pieces, counted, joined, listed
+from decontam._report.text import Line, Name, counted, joined, listed, none_of
 from decontam._rules import parse_gram
 
 _MOST_NAMED = 6
@@ -53,13 +53,23 @@ def _gaps(report: Report, protected: Sequence[str]) -> Iterator[Line]:
                 " is audit_only, so nothing was removed from it. The drop rules would have removed "
                 f"{source.flagged:,} of its {counted(source.documents, 'document')}.",
             )
+    held = [each for each in report.held if each.eval in protected]
     for name in protected:
-        if leaks := [each for each in report.held if each.leak and each.eval == name]:
-            steps = [each.step for each in leaks if each.step is not None]
+        if leaks := [each for each in held if each.leak and each.eval == name]:
             items = counted(len({each.item for each in leaks}), "item")
-            sources = listed(sorted({each.source for each in leaks}))
-            first = f", the first at step {min(steps):,}" if steps else ""
-            yield f"Earlier steps hold {items} of ", Name(name), ", through ", *sources, f"{first}."
+            through = listed(sorted({each.source for each in leaks}))
+            steps = {each.step for each in leaks if each.step is not None}
+            first = f", {'the first ' * (len(steps) > 1)}at step {min(steps):,}" if steps else ""
+            yield f"Earlier steps hold {items} of ", Name(name), ", through ", through, f"{first}."
+    # What an audit_only source put there is not marked as a leak, and it may be given up since.
+    spared = {name for span in report.earlier for name in span.audit_only}
+    for name in sorted(spared - {n for n, each in report.sources.items() if not each.audit_only}):
+        if own := {(each.eval, each.item) for each in held if each.source == name}:
+            yield (
+                Name(name),
+                " was audit_only in the earlier steps, so nothing was removed from it there. It "
+                f"touches {counted(len(own), 'protected item')}.",
+            )
     if report.not_checked:
         yield not_checked_notice(report.not_checked, report.scope)
     if not report.evals:
@@ -87,18 +97,18 @@ def _verdict(report: Report, protected: Sequence[str]) -> Point:
         return Point("No leak found.", line, "good")
     line = (
         f"For the {sets}, {counted(found, 'document')} matched {rule}. A scan changes no file: "
-        f"these count as dropped below, and a run or --keep leaves them out.{unseen}"
+        f"what matched counts as dropped below, and a run or --keep leaves it out.{unseen}"
     )
     return Point("Leaks found.", line, "bad")
 
 
-def _left(report: Report, protected: Sequence[str]) -> Pieces:
+def _left(report: Report, protected: Sequence[str]) -> Line:
     evals = [report.evals[name] for name in protected]
-    items = counted(sum(each.items for each in evals), "protected item")
+    items = sum(each.items for each in evals)
     touched, left = sum(each.touched for each in evals), sum(each.left for each in evals)
     before = f", down from {touched:,} before dropping" if touched > left else ""
     if not left:
-        return (f"None of the {items} is touched by a kept document{before}.",)
+        return f"{none_of(items, 'protected item')} is touched by a kept document{before}."
     rules = {
         rule
         for source in report.used.values()
@@ -114,13 +124,13 @@ def _left(report: Report, protected: Sequence[str]) -> Pieces:
     if shortest := min(runs, default=0):
         how = f"share{'' if left > 1 else 's'} a run of {shortest} words with"
         why = "A run this short is reported and not dropped, and is often a common phrase."
-    line = f"{left:,} of the {items} {how} a kept document{before}."
+    line = f"{left:,} of the {counted(items, 'protected item')} {how} a kept document{before}."
     if rules and rules.isdisjoint(report.rules.drop):
         line += f" {why}"
-    return f"{line} By eval set: ", *_largest({n: report.evals[n].left for n in protected}), "."
+    return f"{line} By eval set: ", _largest({n: report.evals[n].left for n in protected}), "."
 
 
-def _origin(report: Report, protected: Sequence[str]) -> Pieces:
+def _origin(report: Report, protected: Sequence[str]) -> Line:
     through = +Counter(
         {
             name: sum(source.any_rule[each].items for each in protected)
@@ -139,46 +149,45 @@ def _origin(report: Report, protected: Sequence[str]) -> Pieces:
         f", which touched {counted(items, 'protected item')}. Of its "
         f"{counted(source.documents, 'document')}, {source.dropped:,} "
         f"{'was' if source.dropped == 1 else 'were'} dropped.",
-        *((" Items touched by other sources: ", *_largest(through), ".") if through else ()),
+        (" Items touched by other sources: ", _largest(through), ".") if through else (),
     )
 
 
 def _on_purpose(report: Report) -> Iterator[Line]:
     for name, each in report.evals.items():
         if each.audit_only:
-            left = {key: own.any_rule[name].items_left for key, own in report.used.items()}
-            through = _largest(left)
+            through = _largest({n: own.any_rule[name].items_left for n, own in report.used.items()})
             yield (
                 Name(name),
                 " is audit_only, so it is not protected and is in no total above. Kept documents "
                 f"touch {each.left:,} of its {counted(each.items, 'item')}",
-                *((", through ", *through) if through else ()),
-                ".",
+                (", through ", through, ".") if through else ".",
             )
     for name, source in report.used.items():
         if source.audit_only and not source.flagged:
             yield Name(name), " is audit_only, but the drop rules find nothing in it."
 
 
-def _duplicates(report: Report) -> Pieces:
+def _duplicates(report: Report) -> Line:
     if report.dedup:
         removed = {name: each.duplicates for name, each in report.sources.items()}
-        if where := _largest(removed):
-            total = counted(sum(removed.values()), "duplicate")
-            return f"{total} removed, which do not count as dropped. By source: ", *where, "."
-        return ("None was removed.",)
+        if not (total := sum(removed.values())):
+            return "None was removed."
+        said = f"{counted(total, 'duplicate')} removed, which {'do' if total > 1 else 'does'}"
+        return f"{said} not count as dropped. By source: ", _largest(removed), "."
     counts = report.repeats.counts if report.repeats else {}
     if sources := listed(name for name, row in counts.items() if row):
-        return "Some documents of ", *sources, " are identical. No [[dedup]] table removes them."
+        return "Some documents of ", sources, " are identical. No [[dedup]] table removes them."
     return ()
 
 
-def _unused(report: Report) -> Pieces:
-    why = ": read without a share, so what it touches is in no total above."
-    return (*listed(report.unused), why) if report.unused else ()
+def _unused(report: Report) -> Line:
+    they = "they touch" if len(report.unused) > 1 else "it touches"
+    why = f": read without a share, so what {they} is in no total above."
+    return (listed(report.unused), why) if report.unused else ()
 
 
-def _checked(report: Report) -> Pieces:
+def _checked(report: Report) -> Line:
     sources = report.sources.values()
     read = (
         f"{counted(sum(source.documents for source in sources), 'document')} from "
@@ -188,11 +197,15 @@ def _checked(report: Report) -> Pieces:
     if report.mix is not None:
         return "The build of ", Name(report.mix), f" checked {read}, and dropped {dropped:,}."
     partial = listed(name for name, each in report.sources.items() if not each.complete)
-    rest = (" It read only a part of ", *partial, ".") if partial else ()
-    return f"This scan checked {read}, and found {dropped:,} to drop.", *rest
+    damaged = listed(name for name, each in report.sources.items() if each.skipped)
+    return (
+        f"This scan checked {read}, and found {dropped:,} to drop.",
+        (" It read only a part of ", partial, ".") if partial else (),
+        (" It skipped what is damaged in ", damaged, ".") if damaged else (),
+    )
 
 
-def _largest(counts: Mapping[str, int]) -> Pieces:
+def _largest(counts: Mapping[str, int]) -> Line:
     """As in "a (16), b (7), 2 others (3)". Zeros are left out."""
     ranked = (+Counter(counts)).most_common()
     named = ranked if len(ranked) <= _MOST_NAMED else ranked[: _MOST_NAMED - 1]

@@ -5,6 +5,7 @@ from itertools import product
 from typing import Literal
 
 from decontam._report.findings import (
+    DUPLICATES_FILE,
     Group,
     ItemFields,
     PinnedInput,
@@ -12,7 +13,7 @@ from decontam._report.findings import (
     Setup,
     SourceFindings,
 )
-from decontam._report.text import Name, Pieces
+from decontam._report.text import Line, Name
 from decontam._rules import Rules
 
 REPORT_FORMAT = 1
@@ -271,7 +272,7 @@ class Report(Setup):
     def used(self) -> dict[str, SourceReport]:
         return {name: each for name, each in self.sources.items() if name not in self.unused}
 
-    def label(self, eval_set: str) -> Pieces:
+    def label(self, eval_set: str) -> Line:
         """An eval set's name, as every table gives it."""
         return Name(eval_set), " (audit_only)" * self.evals[eval_set].audit_only
 
@@ -292,6 +293,12 @@ class StoredReport:
     tokenizer: PinnedInput | None = None
     dedup: tuple[Group, ...] = ()
     checksums: dict[str, str] = field(default_factory=dict)
+
+
+def other_files(*, has_duplicates: bool) -> list[str]:
+    """Those beside `report.json`."""
+    always = ["report.md", "report.html", "hits.parquet", "clean.json"]
+    return [*always, DUPLICATES_FILE] if has_duplicates else always
 
 
 def exact_rules(rules: Rules) -> tuple[str, ...]:

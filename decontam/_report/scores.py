@@ -16,18 +16,8 @@ from numpy.typing import NDArray
 
 from decontam._arrays import Mask
 from decontam._report.figures import CONFIDENCE
-from decontam._report.schema import Estimate, Gap, Score, Scores
-from decontam._report.text import (
-    Bullets,
-    Cells,
-    Grid,
-    Line,
-    Name,
-    Paragraph,
-    Section,
-    counted,
-    points,
-)
+from decontam._report.schema import Estimate, Gap, LeftOut, Score, Scores
+from decontam._report.text import Bullets, Cells, Grid, Line, Name, Section, counted, joined, points
 
 _Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 _FEWEST_FOR_A_SPREAD = 5
@@ -134,15 +124,9 @@ def _estimate(scored: _Values, chosen: Mask) -> Estimate:
 
 
 def _student(freedom: int) -> float:
-    """Fisher's series for the quantile of t. From 4 degrees of freedom it is within 0.1%."""
-    terms = (
-        _Z,
-        (_Z**3 + _Z) / 4,
-        (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96,
-        (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / 384,
-        (79 * _Z**9 + 776 * _Z**7 + 1482 * _Z**5 - 1920 * _Z**3 - 945 * _Z) / 92160,
-    )
-    return math.fsum(term / freedom**power for power, term in enumerate(terms))
+    from scipy.special import stdtrit  # slow to import, and a scan's report has no scores
+
+    return float(stdtrit(freedom, (1 + CONFIDENCE) / 2))
 
 
 def _gap(own: Estimate, clean: Estimate, part: float = 1.0) -> Gap | None:
@@ -165,16 +149,13 @@ def section_of(scores: Scores) -> Section:
     rows = [row for score in scores.rows for row in _rows(score)]
     head = ("Task", "Metric", "Items", "Count", "Score", f"{scores.confidence:.0%} interval")
     grid = Grid((*head, "Less clean"), "lllrrrr", rows)
-    lines: list[Line] = [
-        (Name(each.task), " ", Name(_label(each.metric, each.filter)), f": {each.reason}")
-        for each in scores.left_out
-    ]
+    lines: list[Line] = [(joined(_names(each), " "), ": ", each.reason) for each in scores.left_out]
     unmatched = {each.task: each for each in scores.rows if each.unmatched}
     lines += [
         (
             Name(task),
             f": {each.unmatched:,} of {counted(each.all.samples, 'sample')} matched no item of "
-            "any eval set. Those count only under all.",
+            "any eval set. Such samples count only under all.",
         )
         for task, each in unmatched.items()
     ]
@@ -182,13 +163,13 @@ def section_of(scores: Scores) -> Section:
     version = (" ", Name(scores.harness_version)) if scores.harness_version else ()
     note = (
         "From the samples that lm-evaluation-harness",
-        *version,
+        version,
         " logged, joined to the items by their text. Touched is before dropping, left is after, "
         "and unchecked items count as clean. Less clean is a row's score less the clean score, "
         "with its interval, in percentage points for a share. Each interval holds alone, so among "
         f"many rows about {1 - scores.confidence:.0%} miss. Rows of no items are left out.",
     )
-    return Section("Scores", [grid, Bullets(lines), Paragraph(note)])
+    return Section("Scores", [grid, Bullets(lines), note])
 
 
 def _rows(score: Score) -> Iterator[Cells]:
@@ -208,12 +189,9 @@ def _rows(score: Score) -> Iterator[Cells]:
             continue
         gap = each.less_clean
         ends = [shown(end) for end in (each.low, each.high) if end is not None]
-        yield (
-            *(Name(score.task), Name(_label(score.metric, score.filter)), name),
-            *(f"{each.samples:,}", shown(each.score), " to ".join(ends)),
-            f"{signed(gap.difference)} ({signed(gap.low)} to {signed(gap.high)})" if gap else "",
-        )
+        less = f"{signed(gap.difference)} ({signed(gap.low)} to {signed(gap.high)})" if gap else ""
+        yield *_names(score), name, each.samples, shown(each.score), " to ".join(ends), less
 
 
-def _label(metric: str, filter: str) -> str:
-    return metric if filter == "none" else f"{metric},{filter}"
+def _names(of: Score | LeftOut) -> tuple[Name, Name]:
+    return Name(of.task), Name(of.metric if of.filter == "none" else f"{of.metric},{of.filter}")

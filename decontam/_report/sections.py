@@ -6,14 +6,11 @@ from collections.abc import Iterator, Sequence
 from decontam._report.findings import ItemFields, PinnedInput
 from decontam._report.schema import ANY_RULE, Comparison, Report
 from decontam._report.text import (
-    Block,
     Bullets,
     Cells,
     Grid,
     Line,
     Name,
-    Paragraph,
-    Pieces,
     Section,
     counted,
     joined,
@@ -22,7 +19,7 @@ from decontam._report.text import (
     points,
     rate,
     rounded,
-    table_section,
+    table,
 )
 from decontam._rules import (
     ALTERED_RUN,
@@ -43,11 +40,11 @@ _MARKUP = " A document is also read without its HTML markup and its hyphens at l
 _MOST_PINS = 4
 
 
-def not_checked_notice(names: Sequence[str], scope: str) -> Pieces:
+def not_checked_notice(names: Sequence[str], scope: str) -> Line:
     subject, command = ("build", "the mix") if scope == "run" else ("text", "the scan")
     return (
         f"The {subject} was not checked against the present items of ",
-        *listed(names),
+        listed(names),
         ", which the recipe has gained or changed since. The figures are of the eval sets as they "
         f"were, so any number of items may be touched now. Run {command} again.",
     )
@@ -60,36 +57,31 @@ def method(report: Report) -> Section:
     whole = ", or 100% if it holds the whole question" if algorithm >= 2 else ""
     markup = _MARKUP if algorithm >= 3 and rules.words == "unicode" else ""
     read = "that the build read" if report.scope == "run" else "of each source"
-    blocks: list[Block] = [
-        Paragraph(
-            f"cleanmix compared every document {read} with every eval item, taken as its question "
-            f"followed by each choice or by its answer{spelt}. A source touches an item when one "
-            "of its documents hits it under a rule below. Matching is exact, word for word. "
-            f"{_WORDS[rules.words]} (Unicode {report.unicode_version}).{markup} Coverage is the "
-            f"share of an item's words that one document holds{whole}."
-        )
+    text = (
+        f"cleanmix compared every document {read} with every eval item, taken as its question "
+        f"followed by each choice or by its answer{spelt}. A source touches an item when one "
+        "of its documents hits it under a rule below. Matching is exact, word for word. "
+        f"{_WORDS[rules.words]} (Unicode {report.unicode_version}).{markup} Coverage is the "
+        f"share of an item's words that one document holds{whole}."
+    )
+    rows: list[Cells] = [
+        (rule, _meaning(rule, rules, algorithm), _effect(rule, rules)) for rule in rules.names
     ]
-    if rules.names:
-        rows: list[Cells] = [
-            (rule, _meaning(rule, rules, algorithm), _effect(rule, rules)) for rule in rules.names
-        ]
-        blocks.append(Grid(("Rule", "A document hits an item when", "Effect"), "lll", rows))
-    return Section("Method", blocks)
+    grid = Grid(("Rule", "A document hits an item when", "Effect"), "lll", rows)
+    return Section("Method", [text, grid] if rows else [text])
 
 
 def matched(report: Report) -> Section:
     version = f"Checked with cleanmix {report.scanned_with}, under algorithm {report.algorithm}"
     if report.cleanmix_version != report.scanned_with:
         version += f", and reported with {report.cleanmix_version}"
-    lines: list[Line] = [
-        (*report.label(name), ": ", *_fields(each.fields)) for name, each in report.evals.items()
-    ]
+    lines = [(report.label(n), ": ", _fields(each.fields)) for n, each in report.evals.items()]
     return Section("Fields matched, and version", [Bullets([*lines, f"{version}."])])
 
 
-def _fields(fields: ItemFields) -> Pieces:
-    said = ((f"{k} ", *listed([own] if isinstance(own, str) else own)) for k, own in fields.items())
-    return joined(said, "; ") or ("its fields were not recorded",)
+def _fields(fields: ItemFields) -> Line:
+    said = ((f"{k} ", listed([own] if isinstance(own, str) else own)) for k, own in fields.items())
+    return joined(said, "; ") or "its fields were not recorded"
 
 
 def limits(report: Report) -> Section:
@@ -102,7 +94,7 @@ def limits(report: Report) -> Section:
     if unchecked := sum(each.unchecked for each in report.evals.values()):
         lines.append(f"No drop rule could match {counted(unchecked, 'item')}, shown as unchecked.")
     if partial := listed(name for name, each in report.sources.items() if not each.complete):
-        lines.append(("Read only in part, so the rest is not covered: ", *partial, "."))
+        lines.append(("Read only in part, so the rest is not covered: ", partial, "."))
     if skipped := sum(source.skipped for source in report.sources.values()):
         lines.append(f"Skipped on request and never checked: {counted(skipped, 'damaged row')}.")
     lines += [
@@ -156,12 +148,12 @@ def steps(report: Report) -> Section | None:
     ]
     since = max(each.first_step + each.steps for each in report.earlier)
     rows.append(row(f"from {since:,}", report.mix or "", report.rules, report.protected))
-    grid = Grid(("Steps", "Mix", "Drop rules", "Protected"), "llll", rows)
+    head = ("Steps", "Mix", "Drop rules", "Protected")
     note = (
         "The recipe changed during the training, and frozen steps stay as they were built. An eval "
         "set that has changed since does not count as protected in them."
     )
-    return table_section("What applied to which steps", grid, note)
+    return table("What applied to which steps", head, "llll", rows, note)
 
 
 def held(report: Report) -> Section | None:
@@ -172,15 +164,14 @@ def held(report: Report) -> Section | None:
     for eval_set, source in sorted(by_pair, key=lambda p: (report.evals[p[0]].audit_only, p)):
         own = by_pair[eval_set, source]
         items, leaks = {each.item for each in own}, {each.item for each in own if each.leak}
-        first = min((each.step for each in own if each.step is not None), default=None)
-        counts = f"{len(items):,}", f"{len(leaks):,}", "-" if first is None else f"{first:,}"
-        rows.append((report.label(eval_set), Name(source), *counts))
-    grid = Grid(("Eval set", "Source", "Items", "By a drop rule", "First step"), "llrrr", rows)
+        first = min((each.step for each in own if each.step is not None), default="-")
+        rows.append((report.label(eval_set), Name(source), len(items), len(leaks), first))
+    head = ("Eval set", "Source", "Items", "By a drop rule", "First step")
     note = (
         "These items count as left, since the model has seen those steps. The tables of sources "
         "below cover only what the present recipe read."
     )
-    return table_section("Items in the earlier steps", grid, note)
+    return table("Items in the earlier steps", head, "llrrr", rows, note)
 
 
 def removed(report: Report) -> Section | None:
@@ -188,9 +179,9 @@ def removed(report: Report) -> Section | None:
         (
             Name(name),
             "all" if source.complete else "part",
-            f"{source.documents:,}",
+            source.documents,
             rounded(source.words),
-            "audit_only" if source.audit_only else f"{source.dropped:,}",
+            "audit_only" if source.audit_only else source.dropped,
             rate(source.dropped_per_million),
             "-" if source.dropped_words is None else rounded(source.dropped_words),
         )
@@ -202,62 +193,57 @@ def removed(report: Report) -> Section | None:
         for name, source in report.sources.items()
         if source.extra_pieces
     )
-    return table_section("Documents dropped", Grid(head, "llrrrrr", rows), *notes)
+    return table("Documents dropped", head, "llrrrrr", rows, *notes)
 
 
 def filtered(report: Report) -> Section | None:
     rows: list[Cells] = [
-        (Name(name), Name(step), f"{documents:,}")
+        (Name(name), Name(step), documents)
         for name, source in report.sources.items()
         for step, documents in source.filtered_by.items()
         if documents
     ]
-    grid = Grid(("Source", "Step", "Documents"), "llr", rows)
-    return table_section("Documents filtered out", grid)
+    return table("Documents filtered out", ("Source", "Step", "Documents"), "llr", rows)
 
 
 def touched(report: Report) -> Section | None:
     rows: list[Cells] = [
         (
-            *(Name(source), report.label(eval_set), rule, f"{each.documents:,}", f"{each.items:,}"),
-            *(percent(each.item_share), percent(each.coverage.median), f"{each.items_left:,}"),
+            *(Name(source), report.label(eval_set), rule, each.documents, each.items),
+            *(percent(each.item_share), percent(each.coverage.median), each.items_left),
         )
         for source, eval_set in report.pairs()
         for rule, each in report.sources[source].overlap[eval_set].items()
         if each.items
     ]
-    if not rows:
-        nothing = Section("Items touched", [Paragraph("No source touches any item.")])
-        return nothing if report.evals and not report.not_checked else None
+    if not rows and report.evals and not report.not_checked:
+        return Section("Items touched", ["No source touches any item."])
     head = ("Source", "Eval set", "Rule", "Documents", "Items", "Share", "Coverage", "Left")
     note = (
         "What is not listed is zero. Coverage is the median over the touched items. Left counts "
         "the items that are still touched once the dropped documents are gone."
     )
-    return Section("Items touched", [Grid(head, "lllrrrrr", rows), Paragraph(note)])
+    return table("Items touched", head, "lllrrrrr", rows, note)
 
 
 def clean(report: Report) -> Section | None:
-    rows: list[Cells] = []
-    for name, each in report.evals.items():
-        counts = each.items, each.unchecked, each.touched, each.clean, each.left
-        rows.append((report.label(name), *(f"{count:,}" for count in counts)))
+    head = ("Eval set", "Items", "Unchecked", "Touched", "Clean", "Left")
+    rows: list[Cells] = [
+        (report.label(name), each.items, each.unchecked, each.touched, each.clean, each.left)
+        for name, each in report.evals.items()
+    ]
     note = (
         "An item is clean when no source touches it, before anything is dropped, and left when a "
         "document that was kept touches it. clean.json lists the clean, left and unchecked items, "
         "decontam report --clean-sets writes the clean rows, and decontam rescore scores a model "
         "on them."
     )
-    grid = Grid(("Eval set", "Items", "Unchecked", "Touched", "Clean", "Left"), "lrrrrr", rows)
-    return table_section("Clean subsets", grid, note)
+    return table("Clean subsets", head, "lrrrrr", rows, note)
 
 
 def frequent(report: Report) -> Section | None:
     rows: list[Cells] = [
-        (
-            *(Name(p.text or p.id), f"{p.words:,}", f"{p.documents:,}", f"{p.items:,}"),
-            joined(map(report.label, p.evals)),
-        )
+        (Name(p.text or p.id), p.words, p.documents, p.items, joined(map(report.label, p.evals)))
         for p in report.phrases
     ]
     note = "A phrase in many documents or many items may be boilerplate rather than a leak."
@@ -265,32 +251,28 @@ def frequent(report: Report) -> Section | None:
         note += " These are quoted from the benchmarks: think twice before publishing them."
     else:
         note += " Phrases are named by id here; decontam show --phrase ID prints one."
-    grid = Grid(("Phrase", "Words", "Documents", "Items", "Eval sets"), "lrrrl", rows)
-    return table_section("Most frequent phrases", grid, note)
+    head = ("Phrase", "Words", "Documents", "Items", "Eval sets")
+    return table("Most frequent phrases", head, "lrrrl", rows, note)
 
 
 def pins(report: Report) -> Section:
-    rows = [
-        row
-        for name, source in report.sources.items()
-        for row in _pin_rows(("source ", Name(name)), source.pins, source.license)
-    ]
+    rows: list[Cells] = []
+    for name, source in report.sources.items():
+        rows += _pin_rows(("source ", Name(name)), source.pins, source.license)
     for name, each in report.evals.items():
-        rows += _pin_rows(("eval set ", *report.label(name)), each.pins)
+        rows += _pin_rows(("eval set ", report.label(name)), each.pins)
     for name, own in (each for group in report.dedup for each in group.against.items()):
         rows += _pin_rows(("against ", Name(name)), own)
     if report.tokenizer:
-        rows += _pin_rows("tokenizer", (report.tokenizer,))
+        rows += _pin_rows("tokenizer", [report.tokenizer])
     build = ("Build ", Name(report.build_id), f", seed {report.seed}.")
     grid = Grid(("Input", "From", "Commit or hash", "Licence"), "llll", rows)
-    return Section("Pins", [grid, Paragraph(build)])
+    return Section("Pins", [grid, build])
 
 
-def _pin_rows(
-    label: Line, pins: tuple[PinnedInput, ...], license: str | None = None
-) -> list[Cells]:
+def _pin_rows(label: Line, pins: Sequence[PinnedInput], license: str | None = None) -> list[Cells]:
     shown = pins if len(pins) <= _MOST_PINS else pins[: _MOST_PINS - 1]
-    cells: list[tuple[Line, Line]] = [(Name(pin.name), Name(pin.version)) for pin in shown]
+    cells: list[Cells] = [(Name(pin.name), Name(pin.version)) for pin in shown]
     if len(pins) > len(shown):
         cells.append((f"{len(pins) - len(shown):,} more, in report.json", ""))
     first = (label, *(cells[0] if cells else ("", "")), Name(license) if license else "")
@@ -313,17 +295,13 @@ def compared(report: Report) -> Section | None:
         for against, each in _comparisons(report, name, eval_set)
         if each.items or each.control_items
     ]
-    blocks: list[Block] = [Bullets(control_summary(report))]
-    if rows:
-        head = ("Source", "Eval set", "Share", "Control", "Difference", "Verdict")
-        blocks.append(Grid(head, "llrrrl", rows))
-    left_out = (
-        "A row counts all rules together, unless it names one that differs alone. Where neither "
-        "side touches an item, the row is left out."
+    grid = Grid(("Source", "Eval set", "Share", "Control", "Difference", "Verdict"), "llrrrl", rows)
+    note = (
+        f"{control_method(report)} A row counts all rules together, unless it names one that "
+        "differs alone. Where neither side touches an item, the row is left out."
     )
-    return Section(
-        "Against the control", [*blocks, Paragraph(f"{control_method(report)} {left_out}")]
-    )
+    summary = Bullets(control_summary(report))
+    return Section("Against the control", [summary, grid, note] if rows else [summary, note])
 
 
 def control_summary(report: Report, rule: str = ANY_RULE) -> list[Line]:
@@ -336,12 +314,12 @@ def control_summary(report: Report, rule: str = ANY_RULE) -> list[Line]:
     }
     for name, comparisons in others.items():
         if more := joined(against for against, each in comparisons if each.verdict == "more"):
-            lines.append((Name(name), " touches more of ", *more, " than ", control, " does."))
+            lines.append((Name(name), " touches more of ", more, " than ", control, " does."))
     if len(lines) < sum(map(bool, others.values())):
         other = "other " if lines else ""
         lines.append((f"No {other}source touches clearly more than ", control, " does."))
     if unread := listed(name for name, comparisons in others.items() if not comparisons):
-        lines.append(("Not compared, as one side has no words: ", *unread, "."))
+        lines.append(("Not compared, as one side has no words: ", unread, "."))
     return lines or [("There is no other source to compare with ", control, ".")]
 
 
@@ -372,4 +350,4 @@ def _comparisons(
     yield label, together
     for rule, alone in source.overlap[eval_set].items() if under == ANY_RULE else ():
         if alone.control and alone.control.verdict not in (together.verdict, "no difference"):
-            yield (*label, f" ({rule})"), alone.control
+            yield (label, f" ({rule})"), alone.control

@@ -24,16 +24,13 @@ from decontam._report.schema import (
 from decontam._report.text import (
     Bullets,
     Cells,
-    Grid,
     Line,
     Name,
-    Paragraph,
-    Pieces,
     Section,
     counted,
     percent,
     rounded,
-    table_section,
+    table,
 )
 
 CLOSEST = 10
@@ -144,7 +141,7 @@ def _closest(hits: list[SimilarHit]) -> tuple[Pair, ...]:
     return tuple(pairs.values())
 
 
-def largest_find(report: Report) -> Pieces:
+def largest_find(report: Report) -> Line:
     """In kept documents, for the first screen, where the exact figures alone could mislead."""
     found = [
         (each.items_left / report.evals[eval_set].items, source, eval_set, each.items_left)
@@ -170,8 +167,8 @@ def quoted_pairs(report: Report, most: int | None = None) -> list[tuple[Line, Na
 
 
 def pairs_section(report: Report) -> Section | None:
-    grid = Grid(("Pair", "Item", "Passage"), "lll", [*quoted_pairs(report, _PAIRS_IN_A_TABLE)])
-    return table_section(PAIRS_TITLE, grid, PAIRS_NOTE)
+    rows: list[Cells] = [*quoted_pairs(report, _PAIRS_IN_A_TABLE)]
+    return table(PAIRS_TITLE, ("Pair", "Item", "Passage"), "lll", rows, PAIRS_NOTE)
 
 
 def _each(report: Report) -> Iterator[tuple[str, str, Resemblance]]:
@@ -185,59 +182,52 @@ def sections(report: Report) -> list[Section | None]:
     return [_examined(similar), _found(report), _spread(report, similar)]
 
 
-def _examined(similar: SimilarReport) -> Section:
+def _examined(similar: SimilarReport) -> Section | None:
     settings = similar.settings
     rows: list[Cells] = [
-        (Name(name), f"{each.documents:,}", rounded(each.words), percent(each.share))
+        (Name(name), each.documents, rounded(each.words), percent(each.share))
         for name, each in similar.sources.items()
     ]
     method = (
         f"A seeded sample of up to {settings.words:,} words of each source was examined. A "
         f"passage is similar to an item at a cosine of {settings.threshold:g} or more under ",
-        *(Name(settings.repo), " (", Name(settings.file), " at ", Name(settings.commit[:12])),
+        (Name(settings.repo), " (", Name(settings.file), " at ", Name(settings.commit[:12])),
         "). Only passages that share some words with an item are scored, so translations are "
         "missed.",
     )
-    grid = Grid(("Source", "Documents", "Words", "Of words read"), "lrrr", rows)
-    return Section("Examined for reworded copies", [grid, Paragraph(method)])
+    head = ("Source", "Documents", "Words", "Of words read")
+    return table("Examined for reworded copies", head, "lrrr", rows, method)
 
 
 def _found(report: Report) -> Section:
     title = "Items with a similar passage"
+    head = ("Source", "Eval set", "Documents", "Items", "Share", "Left")
     rows: list[Cells] = [
-        (
-            *(Name(source), report.label(eval_set), f"{each.documents:,}", f"{each.items:,}"),
-            *(percent(each.item_share), f"{each.items_left:,}"),
-        )
-        for source, eval_set, each in _each(report)
-        if each.items
+        (Name(s), report.label(e), r.documents, r.items, percent(r.item_share), r.items_left)
+        for s, e, r in _each(report)
+        if r.items
     ]
-    if not rows:
-        return Section(title, [Paragraph("None in the text examined, which is not proof of none.")])
-    grid = Grid(("Source", "Eval set", "Documents", "Items", "Share", "Left"), "llrrrr", rows)
     advice = Bullets([NOTE, "decontam show --rule similar prints the pairs."])
     note = (
         "What is not listed is zero. Left counts the items that are similar to a document which "
         "no exact rule dropped."
     )
-    return Section(title, [grid, advice, Paragraph(note)])
+    none = Section(title, ["None in the text examined, which is not proof of none."])
+    return table(title, head, "llrrrr", rows, advice, note) or none
 
 
 def _spread(report: Report, similar: SimilarReport) -> Section | None:
-    def figures(spread: Spread) -> Cells:
-        return tuple(f"{count:,}" for count in (*spread.bands[1:], spread.items))
-
     control, rows = report.control and report.control.source, list[Cells]()
     for source, eval_set, each in _each(report):
         names, beside = (Name(source), report.label(eval_set)), each.control
         if beside and any(beside.source.bands[1:] + beside.control.bands[1:]):
-            rows.append((*names, rounded(beside.words), *figures(beside.source)))
-            rows.append((*names, "control", *figures(beside.control)))
+            for words, own in ((rounded(beside.words), beside.source), ("control", beside.control)):
+                rows.append((*names, words, *own.bands[1:], own.items))
         elif not beside and source != control and any(each.bands[1:]):
             words = rounded(similar.sources[source].words)
-            rows.append((*names, words, *figures(Spread(each.items, each.bands))))
+            rows.append((*names, words, *each.bands[1:], each.items))
     bands = [f"{low:g}–{high:g}" for low, high in pairwise((*similar.band_edges, 1))]
-    note: Pieces = (
+    note: tuple[Line, ...] = (
         "Each item is counted by the score of its closest passage. Items below "
         f"{similar.band_edges[0]:g} are left out, and so are rows of zeros. ",
     )
@@ -246,13 +236,13 @@ def _spread(report: Report, similar: SimilarReport) -> Section | None:
         note += ("A source on an eval set's subject scores higher without holding a copy.",)
     else:
         note += ("Name a control to see what other text scores in as many words.",)
-    grid = Grid(("Source", "Eval set", "Words", *bands, "Similar"), "llrr" + "r" * len(bands), rows)
-    return table_section("Items by their best score", grid, note)
+    head = ("Source", "Eval set", "Words", *bands, "Similar")
+    return table("Items by their best score", head, "llrr" + "r" * len(bands), rows, note)
 
 
-def _caption(source: str, eval_set: Pieces, pair: Pair) -> Line:
+def _caption(source: str, eval_set: Line, pair: Pair) -> Line:
     return (
-        *(f"{pair.score:.3f}: ", *eval_set, f" item {pair.item} and ", Name(source), ", "),
-        *(Name(pair.file), f" row {pair.row}, offsets {pair.start} to {pair.end}"),
+        (f"{pair.score:.3f}: ", eval_set, f" item {pair.item} and ", Name(source), ", "),
+        (Name(pair.file), f" row {pair.row}, offsets {pair.start} to {pair.end}"),
         ", dropped by an exact rule" if pair.dropped else "",
     )

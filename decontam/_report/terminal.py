@@ -20,7 +20,6 @@ from decontam._report.similar import PAIRS_TITLE, quoted_pairs
 from decontam._report.text import (
     Bullets,
     Grid,
-    Paragraph,
     Section,
     counted,
     flat,
@@ -67,18 +66,18 @@ def _point(point: Point) -> Text:
 
 
 def render_scores(scores: Scores, width: int) -> Iterator[RenderableType]:
-    yield from islice(_section(section_of(scores), width), 1, None)  # without the title
+    return islice(_section(section_of(scores), width), 1, None)  # without the title
 
 
 def _section(section: Section, width: int) -> Iterator[Text]:
     yield Text(f"\n{section.title}", style="bold")
     # The notes under a table are for readers of the files.
-    figures = [block for block in section.blocks if not isinstance(block, Paragraph)]
+    figures = [block for block in section.blocks if isinstance(block, Grid | Bullets)]
     for block in figures or section.blocks:
         if isinstance(block, Grid):
             yield from _table(block, width)
         else:
-            lines = block.lines if isinstance(block, Bullets) else [block.line]
+            lines = block.lines if isinstance(block, Bullets) else [block]
             yield from (Text(flat(line)) for line in lines)
 
 

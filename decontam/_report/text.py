@@ -1,12 +1,15 @@
 """A report's prose and tables as plain records, and users' text made safe to print.
 
-A `str` is this project's own wording. Anything that a user wrote goes in a `Name`. The terminal,
-Markdown and the page all render these records. Imports nothing heavy.
+A `str` is this project's own wording, and an `int` is a count. Anything that a user wrote goes in a
+`Name`. The terminal, Markdown and the page all render these records. Imports nothing heavy.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+
+# Separates a document from the text of its whole row, in which `scan --keep` finds hits too.
+ROW_START = "\uffff"
 
 # C0 and C1 controls, bidirectional controls, line and paragraph separators, lone surrogates.
 _HIDDEN = "\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
@@ -41,14 +44,8 @@ class Name:
         return one_line(self.given)
 
 
-Pieces = tuple[str | Name, ...]
-Line = str | Name | Pieces
+Line = str | int | Name | tuple["Line", ...]  # a tuple's parts are written one after another
 Cells = tuple[Line, ...]  # a table's row
-
-
-@dataclass(frozen=True)
-class Paragraph:
-    line: Line
 
 
 @dataclass(frozen=True)
@@ -60,12 +57,12 @@ class Bullets:
 class Grid:
     """`align` has an "l" or an "r" for each column."""
 
-    head: tuple[str, ...]
+    head: Cells
     align: str
     rows: list[Cells]
 
 
-Block = Paragraph | Bullets | Grid
+Block = Line | Bullets | Grid  # a line alone is a paragraph
 
 
 @dataclass(frozen=True)
@@ -74,28 +71,32 @@ class Section:
     blocks: list[Block]
 
 
-def table_section(title: str, grid: Grid, *notes: Line) -> Section | None:
-    """A table with its notes. One that has no rows is left out of the report."""
-    return Section(title, [grid, *map(Paragraph, notes)]) if grid.rows else None
+def table(title: str, head: Cells, align: str, rows: list[Cells], *notes: Block) -> Section | None:
+    """A section with a table and its notes. One that has no rows is left out of the report."""
+    return Section(title, [Grid(head, align, rows), *notes]) if rows else None
 
 
 def anchor(title: str) -> str:
     return "-".join(re.findall("[a-z]+", title.lower()))
 
 
-def pieces(line: Line) -> Pieces:
-    return line if isinstance(line, tuple) else (line,)
+def pieces(line: Line) -> Iterator[str | Name]:
+    if isinstance(line, tuple):
+        for part in line:
+            yield from pieces(part)
+    else:
+        yield line if isinstance(line, str | Name) else f"{line:,}"
 
 
 def flat(line: Line) -> str:
     return "".join(map(str, pieces(line)))
 
 
-def joined(lines: Iterable[Line], between: str = ", ") -> Pieces:
-    return tuple(piece for line in lines for piece in (between, *pieces(line)))[1:]
+def joined(lines: Iterable[Line], between: str = ", ") -> Line:
+    return tuple(part for line in lines for part in (between, line))[1:]
 
 
-def listed(names: Iterable[str]) -> Pieces:
+def listed(names: Iterable[str]) -> Line:
     return joined(map(Name, names))
 
 

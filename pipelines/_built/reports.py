@@ -13,9 +13,8 @@ from typing import Any
 import msgspec
 import xxhash
 
-from decontam._report.bundle import other_files
 from decontam._report.findings import DUPLICATES_FILE
-from decontam._report.schema import REPORT_FORMAT, StoredReport
+from decontam._report.schema import REPORT_FORMAT, StoredReport, other_files
 from pipelines._findings.stored import read_named, reading, with_checksum
 from pipelines._runtime.locks import holding
 from shards._disk import write_whole

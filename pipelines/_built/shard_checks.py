@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from decontam._report.text import counted
 from pipelines._runtime.tasks import Workers, run_tasks
 from shards._manifest import Manifest, Stored, fault_of, read_manifest
 from shards._open import OpenMix, open_run
@@ -96,7 +97,7 @@ def _recount(mix: OpenMix, first: int) -> Iterator[str]:
             for at, source in np.argwhere((got < low) | (got > high))[:1].tolist():
                 yield (
                     f"{span} step {first + step + at:,} ({manifest.name}), {sources[source].name} "
-                    f"has {got[at, source]:,} rows; its share is "
+                    f"has {counted(got[at, source], 'row')}; its share is "
                     f"{int(wanted[at, source]) / targets.unit:,.2f}."
                 )
         for at in np.flatnonzero((arrange(counts) != labels).any(axis=1))[:1].tolist():
@@ -105,4 +106,5 @@ def _recount(mix: OpenMix, first: int) -> Iterator[str]:
         step += len(labels)
     for source, rows in zip(sources, totals[-1].tolist(), strict=True):
         if rows != source.rows:
-            yield f"{manifest.name} has {rows:,} rows of {source.name}, not {source.rows:,}."
+            has = counted(rows, "row")
+            yield f"{manifest.name} has {has} of {source.name}, not {source.rows:,}."

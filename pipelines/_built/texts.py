@@ -14,9 +14,8 @@ import numpy as np
 
 from decontam import Item
 from decontam._arrays import Ints
-from decontam._report.evidence import ROW_START
 from decontam._report.findings import Findings, PinnedInput
-from decontam._report.text import one_line
+from decontam._report.text import ROW_START, counted, one_line
 from pipelines._errors import CleanmixError, warn
 from pipelines._findings.code_reads import changed_read
 from pipelines._findings.origin import read_origin, tokenizer_pin
@@ -59,9 +58,9 @@ class Origin:
         for name, found in self.findings.evals.items():
             if len(items[name]) != found.items:  # the stored numbers would point to other items
                 raise CleanmixError(
-                    f"The eval set {one_line(name)} now gives {len(items[name]):,} items, and gave "
-                    f"{found.items:,} under algorithm {self.findings.algorithm}, which made "
-                    f"{self.folder}. Run `datatrove run` or `decontam scan` again."
+                    f"The eval set {one_line(name)} now gives {counted(len(items[name]), 'item')}, "
+                    f"and gave {found.items:,} under algorithm {self.findings.algorithm}, which "
+                    f"made {self.folder}. Run `datatrove run` or `decontam scan` again."
                 )
         return items
 

@@ -15,18 +15,7 @@ from decontam._report.markdown import markdown_of
 from decontam._report.public_names import is_outside, public_names, renamed
 from decontam._report.schema import exact_rules
 from decontam._report.sections import not_checked_notice
-from decontam._report.text import (
-    Block,
-    Cells,
-    Grid,
-    Line,
-    Name,
-    Paragraph,
-    Pieces,
-    counted,
-    listed,
-    one_line,
-)
+from decontam._report.text import Block, Cells, Grid, Line, Name, counted, joined, listed
 from pipelines._built.changed_evals import changed_evals
 from pipelines._built.chart import shares_chart
 from pipelines._built.contents import Chain, Phase, SourceUse, by_recipe, phases_of, sources_of
@@ -96,22 +85,22 @@ def describe(chain: Chain, chart: Path | None) -> CardResult:
     found = {name: own for each in (*earlier, findings) for name, own in each.sources.items()}
     sources = sources_of(chain, phases, found)
     blocks: list[Block] = [
-        Paragraph("## Training data"),
-        Paragraph(_opening(phases, sources, details_of(chain[-1][1]).pilot)),
-        *_phases(phases),
-        Paragraph("### Shares of each batch"),
-        *([Paragraph(_picture(chart))] if chart else []),
+        "## Training data",
+        _opening(phases, sources, details_of(chain[-1][1]).pilot),
+        _phases(phases),
+        "### Shares of each batch",
+        *([_picture(chart)] if chart else []),
         *_shares(phases, sources),
-        Paragraph("### Sources"),
+        "### Sources",
         *_sources(sources),
-        Paragraph("### How the text was made"),
+        "### How the text was made",
         *recipe_blocks(chain, phases),
-        Paragraph("### What was removed"),
-        *_removed(sources),
-        Paragraph(_overlap(findings, sources, left, changed)),
+        "### What was removed",
+        _removed(sources),
+        _overlap(findings, sources, left, changed),
         *_earlier_steps(findings, any(found[each.name].audit_only for each in sources)),
-        Paragraph("### Pins"),
-        *_pins([*earlier, findings], sources),
+        "### Pins",
+        _pins([*earlier, findings], sources),
     ]
     return CardResult(markdown_of(blocks), phases, sources, left, chart, changed)
 
@@ -129,16 +118,15 @@ def _opening(phases: Sequence[Phase], sources: Sequence[SourceUse], pilot: bool)
     )
 
 
-def _phases(phases: Sequence[Phase]) -> Iterator[Block]:
+def _phases(phases: Sequence[Phase]) -> Grid:
     rows: list[Cells] = [
         (
-            *(Name(each.name), f"{each.first_step:,}", f"{each.steps:,}"),
-            f"{each.rows:,} × {each.seq_len:,}",
+            *(Name(each.name), each.first_step, each.steps, (each.rows, " × ", each.seq_len)),
             *(short(sum(each.tokens.values())), Name(each.build_id)),
         )
         for each in phases
     ]
-    yield Grid(("Phase", "From step", "Steps", "Batch", "Tokens", "Build"), "lrrrrl", rows)
+    return Grid(("Phase", "From step", "Steps", "Batch", "Tokens", "Build"), "lrrrrl", rows)
 
 
 def _picture(chart: Path) -> str:
@@ -151,16 +139,13 @@ def _shares(phases: Sequence[Phase], sources: Sequence[SourceUse]) -> Iterator[B
         (Name(source.name), *(_share(each.shares.get(source.name, 0)) for each in phases))
         for source in sources
     ]
-    yield Grid(
-        ("Source", *(f"`{one_line(each.name)}`" for each in phases)), "l" + "r" * len(phases), rows
-    )
+    yield Grid(("Source", *(Name(each.name) for each in phases)), "l" + "r" * len(phases), rows)
     for each in phases:
         if each.ramp_steps and each.ramp_from != each.shares:
-            ramp = (
-                f"the shares of the phase before to these over {counted(each.ramp_steps, 'step')}"
-            )
-            cut = f", of which {each.steps:,} are taken" if each.steps < each.ramp_steps else ""
-            yield Paragraph((Name(each.name), f" moves evenly from {ramp}{cut}."))
+            over = counted(each.ramp_steps, "step")
+            over += f", and ends after {each.steps:,}" if each.steps < each.ramp_steps else ""
+            ramp = f" moves evenly from the shares of the phase before to these over {over}."
+            yield Name(each.name), ramp
 
 
 def _share(share: float) -> str:
@@ -181,7 +166,7 @@ def _sources(sources: Sequence[SourceUse]) -> Iterator[Block]:
     ]
     yield Grid(("Source", "From", "Licence", "Tokens", "Of all", "Epochs"), "lllrrr", rows)
     if any(each.epochs is not None and not each.complete for each in sources):
-        yield Paragraph("≈ Estimated, because only as much was read as the mixes need.")
+        yield "≈ Estimated, because only as much was read as the mixes need."
 
 
 def _epochs(source: SourceUse) -> str:
@@ -191,45 +176,34 @@ def _epochs(source: SourceUse) -> str:
     return figure if source.complete else f"≈{figure}"
 
 
-def _removed(sources: Sequence[SourceUse]) -> Iterator[Block]:
-    def reasons(source: SourceUse) -> Line:
-        pairs = ((", ", Name(name), f" {n:,}") for name, n in source.removed.items())
-        return tuple(piece for pair in pairs for piece in pair)[1:] or "–"
-
-    def read(source: SourceUse) -> str:
-        more = f" (+{source.extra_pieces:,} by splitting)" if source.extra_pieces else ""
-        return f"{source.rows:,}{more}"
-
-    rows: list[Cells] = [
-        (
-            *(Name(each.name), read(each), f"{each.dropped:,}", f"{each.held_out:,}"),
-            *(reasons(each), f"{each.kept:,}"),
-        )
-        for each in sources
-    ]
+def _removed(sources: Sequence[SourceUse]) -> Grid:
+    rows: list[Cells] = []
+    for each in sources:
+        read = each.rows, f" (+{each.extra_pieces:,} by splitting)" if each.extra_pieces else ""
+        other = joined((Name(reason), " ", count) for reason, count in each.removed.items())
+        rows.append((Name(each.name), read, each.dropped, each.held_out, other or "–", each.kept))
     head = ("Source", "Rows read", "Benchmark overlap", "For validation", "Other", "Kept")
-    yield Grid(head, "lrrrlr", rows)
+    return Grid(head, "lrrrlr", rows)
 
 
 def _overlap(
     findings: Findings, sources: Sequence[SourceUse], left: int, changed: Sequence[str]
 ) -> Line:
     if changed:
-        return "**Not decontaminated.** ", *not_checked_notice(changed, "run")
+        return "**Not decontaminated.** ", not_checked_notice(changed, "run")
     if not findings.evals:
         return "**Not decontaminated.** No eval set was given, so nothing was checked."
     rules, evals = findings.rules, {n: e for n, e in findings.evals.items() if not e.audit_only}
     audited = listed(name for name in findings.evals if name not in evals)
-    unprotected = "Nothing was dropped for these eval sets, being `audit_only`: ", *audited, ". "
+    unprotected = "Nothing was dropped for these eval sets, being `audit_only`: ", audited, ". "
     if not evals:
-        return "**Not decontaminated.** ", *unprotected, "There is no other."
+        return "**Not decontaminated.** ", unprotected, "There is no other."
     if not (exact := exact_rules(rules)):
         return "**Not decontaminated.** No rule looks for shared words, so nothing was removed."
     items = counted(sum(each.items for each in evals.values()), "item")
     since = sum(each.steps for each in findings.earlier)
     every = f"From step {since:,} on, every" if since else "Every"
-    line: list[str | Name] = [f"{every} document was checked against the {items} of "]
-    line += [*listed(evals), ". "]
+    line = [f"{every} document was checked against the {items} of ", listed(evals), ". "]
     read = {s.name: findings.sources[s.name] for s in sources if s.name in findings.sources}
     if rules.drop:
         dropped = sum(each.dropped for each in read.values())
@@ -240,7 +214,7 @@ def _overlap(
     else:
         line += ["**Not decontaminated:** no rule drops documents. "]
     if spared := listed(name for name, each in read.items() if each.audit_only):
-        line += ["**Not decontaminated**, being `audit_only`: ", *spared, ". "]
+        line += ["**Not decontaminated**, being `audit_only`: ", spared, ". "]
     if audited:
         line += unprotected
     line += [f"Items that a kept document still touches under {_any_of(exact)}: {left:,}. "]
@@ -256,35 +230,33 @@ def _earlier_steps(findings: Findings, has_spared: bool) -> Iterator[Block]:
     for name, own in leaks.items():
         items, first = len({each.item for each in own}), min(each.step or 0 for each in own)
         held = f"** {before} hold {counted(items, 'item')} of it, first at step {first:,}."
-        yield Paragraph(("**Not decontaminated of ", Name(name), ":", held))
+        yield "**Not decontaminated of ", Name(name), ":", held
     if findings.earlier and not leaks:
         but = ", outside `audit_only` sources" * has_spared
-        yield Paragraph(f"The counts are by the last recipe, which finds no leak in {before}{but}.")
+        yield f"The counts are by the last recipe, which finds no leak in {before}{but}."
 
 
 def _any_of(rules: Sequence[str]) -> str:
     return " or ".join(filter(None, (", ".join(rules[:-1]), rules[-1])))
 
 
-def _pins(every: Sequence[Findings], sources: Sequence[SourceUse]) -> Iterator[Block]:
+def _pins(every: Sequence[Findings], sources: Sequence[SourceUse]) -> Grid:
     """`every` has the findings of each recipe. What a later one no longer has says until when."""
     firsts = [sum(span.steps for span in each.earlier) for each in every[1:]]
     rows = dict.fromkeys(_pin_rows(every[-1], sources), "")
     for findings, until in reversed([*zip(every, firsts, strict=False)]):
         for row in _pin_rows(findings, sources):
             rows.setdefault(row, f", before step {until:,}")
-    cells: list[Cells] = [((*label, until), *pin) for (label, *pin), until in rows.items()]
-    yield Grid(("Input", "From", "Commit or hash"), "lll", cells)
+    cells: list[Cells] = [((label, until), *pin) for (label, *pin), until in rows.items()]
+    return Grid(("Input", "From", "Commit or hash"), "lll", cells)
 
 
-def _pin_rows(
-    findings: Findings, sources: Sequence[SourceUse]
-) -> Iterator[tuple[Pieces, Line, Line]]:
+def _pin_rows(findings: Findings, sources: Sequence[SourceUse]) -> Iterator[Cells]:
     read = (each.name for each in sources if each.name in findings.sources)
-    inputs: list[tuple[Pieces, Sequence[PinnedInput]]] = [
-        *(((Name(name),), findings.sources[name].pins) for name in read),
+    inputs: list[tuple[Line, Sequence[PinnedInput]]] = [
+        *((Name(name), findings.sources[name].pins) for name in read),
         *((("eval set ", Name(name)), each.pins) for name, each in findings.evals.items()),
-        (("tokenizer",), [findings.tokenizer] if findings.tokenizer else []),
+        ("tokenizer", [findings.tokenizer] if findings.tokenizer else []),
     ]
     for label, pins in inputs:
         files = [pin for pin in pins if not is_commit(pin.version)]

@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from decontam._report.text import one_line, plain
+from decontam._report.text import counted, one_line, plain
 from pipelines._built.step import Row, RowDocument, read_step
 from pipelines._commands.terminal import cell, percent
 from pipelines._errors import CleanmixError
@@ -39,7 +39,7 @@ class StepResult:
             for each in row.documents:
                 yield from _document_lines(each, most)
             if row.padding:
-                yield Text(f"  padding: {row.padding:,} tokens", "dim")
+                yield Text(f"  padding: {counted(row.padding, 'token')}", "dim")
         if most and any(len(each.text) > most for row in self.rows for each in row.documents):
             yield Text(f"\n{_CUT}")
 
@@ -64,7 +64,7 @@ class SourceResult:
     def __rich_console__(self, *_: object) -> Iterator[RenderableType]:
         most = None if self.full else _PREVIEW_CHARACTERS
         for each in self.documents:
-            place = f"{_place(each)} ({len(each.text):,} characters)"
+            place = f"{_place(each)} ({counted(len(each.text), 'character')})"
             place += f", removed by {each.removed_by}" if each.removed_by else ""
             place += f": {each.reason}" if each.reason else ""
             yield Text(one_line(place), "bold cyan")
@@ -127,7 +127,8 @@ def inspect(
 def _document_lines(document: RowDocument, most: int | None) -> Iterator[RenderableType]:
     place = f"tokens {document.start}-{document.stop - 1}: {_place(document)}"
     place += f", epoch {document.epoch + 1}" if document.epoch else ""
-    place += f", cut at a turn, which leaves out {document.cut:,} tokens" if document.cut else ""
+    if document.cut:
+        place += f", cut at a turn, which leaves out {counted(document.cut, 'token')}"
     yield Text(f"  {one_line(place)}", "cyan")
     lines = [Text(one_line(_short(document.text, most)))]
     for each in document.trained or ():

@@ -13,12 +13,12 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from decontam import DecontamError
-from decontam._report.bundle import other_files, report_files
+from decontam._report.bundle import report_files
 from decontam._report.evidence import phrase_text, read_excerpts
 from decontam._report.figures import item_subsets
 from decontam._report.findings import Findings
 from decontam._report.hits import open_hits
-from decontam._report.schema import Phrase, Report, exact_rules
+from decontam._report.schema import Phrase, Report, exact_rules, other_files
 from decontam._report.terminal import render_report, repeated_phrases
 from decontam._report.text import one_line
 from pipelines._built.changed_evals import changed_evals, refuse_changed_evals

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from decontam._arrays import Ints, Mask, from_names
 from decontam._report.findings import (
+    DUPLICATES,
     HITS as HITS_SCHEMA,
     Findings,
     Group,
     PinnedInput,
     SourceFindings,
-    duplicates_bytes,
     parquet_bytes,
 )
 from pipelines._findings.repeats import count_repeats
@@ -68,7 +68,7 @@ def gather_findings(
         hits=parquet_bytes(tables, HITS_SCHEMA),
         repeats=count_repeats(accounts),
         dedup=tuple(groups),
-        duplicates=duplicates_bytes(streams.duplicates) if groups else None,
+        duplicates=parquet_bytes(streams.duplicates, DUPLICATES) if groups else None,
     )
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from decontam import Scan
 from decontam._arrays import Ints, from_texts
-from decontam._report.evidence import ROW_START
+from decontam._report.text import ROW_START
 from pipelines._read.documents import Documents
 from pipelines._recipe.templates import WHOLE_ROW
 from pipelines._stages.cuts import Scanner, best_of_each, moved

@@ -135,6 +135,28 @@ def test_earlier_steps_that_hold_no_leak_leave_the_build_decontaminated(forms):
     assert forms(findings_of([], earlier=earlier, held=held))[0].startswith("Decontaminated.")
 
 
+def test_an_audit_only_source_of_earlier_steps_counts_though_it_was_given_up(forms):
+    earlier = (Span("stable", 0, 9, RULES, ("quiz",), 3, audit_only=("gone", "harmless")),)
+    held = (Held("quiz", 1, "gone", None, False),)
+    for text in forms(findings_of([], earlier=earlier, held=held)):
+        assert text.startswith(
+            "Not decontaminated. gone was audit_only in the earlier steps, so nothing was removed "
+            "from it there. It touches 1 protected item. What is left."
+        )
+
+
+@pytest.mark.parametrize("given", [{}, {"scope": "scan", "mix": None}])
+def test_one_of_anything_is_in_the_singular(forms, given):
+    given = given | {"sources": {"web": 1}, "evals": {"quiz": 1}, "repeats": Repeats(1, {})}
+    findings = findings_of([hit()], dedup=(Group(("web",), "exact", {}),), **given)
+    web = replace(findings.sources["web"], duplicates=1, skipped=1, extra_pieces=1)
+    for text in forms(replace(findings, sources={"web": web})):
+        assert "1 duplicate removed, which does not count as dropped." in text
+        assert "No protected item is touched by a kept document" in text
+        assert ("It skipped what is damaged in web." in text) == ("scope" in given)
+        assert not re.findall(r"\b1 (?:\w+ )?(?:document|item|row|source|set|hit)s\b|these c", text)
+
+
 def test_duplicates_are_one_table_with_each_rule_explained(forms):
     repeats = Repeats(1, {"web": {"web": 9, "wiki": 3}, "wiki": {"web": 2}})
     group = Group(("web",), "near", {"web": "{title}"}, {"old": (PinnedInput("/my/old", "aa"),)})

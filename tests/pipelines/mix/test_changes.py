@@ -175,6 +175,8 @@ def test_the_card_names_an_audit_only_source_that_was_given_up(project):
     card = pipelines.card("rest", out=project.out).markdown
     assert re.search(r"Steps 0 to 5.*Not decontaminated\*\*, being `audit_only`: `web`", card)
     assert "before 6, outside `audit_only` sources." in card
+    report = printed(pipelines.report(out=project.out))
+    assert report.startswith("Not decontaminated. web was audit_only in the earlier steps")
 
 
 @pytest.mark.slow
