@@ -11,7 +11,20 @@ from decontam._arrays import Mask
 from decontam._rules import SLOTS
 from decontam._runs import RUN_WORDS, mixed, runs_of
 from decontam._scan.batches import Texts
-from decontam._words.native import Array, Bits, frozen, inlined, kernel, u64
+from decontam._words.native import (
+    Array,
+    Bits,
+    Bytes,
+    Frozen,
+    Int64s,
+    Matrix,
+    UInt32s,
+    UInt64s,
+    frozen,
+    inlined,
+    kernel,
+    u64,
+)
 from decontam._words.split import ODD
 
 _HALF = SLOTS // 2
@@ -34,7 +47,13 @@ def sign(texts: Texts) -> tuple[Array, Mask]:
 
 
 @kernel
-def _sign(hashes: Array, bounds: Array, multipliers: Array, least: Array, slots: Array) -> None:
+def _sign(
+    hashes: UInt64s,
+    bounds: Int64s,
+    multipliers: Frozen[UInt32s],
+    least: UInt32s,
+    slots: Matrix[Bytes],
+) -> None:
     for document in range(len(bounds) - 1):
         for slot in range(SLOTS):
             least[slot] = 0xFFFFFFFF

@@ -5,7 +5,7 @@ that either has. The runs that the few texts repeat often, or have only through 
 count towards those thirds. That also bounds the work for each run.
 
 Most texts are passed over after a look at a few hundred of their bytes: some stretches, spread
-from end to end, of whose runs hardly any are known.
+evenly over them, of whose runs hardly any are known.
 """
 
 from collections.abc import Iterator
@@ -15,45 +15,54 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from decontam._arrays import Ints, distinct, slices
+from decontam._arrays import Ints, Mask, distinct, slices
 from decontam._runs import runs_of
-from decontam._words.native import Array, bisect, frozen, kernel
+from decontam._words.native import Array, Frozen, Int64s, frozen, kernel, u64
 
 MOST_REPEATS = 32
 # A text's number lies in the low bits of each of its hashes. No text has the highest.
 _BITS = 26
 _NUMBER = _NO_TEXT = (1 << _BITS) - 1
+_LARGEST = (1 << 63) - 1
 # Fewer shared runs than this prove nothing, unless they are half of all that a text has.
 _ENOUGH_RUNS = 8
 
 _STRETCH_BYTES, _BYTES_FOR_A_STRETCH = 128, 4096
 _FEWEST_STRETCHES, _MOST_STRETCHES = 4, 16
 _CUT_RUNS = 2  # a stretch cuts a word at each end, so these are unknown even in a copy
-_SIEVE_BITS = 16  # for each run, at least
+_TELLING_RUNS = 7  # so many known ones in one stretch are seldom chance
+_SIEVE_BITS = 12  # for each run, at least
 
 
 class NearIndex(NamedTuple):
-    runs: Ints  # sorted, with their texts' numbers. Those that are left out have `_NO_TEXT`
+    # Sorted, with their texts' numbers, or `_NO_TEXT` if they are left out. A search ends
+    # at the last, which is `_LARGEST`.
+    runs: Ints
+    starts: Ints  # of each `_bucket` of those
+    sieve: Array  # a Bloom filter of them
     sums: Ints  # likewise the sum of each text's runs, with and without its template's words
     sizes: Ints  # for each text, its different runs that count
-    sieve: Array  # a Bloom filter of `runs`
 
 
 def index_of(own: pa.LargeStringArray, whole: pa.LargeStringArray) -> NearIndex:
     """Of texts without their templates' words, and with them."""
     runs, sums = _all_hashes(own)
     whole_runs, whole_sums = _all_hashes(pc.if_else(pc.equal(own, whole), "", whole))
-    sums, added = distinct(np.append(sums, whole_sums)), distinct(whole_runs | _NO_TEXT)
-    added = np.delete(added, _equal(added, runs)[0])
-    too_often = distinct(runs[_surplus(runs)] | _NO_TEXT)
-    runs = np.delete(runs, _equal(too_often, runs)[1])
-    runs = distinct(np.concatenate([runs, too_often, added]))
+    sums, added = distinct(np.append(sums, whole_sums)), whole_runs[~_is_in(whole_runs, runs)]
+    runs[_is_in(runs, runs[_surplus(runs)])] |= _NO_TEXT
+    runs = distinct(np.append(runs, added | _NO_TEXT))
 
-    numbers = runs & _NUMBER
-    sizes = np.bincount(numbers[numbers != _NO_TEXT], minlength=len(own))
+    numbers, buckets = runs & _NUMBER, len(runs) + 1
+    in_buckets = np.bincount(_bucket(runs, buckets), minlength=buckets)
     sieve = np.zeros(1 << (len(runs) * _SIEVE_BITS // 8).bit_length(), np.uint8)
-    _fill(sieve, runs)
-    return NearIndex(runs, np.delete(sums, _surplus(sums)), sizes, sieve)
+    np.bitwise_or.at(sieve, *_sieve_bits(runs, len(sieve)))
+    return NearIndex(
+        runs=np.append(runs, _LARGEST),
+        starts=np.cumsum(in_buckets) - in_buckets,
+        sieve=sieve,
+        sums=np.append(np.delete(sums, _surplus(sums)), _LARGEST),
+        sizes=np.bincount(numbers[numbers != _NO_TEXT], minlength=len(own)),
+    )
 
 
 def near_copies(index: NearIndex, texts: pa.LargeStringArray) -> tuple[Ints, Ints]:
@@ -61,15 +70,16 @@ def near_copies(index: NearIndex, texts: pa.LargeStringArray) -> tuple[Ints, Int
     likely, found = _likely(index, texts), [np.empty(0, np.int64)]
     for runs, sums in _hashes(texts.take(likely)):
         runs = distinct(runs)
-        sizes = np.bincount(runs & _NUMBER)
-        pairs, shared = np.unique(_pairs(runs, index.runs), return_counts=True)
+        sizes, starts = np.bincount(runs & _NUMBER), index.starts[_bucket(runs, len(index.starts))]
+        pairs, shared = np.unique(_pairs(runs, index.runs, starts), return_counts=True)
         is_left_out = pairs & _NUMBER == _NO_TEXT
         counted = sizes.copy()
         counted[pairs[is_left_out] >> _BITS] -= shared[is_left_out]
         pairs, shared = pairs[~is_left_out], shared[~is_left_out]
         either = counted[pairs >> _BITS] + index.sizes[pairs & _NUMBER] - shared
         is_enough = shared >= np.minimum(_ENOUGH_RUNS, sizes[pairs >> _BITS] / 2)
-        found += [pairs[is_enough & (3 * shared >= 2 * either)], _pairs(np.sort(sums), index.sums)]
+        found.append(pairs[is_enough & (3 * shared >= 2 * either)])
+        found.append(_pairs(sums, index.sums, index.sums.searchsorted(sums & ~_NUMBER)))
     pairs = distinct(np.concatenate(found))
     return likely[pairs >> _BITS], pairs & _NUMBER
 
@@ -101,59 +111,64 @@ def _surplus(hashes: Ints) -> Ints:
     return np.flatnonzero(bare[MOST_REPEATS:] == bare[:-MOST_REPEATS]) + MOST_REPEATS
 
 
-def _pairs(hashes: Ints, indexed: Ints) -> Ints:
-    """For each two that are equal, the numbers of both their texts in one."""
-    own, other = _equal(hashes, indexed)
-    return np.asarray((hashes[own] & _NUMBER) << _BITS | indexed[other] & _NUMBER)
+def _is_in(hashes: Ints, ordered: Ints) -> Mask:
+    """Whatever their texts' numbers."""
+    following = np.append(ordered, _LARGEST)[ordered.searchsorted(hashes & ~_NUMBER)]
+    return np.asarray(following | _NUMBER == hashes | _NUMBER)
 
 
-def _equal(hashes: Ints, indexed: Ints) -> tuple[Ints, Ints]:
-    """The places of each two that are equal but for their texts' numbers.
+def _bucket(hashes: Ints, buckets: int) -> Ints:
+    """Rises with the hash."""
+    return np.asarray(((hashes >> 33) + (1 << 30)) * buckets >> 31)
 
-    One side must repeat no hash often, or the pairs would grow by the square.
+
+def _sieve_bits(hashes: Ints, size: int) -> tuple[Ints, Array]:
+    """For each: a byte of the sieve, and one or two of its bits."""
+    low = (hashes >> _BITS).astype(np.uint8)
+    return hashes >> _BITS + 6 & size - 1, 1 << (low & 7) | 1 << (low >> 3 & 7)
+
+
+def _pairs(hashes: Ints, indexed: Ints, starts: Ints) -> Ints:
+    """For each two that are equal, the numbers of both their texts in one.
+
+    The search for each begins at its place in `starts`.
     """
-    firsts, counts = np.empty((2, len(hashes)), np.int64)
-    _find(hashes, frozen(indexed), firsts, counts)
-    own = np.repeat(np.arange(len(hashes)), counts)
-    return own, np.arange(len(own)) + (firsts + counts - np.cumsum(counts))[own]
+    pairs = np.empty(len(hashes), np.int64)
+    while (count := _find(hashes, frozen(indexed), starts, pairs)) > len(pairs):
+        pairs = np.empty(count, np.int64)
+    return pairs[:count]
 
 
 @kernel
-def _find(hashes: Ints, indexed: Ints, firsts: Ints, counts: Ints) -> None:
-    """Both are sorted, so each search starts where the last one ended, in steps that double."""
-    low = 0
+def _find(hashes: Int64s, indexed: Frozen[Int64s], starts: Int64s, pairs: Int64s) -> int:
+    """Gives how many pairs there are, and writes those for which there is room."""
+    count, end = 0, len(indexed) - 1
     for at in range(len(hashes)):
-        wanted, step = hashes[at] & ~_NUMBER, 1
-        while low + step < len(indexed) and indexed[low + step] < wanted:
-            low, step = low + step, 2 * step
-        low = high = bisect(indexed, low, min(low + step, len(indexed)), wanted)
-        while high < len(indexed) and indexed[high] & ~_NUMBER == wanted:
-            high += 1
-        firsts[at], counts[at] = low, high - low
-
-
-@kernel
-def _fill(sieve: Array, runs: Ints) -> None:
-    for run in runs:
-        sieve[run >> _BITS + 3 & len(sieve) - 1] |= 1 << (run >> _BITS & 7)
-
-
-@kernel
-def _count_known(sieve: Array, runs: Ints, bounds: Ints, known: Ints) -> None:
-    for text in range(len(known)):
-        for run in runs[bounds[text] : bounds[text + 1]]:
-            known[text] += sieve[run >> _BITS + 3 & len(sieve) - 1] >> (run >> _BITS & 7) & 1
+        wanted, place = hashes[at] & ~_NUMBER, starts[at]
+        # Most searches take at most two steps, and those are quicker without a branch.
+        place += indexed[u64(place)] < wanted
+        place += indexed[u64(place)] < wanted
+        while indexed[u64(place)] < wanted:
+            place += 1
+        while place < end and indexed[u64(place)] & ~_NUMBER == wanted:
+            if count < len(pairs):
+                pairs[u64(count)] = (hashes[at] & _NUMBER) << _BITS | indexed[u64(place)] & _NUMBER
+            count, place = count + 1, place + 1
+    return count
 
 
 def _likely(index: NearIndex, texts: pa.LargeStringArray) -> Ints:
-    """Those whose stretches have about a quarter of known runs, or too few runs to tell."""
+    """Those whose stretches have a quarter of known runs, or too few to tell, or many in one."""
     stretches, owners = _stretches(texts)
     known, runs, done = *np.zeros((2, len(owners)), np.int64), 0
     for hashes, bounds, words in runs_of(stretches):
         own, done = slice(done, done + len(words)), done + len(words)
-        _count_known(frozen(index.sieve), hashes.view(np.int64), bounds, known[own])
-        runs[own] = np.diff(bounds)
-    return np.flatnonzero(np.bincount(owners, 4 * known - runs + _CUT_RUNS, len(texts)) >= 0)
+        places, bits = _sieve_bits(hashes.view(np.int64), len(index.sieve))
+        found = np.flatnonzero(index.sieve.take(places) & bits == bits)
+        known[own], runs[own] = np.diff(found.searchsorted(bounds)), np.diff(bounds)
+    is_likely = np.bincount(owners, 4 * known - runs + _CUT_RUNS, len(texts)) >= 0
+    is_likely[owners[(known >= _TELLING_RUNS) & (3 * known >= runs)]] = True
+    return np.flatnonzero(is_likely)
 
 
 def _stretches(texts: pa.LargeStringArray) -> tuple[pa.LargeStringArray, Ints]:
@@ -165,7 +180,9 @@ def _stretches(texts: pa.LargeStringArray) -> tuple[pa.LargeStringArray, Ints]:
     counts, widths = np.where(is_long, counts, 1), np.where(is_long, _STRETCH_BYTES, sizes)
     owners = np.repeat(np.arange(len(texts)), counts)
     ranks = np.arange(len(owners)) - owners.searchsorted(owners)
-    starts = edges[owners] + ranks * (sizes - widths)[owners] // np.maximum(counts - 1, 1)[owners]
+    # Each is in the middle of its share of the text, since copies differ most at their ends.
+    doubled = (2 * ranks + 1) * sizes[owners] // counts[owners] - widths[owners]
+    starts = edges[owners] + doubled // 2
     ends = np.stack([starts, starts + widths[owners]])
     for _ in range(3):  # on to the start of a character
         ends += (data.take(ends, mode="clip") & 0xC0 == 0x80) & (ends < edges[owners + 1])

@@ -14,13 +14,28 @@ from decontam._arrays import Ints
 from decontam._scan.batches import Texts, batches
 from decontam._words.bits import BLOCK, bytes_between, load_word, lowest_bit, rotate, store_word
 from decontam._words.fold import PADDING, TextBatch, build_folding, fold
-from decontam._words.native import Array, Bits, frozen, i64, inlined, kernel, u64
+from decontam._words.native import (
+    Array,
+    Bits,
+    Bytes,
+    Frozen,
+    Int32s,
+    Int64s,
+    UInt32s,
+    UInt64s,
+    frozen,
+    i64,
+    inlined,
+    kernel,
+    u64,
+)
 from decontam._words.split import ODD, last_bytes, word_ends
 from decontam._words.utf8 import LAST_BASIC, basic_point, decode, step_back
 
 RUN_WORDS = 5
 
 _TURN = 13  # places that a word's hash is rotated for each word after it in the run
+_FULL_PIECE = np.uint64(1 << 56)  # the least that `last_bytes` gives for 8 bytes of a word
 _OPERATORS = "%&*+-/<=>^|~¬±×÷" + "".join(map(chr, range(0x2200, 0x2300)))
 _BESIDE_OPERATORS = " !()[]{}"
 _SPACE, _HYPHEN, _ZERO, _A = b" -0a"
@@ -42,7 +57,7 @@ def runs_of(texts: Texts) -> Iterator[Runs]:
         words = np.diff(word_bounds)
         bounds = np.append(0, np.cumsum(np.maximum(words - RUN_WORDS + 1, words > 0)))
         word_hashes, hashes = np.empty(len(ends), np.uint64), np.empty(bounds[-1], np.uint64)
-        _hash_words(folded.text, ends, word_hashes)
+        _hash_words(folded.text, ends, np.empty_like(ends), word_hashes)
         _hash_runs(word_hashes, word_bounds, bounds, hashes)
         yield Runs(hashes, bounds, words)
 
@@ -54,28 +69,32 @@ def mixed(value: Bits) -> Bits:
 
 
 @kernel
-def _hash_words(text: Array, ends: Array, hashes: Array) -> None:
+def _hash_words(text: Bytes, ends: UInt32s, long_words: UInt32s, hashes: UInt64s) -> None:
     """Unlike the scan's, a word's hash is of all its bytes."""
+    # Long words come too irregularly for a branch, so they are listed, and finished afterwards.
+    count = 0
     for word in range(len(ends)):
-        end = i64(ends[word])
-        piece = last_bytes(text, end)
-        total = mixed(piece * ODD)
-        while piece >> u64(56):
+        piece = last_bytes(text, i64(ends[word]))
+        hashes[word], long_words[u64(count)] = mixed(piece * ODD), word
+        count += piece >= _FULL_PIECE
+    for at in range(count):
+        own = long_words[at]
+        end, piece = i64(ends[own]), _FULL_PIECE
+        while piece >= _FULL_PIECE:
             end -= 8
             piece = last_bytes(text, end)
-            total = mixed((total ^ piece) * ODD)
-        hashes[word] = total
+            hashes[own] = mixed((hashes[own] ^ piece) * ODD)
 
 
 @kernel
-def _hash_runs(words: Array, word_bounds: Ints, bounds: Ints, hashes: Array) -> None:
+def _hash_runs(words: UInt64s, word_bounds: Int64s, bounds: Int64s, hashes: UInt64s) -> None:
     for text in range(len(bounds) - 1):
-        own = words[word_bounds[text] : word_bounds[text + 1]]
-        runs = hashes[bounds[text] : bounds[text + 1]]
-        if 0 < len(own) < RUN_WORDS:
-            runs[0] = _run_hash(own, 0, len(own))
-        for first in range(len(own) - RUN_WORDS + 1):
-            runs[u64(first)] = _run_hash(own, first, RUN_WORDS)
+        first, out = word_bounds[text], bounds[text]
+        count = word_bounds[text + 1] - first
+        if 0 < count < RUN_WORDS:
+            hashes[out] = _run_hash(words, first, count)
+        for run in range(count - RUN_WORDS + 1):
+            hashes[u64(out + run)] = _run_hash(words, first + run, RUN_WORDS)
 
 
 @inlined
@@ -88,7 +107,7 @@ def _run_hash(words: Array, first: int, count: int) -> Bits:
 
 def _signs() -> Array:
     """For each character: an operator's code point, or minus that of a bracket or a space, or 0."""
-    signs = np.zeros(LAST_BASIC + 1, np.int16)
+    signs = np.zeros(LAST_BASIC + 1, np.int32)
     for characters, sign in ((_OPERATORS, 1), (_BESIDE_OPERATORS, -1)):
         points = np.array([*map(ord, characters)])
         signs[points] = sign * points
@@ -108,7 +127,9 @@ def _with_operators_spelled(batch: TextBatch) -> TextBatch:
 
 
 @kernel
-def _spell_operators(data: Array, bounds: Ints, signs: Array, text: Array, ends: Ints) -> None:
+def _spell_operators(
+    data: Bytes, bounds: Int64s, signs: Frozen[Int32s], text: Bytes, ends: Int64s
+) -> None:
     out = 0
     for number in range(len(bounds) - 1):
         start = at = bounds[number]

@@ -4,7 +4,8 @@ The sample is drawn from the scan's word counts, without reading text. Long docu
 excerpts, so that one book cannot use up the budget. With all of it cached, no model is loaded.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -32,7 +33,7 @@ from pipelines._stages.basics import BASICS, pieces_of
 from pipelines._stages.scan import DROPPED, HITS, Evals
 from pipelines._stages.similar import SIMILAR, SIMILAR_VERSION, ItemsTask, SimilarStage
 from pipelines._stages.stage import Table, variant_key
-from pipelines._stages.tables import UnitTask, run_units
+from pipelines._stages.tables import UnitTask, make_tables
 from pipelines._storage.files import File
 from pipelines._storage.hub import Hub
 from pipelines._storage.listing import model_files
@@ -64,6 +65,10 @@ class Portion:
 
     unit: Unit
     excerpts: NDArray[np.void]
+
+    @property
+    def words(self) -> int:
+        return int(self.excerpts["words"].sum())
 
     def stage(self, base: SimilarStage) -> SimilarStage:
         return replace(
@@ -111,27 +116,26 @@ class SimilarAudit:
         read = {name: each.stream for name, each in streams.validation.items()} | streams.sources
         samples = {name: _draw(read[name], spec.words) for name in sorted(read)}
         portions = {each.key(stage): each for sample in samples.values() for each in sample}
-        if missing := [each for key, each in portions.items() if not cache.has(SIMILAR, key)]:
-            ready = self._with_items(workers)
-            for each in missing:
-                read[each.unit.source].tables.catalog.fetch(each.unit)
-            tasks = [UnitTask(p.unit, (p.stage(ready),), cache, keeps_text=True) for p in missing]
-            words = {key: int(each.excerpts["words"].sum()) for key, each in portions.items()}
-            total = sum(words[task.entries[0][1]] for task in tasks)
-            with progress("Words examined for similar passages", total) as bar:
-
-                def done(task: UnitTask, failure: CleanmixError | None) -> None:
-                    if failure:
-                        raise failure
-                    bar.advance(words[task.entries[0][1]])
-
-                run_units(workers, tasks, done)
+        if missing := {key: each for key, each in portions.items() if not cache.has(SIMILAR, key)}:
+            self._examine(workers, missing)
         threshold, sources = float(spec.threshold), {}
         for name, sample in samples.items():
             found = [(each, cache.load(SIMILAR, each.key(stage))) for each in sample]
             sources[name] = _tally_source(found, list(self.evals.specs), threshold)
         settings = Settings(spec.repo, spec.revision or "", spec.file, threshold, spec.words)
         return SimilarFindings(settings, sources)
+
+    def _examine(self, workers: Workers, portions: Mapping[str, Portion]) -> None:
+        """`portions` are by their keys. A unit that has several is read only once."""
+        stage, cache, own = self._with_items(workers), self.evals.cache, portions.values()
+        counts, words = Counter(each.unit for each in own), sum(each.words for each in own)
+        tasks = [UnitTask(p.unit, (p.stage(stage),), cache, counts[p.unit] > 1) for p in own]
+        with cache.keeping(), progress("Words examined for similar passages", words) as bar:
+
+            def ended(task: UnitTask) -> None:
+                bar.advance(portions[task.entries[0][1]].words)
+
+            make_tables(workers, self.evals.files, tasks, ended)
 
     def _with_items(self, workers: Workers) -> SimilarStage:
         """The stage, once the model is on disk and the items' vectors are in the cache."""
@@ -222,7 +226,7 @@ def _tally_source(
     }
     return Examined(
         documents=len(documents),
-        words=sum(int(each.excerpts["words"].sum()) for each, _ in found),
+        words=sum(each.words for each, _ in found),
         passages=sum(entry.header["passages"] for _, entry in found),
         reached={
             name: Reached(reached(number, threshold), tuple(reached(number, b) for b in BANDS))

@@ -5,9 +5,11 @@ checksum counts as absent, which is also why none needs an fsync.
 """
 
 import json
+import pickle
 import secrets
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -23,6 +25,7 @@ Arrays = Mapping[str, NDArray[Any]]
 
 _HEX = "[0-9a-f]"
 _ARROW = b"\xff" * 4  # how a stream starts. An earlier release's entries do not, and are made again
+_KEPT = "kept"
 _CHECKSUM_BYTES = 16
 _CHUNK_BYTES = 1 << 20
 
@@ -34,13 +37,14 @@ class Entry:
 
 
 class Cache:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, salt: str = "") -> None:
         self.folder = Path(folder).absolute()
+        self._salt = salt or secrets.token_hex(4)  # so that only this command's pickles are loaded
         self.made = Counter[str]()  # the entries of each kind that this command's workers wrote
         self._sound: set[tuple[str, str]] = set()
 
-    def __reduce__(self) -> tuple[type["Cache"], tuple[Path]]:
-        return Cache, (self.folder,)
+    def __reduce__(self) -> tuple[type["Cache"], tuple[Path, str]]:
+        return Cache, (self.folder, self._salt)
 
     def path(self, kind: str, key: str) -> Path:
         return self.folder / kind / key[:2] / key
@@ -98,6 +102,34 @@ class Cache:
         arrays = map(np.frombuffer, values, dtypes)
         return Entry(dict(zip(batch.schema.names, arrays, strict=True)), header)
 
+    @contextmanager
+    def keeping(self) -> Iterator[None]:
+        """Ends by deleting all that `keep` stored."""
+        try:
+            yield
+        finally:
+            for path in self.folder.glob(f"{_KEPT}/*/*{self._salt}"):
+                path.unlink(missing_ok=True)
+
+    def keep(self, key: str, value: object) -> None:
+        """For this command's later tasks, on any worker. That only saves time, so it may fail."""
+        buffers: list[pickle.PickleBuffer] = []
+        with suppress(OSError, RecursionError):
+            pickled = pickle.dumps(value, 5, buffer_callback=buffers.append)
+            parts = [memoryview(pickled), *(each.raw() for each in buffers)]
+            arrays = {str(at): np.frombuffer(part, np.uint8) for at, part in enumerate(parts)}
+            self.save(_KEPT, key + self._salt, arrays, {})
+
+    def kept(self, key: str, *, is_last_use: bool) -> Any:
+        """What `keep` stored, with its arrays mapped, or None."""
+        try:
+            pickled, *buffers = self.load(_KEPT, key + self._salt).arrays.values()
+        except CleanmixError:
+            return None
+        if is_last_use:
+            self.discard(_KEPT, key + self._salt)
+        return pickle.loads(pickled.data, buffers=buffers)
+
     def delete_unfinished(self) -> None:
         """Delete what a killed run left half written. Only for the holder of the cache's lock."""
         for path in self.unfinished():
@@ -105,7 +137,8 @@ class Cache:
 
     # Both match only our own names, in case the user's folder has other files too.
     def unfinished(self) -> list[Path]:
-        return [*self.folder.glob(f"partial/{_HEX * 16}")]
+        patterns = f"partial/{_HEX * 16}", f"{_KEPT}/{_HEX * 2}/{_HEX * 40}"
+        return [path for pattern in patterns for path in self.folder.glob(pattern)]
 
     def entries(self, known: Container[str]) -> dict[str, list[Path]]:
         """By kind. A file of any other kind than the `known` must pass its checksum to count."""

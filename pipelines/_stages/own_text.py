@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from decontam._arrays import Ints, from_bytes
 from decontam._near import spans
-from decontam._words.native import Array, kernel
+from decontam._words.native import Array, frozen, kernel
 from pipelines._read.documents import Documents, bytes_of, edges_of
 from pipelines._read.special import pattern_of
 from pipelines._read.unit import Unit
@@ -25,7 +25,7 @@ from pipelines._runtime.cache import Entry
 from pipelines._runtime.keys import key_of
 from pipelines._stages.stage import Stage, variant_key
 
-VERSION = 2  # of what is compared, and how
+VERSION = 3  # of what is compared, and how
 _SHORTEST_OPENING = 48  # bytes
 _FEWEST_SHARING, _MOST_SAMPLED = 5, 2000  # documents. Fewer that start alike may be copies
 
@@ -129,7 +129,7 @@ def without_opening(texts: pa.LargeStringArray, opening: str) -> pa.LargeStringA
         return texts
     edges, starts = edges_of(texts), np.empty(len(texts), np.int64)
     data, wanted = np.frombuffer(bytes_of(texts), np.uint8), np.frombuffer(opening.encode(), "u1")
-    _skip_opening(data, edges, wanted, starts)
+    _skip_opening(frozen(data), frozen(edges), wanted, starts)
     return spans(data, starts, edges[1:])
 
 

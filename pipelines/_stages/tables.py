@@ -8,6 +8,7 @@ from decontam import DecontamError
 from pipelines._errors import CleanmixError, about
 from pipelines._read.catalog import Catalog
 from pipelines._read.documents import Documents, RowError
+from pipelines._read.prefetch import Files
 from pipelines._read.unit import Unit
 from pipelines._runtime.cache import Cache, Entry
 from pipelines._runtime.tasks import Workers
@@ -26,6 +27,7 @@ class SourceTables:
     shared: tuple[Stage, ...]
     steps: tuple[Steps, ...]  # for each part. A generator counts as one
     cache: Cache
+    keeps_text: bool = False  # see `UnitTask`
 
     @property
     def stages(self) -> tuple[Stage, ...]:
@@ -34,14 +36,18 @@ class SourceTables:
     def of(self, unit: Unit) -> Table:
         return Table(unit, self.shared + self.steps[unit.part].stages, self.cache)
 
+    def task(self, unit: Unit, stages: Sequence[Stage] = ()) -> "UnitTask":
+        """For what the cache lacks of these stages, or else of the unit's own. That may be none."""
+        table = Table(unit, stages, self.cache) if stages else self.of(unit)
+        return UnitTask(unit, table.missing(), self.cache, self.keeps_text)
+
     def computed(self, unit: Unit, stages: Sequence[Stage]) -> Table:
         """With these stages alone, which are run here and now if they are not cached."""
-        table = Table(unit, stages, self.cache)
-        if missing := table.missing():
+        if (task := self.task(unit, stages)).stages:
             self.catalog.fetch(unit)
-            if failure := UnitTask(unit, missing, self.cache).run():
+            if failure := task.run():
                 raise failure
-        return table
+        return Table(unit, stages, self.cache)
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class UnitTask:
     unit: Unit
     stages: tuple[Stage, ...]
     cache: Cache
-    # Keep the text in this worker, because the next task is likely to be of the same unit.
+    # Whether to keep the documents on disk, since a later task will need them. Needs `keeping`.
     keeps_text: bool = False
 
     @property
@@ -59,10 +65,7 @@ class UnitTask:
     def run(self) -> CleanmixError | None:
         """Returns a failure instead of raising it, as the unit may turn out not to be needed."""
         try:
-            documents = _last_read.pop(self.unit.key, None) or self.unit.read()
-            _last_read.clear()
-            if self.keeps_text:
-                _last_read[self.unit.key] = documents
+            documents = self._documents()
             for stage in self.stages:
                 entry, key = self._run(stage, documents), stage.entry_key(self.unit)
                 columns = dict(entry.arrays)
@@ -72,6 +75,15 @@ class UnitTask:
         except CleanmixError as failure:
             return failure
         return None
+
+    def _documents(self) -> Documents:
+        is_last_use = not self.keeps_text
+        documents: Documents | None = self.cache.kept(self.unit.key, is_last_use=is_last_use)
+        if documents is None:
+            documents = self.unit.read()
+            if self.keeps_text:
+                self.cache.keep(self.unit.key, documents)
+        return documents
 
     def _run(self, stage: Stage, documents: Documents) -> Entry:
         try:
@@ -85,9 +97,6 @@ class UnitTask:
             *_, (culprits, cause) = _narrowed(stage, documents, error)
             place = f"sources.{self.unit.source}: {self.unit.place(culprits)}"
             raise CleanmixError(f"{place}: {cause}") from None
-
-
-_last_read: dict[str, Documents] = {}
 
 
 @dataclass(frozen=True)
@@ -120,6 +129,27 @@ def run_units(
 
     workers.submit(list(_passes(tasks, workers.count)), ended)
     workers.wait()
+
+
+def make_tables(
+    workers: Workers,
+    files: Files,
+    tasks: Iterable[UnitTask],
+    ended: Callable[[UnitTask], object] = lambda _: None,
+) -> None:
+    """Download what the tasks need, and run those that have work. Raises the first failure."""
+
+    def done(task: UnitTask, failure: CleanmixError | None) -> None:
+        if failure:
+            raise failure
+        ended(task)
+
+    tasks = [task for task in tasks if task.stages]
+    for task, downloads in zip(tasks, files.downloads.start([t.unit for t in tasks]), strict=True):
+        with about(f"sources.{task.unit.source}"):
+            for download in downloads:
+                download.result()
+    run_units(workers, tasks, done)
 
 
 def _passes(tasks: Iterable[UnitTask], workers: int) -> Iterator[_Pass]:

@@ -1,8 +1,10 @@
 """The stages that validation adds: one gives its documents' texts, and one finds their copies."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -90,8 +92,8 @@ class NearStage(FoundStage):
         return key_of(self.own, self.index_key)
 
     def run(self, documents: Documents) -> Entry:
-        *arrays, numbers = self.cache.load(NEAR_INDEX, self.index_key).arrays.values()
-        index, own = NearIndex(*arrays), self.own.of(documents)
+        index, numbers = _last_index(self.cache.folder, self.index_key)
+        own = self.own.of(documents)
         found = [near_copies(index, own)]
         if own is not documents.text:
             found.append(near_copies(index, documents.text))
@@ -105,3 +107,10 @@ class NearStage(FoundStage):
 
     def shared_entries(self) -> Iterable[tuple[str, str]]:
         return [(NEAR_INDEX, self.index_key)]
+
+
+@functools.lru_cache(maxsize=1)
+def _last_index(cache: Path, key: str) -> tuple[NearIndex, Ints]:
+    """Mapped once for all units, which saves the page faults."""
+    *arrays, numbers = Cache(cache).load(NEAR_INDEX, key).arrays.values()
+    return NearIndex(*arrays), numbers

@@ -87,10 +87,11 @@ def streams_for(
     asking = {name for name, each in recipe.sources.items() if each.validation_documents}
     choosing = sorted(asking - {each.source for each in past.validation}) if holds_out else []
 
-    with progress("Scanning and tokenizing units" if stages else "Scanning units") as bar:
+    label = "Scanning and tokenizing units" if stages else "Scanning units"
+    with workspace.cache.keeping(), progress(label) as bar:
         tables = _tables(workspace, [*choosing, *most, *(past.served if choosing else ())], stages)
         validation = past.hold_out(workspace, workers, tables, choosing, bar)
-        tables = {name: validation.compared(tables[name]) for name in most}
+        tables = {n: replace(validation.compared(tables[n]), keeps_text=False) for n in most}
         state, sources = partial(SourceState, spread=spread, shuffled=shuffled), []
         for name, need in most.items():
             served = past.served.get(name)
@@ -160,7 +161,8 @@ def added_stages(workspace: Workspace, source: str) -> Iterator[Stage]:
 def _tables(
     workspace: Workspace, names: Sequence[str], stages: Sequence[Stage]
 ) -> dict[str, SourceTables]:
-    tables = {name: workspace.tables(name, *stages) for name in names}
+    """What is read for an opening or for validation documents is needed again, so it is kept."""
+    tables = {name: replace(workspace.tables(name, *stages), keeps_text=True) for name in names}
     for catalog in (each.catalog for each in tables.values()):
         # Openings are found one after another, so the files for that should arrive together.
         for part in range(len(catalog.spec.parts)):

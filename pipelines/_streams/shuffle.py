@@ -14,7 +14,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from decontam._arrays import Ints, Mask
-from decontam._words.native import kernel
+from decontam._words.native import Bytes, Frozen, Int64s, Matrix, frozen, kernel, u64
 from pipelines._read.unit import RowMap, document_numbers, scramble
 from pipelines._runtime.cache import Arrays, Cache, Entry
 from pipelines._runtime.keys import key_of, salt_of
@@ -180,8 +180,11 @@ def copy_tokens(
     """`moves` has, for each document, an offset in its unit's ids, a place in `to` and a length."""
     by_unit, keys = np.argsort(run.column("units")), run.order.header["ids"]
     units, firsts = np.unique(run.column("units")[by_unit], return_index=True)
-    of_units = zip(units.tolist(), np.split(moves[by_unit], firsts[1:]), strict=True)
-    return sum(_copy(ids_of(keys[unit]), to, own) for unit, own in of_units)
+    copied, in_bytes = 0, moves[by_unit] * to.itemsize  # so that one kernel serves ids of any width
+    for unit, own in zip(units.tolist(), np.split(in_bytes, firsts[1:]), strict=True):
+        ids = frozen(ids_of(keys[unit]).astype(to.dtype, copy=False))
+        copied += _copy(ids.view(np.uint8), to.view(np.uint8), own)
+    return copied // to.itemsize
 
 
 def spans_of(columns: Arrays) -> tuple[Ints, Ints]:
@@ -198,11 +201,12 @@ def mapped_ids(cache: Cache) -> Callable[[str], NDArray[Any]]:
 
 
 @kernel
-def _copy(ids: NDArray[Any], span: NDArray[Any], moves: Ints) -> int:
+def _copy(source: Frozen[Bytes], target: Bytes, moves: Matrix[Int64s]) -> int:
     copied = 0
-    for offset, place, length in moves:
-        source, target = ids[offset : offset + length], span[place : place + length]
-        for at in range(min(len(source), len(target))):
-            target[at] = source[at]
-        copied += min(len(source), len(target))
+    for move in range(len(moves)):
+        offset, place = moves[move, 0], moves[move, 1]
+        size = min(moves[move, 2], len(source) - offset, len(target) - place)
+        for at in range(size):
+            target[u64(place + at)] = source[u64(offset + at)]
+        copied += size
     return copied

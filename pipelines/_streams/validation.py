@@ -30,7 +30,7 @@ from pipelines._runtime.tasks import Workers
 from pipelines._stages.basics import BASICS, pieces_of
 from pipelines._stages.own_text import VERSION
 from pipelines._stages.stage import Gate, Table, variant_key
-from pipelines._stages.tables import SourceTables, UnitTask, run_units
+from pipelines._stages.tables import SourceTables, make_tables
 from pipelines._stages.tokens import IDS, TOKENS
 from pipelines._stages.validation import (
     NEAR,
@@ -163,7 +163,7 @@ def hold_out(
     ]
     waves = Waves(workers, starts, IN_DOCUMENTS, bar)
     chosen = {name: _choose(waves, name, count) for name, count in counts.items()}
-    if not (documents := (*kept, *_documents(workspace, workers, chosen))):
+    if not (documents := (*kept, *_documents(workers, workspace.files, chosen))):
         return ValidationSet({}, ())
 
     units = (each for held in chosen.values() for each in held.by_unit())
@@ -213,36 +213,31 @@ def _lie_apart(one: FileKey, other: FileKey) -> bool:
 
 
 def _documents(
-    workspace: Workspace, workers: Workers, chosen: Mapping[str, HeldOut]
+    workers: Workers, files: Files, chosen: Mapping[str, HeldOut]
 ) -> Iterator[ValidationDocument]:
-    """In the order of their tokens. Reads their units again, unless the texts are cached."""
-    units, cache = [], workspace.cache
+    """In the order of their tokens. Their texts come from a stage, and so are cached."""
+    units, found = [], {}
     for held in chosen.values():
-        own = own_texts(held.stream.tables)
+        own = own_texts(tables := held.stream.tables)
         for table, numbers in held.by_unit():
-            units.append((table, TextsStage(own[table.unit.part], tuple(numbers.tolist()))))
-    tasks = [UnitTask(t.unit, (s,), cache) for t, s in units if Table(t.unit, [s], cache).missing()]
-    workspace.files.downloads.start([task.unit for task in tasks])
-    for task in tasks:
-        workspace.catalog(task.unit.source).fetch(task.unit)
-    run_units(workers, tasks, lambda *_: None)  # a failure is raised by `computed`
+            units.append((tables, table, TextsStage(own[table.unit.part], tuple(numbers.tolist()))))
+    make_tables(workers, files, (each.task(table.unit, [stage]) for each, table, stage in units))
 
-    found = {}
-    for table, stage in units:
+    for tables, table, stage in units:
         unit, numbers = table.unit, np.array(stage.documents)
-        texts = chosen[unit.source].stream.tables.computed(unit, [stage]).entry(stage.name).header
-        files, rows = unit.row_map.of(table[BASICS]["rows"][numbers])
-        keys, pieces = list(file_keys(unit, workspace.files)), pieces_of(table[BASICS])[numbers]
+        texts = tables.computed(unit, [stage]).entry(stage.name).header
+        places, rows = unit.row_map.of(table[BASICS]["rows"][numbers])
+        keys, pieces = list(file_keys(unit, files)), pieces_of(table[BASICS])[numbers]
         for at, number in enumerate(stage.documents):
             found[unit, number] = ValidationDocument(
                 source=unit.source,
                 text=texts["texts"][at],
                 own=texts["own"][at],
                 part=unit.part,
-                file=unit.row_map.files[files[at]],
+                file=unit.row_map.files[places[at]],
                 row=int(rows[at]),
                 piece=int(pieces[at]),
-                file_key=keys[files[at]],
+                file_key=keys[places[at]],
             )
     return (found[each] for held in chosen.values() for each in held.documents)
 

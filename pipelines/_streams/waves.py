@@ -215,8 +215,8 @@ class Waves:
                     is_needed = target == math.inf
                 elif failure := self._failures.get((step.unit.source, step.unit.key)):
                     raise failure
-                elif stages := source.tables.of(step.unit).missing():
-                    yield UnitTask(step.unit, stages, source.tables.cache), is_needed
+                elif (task := source.tables.task(step.unit)).stages:
+                    yield task, is_needed
                 if step.reach > limit or (isinstance(step, Window) and step.reach >= target):
                     return
         except CleanmixError:

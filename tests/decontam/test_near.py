@@ -74,6 +74,18 @@ def test_a_copy_with_its_template_is_found_though_few_words_are_its_own():
     assert found([f"{prompt} Who wrote this book?", f"{wholes[1]}\n"], owns, wholes) == [(1, 1)]
 
 
+def test_a_copy_is_found_between_a_header_a_footer_and_advertisements():
+    rng = random.Random(0)
+
+    def some(count):
+        return [f"w{rng.randrange(99999)}" for _ in range(count)]
+
+    own = some(1000)
+    parts = [(own[:at], own[at:-at], own[-at:], []) for at in range(10, 500, 10)]
+    texts = [" ".join(word for part in each for word in some(90) + part) for each in parts]
+    assert found(texts, [" ".join(own)]) == [(number, 0) for number in range(49)]
+
+
 def test_texts_without_words_are_near_nothing():
     assert found(["", "( )", "...", "Hi, you!"], ["[ ]", "", "hi you"]) == [(3, 2)]
     assert found([], ["one"]) == found(["one"], [""]) == []

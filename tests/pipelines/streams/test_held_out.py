@@ -1,6 +1,7 @@
 """Validation documents are fixed by the declared sources, and are in no training stream."""
 
 import random
+from collections import Counter
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -8,6 +9,7 @@ import pytest
 
 import pipelines
 from pipelines import CleanmixError
+from pipelines._read.unit import Unit
 from support.projects import QUESTION, decode, texts
 
 pytestmark = pytest.mark.usefixtures("small_windows")
@@ -50,6 +52,16 @@ def test_more_is_read_when_the_first_units_hold_too_few_different_texts(project)
     project.mix("main", 1, {"web": 1})
     project.run()
     assert len(set(held_out(project))) == 40
+
+
+def test_no_unit_is_read_twice_and_no_text_stays_in_the_cache(project, monkeypatch):
+    project.source("web", texts("web", 120), files=12, validation_documents=30)
+    project.mix("main", 2, {"web": 1})
+    reads, read = Counter(), Unit.read
+    monkeypatch.setattr(Unit, "read", lambda unit: reads.update([unit]) or read(unit))
+    project.run()
+    assert len(reads) >= 8 and set(reads.values()) == {1}
+    assert (kept := project.out / "cache/kept").exists() and not [*kept.glob("*/*")]
 
 
 def test_asking_for_more_than_there_is_gives_both_numbers(project):
