@@ -44,6 +44,15 @@ def inputs_of(folder):
     return [batch.inputs.tolist() for batch in Feed(folder)]
 
 
+def steps_of(loader):
+    batches = iter(loader)
+    try:
+        return [each["step"] for each in batches]
+    finally:
+        if loader.num_workers:  # after an error, the garbage collector would wait 5 s for each
+            batches._shutdown_workers()
+
+
 @pytest.mark.parametrize("workers", [0, 3])
 @pytest.mark.parametrize("world_size", [1, 2, 8])
 def test_ranks_join_into_the_global_batch_with_any_workers(decay, world_size, workers):
@@ -121,7 +130,7 @@ def test_reading_out_of_order_is_refused_unless_it_is_asked_for(decay, order, wo
     def read(sampler, **options):
         dataset = FeedDataset(Feed(decay), **options)
         loader = DataLoader(dataset, batch_size=None, sampler=sampler, num_workers=workers)
-        return [each["step"] for _ in range(2) for each in loader]
+        return steps_of(loader) + steps_of(loader)
 
     with pytest.raises(ShardError, match=r"out of order: step \d+ after step \d+"):
         read(order)
@@ -142,7 +151,7 @@ def test_a_shuffling_loader_is_refused_and_a_resuming_one_is_not(decay, workers)
     assert [each["step"] for each in resumed] == [*range(6, 15)]
     chance = torch.Generator().manual_seed(0)
     with pytest.raises(ShardError, match="pass any_order=True"):
-        list(DataLoader(FeedDataset(Feed(decay)), shuffle=True, generator=chance, **options))
+        steps_of(DataLoader(FeedDataset(Feed(decay)), shuffle=True, generator=chance, **options))
 
 
 def test_what_would_reorder_or_repeat_rows_is_refused(decay, monkeypatch):
