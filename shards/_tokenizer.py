@@ -4,7 +4,7 @@ import codecs
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import msgspec
 
@@ -17,17 +17,6 @@ CONFIG_FILE = "tokenizer_config.json"
 TOKENIZER_FILES = (TOKENIZER_FILE, CONFIG_FILE)
 
 
-class _Model(TypedDict):
-    vocab: Any
-
-
-class _Tables(TypedDict, total=False):
-    """What names the tokens. Reading the merges too would take four times as long."""
-
-    model: _Model
-    added_tokens: Any
-
-
 def write_tokenizer(
     folder: Path, content: bytes, eos: int, bos: int | None, more: Mapping[str, Any] = {}
 ) -> list[Path]:
@@ -37,7 +26,7 @@ def write_tokenizer(
     """
     # The tokenizers library does not read past a byte-order mark.
     content = content.removeprefix(codecs.BOM_UTF8)
-    tables: Mapping[str, Any] = msgspec.json.decode(content, type=_Tables)
+    tables = msgspec.json.decode(content)
     tokens, added = token_names(tables), tables.get("added_tokens") or ()
     special = [each["id"] for each in added if each.get("special")]
     config = {
@@ -53,7 +42,7 @@ def write_tokenizer(
     return [folder / name for name in TOKENIZER_FILES]
 
 
-def token_names(tables: Mapping[str, Any]) -> dict[int, str]:
+def token_names(tables: dict[str, Any]) -> dict[int, str]:
     """By id, from the tables of a tokenizer.json."""
     added = {each["id"]: each["content"] for each in tables.get("added_tokens") or ()}
     if isinstance(vocab := tables["model"]["vocab"], dict):

@@ -5,16 +5,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from decontam._arrays import Mask
-from pipelines._read.conversations import Turn, edited_turns, sayings
+from pipelines._read.conversations import Turn, edited_turns, is_trained, sayings
 from pipelines._read.documents import TURNS, Documents
 from pipelines._runtime.keys import key_of
 from pipelines._stages.stage import Setting, Steps, Table
 from pipelines._stages.tokens import TOKENS
 
+_VERSION = 2
+
 
 @dataclass(frozen=True)
 class TrainOn:
-    """Removes those in which none of the roles says anything."""
+    """Removes those in which no trained turn says anything."""
 
     roles: tuple[str, ...]
     # These two are already part of the unit's key.
@@ -23,7 +25,7 @@ class TrainOn:
 
     @property
     def key(self) -> str:
-        return key_of("train_on", self.roles)
+        return key_of("train_on", _VERSION, self.roles)
 
     def apply(self, documents: Documents) -> Documents:
         chats: list[list[Turn]] = documents.beside[TURNS]
@@ -35,7 +37,7 @@ class TrainOn:
         return replace(left, train_on=self.roles, skips_bad_rows=self.skips_bad_rows)
 
     def _trains(self, turns: list[Turn]) -> bool:
-        own = (turn for turn in turns if turn["role"] in self.roles)
+        own = (turn for turn in turns if is_trained(turn, self.roles))
         return any(text.strip() for turn in own for text in sayings(turn)[1::2])
 
 

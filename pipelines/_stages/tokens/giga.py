@@ -8,7 +8,6 @@ Costs a second copy of the vocabulary, and a cache of words that is emptied ever
 """
 
 import functools
-import mmap
 import os
 import platform
 import string
@@ -16,7 +15,6 @@ import sys
 import unicodedata
 from importlib.metadata import version
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -38,6 +36,7 @@ from pipelines._stages.tokens.engine import (
     SealedJson,
     steps_in,
 )
+from pipelines._stages.tokens.memory import CAN_MEASURE, resident_bytes
 
 Json = dict[str, Any]
 
@@ -58,7 +57,6 @@ _TEXT_BYTES = (*range(0x21, 0x7F), *range(0x80, 0xC0), *range(0xC2, 0xF1))
 
 _WORTH_LOADING = 2**20  # for fewer bytes of text, loading gigatoken takes longer than it saves
 _MOST_GROWTH = 2**27
-_MEMORY = Path("/proc/self/statm")
 _PROBE = "a?\n.?\n1?\n'?a\n??a\n..?a ?\n"  # a character beside each kind of neighbour
 _UNTRIED, _DISPUTED, _AGREED = range(3)
 
@@ -68,7 +66,7 @@ def fastest_engine(sealed: SealedJson) -> JsonEngine:
     if choice not in ("auto", "tokenizers"):
         raise CleanmixError(f"CLEANMIX_ENCODER is {choice!r}. Available: auto, tokenizers.")
     # Its ids were compared with those of tokenizers only on this platform and in this version.
-    is_tried = (sys.platform, platform.machine()) == ("linux", "x86_64") and _MEMORY.exists()
+    is_tried = (sys.platform, platform.machine()) == ("linux", "x86_64") and CAN_MEASURE
     is_wanted = choice == "auto" and is_tried and version("gigatoken") == "0.10.0"
     tables = for_gigatoken(sealed.tables, sealed.vocab_size) if is_wanted else None
     return GigaEngine(sealed, tables) if tables else JsonEngine(sealed)
@@ -116,9 +114,9 @@ class GigaEngine(JsonEngine):
         if self._tokenizer is None or self._growth > _MOST_GROWTH:
             self._tokenizer, self._growth = None, 0  # frees the old one's cache of words first
             self._tokenizer = _load(self._giga_json)
-        before = _resident_bytes()
+        before = resident_bytes()
         ids: Ids = self._tokenizer.encode(joined)
-        self._growth += _resident_bytes() - before
+        self._growth += resident_bytes() - before
         return ids
 
 
@@ -174,16 +172,6 @@ def _load(json: bytes) -> Any:
     import gigatoken
 
     return gigatoken.Tokenizer.from_json(json).backend
-
-
-def _resident_bytes() -> int:
-    return int(os.pread(_memory_file(os.getpid()), 128, 0).split()[1]) * mmap.PAGESIZE
-
-
-@functools.cache
-def _memory_file(process: int) -> int:
-    """Kept open, since it is read twice for each batch. A forked `process` needs its own."""
-    return os.open(_MEMORY, os.O_RDONLY)
 
 
 def split_on(pattern: str) -> Json:

@@ -1,4 +1,4 @@
-"""Run a chat template as transformers does, but within limits of time and size.
+"""Run a chat template as transformers does, but within limits of time and memory.
 
 A template comes from a stranger, so it runs in Jinja's sandbox. Its text depends on the
 conversation alone: it has no source of chance, and its clock stands still.
@@ -8,23 +8,23 @@ import json
 import math
 import re
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from itertools import islice
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError, TemplateSyntaxError, nodes
 from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import Context
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from pipelines._errors import CleanmixError
 from pipelines._stages.tokens.chat_template import OTHER_TEMPLATE, ChatTemplate
+from pipelines._stages.tokens.memory import within_memory
 
 MOST_SECONDS = 3.0  # of processor time, for one conversation
+MOST_MEMORY = 2**30
 MOST_RENDERED = 2**27  # characters
 _TODAY = datetime(2024, 7, 26)  # what Llama 3's templates say when they have no clock
 _STEPS_UNCHECKED = 32  # a check takes longer than a step
@@ -60,7 +60,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
         self._name, self._steps, self._deadline = template.name, 0, 0.0
         del self.filters["random"], self.globals["lipsum"]
-        self.filters |= {"tojson": _to_json, "within limits": self._within_limits}
+        self.filters |= {"tojson": _to_json, "timed": self._timed}
         self.globals |= {"raise_exception": _raise, "strftime_now": _TODAY.strftime}
         self.globals |= {name: token for name, token in template.tokens if token is not None}
         self.globals |= {"tools": None, "documents": None, "add_generation_prompt": False}
@@ -71,8 +71,11 @@ class Sandbox(ImmutableSandboxedEnvironment):
             self.tags = {e for e in texts if isinstance(e, str) and _TAG.fullmatch(e)}
             self.takes_tools = any(each.name == "tools" for each in tree.find_all(nodes.Name))
             self.has_generation = tree.find(nodes.ContextReference) is not None
-            self._template = self.from_string(_limited(tree))
+            # Jinja works out constant values as it compiles.
+            self._template = within_memory(MOST_MEMORY, lambda: self.from_string(_limited(tree)))
             self._template.globals = {}  # `render` gives them
+        except MemoryError as error:
+            raise self._stopped(error) from None
         except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
             line = f", line {error.lineno}" if isinstance(error, TemplateSyntaxError) else ""
             raise CleanmixError(
@@ -84,12 +87,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
         try:
             # `Template.render` takes longer to merge the variables than a short chat takes to run.
             context = self._template.new_context(self.globals | variables, shared=True)
-            return self.concat(self._template.root_render_func(context))
+            chunks = self._template.root_render_func(context)
+            text = within_memory(MOST_MEMORY, lambda: "".join(chunks))
+            _require_at_most(MOST_RENDERED, len(text), "characters")
+            return text
         except (SecurityError, MemoryError) as error:  # never skipped, as machines differ
-            cause = str(error)[:300] or "it runs out of memory"
-            raise CleanmixError(
-                f"the chat template {self._name} was stopped, as {cause}. {OTHER_TEMPLATE}"
-            ) from None
+            raise self._stopped(error) from None
         except Exception as error:  # a template's mistakes are Python's, of any type
             cause = str(error)[:300].rstrip(".") or type(error).__name__
             raise UnrenderedError(f"the chat template {self._name} fails: {cause}.") from None
@@ -99,46 +102,42 @@ class Sandbox(ImmutableSandboxedEnvironment):
         raise SecurityError(f"it tries to leave its sandbox through {attribute!r}")
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        for each in (None, *args):
-            self._within_limits(each)
+        self._step()
+        if isinstance(function, LoopContext):  # a recursive loop is given its next items
+            args = tuple(map(self._timed, args))
         return super().call(context, function, *args, **kwargs)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        """Python cannot be stopped within one operation, so its size is judged beforehand."""
+        """Python cannot be stopped within one operation, and one on a long number takes hours."""
         if isinstance(left, int) and isinstance(right, int):
             digits = math.log10(abs(left) or 1) * (right if operator == "**" else 1)
             _require_at_most(_MOST_DIGITS, digits, "digits")
-        elif operator == "*":
-            with suppress(TypeError):  # of two numbers
-                size = left * len(right) if isinstance(left, int) else len(left) * right
-                _require_at_most(MOST_RENDERED, size, "characters")
         return super().call_binop(context, operator, left, right)
 
-    def concat(self, chunks: Iterable[str]) -> str:
-        kept, size, rest = list[str](), 0, iter(chunks)
-        while some := list(islice(rest, _STEPS_UNCHECKED)):
-            kept += some
-            size += sum(map(len, some)) + len(some)
-            _require_at_most(MOST_RENDERED, size, "characters")
-        return "".join(kept)
+    def _stopped(self, error: Exception) -> CleanmixError:
+        cause = str(error)[:300] or "it runs out of memory"
+        return CleanmixError(
+            f"the chat template {self._name} was stopped, as {cause}. {OTHER_TEMPLATE}"
+        )
 
-    def _within_limits(self, value: Any) -> Any:
-        if type(value) in (str, list, tuple):
-            _require_at_most(MOST_RENDERED, len(value), "characters")
+    def _timed(self, items: Iterable[Any]) -> Iterator[Any]:
+        for item in items:
+            self._step()
+            yield item
+
+    def _step(self) -> None:
+        """A call, or a pass of a loop."""
         self._steps += 1
         if not self._steps % _STEPS_UNCHECKED:
             self._deadline = self._deadline or time.thread_time() + MOST_SECONDS
             if time.thread_time() > self._deadline:
                 raise SecurityError(f"it runs for over {MOST_SECONDS:g} s on one conversation")
-        return value
 
 
 def _limited(tree: nodes.Template) -> nodes.Template:
-    """With a check at the start of each loop, and on each value that is given a name."""
-    for node in list(tree.find_all((nodes.For, nodes.Assign))):
-        part = "iter" if isinstance(node, nodes.For) else "node"
-        checked = nodes.Filter(getattr(node, part), "within limits", [], [], None, None)
-        setattr(node, part, checked.set_lineno(node.lineno))
+    """With each pass of each loop timed."""
+    for loop in list(tree.find_all(nodes.For)):
+        loop.iter = nodes.Filter(loop.iter, "timed", [], [], None, None, lineno=loop.lineno)
     tree.set_environment(tree.environment)  # type: ignore[arg-type]
     return tree
 

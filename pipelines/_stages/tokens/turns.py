@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import msgspec
 import xxhash
 
-from pipelines._read.conversations import TOOLS, Turn, with_sayings
+from pipelines._read.conversations import TOOLS, Turn, is_trained, with_sayings
 from pipelines._read.special import pattern_of
 from pipelines._stages.tokens.chat_template import ChatTemplate
 from pipelines._stages.tokens.sandbox import GENERATION, Sandbox, UnrenderedError
@@ -91,8 +91,12 @@ class Renderer:
         found = self._spans(text, turns, self._extents(turns, fenced, fences))
         if self._sandbox.has_generation and tuple(train_on) == ("assistant",):
             spans = list(_generated(fences, [*(span.end for _, span in found), len(text)]))
+            for turn, own in found:  # the template does not know of weights
+                if turn["role"] == "assistant" and not is_trained(turn, train_on):
+                    stop = len(text) if own is found[-1][1] else own.stop  # with a last `eos`
+                    spans = [each for each in spans if each.stop <= own.start or stop <= each.start]
         else:
-            spans = [span for role, span in found if role in train_on]
+            spans = [span for turn, span in found if is_trained(turn, train_on)]
         if not (spans := [span for span in spans if span.start < span.stop]):
             raise UnrenderedError(f"the chat template {self._name} leaves nothing to train on.")
         return text, spans
@@ -143,14 +147,14 @@ class Renderer:
 
     def _spans(
         self, text: str, turns: list[Turn], extents: dict[int, tuple[int, int]]
-    ) -> list[tuple[str, TrainedSpan]]:
-        """Each turn's role and span, in the order of the text. A template may move a turn."""
+    ) -> list[tuple[Turn, TrainedSpan]]:
+        """Each turn with its span, in the order of the text. A template may move a turn."""
         # A turn that says nothing is looked for just after the one before it.
         starts = accumulate(range(len(turns)), lambda at, n: extents.get(n, [at])[0], initial=0)
         order = sorted(zip(list(starts)[1:], range(len(turns)), strict=True))
         limits = iter([*sorted(first for first, _ in extents.values()), len(text)])
         # The turn before stopped saying things at `said`, and the next text starts at `limit`.
-        found, limit, said, end = list[tuple[str, TrainedSpan]](), next(limits), 0, 0
+        found, limit, said, end = list[tuple[Turn, TrainedSpan]](), next(limits), 0, 0
         for _, number in order:
             frame, first = self._frame(turns[number]["role"]), limit
             if frame.header is None:
@@ -168,7 +172,7 @@ class Renderer:
             start = max(first if start is None else start, found[-1][1].stop if found else 0)
             stop = self._stop(text, turns[number], said, limit)
             end = stop + len(frame.rest) * text.startswith(frame.rest, stop, limit)
-            found.append((turns[number]["role"], TrainedSpan(start, stop, end)))
+            found.append((turns[number], TrainedSpan(start, stop, end)))
         return found
 
     def _stop(self, text: str, turn: Turn, start: int, limit: int) -> int:

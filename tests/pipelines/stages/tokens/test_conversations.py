@@ -1,5 +1,6 @@
 import csv
 import json
+import resource
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -90,6 +91,29 @@ def test_train_on_names_the_roles_and_filters_conversations_without_them(project
         "<s><|header|>user<|/header|>\n\n«a<|eot|>»<|header|>assistant<|/header|>\n\nb<|eot|>"
     }
     assert source_of(project)["filtered_by"] == {"train_on": 1}
+
+
+@pytest.mark.parametrize("template", [TEMPLATES["gemma"], unmarked(TEMPLATES["gemma"])])
+def test_a_turn_of_weight_0_is_served_and_not_trained_on(project, template):
+    def chat(*weights):
+        return [turn for each in weights for turn in (user("a"), assistant("b", weight=each))]
+
+    with_chats(project, [chat(0, 1), chat(None, 0), chat(0, 0)], template)
+    asked = "<turn>user\na</turn>\n<turn>model\n"
+    assert served(project) == {
+        f"<s>{asked}b</turn>\n{asked}«b</turn>»\n",
+        f"<s>{asked}«b</turn>»\n{asked}b</turn>\n",
+    }
+    assert source_of(project)["filtered_by"] == {"train_on": 1}
+
+
+def test_an_end_that_the_template_marks_apart_goes_with_the_last_turns_weight(project):
+    template = TEMPLATES["plain"] + "{% generation %}</s>{% endgeneration %}"
+    with_chats(
+        project, [[user("a"), assistant("b"), user("c"), assistant("d", weight=0)]], template
+    )
+    first, second = "### User: a END### Assistant:« b END»", "### User: c END### Assistant: d END"
+    assert served(project) == {f"{first}{second}</s>"}
 
 
 def test_every_shape_of_turn_in_every_format_gives_the_same_conversation(project):
@@ -212,21 +236,29 @@ def test_skipping_does_not_hide_a_template_that_takes_no_row(project):
         ("{% set r = range(9999) %}" + "{% for a in r %}" * 3 + "{% endfor %}" * 3, "runs for"),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "fails: maximum recursion"),
         ("{{ 'a' | center(10 ** 17) }}", "was stopped, as it runs out of memory"),
-        ("{{ 'a' * 10 ** 12 }}", "a value of over"),
+        ("{{ 'a' | center(10 ** 9) | length }}", "runs out of memory"),
+        ("{{ '%1000000000s' | format(messages) | length }}", "runs out of memory"),
+        ("{{ 'a' * 10 ** 12 }}", "runs out of memory"),
+        ("{{ 'a' | center(40000000) }}", "was stopped"),  # Jinja copies it while compiling
+        ("{% for a in [1] recursive %}{{ loop('a' * 9 ** 7) if a == 1 }}{% endfor %}", "runs for"),
+        ("{{ 'a' * 10 ** 6 }}a", "a value of over"),
+        ("{% for _ in 'a' * 10 ** 6 if 'b' in 'a' * messages | length %}{% endfor %}", "runs for"),
         ("{{ 9 ** (9 ** 9) }}", "a value of over"),
         (
             "{% set n = namespace(a='a') %}"
             "{% for _ in range(99) %}{% set n.a = n.a ~ n.a %}{% endfor %}",
-            "a value of over",
+            "runs out of memory",
         ),
         ("{% for m in messages %}{{ m.content[:3] }}{% endfor %}", "cannot be followed"),
         ("{{ messages[1].content }}", r"lose the text of turn 0 \(user\)"),
     ],
 )
 def test_a_faulty_template_gets_a_clear_error(project, sizes, template, cause):
-    sizes(MOST_SECONDS=0.02, MOST_RENDERED=10**6)
+    sizes(MOST_SECONDS=0.02, MOST_RENDERED=10**6, MOST_MEMORY=2**26)
+    before = resource.getrlimit(resource.RLIMIT_DATA)
     with pytest.raises(CleanmixError, match=f"chat template of tokenizer.json.*{cause}"):
         with_chats(project, chats(), template).run()
+    assert resource.getrlimit(resource.RLIMIT_DATA) == before
 
 
 def test_a_template_file_wins_and_its_date_is_fixed(project):

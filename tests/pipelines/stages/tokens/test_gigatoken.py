@@ -173,7 +173,7 @@ def test_other_shapes_are_left_to_tokenizers(tmp_path, tables):
 def test_its_cache_of_words_is_emptied_as_memory_grows(monkeypatch):
     loads, load, memory = [], giga._load, iter(range(0, 2**40, 2**26))
     monkeypatch.setattr(giga, "_load", lambda tables: loads.append(1) or load(tables))
-    monkeypatch.setattr(giga, "_resident_bytes", lambda: next(memory))
+    monkeypatch.setattr(giga, "resident_bytes", lambda: next(memory))
     encoder = open_fast(TOKENIZER)
     assert len({str(encoded(encoder, ["a b"])) for _ in range(7)}) == 1
     assert len(loads) == 3
