@@ -35,7 +35,8 @@ from pipelines._mix.recipe_copy import (
 from pipelines._recipe.model import Recipe
 from pipelines._recipe.sharing import limits_on_sharing
 from pipelines._storage.files import stamp_of
-from pipelines._storage.mirror import Folder, mirror
+from pipelines._storage.mirror import mirror
+from pipelines._storage.remote import Remote
 from pipelines._storage.upload import CARD, CardSection, require_name
 from pipelines._workspace import Workspace, open_hub
 from shards._manifest import MANIFEST_FILE, REMEDY, read_chain
@@ -108,7 +109,8 @@ def push(
     if public and private:
         raise CleanmixError("Give --public or --private, not both.")
     chain = open_mix(mix, out)
-    manifests = [(folder / MANIFEST_FILE).read_bytes() for folder, _ in chain]
+    paths = {f"{each.name}/{MANIFEST_FILE}": folder / MANIFEST_FILE for folder, each in chain}
+    manifests = {name: path.read_bytes() for name, path in paths.items()}
     moved_to = None if recipe is None else Path(recipe)
     pinned = recipe_of(chain, moved_to, open_hub(cache := cache_folder(out, None)))
     refuse_paths(pinned, chain)
@@ -134,19 +136,18 @@ def push(
     result = PushResult(repo, mixes, chain[-1][1].build_id, files, warnings, dry_run, not public)
     if dry_run:
         return result
-    folders = [
-        Folder(each.name, folder, each.stored, manifest)
-        for (folder, each), manifest in zip(chain, manifests, strict=True)
-    ]
-    done = mirror(repo, folders, beside, section, not public)
-    only = [*(f"{name}/*" for name in mixes), *beside] if done.has_others else []
+    remote = Remote(repo, not public, " To let anyone read the text of the shards, add --public.")
+    folders = {path.partition("/")[0] for path in remote.files() if "/" in path}
+    sent = mirror(remote, chain, manifests, beside, section)
+    # Where the repository has other folders too, the download names its own.
+    only = [*(f"{name}/*" for name in mixes), *beside] if folders - set(mixes) else []
     return replace(
         result,
-        private=done.private,
-        changed=done.changed,
-        sent=done.sent,
-        commit=done.commit,
-        download=_download_line(repo, done.commit, only),
+        private=remote.private,
+        changed=remote.changed,
+        sent=sent,
+        commit=remote.commit,
+        download=_download_line(repo, remote.commit, only),
     )
 
 

@@ -8,7 +8,6 @@ progress, so a push goes on from wherever another stopped.
 import re
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 from pipelines._errors import CleanmixError
@@ -17,71 +16,55 @@ from pipelines._runtime.progress import progress
 from pipelines._storage.files import Listed, has_checksum, require_unchanged, stamp_of
 from pipelines._storage.remote import Remote
 from pipelines._storage.upload import CARD, CardSection
-from shards._manifest import MANIFEST_FILE, REMEDY, Stored
+from shards._manifest import MANIFEST_FILE, REMEDY, Manifest, Stored
 
 FILES_IN_COMMIT = 96  # the Hub advises fewer than 100
 _HASHING_THREADS = 4
-_NUMBERED = re.compile(r"(validation/)?\d{5,}\.[\w.]+")
 _ALWAYS_THERE = "00000.documents.parquet"  # in the first commit of every mix
 
 
-@dataclass(frozen=True)
-class Folder:
-    name: str  # in the repository
-    path: Path
-    files: tuple[Stored, ...]
-    manifest: bytes
-
-
-@dataclass(frozen=True)
-class Mirrored:
-    commit: str
-    private: bool
-    changed: bool
-    sent: int  # bytes of the folders' files
-    has_others: bool  # whether the repository has more folders than these
-
-
 def mirror(
-    repo: str,
-    folders: Sequence[Folder],
+    remote: Remote,
+    chain: Sequence[tuple[Path, Manifest]],
+    manifests: Mapping[str, bytes],
     beside: Mapping[str, bytes],
     section: CardSection,
-    private: bool,
-) -> Mirrored:
-    """`beside` are small files for the top of the repository, and `section` is for its card."""
-    remote = Remote(repo, private, " To let anyone read the text of the shards, add --public.")
-    start, before = remote.commit, remote.files()
-    card = remote.read(CARD) if CARD in before else b""
+) -> int:
+    """Gives the bytes of the chain's files that were sent.
+
+    `manifests` and `beside`, the small files for the top of the repository, are by their paths
+    there. `section` is for its card.
+    """
+    before, card, mixes = remote.files(), remote.read(CARD), [mix.name for _, mix in chain]
     if section.start not in card:
         remote.refuse_to_replace(p for p in beside if p in before and remote.read(p) != beside[p])
-    unknown = {each.name for each in folders if f"{each.name}/{_ALWAYS_THERE}" not in before}
+    unknown = {mix for mix in mixes if f"{mix}/{_ALWAYS_THERE}" not in before}
     remote.refuse_to_replace(path for path in before if path.partition("/")[0] in unknown)
 
-    local = {f"{f.name}/{s.name}": (f.path / s.name, s) for f in folders for s in f.files}
+    local = {
+        f"{mix.name}/{file.name}": (folder / file.name, file)
+        for folder, mix in chain
+        for file in mix.stored
+    }
     stamps = {path: stamp_of(path) for path, _ in local.values()}
     lacking = _lacking(local, before)
-    if outdated := _outdated(before, folders, lacking):
-        remote.change(f"Remove what {folders[-1].name} will replace", deleted=outdated)
-    sent = sum(lacking.values())
-    with progress("Uploading", sent, "bytes") as bar:
-        for folder in folders:
-            own = sorted(name for name in lacking if name.startswith(f"{folder.name}/"))
+    if outdated := sorted(path for mix in mixes for path in _outdated(mix, before, local, lacking)):
+        remote.change(f"Remove what {mixes[-1]} will replace", deleted=outdated)
+    with progress("Uploading", sum(lacking.values()), "bytes") as bar:
+        for mix in mixes:
+            own = sorted(name for name in lacking if name.startswith(f"{mix}/"))
             for first in range(0, len(own), FILES_IN_COMMIT):
                 batch = {name: local[name][0] for name in own[first : first + FILES_IN_COMMIT]}
-                remote.change(f"Add to {folder.name}", batch)
+                remote.change(f"Add to {mix}", batch)
                 bar.advance(sum(lacking[name] for name in batch))
     for path, stamp in stamps.items():
         require_unchanged(path, stamp)
-    after = remote.files() if lacking else before
-    _refuse_ignored(remote, [name for name in lacking if after.get(name) == before.get(name)])
+    _refuse_ignored(remote, [p for p in lacking if remote.files().get(p) == before.get(p)])
 
-    last = {f"{folder.name}/{MANIFEST_FILE}": folder.manifest for folder in folders}
-    last |= {**beside, CARD: section.put_in(card)}
-    remote.change(f"Complete {folders[-1].name}", last)
+    last = {**manifests, **beside, CARD: section.put_in(card)}
+    remote.change(f"Complete {mixes[-1]}", last)
     _refuse_ignored(remote, last.keys() - remote.files().keys())
-    others = {path.partition("/")[0] for path in before if "/" in path} - {f.name for f in folders}
-    return Mirrored(remote.commit, remote.private, remote.commit != start, sent, bool(others))
+    return sum(lacking.values())
 
 
 def _lacking(local: dict[str, tuple[Path, Stored]], there: dict[str, Listed]) -> dict[str, int]:
@@ -104,17 +87,14 @@ def _lacking(local: dict[str, tuple[Path, Stored]], there: dict[str, Listed]) ->
 
 
 def _outdated(
-    there: Collection[str], folders: Sequence[Folder], lacking: Collection[str]
+    mix: str, there: Collection[str], local: Collection[str], lacking: Collection[str]
 ) -> list[str]:
-    """The manifests of the folders that will change, and the shards that a shorter mix lacks."""
-    paths = []
-    for folder in folders:
-        inside = f"{folder.name}/"
-        names = {path.removeprefix(inside) for path in there if path.startswith(inside)}
-        gone = set(filter(_NUMBERED.fullmatch, names - {each.name for each in folder.files}))
-        if gone or any(path.startswith(inside) for path in lacking):
-            paths += [inside + each for each in gone | (names & {MANIFEST_FILE})]
-    return sorted(paths)
+    """The shards that the mix no longer has, and its manifest if the folder will change."""
+    numbered = re.compile(rf"{re.escape(mix)}/(validation/)?\d{{5,}}\.[\w.]+")
+    gone = [path for path in there if numbered.fullmatch(path) and path not in local]
+    will_change = gone or any(path.startswith(f"{mix}/") for path in lacking)
+    manifest = f"{mix}/{MANIFEST_FILE}"
+    return [*gone, manifest] if will_change and manifest in there else gone
 
 
 def _refuse_ignored(remote: Remote, paths: Collection[str]) -> None:

@@ -30,6 +30,7 @@ class Remote:
         self.name, self._api = name, client.api()
         info = self._send(partial(self._open, private))
         self.commit, self.private = str(info.sha), bool(info.private)
+        self._first_commit, self._listings = self.commit, dict[str, dict[str, Listed]]()
         if private and not self.private:
             raise CleanmixError(
                 f"{name} exists and is public, so nothing was sent. "
@@ -40,13 +41,21 @@ class Remote:
     def url(self) -> str:
         return f"{failures.host()}/datasets/{self.name}/commit/{self.commit}"
 
+    @property
+    def changed(self) -> bool:
+        return self.commit != self._first_commit
+
     def files(self) -> dict[str, Listed]:
-        repo = Repo("dataset", self.name, self.commit)
-        found = client.list_folder(repo, "", True, threading.Event())
-        return {each.name: each for each in found if each.checksum}
+        if self.commit not in self._listings:
+            repo = Repo("dataset", self.name, self.commit)
+            found = client.list_folder(repo, "", True, threading.Event())
+            self._listings[self.commit] = {each.name: each for each in found if each.checksum}
+        return self._listings[self.commit]
 
     def read(self, path: str) -> bytes:
-        return client.read_file(Repo("dataset", self.name, self.commit), path)
+        """Nothing if the file is not there."""
+        repo = Repo("dataset", self.name, self.commit)
+        return client.read_file(repo, path) if path in self.files() else b""
 
     def refuse_to_replace(self, paths: Iterable[str]) -> None:
         if taken := sorted(paths):

@@ -72,13 +72,11 @@ def upload(name: str, report: dict[str, bytes], *, private: bool) -> Uploaded:
     from pipelines._storage.remote import Remote  # loads huggingface_hub
 
     remote = Remote(name, private)
-    start, there = remote.commit, remote.files()
-    card = remote.read(CARD) if CARD in there else b""
-    if START not in card:
-        remote.refuse_to_replace(there.keys() & report.keys())
+    if START not in (card := remote.read(CARD)):
+        remote.refuse_to_replace(remote.files().keys() & report.keys())
     files = {CARD: card_with(report["report.md"], card), **report}
     remote.change("Publish the benchmark overlap report", files)
-    return Uploaded(files, remote.commit != start, remote.private, remote.commit, remote.url)
+    return Uploaded(files, remote.changed, remote.private, remote.commit, remote.url)
 
 
 def require_name(name: str) -> None:
