@@ -273,7 +273,7 @@ def test_pinning_without_a_lock_writes_none(recipe, cache):
 @pytest.mark.slow
 def test_a_current_lock_needs_no_hub_client(recipe, stored):
     code = (
-        "import sys; from pipelines._commands.lock import lock; lock();"
-        "sys.exit(bool({'huggingface_hub', 'datasets'} & set(sys.modules)))"
+        "import sys; from pipelines import lock, run, scan; lock();"
+        "sys.exit(bool({'huggingface_hub', 'httpx', 'fsspec', 'datasets'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=recipe.parent).returncode == 0

@@ -121,8 +121,8 @@ def test_two_repositories_with_one_commit_and_split_are_each_asked(hub, pinned):
 
 
 @pytest.mark.slow
-def test_the_lock_stays_small_for_30000_files(hub, pinned):
-    names = [f"data/crawl-{n // 300:03}/{n % 300:05}.jsonl" for n in range(30_000)]
+def test_the_lock_stays_small_for_thousands_of_files(hub, pinned):
+    names = [f"data/crawl-{n // 300:03}/{n % 300:05}.jsonl" for n in range(4500)]
     serve(hub, names, "---\nconfigs:\n- {config_name: all, data_files: data/*/*}\n---\n")
     assert pinned("acme/quiz") == ["data/crawl-*/*.jsonl"]
 

@@ -107,7 +107,7 @@ def scan_under_a_cap(path, *options):
             b"a",
             "row 1: the row is longer than 256 MiB",
         ),
-        ("a.json.zst", b'{\n"data": [', b'{"text": "%b"},' % (b"a" * 99), "longer than 256 MiB"),
+        ("a.json.zst", b'{\n"data": [', b'{"text": "%b"},' % (b"a" * 9999), "longer than 256 MiB"),
         ("a.csv.zst", b'text\na\n"', b"b,c\n", "row 1: the row is longer .* never closed"),
         ("a.txt.zst", b"", b"a\n", "over the limit of 64 MiB"),
     ],
