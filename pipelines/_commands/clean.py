@@ -14,7 +14,7 @@ from pipelines._findings.similar import similar_audit
 from pipelines._folders import local_folder
 from pipelines._mix.earlier import Kept, delete, disk_held, users_file
 from pipelines._mix.folder import BUILDING
-from pipelines._read.prefetch import BLOCKS
+from pipelines._read.catalog import BLOCKS
 from pipelines._read.unit import Unit
 from pipelines._recipe.model import Recipe
 from pipelines._runtime.keys import key_of

@@ -22,7 +22,8 @@ from pipelines._recipe.load import require_evals
 from pipelines._runtime.locks import alone_in
 from pipelines._runtime.tasks import Workers, run_in_order
 from pipelines._runtime.workers import open_workers
-from pipelines._storage.globs import LocalTree, reaches
+from pipelines._storage.globs import reaches
+from pipelines._storage.trees import LocalTree
 from pipelines._streams.fates import IN_BYTES
 from pipelines._streams.read import streams_for
 from pipelines._workspace import Workspace, open_workspace

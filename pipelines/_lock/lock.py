@@ -70,6 +70,10 @@ class LockedPin(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_
         if bool(self.split) != bool(self.files):
             raise ValueError("`split` and `files` go together")
 
+    @property
+    def wanted(self) -> "_Wanted":
+        return _Wanted.of(self.name, self)
+
 
 class Locked(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """One recipe's table in the lock: everything that the recipe itself does not fix."""
@@ -130,6 +134,12 @@ def pin_recipe(path: Path, hub: Hub, *, locked: bool = False) -> Recipe:
     if locking.written:
         note(f"Wrote {path.with_name(LOCK_FILE)}. Commit it beside the recipe.")
     return locking.recipe
+
+
+def locked_recipe(path: Path) -> Recipe:
+    """With the pins that the lock has. Asks and writes nothing."""
+    table = _read_lock(path.with_name(LOCK_FILE)).get(path.name, Locked(ALGORITHM))
+    return _with_pins(parse_recipe(read_toml(path), path, table.presets), table.pins)
 
 
 def locked_evals(path: Path) -> Recipe:
@@ -204,12 +214,6 @@ def lock_text(recipes: Mapping[str, object]) -> bytes:
     return (_HEADING + tomli_w.dumps(msgspec.to_builtins(tables))).encode()
 
 
-def locked_recipe(path: Path) -> Recipe:
-    """With the pins that the lock has. Asks and writes nothing."""
-    table = _read_lock(path.with_name(LOCK_FILE)).get(path.name, Locked(ALGORITHM))
-    return _with_pins(parse_recipe(read_toml(path), path, table.presets), table.pins)
-
-
 def _tokenizers_major() -> int:
     return int(version("tokenizers").partition(".")[0])
 
@@ -253,7 +257,7 @@ def _require_current(recipe: Recipe, before: Locked | None, lock: Path) -> None:
     if before is None:
         what = f"has nothing for {recipe.path.name}" if lock.exists() else "is missing"
         raise CleanmixError(f"{lock} {what}, and {remedy}")
-    held = {_Wanted.of(pin.name, pin) for pin in before.pins}
+    held = {pin.wanted for pin in before.pins}
     names = {wanted.name for wanted in held.symmetric_difference(_all_wanted(recipe))}
     names |= {f"evals.{name}" for name in recipe.presets.keys() ^ before.presets.keys()}
     if names:
@@ -264,7 +268,7 @@ def _require_current(recipe: Recipe, before: Locked | None, lock: Path) -> None:
 def _require_fixed(recipe: Recipe, before: Locked | None, anew: set[str]) -> None:
     """Refuse a branch that cannot be locked, since a later run could find it at another commit."""
     pins = before.pins if before else ()
-    held = {_Wanted.of(pin.name, pin) for pin in pins if pin.name not in anew}
+    held = {pin.wanted for pin in pins if pin.name not in anew}
     for wanted in _all_wanted(recipe):
         if wanted not in held and not is_commit(wanted.repo.revision):
             raise CleanmixError(
@@ -397,12 +401,12 @@ def _warn_if_fragile(pin: LockedPin) -> None:
 
 def _nearest(wanted: _Wanted, known: Sequence[LockedPin]) -> LockedPin | None:
     """A pin of the same revision under any name, so that renaming a source keeps its data."""
-    same = [pin for pin in known if _Wanted.of(pin.name, pin).repo == wanted.repo]
+    same = [pin for pin in known if pin.wanted.repo == wanted.repo]
     return next((pin for pin in same if pin.name == wanted.name), same[0] if same else None)
 
 
 def _with_pins(recipe: Recipe, pins: Iterable[LockedPin]) -> Recipe:
-    by_wanted = {_Wanted.of(pin.name, pin): pin for pin in pins}
+    by_wanted = {pin.wanted: pin for pin in pins}
 
     def pinned(name: str, table: _Pinnable) -> _Pinnable:
         if not table.repo or not (pin := by_wanted.get(_Wanted.of(name, table))):

@@ -1,17 +1,23 @@
-"""What one source is made of: its listed files, and the units that they are cut into."""
+"""What one source is made of: its listed files, and the units that they are cut into.
 
-from collections.abc import Iterator, Sequence
+Cutting a file into blocks may take a download and a pass over it. So it is done ahead of the
+workers, in threads of the main process, and its result is cached.
+"""
+
+import threading
+from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from operator import attrgetter
 
-from pipelines._errors import about
+from pipelines._errors import about, recorded_warnings, warn
+from pipelines._read.blocks import cut
 from pipelines._read.bundles import Bundle, bundled
-from pipelines._read.downloads import comes_by_range
-from pipelines._read.formats import reader
+from pipelines._read.downloads import comes_by_range, look_into
 from pipelines._read.formats.parquet import Layout
-from pipelines._read.formats.reader import Block
+from pipelines._read.formats.reader import READ_VERSION, Block, blocks_of
 from pipelines._read.generators import Generated
 from pipelines._read.prefetch import Files
 from pipelines._read.unit import Edit, FileBlock, GeneratedBlock, Unit
@@ -19,9 +25,12 @@ from pipelines._recipe.model import Source
 from pipelines._recipe.read_options import ReadOptions
 from pipelines._runtime.keys import key_of, salt_of
 from pipelines._runtime.user_code import Code
-from pipelines._storage.files import File
+from pipelines._storage.files import File, unchanged
 
+BLOCKS = "blocks"  # in the cache
 LEAST_SPREAD = 8  # by default, a part draws on at least so many files at a time
+
+_in_turn = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,7 @@ class Catalog:
     edits: tuple[tuple[Edit, ...], ...]
     code: tuple[tuple[Code, ...], ...]  # the user's, which makes or edits the documents
     _bundles: dict[int, list[Bundle]] = field(default_factory=dict, init=False)
+    _keys: dict[tuple[int, int, int], str] = field(default_factory=dict, init=False)
 
     def listed(self, part: int) -> list[File]:
         label = f"sources.{self.name}" + (f".parts[{part}]" if len(self.spec.parts) > 1 else "")
@@ -73,20 +83,39 @@ class Catalog:
         return self._bundles[part]
 
     def key(self, bundle: Bundle) -> str:
-        return self.files.bundle_key(bundle.files, self.options[bundle.part])
+        """A hash of all that decides the documents. A single file's name is no part of it."""
+        first, version = bundle.files[0], self.files.version
+        # A file may be read alone too, for a quote.
+        if (place := (bundle.part, bundle.number, len(bundle.files))) not in self._keys:
+            identity = self.options[bundle.part].identity(first.name)
+            key = key_of(READ_VERSION, version(first), *identity)
+            if len(bundle.files) > 1:
+                key = key_of(key, [(file.name, version(file)) for file in bundle.files])
+            self._keys[place] = key
+        return self._keys[place]
 
     def is_cut(self, bundle: Bundle) -> bool:
-        return self.files.is_cut(bundle.files, self.options[bundle.part])
+        """Whether its blocks are known without reading it."""
+        is_hashed = all(f.checksum or self.files.digests.known(f.path) for f in bundle.files)
+        return is_hashed and self.files.cache.has(BLOCKS, self.key(bundle))
 
     def start_cutting(self, bundles: Sequence[Bundle]) -> list[Future[object]]:
         """Cut them in the background, unless their cuts are cached."""
-        uncut = (each for each in bundles if not self.is_cut(each))
-        return [self.files.prepare(each.files, self.options[each.part]) for each in uncut]
+        return [
+            self.files.start_once(each.files, self.options[each.part], partial(self._cut, each))
+            for each in bundles
+            if not self.is_cut(each)
+        ]
 
     def blocks(self, bundle: Bundle) -> list[list[Block]]:
-        """Of each file. Waits for the bundle to be cut, if that was never done."""
+        """Of each file. Waits for the bundle to be cut, or gives the warnings of that again."""
         with about(f"sources.{self.name}"):
-            return self.files.blocks(bundle.files, self.options[bundle.part])
+            for cutting in self.start_cutting([bundle]):
+                cutting.result()
+            header = self.files.cache.load(BLOCKS, self.key(bundle)).header
+        for warning in header["warnings"]:
+            warn(warning)
+        return [[Block(*each) for each in own] for own in header["files"]]
 
     def units_of(self, bundle: Bundle) -> list[Unit]:
         """In the order of their rows. Waits as `blocks` does."""
@@ -95,20 +124,25 @@ class Catalog:
             for file, own in zip(bundle.files, self.blocks(bundle), strict=True)
             for block in own
         ]
-        key, first_row, units = self.key(bundle), 0, []
-        for run in _joined(blocks) if len(bundle.files) > 1 else zip(blocks):
-            own_key = key_of(key, first_row if len(bundle.files) > 1 else run[0].block)
-            unit = self._unit(own_key, bundle.part, run[0].file.name, bundle.number, first_row, run)
-            text_bytes, rows = sum(e.block.size for e in run), sum(e.block.rows for e in run)
-            units.append(replace(unit, text_bytes=text_bytes, rows=rows))
-            first_row += rows
-        return units
+        key, part, is_single = self.key(bundle), bundle.part, len(bundle.files) == 1
+
+        def unit(whole: Block, run: Sequence[FileBlock]) -> Unit:
+            own_key = self._edited_key(part, key_of(key, whole if is_single else whole.first_row))
+            place = self.name, part, run[0].file.name, bundle.number, whole.first_row
+            return Unit(own_key, *place, tuple(run), self.edits[part], whole.size, whole.rows)
+
+        if is_single:
+            return [unit(each.block, [each]) for each in blocks]
+        # The blocks of small files are joined until they are as large as those of a large one.
+        sizes = ((each.block.rows, each.block.size, stop) for stop, each in enumerate(blocks, 1))
+        return [unit(whole, blocks[whole.start : whole.stop]) for whole in blocks_of(sizes)]
 
     def generated_unit(self, number: int) -> Unit:
         assert self.generated is not None
-        key = key_of(self.generated.digest, self.seed, number)
+        key = self._edited_key(0, key_of(self.generated.digest, self.seed, number))
+        name = f"{self.spec.generator}/{number}"
         content = GeneratedBlock(self.generated, self.seed, number)
-        return self._unit(key, 0, f"{self.spec.generator}/{number}", number, 0, content)
+        return Unit(key, self.name, 0, name, number, 0, content, self.edits[0])
 
     def fetch(self, unit: Unit) -> None:
         """Have the unit's bytes on disk, so that a worker can read it."""
@@ -127,25 +161,22 @@ class Catalog:
             largest = max(files, key=attrgetter("size"), default=None)
             return self.files.downloads.layout(largest, options) if largest else None
 
-    def _unit(
-        self,
-        key: str,
-        part: int,
-        file: str,
-        number: int,
-        first_row: int,
-        content: tuple[FileBlock, ...] | GeneratedBlock,
-    ) -> Unit:
+    def _edited_key(self, part: int, key: str) -> str:
+        """A unit's key, from that of its documents as they are read."""
         notes = [each.notes.key for each in self.code[part] if each.notes]
-        key = key_of(key, [edit.key for edit in self.edits[part]], notes)
-        return Unit(key, self.name, part, file, number, first_row, content, self.edits[part])
+        return key_of(key, [edit.key for edit in self.edits[part]], notes)
 
-
-def _joined(blocks: Sequence[FileBlock]) -> Iterator[tuple[FileBlock, ...]]:
-    """The blocks of small files, joined until they are as large as those of a large one."""
-    first = size = rows = 0
-    for stop, each in enumerate(blocks, 1):
-        size, rows = size + each.block.size, rows + each.block.rows
-        if size >= reader.BLOCK_BYTES or rows >= reader.BLOCK_ROWS or stop == len(blocks):
-            yield tuple(blocks[first:stop])
-            first, size, rows = stop, 0, 0
+    def _cut(self, bundle: Bundle) -> None:
+        files, options, found = self.files, self.options[bundle.part], []
+        # Small files are all Python's work, so threads would only get in each other's way.
+        with _in_turn if len(bundle.files) > 1 else nullcontext():
+            key = self.key(bundle)  # hashes local files
+            if files.cache.has(BLOCKS, key):
+                return
+            with recorded_warnings(quietly=True) as warnings:
+                for file in bundle.files:
+                    with unchanged(file.path, files.stamp(file)):
+                        use = partial(cut, name=file.name, options=options)
+                        blocks = look_into(files.hub, file, options, use)
+                    found.append([tuple(vars(block).values()) for block in blocks])
+            files.cache.save(BLOCKS, key, {}, {"files": found, "warnings": warnings})

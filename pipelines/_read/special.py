@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from decontam._arrays import Ints, Mask, from_bytes, to_ints
+from decontam._arrays import Ints, Mask, from_bytes, spread_out, to_ints
 from pipelines._recipe.templates import Field, Template
 
 MARK = b"\xff"
@@ -86,6 +86,4 @@ class Parted:
 
 
 def _which_are_tokens(counts: Ints) -> Mask:
-    sizes = 2 * counts + 1
-    places = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    return np.asarray(places % 2 == 1)
+    return np.asarray(spread_out(np.zeros_like(counts), 2 * counts + 1) % 2 == 1)

@@ -116,7 +116,7 @@ class Digests:
 
     def known(self, path: Path) -> str | None:
         """The hash, if it can be had without reading the file."""
-        found = self._seen.get(str(path)) or self._remembered(path)
+        found = self._known(path)
         return found[1] if found else None
 
     def digest(self, path: Path) -> str:
@@ -138,18 +138,19 @@ class Digests:
             self._cache.save(_KIND, _KEY, {}, self._stored)
 
     def _hashed(self, path: Path) -> tuple[Stamp, str]:
-        if found := self._seen.get(str(path)) or self._remembered(path):
+        if found := self._known(path):
             return found
         stamp = _settled_stamp(path)
         digest = hash_file(path)
         require_unchanged(path, stamp)
         return self._seen.setdefault(str(path), (stamp, digest))
 
-    def _remembered(self, path: Path) -> tuple[Stamp, str] | None:
-        """From an earlier command, if the file still looks as it did then."""
-        stored = self._stored.get(str(path))
-        is_same = stored and stored[0] == stamp_of(path)
-        return self._seen.setdefault(str(path), stored) if stored and is_same else None
+    def _known(self, path: Path) -> tuple[Stamp, str] | None:
+        """From this command, or from an earlier one if the file still looks as it did then."""
+        stored = None if str(path) in self._seen else self._stored.get(str(path))
+        if stored and stored[0] == stamp_of(path):
+            return self._seen.setdefault(str(path), stored)
+        return self._seen.get(str(path))
 
 
 def _settled_stamp(path: Path) -> Stamp:

@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from pipelines._storage.trees import LocalTree as LocalTree, Tree
+from pipelines._storage.trees import LocalTree, Tree
 
 
 def has_wildcard(pattern: str) -> bool:

@@ -106,7 +106,7 @@ class ArrowFile(StoredFile):
             owners = owners_of(Batches([batch], self.absent), field)
             if field == WHOLE_ROW:
                 sizes += batch.nbytes // len(batch)
-            elif not is_text(follow(self.schema, field)[0]):
+            elif not is_text(follow(self.schema, field).kind):
                 np.add.at(sizes, owners, _NUMBER_BYTES)
             elif not isinstance(leaf := reach(batch, field), Absent):
                 np.add.at(sizes, owners, lengths(leaf))

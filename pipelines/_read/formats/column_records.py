@@ -39,8 +39,7 @@ class RecordsFile(ColumnFile):
             raise UnreadableError('`records` must start with a column, as in "examples[*]".')
         self._records = Field(steps[0], steps[1:])
         with closing(open_for([self._records])) as whole:
-            kind = follow(whole.schema, self._records)[0]
-            self._lacking = absent_from(whole.schema, [self._records]).get(self._records)
+            kind, _, self._lacking = follow(whole.schema, self._records)
         self._is_bare = not pa.types.is_struct(kind)
         self.schema = pa.schema([(BARE_RECORD, kind)] if self._is_bare else list(kind))
         self.absent = absent_from(self.schema, fields)

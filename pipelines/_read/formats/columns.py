@@ -6,9 +6,9 @@ Text is not copied unless it must be gathered.
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice, pairwise
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -63,25 +63,18 @@ def is_list(kind: Any) -> bool:
     return isinstance(kind, _LISTS) and not pa.types.is_map(kind)
 
 
-def follow(schema: pa.Schema, field: Field) -> tuple[Any, range]:
-    """The field's type, and the numbers of the leaf columns that it needs.
+class Found(NamedTuple):
+    """A field in a schema. One that the schema lacks has the null type."""
 
-    A field that the schema lacks has the null type.
-    """
-    kind, leaves, _ = _follow(schema, field)
-    return kind, leaves
-
-
-def absent_from(schema: pa.Schema, fields: Sequence[Field]) -> dict[Field, Absent]:
-    """The fields, and the lists that they run through, that the schema lacks."""
-    asked = (each for field in fields for each in (*field.lists, field))
-    return {each: absent for each in asked if (absent := _follow(schema, each)[2])}
+    kind: Any
+    leaves: range  # the numbers of the leaf columns that it needs
+    absent: Absent | None = None
 
 
-def _follow(schema: pa.Schema, field: Field) -> tuple[Any, range, Absent | None]:
+def follow(schema: pa.Schema, field: Field) -> Found:
     kind, first = pa.struct(list(schema)), 0
     if field == WHOLE_ROW:
-        return kind, range(_leaves(kind)), None
+        return Found(kind, range(_leaves(kind)))
     whole_map = None  # Parquet cannot read part of a map.
     for depth, step in enumerate(field.path):
         if pa.types.is_null(kind):
@@ -96,7 +89,7 @@ def _follow(schema: pa.Schema, field: Field) -> tuple[Any, range, Absent | None]
             if step not in names:
                 # One leaf is still read, to learn the lengths of the lists on the way.
                 leaves = whole_map or range(first, first + (EVERY in field.path[:depth]))
-                return pa.null(), leaves, Absent(depth, _outline(kind))
+                return Found(pa.null(), leaves, Absent(depth, _outline(kind)))
             if names.count(step) > 1:
                 raise UnreadableError(
                     f"there are two fields named {field.before(depth)}. Rename one."
@@ -107,7 +100,13 @@ def _follow(schema: pa.Schema, field: Field) -> tuple[Any, range, Absent | None]
         else:
             raise UnreadableError(wrong_step(field, depth, _called(kind)))
         kind = stored_type(kind)
-    return kind, whole_map or range(first, first + _leaves(kind)), None
+    return Found(kind, whole_map or range(first, first + _leaves(kind)))
+
+
+def absent_from(schema: pa.Schema, fields: Sequence[Field]) -> dict[Field, Absent]:
+    """The fields, and the lists that they run through, that the schema lacks."""
+    asked = (each for field in fields for each in (*field.lists, field))
+    return {each: absent for each in asked if (absent := follow(schema, each).absent)}
 
 
 def _outline(kind: Any) -> Any:
@@ -131,16 +130,16 @@ def _called(kind: Any) -> str:
     return "text" if is_text(kind) else f"of the type {kind}"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Batches:
     """Rows whose schema `follow` has accepted for each field asked of them."""
 
     batches: Sequence[pa.RecordBatch]
     absent: Mapping[Field, Absent]
-    count: int = field(init=False)
 
-    def __post_init__(self) -> None:
-        self.count = sum(map(len, self.batches))
+    @property
+    def count(self) -> int:
+        return sum(map(len, self.batches))
 
     def column(self, field: Field) -> Column:
         if field == WHOLE_ROW:
@@ -236,12 +235,8 @@ def _element(lists: Any, position: int) -> Any:
     if (sizes == 1).all():
         return flat
     places = ends + position - (sizes if position >= 0 else 0)
-    return _takeable(flat).take(pa.array(places, mask=~held))
-
-
-def _takeable(array: Any) -> Any:
     # Arrow cannot gather from string views.
-    return _as_bytes(array) if is_text(array.type) else array
+    return (_as_bytes(flat) if is_text(flat.type) else flat).take(pa.array(places, mask=~held))
 
 
 def _entry(maps: Any, key: str) -> Any:
@@ -305,8 +300,8 @@ class ColumnFile(FileReader):
     def vouches_for(self, field: Field) -> bool:
         """Not for a list's position or a map's key, which every row may lack."""
         named = (depth for depth, step in enumerate(field.steps) if step is not EVERY)
-        parents = (follow(self.schema, field.before(depth))[0] for depth in named)
-        return is_text(follow(self.schema, field)[0]) and all(map(pa.types.is_struct, parents))
+        parents = (follow(self.schema, field.before(depth)).kind for depth in named)
+        return is_text(follow(self.schema, field).kind) and all(map(pa.types.is_struct, parents))
 
     def lacks(self, field: Field) -> Absent | None:
         return self.absent[field] if field in self.absent and any(self.preview()) else None

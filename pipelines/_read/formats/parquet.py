@@ -193,7 +193,7 @@ class ParquetFile(StoredFile):
         )
 
     def _leaves_of(self, fields: Sequence[Field]) -> list[int]:
-        return sorted({leaf for field in fields for leaf in follow(self.schema, field)[1]})
+        return sorted({leaf for field in fields for leaf in follow(self.schema, field).leaves})
 
     def _size(self, group: int, leaves: Sequence[int]) -> int:
         return sum(chunk.total_uncompressed_size for chunk in self._chunks(group, leaves))
