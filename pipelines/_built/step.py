@@ -156,7 +156,7 @@ def _packed(
     for each, found in zip(own, _documents(tokens, position, own, encoder), strict=True):
         inside = (span for span in spans if found.start <= span[0] < found.stop)
         texts = (Trained(start, stop, encoder.decode(tokens[start:stop])) for start, stop in inside)
-        yield replace(found, offset=each["offset"], trained=tuple(texts), cut=each["cut"])
+        yield replace(found, trained=tuple(texts), cut=each["cut"])
 
 
 def _documents(
@@ -166,5 +166,6 @@ def _documents(
         start, stop = max(each["start"] - position, 0), min(each["stop"] - position, len(tokens))
         if start < stop:
             origin = each["part"], each["file"], each["row"], each["epoch"]
-            offset, text = position + start - each["start"], encoder.decode(tokens[start:stop])
+            offset = (each.get("offset") or 0) + position + start - each["start"]
+            text = encoder.decode(tokens[start:stop])
             yield RowDocument(*origin, start, stop, offset, text, each["piece"])

@@ -14,7 +14,7 @@ from pipelines._streams.shuffle import DocumentRun
 from shards._disk import write_whole
 
 FORMAT = 1
-# The columns that only the documents of a packed source have.
+# The columns of a packed source's documents. A `Rest` in joined rows has the first two.
 PACKED = ("offset", "length", "cut", "trained")
 _RECORDS_AT_ONCE = 1 << 17
 _ENDING = ".documents.parquet"

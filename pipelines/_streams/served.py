@@ -7,9 +7,8 @@ sets or other files. That takes a bit for each row, and 16 bytes for each piece 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
-from operator import attrgetter
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from decontam._arrays import Ints, Mask, changes
 from pipelines._errors import CleanmixError
 from pipelines._read.catalog import Catalog
 from pipelines._read.unit import Unit, document_numbers, scramble
+from pipelines._runtime.cache import Cache, Entry
 from pipelines._runtime.tasks import Workers
 from pipelines._stages.basics import BASICS, pieces_of
 from pipelines._stages.stage import Gate, Table
@@ -100,6 +100,27 @@ class Cut:
 
     row: int
     taken: int  # tokens
+    is_joined: bool  # whether joined rows ended inside it
+
+
+@dataclass(frozen=True)
+class Rest(ShuffledWindow):
+    """In joined rows, the tokens of its one document from `skipped` on."""
+
+    @property
+    def stop(self) -> int:
+        return super().stop - self.skipped
+
+    def order(self, cache: Cache) -> Entry:
+        whole = super().order(cache)
+        arrays = {
+            "offsets": whole.arrays["offsets"] + self.skipped,
+            "edges": np.array([self.start, self.stop]),
+            # These go into the trace, as for a part of a packed document.
+            "offset": np.array([self.skipped]),
+            "length": np.diff(whole.arrays["edges"]),
+        }
+        return Entry({**whole.arrays, **arrays}, whole.header)
 
 
 @dataclass
@@ -115,9 +136,8 @@ class Served:
     cuts: dict[tuple[PartFile, int], Cut] = field(default_factory=dict)  # by fingerprint too
 
     def reach(self, position: int, last_token: int | None) -> None:
-        """Only packed rows leave a document unfinished behind them."""
-        if last_token is not None or self.last_token is not None:
-            self.cuts = {}
+        """The next row goes on with the document in which joined rows ended, or closes it."""
+        self.cuts = {key: cut for key, cut in self.cuts.items() if not cut.is_joined}
         self.position, self.last_token = position, last_token
 
     def reach_epoch(self, epoch: int) -> None:
@@ -143,38 +163,50 @@ class Served:
     ) -> Resumed:
         """A document that was cut goes on if it is still kept and as long as it was.
 
-        Otherwise the end marker closes it, so that a joined source's rows still join up. Packed
-        rows may leave several unfinished. Joined rows can go on with only one, the longest rest.
+        Packed rows may leave several unfinished, and their rests come one after another.
         """
         catalog, windows = tables.catalog, list[ShuffledWindow]()
-        window_at = partial(ShuffledWindow, catalog.name, catalog.seed, self.epoch)
-        for table, number, taken in self._kept_cuts(workers, tables, gates):
-            alone = (KeptDocuments.of(table, np.arange(len(table[BASICS]["rows"])) == number),)
-            if catalog.spec.is_packed:
-                start = windows[-1].stop if windows else self.position
-                windows.append(window_at(start, alone, skipped=taken - 1))
-            elif self.last_token in (None, _token_of(tables, table, number, taken - 1)):
-                windows.append(window_at(self.position + 1 - taken, alone))
-                windows = [max(windows, key=attrgetter("stop"))]
-        if not (windows or catalog.spec.is_packed or self.last_token is None):
-            markers = (eos,) if self.last_token == eos else (self.last_token, eos)
-            windows = [window_at(self.position, (), markers)]
-        return Resumed(self.epoch, windows[-1].stop if windows else self.position, tuple(windows))
+        same = catalog.name, catalog.seed, self.epoch
+        cuts = sorted(self._kept_cuts(workers, tables, gates), key=lambda own: not own[1].is_joined)
+        if not catalog.spec.is_packed:
+            # The first row starts with the last token of the row before it. So the document with
+            # that token goes on, or else the end marker closes it. After packed rows any may go on.
+            joining = [own for own in cuts if own[1].is_joined or self.last_token is None]
+            if joining:
+                alone, cut = first = max(joining, key=lambda own: own[0].tokens - own[1].taken)
+                windows.append(ShuffledWindow(*same, self.position + 1 - cut.taken, (alone,)))
+                cuts.remove(first)
+            elif self.last_token is not None:
+                markers = (eos,) if self.last_token == eos else (self.last_token, eos)
+                windows.append(ShuffledWindow(*same, self.position, (), markers))
+        start = windows[-1].stop if windows else self.position
+        for alone, cut in cuts:
+            kind = ShuffledWindow if catalog.spec.is_packed else Rest
+            windows.append(kind(*same, start, (alone,), skipped=cut.taken - 1))
+            start = windows[-1].stop
+        return Resumed(self.epoch, start, tuple(windows))
 
     def _kept_cuts(
         self, workers: Workers, tables: SourceTables, gates: Sequence[Gate]
-    ) -> Iterator[tuple[Table, int, int]]:
-        """Each with its number in its unit's table, and the tokens that were served of it."""
+    ) -> Iterator[tuple[KeptDocuments, Cut]]:
         wanted: dict[PartFile, RowSet] = defaultdict(RowSet)
-        for (file, _), cut in self.cuts.items():
-            wanted[file].add(np.array([cut.row]))
+        for (file, _), each in self.cuts.items():
+            wanted[file].add(np.array([each.row]))
         for table in tables_with(workers, tables, wanted):
             kept = unit_fates(tables, table, gates).kept
             for file, documents, rows, fingerprints in by_file(table):
                 likely = wanted[file].has_rows(rows) & kept[documents] if file in wanted else ()
                 for at in np.flatnonzero(likely).tolist():
-                    if found := self.cuts.get((file, int(fingerprints[at]))):
-                        yield table, documents.start + at, found.taken
+                    cut, number = self.cuts.get((file, int(fingerprints[at]))), documents.start + at
+                    if cut and self._joins_up(tables, table, number, cut):
+                        yield KeptDocuments.of(table, np.arange(len(kept)) == number), cut
+
+    def _joins_up(self, tables: SourceTables, table: Table, number: int, cut: Cut) -> bool:
+        """Joined rows cannot go on with a document whose last served token is now another."""
+        if tables.catalog.spec.is_packed or not cut.is_joined:
+            return True
+        ids = tables.cache.load(IDS, table.key(TOKENS)).arrays[IDS]
+        return bool(ids[table[TOKENS]["lengths"][:number].sum() + cut.taken - 1] == self.last_token)
 
 
 def by_file(table: Table) -> Iterator[tuple[PartFile, slice, Ints, Ints]]:
@@ -185,11 +217,6 @@ def by_file(table: Table) -> Iterator[tuple[PartFile, slice, Ints, Ints]]:
     for first, stop in pairwise([*np.flatnonzero(changes(files)).tolist(), len(files)]):
         own = slice(first, stop)
         yield (unit.part, unit.row_map.files[files[first]]), own, rows[own], fingerprints[own]
-
-
-def _token_of(tables: SourceTables, table: Table, number: int, offset: int) -> int:
-    start = table[TOKENS]["lengths"][:number].sum()
-    return int(tables.cache.load(IDS, table.key(TOKENS)).arrays[IDS][start + offset])
 
 
 def tables_with(

@@ -4,11 +4,16 @@ A document is known by its file and row. Whatever would make a row number mean a
 or a served document seem new, is refused here.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
 
 from pipelines._errors import CleanmixError
 from pipelines._mix.details import details_of
@@ -16,11 +21,18 @@ from pipelines._mix.recipe_copy import built_recipe
 from pipelines._recipe.chain import SizedMix
 from pipelines._recipe.model import Part, Recipe
 from pipelines._recipe.read_options import ReadOptions
+from pipelines._stages.tokens import TOKENS
 from pipelines._storage.files import File
+from pipelines._streams.served import by_file
 from pipelines._streams.stream import Account
-from pipelines._streams.validation import row_layout
+from pipelines._streams.validation import has_hash_in, row_layout
 from pipelines._workspace import Workspace
 from shards._manifest import Manifest
+
+ServedFile = tuple[str, int, str]  # a source, the number of its part, and the file's name
+
+# A file that is gone is known again by a few of its documents, at the same rows of another file.
+_SAMPLES_A_FILE, _MOST_SAMPLES, _ENOUGH_MATCHES = 32, 100_000, 3
 
 
 class ServedFiles:
@@ -36,7 +48,9 @@ class ServedFiles:
         self._local = details_of(mix).local_files
         self._read = read
         self._trained = sorted({source for each in chain for source in each.shares})
-        self._found: dict[tuple[str, int, str], list[int]] = {}
+        self._found: dict[ServedFile, list[int]] = {}
+        self._samples: dict[tuple[int, int], ServedFile] = {}  # by row, and the hash of the tokens
+        self._sampled = Counter[ServedFile]()
         self._listings: dict[str, dict[str, list[tuple[int, File]]]] = {}
         self._hub_versions: dict[tuple[str, int], dict[str, str]] = {}
 
@@ -47,8 +61,20 @@ class ServedFiles:
             self._found[file] = self._parts(*file) if source in self._read else []
         return self._found[file]
 
+    def samples_wanted(self, file: ServedFile) -> int:
+        """How many more of its documents to remember, which is none unless it is gone."""
+        source, is_full = file[0], len(self._samples) >= _MOST_SAMPLES
+        is_resting = source in self._workspace.recipe.sources and source not in self._read
+        if self._found[file] or is_resting or is_full or self._then.sources[source].generator:
+            return 0
+        return _SAMPLES_A_FILE - self._sampled[file]
+
+    def add_sample(self, file: ServedFile, row: int, ids: NDArray[Any]) -> None:
+        self._samples[row, xxhash.xxh3_64_intdigest(ids.data)] = file
+        self._sampled[file] += 1
+
     def require_same_names(self, accounts: Mapping[str, Account]) -> None:
-        """Only once the sources are read, since a local file's hash is not known before."""
+        """Only once the sources are read, since their hashes and tokens are not known before."""
         gone = defaultdict[tuple[str, int], list[str]](list)
         for (source, part, name), parts in self._found.items():
             if not parts and self._then.sources[source].parts:
@@ -59,16 +85,36 @@ class ServedFiles:
                 versions = self._versions(source, part)
                 lost |= {versions[name]: (source, name) for name in names}
                 known.update(versions.items())
-        for source, account in accounts.items() if lost else ():
-            for file in (file for bundle in account.opened for file in bundle.files):
-                version = self._workspace.files.version(file)
-                if version in lost and (file.name, version) not in known:
-                    was, name = lost[version]
-                    raise CleanmixError(
-                        f"sources.{source}: {file.name} has the bytes that {self._mix.name} served "
-                        f"as {name} of {was}, so its documents would be served twice. Call it "
-                        f"{name} again, or leave it out of `files`."
-                    )
+        served = {(source, name) for (source, _, name), parts in self._found.items() if parts}
+        for source, account in accounts.items() if gone else ():
+            files = (file for bundle in account.opened for file in bundle.files)
+            versions = {file.name: self._workspace.files.version(file) for file in files}
+            new = {name: own for name, own in versions.items() if (name, own) not in known}
+            for name in (name for name, version in new.items() if version in lost):
+                raise self._returned(source, name, "bytes", *lost[new[name]])
+            for name, (was, _, old_name) in self._with_samples(account):
+                if name in new and (source, name) not in served:
+                    raise self._returned(source, name, "documents", was, old_name)
+
+    def _with_samples(self, account: Account) -> Iterator[tuple[str, ServedFile]]:
+        """The files that were read and hold the documents of one that is gone, each beside that."""
+        hashes = np.unique(np.array([hashed for _, hashed in self._samples], np.uint64))
+        matches = Counter[tuple[str, ServedFile]]()
+        for table, _ in account if self._samples else ():
+            likely, own = has_hash_in(table, hashes), table[TOKENS]["hashes"]
+            for (_, name), documents, rows, _ in by_file(table) if likely.any() else ():
+                for at in np.flatnonzero(likely[documents]).tolist():
+                    if old := self._samples.get((int(rows[at]), int(own[documents][at]))):
+                        matches[name, old] += 1
+                        if matches[name, old] >= min(_ENOUGH_MATCHES, len(rows)):
+                            yield name, old
+
+    def _returned(self, source: str, name: str, what: str, was: str, old: str) -> CleanmixError:
+        return CleanmixError(
+            f"sources.{source}: {name} has the {what} that {self._mix.name} served as {old} of "
+            f"{was}, so its documents would be served twice. Put {old} back in its place, or leave "
+            "it out of `files`."
+        )
 
     @cached_property
     def _then(self) -> Recipe:

@@ -134,6 +134,9 @@ def judge_chain(case: Case, workers: Workers) -> Verdict:
             tasks.append(ScanTask(case, steps, len(steps) * tokens * judge.token_bytes))
     size = attrgetter("size")
     run_in_order(workers, tasks, "Reading shards", size, lambda _, own: verdict.extend(own))
+    for source, batches in verdict.documents.items():
+        rests = judge.traces.rests(source)  # they follow an end marker, as whole documents do
+        batches[:] = [own[~np.isin(own["position"], rests)] for own in batches]
     for source, own in judge.feed.validation_documents().items():
         documents, edges = np.zeros(len(own), DOCUMENT), np.cumsum([0, *map(len, own)])
         documents["step"], documents["is_whole"] = VALIDATION_STEP, True

@@ -60,6 +60,17 @@ class Traces:
         mix, _ = self._shards[bisect_right(self._firsts, step) - 1]
         return any(each.packed for each in mix.manifest.sources if each.name == source)
 
+    def rests(self, source: str) -> Ints:
+        """The places in its stream where joined rows go on with what packed ones had begun."""
+        found, was_packed = [np.empty(0, np.int64)], False
+        for (mix, shard), first in zip(self._shards, self._firsts, strict=False):
+            was_packed |= (is_packed := self.is_packed(source, first))
+            if was_packed and not is_packed:
+                table = read_trace(mix.folder / trace_name(shard), [("source", "=", source)])
+                if "offset" in table.column_names:
+                    found.append(np.asarray(table.filter(table["offset"].is_valid())["start"]))
+        return np.concatenate(found)
+
     def parts(self, source: str, steps: range, rows: NDArray[Any]) -> Parts:
         """`rows` are the source's in these steps, which are of one mix."""
         records, positions, done, seq_len = [], [], 0, rows.shape[1] - 1
