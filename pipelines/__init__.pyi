@@ -8,7 +8,8 @@ from ._commands.inspect import (
     inspect as inspect,
 )
 from ._commands.lock import LockResult as LockResult, lock as lock
-from ._commands.plan import PlanResult as PlanResult, plan as plan
+from ._commands.plan import plan as plan
+from ._commands.plan_result import PlanResult as PlanResult
 from ._commands.presets import PresetsResult as PresetsResult, presets as presets
 from ._commands.publish import PublishResult as PublishResult, publish as publish
 from ._commands.push import PushResult as PushResult, push as push

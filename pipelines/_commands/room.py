@@ -3,7 +3,6 @@
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 
@@ -14,14 +13,12 @@ from pipelines._errors import CleanmixError
 from pipelines._findings.shared_rows import shared_rows
 from pipelines._mix.demand import demands_of, needs_of
 from pipelines._mix.details import details_of
-from pipelines._mix.folder import BUILDING
+from pipelines._mix.folder import BUILDING, built_in
 from pipelines._recipe.chain import SizedMix
 from pipelines._runtime.keys import as_json
 from pipelines._stages.tokens import IDS
 from pipelines._workspace import Workspace
-from shards import ShardError
 from shards._kept import kept_folders
-from shards._manifest import read_manifest
 from shards._rows import row_width
 
 _WIDEST_TOKEN = 4  # bytes
@@ -61,12 +58,8 @@ def overfull(needs: Iterable[tuple[Path, int]]) -> Iterator[str]:
 
 def _may_be_built(mix: SizedMix, out: Path) -> bool:
     """Whether a build has this length and these shares, so that its shards may serve again."""
-    folders = (home / mix.name for home in (out, *kept_folders(out)))
-    for folder in filter(Path.exists, folders):
-        with suppress(ShardError):
-            if details_of(read_manifest(folder)).inputs.get(f"mixes.{mix.name}") == as_json(mix):
-                return True
-    return False
+    builds = filter(None, (built_in(home / mix.name) for home in (out, *kept_folders(out))))
+    return any(details_of(each).inputs.get(f"mixes.{mix.name}") == as_json(mix) for each in builds)
 
 
 def _fewest_tokens(workspace: Workspace, chain: Sequence[SizedMix]) -> int:

@@ -79,9 +79,9 @@ def run(
         delete_unfinished_report(folder)
 
         builds, results = Builds(workspace, folder, pilot), dict[str, MixResult]()
-        settle_lengths(workspace, pool, builds, mixes, exact=not pilot)
+        settle_lengths(builds, pool, mixes, exact=not pilot)
         chains = chains_of(workspace.recipe, plain, scale)
-        designs = {n: open_design(workspace, pool, builds, n, delete_downloads) for n in sweeps}
+        designs = {n: open_design(builds, pool, n, delete_downloads) for n in sweeps}
         chains += [each.chain for each in designs.values()]
         to_build = [builds.after_frozen(chain) for chain in chains]
         for chain in to_build:
@@ -93,7 +93,7 @@ def run(
             for _, manifest in read_chain(folder / chain[0].branch.mix) if chain[0].branch else ():
                 result = replace(MixResult.of(manifest, folder, False), frozen=True)
                 results.setdefault(manifest.name, result)
-            for manifest, built in build_chain(workspace, pool, builds, chain, delete_downloads):
+            for manifest, built in build_chain(builds, pool, chain, delete_downloads):
                 if design := designs.get(manifest.name):
                     runs = write_runs(builds, design, manifest)
                     swept.append(SweepResult.of(design.sweep, runs, folder, built))

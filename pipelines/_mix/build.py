@@ -3,7 +3,7 @@
 When the folder that is there now has the same shards, they are linked instead of written.
 """
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from decontam._report.findings import Findings
@@ -13,26 +13,17 @@ from pipelines._mix.details import Details, details_of, summarize, with_details
 from pipelines._mix.folder import Staging, holds_intact
 from pipelines._mix.freshness import MixState
 from pipelines._mix.trace import is_trace
-from pipelines._mix.validation import write_validation_tables
+from pipelines._mix.validation import validation_files
 from pipelines._mix.writing import Ordered, added, require_sound_tokens, write_shards
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.tasks import Workers
 from pipelines._stages.tokens import TOKENS, TokensStage
+from pipelines._stages.tokens.chat_template import built_template
 from pipelines._streams.packing import packing_of
 from pipelines._streams.read import Streams
 from pipelines._streams.validation import HeldOut
 from pipelines._workspace import Workspace
-from shards._disk import write_whole
-from shards._manifest import (
-    Manifest,
-    Parent,
-    Shard,
-    Share,
-    Stored,
-    Validation,
-    batches_id_of,
-    stored,
-)
+from shards._manifest import Manifest, Parent, Share, Stored, Validation, batches_id_of, stored
 from shards._open import OpenMix
 from shards._tokenizer import write_tokenizer
 from shards._validation import ValidationDocuments
@@ -50,10 +41,7 @@ class Draft:
 
     def finish(self, findings: Findings, details: Details, recipe: dict[str, bytes]) -> Manifest:
         """Write the findings and the recipe's files, and give the whole manifest."""
-        folder = self.staging.folder
-        for name, content in (written := findings_files(findings) | recipe).items():
-            write_whole(folder / name, content)
-        files = (*self.manifest.files, *(stored(folder / name) for name in sorted(written)))
+        files = (*self.manifest.files, *self.staging.write(findings_files(findings) | recipe))
         return with_details(replace(self.manifest, files=files), details)
 
 
@@ -68,15 +56,14 @@ def draft_mix(
 ) -> Draft:
     """The mix keeps the validation documents of `frozen`, the last mix of an earlier recipe."""
     cache, digests, tokens = workspace.cache, workspace.files.digests, workspace.tokens
-    sources = workspace.recipe.sources
-    packed = {name for name, each in sources.items() if each.is_packed}
+    mix = _without_files(workspace, demand, parent)
     windows = {source: _windows(demand, source, streams) for source in demand.rows}
     layout = key_of(
         state.inputs["algorithm"],
         state.inputs["tokenizer"],
         demand.mix,
         demand.cursors,
-        sorted(packed & windows.keys()),
+        [share.name for share in mix.sources if share.packed],
         parent and (parent.name, parent.build_id),
         {source: [each.contents for each in own] for source, own in windows.items()},
     )
@@ -89,15 +76,16 @@ def draft_mix(
         shards, traces = old.shards, [each for each in files if is_trace(each.name)]
         part_tokens, is_new = details_of(old).part_tokens, False
     else:
-        written = write_shards(workers, cache, demand, windows, packed, tokens.encoder, staging)
+        written = write_shards(workers, cache, mix, demand.schedule, windows, staging)
         shards, traces = tuple(each.shard for each in written), [each.trace for each in written]
         part_tokens = {name: added(each.part_tokens[name] for each in written) for name in windows}
         is_new = True
 
-    validation = _write_validation(staging, frozen, streams.validation, demand.mix.seq_len, tokens)
-    conversations = tuple(name for name in streams.accounts if sources[name].has_conversations)
-    files = [*traces, *_write_tokenizer(staging, tokens, bool(conversations))]
-    files += write_validation_tables(staging.folder, streams)
+    validation = _write_validation(staging, mix, frozen, streams.validation)
+    conversations = tuple(n for n in streams.accounts if workspace.source(n).has_conversations)
+    files = [*traces, *_write_tokenizer(staging, tokens, bool(conversations), frozen)]
+    files += staging.write(validation_files(streams))
+    mix = replace(mix, shards=shards, validation=validation, files=tuple(files))
     details = Details(
         layout=layout,
         part_tokens=part_tokens,
@@ -105,8 +93,7 @@ def draft_mix(
         conversations=conversations,
         summary=summarize(demand, streams, windows, part_tokens),
     )
-    manifest = _manifest(demand, packed, parent, tokens, shards, validation, tuple(files))
-    return Draft(staging, manifest, details, is_new)
+    return Draft(staging, replace(mix, build_id=batches_id_of(mix)), details, is_new)
 
 
 def _windows(demand: Demand, source: str, streams: Streams) -> Sequence[Ordered]:
@@ -121,45 +108,35 @@ def _windows(demand: Demand, source: str, streams: Streams) -> Sequence[Ordered]
 
 
 def _write_validation(
-    staging: Staging,
-    frozen: OpenMix | None,
-    chosen: Mapping[str, HeldOut],
-    seq_len: int,
-    tokens: TokensStage,
+    staging: Staging, mix: Manifest, frozen: OpenMix | None, chosen: Mapping[str, HeldOut]
 ) -> tuple[Validation, ...]:
     kept = frozen.manifest.validation if frozen else ()
     sources = [(v.source, frozen.validation[v.source], v.text_bytes) for v in kept if frozen]
     for source, each in chosen.items():
         masks = each.masks() if each.stream.tables.catalog.spec.is_packed else None
-        markers = tokens.encoder.eos, tokens.encoder.bos
-        sources.append(
-            (source, ValidationDocuments(each.tokens(), masks, *markers), each.text_bytes)
-        )
+        documents = ValidationDocuments(each.tokens(), masks, mix.eos, mix.bos)
+        sources.append((source, documents, each.text_bytes))
     return tuple(
-        replace(write_validation(staging.folder, number, source, own, seq_len), text_bytes=size)
+        replace(write_validation(staging.folder, number, source, own, mix.seq_len), text_bytes=size)
         for number, (source, own, size) in enumerate(sources)
     )
 
 
-def _write_tokenizer(staging: Staging, tokens: TokensStage, has_chats: bool) -> list[Stored]:
+def _write_tokenizer(
+    staging: Staging, tokens: TokensStage, has_chats: bool, frozen: OpenMix | None
+) -> list[Stored]:
     """A tokenizer in Python has no files to copy."""
     if not (tokens.files and tokens.files.json):
         return []
     content, encoder = tokens.files.json.read_bytes(), tokens.encoder
-    more = tokens.template.config if has_chats and tokens.template else {}
+    # A model that frozen steps trained on conversations needs their template, even if no more come.
+    template = tokens.template if has_chats else frozen and built_template(frozen.folder)
+    more = template.config if template and template.source else {}
     return [*map(stored, write_tokenizer(staging.folder, content, encoder.eos, encoder.bos, more))]
 
 
-def _manifest(
-    demand: Demand,
-    packed: Container[str],
-    parent: Manifest | None,
-    tokens: TokensStage,
-    shards: tuple[Shard, ...],
-    validation: tuple[Validation, ...],
-    files: tuple[Stored, ...],
-) -> Manifest:
-    mix, encoder = demand.mix, tokens.encoder
+def _without_files(workspace: Workspace, demand: Demand, parent: Manifest | None) -> Manifest:
+    mix, encoder = demand.mix, workspace.tokens.encoder
     shares = tuple(
         Share(
             name,
@@ -167,11 +144,11 @@ def _manifest(
             str(mix.ramp_from[name]),
             demand.rows[name],
             demand.cursors[name],
-            name in packed,
+            workspace.source(name).is_packed,
         )
         for name, share in mix.shares.items()
     )
-    manifest = Manifest(
+    return Manifest(
         name=mix.name,
         build_id="",
         parent=Parent(parent.name, parent.build_id, mix.after_step) if parent else None,
@@ -184,11 +161,8 @@ def _manifest(
         bos=encoder.bos,
         ramp_steps=mix.ramp_steps,
         sources=shares,
-        shards=shards,
-        validation=validation,
-        files=files,
+        shards=(),
     )
-    return replace(manifest, build_id=batches_id_of(manifest))
 
 
 def _reusable(old: Manifest, layout_key: str) -> list[Stored]:

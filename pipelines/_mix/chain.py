@@ -30,32 +30,25 @@ from shards._manifest import Manifest
 
 
 def build_chain(
-    workspace: Workspace,
-    workers: Workers,
-    builds: Builds,
-    chain: Sequence[SizedMix],
-    delete_downloads: bool,
+    builds: Builds, workers: Workers, chain: Sequence[SizedMix], delete_downloads: bool
 ) -> Iterator[tuple[Manifest, bool]]:
     """Each mix's manifest once its folder is in place, and whether its shards are new."""
     builds.bring_back(chain)
     yield from ((manifest, False) for manifest in builds.up_to_date(chain))
     while any(state.reasons for state in builds.states(chain)):
         try:
-            yield from _build(workspace, workers, builds, chain, delete_downloads)
+            yield from _build(builds, workers, chain, delete_downloads)
             return
         except DamagedTokensError as damage:
             note(f"{damage} Making them again.")
 
 
 def _build(
-    workspace: Workspace,
-    workers: Workers,
-    builds: Builds,
-    chain: Sequence[SizedMix],
-    delete_downloads: bool,
+    builds: Builds, workers: Workers, chain: Sequence[SizedMix], delete_downloads: bool
 ) -> Iterator[tuple[Manifest, bool]]:
+    workspace, recipe = builds.workspace, builds.workspace.recipe
     # A demand is the rows that a mix takes from each source. A state says if it is out of date.
-    recipe, demands, states = workspace.recipe, demands_of(chain), builds.states(chain)
+    demands, states = demands_of(chain), builds.states(chain)
 
     # All that can be found wrong without reading a source comes first.
     if similar := similar_audit(workspace):

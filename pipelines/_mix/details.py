@@ -109,8 +109,7 @@ def summarize(
         account, own = streams.accounts[source], windows[source]
         tally, catalog = account.tally, account.tables.catalog
         served = demand.need(source) if rows or demand.cursors[source] else 0
-        stream = streams.sources[source]
-        tokens = chain(part_tokens[source], repeat(0))
+        stream, tokens = streams.sources[source], chain(part_tokens[source], repeat(0))
         parts = zip(catalog.spec.parts, tokens, strict=False)
         units = () if catalog.generated else (unit for each in own for unit in each.units)
         files = {(unit.part, name) for unit in units for name in unit.row_map.files}
@@ -135,14 +134,14 @@ def summarize(
             dropped_words=tally.dropped_words,
             extra_pieces=tally.extra_pieces,
         )
-        summaries.append(
-            _packed(summary, demand, stream, account) if catalog.spec.is_packed else summary
-        )
+        if catalog.spec.is_packed:
+            summary = _packed(summary, demand, stream, account, sum(part_tokens[source]))
+        summaries.append(summary)
     return tuple(summaries)
 
 
 def _packed(
-    summary: SourceSummary, demand: Demand, stream: Stream, account: Account
+    summary: SourceSummary, demand: Demand, stream: Stream, account: Account, in_rows: int
 ) -> SourceSummary:
     """Rows with padding use up fewer tokens than they hold, and cut conversations more."""
     seq_len, packing = demand.mix.seq_len, packing_of(stream, demand.taken(summary.name))
@@ -158,7 +157,7 @@ def _packed(
         summary,
         epochs=_epochs(stream, account, packing.reach, account.tally.tokens + unserved),
         remainder=packing.windows[-1].window.stop - packing.reach if room else 0,
-        padding=1 - sum(part.tokens for part in summary.parts) / room if room else None,
+        padding=1 - in_rows / room if room else None,
         cut=cut,
         too_long=too_long,
     )

@@ -20,6 +20,7 @@ from pipelines._mix.details import details_of
 from pipelines._mix.folder import (
     BUILDING,
     Staging,
+    built_in,
     discard_staging,
     foreign_file,
     holds_intact,
@@ -34,10 +35,9 @@ from pipelines._mix.frozen import Frozen
 from pipelines._recipe.chain import SizedMix
 from pipelines._runtime.progress import note
 from pipelines._workspace import Workspace
-from shards import ShardError
 from shards._disk import write_whole
 from shards._kept import EARLIER, kept_folders
-from shards._manifest import MANIFEST_FILE, Manifest, read_manifest, write_manifest
+from shards._manifest import MANIFEST_FILE, SWEEP_FILE, Manifest, read_manifest, write_manifest
 
 # A folder lies here while it is being filled or deleted. No mix's name starts with a dot.
 _OUT_OF_SIGHT = Path(BUILDING, EARLIER)
@@ -59,7 +59,7 @@ class Builds:
     """Puts builds into an output folder. Only for the run that holds the folder's lock."""
 
     def __init__(self, workspace: Workspace, out: Path, pilot: bool) -> None:
-        self._workspace, self._digests, self.out = workspace, workspace.files.digests, out
+        self.workspace, self._digests, self.out = workspace, workspace.files.digests, out
         self.pilot, self.frozen = pilot, Frozen(workspace, out, pilot)
         self._up_to_date: dict[str, MixState] = {}
         self._noted: set[str] = set()  # the mixes whose origins this run has saved
@@ -67,15 +67,15 @@ class Builds:
         self.stale: set[str] = set()  # the later mixes that went with them, and are not rebuilt
 
     def states(self, chain: Sequence[SizedMix]) -> list[MixState]:
-        return check_mixes(self._workspace, chain, self.out, self.pilot, self._up_to_date)
+        return check_mixes(self.workspace, chain, self.out, self.pilot, self._up_to_date)
 
     def after_frozen(self, chain: Sequence[SizedMix]) -> list[SizedMix]:
         """The chain without the frozen mixes that the recipe no longer describes."""
-        return self.frozen.after(chain, self.states)
+        self.frozen.require_sources(left := self.frozen.after(chain, self.states))
+        return left
 
     def require_replaceable(self, chain: Sequence[SizedMix]) -> None:
         """Refuse what can be told from the folders alone."""
-        self.frozen.require_sources(chain)
         for mix, state in zip(chain, self.states(chain), strict=True):
             self.frozen.require_same_shape(mix, state)
             if not state.reasons:
@@ -98,7 +98,7 @@ class Builds:
 
     def put(self, staging: Staging, new: Manifest) -> None:
         """Finish the staged build, and put it in the place of the one that is there."""
-        name, old = new.name, _read(staging.target)
+        name, old = new.name, built_in(staging.target)
         require_ours(staging.target)
         if is_other := not self._has_same_batches(old, new):
             self._set_aside(name)
@@ -107,6 +107,9 @@ class Builds:
             staging.link(intact, staging.target)
         elif run_ids(staging.target):  # they go with the folder, and are written again after it
             self.keep(name)
+        if name in self.workspace.recipe.sweeps:
+            # It is filled in with the runs. Until then, it keeps `Feed` from serving the store.
+            (staging.folder / SWEEP_FILE).touch()
         write_manifest(new, staging.folder)
         self._note_origin(name)
         if not staging.exchange():
@@ -123,7 +126,7 @@ class Builds:
 
     def bring_back(self, chain: Sequence[SizedMix]) -> None:
         """Put back each kept build that the recipe has returned to."""
-        states_in = cache(lambda out: check_mixes(self._workspace, chain, out, False))
+        states_in = cache(lambda out: check_mixes(self.workspace, chain, out, False))
         parent = chain[0].branch.build_id if chain[0].branch else None
         for number, state in enumerate(self.states(chain)):
             if state.manifest and not state.reasons:
@@ -150,12 +153,11 @@ class Builds:
     def _mixes(self) -> dict[str, Manifest]:
         """Those in `out` whose manifests can be read, by the names of their folders."""
         folders = sorted(path.parent for path in self.out.glob(f"[!.]*/{MANIFEST_FILE}"))
-        found = {folder.name: _read(folder) for folder in folders}
-        return {name: manifest for name, manifest in found.items() if manifest}
+        return {folder.name: manifest for folder in folders if (manifest := built_in(folder))}
 
     def _note_origin(self, name: str) -> None:
         self._noted.add(name)
-        save_origin(self._workspace.recipe, self._workspace.cache.folder, self.out, name)
+        save_origin(self.workspace.recipe, self.workspace.cache.folder, self.out, name)
 
     def _has_same_batches(self, old: Manifest | None, new: Manifest) -> bool:
         """Without a manifest, the shards that are there must be the new build's."""
@@ -206,11 +208,11 @@ class Builds:
 
     def _holds(self, folder: Path, names: Sequence[str]) -> bool:
         mixes = [(folder / name, self._mixes.get(name)) for name in names]
-        # All manifests first, since the second test may have to read every shard.
         has_runs = all(run_ids(self.out / name) <= run_ids(folder / name) for name in names)
+        # All manifests first, since the last test may have to read every shard.
         return (
             has_runs
-            and all(_read(path) == own for path, own in mixes)
+            and all(built_in(path) == own for path, own in mixes)
             and all(own and holds_intact(path, own.stored, self._digests) for path, own in mixes)
         )
 
@@ -236,7 +238,7 @@ class Builds:
     def _with_inputs_of(self, state: MixState, parent: str | None) -> Iterator[Path]:
         """The kept folders that have a build of this mix from the same inputs, on this build."""
         for folder in kept_folders(self.out):
-            kept = _read(folder / state.folder.name)
+            kept = built_in(folder / state.folder.name)
             if (
                 kept
                 and details_of(kept).inputs == state.inputs
@@ -246,7 +248,7 @@ class Builds:
 
     def _is_back(self, kept: Path) -> bool:
         folder = self.out / kept.name
-        old, now = _read(kept), _read(folder)
+        old, now = built_in(kept), built_in(folder)
         if not (old and now) or old.build_id != now.build_id or details_of(now).pilot:
             return False
         return run_ids(kept) <= run_ids(folder) and holds_intact(folder, now.stored, self._digests)
@@ -281,10 +283,3 @@ def _delete_leftovers(out: Path) -> None:
 
 def _contents(kept: Path) -> list[Path]:
     return sorted(path for path in kept.glob("[!.]*") if path.name != SCAN)
-
-
-def _read(folder: Path) -> Manifest | None:
-    try:
-        return read_manifest(folder) if (folder / MANIFEST_FILE).exists() else None
-    except ShardError:
-        return None

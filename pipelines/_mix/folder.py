@@ -7,7 +7,7 @@ import ctypes
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,8 +16,16 @@ from pipelines._folders import origin_file
 from pipelines._runtime.cache import Cache
 from pipelines._storage.files import Digests
 from shards import ShardError
-from shards._disk import whole
-from shards._manifest import MANIFEST_FILE, RUNS, Stored, read_manifest, run_folders
+from shards._disk import whole, write_whole
+from shards._manifest import (
+    MANIFEST_FILE,
+    RUNS,
+    Manifest,
+    Stored,
+    read_manifest,
+    run_folders,
+    stored,
+)
 from shards._results import RESULTS_FILES, SET_ASIDE, move_results
 
 BUILDING = ".building"
@@ -29,6 +37,14 @@ _OURS = re.compile(
     r"|sweep\.json|run-(\d+|also-\w+)(/(manifest|results-[\w-]+)\.json)?"
     r"|(validation/|run-[\w-]+/)?\.(DS_Store|nfs\w+|.+\.tmp)"
 )
+
+
+def built_in(folder: Path) -> Manifest | None:
+    """Its manifest, if it has one that can be read."""
+    try:
+        return read_manifest(folder) if (folder / MANIFEST_FILE).exists() else None
+    except ShardError:
+        return None
 
 
 def holds_intact(folder: Path, files: Iterable[Stored], digests: Digests) -> bool:
@@ -78,11 +94,7 @@ def _inside(folder: Path) -> Iterator[tuple[Path, bool]]:
 
 def run_ids(folder: Path) -> set[str]:
     """The build ids of its runs, if it is a sweep's."""
-    found = set()
-    for run in run_folders(folder):
-        with suppress(ShardError):
-            found.add(read_manifest(run).build_id)
-    return found
+    return {run.build_id for run in map(built_in, run_folders(folder)) if run}
 
 
 def remove(folder: Path, out: Path) -> None:
@@ -127,6 +139,11 @@ class Staging:
                 f"{free / 1e6:,.1f} MB free. Free some space or choose another --out, then run "
                 "again: finished work is kept."
             )
+
+    def write(self, files: Mapping[str, bytes]) -> list[Stored]:
+        for name, content in files.items():
+            write_whole(self.folder / name, content)
+        return [stored(self.folder / name, self.folder) for name in sorted(files)]
 
     def link(self, files: Iterable[Stored], folder: Path) -> None:
         """Take over these files of another build."""

@@ -11,14 +11,13 @@ from typing import Any
 
 from pipelines._findings.code_reads import changed_read, reads_file
 from pipelines._mix.details import HISTORY, details_of
-from pipelines._mix.folder import holds_intact
+from pipelines._mix.folder import built_in, holds_intact
 from pipelines._recipe.chain import SizedMix, sources_read
 from pipelines._recipe.model import ALGORITHM
 from pipelines._runtime.keys import as_json, key_of
 from pipelines._stages.similar import SIMILAR_VERSION
 from pipelines._workspace import Workspace
-from shards import ShardError
-from shards._manifest import MANIFEST_FILE, Manifest, read_manifest
+from shards._manifest import MANIFEST_FILE, Manifest
 
 # Raise it when a release corrects what a mix folder holds, so that old folders are built again.
 _VERSION = 1
@@ -66,9 +65,7 @@ def check_mixes(
 def _state(
     workspace: Workspace, folder: Path, inputs: dict[str, Any], parent: MixState | None
 ) -> MixState:
-    try:
-        manifest = read_manifest(folder)
-    except ShardError:
+    if not (manifest := built_in(folder)):
         is_there = (folder / MANIFEST_FILE).exists()
         reason = "its manifest cannot be read" if is_there else "not built yet"
         return MixState(folder, inputs, None, (reason,))

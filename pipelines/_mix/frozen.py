@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._mix.details import details_of, frozen_before
-from pipelines._mix.folder import discard_staging, holds_intact
+from pipelines._mix.folder import built_in, discard_staging, holds_intact
 from pipelines._mix.freshness import MixState
 from pipelines._mix.past.history import History
 from pipelines._recipe.chain import Branch, SizedMix, with_shares
@@ -179,8 +179,7 @@ def _with_parents(out: Path, frozen: str, built: Manifest) -> Iterator[tuple[str
     yield frozen, Hold(frozen, built.build_id, built)
     manifest: Manifest | None = built
     while manifest and (parent := manifest.parent):
-        manifest = None  # a parent that is gone must be built again as it was
-        with suppress(ShardError):
-            there = read_manifest(out / parent.name)
-            manifest = there if there.build_id == parent.build_id else None
+        there = built_in(out / parent.name)
+        # A parent that is gone must be built again as it was.
+        manifest = there if there and there.build_id == parent.build_id else None
         yield parent.name, Hold(frozen, parent.build_id, manifest)

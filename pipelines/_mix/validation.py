@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -23,8 +22,6 @@ from pipelines._stages.tokens.engine import Ids
 from pipelines._stages.validation import FileKey, ValidationDocument
 from pipelines._streams.read import Streams
 from shards import Feed
-from shards._disk import write_whole
-from shards._manifest import Stored, stored
 
 DOCUMENTS_FILE, ROWS_FILE = "validation/documents.parquet", "validation/rows.parquet"
 ROWS = pa.schema(
@@ -41,9 +38,9 @@ _DOCUMENTS = pa.schema([*ROWS, *_MORE.items()], ROWS.metadata)
 Decode = Callable[[str, Ids, Ints], pa.LargeStringArray]  # a source's documents between edges
 
 
-def write_validation_tables(folder: Path, streams: Streams) -> list[Stored]:
+def validation_files(streams: Streams) -> dict[str, bytes]:
     if not (documents := streams.held_out.documents):
-        return []
+        return {}
     rows = {(each.source, each.part, each.file, each.row) for each in documents if each.file}
     for unit in (unit for account in streams.accounts.values() for unit in account.fates):
         for number, held in streams.held_out.gates[0].rows_in(unit):
@@ -52,9 +49,7 @@ def write_validation_tables(folder: Path, streams: Streams) -> list[Stored]:
         DOCUMENTS_FILE: pa.Table.from_pylist([*map(vars, documents)], _DOCUMENTS),
         ROWS_FILE: pa.Table.from_struct_array(pa.array(sorted(rows), pa.struct(ROWS))).cast(ROWS),
     }
-    for name, table in tables.items():
-        write_whole(folder / name, parquet_bytes([table], table.schema))
-    return [stored(folder / name, folder) for name in tables]
+    return {name: parquet_bytes([table], table.schema) for name, table in tables.items()}
 
 
 def read_validation(feed: Feed, decode: Decode) -> list[ValidationDocument]:

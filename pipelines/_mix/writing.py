@@ -1,9 +1,10 @@
 """Write a mix's shards on the workers, one task for each, going on from an interrupted run."""
 
 import math
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipelines._errors import CleanmixError
-from pipelines._mix.demand import Demand
 from pipelines._mix.folder import Staging, holds_intact
 from pipelines._mix.trace import trace_name, write_trace
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.tasks import Workers, run_tasks
 from pipelines._stages.tokens import IDS, TOKENS
-from pipelines._stages.tokens.encoder import Encoder
 from pipelines._storage.files import Digests
 from pipelines._streams.packing import PackedMasks, PackedRows, PackedWindow
 from pipelines._streams.shuffle import DocumentRun, ShuffledWindow, TokenReader, mapped_ids
-from shards._manifest import Shard, Stored, stored
+from shards._manifest import Manifest, Shard, Share, Stored, stored
 from shards._masks import JoinedMasks
 from shards._rows import JoinedRows, Rows, row_bytes
+from shards._schedule import Schedule
 from shards._write import shard_steps, write_shard
 
 Ordered = ShuffledWindow | PackedWindow
@@ -73,75 +73,90 @@ class WrittenShard:
 class SourceSpan:
     """What one shard takes from one source's stream, and the windows that it lies in."""
 
-    source: str
+    share: Share
     start: int
     stop: int
     windows: tuple[str, ...]
-    is_packed: bool
 
 
 @dataclass(frozen=True)
 class ShardTask:
-    label: str
+    mix: Manifest  # with no files yet
     number: int
     counts: NDArray[np.integer]
     spans: tuple[SourceSpan, ...]
-    seq_len: int
-    dtype: str
-    markers: tuple[int, int | None]
     folder: Path
     work: Cache
     cache: Cache
 
+    @property
+    def label(self) -> str:
+        return f"shard {self.number} of {self.mix.name}"
+
+    @property
+    def size(self) -> int:
+        return int(self.counts.sum(dtype=np.int64)) * row_bytes(self.mix.seq_len, self.mix.dtype)
+
     def run(self) -> WrittenShard:
-        ids_of = mapped_ids(self.cache)
+        mix, ids_of = self.mix, mapped_ids(self.cache)
         rows, masks, runs, part_tokens = [], [], [], {}
         for span in self.spans:
             own_rows, own_masks, own_runs = self._read(span, ids_of)
             rows.append(own_rows)
-            masks += [own_masks] if any(each.is_packed for each in self.spans) else []
-            runs += [(span.source, run) for run in own_runs]
-            part_tokens[span.source] = added(_part_tokens(run, span) for run in own_runs)
+            masks.append(own_masks)
+            runs += [(span.share.name, run) for run in own_runs]
+            part_tokens[span.share.name] = added(_part_tokens(run, span) for run in own_runs)
+        masks = masks if mix.has_masks else []
         counts, trace = self.counts.astype(np.int64), self.folder / trace_name(self.number)
-        shard = write_shard(self.folder, self.number, counts, rows, self.seq_len, self.dtype, masks)
+        shard = write_shard(self.folder, self.number, counts, rows, mix.seq_len, mix.dtype, masks)
         write_trace(trace, runs)
         written = WrittenShard(shard, stored(trace), part_tokens)
         self.work.save(_DONE, f"{self.number:05d}", {}, msgspec.to_builtins(written))
         return written
 
+    def finished(self, digests: Digests) -> WrittenShard | None:
+        """What an interrupted run wrote, if that is intact."""
+        if not self.work.has(_DONE, key := f"{self.number:05d}"):
+            return None
+        done = msgspec.convert(self.work.load(_DONE, key).header, WrittenShard)
+        return done if holds_intact(self.folder, (*done.shard.files, done.trace), digests) else None
+
     def _read(
         self, span: SourceSpan, ids_of: Callable[[str], NDArray[Any]]
     ) -> tuple[Rows, Rows, list[DocumentRun]]:
         """A source's rows, their masks, and the documents in them."""
-        orders = [self.work.load(_ORDER, key) for key in span.windows]
-        if span.is_packed:
-            padding = np.dtype(self.dtype).type(self.markers[0])
-            packed = PackedRows(orders, ids_of, span.start, self.seq_len, padding)
+        mix, orders = self.mix, [self.work.load(_ORDER, key) for key in span.windows]
+        if span.share.packed:
+            padding = np.dtype(mix.dtype).type(mix.eos)
+            packed = PackedRows(orders, ids_of, span.start, mix.seq_len, padding)
             return packed, PackedMasks(packed), packed.runs(span.start, span.stop)
-        reader = TokenReader(orders, ids_of, self.dtype)
-        rows = JoinedRows(reader.read, span.start, self.seq_len)
-        return rows, JoinedMasks(rows, *self.markers), list(reader.runs(span.start, span.stop + 1))
+        reader = TokenReader(orders, ids_of, mix.dtype)
+        rows = JoinedRows(reader.read, span.start, mix.seq_len)
+        runs = list(reader.runs(span.start, span.stop + 1))
+        return rows, JoinedMasks(rows, mix.eos, mix.bos), runs
 
 
 def write_shards(
     workers: Workers,
     cache: Cache,
-    demand: Demand,
+    mix: Manifest,
+    schedule: Schedule,
     windows: Mapping[str, Sequence[Ordered]],
-    packed: Container[str],
-    encoder: Encoder,
     staging: Staging,
 ) -> list[WrittenShard]:
-    tasks, work = list(_tasks(demand, windows, packed, encoder, staging, cache)), staging.work
-    written = {task.number: old for task in tasks if (old := _finished(task, staging.digests))}
+    tasks = [
+        ShardTask(mix, number, counts, spans, staging.folder, staging.work, cache)
+        for number, (counts, spans) in enumerate(_shards(mix, schedule, windows))
+    ]
+    written = {task.number: old for task in tasks if (old := task.finished(staging.digests))}
     left = [task for task in tasks if task.number not in written]
     needed = {key for task in left for span in task.spans for key in span.windows}
     used = [each for own in windows.values() for each in own if each.contents in needed]
-    unordered = [ShuffleTask(each, cache, work) for each in used]
     require_sound_tokens(workers, cache, (unit.tokens_key for each in used for unit in each.units))
-    staging.require_room(sum(map(_size, left)))
-    run_tasks(workers, unordered, f"Shuffling {demand.mix.name}")
-    new = run_tasks(workers, left, f"Writing {demand.mix.name}", _size, "bytes")
+    staging.require_room(sum(task.size for task in left))
+    shuffles = [ShuffleTask(each, cache, staging.work) for each in used]
+    run_tasks(workers, shuffles, f"Shuffling {mix.name}")
+    new = run_tasks(workers, left, f"Writing {mix.name}", attrgetter("size"), "bytes")
     written |= {task.number: result for task, result in zip(left, new, strict=True)}
     return [written[task.number] for task in tasks]
 
@@ -165,48 +180,25 @@ def added(counts: Iterable[Sequence[int]]) -> list[int]:
 
 
 def _part_tokens(run: DocumentRun, span: SourceSpan) -> list[int]:
-    stops = run.stops if span.is_packed else np.minimum(run.stops, span.stop)
+    stops = run.stops if span.share.packed else np.minimum(run.stops, span.stop)
     lengths = stops - np.maximum(run.starts, span.start)
     parts = np.array(run.order.header["parts"])[run.column("units")]
     return [int(tokens) for tokens in np.bincount(parts, weights=lengths)]
 
 
-def _tasks(
-    demand: Demand,
-    windows: Mapping[str, Sequence[Ordered]],
-    packed: Container[str],
-    encoder: Encoder,
-    staging: Staging,
-    cache: Cache,
-) -> Iterator[ShardTask]:
-    mix, cursors = demand.mix, dict(demand.cursors)
-    encoding = encoder.dtype, (encoder.eos, encoder.bos)
+def _shards(
+    mix: Manifest, schedule: Schedule, windows: Mapping[str, Sequence[Ordered]]
+) -> Iterator[tuple[NDArray[np.integer], tuple[SourceSpan, ...]]]:
+    """For each: the rows that each step takes of each source, and where those lie."""
+    cursors = {share.name: share.cursor for share in mix.sources}
     # Of equal size, so that no worker is left alone with the last.
-    shards = math.ceil(mix.steps / shard_steps(mix.rows, mix.seq_len, encoder.dtype))
+    shards = math.ceil(mix.steps / shard_steps(mix.rows, mix.seq_len, mix.dtype))
     steps = math.ceil(mix.steps / shards)
-    for number, first in enumerate(range(0, mix.steps, steps)):
-        counts = demand.schedule.counts(first, min(first + steps, mix.steps))
-        spans = []
-        for source, rows in zip(mix.shares, counts.sum(axis=0).tolist(), strict=True):
-            start = cursors[source]
-            stop = cursors[source] = start + rows * mix.seq_len
-            keys = [w.contents for w in windows[source] if w.start <= stop and start < w.stop]
-            spans.append(
-                SourceSpan(source, start, stop, tuple(keys) if rows else (), source in packed)
-            )
-        small = counts.astype(np.min_scalar_type(mix.rows))
-        label, folder, work = f"shard {number} of {mix.name}", staging.folder, staging.work
-        yield ShardTask(
-            label, number, small, tuple(spans), mix.seq_len, *encoding, folder, work, cache
-        )
-
-
-def _finished(task: ShardTask, digests: Digests) -> WrittenShard | None:
-    if not task.work.has(_DONE, key := f"{task.number:05d}"):
-        return None
-    done = msgspec.convert(task.work.load(_DONE, key).header, WrittenShard)
-    return done if holds_intact(task.folder, (*done.shard.files, done.trace), digests) else None
-
-
-def _size(task: ShardTask) -> int:
-    return int(task.counts.sum(dtype=np.int64)) * row_bytes(task.seq_len, task.dtype)
+    for first in range(0, mix.steps, steps):
+        counts, spans = schedule.counts(first, min(first + steps, mix.steps)), []
+        for share, rows in zip(mix.sources, counts.sum(axis=0).tolist(), strict=True):
+            start = cursors[share.name]
+            stop = cursors[share.name] = start + rows * mix.seq_len
+            keys = [w.contents for w in windows[share.name] if w.start <= stop and start < w.stop]
+            spans.append(SourceSpan(share, start, stop, tuple(keys) if rows else ()))
+        yield counts.astype(np.min_scalar_type(mix.rows)), tuple(spans)

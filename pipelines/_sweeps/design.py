@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from pipelines._errors import CleanmixError
-from pipelines._mix.demand import Demand, demands_of
+from pipelines._mix.demand import demands_of
 from pipelines._mix.earlier import Builds
 from pipelines._mix.epochs import epochs_needed
 from pipelines._mix.sizing.shares import largest_share
@@ -18,7 +18,7 @@ from pipelines._recipe.chain import SizedMix, chain_of, exact_shares
 from pipelines._recipe.model import Recipe, SweepSpec
 from pipelines._runtime.keys import key_of
 from pipelines._sweeps.draws import draw
-from pipelines._sweeps.supplies import MOST_ERROR, Supply
+from pipelines._sweeps.supplies import MOST_ERROR, Chains, Supply
 
 
 @dataclass(frozen=True)
@@ -44,29 +44,21 @@ class Sweep:
 
 
 @dataclass(frozen=True)
-class Chains:
-    """What a sweep is measured by: the chain of the full mix, and that of its first run."""
-
-    like: list[Demand]
-    run: list[Demand]
-
-    @classmethod
-    def of(cls, recipe: Recipe, builds: Builds, name: str) -> "Chains":
-        like, run = chain_of(recipe, recipe.sweeps[name].like), chain_of(recipe.with_runs(), name)
-        like, run = builds.after_frozen(like), builds.after_frozen(run)
-        builds.frozen.require_sources([*like, *run])
-        if problem := next(_misfits(recipe.sweeps[name], like[-1], run[-1]), None):
-            raise CleanmixError(f"{recipe.path}: sweeps.{name}: {problem}")
-        return cls(demands_of(like), demands_of(run))
-
-
-@dataclass(frozen=True)
 class SweepDesign:
     sweep: Sweep
     chains: Chains
     chain: list[SizedMix]  # its last mix is the store
     runs: dict[str, dict[str, Fraction]]  # the shares of each
     faults: list[str]  # the shares that were asked for and pass an epoch cap
+
+
+def chains_of_sweep(builds: Builds, name: str) -> Chains:
+    recipe = builds.workspace.recipe
+    like = builds.after_frozen(chain_of(recipe, recipe.sweeps[name].like))
+    run = builds.after_frozen(chain_of(recipe.with_runs(), name))
+    if problem := next(_misfits(recipe.sweeps[name], like[-1], run[-1]), None):
+        raise CleanmixError(f"{recipe.path}: sweeps.{name}: {problem}")
+    return Chains(demands_of(like), demands_of(run))
 
 
 def design_sweep(recipe: Recipe, chains: Chains, supplies: Mapping[str, Supply]) -> SweepDesign:
@@ -113,9 +105,8 @@ def design_sweep(recipe: Recipe, chains: Chains, supplies: Mapping[str, Supply])
     )
     validation = tuple(s for s, own in recipe.sources.items() if own.validation_documents)
     sweep = Sweep(name, spec.like, run.steps, run.rows, run.seq_len, sources, validation)
-    return SweepDesign(
-        sweep, chains, [*(each.mix for each in chains.run[:-1]), store], runs, faults
-    )
+    before = (each.mix for each in chains.run[:-1])
+    return SweepDesign(sweep, chains, [*before, store], runs, faults)
 
 
 def _misfits(spec: SweepSpec, like: SizedMix, run: SizedMix) -> Iterator[str]:

@@ -1,7 +1,9 @@
 """A sweep's folder: the store, which is built as any mix is, sweep.json, and the runs' folders."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -11,9 +13,8 @@ from pipelines._mix.earlier import Builds
 from pipelines._mix.folder import run_ids
 from pipelines._runtime.keys import key_of
 from pipelines._runtime.tasks import Workers
-from pipelines._sweeps.design import Chains, Sweep, SweepDesign, design_sweep
-from pipelines._sweeps.supplies import guess_supplies, measure_supplies
-from pipelines._workspace import Workspace
+from pipelines._sweeps.design import Sweep, SweepDesign, chains_of_sweep, design_sweep
+from pipelines._sweeps.supplies import Chains, Supply, guess_supplies, measure_supplies
 from shards import ShardError
 from shards._disk import write_whole
 from shards._manifest import (
@@ -41,37 +42,29 @@ def load_sweep(folder: Path) -> Sweep:
     return _load(folder).sweep
 
 
-def open_design(
-    workspace: Workspace, workers: Workers, builds: Builds, name: str, delete_downloads: bool
-) -> SweepDesign:
-    chains = Chains.of(workspace.recipe, builds, name)
-    if not (design := _stored_design(workspace, builds, chains)):
-        like, run = chains.like, chains.run
-        supplies = measure_supplies(workspace, workers, builds.out, like, run, delete_downloads)
-        design = design_sweep(workspace.recipe, chains, supplies)
+def open_design(builds: Builds, workers: Workers, name: str, delete_downloads: bool) -> SweepDesign:
+    measure = partial(measure_supplies, builds, workers, delete_downloads=delete_downloads)
+    design = _design(builds, name, measure)
     if design.faults:
         raise CleanmixError("\n".join(design.faults))
     return design
 
 
-def likely_design(workspace: Workspace, builds: Builds, name: str) -> SweepDesign:
+def likely_design(builds: Builds, name: str) -> SweepDesign:
     """For a plan. Unless the sweep is built, its supplies are estimated from small samples."""
-    chains = Chains.of(workspace.recipe, builds, name)
-    return _stored_design(workspace, builds, chains) or design_sweep(
-        workspace.recipe, chains, guess_supplies(workspace, chains.run[-1])
-    )
+    return _design(builds, name, lambda chains: guess_supplies(builds.workspace, chains.run[-1]))
 
 
-def _stored_design(workspace: Workspace, builds: Builds, chains: Chains) -> SweepDesign | None:
-    """From the supplies that the sweep has stored, if they still hold."""
+def _design(builds: Builds, name: str, find: Callable[[Chains], dict[str, Supply]]) -> SweepDesign:
+    """From the supplies that the sweep has stored, if they still hold, or else from `find`."""
+    recipe, chains = builds.workspace.recipe, chains_of_sweep(builds, name)
     with suppress(CleanmixError):
-        stored = _load(builds.out / chains.run[-1].mix.name)
-        if stored.inputs == _inputs(builds, chains):
+        if (stored := _load(builds.out / name)).inputs == _inputs(builds, chains):
             supplies = {each.name: each.supply for each in stored.sweep.sources if each.supply}
-            design = design_sweep(workspace.recipe, chains, supplies)
+            design = design_sweep(recipe, chains, supplies)
             if not builds.states(design.chain)[-1].reasons:
                 return design
-    return None
+    return design_sweep(recipe, chains, find(chains))
 
 
 def runs_to_write(out: Path, design: SweepDesign) -> tuple[str, ...]:

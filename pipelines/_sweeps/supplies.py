@@ -8,10 +8,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from pipelines._errors import CleanmixError
 from pipelines._mix.demand import Demand
+from pipelines._mix.earlier import Builds
 from pipelines._mix.epochs import most_served, most_tokens, stream_needs
 from pipelines._mix.past.history import past_before
 from pipelines._recipe.model import Recipe
@@ -27,6 +27,14 @@ MOST_ERROR = 2  # an estimate may be this many times too high or too low
 
 
 @dataclass(frozen=True)
+class Chains:
+    """What a sweep is measured by: the chain of the full mix, and that of its first run."""
+
+    like: list[Demand]
+    run: list[Demand]
+
+
+@dataclass(frozen=True)
 class Supply:
     tokens: int  # in one epoch. For a packed source, in the rows that it fills
     exact: bool
@@ -36,32 +44,22 @@ class Supply:
 
 
 def measure_supplies(
-    workspace: Workspace,
-    workers: Workers,
-    out: Path,
-    like: Sequence[Demand],
-    run: Sequence[Demand],
-    delete_downloads: bool,
+    builds: Builds, workers: Workers, chains: Chains, delete_downloads: bool
 ) -> dict[str, Supply]:
-    """`like` and `run` are chains. A generator has no end, and is left out."""
+    """A generator has no end, and is left out."""
+    workspace, like, run = builds.workspace, chains.like, chains.run
     recipe, full = workspace.recipe, like[-1]
     names = [name for name in run[-1].rows if not recipe.sources[name].generator]
     with workspace.evals.indexing(workers):
         check_templates(workspace.tokens, recipe, names)
     workspace.evals.findings()  # refuses an eval set whose items are mostly unchecked
+    read = partial(
+        streams_for, workspace, workers, shuffled=True, delete_downloads=delete_downloads
+    )
 
     def streams_in(chain: Sequence[Demand]) -> dict[str, Stream]:
-        past = past_before(workspace, out, [each.mix for each in chain])
-        read = partial(
-            streams_for,
-            workspace,
-            workers,
-            measure=IN_TOKENS,
-            shuffled=True,
-            past=past,
-            delete_downloads=delete_downloads,
-        )
-        firsts = read([dict.fromkeys(names, 1)])[-1].sources
+        past = past_before(workspace, builds.out, [each.mix for each in chain])
+        firsts = read([dict.fromkeys(names, 1)], IN_TOKENS, past=past)[-1].sources
         repeatable = [
             name
             for name in names
@@ -70,7 +68,8 @@ def measure_supplies(
         ]
         if not repeatable:
             return firsts
-        return firsts | read(_to_their_ends(recipe, like, repeatable))[-1].sources
+        whole = read(_to_their_ends(recipe, like, repeatable), IN_TOKENS, past=past)
+        return firsts | whole[-1].sources
 
     at_full_scale = in_run = streams_in(like)
     if run[0].mix.branch != like[0].mix.branch:  # other frozen steps have used up other documents

@@ -12,31 +12,24 @@ from dataclasses import replace
 from pipelines._errors import CleanmixError
 from pipelines._mix.demand import Demand, demands_of
 from pipelines._mix.earlier import Builds
-from pipelines._mix.epochs import most_served, most_tokens
+from pipelines._mix.epochs import most_tokens
 from pipelines._mix.past.history import past_before
-from pipelines._mix.sizing.fit import likely_supplies, read_near_caps
+from pipelines._mix.sizing.fit import Caps
 from pipelines._recipe.chain import SizedMix, chain_of, names_up_to
 from pipelines._runtime.tasks import Workers
-from pipelines._workspace import Workspace
 from shards._schedule import MAX_STEPS
 
 _QUICK_TOKENS = 2 * 10**7  # a source of fewer is counted even for an estimate
 _GROWTH = 1.25  # of the guess at a source that had more than it seemed to
 
 
-def settle_lengths(
-    workspace: Workspace, workers: Workers, builds: Builds, names: Sequence[str], *, exact: bool
-) -> None:
+def settle_lengths(builds: Builds, workers: Workers, names: Sequence[str], *, exact: bool) -> None:
     """In the workspace's recipe, give steps to each such mix that these mixes or sweeps rest on."""
-    recipe = workspace.recipe.with_runs()
+    workspace, recipe = builds.workspace, builds.workspace.recipe.with_runs()
     likes = [each.like for name, each in workspace.recipe.sweeps.items() if name in names]
     wanted = dict.fromkeys(each for name in (*likes, *names) for each in names_up_to(recipe, name))
     for name in (each for each in wanted if recipe.mixes[each].tokens == "max"):
-        steps = _built_steps(workspace, builds, name)
-        if not steps:
-            chain = builds.after_frozen(chain_of(workspace.recipe, name))
-            builds.frozen.require_sources(chain)
-            steps = _longest(workspace, workers, builds, chain, exact)
+        steps = _steps(builds, workers, name, exact)
         workspace.recipe = workspace.recipe.with_steps(name, steps)
         for later in (each for each in wanted if recipe.mixes[each].after == name):
             if (after_step := recipe.mixes[later].after_step or 0) > steps:
@@ -46,21 +39,20 @@ def settle_lengths(
                 )
 
 
-def _built_steps(workspace: Workspace, builds: Builds, name: str) -> int | None:
-    """Of a build that is frozen or up to date, so that no source is read."""
+def _steps(builds: Builds, workers: Workers, name: str, exact: bool) -> int:
+    """A build that is frozen or up to date gives them, so that no source is read."""
     if (hold := builds.frozen.holds.get(name)) and hold.manifest:
         return hold.manifest.steps
-    chain = builds.after_frozen(chain_of(workspace.recipe, name))
-    if builds.pilot or not (built := builds.states(chain)[-1].manifest):
-        return None
-    as_built = [*chain[:-1], replace(chain[-1], steps=built.steps)]
-    return None if builds.states(as_built)[-1].reasons else built.steps
+    chain = builds.after_frozen(chain_of(builds.workspace.recipe, name))
+    if not builds.pilot and (built := builds.states(chain)[-1].manifest):
+        as_built = [*chain[:-1], replace(chain[-1], steps=built.steps)]
+        if not builds.states(as_built)[-1].reasons:
+            return built.steps
+    return _longest(builds, workers, chain, exact)
 
 
-def _longest(
-    workspace: Workspace, workers: Workers, builds: Builds, chain: list[SizedMix], exact: bool
-) -> int:
-    sources, mix = workspace.recipe.sources, chain[-1]
+def _longest(builds: Builds, workers: Workers, chain: list[SizedMix], exact: bool) -> int:
+    workspace, sources, mix = builds.workspace, builds.workspace.recipe.sources, chain[-1]
     if all(sources[name].generator for name, share in mix.shares.items() if share):
         raise CleanmixError(
             f'mixes.{mix.name}: tokens = "max" has no end, since all its sources are generators. '
@@ -68,23 +60,19 @@ def _longest(
         )
     workspace.evals.build_index()
     past = past_before(workspace, builds.out, chain)
-    likely = likely_supplies(workspace, workers, _demands(chain, mix.ramp_steps or 1))
-    most = {s: most_tokens(sources[s], int(likely[s])) for s in mix.shares if s in likely}
-    likely = {name: tokens for name, tokens in likely.items() if exact or tokens < _QUICK_TOKENS}
-    counted: dict[str, int] = {}
+    caps = Caps(builds, workers, _demands(chain, mix.ramp_steps or 1), past)
+    most = {s: most_tokens(sources[s], caps.likely[s]) for s in mix.shares if s in caps.likely}
+    if not exact:
+        caps.likely = {s: tokens for s, tokens in caps.likely.items() if tokens < _QUICK_TOKENS}
     while True:
-        steps = _most_steps(chain, most)
-        too_long = _demands(chain, steps + 1)
-        ended = read_near_caps(workspace, workers, too_long, likely, past, builds.pilot)
-        for name in ended.keys() & most.keys():
-            # Under `[[dedup]]` a supply depends on the length. Keeping the lowest ends the loop.
-            allowed = most_served(too_long[-1], name, ended[name])
-            counted[name] = min(allowed, counted.get(name, allowed))
-        needs = {name: too_long[-1].need(name) for name in most.keys() & likely.keys()}
-        more = {
-            name: math.ceil(need * _GROWTH) for name, need in needs.items() if need > most[name]
-        }
-        if most == (most := most | more | counted):
+        steps, before = _most_steps(chain, most), dict(most)
+        caps.measure(too_long := _demands(chain, steps + 1))
+        for name in most:
+            if name in caps.most:
+                most[name] = caps.most[name]
+            elif name in caps.likely and (need := too_long[-1].need(name)) > most[name]:
+                most[name] = math.ceil(need * _GROWTH)
+        if most == before:
             return steps
 
 

@@ -13,6 +13,7 @@ import pipelines
 from pipelines import CleanmixError
 from pipelines._mix.trace import read_trace
 from shards import Feed
+from support.chats import conversations, with_chats
 from support.printing import printed
 from support.projects import (
     QUESTION,
@@ -193,6 +194,47 @@ def test_joined_rows_finish_the_long_document_that_packed_rows_began(project):
     assert before[-1, -1] == after[0, 0] and pipelines.verify("rest", out=project.out).ok
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("packs_again", [False, True])
+def test_turning_pack_off_finishes_every_document_also_past_another_change(project, packs_again):
+    # All end alike, so that their rests are equal, which must not count as duplicates.
+    books = project.source("books", [f"{n:02} " + "7" * 14 for n in range(30)], pack=True)
+    project.tables["dedup"] = [{"sources": ["books"], "rule": "exact"}]
+    project.mix("stable", 5, {"books": 1}, rows=1, seq_len=16, frozen=True)
+    project.run("stable")
+    project.tables["sources"]["books"]["pack"] = False
+    project.mix("joined", 1, {"books": 1}, rows=1, seq_len=4, after="stable", frozen=True)
+    project.run("joined")
+    project.tables["sources"]["books"]["pack"], project.tables["seed"] = packs_again, 1
+    project.tables["sources"]["books"]["max_epochs"] = 3
+    project.mix("rest", 1, {"books": 1}, rows=40, seq_len=16, after="joined")
+    project.run("rest")
+    assert sum(bool(each.get("offset")) for each in records(project, "joined", "books")) > 1
+
+    served, length = {row: set() for row in range(30)}, count_tokens(books[:1])
+    for step in range(7):
+        for row in pipelines.inspect("rest", step=step, out=project.out).rows:
+            for each in (each for each in row.documents if not each.epoch):
+                own = range(each.offset + 1, each.offset + each.stop - each.start)
+                assert not served[each.row] & {*own}
+                served[each.row] |= {*own}
+    assert all(own == {*range(1, length)} for own in served.values())
+    assert pipelines.verify("rest", out=project.out).ok
+
+
+@pytest.mark.slow
+def test_the_chat_template_outlasts_the_last_source_of_conversations(project):
+    with_chats(project, conversations(30), steps=2)
+    project.tables["mixes"]["main"]["frozen"] = True
+    project.run()
+    project.source("web", texts("web", 90))
+    del project.tables["sources"]["chat"]
+    project.mix("rest", 1, {"web": 1}, after="main")
+    project.run("rest")
+    before, after = (project.files(mix)["tokenizer_config.json"] for mix in ("main", "rest"))
+    assert b"chat_template" in before and after == before
+
+
 @pytest.mark.filterwarnings("ignore:.*no `license`")
 @pytest.mark.slow
 def test_a_bad_source_can_go_with_its_files_and_still_counts(frozen):
@@ -214,6 +256,10 @@ def test_a_bad_source_can_go_with_its_files_and_still_counts(frozen):
         "rest",
     )
     pipelines.export("rest", format="megatron", to=frozen.folder / "export", out=frozen.out)
+    options = {"recipe": frozen.recipe, "out": frozen.out, "workers": 1, "bytes": 900}
+    sample = pipelines.sample("rest", to=frozen.folder / "sample.jsonl", **options)
+    trained = pipelines.tokenizer("rest", vocab_size=260, to=frozen.folder / "tok", **options)
+    assert [each.name for each in sample.sources + trained.sources] == ["math", "math"]
     with pytest.raises(CleanmixError, match=r"stable is frozen.*sources\.web is gone"):
         frozen.run("stable")
 
@@ -339,6 +385,11 @@ def rename_source(project):
     project.tables["mixes"]["rest"]["shares"] = {"crawl": 1}
 
 
+def save_anew(project):
+    (project.folder / "web/001.jsonl").unlink()
+    project.write("web/saved.jsonl", [{"id": 1, "text": e} for e in texts("web", 40, LONG)[20:]])
+
+
 def other_tokenizer(project):
     tables = json.loads(TOKENIZER.read_text())
     vocab = tables["model"]["vocab"]
@@ -359,6 +410,7 @@ def other_tokenizer(project):
             lambda p: (p.folder / "web/001.jsonl").rename(p.folder / "web/moved.jsonl"),
             "moved.jsonl has the bytes that stable served as web/001.jsonl",
         ),
+        (save_anew, "saved.jsonl has the documents that stable served as web/001.jsonl"),
         (other_tokenizer, 'another tokenizer.*path = "out/stable"'),
     ],
 )
@@ -368,7 +420,7 @@ def test_what_would_lose_track_of_served_documents_is_refused(frozen, change, sa
     with pytest.raises(CleanmixError, match=said):
         frozen.run("rest")
     assert not (frozen.out / "rest").exists()
-    if "moved" not in said:
+    if " has the " not in said:
         assert re.search(said, str(frozen.plan("rest").warnings))
     if "001" in said:
         frozen.tables["sources"]["web"]["files"] = ["web/000.jsonl", "web/002.jsonl"]

@@ -167,6 +167,14 @@ def test_padding_and_first_tokens_are_no_targets_and_positions_follow_documents(
     assert padding > 0 and f"Padding: math {padding:.2%}." in printed(result)
 
 
+def test_the_padding_of_a_generator_is_counted_too(project):
+    project.tables["sources"]["sums"] = {"generator": "brackets", "pack": True}
+    project.mix("main", 1, {"sums": 1}, seq_len=99)
+    (sums,) = project.run().mixes[0].sources
+    tokens = sum(len(ids) for row in rows_of(project.out / "main", "sums") for ids, _ in row)
+    assert sums.padding == pytest.approx(1 - tokens / 800)
+
+
 def test_only_a_mix_with_masks_has_format_2(mixed):
     def built():
         done = mixed.run()

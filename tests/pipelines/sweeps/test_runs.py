@@ -189,6 +189,18 @@ def test_a_sweep_is_no_mix_and_a_run_is_nothing_alone(swept, tmp_path):
         Feed(tmp_path / "alone/run-00")
 
 
+def test_a_sweep_that_was_stopped_before_its_runs_is_no_mix_either(swept, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr("pipelines._commands.run.write_runs", stop)
+        swept.run("search")
+    with pytest.raises(ShardError, match="is a sweep"):
+        Feed(swept.out / "search")
+    assert len(swept.run("search").sweeps[0].runs) == 9
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

@@ -181,9 +181,10 @@ def test_a_group_that_only_a_later_mix_trains_on_changes_no_earlier_file(overlap
 
 def test_the_plan_does_not_call_a_supply_exact_that_still_holds_duplicates(overlapping):
     group(overlapping, "a", "b")
-    overlapping.tables["sources"]["b"]["max_epochs"] = 3
-    overlapping.run()
+    overlapping.tables["sources"]["b"]["max_epochs"] = 2.4
     assert "before its duplicates are removed" in overlapping.plan().warnings[0]
+    overlapping.run()
+    assert not any("epochs" in each for each in overlapping.plan().warnings)
     guessed, counted = (overlapping.plan(fit=fit, workers=1).sources[1] for fit in (False, True))
     assert (guessed.exact, counted.exact) == (False, True)
     assert counted.supply == count_tokens([*{*overlapping.documents()["b"]}]) < guessed.supply
