@@ -35,7 +35,7 @@ def _writing(bench: Bench, folder: Path) -> list[Row]:
     share = Fraction(1, SOURCES)
     schedule = Schedule([share] * SOURCES, ROWS, SHARDS * STEPS)
     cursors = np.arange(SOURCES) * (len(stream) // SOURCES)
-    rows = [JoinedRows(lambda a, b: stream[a:b], int(start), SEQ_LEN) for start in cursors]
+    rows = [JoinedRows(lambda a, b: stream[a:b], int(start), SEQ_LEN).read for start in cursors]
     shards = {}
 
     def write(number: int = 0) -> None:

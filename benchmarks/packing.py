@@ -19,7 +19,7 @@ from benchmarks.harness import Bench, Row, best_seconds, peer_python
 from pipelines._runtime.workers import open_workers
 from pipelines._stages.tokens import IDS, TOKENS
 from pipelines._streams.fates import IN_TOKENS
-from pipelines._streams.packing import PackedMasks, PackedRows, packing_of
+from pipelines._streams.packing import PackedRows, packing_of
 from pipelines._streams.read import streams_for
 from pipelines._streams.shuffle import mapped_ids
 from pipelines._streams.stream import Stream
@@ -63,7 +63,7 @@ def _beside_trl(bench: Bench) -> list[Row]:
         rows = PackedRows(own, mapped_ids(cache), 0, _SEQ_LEN, np.uint16(0))
         for first in range(0, count, _BLOCK_ROWS):
             rows.read(first, min(_BLOCK_ROWS, count - first))
-            PackedMasks(rows).read(first, min(_BLOCK_ROWS, count - first))
+            rows.masks(first, min(_BLOCK_ROWS, count - first))
 
     ours = best_seconds(pack, bench.repeats + 1)
     python = peer_python(bench, "trl", ["trl==1.21.0"])

@@ -4,13 +4,12 @@ The first says that the token is trained on, and the second that a document or t
 there. Padding is the last segment of a row, if nothing in that segment is trained on.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shards._rows import Rows, follows_end, row_width
+from shards._rows import follows_end, row_width
 
 Masks = NDArray[np.uint8]  # [..., planes, a byte for each eight tokens]
 MASK_DTYPE = np.dtype("u1")
@@ -37,15 +36,3 @@ def joined_masks(tokens: NDArray[Any], eos: int, bos: int | None) -> Masks:
     trained[..., 0] = False
     starts[..., 1:] = follows_end(tokens, eos, bos)
     return pack_masks(trained, starts)
-
-
-@dataclass(frozen=True)
-class JoinedMasks:
-    """The masks of a joined source's rows, for a mix that also has a packed source."""
-
-    rows: Rows
-    eos: int
-    bos: int | None
-
-    def read(self, first: int, count: int) -> Masks:
-        return joined_masks(self.rows.read(first, count), self.eos, self.bos)

@@ -5,7 +5,7 @@ A row has seq_len + 1 tokens, and begins on the last token of the source's row b
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -14,6 +14,10 @@ from numpy.typing import NDArray
 DTYPES: dict[str, np.dtype[Any]] = {"uint16": np.dtype("<u2"), "uint32": np.dtype("<u4")}
 SOURCE_DTYPE = np.dtype("<u2")
 _BLOCK_BYTES = 2**23
+
+# Given a first row and a count, those rows of a source, [count, seq_len + 1], or their masks.
+# The writer of a shard knows no more of a source than this.
+Rows = Callable[[int, int], NDArray[Any]]
 
 
 def row_width(seq_len: int) -> int:
@@ -30,20 +34,11 @@ def span_length(rows: int, seq_len: int) -> int:
     return rows * seq_len + 1
 
 
-def whole_rows(tokens: int, seq_len: int) -> int:
-    return max(tokens - 1, 0) // seq_len
-
-
 def cut_rows(span: NDArray[Any], seq_len: int) -> NDArray[Any]:
     """A view of shape [rows, seq_len + 1]. Tokens that fill no last row are left out."""
+    if len(span) < row_width(seq_len):
+        return np.empty((0, row_width(seq_len)), span.dtype)
     return sliding_window_view(span, row_width(seq_len))[::seq_len]
-
-
-class Rows(Protocol):
-    """A source's stream as rows. The writer of a shard knows no more of a source than this."""
-
-    def read(self, first: int, count: int) -> NDArray[Any]:
-        """So many consecutive rows, of shape [count, seq_len + 1], or their masks."""
 
 
 @dataclass(frozen=True)

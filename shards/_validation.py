@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from shards._masks import Masks, pack_masks, unpack_masks
 from shards._pack import Ints, fitting, pack
-from shards._rows import cut_rows, follows_end, row_width, whole_rows
+from shards._rows import cut_rows, follows_end, row_width
 
 VALIDATION_PLANES = 3
 
@@ -34,10 +34,9 @@ class ValidationDocuments:
 
     def rows(self, seq_len: int) -> tuple[NDArray[Any], Masks | None]:
         """As training would make them, with their masks if the source is packed. Maybe none."""
-        width = row_width(seq_len)
         if self.masks is None:
-            has_rows = whole_rows(len(self.tokens), seq_len)
-            return cut_rows(self.tokens, seq_len) if has_rows else np.empty((0, width)), None
+            return cut_rows(self.tokens, seq_len), None
+        width = row_width(seq_len)
         is_trained, _, ends_turn = unpack_masks(self.masks, len(self.tokens))
         edges, turn_ends = self.edges, np.flatnonzero(ends_turn) + 1
         lengths = fitting(edges[:-1], np.diff(edges), turn_ends, seq_len)

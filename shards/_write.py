@@ -71,7 +71,7 @@ def _blocks(
         places = np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
         for source, own in enumerate(places):
             if len(own):
-                read = rows[source].read(taken[source], len(own))
+                read = rows[source](taken[source], len(own))
                 buffer[own] = read.astype(buffer.dtype, casting="safe", copy=False)
                 taken[source] += len(own)
         yield buffer[: len(labels)]

@@ -19,10 +19,10 @@ from pipelines._runtime.cache import Cache
 from pipelines._runtime.tasks import Workers, run_tasks
 from pipelines._stages.tokens import IDS, TOKENS
 from pipelines._storage.files import Digests
-from pipelines._streams.packing import PackedMasks, PackedRows, PackedWindow
+from pipelines._streams.packing import PackedRows, PackedWindow
 from pipelines._streams.shuffle import DocumentRun, ShuffledWindow, TokenReader, mapped_ids
 from shards._manifest import Manifest, Shard, Share, Stored, stored
-from shards._masks import JoinedMasks
+from shards._masks import joined_masks
 from shards._rows import JoinedRows, Rows, row_bytes
 from shards._schedule import Schedule
 from shards._write import shard_steps, write_shard
@@ -129,11 +129,11 @@ class ShardTask:
         if span.share.packed:
             padding = np.dtype(mix.dtype).type(mix.eos)
             packed = PackedRows(orders, ids_of, span.start, mix.seq_len, padding)
-            return packed, PackedMasks(packed), packed.runs(span.start, span.stop)
+            return packed.read, packed.masks, packed.runs(span.start, span.stop)
         reader = TokenReader(orders, ids_of, mix.dtype)
-        rows = JoinedRows(reader.read, span.start, mix.seq_len)
+        rows = JoinedRows(reader.read, span.start, mix.seq_len).read
         runs = list(reader.runs(span.start, span.stop + 1))
-        return rows, JoinedMasks(rows, mix.eos, mix.bos), runs
+        return rows, lambda first, count: joined_masks(rows(first, count), mix.eos, mix.bos), runs
 
 
 def write_shards(

@@ -215,32 +215,27 @@ class PackedRows:
 
     def read(self, first: int, count: int) -> NDArray[Any]:
         tokens = np.full((count, row_width(self.seq_len)), self.padding)
-        for run, places, lengths in self.placed(first, count):
+        for run, places, lengths in self._placed(first, count):
             moves = np.column_stack([run.column("offsets"), places, lengths])
             if copy_tokens(run, self.ids_of, tokens.ravel(), moves) != lengths.sum():
                 raise RuntimeError("the units hold fewer tokens than their documents have")
         return tokens
 
-    def placed(self, first: int, count: int) -> list[tuple[DocumentRun, Ints, Ints]]:
+    def masks(self, first: int, count: int) -> Masks:
+        width = row_width(self.seq_len)
+        trained, starts = np.zeros((2, count * width + 1), np.bool_)
+        for run, places, lengths in self._placed(first, count):
+            spans = run.order.arrays["spans"]
+            _mark(spans, trained, np.column_stack([run.column("places"), places, lengths]))
+            starts[places] = starts[places + lengths] = True
+        return pack_masks(trained[:-1].reshape(count, width), starts[:-1].reshape(count, width))
+
+    def _placed(self, first: int, count: int) -> list[tuple[DocumentRun, Ints, Ints]]:
         """Each run with where its parts start in these rows, laid end to end, and their lengths."""
         start = self.start + first * self.seq_len
         runs = self.runs(start, start + count * self.seq_len)
         places = (run.starts - start + (run.starts - start) // self.seq_len for run in runs)
         return [(run, own, run.stops - run.starts) for run, own in zip(runs, places, strict=True)]
-
-
-@dataclass(frozen=True)
-class PackedMasks:
-    rows: PackedRows
-
-    def read(self, first: int, count: int) -> Masks:
-        width = row_width(self.rows.seq_len)
-        trained, starts = np.zeros((2, count * width + 1), np.bool_)
-        for run, places, lengths in self.rows.placed(first, count):
-            spans = run.order.arrays["spans"]
-            _mark(spans, trained, np.column_stack([run.column("places"), places, lengths]))
-            starts[places] = starts[places + lengths] = True
-        return pack_masks(trained[:-1].reshape(count, width), starts[:-1].reshape(count, width))
 
 
 @kernel

@@ -124,7 +124,7 @@ def mend_checksums(folder):
 def write_joined(folder, number, counts, cursors, seq_len, dtype, read):
     """A shard of the streams that `read(source, start, stop)` gives."""
     rows = [JoinedRows(partial(read, n), int(start), seq_len) for n, start in enumerate(cursors)]
-    return write_shard(folder, number, counts, rows, seq_len, dtype)
+    return write_shard(folder, number, counts, [each.read for each in rows], seq_len, dtype)
 
 
 def _cursors(folder, steps):
