@@ -69,7 +69,9 @@ def install(package, folder):
 
 def _borrow_kernels(site):
     """Spares the first run its compiling. Numba takes those whose source has the same time."""
-    for path in (ROOT / "decontam").rglob("*.py"):
-        shutil.copystat(path, site / path.relative_to(ROOT))
-    for path in (ROOT / "decontam").rglob("*.nb[ci]"):
-        shutil.copy(path, site / path.relative_to(ROOT))
+    for path in (path for name in PACKAGES for path in (ROOT / name).rglob("*")):
+        own = site / path.relative_to(ROOT)
+        if path.suffix == ".py" and own.exists():
+            shutil.copystat(path, own)
+        elif path.suffix in (".nbi", ".nbc") and own.parent.exists():
+            shutil.copy(path, own)
