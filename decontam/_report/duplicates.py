@@ -7,7 +7,7 @@ from os.path import commonprefix
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from decontam._report.findings import Group
+from decontam._report.findings import PLACE, Group
 from decontam._report.schema import Report
 from decontam._report.text import Bullets, Cells, Grid, Line, Name, Section, joined, listed, percent
 
@@ -48,16 +48,16 @@ def read_duplicates(pairs: pa.Table, pieces: ReadPieces, context: int) -> tuple[
     """Each with `context` characters on either side of the first difference."""
     found = []
     for pair in pairs.to_pylist():
-        names = ("source", "part", "file", "row", "piece")
-        places = [[pair[side + name] for name in names] for side in ("", "kept_")]
-        texts = [pieces(source, part, file, [row])[0][n] for source, part, file, row, n in places]
+        places = [{name: pair[side + name] for name in PLACE} for side in ("", "kept_")]
+        texts = [
+            pieces(at["source"], at["part"], at["file"], [at["row"]])[0][at["piece"]]
+            for at in places
+        ]
         identical = texts[0] == texts[1]
         start = 0 if identical else max(len(commonprefix(texts)) - context, 0)  # noqa: RUF071
         removed, kept = (
-            Copy(
-                source, part, file, row, piece, text[start : start + 2 * context], start, len(text)
-            )
-            for (source, part, file, row, piece), text in zip(places, texts, strict=True)
+            Copy(**at, text=text[start : start + 2 * context], start=start, length=len(text))
+            for at, text in zip(places, texts, strict=True)
         )
         found.append(Duplicate(removed, kept, pair["agreement"], identical))
     return tuple(found)

@@ -49,11 +49,11 @@ HITS = pa.schema(
     ]
 )
 
-_PLACE = {"source": pa.string(), "part": pa.int64(), "file": pa.string()}
-_PLACE |= {"row": pa.int64(), "piece": pa.int64()}
+PLACE = {"source": pa.string(), "part": pa.int64(), "file": pa.string()}
+PLACE |= {"row": pa.int64(), "piece": pa.int64()}
 # Each removed document beside the copy that was kept, with the share of slots in which they agree.
 DUPLICATES = pa.schema(
-    _PLACE | {f"kept_{name}": kind for name, kind in _PLACE.items()} | {"agreement": pa.float64()},
+    PLACE | {f"kept_{name}": kind for name, kind in PLACE.items()} | {"agreement": pa.float64()},
     {"format": "1"},
 )
 

@@ -25,7 +25,7 @@ def changed_evals(
     try:
         built = comparable(stored_recipe(folder, moved_to))
         path, then = built.path, built.evals
-    except CleanmixError:
+    except CleanmixError:  # the folder was moved away from the output that notes its recipe
         built, path, then = None, Path(moved_to or ""), {}
     try:
         now = comparable(locked_evals(path)) if path.is_file() else None
@@ -63,7 +63,7 @@ def refuse_changed_evals(
 
 
 def _keys_differ(now: EvalSet, then: EvalSet | None, found: EvalFindings) -> bool:
-    if then is None:
+    if then is None:  # then only the keys that the findings record can be compared
         return found.audit_only != now.audit_only or found.fields not in ({}, now.item_fields)
     keys = EvalSet.model_fields.keys() - _NO_BEARING_ON_ITEMS
     return any(getattr(now, key) != getattr(then, key) for key in keys)

@@ -254,6 +254,7 @@ def _scanning(folder: Path, find_origin: FindOrigin, recipe: str | Path | None) 
             cause = "" if later else _other_algorithm(findings)
             return _scanning_from(origin, later, tokenizer)
     except (CleanmixError, DecontamError) as error:
+        # Away from its recipe, the eval sets are expected to be missing. That is no failure.
         if origin is None or origin.recipe.path.exists():
             why = f"The shards could not be scanned. {error} {cause}"
             return Check("overlap", "failed", why.strip())

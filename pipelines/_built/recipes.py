@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +20,9 @@ from shards._tokenizer import TOKENIZER_FILE
 
 
 def recipe_blocks(chain: Chain, phases: Sequence[Phase]) -> Iterator[Block]:
-    left = iter(phases)
+    by_name = {each.name: each for each in phases}
     for mixes in by_recipe(chain):
-        own, folder = list(islice(left, len(mixes))), mixes[-1][0]
+        own, folder = [by_name[mix.name] for _, mix in mixes], mixes[-1][0]
         findings = renamed(found := open_findings(folder), public_names(found))
         steps = f"**Steps {own[0].first_step:,} to {own[-1].first_step + own[-1].steps - 1:,}** ("
         yield steps, listed(each.name for each in own), "). ", *_removal(findings)

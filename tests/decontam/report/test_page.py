@@ -34,26 +34,46 @@ def browser():
         browser.close()
 
 
-@pytest.fixture
-def opened(browser, tmp_path):
-    """Opens a report, and fails the test on any request, dialog or error of the page's."""
-    events, contexts = [], []
+@pytest.fixture(scope="module")
+def free_tabs():
+    """By whether they run scripts. A new tab starts a process, which takes longer than a test."""
+    return {True: [], False: []}
 
-    def open_page(findings=FINDINGS, texts=None, view="", scores=None, **settings):
+
+@pytest.fixture
+def opened(browser, free_tabs, tmp_path):
+    """Opens a report, and fails the test on any request, dialog or error of the page's."""
+    events, taken, address = [], [], (tmp_path / "report.html").as_uri()
+    listeners = dict.fromkeys(("console", "pageerror", "dialog"), lambda e: events.append(e))
+    listeners["request"] = lambda sent: sent.url.startswith(address) or events.append(sent.url)
+
+    def open_page(
+        findings=FINDINGS,
+        texts=None,
+        view="",
+        scores=None,
+        viewport=None,
+        color_scheme="light",
+        java_script_enabled=True,
+    ):
         write_report(findings, tmp_path, texts=texts, scores=scores)
-        contexts.append(browser.new_context(offline=True, **settings))
-        page, address = contexts[-1].new_page(), (tmp_path / "report.html").as_uri()
-        page.on(
-            "request", lambda request: request.url.startswith(address) or events.append(request.url)
-        )
-        for kind in ("console", "pageerror", "dialog"):
-            page.on(kind, lambda event: events.append(event))
+        if not (free := free_tabs[java_script_enabled]):
+            free.append(browser.new_page(offline=True, java_script_enabled=java_script_enabled))
+        page = free.pop()
+        taken.append((page, free))
+        page.set_viewport_size(viewport or {"width": 1280, "height": 720})
+        page.emulate_media(media="screen", color_scheme=color_scheme)
+        for kind, listener in listeners.items():
+            page.on(kind, listener)
         page.goto(address + view)
         return page
 
     yield open_page
-    for context in contexts:
-        context.close()
+    for page, free in taken:
+        page.evaluate("0")  # by its answer, all earlier events have come
+        for kind, listener in listeners.items():
+            page.remove_listener(kind, listener)
+        free.append(page)
     assert events == []
 
 
@@ -329,9 +349,10 @@ def test_the_view_outlives_a_reload_a_shared_link_and_back(opened):
     shared = opened(view="#" + page.url.partition("#")[2])
     assert view(shared) == views[-1] and shared.evaluate("scrollY") > 0
     page.reload()
+    assert view(page) == views.pop()
     for earlier in reversed(views):
-        assert view(page) == earlier
         page.go_back()
+        assert view(page) == earlier
 
 
 def test_an_address_from_another_report_shows_no_wrong_hits(opened):
