@@ -6,6 +6,7 @@ from math import inf
 
 from pipelines._read.catalog import Catalog
 from pipelines._recipe.model import Condition, Part
+from pipelines._streams.validation import lie_apart
 
 
 def shared_rows(catalogs: Sequence[Catalog]) -> Iterator[str]:
@@ -28,6 +29,8 @@ def shared_rows(catalogs: Sequence[Catalog]) -> Iterator[str]:
 
 
 def _can_meet(one: Part, other: Part) -> bool:
+    if lie_apart(one.records, other.records):
+        return False
     shared = one.where.keys() & other.where.keys()
     return all(_overlap(one.where[field], other.where[field]) for field in shared)
 

@@ -39,7 +39,7 @@ class Entry:
 class Cache:
     def __init__(self, folder: Path, salt: str = "") -> None:
         self.folder = Path(folder).absolute()
-        self._salt = salt or secrets.token_hex(4)  # so that only this command's pickles are loaded
+        self._salt = salt  # set while `keeping`, so that no other command's pickle is loaded
         self.made = Counter[str]()  # the entries of each kind that this command's workers wrote
         self._sound: set[tuple[str, str]] = set()
 
@@ -104,15 +104,19 @@ class Cache:
 
     @contextmanager
     def keeping(self) -> Iterator[None]:
-        """Ends by deleting all that `keep` stored."""
+        """Only inside this block does `keep` store anything. It is all deleted at the end."""
+        self._salt = secrets.token_hex(4)
         try:
             yield
         finally:
             for path in self.folder.glob(f"{_KEPT}/*/*{self._salt}"):
                 path.unlink(missing_ok=True)
+            self._salt = ""
 
     def keep(self, key: str, value: object) -> None:
         """For this command's later tasks, on any worker. That only saves time, so it may fail."""
+        if not self._salt:
+            return
         buffers: list[pickle.PickleBuffer] = []
         with suppress(OSError, RecursionError):
             pickled = pickle.dumps(value, 5, buffer_callback=buffers.append)
@@ -122,6 +126,8 @@ class Cache:
 
     def kept(self, key: str, *, is_last_use: bool) -> Any:
         """What `keep` stored, with its arrays mapped, or None."""
+        if not self._salt:
+            return None
         try:
             pickled, *buffers = self.load(_KEPT, key + self._salt).arrays.values()
         except CleanmixError:

@@ -91,6 +91,10 @@ class FoundStage(Stage):
 
     verb = "compare"
 
+    @property
+    def key(self) -> str:
+        return key_of(self)
+
     def entry_key(self, unit: Unit) -> str:
         return variant_key(unit.key, (VERSION, self.key))
 
@@ -102,10 +106,6 @@ class OpeningStage(FoundStage):
     name, takes_any_slice = "openings", False
 
     own: OwnText
-
-    @property
-    def key(self) -> str:
-        return key_of(self.own)
 
     def run(self, documents: Documents) -> Entry:
         sample = documents[:: len(documents.rows) // _MOST_SAMPLED + 1]

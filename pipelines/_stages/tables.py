@@ -55,7 +55,7 @@ class UnitTask:
     unit: Unit
     stages: tuple[Stage, ...]
     cache: Cache
-    # Whether to keep the documents on disk, since a later task will need them. Needs `keeping`.
+    # Whether to keep the documents on disk, since a later task will need them.
     keeps_text: bool = False
 
     @property

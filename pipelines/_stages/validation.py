@@ -65,10 +65,6 @@ class TextsStage(FoundStage):
     own: OwnText
     documents: tuple[int, ...] = ()
 
-    @property
-    def key(self) -> str:
-        return key_of(self.own, self.documents)
-
     def run(self, documents: Documents) -> Entry:
         some = documents.take(np.array(self.documents))
         return Entry({}, {"texts": some.text.to_pylist(), "own": self.own.of(some).to_pylist()})

@@ -7,7 +7,7 @@ mix never changes an earlier one. A document that another gate removes claims no
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
@@ -56,7 +56,7 @@ class DuplicateGate:
 class Duplicates:
     """The claims of all groups."""
 
-    groups: Sequence["_Claims"]
+    groups: Sequence["Claims"]
     bar: Bar
     _served: dict[Unit, Ints] = field(default_factory=dict)  # the copies among served documents
 
@@ -94,16 +94,9 @@ class Duplicates:
 
 @contextmanager
 def finding_duplicates(
-    recipe: Recipe,
-    firsts: Mapping[str, Stream],
-    needs: Mapping[str, float],
-    measure: Measure,
-    outranking: Callable[[Dedup], Iterable[tuple[Table, Ints]]],
+    recipe: Recipe, firsts: Mapping[str, Stream], needs: Mapping[str, float], measure: Measure
 ) -> Iterator[Duplicates]:
-    """`firsts` has each source's first window, which tells how large its group will be.
-
-    `outranking` gives the documents that a group starts with.
-    """
+    """`firsts` has each source's first window, which tells how large its group will be."""
 
     def likely(names: Sequence[str], margin: float) -> float:
         return sum(_likely_documents(firsts[n], margin * needs[n], measure) for n in names)
@@ -120,9 +113,7 @@ def finding_duplicates(
             folder = firsts[names[0]].tables.cache.folder
             seen = stack.enter_context(closing(Seen(record, folder, keyed=keyed)))
             seen.reserve(int(min(likely(names, _READ_BEYOND_NEED), MOST_DOCUMENTS[group.rule])))
-            found.append(claims := _Claims(group, seen))
-            for table, documents in outranking(group):
-                claims.judge(table, documents, keeps_all=True)
+            found.append(Claims(group, seen))
         yield Duplicates(found, stack.enter_context(progress("Looking for duplicates in units")))
 
 
@@ -158,13 +149,18 @@ def _hashes(columns: Arrays, kind: str = "") -> NDArray[np.uint64]:
     return np.column_stack([columns[f"{kind}hashes"], columns[f"{kind}checks"]])
 
 
-class _Claims:
+class Claims:
     """The documents that one group has kept so far."""
 
     def __init__(self, group: Dedup, seen: Seen) -> None:
         self.group, self._seen = group, seen
         self.removed: list[pa.Table] = []
         self._files: list[SourceFile] = []  # a record names its file by a place in this list
+
+    def keep(self, units: Iterable[tuple[Table, Ints]]) -> None:
+        """Remember these documents, whether they are duplicates or not."""
+        for table, documents in units:
+            self.judge(table, documents, keeps_all=True)
 
     def judge(self, table: Table, documents: Ints, *, keeps_all: bool = False) -> Ints:
         """Those of these documents that are duplicates. The others are remembered."""

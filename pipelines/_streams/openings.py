@@ -16,6 +16,7 @@ def own_texts(tables: SourceTables, dedup_key: str | None = None) -> list[OwnTex
     found = [OwnText(part.text, part.special) for part in tables.catalog.spec.parts] or [OwnText()]
     if dedup_key:
         found = [OwnText(dedup_key, is_key=True)] * len(found)
+    tables = replace(tables, keeps_text=True)  # for the unit's other stages
     for unit in first_units(tables.catalog):
         stage = OpeningStage(found[unit.part])
         opening = tables.computed(unit, [stage]).entry(stage.name).header["opening"]

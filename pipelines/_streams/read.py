@@ -5,6 +5,7 @@ are read and selected, and their duplicates removed, until what is kept covers t
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -12,7 +13,6 @@ from functools import cached_property, partial
 import numpy as np
 import pyarrow as pa
 
-from decontam._arrays import Ints
 from pipelines._errors import CleanmixError
 from pipelines._recipe.model import Dedup
 from pipelines._runtime.progress import Bar, progress
@@ -21,7 +21,7 @@ from pipelines._stages.basics import BasicsStage
 from pipelines._stages.own_text import OpeningStage, OwnText
 from pipelines._stages.scan import ScanStage
 from pipelines._stages.signatures import SignaturesStage
-from pipelines._stages.stage import Gate, Stage, Table
+from pipelines._stages.stage import Gate, Stage
 from pipelines._stages.tables import SourceTables
 from pipelines._stages.tokens.checks import check_text
 from pipelines._stages.validation import NearStage, TextsStage
@@ -31,7 +31,7 @@ from pipelines._streams.openings import signed
 from pipelines._streams.order import first_units
 from pipelines._streams.packing import PackedNeed
 from pipelines._streams.past import Past
-from pipelines._streams.stream import Account, Stream, account_of
+from pipelines._streams.stream import Account, Resumed, Stream, account_of
 from pipelines._streams.validation import HeldOut, ValidationSet, index_key
 from pipelines._streams.waves import Claim, SourceState, Waves
 from pipelines._workspace import Workspace
@@ -91,7 +91,7 @@ def streams_for(
     with workspace.cache.keeping(), progress(label) as bar:
         tables = _tables(workspace, [*choosing, *most, *(past.served if choosing else ())], stages)
         validation = past.hold_out(workspace, workers, tables, choosing, bar)
-        tables = {n: replace(validation.compared(tables[n]), keeps_text=False) for n in most}
+        tables = {name: validation.compared(tables[name]) for name in most}
         state, sources = partial(SourceState, spread=spread, shuffled=shuffled), []
         for name, need in most.items():
             served = past.served.get(name)
@@ -104,29 +104,31 @@ def streams_for(
             held_out = (each.stream for each in validation.chosen.values())
             _check_tokens(workspace, [*held_out, *(firsts[name] for name in used)])
 
-        against: dict[str, Account] = {}
-
-        def outranking(group: Dedup) -> Iterator[tuple[Table, Ints]]:
-            for name in (name for name in group.sources if name in validation.chosen):
-                yield from validation.chosen[name].by_unit()
-            for name in (name for name in group.sources if name in tables):
-                yield from past.held_out_rows(workers, tables[name], validation)
-            for name in group.against:
-                whole = _read_whole(workspace, workers, name, group, bar, delete_downloads)
-                against[name] = account_of(whole)
-                yield from ((table, np.flatnonzero(kept)) for table, kept in whole.kept())
-
-        found, streams = [], dict[str, Stream]()
-        with finding_duplicates(recipe, firsts, most, measure, outranking) as duplicates:
+        found, against = [], dict[str, Account]()
+        with finding_duplicates(recipe, firsts, most, measure) as duplicates:
+            # Documents are claimed in the order in which they outrank each other.
+            for claims in duplicates.groups:
+                group = claims.group
+                for name in (name for name in group.sources if name in validation.chosen):
+                    claims.keep(validation.chosen[name].by_unit())
+                for name in (name for name in group.sources if name in tables):
+                    claims.keep(past.held_out_rows(workers, tables[name], validation))
+                for name in group.against:
+                    whole = _read_whole(workspace, workers, name, group, bar, delete_downloads)
+                    against[name] = account_of(whole)
+                    claims.keep((table, np.flatnonzero(kept)) for table, kept in whole.kept())
+            resumed = defaultdict[str, Resumed](Resumed)
             for name in duplicates.in_order([name for name in past.served if name in most]):
                 served, read = past.served[name], (workers, tables[name])
                 copies = duplicates.claim_served(name, served.documents(*read, validation.gates))
                 gates = [*validation.gates, copies]
-                waves.resume(name, served.resumed(*read, gates, workspace.tokens.encoder.eos))
-            streams |= {name: waves.cover(name, 0) for name in grouped}  # for the report to name
+                resumed[name] = served.resumed(*read, gates, workspace.tokens.encoder.eos)
+
+            # A source that only frozen steps drew on is there for the report to name.
+            streams = {name: replace(firsts[name], resumed=resumed[name]) for name in grouped}
             for own in needs:
                 for name in duplicates.in_order(own):
-                    streams[name] = _cover(waves, name, own[name], duplicates.claim)
+                    streams[name] = _cover(waves, name, own[name], duplicates.claim, resumed[name])
                 so_far = {name: against[name] for name in recipe.against(streams)}
                 found.append(Streams(dict(streams), validation, duplicates.removed, so_far))
     if stages:
@@ -134,12 +136,15 @@ def streams_for(
     return found
 
 
-def _cover(waves: Waves, name: str, need: Need, claim: Claim) -> Stream:
-    stream = waves.cover(name, float(need), claim)
+def _cover(waves: Waves, name: str, need: Need, claim: Claim, resumed: Resumed) -> Stream:
+    def covering(length: float) -> Stream:
+        return replace(waves.cover(name, length, claim), resumed=resumed)
+
+    stream = covering(float(need))
     if not isinstance(need, PackedNeed):
         return stream
     while not stream.complete:
-        longer = waves.cover(name, need.of(stream), claim)
+        longer = covering(need.of(stream))
         if longer.selections[-1] is stream.selections[-1]:
             break
         stream = longer
@@ -161,8 +166,7 @@ def added_stages(workspace: Workspace, source: str) -> Iterator[Stage]:
 def _tables(
     workspace: Workspace, names: Sequence[str], stages: Sequence[Stage]
 ) -> dict[str, SourceTables]:
-    """What is read for an opening or for validation documents is needed again, so it is kept."""
-    tables = {name: replace(workspace.tables(name, *stages), keeps_text=True) for name in names}
+    tables = {name: workspace.tables(name, *stages) for name in names}
     for catalog in (each.catalog for each in tables.values()):
         # Openings are found one after another, so the files for that should arrive together.
         for part in range(len(catalog.spec.parts)):
@@ -176,7 +180,7 @@ def _read_whole(
     """Unscanned, so that a new eval set does not have it read again."""
     shared = BasicsStage(), ScanStage(None, workspace.cache)
     tables = signed(replace(workspace.tables(name), shared=shared), group)
-    source = SourceState(tables, math.inf, (), spread=False, shuffled=False)
+    source = SourceState(tables, math.inf)
     waves = Waves(workers, [source], IN_DOCUMENTS, bar, delete_downloads=deletes)
     whole = waves.cover(name, math.inf)
     if not any(each.tally.kept for each in whole.selections):

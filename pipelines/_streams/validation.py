@@ -24,6 +24,7 @@ from pipelines._errors import CleanmixError
 from pipelines._read.prefetch import Files
 from pipelines._read.unit import GeneratedBlock, Unit, scramble
 from pipelines._recipe.read_options import ReadOptions
+from pipelines._recipe.templates import parse_records, spell
 from pipelines._runtime.keys import key_of, salt_of
 from pipelines._runtime.progress import Bar
 from pipelines._runtime.tasks import Workers
@@ -123,7 +124,7 @@ class ValidationGate:
             for other, (source, rows) in self.rows.get(key.version, {}).items():
                 if other == key:
                     yield number, rows
-                elif not _lie_apart(other, key):
+                elif not lie_apart(other.records, key.records):
                     raise CleanmixError(
                         f"sources.{unit.source} cuts {unit.row_map.files[number]} into rows in "
                         f"another way than the validation documents of {source} were cut, so "
@@ -157,10 +158,9 @@ def hold_out(
 ) -> ValidationSet:
     """Choose those of these sources, besides `kept`. None is one that `barred` rejects."""
     counts = {each.catalog.name: each.catalog.spec.validation_documents for each in sources}
-    starts = [
-        SourceState(each, counts[each.catalog.name], barred, spread=False, shuffled=False)
-        for each in sources
-    ]
+    # Their text is kept, since it is compared with the validation documents once those are known.
+    tables = (replace(each, keeps_text=True) for each in sources)
+    starts = [SourceState(each, counts[each.catalog.name], barred) for each in tables]
     waves = Waves(workers, starts, IN_DOCUMENTS, bar)
     chosen = {name: _choose(waves, name, count) for name, count in counts.items()}
     if not (documents := (*kept, *_documents(workers, workspace.files, chosen))):
@@ -204,12 +204,13 @@ def row_layout(options: ReadOptions, name: str) -> tuple[str, str]:
         layout = f"text {options.separator!r} {options.text_fields[0]}"
     elif layout in ("csv", "tsv"):
         layout = f"{layout} header={not options.columns} quotes={options.quotes is not False}"
-    return layout, options.records or ""
+    return layout, spell(parse_records(options.records)) if options.records else ""
 
 
-def _lie_apart(one: FileKey, other: FileKey) -> bool:
-    """Whether they are of different lists in one file, such as train[*] and dev[*]."""
-    return not (one.records.startswith(other.records) or other.records.startswith(one.records))
+def lie_apart(records: str | None, other: str | None) -> bool:
+    """Whether they lead to different lists in one file, such as train[*] and dev[*]."""
+    paths = (parse_records(each) if each else () for each in (records, other))
+    return any(step != other_step for step, other_step in zip(*paths, strict=False))
 
 
 def _documents(

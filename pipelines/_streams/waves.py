@@ -25,7 +25,7 @@ from pipelines._stages.tables import SourceTables, UnitTask, run_units
 from pipelines._storage.files import File
 from pipelines._streams.fates import Measure, Selection, select, total
 from pipelines._streams.order import FileGroup, Placed, groups_of
-from pipelines._streams.stream import Resumed, Stream
+from pipelines._streams.stream import Stream
 from pipelines._streams.windows import MIN_UNITS, Window, windows
 
 Claim = Callable[[SourceTables, Selection], Gate | None]
@@ -48,15 +48,15 @@ class SourceState:
         self,
         tables: SourceTables,
         need: float,
-        gates: Sequence[Gate],
+        gates: Sequence[Gate] = (),
         *,
-        spread: bool,
-        shuffled: bool,
+        spread: bool = False,
+        shuffled: bool = False,
         start: int = 0,
     ) -> None:
         catalog = tables.catalog
         self.tables, self.catalog, self.need = tables, catalog, need
-        self.gates, self.resumed = tuple(gates), Resumed()
+        self.gates = tuple(gates)
         self.margin = _MARGIN_IF_SHUFFLED if shuffled else _MARGIN
         self.taken: list[Selection] = []  # in the stream
         self.ready: deque[Selection] = deque()  # to be taken next
@@ -163,11 +163,7 @@ class Waves:
             source.size += selection.adds(self._measure)
             source.expected += selection.adds(self._measure)
             self._require_new_texts(source)
-        selections = tuple(source.taken) or (self._next_ready(source),)
-        return Stream(source.tables, selections, resumed=source.resumed)
-
-    def resume(self, name: str, resumed: Resumed) -> None:
-        self._sources[name].resumed = resumed
+        return Stream(source.tables, tuple(source.taken) or (self._next_ready(source),))
 
     def _next_ready(self, source: SourceState) -> Selection:
         while not source.ready:

@@ -37,6 +37,7 @@ OTHERS = "%&*+/<=>^|~％＆＊＋－／＜＝＞＾｜～¬±×÷∀-⋿"
 SIGNS = re.compile(f"[{BESIDE}]*(?:[{OTHERS}]|(?<!{LETTER})-|-(?!{LETTER}))[{BESIDE}{OTHERS}]*")
 
 
+@functools.lru_cache(4096)
 def words_and_signs(text):
     def spelled(found):
         points = map(ord, found[0].translate(NARROW).replace(" ", ""))
@@ -71,7 +72,8 @@ def near_pairs(texts, owns, wholes):
 
 
 def jaccard(one, other):
-    return len(runs(one) & runs(other)) / len(runs(one) | runs(other))
+    one, other = runs(one), runs(other)
+    return len(one & other) / len(one | other)
 
 
 @functools.cache

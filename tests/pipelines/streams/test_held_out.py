@@ -145,12 +145,23 @@ def test_a_row_is_compared_whole_where_it_is_split(project, split):
 
 
 @pytest.mark.filterwarnings("ignore:.*share rows")
+def test_held_out_records_are_known_under_another_spelling_of_their_path(project):
+    project.write("all.json", [{"rows": [{"en": f"one {n}", "de": f"eins {n}"} for n in range(9)]}])
+    held = {"files": "all.json", "records": "rows[*]", "text": "{en}", "validation_documents": 5}
+    german = {"files": "all.json", "records": '["rows"][*]', "text": "{de}"}
+    project.tables["sources"] = {"english": held, "german": german}
+    assert trained(project, "german", 9) == {*range(9)} - held_rows(project)
+
+
+@pytest.mark.filterwarnings("ignore:.*share rows")
 def test_a_file_that_is_cut_in_two_ways_is_refused_unless_its_rows_lie_apart(project):
     lists = {name: [{"text": t} for t in texts(name, 9)] for name in ("train", "dev")}
     project.write("all.json", [lists])
     held = {"files": "all.json", "records": "dev[*]", "validation_documents": 5}
     project.tables["sources"] = {"dev": held, "web": {"files": "all.json", "records": "train[*]"}}
     assert trained(project, "web", 9) == {*range(9)}
+    project.mix("both", 1, {"web": 1, "dev": 1})
+    assert not any("share rows" in warning for warning in project.plan("both").warnings)
     project.tables["sources"]["web"] = {"files": "all.json", "text": "{dev[*].text}"}
     with pytest.raises(
         CleanmixError, match=r"sources\.web cuts all\.json into rows in another way"

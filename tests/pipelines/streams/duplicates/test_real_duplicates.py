@@ -3,6 +3,7 @@
 import json
 import random
 from contextlib import closing
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -50,7 +51,7 @@ def test_known_values(shared_data, tmp_path):
 def articles(shared_data):
     with pa.input_stream(str(shared_data / "corpora/wikipedia_en.jsonl.zst")) as file:
         texts = (json.loads(line)["text"][:4000] for line in file.read().splitlines())
-    return [own for own in map(words, texts) if len(own) > 400][:1000]
+    return [*islice((own for own in map(words, texts) if len(own) > 400), 1000)]
 
 
 # With so many runs of five words, of which the last few are replaced, two texts are that similar.
