@@ -71,5 +71,5 @@ def read_validation(feed: Feed, decode: Decode) -> list[ValidationDocument]:
 def _own(texts: pa.LargeStringArray) -> list[str]:
     """As far as the texts alone show it."""
     documents, own = Documents(texts, np.arange(len(texts)), 0, 0, 0), OwnText()
-    opening = opening_of(own.of(documents).to_pylist())
+    opening = opening_of(own.of(documents))
     return list(replace(own, opening=opening).of(documents).to_pylist())

@@ -5,7 +5,7 @@ opening that most documents share. All three are found in the prepared text.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from os.path import commonprefix
@@ -108,18 +108,20 @@ class OpeningStage(FoundStage):
     own: OwnText
 
     def run(self, documents: Documents) -> Entry:
-        sample = documents[:: len(documents.rows) // _MOST_SAMPLED + 1]
-        return Entry({}, {"opening": opening_of(self.own.of(sample).to_pylist())})
+        step = len(documents.rows) // _MOST_SAMPLED + 1
+        sample = documents[::step] if step > 1 else documents
+        return Entry({}, {"opening": opening_of(self.own.of(sample))})
 
 
-def opening_of(texts: Sequence[str]) -> str:
+def opening_of(texts: pa.LargeStringArray) -> str:
     """The longest start that over half of the different texts have, if it is long."""
-    ordered = sorted(set(texts))
+    ordered = [text for text, _ in groupby(sorted(texts.view(pa.large_binary()).to_pylist()))]
     sharing = max(len(ordered) // 2 + 1, _FEWEST_SHARING)
-    opening = ""
+    longest = b""
     for first, last in zip(ordered, ordered[sharing - 1 :], strict=False):
-        if first[: len(opening) + 1] == last[: len(opening) + 1]:
-            opening = commonprefix([first, last])  # noqa: RUF071
+        if first[: len(longest) + 1] == last[: len(longest) + 1]:
+            longest = commonprefix([first, last])  # noqa: RUF071
+    opening = longest.decode(errors="ignore")  # it may end inside a character
     return opening if len(opening.encode()) >= _SHORTEST_OPENING else ""
 
 

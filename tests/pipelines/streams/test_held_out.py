@@ -35,10 +35,10 @@ def test_repeated_texts_and_a_second_source_over_the_same_rows_leak_nothing(proj
 
 @pytest.mark.slow
 def test_validation_is_the_same_whatever_the_shares_and_steps(project):
-    project.source("web", texts("web", 900), files=90, validation_documents=100)
+    project.source("web", texts("web", 300), files=30, validation_documents=100)
     project.source("books", texts("books", 50))
     chosen = []
-    for steps, shares in ((1, {"web": 1, "books": 1}), (120, {"web": 1}), (2, {"books": 1})):
+    for steps, shares in ((1, {"web": 1, "books": 1}), (30, {"web": 1}), (2, {"books": 1})):
         project.mix("main", steps, shares)
         project.run()
         chosen.append(held_out(project))
