@@ -119,7 +119,7 @@ def suggest(
     found = read_table(Path(sweep)) if is_table else read_sweep(mix_folder(sweep, out, SWEEP_FILE))
     if table:
         return RunsTable(table_of(found))
-    runs, sources = [run for run in found.runs if run.results], found.sources
+    runs, sources = [run for run in found.runs if run.results], list(found.centre)
     shares = np.array([[run.shares.get(name, 0) for name in sources] for run in runs])
     _require_enough(found, shares)
     aimed = _weights(runs, weights)
@@ -131,7 +131,7 @@ def suggest(
     def aim(rows: Floats) -> Floats:
         return np.asarray(fit.model.predict(rows) @ by)
 
-    centre = np.array([found.centre.get(name, 0) for name in sources])
+    centre = np.array([found.centre[name] for name in sources])
     largest = np.array([found.largest[name] for name in sources])
     is_trusted = fit.spearman >= _LEAST_SPEARMAN and fit.r_squared >= _LEAST_R_SQUARED
     best = best_blend(aim, shares, centre, largest) if is_trusted else None
@@ -160,7 +160,7 @@ def suggest(
         r_squared=float(fit.r_squared),
         shares=chosen,
         shares_line=f"shares = {toml_table(chosen)}",
-        now=dict(zip(sources, centre.tolist(), strict=True)),
+        now=found.centre,
         tried={n: (min(own), max(own)) for n, own in zip(sources, shares.T.tolist(), strict=True)},
         aim=Outlook(float(now @ by), float(suggested @ by)),
         results=dict(zip(aimed, map(Outlook, now.tolist(), suggested.tolist()), strict=True)),
@@ -234,7 +234,7 @@ def _shortfall(sweep: SweepResults, fit: CheckedFit, shares: Floats, measured: F
 
 def _percentages(sweep: SweepResults, shares: Floats) -> dict[str, Decimal]:
     """A source that a cap holds back stays within it."""
-    exact = dict(zip(sweep.sources, map(Fraction, shares.round(6)), strict=True))
+    exact = dict(zip(sweep.centre, map(Fraction, shares.round(6)), strict=True))
     bounds = {name: Fraction(sweep.largest[name]) for name in exact}
     exact = {name: min(share, bounds[name]) * (share >= 5e-5) for name, share in exact.items()}
     return percentages(exact, bounds) or percentages(exact, dict.fromkeys(exact, Fraction(1)))

@@ -7,5 +7,5 @@ trace, validation, details, ...     the files beside them
 folder, earlier                     the swap into place, which keeps the build that was there
 
 Before that, `freshness` and `frozen` say which mixes to build, and `sizing/` how large they may be.
-`rescan/` reads a finished chain back.
+`rows` finds each source's rows in a finished chain, and `rescan/` judges their documents again.
 """

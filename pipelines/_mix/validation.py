@@ -21,7 +21,7 @@ from pipelines._stages.own_text import OwnText, opening_of
 from pipelines._stages.tokens.engine import Ids
 from pipelines._stages.validation import FileKey, ValidationDocument
 from pipelines._streams.read import Streams
-from shards import Feed
+from shards._open import OpenMix
 
 DOCUMENTS_FILE, ROWS_FILE = "validation/documents.parquet", "validation/rows.parquet"
 ROWS = pa.schema(
@@ -52,16 +52,17 @@ def validation_files(streams: Streams) -> dict[str, bytes]:
     return {name: parquet_bytes([table], table.schema) for name, table in tables.items()}
 
 
-def read_validation(feed: Feed, decode: Decode) -> list[ValidationDocument]:
-    """Those of the feed's last mix. Their texts are decoded from the tokens."""
-    path, found = feed.folder / DOCUMENTS_FILE, []
+def read_validation(mix: OpenMix, decode: Decode) -> list[ValidationDocument]:
+    """Their texts are decoded from the tokens."""
+    path, found = mix.folder / DOCUMENTS_FILE, []
     rows = read_trace(path).to_pylist() if path.exists() else []
     listed = {source: list(own) for source, own in groupby(rows, itemgetter("source"))}
-    for source, documents in feed.validation_documents().items():
-        texts = decode(source, np.concatenate(documents), np.cumsum([0, *map(len, documents)]))
-        if len(own := listed.get(source, [])) != len(documents):  # as in an earlier release's mix
+    for source, documents in mix.validation.items():
+        texts = decode(source, documents.tokens, edges := documents.edges)
+        if len(own := listed.get(source, [])) != len(texts):  # as in an earlier release's mix
             own = [{"source": source, "own": text, "file_key": None} for text in _own(texts)]
-        for row, text, ids in zip(own, texts.to_pylist(), documents, strict=True):
+        ids_of_each = np.split(documents.tokens, edges[1:-1])
+        for row, text, ids in zip(own, texts.to_pylist(), ids_of_each, strict=True):
             row["file_key"] = row["file_key"] and FileKey(**row["file_key"])
             tokens = xxhash.xxh3_64_intdigest(ids.data)
             found.append(ValidationDocument(**row, text=text, tokens=tokens))

@@ -13,14 +13,13 @@ from itertools import pairwise
 import numpy as np
 
 from decontam._arrays import Ints, Mask, changes
-from pipelines._errors import CleanmixError
 from pipelines._read.catalog import Catalog
 from pipelines._read.unit import Unit, document_numbers, scramble
 from pipelines._runtime.cache import Cache, Entry
 from pipelines._runtime.tasks import Workers
 from pipelines._stages.basics import BASICS, pieces_of
 from pipelines._stages.stage import Gate, Table
-from pipelines._stages.tables import SourceTables, UnitTask, run_units
+from pipelines._stages.tables import SourceTables, make_tables
 from pipelines._stages.tokens import IDS, TOKENS
 from pipelines._streams.fates import SERVED, SERVED_EARLIER, unit_fates
 from pipelines._streams.shuffle import KeptDocuments, ShuffledWindow
@@ -223,18 +222,8 @@ def tables_with(
     workers: Workers, tables: SourceTables, files: Mapping[PartFile, RowSet]
 ) -> Iterator[Table]:
     """Of the units that have one of these rows."""
-
-    def raise_failure(_: UnitTask, failure: CleanmixError | None) -> None:
-        if failure:
-            raise failure
-
     units = list(_units_with(tables.catalog, files))
-    lacking = ((unit, tables.of(unit).missing()) for unit in units)
-    tasks = [UnitTask(unit, stages, tables.cache) for unit, stages in lacking if stages]
-    tables.catalog.files.downloads.start([task.unit for task in tasks])
-    for task in tasks:
-        tables.catalog.fetch(task.unit)
-    run_units(workers, tasks, raise_failure)
+    make_tables(workers, tables.catalog.files, map(tables.task, units))
     return map(tables.of, units)
 
 

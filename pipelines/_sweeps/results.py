@@ -19,10 +19,8 @@ class RunResults:
 
 @dataclass(frozen=True)
 class SweepResults:
-    name: str
     like: str
-    sources: tuple[str, ...]
-    centre: dict[str, float]  # the shares of `like`
+    centre: dict[str, float]  # each source's share in `like`
     largest: dict[str, float]  # each source's share within its max_epochs, at full scale
     runs: tuple[RunResults, ...]
     others: int  # runs of other builds of this sweep that have results
@@ -45,9 +43,7 @@ def read_sweep(folder: Path) -> SweepResults:
         for run in map(read_manifest, run_folders(folder))
     )
     return SweepResults(
-        name=sweep.name,
         like=sweep.like,
-        sources=tuple(each.name for each in sweep.sources),
         centre={each.name: each.share for each in sweep.sources},
         largest={each.name: each.largest_share for each in sweep.sources},
         runs=runs,

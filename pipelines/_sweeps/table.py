@@ -19,11 +19,11 @@ _MOST_BYTES = 20 * 10**6
 def table_of(sweep: SweepResults) -> str:
     """A result that a run lacks is an empty cell."""
     results = list(dict.fromkeys(name for run in sweep.runs for name in run.results))
-    header = ["run", *(f"share.{n}" for n in sweep.sources), *(f"loss.{n}" for n in results)]
+    header = ["run", *(f"share.{n}" for n in sweep.centre), *(f"loss.{n}" for n in results)]
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(map(one_line, header))
     for run in sweep.runs:
-        shares = (run.shares.get(name, 0) for name in sweep.sources)
+        shares = (run.shares.get(name, 0) for name in sweep.centre)
         writer.writerow([one_line(run.name), *shares, *map(run.results.get, results)])
     return text.getvalue()
 
@@ -47,9 +47,7 @@ def read_table(path: Path) -> SweepResults:
         fractions = checked_shares(shares, names)
     tables = (dict(zip(sources, row, strict=True)) for row in fractions.tolist())
     return SweepResults(
-        name=str(path),
         like="",
-        sources=tuple(sources),
         centre=dict(zip(sources, fractions.mean(axis=0).tolist(), strict=True)),
         largest=dict.fromkeys(sources, 1.0),
         runs=tuple(map(RunResults, names, tables, results)),

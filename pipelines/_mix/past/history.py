@@ -24,9 +24,10 @@ from pipelines._errors import CleanmixError
 from pipelines._findings.stored import open_findings
 from pipelines._mix.details import details_of
 from pipelines._mix.past.served_files import ServedFiles
-from pipelines._mix.past.traces import add_trace, shard_stops, shard_traces
+from pipelines._mix.past.traces import add_trace, shard_traces
 from pipelines._mix.recipe_copy import built_recipe, special_tokens
 from pipelines._mix.rescan.judge import VALIDATION_STEP, Case, Judge, Scanning, judge_chain
+from pipelines._mix.rows import served_in, with_spans
 from pipelines._mix.validation import read_validation
 from pipelines._recipe.chain import SizedMix, sources_read
 from pipelines._recipe.model import ALGORITHM
@@ -66,8 +67,8 @@ class History:
 
     def cursors(self) -> dict[str, int]:
         """Of each source that has been served."""
-        stops = (own for mix in self.mixes for own in shard_stops(mix))
-        return {name: at for own in stops for name, at in own.items()}
+        spans = (own for _, own in with_spans(served_in(self.mixes)))
+        return {source: span.stop for own in spans for source, span in own.items()}
 
     def past(
         self, workspace: Workspace, chain: Sequence[SizedMix]
@@ -84,7 +85,7 @@ class History:
         for mix in self.mixes:
             files.append(ServedFiles(workspace, mix.folder, mix.manifest, chain, read))
             for each in shard_traces(mix):
-                add_trace(workspace, sources[each.source], each, files[-1])
+                add_trace(workspace, sources[each.rows.source], each, files[-1])
         served = {name: each for name, each in sources.items() if name in read}
         return Past(served, validation), files
 
@@ -150,8 +151,7 @@ class History:
         return Case(secrets.token_hex(8), folder, scanning, frozenset())
 
     def _validation(self, workspace: Workspace) -> list[ValidationDocument]:
-        judge = Judge(self._case(workspace))
-        documents = read_validation(judge.feed, judge.texts)
+        documents = read_validation(self.last, Judge(self._case(workspace)).texts)
         if any(not each.file for each in documents):
             return _with_rows(documents, workspace, self.last.folder)
         return documents

@@ -1,6 +1,6 @@
-"""Judge every document that a chain serves, on the workers, as `Feed` gives it to a trainer.
+"""Judge every document that a chain serves, on the workers, from the bytes of its shards.
 
-A task has a range of steps. It makes documents of each source's rows again, and judges those
+A task has some steps of a shard. It makes documents of each source's rows again, and judges those
 that start in its steps, so it reads on past them to the end of the last one.
 """
 
@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
 from itertools import pairwise
 from operator import attrgetter
@@ -28,7 +28,15 @@ from decontam._near import near_copies
 from decontam._scan.index import scan_within
 from decontam._scan.limits import TooManyHitsError
 from pipelines._mix.details import details_of
-from pipelines._mix.rescan.unpack import Parts, Traces, documents_in, joined_faults, mask_faults
+from pipelines._mix.rescan.unpack import (
+    documents_in,
+    joined_faults,
+    mask_faults,
+    parts_of,
+    rests_in,
+)
+from pipelines._mix.rows import ShardSteps, SourceRows, served_in, with_spans
+from pipelines._mix.trace import read_trace
 from pipelines._mix.validation import read_validation
 from pipelines._runtime.cache import Cache
 from pipelines._runtime.tasks import Workers, run_in_order
@@ -38,7 +46,6 @@ from pipelines._stages.tokens.encoder import open_encoder, open_json
 from pipelines._stages.tokens.engine import Ids
 from pipelines._stages.tokens.locate import TokenizerFiles
 from pipelines._stages.validation import near_index
-from shards import Feed
 from shards._open import open_chain
 from shards._rows import follows_end, joined
 
@@ -47,6 +54,7 @@ TASK_TOKENS = 2**23
 VALIDATION_STEP = -1  # stands for the step of a validation document
 _BATCH_TOKENS = 2**20
 _BATCH_HITS = 2**20
+_TRACES_KEPT = 16
 _LAST_WORD = 64  # characters
 
 Kind = Literal["rows", "masks", "overlap", "validation", "duplicates"]
@@ -100,9 +108,8 @@ class Verdict:
 
     counts: Counter[str] = field(default_factory=Counter)
     faults: dict[Kind, list[Fault]] = field(default_factory=lambda: defaultdict(list))
-    # Both by source: the whole documents of those that are compared, and the tokens of all.
+    # The whole documents of each source that is compared.
     documents: dict[str, list[NDArray[Any]]] = field(default_factory=lambda: defaultdict(list))
-    tokens: Counter[str] = field(default_factory=Counter)
     # The first step with a hit, by eval set, item, source, and whether the hit would drop it.
     items: dict[tuple[str, int, str, bool], int] = field(default_factory=dict)
 
@@ -111,36 +118,28 @@ class Verdict:
         self.faults[kind] += [fault] if self.counts[kind] <= MOST_SHOWN else []
 
     def extend(self, later: Verdict) -> None:
-        """With that of the next steps, whose positions count from their own start."""
+        """With that of the next steps."""
         for kind, faults in later.faults.items():
             self.faults[kind] = [*self.faults[kind], *faults][:MOST_SHOWN]
         for source, batches in later.documents.items():
-            for documents in batches:
-                documents["position"] += self.tokens[source]
             self.documents[source] += batches
         self.items |= {key: step for key, step in later.items.items() if key not in self.items}
         self.counts += later.counts
-        self.tokens += later.tokens
 
 
 def judge_chain(case: Case, workers: Workers) -> Verdict:
-    judge, verdict, tasks = _judge_of(case), Verdict(), []
-    for mix in judge.feed.mixes:
-        tokens = mix.rows * mix.seq_len
-        most = max(1, TASK_TOKENS // tokens)
-        stop = min(mix.stop, judge.steps.stop)
-        for first in range(max(mix.start, judge.steps.start), stop, most):
-            steps = range(first, min(first + most, stop))
-            tasks.append(ScanTask(case, steps, len(steps) * tokens * judge.token_bytes))
+    judge, verdict = _judge_of(case), Verdict()
+    tasks = [
+        ScanTask(case, number, spans, steps.first, steps.tokens.nbytes)
+        for number, (steps, spans) in enumerate(with_spans(judge.served))
+        if not case.steps or steps.first in case.steps
+    ]
     size = attrgetter("size")
     run_in_order(workers, tasks, "Reading shards", size, lambda _, own: verdict.extend(own))
-    for source, batches in verdict.documents.items():
-        rests = judge.traces.rests(source)  # they follow an end marker, as whole documents do
-        batches[:] = [own[~np.isin(own["position"], rests)] for own in batches]
-    for source, own in judge.feed.validation_documents().items():
-        documents, edges = np.zeros(len(own), DOCUMENT), np.cumsum([0, *map(len, own)])
+    for source, own in judge.last.validation.items():
+        documents = np.zeros(len(own.edges) - 1, DOCUMENT)
         documents["step"], documents["is_whole"] = VALIDATION_STEP, True
-        judge.add(verdict, source, documents, np.concatenate(own), edges)
+        judge.add(verdict, source, documents, own.tokens, own.edges)
     _judge_of.cache_clear()  # it keeps every shard mapped
     return verdict
 
@@ -148,131 +147,114 @@ def judge_chain(case: Case, workers: Workers) -> Verdict:
 @dataclass(frozen=True)
 class ScanTask:
     case: Case
-    steps: range  # of one mix
+    number: int  # of its steps, in `Judge.served`
+    spans: dict[str, range]  # of the sources' streams
+    first_step: int
     size: int  # in bytes
 
     @property
     def label(self) -> str:
-        return f"steps from {self.steps.start:,} in {self.case.folder}"
+        return f"steps from {self.first_step:,} in {self.case.folder}"
 
     def run(self) -> Verdict:
         judge, verdict = _judge_of(self.case), Verdict()
-        batches = [judge.feed.batch(step) for step in self.steps]
-        tokens = np.stack([each.tokens for each in batches])
-        sources = np.stack([each.sources for each in batches])
-        stored = [each.masks for each in batches if each.masks is not None]
-        masks = np.stack(stored) if stored else None
-        for number in np.unique(sources).tolist():
-            source, is_own = judge.feed.sources[number], sources == number
-            rows, places = tokens[is_own], np.argwhere(is_own) + np.array([self.steps.start, 0])
-            parts = None
-            if judge.traces.is_packed(source, self.steps.start):
-                parts = judge.traces.parts(source, self.steps, rows)
-                self._add_packed(judge, verdict, source, parts, places)
+        for source, span in self.spans.items():
+            rows = SourceRows(judge.served[self.number], source, span.start)
+            if rows.is_packed:
+                self._add_packed(judge, verdict, rows)
             else:
-                self._add_joined(judge, verdict, source, rows, places)
-            verdict.tokens[source] = len(rows) * (rows.shape[1] - 1)
-            if masks is not None:
-                own, eos, bos = masks[is_own], judge.feed.eos, judge.feed.bos
-                faults = (
-                    mask_faults(parts, own, eos) if parts else joined_faults(rows, own, eos, bos)
-                )
-                for at, what in faults:
-                    step, row = places[at]
-                    verdict.add("masks", Fault(source, step, row, what, of_row=True))
+                self._add_joined(judge, verdict, rows)
         return verdict
 
-    def _add_packed(
-        self, judge: Judge, verdict: Verdict, source: str, parts: Parts, places: Ints
-    ) -> None:
-        after = judge.rows(source, range(self.steps.stop, judge.steps.stop), packed=True)
-        later = (judge.traces.parts(source, range(step, step + 1), own) for step, own in after)
-        firsts, ids = documents_in(parts, later)
+    def _add_packed(self, judge: Judge, verdict: Verdict, rows: SourceRows) -> None:
+        parts = parts_of(rows, judge.records(rows))
+        for at, what in mask_faults(parts, rows.masks(), judge.last.manifest.eos):
+            verdict.add("masks", _row_fault(rows, at, what))
+        after = _going_on(rows, judge.served, range(self.number + 1, len(judge.served)))
+        firsts, ids = documents_in(parts, (parts_of(own, judge.records(own)) for own in after))
         if not ids:
             return
-        lengths, rows = np.array([*map(len, ids)]), parts.places[firsts] // parts.rows.shape[1]
-        documents = np.zeros(len(ids), DOCUMENT)
-        documents["position"] = parts.places[firsts] - rows
-        documents["step"], documents["row"] = places[rows].T
+        documents, lengths = _documents_at(rows, parts["start"][firsts]), np.array([*map(len, ids)])
         documents["is_whole"] = lengths == (parts["length"] + parts["cut"])[firsts]
-        judge.add(verdict, source, documents, np.concatenate(ids), np.append(0, lengths.cumsum()))
+        edges = np.append(0, lengths.cumsum())
+        judge.add(verdict, rows.source, documents, np.concatenate(ids), edges)
 
-    def _add_joined(
-        self, judge: Judge, verdict: Verdict, source: str, rows: Ids, places: Ints
-    ) -> None:
-        """One source's rows, with the step and the row at which each lies."""
-        feed, seq_len = judge.feed, rows.shape[1] - 1
-
-        def spans_in(steps: Iterable[int]) -> Iterator[Ids]:
-            return (joined(own) for _, own in judge.rows(source, steps, packed=False))
-
-        earlier = next(spans_in(reversed(range(self.steps.start))), None)
-        before = np.array([feed.eos, rows[0, 0]], rows.dtype) if earlier is None else earlier[-2:]
-        for step, row in places[rows[:, 0] != np.append(before[1], rows[:-1, -1])]:
+    def _add_joined(self, judge: Judge, verdict: Verdict, rows: SourceRows) -> None:
+        tokens, eos, bos = rows.tokens(), judge.last.manifest.eos, judge.last.manifest.bos
+        for at, what in (
+            joined_faults(tokens, rows.masks(), eos, bos) if rows.steps.mix.masks else ()
+        ):
+            verdict.add("masks", _row_fault(rows, at, what))
+        earlier = next(_going_on(rows, judge.served, reversed(range(self.number))), None)
+        before = earlier.tokens(-1)[-2:] if earlier else np.array([eos, tokens[0, 0]], tokens.dtype)
+        for at in np.flatnonzero(tokens[:, 0] != np.append(before[1], tokens[:-1, -1])).tolist():
             broken = "does not begin with the last token of the source's row before it"
-            verdict.add("rows", Fault(source, step, row, broken, of_row=True))
+            verdict.add("rows", _row_fault(rows, at, broken))
 
-        spans = [before[:1], joined(rows)]
-        starts = np.flatnonzero(follows_end(np.concatenate(spans)[:-1], feed.eos, feed.bos))
-        if not len(starts):
+        spans = [before[:1], joined(tokens)]
+        if not len(starts := np.flatnonzero(follows_end(np.concatenate(spans)[:-1], eos, bos))):
             return
-        for span in spans_in(range(self.steps.stop, judge.steps.stop)):
-            spans.append(span[1:])
-            if follows_end(span, feed.eos, feed.bos).any():
+        after = _going_on(rows, judge.served, range(self.number + 1, len(judge.served)))
+        for row in (own.tokens(at) for own in after for at in range(len(own.places))):
+            spans.append(row[1:])
+            if follows_end(row, eos, bos).any():
                 break
         ids = np.concatenate(spans)[1:]
-        ends = np.append(follows_end(ids[starts[-1] :], feed.eos, feed.bos), True)
-        documents = np.zeros(len(starts), DOCUMENT)
-        documents["position"] = starts
-        documents["step"], documents["row"] = places[starts // seq_len].T
+        ends = np.append(follows_end(ids[starts[-1] :], eos, bos), True)
         edges = np.append(starts, starts[-1] + ends.argmax() + 1)
-        documents["is_whole"] = ids[edges[1:] - 1] == feed.eos
-        judge.add(verdict, source, documents, ids, edges)
+        documents = _documents_at(rows, rows.start + starts)
+        documents["is_whole"] = ids[edges[1:] - 1] == eos
+        if rows.source in judge.packed:  # a rest follows an end marker, as a whole document does
+            documents["is_whole"] &= ~np.isin(documents["position"], rests_in(judge.records(rows)))
+        judge.add(verdict, rows.source, documents, ids, edges)
 
 
-class _StoredFeed(Feed):
-    """It also opens a sweep's folder, since judging the stored rows judges all its runs."""
+def _row_fault(rows: SourceRows, at: int, what: str) -> Fault:
+    step, row = rows.places[at]
+    return Fault(rows.source, rows.steps.first + step, row, what, of_row=True)
 
-    _open = staticmethod(open_chain)
+
+def _documents_at(rows: SourceRows, positions: Ints) -> NDArray[Any]:
+    documents = np.zeros(len(positions), DOCUMENT)
+    steps, documents["row"] = rows.places[(positions - rows.start) // rows.seq_len].T
+    documents["position"], documents["step"] = positions, rows.steps.first + steps
+    return documents
 
 
 class Judge:
-    """What one process has loaded for a case."""
+    """What one process has loaded for a case. For a sweep it has the store, and so all the runs."""
 
     def __init__(self, case: Case) -> None:
-        self.feed = feed = _StoredFeed(case.folder)
-        mixes = open_chain(case.folder)
-        self.traces = Traces(mixes)
+        *before, last = mixes = open_chain(case.folder)
+        if case.steps:
+            last = replace(last, steps=case.steps.stop - sum(each.steps for each in before))
+        self.last, self.served = last, list(served_in([*before, last], TASK_TOKENS))
+        self.packed = {s.name for mix in mixes for s in mix.manifest.sources if s.packed}
+        self._read_trace = lru_cache(_TRACES_KEPT)(_records_of)
         # Each source of conversations, with the folder that has its template.
         self._chats = {
             n: mix.folder for mix in mixes for n in details_of(mix.manifest).conversations
         }
-        self.token_bytes = feed.batch(0).tokens.itemsize
-        self.steps, self._lists_items = case.steps or range(len(feed)), bool(case.steps)
+        self._lists_items = bool(case.steps)
         self._compared, self._scanning = case.compared, case.scanning
-        held_out = (ids for own in feed.validation_documents().values() for ids in own)
-        self._held_out = {xxhash.xxh3_128_digest(ids.data) for ids in held_out}
+        held_out = (np.split(own.tokens, own.edges[1:-1]) for own in last.validation.values())
+        self._held_out = {xxhash.xxh3_128_digest(ids.data) for own in held_out for ids in own}
         tokenizer = case.scanning.tokenizer if case.scanning else case.decodes_with
         if isinstance(tokenizer, Path):
-            encoder = open_json(tokenizer, feed.eos, feed.bos)
+            encoder = open_json(tokenizer, last.manifest.eos, last.manifest.bos)
             self._decoder = cache(partial(Decoder, encoder))
             self._chat_decoder = cache(partial(ChatDecoder, encoder))
         elif tokenizer:
             self._decoder = cache(partial(Decoder, open_encoder(tokenizer)))
         self._near = None
         if case.decodes_with and self._held_out:
-            self._near = near_index(read_validation(feed, self.texts))[0]
+            self._near = near_index(read_validation(last, self.texts))[0]
         if scanning := case.scanning:
             self._indexes = [open_index(Cache(scanning.cache), key) for key in scanning.index_keys]
 
-    def rows(self, source: str, steps: Iterable[int], *, packed: bool) -> Iterator[tuple[int, Ids]]:
-        """The source's in each of these steps that has any, until they are of the other kind."""
-        number = self.feed.sources.index(source)
-        for batch in map(self.feed.batch, steps):
-            if len(own := batch.tokens[batch.sources == number]):
-                if self.traces.is_packed(source, batch.step) != packed:
-                    return
-                yield batch.step, own
+    def records(self, rows: SourceRows) -> pa.Table:
+        """Those of the source, in the trace of the rows' shard."""
+        return self._read_trace(rows.steps.trace, rows.source)
 
     def add(
         self, verdict: Verdict, source: str, documents: NDArray[Any], ids: Ids, edges: Ints
@@ -291,7 +273,7 @@ class Judge:
             verdict.add(kind, Fault(source, documents[at]["step"], documents[at]["row"], what))
 
         largest, is_whole = np.maximum.reduceat(ids, edges[:-1]), documents["is_whole"]
-        for at in np.flatnonzero(largest >= self.feed.vocab_size).tolist():
+        for at in np.flatnonzero(largest >= self.last.manifest.vocab_size).tolist():
             add("rows", at, f"has the id {largest[at]:,}, which is not in the vocabulary")
         is_trained, scanning = documents[0]["step"] >= 0, self._scanning
         texts = self.texts(source, ids, edges) if scanning or self._near else None
@@ -324,8 +306,8 @@ class Judge:
 
     def texts(self, source: str, ids: Ids, edges: Ints) -> pa.LargeStringArray:
         """An id outside the vocabulary is read as an end marker."""
-        if ids.max() >= self.feed.vocab_size:
-            ids = np.where(ids < self.feed.vocab_size, ids, self.feed.eos)
+        if ids.max() >= (vocab_size := self.last.manifest.vocab_size):
+            ids = np.where(ids < vocab_size, ids, self.last.manifest.eos)
         if source in self._chats:
             return self._chat_decoder(self._chats[source]).texts(ids, edges)
         special = dict(self._scanning.special) if self._scanning else {}
@@ -333,6 +315,21 @@ class Judge:
 
 
 _judge_of = lru_cache(maxsize=1)(Judge)
+
+
+def _records_of(trace: Path, source: str) -> pa.Table:
+    return read_trace(trace, [("source", "=", source)])
+
+
+def _going_on(
+    rows: SourceRows, served: Sequence[ShardSteps], numbers: Iterable[int]
+) -> Iterator[SourceRows]:
+    """The source's rows in each of these steps that has any, until they are of the other kind."""
+    for number in numbers:
+        if len((other := SourceRows(served[number], rows.source, rows.stop)).places):
+            if other.is_packed != rows.is_packed:
+                return
+            yield (rows := other)
 
 
 def _without_last_words(texts: pa.LargeStringArray, among: Mask) -> pa.LargeStringArray:

@@ -4,11 +4,9 @@ The trace says which part of which document lies where. The masks must say the s
 """
 
 import functools
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate, chain
-from pathlib import Path
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,9 +14,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from decontam._arrays import Ints
-from pipelines._mix.trace import PACKED, read_trace, trace_name
+from pipelines._mix.rows import SourceRows
 from shards._masks import Masks, joined_masks, unpack_masks
-from shards._open import OpenMix
 
 _IDENTITY = ["part", "file", "row", "piece", "epoch"]
 
@@ -47,56 +44,18 @@ class Parts:
         return [(*own.values(),) for own in self.records.select(_IDENTITY).take(among).to_pylist()]
 
 
-class Traces:
-    """Finds the parts that lie in some steps of a chain. Keeps the traces that it read last."""
-
-    def __init__(self, mixes: Sequence[OpenMix]) -> None:
-        served = [each.served() for each in mixes]
-        self._shards = [(mix, shard) for mix in served for shard in range(len(mix.sources))]
-        self._firsts = [*accumulate((len(mix.sources[n]) for mix, n in self._shards), initial=0)]
-        self._read = functools.lru_cache(16)(_records_of)
-
-    def is_packed(self, source: str, step: int) -> bool:
-        mix, _ = self._shards[bisect_right(self._firsts, step) - 1]
-        return any(each.packed for each in mix.manifest.sources if each.name == source)
-
-    def rests(self, source: str) -> Ints:
-        """The places in its stream where joined rows go on with what packed ones had begun."""
-        found, was_packed = [np.empty(0, np.int64)], False
-        for (mix, shard), first in zip(self._shards, self._firsts, strict=False):
-            was_packed |= (is_packed := self.is_packed(source, first))
-            if was_packed and not is_packed:
-                table = read_trace(mix.folder / trace_name(shard), [("source", "=", source)])
-                if "offset" in table.column_names:
-                    found.append(np.asarray(table.filter(table["offset"].is_valid())["start"]))
-        return np.concatenate(found)
-
-    def parts(self, source: str, steps: range, rows: NDArray[Any]) -> Parts:
-        """`rows` are the source's in these steps, which are of one mix."""
-        records, positions, done, seq_len = [], [], 0, rows.shape[1] - 1
-        low, high = (bisect_right(self._firsts, step) for step in (steps[0], steps[-1]))
-        for at in range(low - 1, high):
-            (mix, shard), first = self._shards[at], self._firsts[at]
-            label = [each.name for each in mix.manifest.sources].index(source)
-            # Both count from the source's first row in the shard, as `starts` do.
-            start, stop = (
-                seq_len * np.count_nonzero(mix.sources[shard][: max(step - first, 0)] == label)
-                for step in (steps.start, steps.stop)
-            )
-            if start < stop:
-                table, starts = self._read(mix.folder / trace_name(shard), source)
-                own = slice(*starts.searchsorted([start, stop]))
-                records.append(table[own])
-                positions.append(starts[own] - start + done)
-                done += stop - start
-        found = np.concatenate(positions)
-        return Parts(rows, pa.concat_tables(records), found + found // seq_len)
+def parts_of(rows: SourceRows, records: pa.Table) -> Parts:
+    """`records` are the source's in the whole shard."""
+    starts = np.asarray(records["start"]) - rows.start
+    own = slice(*starts.searchsorted([0, rows.stop - rows.start]))
+    return Parts(rows.tokens(), records[own], starts[own] + starts[own] // rows.seq_len)
 
 
-def _records_of(path: Path, source: str) -> tuple[pa.Table, Ints]:
-    table = read_trace(path, [("source", "=", source)])
-    starts = np.asarray(table["start"])
-    return table.select([*_IDENTITY, "start", "stop", *PACKED]), starts - starts[:1].sum()
+def rests_in(records: pa.Table) -> Ints:
+    """The places in its stream where joined rows go on with what packed ones had begun."""
+    if "offset" not in records.column_names:
+        return np.empty(0, np.int64)
+    return np.asarray(records.filter(records["offset"].is_valid())["start"])
 
 
 def documents_in(parts: Parts, later: Iterable[Parts]) -> tuple[Ints, list[NDArray[Any]]]:
