@@ -9,7 +9,6 @@ import time
 from contextlib import suppress
 from unittest import mock
 
-import numpy as np
 import pyarrow as pa
 
 from decontam import DecontamError, Index, Item
@@ -39,7 +38,7 @@ def fuzz(seed):
     evals, rules, texts = case(seed)
     texts.append(odd_text(rng, rng.choice([10, 300])))
     evals["odd"] = [Item(texts[-1][rng.randrange(9) :], answer=odd_text(rng, 3))]
-    multiplier = rng.choice([lookup.MULTIPLIER] * 3 + [np.uint64(0x93 << 56), np.uint64(0)])
+    multiplier = rng.choice([lookup.MULTIPLIER] * 3 + [0x93 << 24, 0])
     with (
         mock.patch.object(lookup, "MULTIPLIER", multiplier),
         mock.patch.object(batches, "BATCH_BYTES", rng.choice([1, 500, batches.BATCH_BYTES])),

@@ -3,74 +3,59 @@
 Each form is a question with endings. A match of any form is a hit of the item.
 """
 
-import functools
-import re
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from json.encoder import encode_basestring, encode_basestring_ascii
 from typing import NamedTuple
 
+from decontam._errors import DecontamError
 from decontam._items import Item
 
-_CONTROL = re.compile(r"[\x00-\x1f]")
-_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+ANY = -1
+_SPACE, _DELETE = 0x20, 0x7F
+_PRINTABLE = bytes(range(_SPACE, _DELETE))
 
 
-class Form(NamedTuple):
-    item: int
-    question: str
-    endings: tuple[str, ...]
-    right: tuple[int, ...]  # the places of the endings that count as the answer
-    has_choices: bool
-    original: int  # the place of the form that this one spells as JSON, or else its own
+class Forms(NamedTuple):
+    pieces: list[str]  # of each form in turn: its question, then its endings
+    # For each form: its item, how many endings it has, the place of the right one or ANY, and the
+    # place of the form that it spells as JSON, or else its own.
+    rows: list[tuple[int, int, int, int]]
 
 
-def forms_of(items: Iterable[Item]) -> list[Form]:
+def forms_of(evals: Mapping[str, Sequence[Item]]) -> Forms:
     """The forms of each item in turn."""
-    forms: list[Form] = []
-    for number, item in enumerate(items):
-        for each in (item, *_filled(item)):
-            endings = each.endings
-            right = (each.answer,) if isinstance(each.answer, int) else tuple(range(len(endings)))
-            form = Form(number, each.question, endings, right, len(each.choices) > 1, len(forms))
-            forms += (form, *_in_json(form))
+    forms, first = Forms([], []), 0
+    for name, items in evals.items():
+        for number, item in enumerate(items):
+            try:
+                _add(forms, first + number, item)
+            except UnicodeEncodeError:
+                raise DecontamError(
+                    f"Item {number} of the eval set {name!r} has a lone surrogate. Remove it."
+                ) from None
+            if item.blank and item.blank in item.question:
+                for ending in filter(None, item.endings):
+                    _add(forms, first + number, Item(item.question.replace(item.blank, ending, 1)))
+        first += len(items)
     return forms
 
 
-def listings(choices: tuple[str, ...]) -> list[str]:
-    """All the choices in a row: bare, numbered and lettered.
-
-    The first label is left out, since anything may stand between a question and its answer.
-    Empty choices at the end are left out too, because they only fill a table's unused columns.
-    """
-    first, *rest = choices
-    while rest and not rest[-1].strip():
-        rest.pop()
-    return [layout.format(first, *rest) for layout in _layouts(len(rest))]
-
-
-@functools.cache
-def _layouts(others: int) -> list[str]:
-    labels: list[Iterable[object]] = [[""] * others, range(2, others + 2)]
-    labels += [_LETTERS[1 : others + 1]] if others < len(_LETTERS) else []
-    return ["{}" + "".join(f" {label} {{}}" for label in each) for each in labels]
-
-
-def _filled(item: Item) -> list[Item]:
-    if not item.blank or item.blank not in item.question:
-        return []
-    return [Item(item.question.replace(item.blank, end, 1)) for end in item.endings if end]
-
-
-def _in_json(form: Form) -> list[Form]:
-    """The form as a JSON line spells it, with and without `\\uXXXX`, where that gives other words.
+def _add(forms: Forms, number: int, item: Item) -> None:
+    """Also as a JSON line spells it, with and without `\\uXXXX`, where that gives other words.
 
     Escaped quotation marks and backslashes change no word, so they need no form of their own.
     """
-    pieces = (form.question, *form.endings)
-    text = "".join(pieces)
-    spellings = []
-    if not text.isprintable() and _CONTROL.search(text):
-        spellings.append([encode_basestring(each)[1:-1] for each in pieces])
-    if not text.isascii() or "\x7f" in text:
-        spellings.append([encode_basestring_ascii(each)[1:-1] for each in pieces])
-    return [Form(form.item, asked, tuple(ends), *form[3:]) for asked, *ends in spellings]
+    pieces = (item.question, *item.endings)
+    right = item.answer if isinstance(item.answer, int) else ANY
+    row = number, len(pieces) - 1, right, len(forms.rows)
+    forms.pieces.extend(pieces)
+    forms.rows.append(row)
+    if odd := "".join(pieces).encode().translate(None, _PRINTABLE):
+        spellings = {
+            encode_basestring: min(odd) < _SPACE,
+            encode_basestring_ascii: max(odd) >= _DELETE,
+        }
+        for spell, differs in spellings.items():
+            if differs:
+                forms.pieces.extend([spell(each)[1:-1] for each in pieces])
+                forms.rows.append(row)

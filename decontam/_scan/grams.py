@@ -1,18 +1,16 @@
 """Find the N-gram rules' matches in a batch of words.
 
-The windows of N words that a document may share with some item go into an automaton, and the part
-of each item that may hold one of them is walked through it once. So a document costs its length
-plus the length of the items that it hits.
+The windows of N words that a document may share with the items mark a span in each form that has
+some. Most often the document holds that span as it is, and that is the match. Otherwise its windows
+go into an automaton, and the span is walked through that. So a document costs its length plus the
+length of the items that it hits.
 """
 
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from decontam._scan.automaton import (
-    END,
-    LENGTH,
-    LINK,
     ROOT,
     Automaton,
     clear,
@@ -21,250 +19,247 @@ from decontam._scan.automaton import (
     new_automaton,
     shortened,
 )
-from decontam._scan.bank import NUMBER_ID, UNKNOWN, Bank, Vocabulary, word_id
-from decontam._scan.grams_build import MASKED, SIGNED, WORDED, GramSearch
+from decontam._scan.bank import Bank
+from decontam._scan.grams_build import MASKED, OWNER_STEP, SIGNED, WORDED, GramRules, GramSearch
 from decontam._scan.lookup import VALUE
-from decontam._scan.result import NO_MATCHES, Matches, collect, record
-from decontam._scan.windows import find_windows, goes_on
+from decontam._scan.result import NO_MATCHES, Matches, collect, joined, record
+from decontam._scan.vocabulary import NUMBER_ID, UNKNOWN, Vocabulary, same_ids
+from decontam._scan.windows import Found, find_windows, link
+from decontam._words.hashes import Reading, mask_numbers
 from decontam._words.native import (
     Array,
-    Floats,
     Frozen,
     Int32s,
     Int64s,
-    Matrix,
+    bisect,
     i64,
     inlined,
     kernel,
+    u64,
 )
-from decontam._words.numbers import NO_SIGNS, number_ends, signs_before
-from decontam._words.split import NUMBER, Reading, Words, classify, mask_numbers
+from decontam._words.signs import NO_SIGNS, signs_in
 
 _SIGN = UNKNOWN - 1  # a sign's code is taken from this, which gives no word's id
-_LOW, _HIGH = range(2)
+
+# A form's windows lie between `low` and `high` in the bank, and the document has the first from its
+# word `start`. `high` is 0 for a form that has none.
+_SPAN = np.dtype([(name, np.int32) for name in ("low", "high", "start")])
+# For a rule: the item's coverage so far, and what `_covered` gave for the question alone.
+_TALLY = np.dtype([("coverage", np.float64), ("covered", np.int64), ("last", np.int64)])
 
 
-class _Walk(NamedTuple):
-    """Scratch for the walk of one item."""
+class _Scratch(NamedTuple):
+    spans: Annotated[Array, _SPAN]  # for each form
+    proposed: Int64s  # the forms that have one
+    tallies: Annotated[Array, _TALLY]
+    runs: Int64s  # for each word of a walk, the length of the longest match that ends there
+    numbers: Int64s  # and how many of the words before it are numbers
 
-    runs: Int64s  # for each word, the length of the longest match that ends there
-    numbers: Int64s  # for each word, how many of the words before it are numbers
-    coverage: Floats  # for each rule
-    asked: Matrix[Int64s]  # for each rule, what `_covered` gave for the question alone
 
-
-def match_grams(search: GramSearch, bank: Bank, reading: Reading, room: int) -> Array:
+def match_grams(
+    search: GramSearch, vocabulary: Vocabulary, bank: Bank, reading: Reading, room: int
+) -> Array:
     """An item may match twice: with words, and with numbers alone. Raises past `room` matches."""
-    n, words = int(search.sizes[0]), reading.words
-    if search.kind == MASKED:
+    n, rules, words = search.windows.size, search.rules, reading.words
+    if rules.kind == MASKED:
         words = mask_numbers(words, reading.traits)
     if not len(windows := find_windows(search.windows, words)):
         return NO_MATCHES
 
-    def matches_in(windows: Array, kind: int, signs: Array) -> Array:
-        most = 2 * (int(np.minimum(np.diff(windows[:, 0]), n + 1).sum()) + n + 1)
-        automaton, rules = new_automaton(most, bank.vocabulary.multiplier), len(search.sizes)
-        spans, proposed = np.zeros((len(bank.forms), 2), np.int32), np.empty_like(bank.forms)
-        runs, numbers = np.zeros((2, search.longest + 1), np.int64)
-        walk = _Walk(runs, numbers, np.empty(rules), np.empty((rules, 2), np.int64))
-        tables = (
-            kind,
-            search.sizes,
-            search.rules,
-            search.windows.places.entries,
-            search.owners,
-            bank,
-        )
-        scratch = automaton, spans, proposed, walk
-        return collect(lambda *more: _match(*tables, words, signs, windows, *scratch, *more), room)
+    def matches_in(rules: GramRules, windows: Array, ids: Array, signs: Array) -> Array:
+        most = 2 * (int(np.minimum(np.diff(windows["start"]), n + 1).sum()) + n + 1)
+        automaton = new_automaton(most, vocabulary.multiplier)
+        spans, tallies = np.zeros(len(bank.items), _SPAN), np.empty(len(rules.sizes), _TALLY)
+        walk = np.zeros((2, search.longest + 1), np.int64)
+        scratch = _Scratch(spans, np.empty(len(spans), np.int64), tallies, *walk)
+        given = rules, search.windows.places.entries, search.owners, bank, ids, signs, windows
+        return collect(lambda *more: _match(*given, automaton, scratch, *more), room)
 
-    matches = matches_in(windows, search.kind, NO_SIGNS)
-    if search.kind == WORDED and len(numeric := _all_numbers(windows, n, reading)):
-        documents = words.bounds.searchsorted(numeric[:, 0], "right") - 1
-        signs = signs_before(reading, *number_ends(reading, documents))
-        return np.concatenate([matches, matches_in(numeric, SIGNED, signs)])
-    return matches
+    ids = link(search.windows, vocabulary, words, windows)
+    matches = matches_in(rules, windows, ids, NO_SIGNS)
+    if rules.kind != WORDED or not len(numeric := _all_numbers(windows, n, bank.numbers, ids)):
+        return matches
+    ids, signs = (
+        link(search.windows, vocabulary, words, numeric),
+        signs_in(reading, numeric["document"]),
+    )
+    return joined([matches, matches_in(rules._replace(kind=SIGNED), numeric, ids, signs)])
 
 
-def _all_numbers(windows: Array, n: int, reading: Reading) -> Array:
+def _all_numbers(windows: Array, n: int, is_number: Array, ids: Array) -> Array:
     for word in range(n):
-        some = reading.words._replace(ends=reading.words.ends[windows[:, 0] + word])
-        if not len(windows := windows[classify(some, reading.traits) == NUMBER]):
+        if not len(windows := windows.compress(is_number[ids[windows["start"] + word]])):
             break
     return windows
 
 
 @kernel
 def _match(
-    kind: int,
-    sizes: Frozen[Int64s],
-    rules: Frozen[Int64s],
+    rules: GramRules,
     entries: Frozen[Int64s],
     owners: Frozen[Int32s],
     bank: Bank,
-    words: Words,
+    ids: Int32s,
     signs: Int32s,
-    windows: Matrix[Int32s],
+    windows: Found,
     automaton: Automaton,
-    spans: Matrix[Int32s],
-    proposed: Int64s,
-    walk: _Walk,
+    scratch: _Scratch,
     matches: Matches,
     most: int,
 ) -> int:
-    """`spans` has the part of the bank in which each proposed item may hold a window."""
-    n, tokens = sizes[0], 1 + (kind == SIGNED)
-    count = document = first = 0
-    while first < len(windows) and count <= most:
-        while words.bounds[document + 1] <= windows[first, 0]:
-            document += 1
-        last, size = first + 1, n + 1
-        while last < len(windows) and windows[last, 0] < words.bounds[document + 1]:
-            size += min(windows[last, 0] - windows[last - 1, 0], n + 1)
-            last += 1
-        clear(automaton, tokens * size)
-        state, done, items, waiting = ROOT, 0, 0, 0
-        for window in range(first, last + 1):
-            is_new = window < last
-            if is_new:
-                start = i64(windows[window, 0])
-                state = _read(
-                    automaton, state, bank.vocabulary, words, signs, done, start, start + n
-                )
-                done = start + n
-                is_new = automaton.states[automaton.states[state, LINK], LENGTH] <= tokens * (n - 1)
-            if waiting and not (is_new and goes_on(entries, windows, window)):
-                own = entries[windows[window - 1, 1] : windows[window - 1, 2]]
-                items, waiting = _propose(own, owners, waiting - 1, n, spans, proposed, items), 0
-            waiting += is_new
-        walked, end, length = bank.ids[:0], 0, 0
-        for item in proposed[:items]:
-            low, high, spans[item, _HIGH] = i64(spans[item, _LOW]), i64(spans[item, _HIGH]), 0
-            # Items that share a phrase match alike, if only their question holds a window.
-            form = bank.forms[item]
-            is_simple = kind != SIGNED and bank.forms[item + 1] == form + 1
-            is_simple &= high <= bank.pieces[bank.questions[form] + 1]
-            is_repeat = is_simple and _equal(walked, bank.ids[low:high])
-            walked = bank.ids[low : high if is_simple else low]
-            found = _measure(
-                kind, sizes, bank, item, low, 0 if is_repeat else high, automaton, walk
-            )
-            end, length = (end, length) if is_repeat else found
+    (kind, sizes, places), spans, tallies = rules, scratch.spans, scratch.tallies
+    count = first = forms = 0
+    for last in range(len(windows)):
+        document = i64(windows[last].document)
+        if windows[last].chain:
+            forms = _propose(windows[last], sizes[0], entries, owners, bank, scratch, forms)
+        if last + 1 < len(windows) and windows[last + 1].document == document:
+            continue
+        is_built, stop = False, windows[last].start + sizes[0]
+        for proposal in range(forms):
+            item, end, length = bank.items[scratch.proposed[proposal]], 0, 0
+            for rule in range(len(sizes)):
+                tallies[rule].coverage = 0.0
+            # An item's first proposal takes all its forms, and leaves nothing to the others.
+            for form in range(bank.forms[item], bank.forms[item + 1]):
+                if not spans[form].high:
+                    continue
+                own_end, own = _copy(kind, sizes, bank, form, ids, stop, scratch)
+                if not own:
+                    if not is_built:
+                        _build(automaton, windows, first, last + 1, sizes[0], ids, signs)
+                    is_built = True
+                    own_end, own = _walk(kind, sizes, bank, form, automaton, scratch)
+                if own > length or (own == length and own_end < end):
+                    end, length = own_end, own
+                spans[form].high = 0
             for rule in range(len(sizes)):
                 if length >= sizes[rule]:
-                    where = document, item, rules[rule]
-                    record(matches, count, where, end - length, length, walk.coverage[rule])
+                    where = document, item, places[rule]
+                    record(matches, count, where, end - length, length, tallies[rule].coverage)
                     count += 1
-        first = last
+        if count > most:
+            break
+        first, forms = last + 1, 0
     return count
 
 
 @inlined
 def _propose(
-    entries: Array,
-    owners: Array,
-    before: int,
-    after: int,
-    spans: Array,
-    proposed: Array,
-    count: int,
+    window: Any, n: int, entries: Array, owners: Array, bank: Bank, scratch: _Scratch, count: int
 ) -> int:
-    """Widen the items' spans to the words around these places. Returns how many are proposed."""
-    for entry in entries:
-        place = entry & VALUE
-        item = owners[place]
-        if not spans[item, _HIGH]:
-            spans[item, _LOW], proposed[count] = place, item
+    """Widen the forms' spans to hold the window's chain. Returns how many forms have one."""
+    for entry in range(window.low, window.high):
+        place = entries[u64(entry)] & VALUE
+        form = owners[u64(place // OWNER_STEP)] - 1
+        while True:
+            form += 1
+            if place < bank.pieces[u64(bank.questions[u64(form + 1)])]:
+                break
+        span: Any = scratch.spans[u64(form)]
+        if not span.high:
+            scratch.proposed[u64(count)] = form
             count += 1
-        spans[item, _LOW] = min(spans[item, _LOW], place - before)
-        spans[item, _HIGH] = max(spans[item, _HIGH], place + after)
+        if not span.high or place < span.low:
+            span.low, span.start = place, window.start
+        span.high = max(i64(span.high), place + window.chain + n - 1)
     return count
 
 
 @inlined
-def _equal(first: Array, second: Array) -> bool:
-    differs = len(first) - len(second)
-    for at in range(0 if differs else len(first)):
-        differs |= first[at] ^ second[at]
-    return not differs
-
-
-@inlined
-def _read(
-    automaton: Automaton,
-    state: int,
-    known: Vocabulary,
-    words: Words,
-    signs: Array,
-    done: int,
-    start: int,
-    stop: int,
-) -> int:
-    """Add a window's words after `done` to the automaton, each after its sign if it has signs."""
-    for word in range(max(done, start - 1), stop):
-        # A gap between windows is read as one unknown word, which no item can match.
-        found = word_id(known, words.text, words.ends, word) if word >= start else UNKNOWN
-        for is_word in range(0 if len(signs) else 1, 2):
-            state = extend(automaton, state, found if is_word else _SIGN - signs[word], word + 1)
-    return state
-
-
-@inlined
-def _measure(
-    kind: int,
-    sizes: Array,
-    bank: Bank,
-    item: int,
-    low: int,
-    high: int,
-    automaton: Automaton,
-    walk: _Walk,
+def _copy(
+    kind: int, sizes: Array, bank: Bank, form: int, ids: Array, stop: int, scratch: _Scratch
 ) -> tuple[int, int]:
-    """The end and length of an item's longest match, and `walk.coverage`.
-
-    If `high` is 0, the question is taken to be covered as the last one was.
-    """
-    n, (runs, numbers, coverage, asked) = sizes[0], walk
+    """As `_walk`, if the document holds the whole span before its word `stop`. Else no match."""
+    span, question, after = scratch.spans[form], bank.questions[form], bank.questions[form + 1]
+    low, high, start = i64(span.low), i64(span.high), i64(span.start)
+    opening, asked, size = bank.pieces[question], bank.pieces[question + 1], high - low
+    # A span that leaves the question is part of one string only if there is one ending.
+    is_unfit = (kind == MASKED) | (kind == SIGNED) | (high > asked) & (after > question + 2)
+    may_be_numeric = bank.numbers[bank.ids[low]] & bank.numbers[bank.ids[high - 1]] > 0
+    is_unfit |= (kind == WORDED) & may_be_numeric
+    if is_unfit or start + size > stop or not same_ids(bank.ids, low, ids, start, size):
+        return 0, 0
+    shortest = len(bank.ids)
+    for ending in range(question + 1, after):
+        shortest = min(shortest, bank.pieces[ending + 1] - bank.pieces[ending])
+    coverage = 1.0 if low == opening < asked <= high else size / (asked - opening + shortest)
     for rule in range(len(sizes)):
-        coverage[rule] = 0.0
-    best_end = best = 0
-    for form in range(bank.forms[item], bank.forms[item + 1]):
-        question, after_question = bank.questions[form], (ROOT, 0, 0)
-        for piece in range(question, bank.questions[form + 1]):
-            state, length, size = after_question
-            start, stop = bank.pieces[piece], bank.pieces[piece + 1]
-            total = stop - start + bank.pieces[question + 1] - bank.pieces[question]
-            if not length:  # no run goes on from the question
-                start, stop = max(start, low), min(stop, high)
-            for at in range(start, stop):
-                word = i64(bank.ids[at])
-                numbers[size + 1] = numbers[size] + bank.numbers[word]
-                size += 1
-                word = NUMBER_ID if kind == MASKED and bank.numbers[word] else word
-                for is_word in range(0 if kind == SIGNED else 1, 2):
-                    token = word if is_word else _SIGN - bank.signs[at]
-                    state, length = follow(automaton, state, length, token)
-                most = length - 1 | 1 if kind == SIGNED else length  # a run starts with a word
-                if kind == MASKED and length >= n and 2 * (numbers[size] - numbers[size - n]) > n:
-                    most = n - 1
-                if 0 < most < length:
-                    state, length = shortened(automaton.states, state, most), most
-                run = length + 1 >> 1 if kind == SIGNED else length
-                if kind == WORDED and numbers[size] - numbers[size - run] == run:
-                    run = 0
-                runs[size - 1], end = run, automaton.states[state, END]
-                if run > best or (run == best and end < best_end):
-                    best_end, best = end, run
-            for rule in range(len(sizes)):
-                so_far = (0, -1) if piece == question and high else (asked[rule, 0], asked[rule, 1])
-                covered, last = _covered(runs, after_question[2], size, sizes[rule], so_far)
-                if piece == question:
-                    asked[rule, 0], asked[rule, 1] = covered, last
-                else:
-                    coverage[rule] = max(coverage[rule], covered / max(total, 1))
+        if size >= sizes[rule] and coverage > scratch.tallies[rule].coverage:
+            scratch.tallies[rule].coverage = coverage
+    return start + size, size
+
+
+@inlined
+def _build(
+    automaton: Automaton, windows: Array, first: int, last: int, n: int, ids: Array, signs: Array
+) -> None:
+    """The automaton of these windows' words, each after its sign if there are signs."""
+    size, tokens = n + 1, 1 + (len(signs) > 0)
+    for window in range(first + 1, last):
+        size += min(windows[window].start - windows[window - 1].start, n + 1)
+    clear(automaton, tokens * size)
+    state = done = ROOT
+    for window in range(first, last):
+        start = windows[window].start
+        for word in range(max(done, start - 1), start + n):
+            # A gap between windows is read as one unknown word, which no item can match.
+            found = i64(ids[word]) if word >= start else UNKNOWN
+            for is_word in range(2 - tokens, 2):
+                token = found if is_word else _SIGN - signs[word]
+                state = extend(automaton, state, token, word + 1)
+        done = start + n
+
+
+@inlined
+def _walk(
+    kind: int, sizes: Array, bank: Bank, form: int, automaton: Automaton, scratch: _Scratch
+) -> tuple[int, int]:
+    """The end and length of a form's longest match. Raises each rule's coverage to the form's."""
+    n, span, runs, numbers = sizes[0], scratch.spans[form], scratch.runs, scratch.numbers
+    question, after_question, is_whole = bank.questions[form], (ROOT, 0, 0), False
+    asked, best_end, best = bank.pieces[question + 1] - bank.pieces[question], 0, 0
+    for piece in range(question, bank.questions[form + 1]):
+        state, length, size = after_question
+        start, stop = bank.pieces[piece], bank.pieces[piece + 1]
+        total, before, run = asked + stop - start, size, 0
+        if not length:  # no run goes on from the question
+            start, stop = max(start, i64(span.low)), min(stop, i64(span.high))
+        for at in range(start, stop):
+            word = i64(bank.ids[u64(at)])
+            is_number = bank.numbers[u64(word)] > 0
+            numbers[u64(size + 1)] = numbers[u64(size)] + is_number
+            size += 1
+            for is_word in range(kind != SIGNED, 2):
+                token = NUMBER_ID if (kind == MASKED) & is_number else word
+                if not is_word:  # Unless it is between two numbers, any sign will do.
+                    entry = bisect(bank.signs, 0, len(bank.signs), at << 32)
+                    token = _SIGN - (bank.signs[entry] & VALUE)
+                state, length = follow(automaton, state, length, token)
+            most = length - 1 | 1 if kind == SIGNED else length  # a run starts with a word
+            if kind == MASKED and length >= n and 2 * (numbers[size] - numbers[size - n]) > n:
+                most = n - 1
+            if 0 < most < length:
+                state, length = shortened(automaton.states, state, most), most
+            run = length + 1 >> 1 if kind == SIGNED else length
+            if kind == WORDED and numbers[u64(size)] - numbers[u64(size - run)] == run:
+                run = 0
+            runs[u64(size - 1)], end = run, i64(automaton.states[state].end)
+            if run > best or (run == best and end < best_end):
+                best_end, best = end, run
+        if piece == question:
+            is_whole = kind != MASKED and 0 < asked == run
+            goes_on = span.high > bank.pieces[piece + 1]
+            after_question = (state, length, size) if goes_on else (ROOT, 0, size)
+        for rule in range(len(sizes)):
+            tally = scratch.tallies[rule]
+            so_far = (0, -1) if piece == question else (tally.covered, tally.last)
+            covered, last = _covered(runs, before, size, sizes[rule], so_far)
+            coverage = 1.0 if is_whole else covered / max(total, 1)
             if piece == question:
-                goes_on = high > bank.pieces[piece + 1]
-                after_question = (state, length, size) if goes_on else (ROOT, 0, size)
+                tally.covered, tally.last = covered, last
+            elif coverage > tally.coverage:
+                tally.coverage = coverage
     return best_end, best
 
 
@@ -275,7 +270,8 @@ def _covered(
     """How many words lie in matches of n words or more, and the place of the last such word."""
     covered, last = so_far
     for word in range(start, stop):
-        if runs[word] >= n:
-            covered += min(runs[word], word - last)
+        run = i64(runs[u64(word)])
+        if run >= n:
+            covered += min(run, word - last)
             last = word
     return covered, last

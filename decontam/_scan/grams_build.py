@@ -12,23 +12,28 @@ from decontam._rules import Rules, parse_gram
 from decontam._scan import limits
 from decontam._scan.bank import ItemStrings
 from decontam._scan.windows import Windows, build_windows
-from decontam._words.fold import ZERO_END
-from decontam._words.native import Array, frozen
-from decontam._words.split import NUMBER, summed
+from decontam._words.hashes import NUMBER, mask_numbers
+from decontam._words.native import Array, Frozen, Int32s, Int64s, frozen
 
 # Which shared runs a search takes. PLAIN takes all, and MASKED reads every number as one word.
 # WORDED takes those that hold more than numbers, and leaves the rest to a SIGNED search, in which
 # the signs between numbers must agree too.
 PLAIN, MASKED, WORDED, SIGNED = range(4)
 
+OWNER_STEP = 16
+
+
+class GramRules(NamedTuple):
+    kind: int
+    sizes: Frozen[Int64s]  # the N of each rule, rising
+    places: Frozen[Int64s]  # and its place in `Rules.names`
+
 
 class GramSearch(NamedTuple):
-    kind: int
-    sizes: Array  # the N of each rule, rising
-    rules: Array  # and its place in `Rules.names`
+    rules: GramRules
     longest: int  # the most words in any string
-    windows: Windows  # of sizes[0] words, with their places in the bank
-    owners: Array  # for each place in the bank, its item
+    windows: Windows  # of the smallest N, with their places in the bank
+    owners: Frozen[Int32s]  # the form of one place in every OWNER_STEP of the bank
 
 
 def group_rules(rules: Rules) -> list[tuple[int, dict[int, int]]]:
@@ -45,26 +50,23 @@ def build_grams(
     """The search, and for each rule the pieces that it could match."""
     n, bank, words = min(rules), strings.bank, strings.reading.words
     places, left = _long_strings(strings, n)
-    ends, counts = words.ends[places], left >= n
+    starts = left >= n
     if kind == MASKED:
-        numbers = strings.classes[places] == NUMBER
-        ends[numbers] = ZERO_END
-        before = np.r_[0, np.cumsum(numbers)]
-        counts[: 1 - n] &= 2 * (before[n:] - before[:-n]) <= n
-    sums, firsts = summed(words.text, ends, words.bounds).sums, np.flatnonzero(counts)
+        words = mask_numbers(words, strings.reading.traits)
+        before = np.r_[0, np.cumsum(strings.classes[places] == NUMBER)]
+        starts[: 1 - n] &= 2 * (before[n:] - before[:-n]) <= n
     sizes = np.diff(bank.pieces)
     lengths = sizes[strings.question] + sizes[strings.ending]
-    item_sizes = np.diff(bank.pieces[bank.questions[bank.forms]])
+    steps = np.diff(-(-bank.pieces[bank.questions] // OWNER_STEP))
     search = GramSearch(
-        kind=kind,
-        sizes=frozen(np.array([*rules])),
-        rules=frozen(np.array([*rules.values()])),
-        longest=int(lengths.max()),
-        windows=build_windows(sums, left, firsts, places[firsts], n),
-        owners=frozen(np.arange(len(item_sizes), dtype=np.int32).repeat(item_sizes)),
+        GramRules(kind, frozen(np.array([*rules])), frozen(np.array([*rules.values()]))),
+        int(lengths.max()),
+        build_windows(words.hashes[places], left, starts, places, n),
+        frozen(np.arange(len(steps), dtype=np.int32).repeat(steps)),
     )
     if kind == MASKED:  # the pieces in which a window ends
-        return search, {rules[n]: bank.pieces.searchsorted(places[firsts + n - 1], "right") - 1}
+        lasts = places[np.flatnonzero(starts) + n - 1]
+        return search, {rules[n]: bank.pieces.searchsorted(lasts, "right") - 1}
     return search, {
         rule: np.r_[np.flatnonzero(sizes >= size), strings.ending[lengths >= size]]
         for size, rule in rules.items()

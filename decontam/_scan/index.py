@@ -21,16 +21,26 @@ from decontam._scan.bank import Bank, build_strings, unchecked_items
 from decontam._scan.batches import Texts, versions
 from decontam._scan.grams import match_grams
 from decontam._scan.grams_build import MASKED, GramSearch, build_grams, group_rules
-from decontam._scan.result import NO_MATCHES, Hits, Scan, busiest, drops, gather, place_matches
+from decontam._scan.result import (
+    NO_MATCHES,
+    Placed,
+    Scan,
+    busiest,
+    drops,
+    gather,
+    joined,
+    place_matches,
+)
 from decontam._scan.short import match_short
 from decontam._scan.short_build import ShortSearch, build_short
+from decontam._scan.vocabulary import Vocabulary
 from decontam._scan.whole import Questions, build_questions, cover_whole_questions
 from decontam._words.fold import Folding, build_folding
+from decontam._words.hashes import Reading, read
 from decontam._words.native import Array, frozen
-from decontam._words.split import Reading, read
 
 _DEFAULT_RULES = Rules()
-_RECORDS = {"folding": Folding, "bank": Bank, "questions": Questions}
+_RECORDS = {"folding": Folding, "vocabulary": Vocabulary, "bank": Bank, "questions": Questions}
 _SEARCHES = {"short": ShortSearch, "altered": AlteredSearch}  # stored if their rule is in use
 
 _Record = TypeVar("_Record")
@@ -61,9 +71,8 @@ class Index:
         self.audit_only = _checked_names(audit_only, ordered)
         self._sizes = {name: len(items) for name, items in ordered.items()}
         self._folding = build_folding(rules.words)
-        has_short = "short" in rules.names
-        strings = build_strings(ordered, self._folding, has_short * rules.short_below)
-        self._bank = strings.bank
+        strings = build_strings(ordered, self._folding)
+        self._vocabulary, self._bank = strings.vocabulary, strings.bank
         self._questions = build_questions(strings)
 
         self._grams: list[GramSearch] = []
@@ -73,10 +82,10 @@ class Index:
             self._grams.append(search)
             matchable |= pieces
         self._short: ShortSearch | None = None
-        if has_short:
+        if "short" in rules.names:
             self._short, matchable[rules.names.index("short")] = build_short(strings, rules)
         self._altered: AlteredSearch | None = None
-        if "altered" in rules.names:  # last, as in `_match`
+        if "altered" in rules.names:
             place = rules.names.index("altered")
             self._altered, matchable[place] = build_altered(strings, place)
 
@@ -100,7 +109,7 @@ class Index:
 
     def _scan(self, texts: Texts, most: int) -> Scan:
         counts: list[Array] = []
-        found: list[Hits] = []
+        found: list[Placed] = []
         hits = 0
         for version in versions(texts, has_markup=self.rules.words == "unicode"):
             stripped = version.stripped
@@ -111,8 +120,8 @@ class Index:
                 if 2 * hits <= most:
                     raise limits.TooManyHitsError(int(version.numbers[error.document])) from None
                 # Most of the hits came from earlier batches, so the document to blame is in those.
-                documents = max((each["document"] for each in found), key=len)
-                raise limits.TooManyHitsError(busiest(documents)) from None
+                runs, worst = max(found, key=lambda each: len(each.hits["run"]))
+                raise limits.TooManyHitsError(busiest(runs["document"][worst["run"]])) from None
             if len(matches):
                 found.append(place_matches(matches, version, reading))
             if not stripped:
@@ -123,20 +132,24 @@ class Index:
         return gather(counts, found, self._sizes, self.rules, self.audit_only)
 
     def _match(self, reading: Reading, room: int) -> Array:
-        found, bank = NO_MATCHES, self._bank
+        found, vocabulary, bank = NO_MATCHES, self._vocabulary, self._bank
         for search in self._grams:
-            matches = match_grams(search, bank, reading, room - len(found))
+            matches = match_grams(search, vocabulary, bank, reading, room - len(found))
             if len(matches):
-                is_masked = search.kind == MASKED
-                cover_whole_questions(matches, self._questions, bank, reading.words, is_masked)
-            found = _joined(found, matches)
+                tables = self._questions, vocabulary, bank
+                cover_whole_questions(matches, *tables, reading.words, search.rules.kind == MASKED)
+            found = joined([found, matches])
         if self._short:
-            found = _joined(found, match_short(self._short, bank, reading, room - len(found)))
-        if self._altered:  # last, since it overwrites the words' sums
+            found = joined(
+                [found, match_short(self._short, vocabulary, reading, room - len(found))]
+            )
+        if self._altered:  # last, since it leaves out what the others drop
             dropping = drops(found["rule"], found["coverage"], self.rules)
             known = (found["document"] << 32 | found["item"])[dropping]
-            matches = match_altered(self._altered, bank, reading, known, room - len(found))
-            found = _joined(found, matches)
+            matches = match_altered(
+                self._altered, vocabulary, bank, reading, known, room - len(found)
+            )
+            found = joined([found, matches])
         return found
 
     def __repr__(self) -> str:
@@ -145,14 +158,6 @@ class Index:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return index_from_arrays, (index_arrays(self),)
-
-
-def _joined(first: Array, second: Array) -> Array:
-    return (
-        np.concatenate([first, second])
-        if len(first) and len(second)
-        else max(first, second, key=len)
-    )
 
 
 def index_arrays(index: Index) -> dict[str, Array]:

@@ -1,7 +1,7 @@
 """The scan's kernels, so that they can be compiled before any worker needs them."""
 
-from decontam._scan import altered, bank, grams, lookup, result, short, whole, windows
-from decontam._words import fold, markup, numbers, split, utf8
+from decontam._scan import altered, grams, lookup, result, short, vocabulary, whole, windows
+from decontam._words import fold, hashes, markup, split, utf8
 from decontam._words.native import compile_ahead
 
 # The slowest to compile come first, so that processes that share the list end together. Those of
@@ -9,13 +9,13 @@ from decontam._words.native import compile_ahead
 KERNELS: tuple[tuple[object, ...], ...] = (
     (fold._fold, fold._locate),
     (grams._match,),
-    (short._match,),
-    (altered._match, whole._find),
-    (lookup._look_up, lookup._sift, windows._find_starts, short._keep_cues),
+    (short._match, altered._match, windows._link, whole._find, vocabulary._number),
+    (windows._look_up, lookup._sift, hashes._each_run_hash, hashes._run_hashes),
     (markup._find,),
-    (bank._number, result._read_runs),
-    (split._find_ends, split._sum_hashes, split._classify, split._run_hashes),
-    (numbers._skip_numbers, utf8.first_bad_byte),
+    (hashes._hash_words, hashes._classify),
+    (result._read_runs,),
+    (split._find_ends,),
+    (utf8.first_bad_byte, utf8.count_points),
 )
 
 

@@ -2,155 +2,156 @@
 
 Either may find a key that is absent, but neither misses one that is there.
 A filter takes 1 or 2 bytes a key, postings 9 more. With a million keys they outgrow the
-processor's caches, so the loops here ask for memory well before they read it.
+processor's caches, so the loops that read them keep many loads under way at once.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from decontam._words.bits import BLOCK, lowest_bit, prefetch
+from decontam._arrays import changes
+from decontam._words.bits import BLOCK, bytes_between, lowest_bit
+from decontam._words.hashes import hash_each_run
 from decontam._words.native import (
     Array,
     Bits,
+    Bytes,
     Frozen,
     Int32s,
     Int64s,
-    Matrix,
-    UInt64s,
+    UInt32s,
     bisect,
     frozen,
     i64,
     inlined,
     kernel,
+    u32,
     u64,
 )
-from decontam._words.split import run_hash
 
-# Spreads a hash before each use. Tests force collisions by zeroing its low 56 bits.
-MULTIPLIER = np.uint64(0xD6E8FEB86659FD93)
+# Spreads a hash before each use. Tests force collisions by zeroing its low 24 bits.
+MULTIPLIER = 0x6659FD93
 
 VALUE = 0xFFFFFFFF  # the bits of an entry that are not its hash
-_LEAST_WORDS = 1 << 12
+_LEAST_WORDS = 1 << 13
+_CHUNK = 2048
 
 
 class Filter(NamedTuple):
-    multiplier: Bits
-    words: Frozen[UInt64s]
+    multiplier: int
+    shift: int  # that leaves, of a spread hash, its word's place
+    words: Frozen[UInt32s]
 
 
 class Postings(NamedTuple):
-    multiplier: Bits
+    multiplier: int
     directory: Frozen[Int32s]  # where each bucket starts in `entries`
     entries: Frozen[Int64s]  # 31 bits of hash above a VALUE, sorted
 
 
 def build_filter(hashes: Array, bits_a_key: int = 8) -> Filter:
     keys = _distinct(hashes * MULTIPLIER)
-    words = np.zeros(max(_LEAST_WORDS, 1 << (len(keys) * bits_a_key // 64).bit_length()), np.uint64)
-    np.bitwise_or.at(words, *_place(keys, words))
-    return Filter(MULTIPLIER, frozen(words))
+    size = max(_LEAST_WORDS, len(keys) * bits_a_key // 32).bit_length()
+    words = np.zeros(1 << size, np.uint32)
+    np.bitwise_or.at(words, keys >> 32 - size, _bits(keys))
+    return Filter(MULTIPLIER, 32 - size, frozen(words))
 
 
 def build_postings(hashes: Array, values: Array) -> Postings:
-    entries = _distinct((hashes * MULTIPLIER >> 33 << 32).view(np.int64) | values)
+    entries = np.left_shift(hashes * MULTIPLIER >> 1, 32, dtype=np.int64)
+    entries |= values
+    entries = _distinct(entries)
     buckets = len(entries) // 4 + 1
-    sizes = np.bincount((entries >> 32) * buckets >> 31, minlength=buckets)
-    return Postings(
-        MULTIPLIER, frozen(np.r_[0, np.cumsum(sizes)].astype(np.int32)), frozen(entries)
-    )
+    numbers = entries >> 32
+    numbers *= buckets
+    numbers >>= 31
+    directory = np.r_[0, np.cumsum(np.bincount(numbers, minlength=buckets))].astype(np.int32)
+    return Postings(MULTIPLIER, frozen(directory), frozen(entries))
 
 
 def _distinct(values: Array) -> Array:
     """Sorts in place, which takes less time and memory than `np.unique`."""
     values.sort()
-    return np.asarray(values[np.r_[True, values[1:] != values[:-1]][: len(values)]])
+    return np.asarray(values[changes(values)])
 
 
 @inlined
-def bucket(spread: Bits, buckets: int) -> int:
-    return i64(spread >> u64(33)) * buckets >> 31
+def bucket(spread: int, buckets: int) -> int:
+    """By the upper 31 of its low 32 bits."""
+    return (spread & VALUE) // 2 * buckets >> 31
 
 
 @inlined
-def _place(spread: Bits, words: Array) -> tuple[Bits, Bits]:
+def _bits(spread: Bits) -> Bits:
     """All three bits of a key lie in one word, so that a test waits for memory once."""
-    one, low = u64(1), u64(63)
-    bits = one << (spread >> u64(32) & low) | one << (spread >> u64(26) & low)
-    return spread >> u64(38) & u64(len(words) - 1), bits | one << (spread >> u64(20) & low)
+    again, one, low = u32(spread * u32(0x9E3779B1)), u32(1), u32(31)
+    first, second, third = again >> u32(27), again >> u32(22) & low, again >> u32(17) & low
+    return u32(one << first | one << second | one << third)
+
+
+@inlined
+def word_of(bloom: Filter, key: Bits) -> Bits:
+    return u64(u32(key * bloom.multiplier)) >> u64(bloom.shift)
 
 
 @inlined
 def may_hold(bloom: Filter, key: Bits) -> bool:
-    word, bits = _place(key * bloom.multiplier, bloom.words)
-    return bool(bloom.words[word] & bits == bits)
+    return not _bits(u32(key * bloom.multiplier)) & ~bloom.words[word_of(bloom, key)]
 
 
 @inlined
-def fetch_ahead(bloom: Filter, key: Bits) -> None:
-    """Start to load what `may_hold` will soon read."""
-    prefetch(bloom.words, _place(key * bloom.multiplier, bloom.words)[0])
+def bucket_of(postings: Postings, key: Bits) -> int:
+    return bucket(key * postings.multiplier, len(postings.directory) - 1)
 
 
 @inlined
 def entries_of(postings: Postings, key: Bits) -> tuple[int, int]:
     """Where the key's entries start and end."""
-    spread = key * postings.multiplier
-    number, least = bucket(spread, len(postings.directory) - 1), i64(spread >> u64(33)) << 32
+    number, least = bucket_of(postings, key), (key * postings.multiplier & VALUE) >> 1 << 32
     low, high = i64(postings.directory[number]), i64(postings.directory[number + 1])
     low = bisect(postings.entries, low, high, least)
     return low, bisect(postings.entries, low, high, least | VALUE)
 
 
-def sift(bloom: Filter, sums: Array, length: int, stride: int) -> Array:
+def sift(bloom: Filter, hashes: Array, length: int, stride: int) -> Array:
     """The multiples of `stride` at which a run of `length` words starts that passes the filter."""
-    found = np.empty(len(sums) // stride + 1, np.int32)
-    return found[: _sift(bloom, sums, length, stride, found)]
+    found = np.empty(len(hashes) // stride + 1, np.int32)
+    runs, spreads, words = np.empty((3, _CHUNK), np.uint32)
+    scratch = runs, spreads, words, np.empty(_CHUNK + BLOCK, np.uint8)
+    return found[: _sift(bloom, hashes, length, stride, *scratch, found)]
 
 
 @kernel
-def _sift(bloom: Filter, sums: UInt64s, length: int, stride: int, found: Int32s) -> int:
-    count, runs = 0, (len(sums) - length + stride - 1) // stride
-    for first in range(0, runs, BLOCK):
-        passed = u64(0)
-        if stride == 1:
-            # With no branch and no store, this loop becomes vector code.
-            for run in range(min(BLOCK, runs - first)):
-                passed |= u64(may_hold(bloom, run_hash(sums, first + run, length))) << u64(run)
-        else:
-            for run in range(min(BLOCK, runs - first)):
-                later = run_hash(sums, min(first + run + BLOCK, runs - 1) * stride, length)
-                fetch_ahead(bloom, later)
-                key = run_hash(sums, (first + run) * stride, length)
-                passed |= u64(may_hold(bloom, key)) << u64(run)
-        while passed:
-            found[count] = (first + lowest_bit(passed)) * stride
-            passed &= passed - u64(1)
-            count += 1
-    return count
-
-
-def look_up(postings: Postings, sums: Array, starts: Array, length: int) -> Array:
-    """A row for each run that has entries: its start, and where they start and end."""
-    rows = np.empty((len(starts), 3), np.int32)
-    return rows[: _look_up(postings, sums, starts, length, rows)]
-
-
-@kernel
-def _look_up(
-    postings: Postings, sums: UInt64s, starts: Int32s, length: int, rows: Matrix[Int32s]
+def _sift(
+    bloom: Filter,
+    hashes: UInt32s,
+    length: int,
+    stride: int,
+    runs: UInt32s,
+    spreads: UInt32s,
+    words: UInt32s,
+    passes: Bytes,
+    found: Int32s,
 ) -> int:
-    count = 0
-    for first in range(0, len(starts), BLOCK):
-        some = range(first, min(first + BLOCK, len(starts)))
-        for place in some:
-            spread = run_hash(sums, i64(starts[place]), length) * postings.multiplier
-            number = bucket(spread, len(postings.directory) - 1)
-            prefetch(postings.entries, postings.directory[number])
-            prefetch(postings.entries, postings.directory[number + 1])
-        for place in some:
-            low, high = entries_of(postings, run_hash(sums, i64(starts[place]), length))
-            if low < high:
-                rows[count, 0], rows[count, 1], rows[count, 2] = starts[place], low, high
+    """`may_hold` in steps, all vector code but the one that loads the filter's words."""
+    count, total, step = 0, len(hashes) - length + 1, _CHUNK // stride * stride
+    for first in range(0, total, step):
+        size = min(step, total - first)
+        hash_each_run(hashes, first, size, length, runs)
+        for run in range(size):
+            runs[run] *= bloom.multiplier
+        tested = (size + stride - 1) // stride
+        for run in range(tested):
+            spread = spreads[run] = runs[u64(run * stride)]
+            words[run] = bloom.words[spread >> u64(bloom.shift)]
+        for run in range(tested):
+            passes[run] = not _bits(spreads[run]) & ~words[run]
+        for run in range(BLOCK):
+            passes[u64(tested + run)] = False
+        for block in range(0, tested, BLOCK):
+            passed = bytes_between(passes, block, 1, 1)
+            while passed:
+                found[count] = first + (block + lowest_bit(passed)) * stride
+                passed &= passed - u64(1)
                 count += 1
     return count

@@ -1,23 +1,23 @@
 """The rules' matches, in words, and how they become a scan's hits, in code points."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from decontam._arrays import changes, distinct, slices
+from decontam._arrays import changes, distinct, marked
 from decontam._rules import Rules
 from decontam._scan import limits
-from decontam._scan.bank import word_hash
 from decontam._scan.batches import Version
+from decontam._scan.vocabulary import word_hash
 from decontam._words.fold import TextBatch, locate
+from decontam._words.hashes import Reading
 from decontam._words.native import (
     Array,
     Bytes,
-    Int32s,
+    Int64s,
     UInt32s,
     UInt64s,
     i64,
@@ -25,7 +25,8 @@ from decontam._words.native import (
     kernel,
     u64,
 )
-from decontam._words.split import ODD, Reading, word_start
+from decontam._words.split import ODD, word_start
+from decontam._words.utf8 import count_points
 
 # `item` counts through all eval sets, `rule` is a place in `Rules.names`, and `word` counts
 # through the batch.
@@ -35,12 +36,22 @@ MATCH = np.dtype(
 )
 Matches = Annotated[Array, MATCH]
 NO_MATCHES = np.empty(0, MATCH)
-_USUAL = 1 << 16
+_USUAL = 120_000  # just under the 4 MiB from which NumPy asks for huge pages, which are slow to get
 
-Hits = dict[str, Array]  # by column
-_NO_HITS = {name: NO_MATCHES[name] for name in MATCH.names or ()}
-_NO_HITS |= {name: np.zeros(0, np.int32) for name in ("start", "end")}
-_NO_HITS["phrase"] = np.zeros(0, np.uint64)
+
+class Placed(NamedTuple):
+    """Hits by column. Items that share a phrase match the same run, which is held only once."""
+
+    runs: dict[str, Array]
+    hits: dict[str, Array]
+
+
+_NOTHING = Placed(
+    {name: np.zeros(0, np.int64) for name in ("document", "start", "end", "word", "length")}
+    | {"phrase": np.zeros(0, np.uint64)},
+    {name: NO_MATCHES[name] for name in ("item", "rule", "coverage")}
+    | {"run": np.zeros(0, np.int64)},
+)
 
 
 @inlined
@@ -50,8 +61,8 @@ def record(
     """Write a match if it fits. If not, `collect` sees that by the count, and runs again."""
     if at < len(matches):
         match = matches[at]
-        match["document"], match["item"], match["rule"] = where
-        match["word"], match["length"], match["coverage"] = word, length, coverage
+        match.document, match.item, match.rule = where
+        match.word, match.length, match.coverage = word, length, coverage
 
 
 def collect(match: Callable[[Array, int], int], room: int) -> Array:
@@ -66,6 +77,14 @@ def collect(match: Callable[[Array, int], int], room: int) -> Array:
         if count > room:
             raise limits.TooManyHitsError(busiest(matches["document"][:count]))
     return matches[:count]
+
+
+def joined(parts: list[Array]) -> Array:
+    """As plain numbers, since NumPy would copy matches field by field."""
+    parts = [each for each in parts if len(each)] or [NO_MATCHES]
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate([each.view(np.int64) for each in parts]).view(MATCH)
 
 
 def busiest(documents: Array, weights: Array | None = None) -> int:
@@ -90,16 +109,16 @@ def drops(rule: Array, coverage: Array, rules: Rules) -> Array:
     return np.asarray((rule < len(rules.drop)) & (coverage >= rules.min_coverage))
 
 
-def place_matches(matches: Array, version: Version, reading: Reading) -> Hits:
+def place_matches(matches: Array, version: Version, reading: Reading) -> Placed:
     """The hits of one batch."""
     words = reading.words
-    # Items that share a phrase match the same run, which is then placed only once.
-    opens = changes(matches["word"], matches["length"])
-    document, first, length = (matches[name][opens] for name in ("document", "word", "length"))
+    coded = pa.array(matches["word"].astype(np.int64) << 32 | matches["length"]).dictionary_encode()
+    first, length = np.divmod(np.asarray(coded.dictionary), 1 << 32)
+    document = words.bounds.searchsorted(first, "right") - 1
     starts, phrases = np.empty(len(first), np.uint32), np.empty(len(first), np.uint64)
     _read_runs(words.text, words.ends, first, length, starts, phrases)
     lasts = words.ends[first + length - 1] - 1
-    places = np.union1d(starts, lasts)
+    places = distinct(np.concatenate([starts, lasts]))
     spans = locate(*reading[:3], places)
     start, end = spans[places.searchsorted(starts), 0], spans[places.searchsorted(lasts), 1]
     if version.stripped:
@@ -109,86 +128,86 @@ def place_matches(matches: Array, version: Version, reading: Reading) -> Hits:
         "document": version.numbers[document],
         "start": start,
         "end": end,
-        "word": (first - words.bounds[document]).astype(np.int32),
+        "word": first - words.bounds[document],
         "length": length,
         "phrase": phrases,
     }
-    counts = np.diff(np.flatnonzero(opens), append=len(matches))
-    hits = {name: column.repeat(counts) for name, column in runs.items()}
-    return hits | {name: matches[name].copy() for name in ("item", "rule", "coverage")}
+    hits = {name: matches[name].copy() for name in ("item", "rule", "coverage")}
+    return Placed(runs, hits | {"run": np.asarray(coded.indices)})
 
 
 def _in_code_points(documents: TextBatch, document: Array, places: Array) -> Array:
     """Turn bytes of the batch into code points of their documents."""
     places = np.vstack([documents.bounds[document], places])
     edges = distinct(places.ravel())
-    counts = np.r_[0, np.cumsum(pc.utf8_length(slices(documents.data, edges)))]
+    counts = np.empty_like(edges)
+    count_points(documents.data, edges, counts)
     counts = counts[edges.searchsorted(places)]
-    return np.asarray(counts[1:] - counts[0], np.int32)
+    return np.asarray(counts[1:] - counts[0])
 
 
 def gather(
     counts: list[Array],
-    found: list[Hits],
+    found: list[Placed],
     sizes: dict[str, int],
     rules: Rules,
     audit_only: Collection[str],
 ) -> Scan:
     """Join the batches. `sizes` has the number of items in each eval set, sorted by name."""
-    words = np.concatenate([np.zeros(0, np.int64), *counts])
-    column = {
-        name: np.concatenate([none, *(hits.pop(name) for hits in found)])
-        for name, none in _NO_HITS.items()
-    }
+    words, before = np.concatenate([np.zeros(0, np.int64), *counts]), 0
+    for each in found:
+        each.hits["run"] = each.hits["run"] + before
+        before += len(each.runs["document"])
+    runs, hits = (
+        {
+            name: np.concatenate([none, *(each[part].pop(name) for each in found)])
+            for name, none in columns.items()
+        }
+        for part, columns in enumerate(_NOTHING)
+    )
     ranks = np.array([sorted(rules.names).index(name) for name in rules.names], np.int64)
-    key = column["document"] * sum(sizes.values()) + column["item"]
-    order = _best_of_each(key * len(ranks) + ranks[column["rule"]], column)
-    for name, values in column.items():
-        column[name] = values[order]
+    key = (runs["document"] * sum(sizes.values())).take(hits["run"])
+    key += hits["item"]
+    key *= len(ranks)
+    key += ranks.take(hits["rule"])
+    order = _best_of_each(key, runs, hits)
+    item, rule, coverage, run = (hits.pop(name).take(order) for name in _NOTHING.hits)
     del key, order
 
+    document = runs["document"].take(run)
     firsts = np.cumsum([0, *sizes.values()])
-    which = firsts.searchsorted(column["item"], "right") - 1
-    dropping = drops(column["rule"], column["coverage"], rules)
-    dropping &= np.array([name not in audit_only for name in sizes])[which]
-    dropped = np.zeros(len(words), np.bool_)
-    dropped[column["document"][dropping]] = True
+    which = np.arange(len(sizes)).repeat([*sizes.values()]).take(item)
+    dropping = drops(rule, coverage, rules)
+    dropping &= np.array([name not in audit_only for name in sizes]).take(which)
     table = {
-        "document": _numbers(column["document"]),
-        "eval": _names(list(sizes), which),
-        "item": _numbers(column["item"] - firsts[which]),
-        "rule": _names(rules.names, column["rule"]),
-        **{name: _numbers(column.pop(name)) for name in ("start", "end", "coverage")},
-        "dropped": pa.array(dropping),
-        **{name: _numbers(column.pop(name)) for name in ("word", "length", "phrase")},
+        "document": document,
+        "eval": pa.array(list(sizes), pa.string()).take(which),
+        "item": item - firsts.take(which),
+        "rule": pa.array(rules.names, pa.string()).take(rule),
+        **{name: runs[name].take(run) for name in ("start", "end")},
+        "coverage": coverage,
+        "dropped": dropping,
+        **{name: runs[name].take(run) for name in ("word", "length", "phrase")},
     }
-    return Scan(words, dropped, pa.Table.from_arrays(list(table.values()), list(table)))
+    hits_table = pa.Table.from_arrays(list(table.values()), list(table))
+    return Scan(words, marked(document[dropping], len(words)), hits_table)
 
 
-def _best_of_each(key: Array, hits: Hits) -> Array:
+def _best_of_each(key: Array, runs: dict[str, Array], hits: dict[str, Array]) -> Array:
     """For each key in turn, the hit with the most coverage, then the longest, then the earliest."""
     order = np.argsort(key, kind="stable")
-    is_first = changes(key[order])
+    is_first = changes(key.take(order))
     has_rivals = ~(is_first & np.append(is_first[1:], True))
     rivals = order[has_rivals]
-    start, word, length, coverage = (
-        hits[n][rivals] for n in ("start", "word", "length", "coverage")
-    )
-    order[has_rivals] = rivals[np.lexsort((-word, start, -length, -coverage, key[rivals]))]
+    start, word, length = (runs[name][hits["run"][rivals]] for name in ("start", "word", "length"))
+    ranking = -word, start, -length, -hits["coverage"][rivals], key[rivals]
+    order[has_rivals] = rivals[np.lexsort(ranking)]
     return order[is_first]
-
-
-def _numbers(values: Array) -> pa.Array:
-    return pa.array(values.astype(np.int64) if values.dtype == np.int32 else values)
-
-
-def _names(names: Sequence[str], which: Array) -> pa.Array:
-    return pa.array(names, pa.string()).take(which)
 
 
 @kernel
 def _read_runs(
-    text: Bytes, ends: UInt32s, first: Int32s, length: Int32s, starts: UInt32s, phrases: UInt64s
+    text: Bytes, ends: UInt32s, first: Int64s, length: Int64s, starts: UInt32s, phrases: UInt64s
 ) -> None:
     """Each run's first byte and hash."""
     for run in range(len(first)):

@@ -4,60 +4,56 @@ Every word costs one filter test, for the start of a cue: a rare run of words in
 answer. Only the few dozen words around a cue are then tried as the start of a question.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from decontam._arrays import spread_out
 from decontam._rules import SHORT_BEFORE, SHORT_REACH
 from decontam._scan import limits
-from decontam._scan.bank import Bank, same_words
 from decontam._scan.lookup import VALUE, Filter, entries_of, may_hold, sift
 from decontam._scan.result import NO_MATCHES, Matches, busiest, collect, record
-from decontam._scan.short_build import AHEAD, LONGEST_CUE, TRIGGER, Patterns, ShortSearch
-from decontam._words.native import (
-    Array,
-    Int32s,
-    UInt64s,
-    i64,
-    inlined,
-    kernel,
+from decontam._scan.short_build import (
+    AHEAD,
+    LONGEST_CUE,
+    TRIGGER,
+    Patterns,
+    ShortSearch,
+    pattern_key,
 )
-from decontam._words.numbers import NO_SIGNS, number_ends, signs_before
-from decontam._words.split import ODD, Reading, Words, run_hash
+from decontam._scan.vocabulary import Vocabulary, word_id
+from decontam._words.bits import rotate32
+from decontam._words.hashes import TURN, Reading, Words, extended, run_hash
+from decontam._words.native import Array, Bits, Int32s, UInt32s, i64, inlined, kernel, u32, u64
+from decontam._words.signs import NO_SIGNS, signs_in
 
 
-def match_short(search: ShortSearch, bank: Bank, reading: Reading, room: int) -> Array:
+class _Text(NamedTuple):
+    words: Words
+    signs: Int32s  # before each word, or NO_SIGNS if any will do
+    sums: UInt32s  # scratch: the hash of a document's words before each one
+
+
+def match_short(search: ShortSearch, vocabulary: Vocabulary, reading: Reading, room: int) -> Array:
     """Each item's earliest match in each document. Raises if there are more than `room`."""
-    words, patterns = reading.words, search.patterns
-    triggers = sift(search.triggers, words.sums, TRIGGER, 1)
-    cues = triggers[: _keep_cues(search.cues, words.sums, triggers)]
-    if not len(cues):
+    words = reading.words
+    if not len(triggers := sift(search.triggers, words.hashes, TRIGGER, 1)):
         return NO_MATCHES
 
     def matches_with(signs: Array) -> Array:
         def match(matches: Array, most: int) -> int:
-            found_in = np.full(len(patterns.is_numeric), -1, np.int32)
-            return _match(patterns, bank, words, signs, cues, found_in, matches, most)
+            found_in = np.full(len(search.has_signs), -1, np.int32)
+            return _match(search.patterns, vocabulary, text, triggers, found_in, matches, most)
 
+        text = _Text(words, signs, np.empty(len(words.ends) + 1, np.uint32))
         return collect(match, room)
 
+    if not len(matches := matches_with(NO_SIGNS)):
+        return NO_MATCHES
     # Signs are slow to read, so only the few documents whose numbers match are read for them.
-    matches = matches_with(NO_SIGNS)
-    if len(numeric := matches["document"][patterns.is_numeric[matches["item"]] > 0]):
-        matches = matches_with(signs_before(reading, *number_ends(reading, numeric)))
-    return _credit_items(search, matches, room) if len(matches) else NO_MATCHES
-
-
-@kernel
-def _keep_cues(cues: Filter, sums: UInt64s, triggers: Int32s) -> int:
-    count = 0
-    for place in range(len(triggers)):
-        start = i64(triggers[place])
-        for size in range(TRIGGER, min(LONGEST_CUE + 1, len(sums) - start)):
-            if may_hold(cues, run_hash(sums, start, size)):
-                triggers[count] = start
-                count += 1
-                break
-    return count
+    if len(numeric := matches["document"][search.has_signs[matches["item"]] > 0]):
+        matches = matches_with(signs_in(reading, numeric))
+    return _credit_items(search, matches, room)
 
 
 def _credit_items(search: ShortSearch, matches: Array, room: int) -> Array:
@@ -76,49 +72,63 @@ def _credit_items(search: ShortSearch, matches: Array, room: int) -> Array:
 @kernel
 def _match(
     patterns: Patterns,
-    bank: Bank,
-    words: Words,
-    signs: Int32s,
-    cues: Int32s,
+    vocabulary: Vocabulary,
+    text: _Text,
+    triggers: Int32s,
     found_in: Int32s,
     matches: Matches,
     most: int,
 ) -> int:
     """A match's `item` is a pattern here. `found_in` has the last document that held each."""
-    count = document = done = 0
-    for place in range(len(cues)):
-        cue = i64(cues[place])
-        while words.bounds[document + 1] <= cue:
-            document += 1
-        end = words.bounds[document + 1]
-        for start in range(
-            max(done, cue - patterns.reach, words.bounds[document]), cue + AHEAD + 1
-        ):
-            for size in range(1, end - start + 1):
-                if not may_hold(patterns.openings, run_hash(words.sums, start, size)):
+    hashes, bounds = text.words.hashes, text.words.bounds
+    count = document = done = end = 0
+    for place in range(len(triggers)):
+        cue = i64(triggers[place])
+        if count > most or not _is_cue(patterns.cues, hashes, cue):
+            continue
+        if cue >= end:
+            while bounds[document + 1] <= cue:
+                document += 1
+            done, end = bounds[document], bounds[document + 1]
+            total = text.sums[done] = u32(0)
+            for word in range(done, end):
+                total = text.sums[u64(word + 1)] = extended(total, hashes[u64(word)])
+        for start in range(max(done, cue - patterns.reach), cue + AHEAD + 1):
+            asked = u32(0)
+            for word in range(start, end):
+                asked = extended(asked, hashes[u64(word)])
+                if not may_hold(patterns.openings, asked):
                     break
-                question = document, start, size
-                count = _answers(patterns, bank, words, signs, question, found_in, matches, count)
-        done = min(cue + AHEAD + 1, end)
-        if count > most:
-            break
+                question = document, start, word + 1 - start
+                count = _answers(
+                    patterns, vocabulary, text, question, asked, found_in, matches, count
+                )
+        done = cue + AHEAD + 1
     return count
+
+
+@inlined
+def _is_cue(cues: Filter, hashes: Array, start: int) -> bool:
+    key, passes = run_hash(hashes, start, TRIGGER - 1), False
+    for word in range(start + TRIGGER - 1, min(start + LONGEST_CUE, len(hashes))):
+        key = extended(key, hashes[u64(word)])
+        passes |= may_hold(cues, key)
+    return passes
 
 
 @inlined
 def _answers(
     patterns: Patterns,
-    bank: Bank,
-    words: Words,
-    signs: Array,
+    vocabulary: Vocabulary,
+    text: _Text,
     question: tuple[int, int, int],
+    asked: Bits,
     found_in: Array,
     matches: Array,
     count: int,
 ) -> int:
-    """Record the patterns of which this is the question."""
-    document, start, size = question
-    asked, known = run_hash(words.sums, start, size), bank.vocabulary
+    """Record the patterns of which this is the question. `asked` is its hash."""
+    (document, start, size), (words, signs, sums) = question, text
     first_size, last_size = entries_of(patterns.answer_sizes, asked)
     for listed in range(first_size, last_size):
         length = patterns.answer_sizes.entries[listed] & VALUE
@@ -127,28 +137,25 @@ def _answers(
             at = start + size + step if step < SHORT_REACH else start - length + SHORT_REACH - step
             if not words.bounds[document] <= at <= words.bounds[document + 1] - length:
                 continue
-            key = asked * ODD ^ run_hash(words.sums, at, length)
-            first, last = entries_of(patterns.numbers, key)
+            answered = sums[u64(at + length)] ^ rotate32(sums[u64(at)], TURN * length)
+            first, last = entries_of(patterns.numbers, pattern_key(asked, answered))
             for entry in range(first, last):
                 pattern = patterns.numbers.entries[entry] & VALUE
-                spans = patterns.spans[4 * pattern :]
-                agrees = found_in[pattern] != document and spans[1] == size and spans[3] == length
-                for place, word, run in ((spans[0], start, size), (spans[2], at, length)):
-                    agrees = agrees and same_words(known, bank.ids, place, words, word, run)
-                    if agrees and patterns.is_numeric[pattern] and len(signs):
-                        agrees = _same_signs(bank.signs[place : place + run], signs[word:])
-                if agrees:
+                opening, middle = patterns.bounds[2 * pattern], patterns.bounds[2 * pattern + 1]
+                fits = (middle - opening == size) & (
+                    patterns.bounds[2 * pattern + 2] - middle == length
+                )
+                if found_in[pattern] == document or not fits:
+                    continue
+                for place in range(opening, middle + length):
+                    word = start + place - opening if place < middle else at + place - middle
+                    if patterns.ids[place] != word_id(vocabulary, words.text, words.ends, word):
+                        break
+                    if len(signs) and 0 != patterns.signs[place] != signs[word]:
+                        break
+                else:
                     found_in[pattern], word = document, min(start, at)
                     where, end = (document, pattern, patterns.rule), max(start + size, at + length)
                     record(matches, count, where, word, end - word, 1.0)
                     count += 1
     return count
-
-
-@inlined
-def _same_signs(wanted: Array, found: Array) -> bool:
-    """Between the words. Where none is wanted, any will do."""
-    word = 1
-    while word < len(wanted) and (wanted[word] == found[word] or not wanted[word]):
-        word += 1
-    return word >= len(wanted)

@@ -4,27 +4,18 @@ A question may be shorter than a rule's N, or lie far from the run that matched,
 for anew. That reads a document that has such matches once for each length of their questions.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from decontam._arrays import spread_out
-from decontam._scan.bank import Bank, ItemStrings, Vocabulary, same_words
-from decontam._words.native import (
-    Array,
-    Flags,
-    Frozen,
-    Int32s,
-    Int64s,
-    Matrix,
-    bisect,
-    frozen,
-    i64,
-    kernel,
-)
-from decontam._words.split import Words, run_hash, run_hashes
+from decontam._scan.bank import Bank, ItemStrings
+from decontam._scan.vocabulary import Vocabulary, word_id
+from decontam._words.bits import rotate32
+from decontam._words.hashes import TURN, Words, extended, run_hashes
+from decontam._words.native import Array, Frozen, Int32s, Int64s, bisect, frozen, i64, kernel, u32
 
-_DOCUMENT, _SIZE, _START = range(3)
+_WANTED = np.dtype([(name, np.int64) for name in ("document", "length", "place", "is_held")])
 
 
 class Questions(NamedTuple):
@@ -34,17 +25,17 @@ class Questions(NamedTuple):
 
 def build_questions(strings: ItemStrings) -> Questions:
     bank = strings.bank
-    start, size = _place(bank, np.arange(len(bank.questions) - 1))
-    hashes = run_hashes(strings.reading.words.sums, start, size).view(np.int64)
+    place, size = _place(bank, np.arange(len(bank.items)))
+    hashes = run_hashes(strings.reading.words.hashes, place, size).astype(np.int64)
     return Questions(frozen(hashes), frozen(np.minimum.reduceat(size, bank.forms[:-1])))
 
 
 def cover_whole_questions(
-    matches: Array, questions: Questions, bank: Bank, words: Words, masked: bool
+    matches: Array, questions: Questions, known: Vocabulary, bank: Bank, words: Words, masked: bool
 ) -> None:
     """`words` are not masked, even if the matches are those of a masked rule."""
     # An unmasked match is the longest shared run, so a longer question cannot be in the document.
-    possible = masked or questions.shortest[matches["item"]] <= matches["length"]
+    possible = masked or questions.shortest.take(matches["item"]) <= matches["length"]
     partial = np.flatnonzero(possible & (matches["coverage"] < 1))
     if not len(partial):
         return
@@ -52,13 +43,11 @@ def cover_whole_questions(
     counts = bank.forms[matches["item"][partial] + 1] - first
     match, form = np.repeat(partial, counts), spread_out(first, counts)
     document, hashes = matches["document"][match], questions.hashes[form]
-    start, size = _place(bank, form)
+    place, size = _place(bank, form)
     order = np.lexsort((hashes, size, document))
-    held = np.zeros(len(order), np.bool_)
-    _find(
-        bank.vocabulary, bank.ids, words, np.c_[document, size, start][order], hashes[order], held
-    )
-    matches["coverage"][match[order[held & (size[order] > 0)]]] = 1.0
+    wanted = np.c_[document, size, place, 0 * size][order].view(_WANTED).ravel()
+    _find(known, bank.ids, words, hashes[order], wanted)
+    matches["coverage"][match[order[wanted["is_held"] * wanted["length"] > 0]]] = 1.0
 
 
 def _place(bank: Bank, forms: Array) -> tuple[Array, Array]:
@@ -72,25 +61,28 @@ def _find(
     known: Vocabulary,
     ids: Frozen[Int32s],
     words: Words,
-    wanted: Matrix[Int64s],
     hashes: Int64s,
-    held: Flags,
+    wanted: Annotated[Array, _WANTED],
 ) -> None:
     """`wanted` is sorted by document, size and hash."""
-    first = last = 0
-    while first < len(wanted):
-        document, size = wanted[first, _DOCUMENT], wanted[first, _SIZE]
-        while (
-            last < len(wanted)
-            and wanted[last, _DOCUMENT] == document
-            and wanted[last, _SIZE] == size
-        ):
-            last += 1
-        for start in range(words.bounds[document], words.bounds[document + 1] - size + 1):
-            key = i64(run_hash(words.sums, start, size))
-            row = bisect(hashes, first, last, key)
-            while row < last and hashes[row] == key:
-                if not held[row]:
-                    held[row] = same_words(known, ids, wanted[row, _START], words, start, size)
-                row += 1
+    first = 0
+    for last in range(1, len(wanted) + 1):
+        document, size = wanted[first].document, wanted[first].length
+        if last < len(wanted) and wanted[last].document == document and wanted[last].length == size:
+            continue
+        key, opening = u32(0), words.bounds[document]
+        for word in range(opening, words.bounds[document + 1]):
+            key, start = extended(key, words.hashes[word]), word + 1 - size
+            if start > opening:
+                key = u32(key ^ rotate32(words.hashes[start - 1], TURN * size))
+            for row in range(bisect(hashes, first, last, i64(key)), last):
+                if hashes[row] != key or start < opening:
+                    break
+                for at in range(0 if wanted[row].is_held else size):
+                    if ids[wanted[row].place + at] != word_id(
+                        known, words.text, words.ends, start + at
+                    ):
+                        break
+                else:
+                    wanted[row].is_held = True
         first = last

@@ -2,9 +2,13 @@
 
 An anchor is a shorter run inside a window. Testing only every few words for an item's anchor rules
 out nearly all text.
+
+A chain is some windows that follow each other, in the document and in each item that has them. So
+the entries of its first window stand for all, and a phrase that many items share costs one pass
+over those. A window that its document has had before is in no chain, so repeating it costs nothing.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -12,82 +16,138 @@ from decontam._scan.lookup import (
     VALUE,
     Filter,
     Postings,
+    bucket,
+    bucket_of,
     build_filter,
     build_postings,
-    fetch_ahead,
-    look_up,
+    entries_of,
     may_hold,
     sift,
+    word_of,
 )
-from decontam._words.native import (
-    Array,
-    Int32s,
-    inlined,
-    kernel,
-    u64,
-)
-from decontam._words.split import Words, run_hash, run_hashes
+from decontam._scan.vocabulary import UNKNOWN, Vocabulary, same_ids, word_id
+from decontam._words.bits import prefetch
+from decontam._words.hashes import Words, each_run_hash, run_hash
+from decontam._words.native import Array, Frozen, Int32s, Int64s, UInt32s, i64, inlined, kernel, u64
+
+# Its entries are those from `low` to `high`. `chain` counts the windows of one that starts here.
+WINDOW = np.dtype([(name, np.int32) for name in ("document", "start", "low", "high", "chain")])
+Found = Annotated[Array, WINDOW]
 
 _LONGEST_ANCHOR = 8
+_AHEAD = 8  # how many steps before its use a load is started
 
 
 class Windows(NamedTuple):
     size: int
     anchor: int  # its size
     anchors: Filter
-    windows: Filter
     places: Postings  # from a window to where the items have it
 
 
-def build_windows(sums: Array, left: Array, firsts: Array, places: Array, size: int) -> Windows:
-    """`left` has the words from each one to its string's end. The windows start at `firsts`."""
+def build_windows(hashes: Array, left: Array, starts: Array, places: Array, size: int) -> Windows:
+    """For each word: its hash, the words left in its string, whether a window starts, its place."""
     anchor = min(_LONGEST_ANCHOR, (size + 3) // 2)
-    anchors = build_filter(run_hashes(sums, np.flatnonzero(left >= anchor), anchor))
-    windows = run_hashes(sums, firsts, size)
-    return Windows(size, anchor, anchors, build_filter(windows), build_postings(windows, places))
+    anchors = build_filter(each_run_hash(hashes, anchor)[left >= anchor])
+    postings = build_postings(each_run_hash(hashes, size)[starts], places[starts])
+    return Windows(size, anchor, anchors, postings)
 
 
 def find_windows(known: Windows, words: Words) -> Array:
-    """As `look_up` gives them. Some are found that no item has."""
-    size = int(known.size)
-    stride = size - known.anchor + 1  # often enough that each window contains a tested run
-    anchors = sift(known.anchors, words.sums, known.anchor, stride)
-    starts = np.empty(len(anchors) * stride, np.int32)
-    starts = starts[: _find_starts(known.windows, words, size, stride, anchors, starts)]
-    return look_up(known.places, words.sums, starts, size)
+    """Some are found that no item has. `link` fills in their chains."""
+    stride = known.size - known.anchor + 1  # often enough that each window contains a tested run
+    anchors = sift(known.anchors, words.hashes, known.anchor, stride)
+    found, keys = (np.empty(len(anchors) * stride, each) for each in (WINDOW, np.uint32))
+    return found[: _look_up(known, words.hashes, words.bounds, anchors, keys, found)]
 
 
 @kernel
-def _find_starts(
-    windows: Filter, words: Words, n: int, stride: int, anchors: Int32s, starts: Int32s
+def _look_up(
+    known: Windows, hashes: UInt32s, bounds: Int64s, anchors: Int32s, keys: UInt32s, found: Found
 ) -> int:
-    """Of the windows that contain one of the anchors, list those that some item may hold."""
+    """The windows that contain one of the anchors, and have entries."""
+    size, length, bloom, postings = known
     count = document = 0
     for place in range(len(anchors)):
-        later = anchors[min(place + 4, len(anchors) - 1)]
-        for start in range(max(later - stride + 1, 0), min(later + 1, len(words.sums) - n)):
-            fetch_ahead(windows, run_hash(words.sums, start, n))
-        for start in range(max(anchors[place] - stride + 1, 0), anchors[place] + 1):
-            while words.bounds[document + 1] <= start:
-                document += 1
-            inside = start + n <= words.bounds[document + 1]
-            if inside and may_hold(windows, run_hash(words.sums, start, n)):
-                starts[count] = start
-                count += 1
-    return count
+        anchor, later = anchors[place], anchors[min(place + _AHEAD, len(anchors) - 1)]
+        # A window has several anchors in a row, so one beside this must pass too.
+        passes = False
+        for side in range(-1, 2, 2):
+            if 0 <= later + side <= len(hashes) - length:
+                prefetch(bloom.words, word_of(bloom, run_hash(hashes, later + side, length)))
+            if 0 <= anchor + side <= len(hashes) - length:
+                passes |= may_hold(bloom, run_hash(hashes, anchor + side, length))
+        if not passes:
+            continue
+        while bounds[document + 1] <= anchor:
+            document += 1
+        first = max(anchor + length - size, bounds[document])
+        for start in range(first, min(anchor, bounds[document + 1] - size) + 1):
+            found[count].document, found[count].start = document, start
+            keys[count] = run_hash(hashes, start, size)
+            count += 1
+    kept, last = 0, count - 1
+    for at in range(count):
+        prefetch(postings.directory, bucket_of(postings, keys[min(at + 2 * _AHEAD, last)]))
+        soon = bucket_of(postings, keys[min(at + _AHEAD, last)])
+        prefetch(postings.entries, postings.directory[soon])
+        prefetch(postings.entries, postings.directory[soon + 1])
+        window = found[kept]
+        window.document, window.start = found[at].document, found[at].start
+        window.low, window.high = entries_of(postings, keys[at])
+        kept += window.low < window.high
+    return kept
+
+
+def link(known: Windows, vocabulary: Vocabulary, words: Words, found: Array) -> Array:
+    """Fill in the chains. Returns the ids of their words, with UNKNOWN where a gap starts."""
+    ids, seen = np.empty(len(words.ends) + 1, np.int32), np.full(2 * len(found), UNKNOWN, np.int32)
+    _link(known.size, known.places.entries, vocabulary, words, seen, found, ids)
+    return ids
+
+
+@kernel
+def _link(
+    size: int,
+    entries: Frozen[Int64s],
+    vocabulary: Vocabulary,
+    words: Words,
+    seen: Int32s,
+    found: Found,
+    ids: Int32s,
+) -> None:
+    """`seen` is a hash table of each document's distinct windows, with open addressing."""
+    done = head = 0
+    for at in range(len(found)):
+        window = found[at]
+        for word in range(max(done, i64(window.start)), window.start + size):
+            ids[word] = word_id(vocabulary, words.text, words.ends, word)
+        done = window.start + size
+        ids[done], window.chain = UNKNOWN, 0
+        slot = bucket((window.low + window.document * 0x1F3D5B79) * 0x9E3779B1, len(seen))
+        while True:
+            if seen[slot] == UNKNOWN:
+                seen[slot] = at
+                goes_on = 0 < found[head].chain == at - head
+                if not (goes_on and _follows(entries, found[at - 1], window)):
+                    head = at
+                found[head].chain += 1
+                break
+            other = found[seen[slot]]
+            if other.document == window.document and same_ids(
+                ids, i64(other.start), ids, i64(window.start), size
+            ):
+                break
+            slot = slot + 1 if slot + 1 < len(seen) else 0
 
 
 @inlined
-def goes_on(entries: Array, windows: Array, window: int) -> bool:
-    """Whether it lies one word after the window before it, in the document and in each item.
-
-    That holds along a phrase that many items share, whose entries then need one pass in all.
-    """
-    before, low = windows[window - 1, 1], windows[window, 1]
-    size = windows[window, 2] - low
-    if windows[window, 0] != windows[window - 1, 0] + 1 or size != windows[window - 1, 2] - before:
+def _follows(entries: Array, before: Array, window: Array) -> bool:
+    """Whether it lies one word after the other, in the document and in each item."""
+    size = window["high"] - window["low"]
+    if window["start"] != before["start"] + 1 or size != before["high"] - before["low"]:
         return False
-    differs = 0
+    differs, ours, theirs = 0, window["low"], before["low"]
     for entry in range(size):
-        differs |= entries[u64(low + entry)] - entries[u64(before + entry)] - 1
+        differs |= entries[u64(ours + entry)] - entries[u64(theirs + entry)] - 1
     return not differs & VALUE

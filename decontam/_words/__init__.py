@@ -1,2 +1,3 @@
-"""From UTF-8 to words: `tables` say what each character becomes, `fold` normalises a text
-with them, and `split` cuts the result into words. `markup` and `numbers` give other views of it."""
+"""From UTF-8 to words: `tables` say what each character becomes, `fold` normalises a text with
+them, `split` cuts the result into words, and `hashes` hashes those. `markup` and `signs` give other
+views of the text."""

@@ -118,13 +118,20 @@ def reverse_bytes(_: Any, bits: Any) -> Any:
     return types.uint64(types.uint64), _instruction("bswap")
 
 
+def _rotation(_: Any, builder: Any, __: Any, args: Any) -> Any:
+    kind = args[0].type
+    funnel = builder.module.declare_intrinsic(
+        "llvm.fshl", [kind], ir.FunctionType(kind, [kind] * 3)
+    )
+    return builder.call(funnel, [args[0], *args])
+
+
 @_intrinsic
 def rotate(_: Any, bits: Any, by: Any) -> Any:
     """Rotate left, by any number of places."""
+    return types.uint64(types.uint64, types.int64), _rotation
 
-    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        shape = ir.FunctionType(_WORD, [_WORD] * 3)
-        funnel = builder.module.declare_intrinsic("llvm.fshl", [_WORD], shape)
-        return builder.call(funnel, [args[0], args[0], args[1]])
 
-    return types.uint64(types.uint64, types.int64), build
+@_intrinsic
+def rotate32(_: Any, bits: Any, by: Any) -> Any:
+    return types.uint32(types.uint32, types.int32), _rotation

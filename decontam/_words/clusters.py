@@ -4,7 +4,7 @@ NFKC never reaches across clusters, so folding each in turn equals folding the w
 clusters are one character, which `fold` takes from a table that was filled from here.
 """
 
-from decontam._words.native import Array, bisect, i64, inlined, kernel
+from decontam._words.native import Array, bisect, i64, inlined
 from decontam._words.tables import (
     ALONE,
     ATTACHES,
@@ -30,7 +30,7 @@ _MOST_BYTES = 32  # the most bytes that writing one normalised character touches
 _PAST_CLASSES = 256
 
 
-@kernel
+@inlined
 def fold_cluster(
     tables: Tables, data: Array, start: int, at: int, end: int, points: Array, text: Array, out: int
 ) -> tuple[int, int]:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast, get_type_hints
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba.core import compiler, types
@@ -38,10 +39,13 @@ Matrix = Annotated[_Array, "matrix"]
 Bits = Any
 # Hot loops also wrap indices in this, so that Numba does not test whether they are negative.
 u64: Callable[[Any], Bits] = np.uint64
+u32: Callable[[Any], Bits] = np.uint32
 i64 = cast(Callable[[Any], int], np.int64)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+# They are for closures and array expressions, which no kernel has.
+_NEEDLESS_PASSES = ("inline_closure_likes", "nopython_rewrites")
 
 
 class _QuickCache(FunctionCache):  # type: ignore[misc]
@@ -52,11 +56,21 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
             return self._load_overload(signature, context)
 
 
-class _Unoptimized(JITCodeLibrary):  # type: ignore[misc]
-    """Code that is only linked into kernels. Numba would also optimise and load it by itself."""
+class _Library(JITCodeLibrary):  # type: ignore[misc]
+    """A kernel's code, optimised once. Numba would go over it three times, to prune references."""
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization = True
+        builder = llvm.create_pass_builder(self._codegen._tm, options)
+        builder.getModulePassManager().run(self._final_module, builder)
+
+
+class _Unoptimized(_Library):
+    """Code that is only linked into kernels. Numba would also optimise and load it by itself."""
 
     def _optimize_final_module(self) -> None:
         pass
@@ -65,15 +79,28 @@ class _Unoptimized(JITCodeLibrary):  # type: ignore[misc]
         self._finalized = True
 
 
+class _Compiler(compiler.Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> Any:
+        if self.state.library is None:
+            self.state.library = _Library(self.state.targetctx.codegen(), "kernel")
+            self.state.library.enable_object_caching()
+        [steps] = super().define_pipelines()
+        steps.passes = [each for each in steps.passes if each[0].name() not in _NEEDLESS_PASSES]
+        steps.finalize()
+        return [steps]
+
+
 def kernel(function: _Function) -> _Function:
     """Compile a function that Python calls. It releases the GIL."""
     # Numba's cache notices neither an edit to a callee in another file nor that bounds checks were
     # turned on. It names its files after the function, so a hash of both goes into that name.
     function.__qualname__ += f"_{_stamp()}"
     try:
-        compiled = numba.njit(function, cache=True, nogil=True, **_OPTIONS)
+        compiled = numba.njit(
+            function, cache=True, nogil=True, pipeline_class=_Compiler, **_OPTIONS
+        )
     except RuntimeError:  # Neither the installation nor the user's cache folder can be written.
-        compiled = numba.njit(function, nogil=True, **_OPTIONS)
+        compiled = numba.njit(function, nogil=True, pipeline_class=_Compiler, **_OPTIONS)
     # Numba would first import every installed extension, 0.2 s of which no kernel needs.
     compiled._compilation_chain_init_hook = lambda: None
     if isinstance(compiled._cache, FunctionCache):
@@ -91,7 +118,7 @@ def inlined(function: _Function) -> _Function:
         flags.forceinline, flags.error_model = True, "numpy"
         library = _Unoptimized(context.codegen(), function.__name__)
         contexts = cpu_target.typing_context, context
-        return compiler.compile_extra(*contexts, function, kinds, None, flags, {}, library)
+        return _Compiler(*contexts, library, kinds, None, flags, {}).compile_extra(function)
 
     class Typing(AbstractTemplate):  # type: ignore[misc]
         key = function

@@ -11,14 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decontam._words.native import (
-    Array,
-    Frozen,
-    Int32s,
-    Int64s,
-    UInt32s,
-    frozen,
-)
+from decontam._words.native import Array, Frozen, Int32s, Int64s, UInt32s, frozen
 
 # The fields of `Tables.traits`. The lowest two bits are the character's kind.
 PARTS, JOINS, ALONE, VANISHES = range(4)

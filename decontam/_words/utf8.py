@@ -4,16 +4,8 @@ import sys
 
 import numpy as np
 
-from decontam._words.bits import BLOCK, bytes_between, lowest_bit, store_word
-from decontam._words.native import (
-    Array,
-    Bytes,
-    Int64s,
-    i64,
-    inlined,
-    kernel,
-    u64,
-)
+from decontam._words.bits import BLOCK, bytes_between, count_bits, lowest_bit, store_word
+from decontam._words.native import Array, Bytes, Int64s, i64, inlined, kernel, u64
 
 LAST_BASIC = 0xFFFF
 _LAST_POINT = sys.maxunicode
@@ -63,10 +55,24 @@ def step_back(data: Array, at: int) -> int:
 
 
 @kernel
+def count_points(data: Bytes, places: Int64s, counts: Int64s) -> None:
+    """For each of the rising places, the code points between the first place and it."""
+    count, at = 0, places[0]
+    for place in range(len(places)):
+        while at < places[place]:
+            size = min(BLOCK, places[place] - at)
+            count += count_bits(~bytes_between(data, at, 0x80, 0xBF) << u64(BLOCK - size))
+            at += size
+        counts[place] = count
+
+
+@kernel
 def first_bad_byte(data: Bytes, bounds: Int64s) -> int:
     """A byte of the first character that is cut or has no start, or -1. Zeros follow the text."""
     due = u64(0)
     for at in range(0, bounds[-1] + 1, BLOCK):
+        if not due | bytes_between(data, at, 0x80, 0xFF):
+            continue
         two = bytes_between(data, at, 0xC2, 0xF4)
         three = bytes_between(data, at, 0xE0, 0xF4)
         four = bytes_between(data, at, 0xF0, 0xF4)

@@ -16,7 +16,7 @@ def test_hard_cases_equal_the_reference():
 
 
 def test_hashes_cut_to_8_bits_change_no_result(monkeypatch):
-    monkeypatch.setattr(lookup, "MULTIPLIER", np.uint64(0x93 << 56))
+    monkeypatch.setattr(lookup, "MULTIPLIER", 0x93 << 24)
     index = Index({"quiz": [Item(" ".join(f"w{n}" for n in range(3000)))]})
     assert len(np.unique(index_arrays(index)["grams0.windows.places.entries"] >> 32)) == 256
     assert sum(len(check_case(*case(seed))) for seed in range(1000, 1035)) > 300

@@ -8,8 +8,10 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from decontam._arrays import packed
+from decontam._rules import NUMBER_WORDS
 from decontam._words.fold import build_folding, fold, locate, padded
-from decontam._words.split import split
+from decontam._words.hashes import read
+from decontam._words.split import word_ends
 from support import reference
 from support.hard_text import odd_text
 
@@ -19,15 +21,15 @@ MODES = pytest.mark.parametrize("mode", ["unicode", "simple"])
 def words_and_spans(texts, mode):
     folding, documents = build_folding(mode), padded(*packed([text.encode() for text in texts]))
     folded = fold(folding, documents)
-    words, spelled = split(folded), folded.text.tobytes()
-    edges = [(spelled.rindex(b"\0", 0, end) + 1, end) for end in words.ends.tolist()]
+    (ends, bounds), spelled = word_ends(folded), folded.text.tobytes()
+    edges = [(spelled.rindex(b"\0", 0, end) + 1, end) for end in ends.tolist()]
     places = np.array([(start, end - 1) for start, end in edges]).ravel()
     points = np.r_[0, np.cumsum(documents.data & 0xC0 != 0x80)]
     spans = points[locate(folding, documents, folded, places).reshape(-1, 4)[:, [0, 3]]]
-    spans = (spans - points[documents.bounds[:-1]].repeat(np.diff(words.bounds))[:, None]).tolist()
+    spans = (spans - points[documents.bounds[:-1]].repeat(np.diff(bounds))[:, None]).tolist()
     return [
         ([spelled[s:e].decode() for s, e in edges[a:b]], list(map(tuple, spans[a:b])))
-        for a, b in pairwise(words.bounds)
+        for a, b in pairwise(bounds)
     ]
 
 
@@ -68,6 +70,15 @@ def test_each_assigned_character_folds_as_in_python(mode):
     folded = fold(build_folding(mode), padded(*packed([text.encode() for text in texts])))
     found = folded.text.tobytes()[folded.bounds[0] :].decode().replace("\0", " ").split()
     assert found == reference.words(" ".join(texts), mode)
+
+
+@MODES
+def test_each_digit_and_number_word_makes_a_number(mode):
+    digits = [c for c in map(chr, range(sys.maxunicode + 1)) if c.isdecimal()]
+    endings = [f"{lead}{digit}" for digit in digits for lead in ("", "x", "я", "한", "𐌰")]
+    text = " ".join([*endings, *NUMBER_WORDS, "ones", "1st", "٣ب"])
+    kept = read(build_folding(mode), padded(*packed([text.encode()]))).without_numbers
+    assert kept.bounds.tolist() == [0, 3]
 
 
 def test_each_decomposed_character_composes_again():
