@@ -49,7 +49,7 @@ from pipelines._workspace import Workspace, open_workspace
 from shards._rows import row_bytes
 
 _SIZE_BYTES, _HASH_BYTES = 8, 16
-# A sample shows no duplicates. So a plan warns if losing this share of a source would pass its cap.
+# An estimate still counts duplicates. A plan warns of a source that could not lose this share.
 _LIKELY_DUPLICATES = 1 / 3
 
 
@@ -251,10 +251,11 @@ def _stored_warnings(states: Sequence[MixState]) -> tuple[str, ...]:
 def _supply_warnings(
     recipe: Recipe, mixes: Sequence[MixPlan], sources: Sequence[SourcePlan], *, is_fitted: bool
 ) -> Iterator[str]:
+    if not mixes[-1].reasons:  # the chain is built, so its sources have been counted and fit
+        return
     # A sweep or a mix with `tokens = "max"` ends at a cap, and two estimates need not agree.
     at_caps = (mix for mix in mixes if mix.runs or (mix.is_estimated and mix.steps > 1))
-    # And a chain that is up to date has been counted, and fits.
-    within_caps = {name for mix in (at_caps if mixes[-1].reasons else mixes) for name in mix.tokens}
+    within_caps = {name for mix in at_caps for name in mix.tokens}
     for each in (source for source in sources if source.name not in within_caps):
         epochs, is_counted = each.epochs or 0, each.exact or is_fitted
         is_near = epochs > each.max_epochs * (1 - _LIKELY_DUPLICATES)

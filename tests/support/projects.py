@@ -1,7 +1,9 @@
 """Small projects on disk, and what their shards hold once decoded."""
 
+import copy
 import json
 import random
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +53,12 @@ class Project:
             "evals": {"quiz": {"files": "quiz.jsonl", "question": "{question}"}},
             "mixes": {},
         }
+
+    def copy_to(self, folder):
+        """With all that it has built, which is quicker than building that again."""
+        other = Project(shutil.copytree(self.folder, folder))
+        other.tables = copy.deepcopy(self.tables)
+        return other
 
     def write(self, name, rows):
         path = self.folder / name

@@ -64,8 +64,9 @@ class ServedFiles:
     def samples_wanted(self, file: ServedFile) -> int:
         """How many more of its documents to remember, which is none unless it is gone."""
         source, is_full = file[0], len(self._samples) >= _MOST_SAMPLES
-        is_resting = source in self._workspace.recipe.sources and source not in self._read
-        if self._found[file] or is_resting or is_full or self._then.sources[source].generator:
+        # The files of a source that merely has no share now were not looked for.
+        is_unread = source in self._workspace.recipe.sources and source not in self._read
+        if self._found[file] or is_unread or is_full or self._then.sources[source].generator:
             return 0
         return _SAMPLES_A_FILE - self._sampled[file]
 
@@ -90,8 +91,9 @@ class ServedFiles:
             files = (file for bundle in account.opened for file in bundle.files)
             versions = {file.name: self._workspace.files.version(file) for file in files}
             new = {name: own for name, own in versions.items() if (name, own) not in known}
-            for name in (name for name, version in new.items() if version in lost):
-                raise self._returned(source, name, "bytes", *lost[new[name]])
+            for name, version in new.items():
+                if version in lost:
+                    raise self._returned(source, name, "bytes", *lost[version])
             for name, (was, _, old_name) in self._with_samples(account):
                 if name in new and (source, name) not in served:
                     raise self._returned(source, name, "documents", was, old_name)
@@ -112,8 +114,8 @@ class ServedFiles:
     def _returned(self, source: str, name: str, what: str, was: str, old: str) -> CleanmixError:
         return CleanmixError(
             f"sources.{source}: {name} has the {what} that {self._mix.name} served as {old} of "
-            f"{was}, so its documents would be served twice. Put {old} back in its place, or leave "
-            "it out of `files`."
+            f"{was}, so its documents would be served twice. Put {old} back instead, or leave "
+            f"{name} out of `files`."
         )
 
     @cached_property

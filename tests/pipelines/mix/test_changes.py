@@ -52,9 +52,7 @@ def template(tmp_path_factory):
 
 @pytest.fixture
 def frozen(template, tmp_path):
-    project = Project(shutil.copytree(template.folder, tmp_path / "own"))
-    project.tables = json.loads(json.dumps(template.tables))
-    return project
+    return template.copy_to(tmp_path / "own")
 
 
 def add_eval(project, *questions):

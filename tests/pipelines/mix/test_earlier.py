@@ -15,13 +15,14 @@ from pipelines import CleanmixError
 from pipelines._mix.folder import Staging
 from shards import Feed, ShardError
 from support.kills import run_killed
-from support.projects import files_of, texts
+from support.projects import Project, files_of, texts
 
 STORED = Path(__file__).parents[2] / "stored"
 
 
-@pytest.fixture
-def built(project):
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("original"))
     for name in ("web", "books"):
         project.source(name, texts(name, 200))
     project.mix("first", 6, {"web": 3, "books": 1})
@@ -29,6 +30,11 @@ def built(project):
     project.mix("branch", 2, {"books": 1}, after="first", after_step=3)
     run_all(project)
     return project
+
+
+@pytest.fixture
+def built(original, tmp_path):
+    return original.copy_to(tmp_path / "own")
 
 
 @pytest.fixture

@@ -5,17 +5,23 @@ import shutil
 import pytest
 
 from pipelines import CleanmixError
-from support.projects import files_of, texts
+from support.projects import Project, files_of, texts
 
 
-@pytest.fixture
-def built(project):
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("original"))
     for name in ("web", "books"):
         project.source(name, texts(name, 200))
     project.mix("first", 8, {"web": 3, "books": 1})
     project.mix("main", 4, {"web": 1, "books": 1}, after="first", frozen=True)
     project.run()
     return project
+
+
+@pytest.fixture
+def built(original, tmp_path):
+    return original.copy_to(tmp_path / "own")
 
 
 def mixes(project):

@@ -13,15 +13,6 @@ from support.kills import run_killed
 from support.projects import files_of, texts
 
 
-@pytest.fixture
-def recorded(swept):
-    swept.tables["sweeps"]["search"]["runs"] = 3
-    swept.run("search")
-    for number in range(3):
-        Feed(swept.out / f"search/run-0{number}").record({"web": number})
-    return swept
-
-
 def results_of(project):
     found = read_sweep(project.out / "search")
     return [each.results for each in found.runs], found.others
