@@ -71,7 +71,8 @@ def add_trace(workspace: Workspace, served: Served, trace: ShardTrace, files: Se
                     served.cuts[key] = Cut(int(rows[at]), int(taken[at]), not shard.is_packed)
                 else:
                     served.cuts.pop(key, None)
-        for at in group[is_whole[group]][: files.samples_wanted(file)].tolist():
+        with_text = group[is_whole[group] & (lengths[group] > 1)]
+        for at in with_text[: files.samples_wanted(file)].tolist():
             files.add_sample(file, int(rows[at]), _ids(shard, int(starts[at]), int(stops[at])))
 
 
