@@ -63,7 +63,7 @@ def is_list(kind: Any) -> bool:
     return isinstance(kind, _LISTS) and not pa.types.is_map(kind)
 
 
-class Found(NamedTuple):
+class SchemaField(NamedTuple):
     """A field in a schema. One that the schema lacks has the null type."""
 
     kind: Any
@@ -71,10 +71,10 @@ class Found(NamedTuple):
     absent: Absent | None = None
 
 
-def follow(schema: pa.Schema, field: Field) -> Found:
+def follow(schema: pa.Schema, field: Field) -> SchemaField:
     kind, first = pa.struct(list(schema)), 0
     if field == WHOLE_ROW:
-        return Found(kind, range(_leaves(kind)))
+        return SchemaField(kind, range(_leaves(kind)))
     whole_map = None  # Parquet cannot read part of a map.
     for depth, step in enumerate(field.path):
         if pa.types.is_null(kind):
@@ -89,7 +89,7 @@ def follow(schema: pa.Schema, field: Field) -> Found:
             if step not in names:
                 # One leaf is still read, to learn the lengths of the lists on the way.
                 leaves = whole_map or range(first, first + (EVERY in field.path[:depth]))
-                return Found(pa.null(), leaves, Absent(depth, _outline(kind)))
+                return SchemaField(pa.null(), leaves, Absent(depth, _outline(kind)))
             if names.count(step) > 1:
                 raise UnreadableError(
                     f"there are two fields named {field.before(depth)}. Rename one."
@@ -100,7 +100,7 @@ def follow(schema: pa.Schema, field: Field) -> Found:
         else:
             raise UnreadableError(wrong_step(field, depth, _called(kind)))
         kind = stored_type(kind)
-    return Found(kind, whole_map or range(first, first + _leaves(kind)))
+    return SchemaField(kind, whole_map or range(first, first + _leaves(kind)))
 
 
 def absent_from(schema: pa.Schema, fields: Sequence[Field]) -> dict[Field, Absent]:
