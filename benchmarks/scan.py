@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from benchmarks.corpus import KINDS, read_field
 from benchmarks.harness import Bench, Row, best_rates, best_seconds, peer_python
 from decontam import Index, Item
-from decontam._scan.kernels import compile_kernels
+from decontam._words.native import compile_kernels
 from pipelines._filter import read_eval_sets
 
 CHOICES = {"arc_easy": "test", "arc_challenge": "test", "piqa": "validation", "mmlu": "test"}

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decontam._errors import DecontamError
-from decontam._words.native import kernel
+from decontam._words.native import rare_kernel
 
 _STEM = 5  # letters: enough to tell words apart, too few for most endings
 _LONGEST_SENTENCE = 400  # code points; text without full stops is cut into pieces instead
@@ -179,7 +179,7 @@ def _best_apart(ranks: NDArray[np.float32]) -> list[tuple[int, int]]:
     return runs
 
 
-@kernel
+@rare_kernel
 def _rank_runs(
     ranks: NDArray[np.float32], reach: int, spans: Any, words: Any, lexicon: Any, scratch: Any
 ) -> None:

@@ -15,7 +15,7 @@ from datatrove.pipeline.filters.base_filter import BaseFilter
 from datatrove.pipeline.writers.disk_base import DiskWriter
 
 from decontam import DecontamError, Index, Item, Rules, Scan
-from decontam._scan.kernels import compile_kernels
+from decontam._words.native import compile_kernels
 from pipelines._errors import CleanmixError, did_you_mean, warn
 from pipelines._lock.lock import pin_unlocked
 from pipelines._recipe import model

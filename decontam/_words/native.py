@@ -3,12 +3,13 @@
 Kernels allocate nothing. Their callers pass every array in, so Numba counts no references, which
 would cost more than the work on a short document.
 
-A kernel whose annotations give each array's type can be compiled before its first call. That lets
-several processes share the work of the first run.
+A kernel's annotations give each array's type, so it can be compiled before its first call. That
+lets several processes share the work of the first run.
 """
 
 import functools
 import hashlib
+import importlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast, get_type_hints
@@ -46,6 +47,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 # They are for closures and array expressions, which no kernel has.
 _NEEDLESS_PASSES = ("inline_closure_likes", "nopython_rewrites")
+_KERNELS: dict[str, list[Any]] = {}  # of each module that has been imported
 
 
 class _QuickCache(FunctionCache):  # type: ignore[misc]
@@ -92,6 +94,13 @@ class _Compiler(compiler.Compiler):  # type: ignore[misc]
 
 def kernel(function: _Function) -> _Function:
     """Compile a function that Python calls. It releases the GIL."""
+    compiled = rare_kernel(function)
+    _KERNELS.setdefault(function.__module__, []).append(compiled)
+    return compiled
+
+
+def rare_kernel(function: _Function) -> _Function:
+    """A kernel that few runs need. It is compiled by its first call, for the types of that."""
     # Numba's cache notices neither an edit to a callee in another file nor that bounds checks were
     # turned on. It names its files after the function, so a hash of both goes into that name.
     function.__qualname__ += f"_{_stamp()}"
@@ -137,12 +146,19 @@ def inlined(function: _Function) -> _Function:
     return function
 
 
-def compile_ahead(compiled: Any) -> None:
-    """Compile a kernel for the types in its annotations, or load it from the cache."""
-    compiled.compile(_signature(compiled))
+def compile_kernels(*modules: str) -> None:
+    """Those of the modules, or of all that are imported. Cached ones are only loaded."""
+    for module in modules or [*_KERNELS]:
+        importlib.import_module(module)
+        for each in _KERNELS[module]:
+            each.compile(_signature(each))
 
 
-def is_missing(compiled: Any) -> bool:
+def uncompiled_modules() -> list[str]:
+    return [module for module, own in _KERNELS.items() if any(map(_is_missing, own))]
+
+
+def _is_missing(compiled: Any) -> bool:
     """Whether the kernel can be cached, and is not yet."""
     if not isinstance(cache := compiled._cache, FunctionCache):
         return False
@@ -160,8 +176,8 @@ def _numba_type(hint: Any) -> Any:
     if hasattr(hint, "_fields"):
         fields = get_type_hints(hint, include_extras=True).values()
         return types.BaseTuple.from_types([*map(_numba_type, fields)], hint)
-    if hint in (int, Bits):
-        return types.int64 if hint is int else types.uint64
+    if hint in (int, bool, Bits):
+        return {int: types.int64, bool: types.boolean, Bits: types.uint64}[hint]
     dtype, *marks = hint.__metadata__
     element = numba.from_dtype(np.dtype(dtype))
     return types.Array(element, 1 + ("matrix" in marks), "C", readonly="frozen" in marks)

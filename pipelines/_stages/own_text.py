@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from decontam._arrays import Ints, from_bytes
 from decontam._near import spans
-from decontam._words.native import Array, frozen, kernel
+from decontam._words.native import Array, frozen, rare_kernel
 from pipelines._read.documents import Documents, bytes_of, edges_of
 from pipelines._read.special import pattern_of
 from pipelines._read.unit import Unit
@@ -135,7 +135,7 @@ def without_opening(texts: pa.LargeStringArray, opening: str) -> pa.LargeStringA
     return spans(data, starts, edges[1:])
 
 
-@kernel
+@rare_kernel
 def _skip_opening(data: Array, edges: Ints, opening: Array, starts: Ints) -> None:
     for number in range(len(starts)):
         text, size = data[edges[number] : edges[number + 1]], 0

@@ -24,9 +24,8 @@ from decontam._arrays import Mask, marked
 from decontam._report.findings import HITS_AT_ONCE, EvalFindings, PinnedInput
 from decontam._rules import INDEX_VERSION
 from decontam._scan.index import index_arrays, index_from_arrays, scan_within
-from decontam._scan.kernels import KERNELS, compile_kernels
 from decontam._scan.limits import TooManyHitsError
-from decontam._words.native import is_missing
+from decontam._words.native import compile_kernels, uncompiled_modules
 from pipelines._errors import recorded_warnings, warn
 from pipelines._read.documents import Documents
 from pipelines._read.formats.reader import READ_VERSION
@@ -255,15 +254,14 @@ class IndexTask:
 class _CompileTask:
     label = "Compiling the scan, once after installing"
 
-    group: int
+    module: str
 
     def run(self) -> None:
-        compile_kernels(slice(self.group, self.group + 1))
+        compile_kernels(self.module)
 
 
 def _compile_tasks() -> list[_CompileTask]:
-    groups = [n for n, group in enumerate(KERNELS) if any(map(is_missing, group))]
-    return [*map(_CompileTask, groups)]
+    return [*map(_CompileTask, uncompiled_modules())]
 
 
 def _run_here(tasks: Sequence[Task], label: str) -> None:

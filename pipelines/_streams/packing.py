@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from decontam._arrays import Ints, Mask
-from decontam._words.native import bisect, kernel
+from decontam._words.native import bisect, rare_kernel
 from pipelines._runtime.cache import Cache, Entry
 from pipelines._runtime.keys import key_of
 from pipelines._stages.tokens import TOKENS
@@ -35,7 +35,7 @@ from shards._rows import row_width
 
 Taken = tuple[tuple[int, int], ...]  # each `seq_len` in turn, and the rows that were taken at it
 
-_best_fit = kernel(best_fit)
+_best_fit = rare_kernel(best_fit)
 # The rows of each window that a command has packed, since it asks for them several times.
 _counted = WeakKeyDictionary[Cache, dict[tuple[str, Taken, int], int]]()
 
@@ -238,7 +238,7 @@ class PackedRows:
         return [(run, own, run.stops - run.starts) for run, own in zip(runs, places, strict=True)]
 
 
-@kernel
+@rare_kernel
 def _mark(spans: Ints, trained: Mask, parts: Ints) -> None:
     """`spans` has each one's start and stop in turn. A part's first token is never a target."""
     for first, place, length in parts:

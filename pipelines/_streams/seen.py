@@ -13,10 +13,9 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from decontam._arrays import Ints
 from decontam._rules import SLOTS
 from decontam._words.bits import load_word, prefetch
-from decontam._words.native import Array, inlined, kernel
+from decontam._words.native import Array, Bytes, Int64s, Matrix, UInt32s, inlined, kernel
 from decontam._words.split import ODD
 
 BANDS, BAND_SLOTS, AGREEING_SLOTS = 21, 6, 96
@@ -116,18 +115,18 @@ def _mark(hashed: Any, number_bits: int) -> Any:
 
 @kernel
 def _judge(
-    rows: Array,
+    rows: Matrix[Bytes],
     judged: bool,
-    tables: Array,
-    offsets: Ints,
+    tables: Matrix[UInt32s],
+    offsets: Int64s,
     number_bits: int,
     file: int,
     before: int,
-    kept: Array,
-    agreement: Array,
-    new_rows: Ints,
-    free: Ints,
-    read: Array,
+    kept: Matrix[Bytes],
+    agreement: Bytes,
+    new_rows: Int64s,
+    free: Int64s,
+    read: Matrix[Bytes],
 ) -> bool:
     """False if the file cannot be read. It holds `before` documents, and `new_rows` come next."""
     size, new = tables.shape[1], 0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decontam._words.native import inlined, kernel
+from decontam._words.native import inlined, rare_kernel
 from pipelines._errors import CleanmixError
 from pipelines._runtime.progress import progress
 from pipelines._stages.tokens.giga import ALPHABET
@@ -93,7 +93,7 @@ def learn_merges(words: CountedWords, count: int) -> list[tuple[int, int]]:
     return merges
 
 
-@kernel
+@rare_kernel
 def _lay_out(data: Array, edges: Array, order: Array, text: _Text, pairs: _Pairs) -> int:
     """Fill in the cells and the pairs of bytes. Returns the heap's size."""
     cells, at, run = text.cells, 1, 0
@@ -119,7 +119,7 @@ def _lay_out(data: Array, edges: Array, order: Array, text: _Text, pairs: _Pairs
     return waiting
 
 
-@kernel
+@rare_kernel
 def _merge_best(
     text: _Text, pairs: _Pairs, scratch: _Scratch, token: int, made: int, waiting: int
 ) -> tuple[int, int, int]:

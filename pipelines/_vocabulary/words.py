@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from decontam._arrays import Ints, to_ints
-from decontam._words.native import inlined, kernel
+from decontam._words.native import inlined, rare_kernel
 from decontam._words.utf8 import decode
 from pipelines._read.documents import bytes_of, edges_of
 from pipelines._stages.tokens.engine import Library
@@ -151,7 +151,7 @@ def _known_kinds(keeps_marks: bool) -> tuple[Array, Library]:
     return kinds, Library(probe_tokenizer({"pre_tokenizer": pre_tokenizer(None, keeps_marks)}))
 
 
-@kernel
+@rare_kernel
 def _cut(data: Array, documents: Array, kinds: Array, digits: int, edges: Array) -> int:
     """Write where each word ends, and return how many there are."""
     count = edges[0] = 0

@@ -39,7 +39,7 @@ def installed(tmp_path):
 
 @pytest.mark.slow
 def test_after_one_process_has_compiled_no_other_does():
-    python("from decontam._scan.kernels import compile_kernels; compile_kernels()")
+    python("import decontam._scan.index, decontam._words.native as n; n.compile_kernels()")
     code = """
 import pickle, sys
 import pyarrow as pa
