@@ -46,8 +46,9 @@ def fuzz(seed):
         hits = check_case(evals, rules, texts)
     index = Index(evals, rules)
     for text in texts:
-        with suppress(DecontamError):
-            index.scan(pa.array([damaged(rng, text)]).view(pa.string()))
+        with suppress(DecontamError), mock.patch.object(batches, "BATCH_BYTES", 1):
+            column = [text, damaged(rng, text), damaged(rng, text)][: rng.randint(2, 3)]
+            index.scan(pa.array(column, pa.binary()).view(pa.string()))
     return len(hits)
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from decontam._arrays import distinct, packed
 from decontam._errors import DecontamError
 from decontam._scan import limits
-from decontam._words.fold import TextBatch, padded
+from decontam._words.fold import PADDING, TextBatch, padded
 from decontam._words.markup import START, Stripped, find_markup, without_markup
 from decontam._words.native import Array
 from decontam._words.utf8 import first_bad_byte
@@ -62,13 +62,20 @@ def batches(texts: Texts) -> Iterator[TextBatch]:
         first = 0
         while first < len(sizes):
             last = min(int(bounds.searchsorted(bounds[first] + BATCH_BYTES)), len(sizes))
-            documents = padded(data, bounds[first : last + 1])
+            documents = _batch(data[: bounds[-1]], bounds[first : last + 1])
             if (bad := first_bad_byte(*documents)) >= 0:
                 number = done + first + documents.bounds.searchsorted(bad, "right") - 1
                 raise DecontamError(f"Document {number} is not UTF-8. Decode it before the scan.")
             yield documents
             first = last
         done += len(sizes)
+
+
+def _batch(data: Array, bounds: Array) -> TextBatch:
+    """Later documents serve as its padding, which saves a copy. Kernels take writable text."""
+    if data.flags.writeable and bounds[-1] + PADDING <= len(data):
+        return TextBatch(data[bounds[0] : bounds[-1] + PADDING], bounds - bounds[0])
+    return padded(data, bounds)
 
 
 def _buffers(texts: Texts) -> Iterator[tuple[Array, Array]]:

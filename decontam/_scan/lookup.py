@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from decontam._arrays import changes
-from decontam._words.bits import BLOCK, bytes_between, lowest_bit
+from decontam._words.bits import BLOCK, bytes_between, lowest_bit, prefetch
 from decontam._words.hashes import hash_each_run
 from decontam._words.native import (
     Array,
@@ -116,9 +116,8 @@ def entries_of(postings: Postings, key: Bits) -> tuple[int, int]:
 def sift(bloom: Filter, hashes: Array, length: int, stride: int) -> Array:
     """The multiples of `stride` at which a run of `length` words starts that passes the filter."""
     found = np.empty(len(hashes) // stride + 1, np.int32)
-    runs, spreads, words = np.empty((3, _CHUNK), np.uint32)
-    scratch = runs, spreads, words, np.empty(_CHUNK + BLOCK, np.uint8)
-    return found[: _sift(bloom, hashes, length, stride, *scratch, found)]
+    (runs, words), passes = np.empty((2, _CHUNK), np.uint32), np.empty(_CHUNK + BLOCK, np.uint8)
+    return found[: _sift(bloom, hashes, length, stride, runs, words, passes, found)]
 
 
 @kernel
@@ -128,12 +127,11 @@ def _sift(
     length: int,
     stride: int,
     runs: UInt32s,
-    spreads: UInt32s,
     words: UInt32s,
     passes: Bytes,
     found: Int32s,
 ) -> int:
-    """`may_hold` in steps, all vector code but the one that loads the filter's words."""
+    """`may_hold` in steps, so that those which do the arithmetic become vector code."""
     count, total, step = 0, len(hashes) - length + 1, _CHUNK // stride * stride
     for first in range(0, total, step):
         size = min(step, total - first)
@@ -141,11 +139,13 @@ def _sift(
         for run in range(size):
             runs[run] *= bloom.multiplier
         tested = (size + stride - 1) // stride
+        for run in range(tested if stride > 1 else 0):  # the filter of stride 1 is small
+            spread = runs[run] = runs[u64(run * stride)]
+            prefetch(bloom.words, spread >> u64(bloom.shift))
         for run in range(tested):
-            spread = spreads[run] = runs[u64(run * stride)]
-            words[run] = bloom.words[spread >> u64(bloom.shift)]
+            words[run] = bloom.words[runs[run] >> u64(bloom.shift)]
         for run in range(tested):
-            passes[run] = not _bits(spreads[run]) & ~words[run]
+            passes[run] = not _bits(runs[run]) & ~words[run]
         for run in range(BLOCK):
             passes[u64(tested + run)] = False
         for block in range(0, tested, BLOCK):

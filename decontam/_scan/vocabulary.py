@@ -6,6 +6,7 @@ import numpy as np
 
 from decontam._scan import lookup
 from decontam._scan.lookup import bucket
+from decontam._words.bits import prefetch
 from decontam._words.fold import ZERO_END
 from decontam._words.native import (
     Array,
@@ -113,6 +114,15 @@ def _slot(known: Vocabulary, text: Array, end: int) -> Bits:
 @inlined
 def word_id(known: Vocabulary, text: Array, ends: Array, word: int) -> int:
     return i64(known.slots[_slot(known, text, i64(ends[u64(word)]))])
+
+
+@inlined
+def fetch_all(known: Vocabulary) -> None:
+    """Load a usual vocabulary in order, which is quicker than waiting for it word by word."""
+    for slot in range(0, min(len(known.slots), 2 * _USUAL_WORDS), 16):
+        prefetch(known.slots, slot)
+        prefetch(known.ends, slot * len(known.ends) // len(known.slots))
+        prefetch(known.text, slot * len(known.text) // len(known.slots))
 
 
 @inlined

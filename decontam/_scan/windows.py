@@ -25,17 +25,20 @@ from decontam._scan.lookup import (
     sift,
     word_of,
 )
-from decontam._scan.vocabulary import UNKNOWN, Vocabulary, same_ids, word_id
+from decontam._scan.vocabulary import UNKNOWN, Vocabulary, fetch_all, same_ids, word_id
 from decontam._words.bits import prefetch
 from decontam._words.hashes import Words, each_run_hash, run_hash
-from decontam._words.native import Array, Frozen, Int32s, Int64s, UInt32s, i64, inlined, kernel, u64
+from decontam._words.native import Array, Int32s, Int64s, UInt32s, i64, kernel, u64
 
-# Its entries are those from `low` to `high`. `chain` counts the windows of one that starts here.
-WINDOW = np.dtype([(name, np.int32) for name in ("document", "start", "low", "high", "chain")])
+# Its entries are those from `low` to `high`. It `follows` if each is one word after an entry of the
+# window before it. `chain` counts the windows of one that starts here.
+_FIELDS = "document", "start", "low", "high", "follows", "chain"
+WINDOW = np.dtype([(name, np.int32) for name in _FIELDS])
 Found = Annotated[Array, WINDOW]
 
 _LONGEST_ANCHOR = 8
-_AHEAD = 8  # how many steps before its use a load is started
+_MANY = 2000  # windows
+_AHEAD = 16  # how many steps before its use a load is started
 
 
 class Windows(NamedTuple):
@@ -86,7 +89,7 @@ def _look_up(
             found[count].document, found[count].start = document, start
             keys[count] = run_hash(hashes, start, size)
             count += 1
-    kept, last = 0, count - 1
+    kept, last, before = 0, count - 1, (0, 0)
     for at in range(count):
         prefetch(postings.directory, bucket_of(postings, keys[min(at + 2 * _AHEAD, last)]))
         soon = bucket_of(postings, keys[min(at + _AHEAD, last)])
@@ -94,22 +97,27 @@ def _look_up(
         prefetch(postings.entries, postings.directory[soon + 1])
         window = found[kept]
         window.document, window.start = found[at].document, found[at].start
-        window.low, window.high = entries_of(postings, keys[at])
-        kept += window.low < window.high
+        low, high = window.low, window.high = entries_of(postings, keys[at])
+        differs = high - low - (before[1] - before[0])
+        for entry in range(0 if differs else high - low):
+            differs |= (
+                postings.entries[u64(low + entry)] - postings.entries[u64(before[0] + entry)] - 1
+            )
+        window.follows, before = not differs & VALUE, (low, high)
+        kept += low < high
     return kept
 
 
 def link(known: Windows, vocabulary: Vocabulary, words: Words, found: Array) -> Array:
     """Fill in the chains. Returns the ids of their words, with UNKNOWN where a gap starts."""
     ids, seen = np.empty(len(words.ends) + 1, np.int32), np.full(2 * len(found), UNKNOWN, np.int32)
-    _link(known.size, known.places.entries, vocabulary, words, seen, found, ids)
+    _link(known.size, vocabulary, words, seen, found, ids)
     return ids
 
 
 @kernel
 def _link(
     size: int,
-    entries: Frozen[Int64s],
     vocabulary: Vocabulary,
     words: Words,
     seen: Int32s,
@@ -118,6 +126,8 @@ def _link(
 ) -> None:
     """`seen` is a hash table of each document's distinct windows, with open addressing."""
     done = head = 0
+    if len(found) > _MANY:
+        fetch_all(vocabulary)
     for at in range(len(found)):
         window = found[at]
         for word in range(max(done, i64(window.start)), window.start + size):
@@ -128,8 +138,8 @@ def _link(
         while True:
             if seen[slot] == UNKNOWN:
                 seen[slot] = at
-                goes_on = 0 < found[head].chain == at - head
-                if not (goes_on and _follows(entries, found[at - 1], window)):
+                goes_on = 0 < found[head].chain == at - head == window.start - found[head].start
+                if not (goes_on and window.follows):
                     head = at
                 found[head].chain += 1
                 break
@@ -139,15 +149,3 @@ def _link(
             ):
                 break
             slot = slot + 1 if slot + 1 < len(seen) else 0
-
-
-@inlined
-def _follows(entries: Array, before: Array, window: Array) -> bool:
-    """Whether it lies one word after the other, in the document and in each item."""
-    size = window["high"] - window["low"]
-    if window["start"] != before["start"] + 1 or size != before["high"] - before["low"]:
-        return False
-    differs, ours, theirs = 0, window["low"], before["low"]
-    for entry in range(size):
-        differs |= entries[u64(ours + entry)] - entries[u64(theirs + entry)] - 1
-    return not differs & VALUE

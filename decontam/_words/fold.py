@@ -54,7 +54,7 @@ class Folding(NamedTuple):
 
 
 class TextBatch(NamedTuple):
-    data: Bytes  # valid UTF-8, then PADDING zeros
+    data: Bytes  # valid UTF-8, then PADDING bytes: zeros, or later documents
     bounds: Int64s  # document d is data[bounds[d]:bounds[d + 1]]
 
 

@@ -107,7 +107,7 @@ def _find(data: Bytes, bounds: Int64s, found: Matrix[Int32s]) -> int:
         while marks:
             at = block + lowest_bit(marks)
             marks &= marks - u64(1)
-            if at < done:
+            if not done <= at < bounds[-1]:
                 continue
             while bounds[document + 1] <= at:
                 document += 1

@@ -68,7 +68,7 @@ def count_points(data: Bytes, places: Int64s, counts: Int64s) -> None:
 
 @kernel
 def first_bad_byte(data: Bytes, bounds: Int64s) -> int:
-    """A byte of the first character that is cut or has no start, or -1. Zeros follow the text."""
+    """A byte of the first character that is cut or has no start, or -1."""
     due = u64(0)
     for at in range(0, bounds[-1] + 1, BLOCK):
         if not due | bytes_between(data, at, 0x80, 0xFF):
@@ -80,10 +80,9 @@ def first_bad_byte(data: Bytes, bounds: Int64s) -> int:
         following = bytes_between(data, at, 0x80, 0xBF)
         missing = due & ~following
         stray = bytes_between(data, at, 0x80, 0xFF) & ~(two | due)
-        if missing | stray:
-            return i64(
-                at + lowest_bit(missing | stray) - (lowest_bit(missing) <= lowest_bit(stray))
-            )
+        bad = at + lowest_bit(missing | stray) - (lowest_bit(missing) <= lowest_bit(stray))
+        if missing | stray and bad <= bounds[-1]:
+            return i64(bad)
         due = two >> u64(63) | three >> u64(62) | four >> u64(61)
     for document in range(len(bounds)):
         if data[bounds[document]] & 0xC0 == 0x80:

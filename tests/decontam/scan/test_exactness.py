@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from decontam import Index, Item, Rules
@@ -33,6 +34,14 @@ def test_words_with_the_same_hash_are_told_apart():
 def test_the_size_of_a_batch_changes_no_result(monkeypatch, size):
     monkeypatch.setattr(batches, "BATCH_BYTES", size)
     assert sum(len(check_case(*case(seed))) for seed in range(2000, 2030)) > 300
+
+
+def test_the_text_after_a_batch_in_a_column_changes_no_result(monkeypatch):
+    monkeypatch.setattr(batches, "BATCH_BYTES", 1)
+    for seed in range(30):
+        evals, rules, texts = case(seed)
+        index = Index(evals, rules)
+        assert index.scan(pa.array(texts)).hits == index.scan(texts).hits
 
 
 @pytest.mark.parametrize("n", range(5, 65))

@@ -93,14 +93,16 @@ def test_a_data_frame_is_not_taken_for_its_column_names(index):
         index.scan(frame)
 
 
-def test_a_cut_or_stray_byte_is_noticed_anywhere(index):
+@pytest.mark.parametrize("size", [1, 1000])
+def test_a_cut_or_stray_byte_is_noticed_anywhere(index, monkeypatch, size):
+    monkeypatch.setattr("decontam._scan.batches.BATCH_BYTES", size)
     rng, whole = random.Random(0), ("aя漢😀" * 20).encode()
     for at in range(len(whole)):
         stray = whole[:at] + bytes([rng.randrange(0x80, 0x100)]) + whole[at:]
         cut = [whole[:at], whole[at:]] if whole[at] & 0xC0 == 0x80 else []
         for damaged in [stray, *cut]:
             with pytest.raises(DecontamError, match="Document 1 is not UTF-8"):
-                index.scan(raw_column(b"ok", damaged, b"ok"))
+                index.scan(raw_column(b"ok", damaged, b"ok" * 99))
 
 
 @pytest.mark.parametrize(
