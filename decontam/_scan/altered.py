@@ -15,7 +15,7 @@ from decontam._scan.bank import Bank, ItemStrings, weights_of
 from decontam._scan.lookup import VALUE
 from decontam._scan.result import NO_MATCHES, Matches, collect, record
 from decontam._scan.vocabulary import Vocabulary, same_ids, word_id
-from decontam._scan.windows import Found, Windows, build_windows, find_windows, link
+from decontam._scan.windows import Found, Spans, Windows, build_windows, find_windows, link
 from decontam._words.bits import count_bits
 from decontam._words.hashes import Reading, Words, classify
 from decontam._words.native import Array, Frozen, Int32s, Int64s, frozen, i64, inlined, kernel, u64
@@ -53,12 +53,14 @@ def build_altered(strings: ItemStrings, rule: int) -> tuple[AlteredSearch, Array
     answered = np.minimum(answered, LONGEST_PROBE)
     asked = np.minimum(asked, LONGEST_PROBE - answered)
     starts = np.c_[kept.bounds[question + 1] - asked, kept.bounds[ending + 1] - answered]
-    words = spread_out(starts.ravel(), np.c_[asked, answered].ravel())
+    places = np.arange(len(asked)) * LONGEST_PROBE
+    spans = Spans(
+        starts.ravel(), np.c_[asked, answered].ravel(), np.c_[places, places + asked].ravel()
+    )
+    windows, _ = build_windows(kept.hashes, spans, ALTERED_RUN)
 
-    size = asked + answered
+    size, words = asked + answered, spread_out(spans.starts, spans.sizes)
     needed = np.minimum(np.ceil(np.maximum(ALTERED_SHARE * size, least)), size).astype(np.int64)
-    left, places = -spread_out(-size, size), spread_out(np.arange(len(size)) * LONGEST_PROBE, size)
-    windows = build_windows(kept.hashes[words], left, left >= ALTERED_RUN, places, ALTERED_RUN)
     ids = strings.ids[strings.reading.words.ends.searchsorted(kept.ends[words])]
     arrays = ids, np.r_[0, np.cumsum(size)], strings.item[chosen], needed
     search = AlteredSearch(windows, AlteredProbes(rule, *map(frozen, arrays)))

@@ -10,8 +10,9 @@ from string import ascii_uppercase
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from decontam._arrays import marked, packed, spread_out
+from decontam._arrays import marked, spread_out
 from decontam._items import Item
 from decontam._rules import CHARACTER_WEIGHT, SHORT_SOLUTION
 from decontam._scan import limits
@@ -20,7 +21,7 @@ from decontam._scan.vocabulary import Vocabulary, build_vocabulary
 from decontam._words.fold import Folding, padded
 from decontam._words.hashes import CHARACTER, NUMBER, Reading, classify, read
 from decontam._words.native import Array, Bytes, Frozen, Int32s, Int64s, frozen
-from decontam._words.signs import sign_code, signs_before, written_ends
+from decontam._words.signs import sign_code, signs_between, written_ends
 
 BARE, NUMBERED, LETTERED = range(3)  # the ways to list choices
 
@@ -44,10 +45,9 @@ class ItemStrings:
     texts: list[str]  # of the bank's pieces, and then of the labels
     labels: Array  # for each way to list choices and each choice, a piece
     reading: Reading  # of those texts
-    # These three have a value for each word of the reading.
+    # These two have a value for each word of the reading.
     ids: Array
     classes: Array
-    signs: Array  # as `signs_before` gives, within each piece
     weights: Array  # of each piece of the bank. JSON's escapes do not make one longer
     # These seven have a value for each string, which is a question with one of its endings.
     item: Array
@@ -75,7 +75,7 @@ def build_strings(evals: Mapping[str, Sequence[Item]], folding: Folding) -> Item
     vocabulary, ids = build_vocabulary(words.text, words.ends)
     classes = classify(words, reading.traits)
     numbers = np.flatnonzero(classes == NUMBER)
-    inner_signs, signs = _signs(reading, numbers, question, ending)
+    signs = _signs(reading, numbers, question, ending)
     is_number = marked(ids[numbers], len(vocabulary.ends) + 1).view(np.uint8)
     forms = items.searchsorted(np.arange(items[-1] + 2))
     bank = Bank(
@@ -92,7 +92,6 @@ def build_strings(evals: Mapping[str, Sequence[Item]], folding: Folding) -> Item
         reading,
         ids,
         classes,
-        inner_signs,
         weights,
         item=items[form],
         question=question,
@@ -125,21 +124,22 @@ def weights_of(classes: Array, bounds: Array) -> Array:
     return np.asarray(np.diff(bounds) - (1 - CHARACTER_WEIGHT) * characters)
 
 
-def _read(texts: Iterable[str], folding: Folding) -> Reading:
-    encoded = [text.encode() for text in texts]
-    limits.check_index_size(sum(map(len, encoded)), limits.MAX_ITEM_BYTES, "bytes")
-    reading = read(folding, padded(*packed(encoded)))
+def _read(texts: list[str], folding: Folding) -> Reading:
+    _, offsets, data = pa.array(texts, pa.large_string()).buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(texts) + 1)
+    limits.check_index_size(int(bounds[-1]), limits.MAX_ITEM_BYTES, "bytes")
+    reading = read(folding, padded(np.frombuffer(data or b"", np.uint8), bounds))
     limits.check_index_size(len(reading.words.ends), limits.MAX_ITEM_WORDS, "words")
     return reading
 
 
-def _signs(reading: Reading, numbers: Array, question: Array, ending: Array) -> tuple[Array, Array]:
-    """`ItemStrings.signs`, and `Bank.signs`, in which an ending follows its question."""
+def _signs(reading: Reading, numbers: Array, question: Array, ending: Array) -> Array:
+    """`Bank.signs`. An ending's first word follows its question's last."""
     ends, pieces = written_ends(reading, numbers), reading.words.bounds
-    signs, (data, edges) = signs_before(reading, numbers, ends), reading.documents
-    signs[pieces[pieces < len(signs)]] = 0
+    (after, codes), (data, edges) = signs_between(reading, numbers, ends), reading.documents
+    is_inner = ~marked(pieces, pieces[-1] + 1)[after]
     last, first = pieces[question + 1] - 1, pieces[ending]
-    is_number = marked(numbers, len(signs) + 1)
+    is_number = marked(numbers, pieces[-1] + 1)
     joins = is_number[last] & is_number[first]
     joins &= (last >= pieces[question]) & (first < pieces[ending + 1])
     tails = np.c_[ends[numbers.searchsorted(last[joins])], edges[question[joins] + 1]].tolist()
@@ -148,6 +148,5 @@ def _signs(reading: Reading, numbers: Array, question: Array, ending: Array) -> 
         sign_code(bytes(data[slice(*tail)]) + bytes(data[slice(*head)]))
         for tail, head in zip(tails, heads, strict=True)
     ]
-    inner = numbers[signs[numbers] > 0]
-    entries = inner << 32 | signs[inner], first[joins] << 32 | np.array(between, np.int64)
-    return signs, np.sort(np.r_[*entries, len(signs) << 32])
+    joining = first[joins] << 32 | np.array(between, np.int64)
+    return np.sort(np.r_[(after << 32 | codes)[is_inner], joining, pieces[-1] << 32])

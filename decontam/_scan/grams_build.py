@@ -1,4 +1,4 @@
-"""The tables of the N-gram rules, built with a few passes of NumPy over the items' words.
+"""The tables of the N-gram rules.
 
 All plain rules share one search, for their smallest N. A masked rule has a search of its own.
 """
@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decontam._arrays import spread_out
 from decontam._rules import Rules, parse_gram
 from decontam._scan import limits
 from decontam._scan.bank import ItemStrings
-from decontam._scan.windows import Windows, build_windows
+from decontam._scan.windows import Spans, Windows, build_windows
 from decontam._words.hashes import NUMBER, mask_numbers
 from decontam._words.native import Array, Frozen, Int32s, Int64s, frozen
 
@@ -49,44 +48,40 @@ def build_grams(
 ) -> tuple[GramSearch, dict[int, Array]]:
     """The search, and for each rule the pieces that it could match."""
     n, bank, words = min(rules), strings.bank, strings.reading.words
-    places, left = _long_strings(strings, n)
-    starts = left >= n
+    spans, pieces = _long_strings(strings, n)
     if kind == MASKED:
-        words = mask_numbers(words, strings.reading.traits)
-        before = np.r_[0, np.cumsum(strings.classes[places] == NUMBER)]
-        starts[: 1 - n] &= 2 * (before[n:] - before[:-n]) <= n
+        hashes = mask_numbers(words, strings.reading.traits).hashes
+        windows, has_window = build_windows(hashes, spans, n, strings.classes == NUMBER)
+    else:
+        windows, has_window = build_windows(words.hashes, spans, n)
     sizes = np.diff(bank.pieces)
     lengths = sizes[strings.question] + sizes[strings.ending]
     steps = np.diff(-(-bank.pieces[bank.questions] // OWNER_STEP))
     search = GramSearch(
         GramRules(kind, frozen(np.array([*rules])), frozen(np.array([*rules.values()]))),
         int(lengths.max()),
-        build_windows(words.hashes[places], left, starts, places, n),
+        windows,
         frozen(np.arange(len(steps), dtype=np.int32).repeat(steps)),
     )
-    if kind == MASKED:  # the pieces in which a window ends
-        lasts = places[np.flatnonzero(starts) + n - 1]
-        return search, {rules[n]: bank.pieces.searchsorted(lasts, "right") - 1}
+    if kind == MASKED:
+        return search, {rules[n]: pieces[has_window]}
     return search, {
         rule: np.r_[np.flatnonzero(sizes >= size), strings.ending[lengths >= size]]
         for size, rule in rules.items()
     }
 
 
-def _long_strings(strings: ItemStrings, n: int) -> tuple[Array, Array]:
-    """The words of the strings of n words or more, end to end.
+def _long_strings(strings: ItemStrings, n: int) -> tuple[Spans, Array]:
+    """The strings of n words or more, and the piece that each span is of.
 
     A form's strings share their question, so only the first takes all of it, and the others its
-    last n - 1 words. Gives each word's place in the bank, and the words left in its string.
+    last n - 1 words.
     """
     pieces, sizes = strings.bank.pieces, np.diff(strings.bank.pieces)
     asked = sizes[strings.question]
     asked = np.where(strings.ending == strings.question + 1, asked, np.minimum(asked, n - 1))
-    lengths = asked + sizes[strings.ending]
-    kept = lengths >= n
-    starts = np.c_[pieces[strings.question + 1] - asked, pieces[strings.ending]][kept]
-    spans, lengths = np.c_[asked, sizes[strings.ending]][kept], lengths[kept]
-    limits.check_index_size(int(lengths.sum()), limits.MAX_ITEM_WORDS, "words")
-    left = np.repeat(np.cumsum(lengths, dtype=np.int32), lengths)
-    left -= np.arange(len(left), dtype=np.int32)
-    return spread_out(starts.ravel(), spans.ravel()), left
+    kept = asked + sizes[strings.ending] >= n
+    starts = np.c_[pieces[strings.question + 1] - asked, pieces[strings.ending]][kept].ravel()
+    spans = Spans(starts, np.c_[asked, sizes[strings.ending]][kept].ravel(), starts)
+    limits.check_index_size(int(spans.sizes.sum()), limits.MAX_ITEM_WORDS, "words")
+    return spans, np.c_[strings.question, strings.ending][kept].ravel()

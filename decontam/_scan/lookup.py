@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decontam._arrays import changes
 from decontam._words.bits import BLOCK, bytes_between, lowest_bit, prefetch
-from decontam._words.hashes import hash_each_run
+from decontam._words.hashes import extended
 from decontam._words.native import (
     Array,
     Bits,
@@ -34,6 +33,7 @@ MULTIPLIER = 0x6659FD93
 
 VALUE = 0xFFFFFFFF  # the bits of an entry that are not its hash
 _LEAST_WORDS = 1 << 13
+_MOST_SET = 0.3  # of a usual filter's bits. About 1 in 30 absent keys then passes
 _CHUNK = 2048
 
 
@@ -49,30 +49,62 @@ class Postings(NamedTuple):
     entries: Frozen[Int64s]  # 31 bits of hash above a VALUE, sorted
 
 
-def build_filter(hashes: Array, bits_a_key: int = 8) -> Filter:
-    keys = _distinct(hashes * MULTIPLIER)
-    size = max(_LEAST_WORDS, len(keys) * bits_a_key // 32).bit_length()
+def build_filter(hashes: Array, most_set: float = _MOST_SET) -> Filter:
+    bloom, words = new_filter(len(hashes), most_set)
+    spreads = hashes * MULTIPLIER
+    np.bitwise_or.at(words, spreads >> bloom.shift, _bits(spreads))
+    return shrunk(bloom, most_set)
+
+
+def new_filter(keys: int, most_set: float = _MOST_SET) -> tuple[Filter, Array]:
+    """With room for this many keys, and a view of its words that can be written to."""
+    size = max(_LEAST_WORDS, int(3 * keys / most_set / 32)).bit_length()
     words = np.zeros(1 << size, np.uint32)
-    np.bitwise_or.at(words, keys >> 32 - size, _bits(keys))
-    return Filter(MULTIPLIER, 32 - size, frozen(words))
+    return Filter(MULTIPLIER, 32 - size, frozen(words)), words
+
+
+def shrunk(bloom: Filter, most_set: float = _MOST_SET) -> Filter:
+    """Keys repeat, so a filter often fits in half the room, and more of it stays in the cache."""
+    while len(bloom.words) > 2 * _LEAST_WORDS:
+        half = bloom.words[::2] | bloom.words[1::2]
+        if np.bitwise_count(half).mean() > 32 * most_set:
+            break
+        bloom = Filter(bloom.multiplier, bloom.shift + 1, frozen(half))
+    return bloom
+
+
+@inlined
+def add(bloom: Filter, words: Array, key: Bits) -> None:
+    words[word_of(bloom, key)] |= _bits(u32(key * bloom.multiplier))
+
+
+@inlined
+def entry_of(key: Bits, multiplier: int, value: Bits) -> Bits:
+    return i64(u32(key * multiplier) >> u32(1)) << 32 | value
 
 
 def build_postings(hashes: Array, values: Array) -> Postings:
-    entries = np.left_shift(hashes * MULTIPLIER >> 1, 32, dtype=np.int64)
-    entries |= values
-    entries = _distinct(entries)
-    buckets = len(entries) // 4 + 1
-    numbers = entries >> 32
-    numbers *= buckets
-    numbers >>= 31
-    directory = np.r_[0, np.cumsum(np.bincount(numbers, minlength=buckets))].astype(np.int32)
-    return Postings(MULTIPLIER, frozen(directory), frozen(entries))
+    return postings_of(entry_of(hashes, MULTIPLIER, values))
 
 
-def _distinct(values: Array) -> Array:
-    """Sorts in place, which takes less time and memory than `np.unique`."""
-    values.sort()
-    return np.asarray(values[changes(values)])
+def postings_of(entries: Array) -> Postings:
+    """It overwrites them, since new memory would cost more than the work."""
+    entries.sort()
+    directory = np.zeros(len(entries) // 4 + 2, np.int32)
+    count = _count_entries(entries, directory)
+    return Postings(MULTIPLIER, frozen(directory.cumsum(out=directory)), frozen(entries[:count]))
+
+
+@kernel
+def _count_entries(entries: Int64s, sizes: Int32s) -> int:
+    """Leave out those that repeat. Each bucket's count goes in the place after its own."""
+    count, last = 0, -1
+    for at in range(len(entries)):
+        if entries[at] != last:
+            last = entries[u64(count)] = entries[at]
+            sizes[u64(bucket(last >> 31, len(sizes) - 1) + 1)] += 1
+            count += 1
+    return count
 
 
 @inlined
@@ -107,7 +139,7 @@ def bucket_of(postings: Postings, key: Bits) -> int:
 @inlined
 def entries_of(postings: Postings, key: Bits) -> tuple[int, int]:
     """Where the key's entries start and end."""
-    number, least = bucket_of(postings, key), (key * postings.multiplier & VALUE) >> 1 << 32
+    number, least = bucket_of(postings, key), entry_of(key, postings.multiplier, 0)
     low, high = i64(postings.directory[number]), i64(postings.directory[number + 1])
     low = bisect(postings.entries, low, high, least)
     return low, bisect(postings.entries, low, high, least | VALUE)
@@ -135,7 +167,11 @@ def _sift(
     count, total, step = 0, len(hashes) - length + 1, _CHUNK // stride * stride
     for first in range(0, total, step):
         size = min(step, total - first)
-        hash_each_run(hashes, first, size, length, runs)
+        for run in range(size):
+            runs[run] = hashes[u64(first + run)]
+        for later in range(first + 1, first + length):
+            for run in range(size):
+                runs[run] = extended(runs[run], hashes[u64(later + run)])
         for run in range(size):
             runs[run] *= bloom.multiplier
         tested = (size + stride - 1) // stride

@@ -22,8 +22,7 @@ from decontam._scan.short_build import (
     pattern_key,
 )
 from decontam._scan.vocabulary import Vocabulary, word_id
-from decontam._words.bits import rotate32
-from decontam._words.hashes import TURN, Reading, Words, extended, run_hash
+from decontam._words.hashes import Reading, Words, between, extended, run_hash
 from decontam._words.native import Array, Bits, Int32s, UInt32s, i64, inlined, kernel, u32, u64
 from decontam._words.signs import NO_SIGNS, signs_in
 
@@ -137,7 +136,7 @@ def _answers(
             at = start + size + step if step < SHORT_REACH else start - length + SHORT_REACH - step
             if not words.bounds[document] <= at <= words.bounds[document + 1] - length:
                 continue
-            answered = sums[u64(at + length)] ^ rotate32(sums[u64(at)], TURN * length)
+            answered = between(sums[u64(at)], sums[u64(at + length)], length)
             first, last = entries_of(patterns.numbers, pattern_key(asked, answered))
             for entry in range(first, last):
                 pattern = patterns.numbers.entries[entry] & VALUE

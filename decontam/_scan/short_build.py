@@ -13,14 +13,14 @@ import numpy as np
 from decontam._arrays import slices, spread_out, to_ints
 from decontam._rules import SHORT_ALONE, SHORT_BEFORE, SHORT_REACH, SHORT_TOGETHER, Rules
 from decontam._scan.bank import BARE, LETTERED, NUMBERED, ItemStrings
-from decontam._scan.lookup import Filter, Postings, build_filter, build_postings
+from decontam._scan.lookup import VALUE, Filter, Postings, build_filter, build_postings
 from decontam._words.hashes import NUMBER, run_hashes
 from decontam._words.native import Array, Bits, Frozen, Int32s, Int64s, frozen, inlined, u32
 
 # If a question and its answer are long enough together, one of them has at least this many words.
 TRIGGER = (SHORT_TOGETHER + 1) // 2
 LONGEST_CUE = 6
-_SPARSE = 64  # bits a key, in the filters that every word meets
+_SPARSE = 0.05  # the share of bits that are set, in the filters that every word meets
 _CUE_PLACES = 6  # a cue is chosen among this many first places of a question or an answer
 _LAST_WORDS = _CUE_PLACES + LONGEST_CUE - 1  # among which a long answer has a second cue
 AHEAD = _LAST_WORDS + SHORT_BEFORE  # how far after its cue a question may start
@@ -61,7 +61,10 @@ def build_short(strings: ItemStrings, rules: Rules) -> tuple[ShortSearch, Array]
     places, edges = spread_out(words.bounds[pieces], sizes), np.r_[0, np.cumsum(sizes)]
     starts = edges[firsts]
     bounds = np.r_[np.c_[starts[:-1], edges[firsts[:-1] + 1]].ravel(), edges[-1]]
-    ids, hashes, signs = strings.ids[places], words.hashes[places], strings.signs[places]
+    ids, hashes = strings.ids[places], words.hashes[places]
+    signed = strings.bank.signs[strings.bank.signs.searchsorted(places << 32)]
+    signs = np.where(signed >> 32 == places, signed & VALUE, 0).astype(np.int32)
+    signs[edges[:-1][sizes > 0]] = 0
     # Signs count in a pattern that is all numbers. But any sign may part two choices of a listing.
     is_worded = np.logical_or.reduceat(strings.classes[places] != NUMBER, starts[:-1])
     is_listing = np.arange(len(string)) >= len(single)

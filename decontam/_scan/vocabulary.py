@@ -45,9 +45,8 @@ class _Growing(NamedTuple):
 
 def build_vocabulary(text: Array, ends: Array) -> tuple[Vocabulary, Array]:
     """The vocabulary of these words and of "0", and the id of each."""
-    ends = np.concatenate([[np.uint32(ZERO_END)], ends])
     # A table with room for all the words to differ would not stay in the processor's cache.
-    ids, room = np.empty(len(ends), np.int32), min(len(ends), _USUAL_WORDS)
+    ids, room = np.empty(len(ends) + 1, np.int32), min(len(ends) + 1, _USUAL_WORDS)
     while True:
         slots = np.full(2 * room, UNKNOWN, np.int32)
         writable = _Growing(slots, np.zeros(len(text), np.uint8), np.empty(room, np.uint32))
@@ -60,14 +59,14 @@ def build_vocabulary(text: Array, ends: Array) -> tuple[Vocabulary, Array]:
 
 @kernel
 def _number(known: Vocabulary, writable: _Growing, text: Bytes, ends: UInt32s, ids: Int32s) -> int:
-    """Give each word its id. Returns how many words differ, or 0 if there is no room for them.
+    """Give "0" and each word an id. Returns how many differ, or 0 if there is no room for them.
 
     `known` and `writable` view the same memory. Lookups use the read-only view, as the scan does,
     so that Numba compiles them only once.
     """
     count, out = 0, 8
     for word in range(len(ids)):
-        end = i64(ends[word])
+        end = i64(ends[word - 1]) if word else ZERO_END
         slot = _slot(known, text, end)
         if known.slots[slot] == UNKNOWN:
             if count == len(known.ends):

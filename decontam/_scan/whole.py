@@ -11,8 +11,7 @@ import numpy as np
 from decontam._arrays import spread_out
 from decontam._scan.bank import Bank, ItemStrings
 from decontam._scan.vocabulary import Vocabulary, word_id
-from decontam._words.bits import rotate32
-from decontam._words.hashes import TURN, Words, extended, run_hashes
+from decontam._words.hashes import Words, between, extended, run_hashes
 from decontam._words.native import Array, Frozen, Int32s, Int64s, bisect, frozen, i64, kernel, u32
 
 _WANTED = np.dtype([(name, np.int64) for name in ("document", "length", "place", "is_held")])
@@ -74,7 +73,7 @@ def _find(
         for word in range(opening, words.bounds[document + 1]):
             key, start = extended(key, words.hashes[word]), word + 1 - size
             if start > opening:
-                key = u32(key ^ rotate32(words.hashes[start - 1], TURN * size))
+                key = between(words.hashes[start - 1], key, size)
             for row in range(bisect(hashes, first, last, i64(key)), last):
                 if hashes[row] != key or start < opening:
                     break

@@ -8,34 +8,51 @@ the entries of its first window stand for all, and a phrase that many items shar
 over those. A window that its document has had before is in no chain, so repeating it costs nothing.
 """
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+from decontam._rules import MAX_N
 from decontam._scan.lookup import (
     VALUE,
     Filter,
     Postings,
+    add,
     bucket,
     bucket_of,
-    build_filter,
-    build_postings,
     entries_of,
+    entry_of,
     may_hold,
+    new_filter,
+    postings_of,
+    shrunk,
     sift,
     word_of,
 )
 from decontam._scan.vocabulary import UNKNOWN, Vocabulary, fetch_all, same_ids, word_id
 from decontam._words.bits import prefetch
-from decontam._words.hashes import Words, each_run_hash, run_hash
-from decontam._words.native import Array, Int32s, Int64s, UInt32s, i64, kernel, u64
+from decontam._words.hashes import Words, between, extended, run_hash
+from decontam._words.native import (
+    Array,
+    Flags,
+    Frozen,
+    Int32s,
+    Int64s,
+    UInt32s,
+    i64,
+    inlined,
+    kernel,
+    u32,
+    u64,
+)
 
-# Its entries are those from `low` to `high`. It `follows` if each is one word after an entry of the
-# window before it. `chain` counts the windows of one that starts here.
-_FIELDS = "document", "start", "low", "high", "follows", "chain"
-WINDOW = np.dtype([(name, np.int32) for name in _FIELDS])
+# Its entries are those from `low` to `high`. `chain` counts the windows of one that starts here.
+WINDOW = np.dtype([(name, np.int32) for name in ("document", "start", "low", "high", "chain")])
 Found = Annotated[Array, WINDOW]
 
+# Of a word of the items: its place, and the hash and the count of numbers of all words before it.
+_BEFORE = np.dtype([("place", np.int64), ("total", np.uint32), ("numbers", np.int32)])
+_NO_FLAGS = np.zeros(0, np.bool_)
 _LONGEST_ANCHOR = 8
 _MANY = 2000  # windows
 _AHEAD = 16  # how many steps before its use a load is started
@@ -48,12 +65,57 @@ class Windows(NamedTuple):
     places: Postings  # from a window to where the items have it
 
 
-def build_windows(hashes: Array, left: Array, starts: Array, places: Array, size: int) -> Windows:
-    """For each word: its hash, the words left in its string, whether a window starts, its place."""
-    anchor = min(_LONGEST_ANCHOR, (size + 3) // 2)
-    anchors = build_filter(each_run_hash(hashes, anchor)[left >= anchor])
-    postings = build_postings(each_run_hash(hashes, size)[starts], places[starts])
-    return Windows(size, anchor, anchors, postings)
+class Spans(NamedTuple):
+    """Runs of the items' words. Each two in turn make a string."""
+
+    starts: Int64s
+    sizes: Int64s
+    places: Int64s  # the number that the entries give to each one's first word
+
+
+def build_windows(
+    hashes: Array, spans: Spans, size: int, is_number: Array = _NO_FLAGS
+) -> tuple[Windows, Array]:
+    """Also whether one ends in each span. Given `is_number`, at most half of one is numbers."""
+    anchor, words = min(_LONGEST_ANCHOR, (size + 3) // 2), int(spans.sizes.sum())
+    bloom, writable = new_filter(words)
+    entries, has_window = np.empty(words, np.int64), np.zeros(len(spans.sizes), np.bool_)
+    given = hashes, is_number, spans, size, anchor, bloom, writable
+    count = _add_strings(*given, np.zeros(MAX_N, _BEFORE), entries, has_window)
+    return Windows(size, anchor, shrunk(bloom), postings_of(entries[:count])), has_window
+
+
+@kernel
+def _add_strings(
+    hashes: UInt32s,
+    is_number: Flags,
+    spans: Spans,
+    size: int,
+    anchor: int,
+    bloom: Filter,
+    writable: UInt32s,
+    recent: Annotated[Array, _BEFORE],
+    entries: Int64s,
+    has_window: Flags,
+) -> int:
+    count = length = numbers = 0
+    total = u32(0)
+    for span in range(len(spans.sizes)):
+        length *= span % 2
+        for word in range(spans.sizes[span]):
+            here, at = recent[length % MAX_N], spans.starts[span] + word
+            here.total, here.numbers, here.place = total, numbers, spans.places[span] + word
+            total, length = extended(total, hashes[u64(at)]), length + 1
+            numbers += len(is_number) and is_number[at]
+            if length >= anchor:
+                before = recent[(length - anchor) % MAX_N]
+                add(bloom, writable, between(before.total, total, anchor))
+            before = recent[(length - size) % MAX_N]
+            if length >= size and 2 * (numbers - before.numbers) <= size:
+                key = between(before.total, total, size)
+                entries[u64(count)] = entry_of(key, bloom.multiplier, before.place)
+                count, has_window[span] = count + 1, True
+    return count
 
 
 def find_windows(known: Windows, words: Words) -> Array:
@@ -89,7 +151,7 @@ def _look_up(
             found[count].document, found[count].start = document, start
             keys[count] = run_hash(hashes, start, size)
             count += 1
-    kept, last, before = 0, count - 1, (0, 0)
+    kept, last = 0, count - 1
     for at in range(count):
         prefetch(postings.directory, bucket_of(postings, keys[min(at + 2 * _AHEAD, last)]))
         soon = bucket_of(postings, keys[min(at + _AHEAD, last)])
@@ -97,27 +159,22 @@ def _look_up(
         prefetch(postings.entries, postings.directory[soon + 1])
         window = found[kept]
         window.document, window.start = found[at].document, found[at].start
-        low, high = window.low, window.high = entries_of(postings, keys[at])
-        differs = high - low - (before[1] - before[0])
-        for entry in range(0 if differs else high - low):
-            differs |= (
-                postings.entries[u64(low + entry)] - postings.entries[u64(before[0] + entry)] - 1
-            )
-        window.follows, before = not differs & VALUE, (low, high)
-        kept += low < high
+        window.low, window.high = entries_of(postings, keys[at])
+        kept += window.low < window.high
     return kept
 
 
 def link(known: Windows, vocabulary: Vocabulary, words: Words, found: Array) -> Array:
     """Fill in the chains. Returns the ids of their words, with UNKNOWN where a gap starts."""
     ids, seen = np.empty(len(words.ends) + 1, np.int32), np.full(2 * len(found), UNKNOWN, np.int32)
-    _link(known.size, vocabulary, words, seen, found, ids)
+    _link(known.size, known.places.entries, vocabulary, words, seen, found, ids)
     return ids
 
 
 @kernel
 def _link(
     size: int,
+    entries: Frozen[Int64s],
     vocabulary: Vocabulary,
     words: Words,
     seen: Int32s,
@@ -129,7 +186,9 @@ def _link(
     if len(found) > _MANY:
         fetch_all(vocabulary)
     for at in range(len(found)):
-        window = found[at]
+        window, later = found[at], found[min(at + _AHEAD, len(found) - 1)]
+        prefetch(entries, later.low)
+        prefetch(entries, later.high - 1)
         for word in range(max(done, i64(window.start)), window.start + size):
             ids[word] = word_id(vocabulary, words.text, words.ends, word)
         done = window.start + size
@@ -139,7 +198,7 @@ def _link(
             if seen[slot] == UNKNOWN:
                 seen[slot] = at
                 goes_on = 0 < found[head].chain == at - head == window.start - found[head].start
-                if not (goes_on and window.follows):
+                if not (goes_on and _follows(entries, found[at - 1], window)):
                     head = at
                 found[head].chain += 1
                 break
@@ -149,3 +208,13 @@ def _link(
             ):
                 break
             slot = slot + 1 if slot + 1 < len(seen) else 0
+
+
+@inlined
+def _follows(entries: Array, before: Any, window: Any) -> bool:
+    """Whether each of its entries is one word after one of the window before it."""
+    ours, theirs, size = window.low, before.low, window.high - window.low
+    differs = size - (before.high - theirs)
+    for entry in range(0 if differs else size):
+        differs |= entries[u64(ours + entry)] - entries[u64(theirs + entry)] - 1
+    return not differs & VALUE

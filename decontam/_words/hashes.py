@@ -32,7 +32,7 @@ from decontam._words.utf8 import decode, step_back
 
 WORD, NUMBER, CHARACTER = range(3)
 
-TURN = 7  # places that a run's hash rotates for each word
+_TURN = 7  # places that a run's hash rotates for each word
 _CHUNK = 512
 _GROUP = 8  # words in a loop that is short enough to be unrolled
 
@@ -159,7 +159,13 @@ def mask_numbers(words: Words, traits: Array) -> Words:
 @inlined
 def extended(run: Bits, word: Bits) -> Bits:
     """The hash of a run with one more word."""
-    return u32(rotate32(run, TURN) ^ word)
+    return u32(rotate32(run, _TURN) ^ word)
+
+
+@inlined
+def between(shorter: Bits, longer: Bits, length: int) -> Bits:
+    """The hash of the `length` words by which one run was extended to another."""
+    return u32(longer ^ rotate32(shorter, _TURN * length))
 
 
 @inlined
@@ -181,27 +187,3 @@ def run_hashes(hashes: Array, firsts: Array, lengths: Array) -> Array:
 def _run_hashes(hashes: UInt32s, firsts: Int64s, lengths: Int64s, runs: UInt32s) -> None:
     for run in range(len(firsts)):
         runs[run] = run_hash(hashes, firsts[run], lengths[run])
-
-
-@inlined
-def hash_each_run(hashes: Array, first: int, count: int, length: int, runs: Array) -> None:
-    """`run_hash` from each of `count` words, as vector code."""
-    for run in range(count):
-        runs[run] = hashes[u64(first + run)]
-    for later in range(first + 1, first + length):
-        for run in range(count):
-            runs[run] = extended(runs[run], hashes[u64(later + run)])
-
-
-def each_run_hash(hashes: Array, length: int) -> Array:
-    """`run_hash` from each word. Those that would pass the last word are 0."""
-    runs = np.zeros(len(hashes), np.uint32)
-    _each_run_hash(hashes, length, runs)
-    return runs
-
-
-@kernel
-def _each_run_hash(hashes: UInt32s, length: int, runs: UInt32s) -> None:
-    count = len(hashes) - length + 1
-    for first in range(0, count, _CHUNK):
-        hash_each_run(hashes, first, min(_CHUNK, count - first), length, runs[first:])

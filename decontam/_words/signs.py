@@ -17,11 +17,14 @@ NO_SIGNS = np.zeros(0, np.int32)
 
 
 def signs_in(reading: Reading, documents: Array) -> Array:
-    """`signs_before` the words of a batch, of which only these documents are read."""
+    """For each word, `sign_code` if it is a number after a number in these documents, else 0."""
     words = reading.words
     is_wanted = marked(documents, len(words.bounds) - 1).repeat(np.diff(words.bounds))
     numbers = np.flatnonzero(is_wanted & (classify(words, reading.traits) == NUMBER))
-    return signs_before(reading, numbers, written_ends(reading, numbers))
+    after, codes = signs_between(reading, numbers, written_ends(reading, numbers))
+    signs = np.zeros(len(words.ends), np.int32)
+    signs[after] = codes
+    return signs
 
 
 def written_ends(reading: Reading, words: Array) -> Array:
@@ -29,16 +32,16 @@ def written_ends(reading: Reading, words: Array) -> Array:
     return locate(*reading[:3], reading.words.ends[words] - 1)[:, 1]
 
 
-def signs_before(reading: Reading, numbers: Array, ends: Array) -> Array:
-    """For each word, `sign_code` if it and the one before it are among these numbers, else 0."""
-    signs = np.zeros(len(reading.words.ends), np.int32)
-    if len(follows := np.flatnonzero(np.diff(numbers) == 1)):
-        # Without the second number's digits, few gaps differ.
-        gaps = pc.ascii_rtrim(slices(reading.documents.data, ends).take(follows), "0123456789")
-        gaps = gaps.cast("large_binary").dictionary_encode()
-        codes = np.array([*map(sign_code, gaps.dictionary.to_pylist())])
-        signs[numbers[follows + 1]] = codes[gaps.indices]
-    return signs
+def signs_between(reading: Reading, numbers: Array, ends: Array) -> tuple[Array, Array]:
+    """Those of the numbers that come right after another, and the `sign_code` before each."""
+    if not len(pairs := np.flatnonzero(np.diff(numbers) == 1)):
+        return pairs, pairs
+    # Without the second number's digits, few gaps differ.
+    gaps = pc.ascii_rtrim(slices(reading.documents.data, ends).take(pairs), "0123456789")
+    gaps = gaps.cast("large_binary").dictionary_encode()
+    return numbers[pairs + 1], np.array([*map(sign_code, gaps.dictionary.to_pylist())])[
+        gaps.indices
+    ]
 
 
 @functools.lru_cache(1 << 14)
