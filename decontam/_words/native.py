@@ -45,8 +45,8 @@ i64 = cast(Callable[[Any], int], np.int64)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-# They are for closures and array expressions, which no kernel has.
-_NEEDLESS_PASSES = ("inline_closure_likes", "nopython_rewrites")
+# They are for closures, array expressions and freeing variables, none of which a kernel has.
+_NEEDLESS_PASSES = ("inline_closure_likes", "nopython_rewrites", "ir_legalization")
 _KERNELS: dict[str, list[Any]] = {}  # of each module that has been imported
 
 
@@ -81,8 +81,24 @@ class _Unoptimized(_Library):
         self._finalized = True
 
 
+class _Typing:
+    """Numba's typing context, which would try all its rules again for each `+` on each pass."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(cpu_target.typing_context, name)
+
+    def resolve_function_type(self, function: Any, kinds: Any, named: Any) -> Any:
+        return _call_type(function, tuple(kinds), tuple(dict(named).items()))
+
+
+@functools.cache
+def _call_type(function: Any, kinds: Any, named: Any) -> Any:
+    return cpu_target.typing_context.resolve_function_type(function, kinds, dict(named))
+
+
 class _Compiler(compiler.Compiler):  # type: ignore[misc]
     def define_pipelines(self) -> Any:
+        self.state.typingctx = _Typing()
         if self.state.library is None:
             self.state.library = _Library(self.state.targetctx.codegen(), "kernel")
             self.state.library.enable_object_caching()
