@@ -109,7 +109,7 @@ def _count_entries(entries: Int64s, sizes: Int32s) -> int:
 
 @inlined
 def bucket(spread: int, buckets: int) -> int:
-    """By the upper 31 of its low 32 bits."""
+    """By the 31 bits of a spread hash that an entry keeps."""
     return (spread & VALUE) // 2 * buckets >> 31
 
 

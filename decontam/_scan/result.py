@@ -38,12 +38,14 @@ Matches = Annotated[Array, MATCH]
 NO_MATCHES = np.empty(0, MATCH)
 _USUAL = 120_000  # just under the 4 MiB from which NumPy asks for huge pages, which are slow to get
 
+Columns = dict[str, Array]
+
 
 class Placed(NamedTuple):
     """Hits by column. Items that share a phrase match the same run, which is held only once."""
 
-    runs: dict[str, Array]
-    hits: dict[str, Array]
+    runs: Columns
+    hits: Columns
 
 
 _NOTHING = Placed(
@@ -158,13 +160,8 @@ def gather(
     for each in found:
         each.hits["run"] = each.hits["run"] + before
         before += len(each.runs["document"])
-    runs, hits = (
-        {
-            name: np.concatenate([none, *(each[part].pop(name) for each in found)])
-            for name, none in columns.items()
-        }
-        for part, columns in enumerate(_NOTHING)
-    )
+    runs = _concatenated([each.runs for each in found], _NOTHING.runs)
+    hits = _concatenated([each.hits for each in found], _NOTHING.hits)
     ranks = np.array([sorted(rules.names).index(name) for name in rules.names], np.int64)
     key = (runs["document"] * sum(sizes.values())).take(hits["run"])
     key += hits["item"]
@@ -193,7 +190,15 @@ def gather(
     return Scan(words, marked(document[dropping], len(words)), hits_table)
 
 
-def _best_of_each(key: Array, runs: dict[str, Array], hits: dict[str, Array]) -> Array:
+def _concatenated(parts: list[Columns], nothing: Columns) -> Columns:
+    """It empties the parts as it goes, so that only one column is held twice."""
+    return {
+        name: np.concatenate([none, *(each.pop(name) for each in parts)])
+        for name, none in nothing.items()
+    }
+
+
+def _best_of_each(key: Array, runs: Columns, hits: Columns) -> Array:
     """For each key in turn, the hit with the most coverage, then the longest, then the earliest."""
     order = np.argsort(key, kind="stable")
     is_first = changes(key.take(order))

@@ -54,7 +54,7 @@ Found = Annotated[Array, WINDOW]
 _BEFORE = np.dtype([("place", np.int64), ("total", np.uint32), ("numbers", np.int32)])
 _NO_FLAGS = np.zeros(0, np.bool_)
 _LONGEST_ANCHOR = 8
-_MANY = 2000  # windows
+_MANY = 2000  # windows, whose words meet much of the vocabulary
 _AHEAD = 16  # how many steps before its use a load is started
 
 
@@ -76,7 +76,10 @@ class Spans(NamedTuple):
 def build_windows(
     hashes: Array, spans: Spans, size: int, is_number: Array = _NO_FLAGS
 ) -> tuple[Windows, Array]:
-    """Also whether one ends in each span. Given `is_number`, at most half of one is numbers."""
+    """The windows, and whether one ends in each span.
+
+    With `is_number`, those that are more than half numbers are left out.
+    """
     anchor, words = min(_LONGEST_ANCHOR, (size + 3) // 2), int(spans.sizes.sum())
     bloom, writable = new_filter(words)
     entries, has_window = np.empty(words, np.int64), np.zeros(len(spans.sizes), np.bool_)
@@ -98,10 +101,11 @@ def _add_strings(
     entries: Int64s,
     has_window: Flags,
 ) -> int:
+    """`recent` is a ring of the last words, from which a run's hash takes one step."""
     count = length = numbers = 0
     total = u32(0)
     for span in range(len(spans.sizes)):
-        length *= span % 2
+        length = length if span % 2 else 0
         for word in range(spans.sizes[span]):
             here, at = recent[length % MAX_N], spans.starts[span] + word
             here.total, here.numbers, here.place = total, numbers, spans.places[span] + word
@@ -181,7 +185,6 @@ def _link(
     found: Found,
     ids: Int32s,
 ) -> None:
-    """`seen` is a hash table of each document's distinct windows, with open addressing."""
     done = head = 0
     if len(found) > _MANY:
         fetch_all(vocabulary)
@@ -193,21 +196,30 @@ def _link(
             ids[word] = word_id(vocabulary, words.text, words.ends, word)
         done = window.start + size
         ids[done], window.chain = UNKNOWN, 0
-        slot = bucket((window.low + window.document * 0x1F3D5B79) * 0x9E3779B1, len(seen))
-        while True:
-            if seen[slot] == UNKNOWN:
-                seen[slot] = at
-                goes_on = 0 < found[head].chain == at - head == window.start - found[head].start
-                if not (goes_on and _follows(entries, found[at - 1], window)):
-                    head = at
-                found[head].chain += 1
-                break
-            other = found[seen[slot]]
-            if other.document == window.document and same_ids(
-                ids, i64(other.start), ids, i64(window.start), size
-            ):
-                break
-            slot = slot + 1 if slot + 1 < len(seen) else 0
+        if _is_new(found, at, ids, size, seen):
+            goes_on = 0 < found[head].chain == at - head == window.start - found[head].start
+            if not (goes_on and _follows(entries, found[at - 1], window)):
+                head = at
+            found[head].chain += 1
+
+
+@inlined
+def _is_new(found: Array, at: int, ids: Array, size: int, seen: Array) -> bool:
+    """`seen` is a hash table of each document's distinct windows, with open addressing."""
+    key, start = i64(found[at].document), i64(found[at].start)
+    for word in range(start, start + size):
+        key = (key * 0x1F3D5B79 + ids[u64(word)]) & VALUE
+    slot = bucket(key * 0x1F3D5B79, len(seen))
+    while True:
+        if seen[slot] == UNKNOWN:
+            seen[slot] = at
+            return True
+        other = found[seen[slot]]
+        if other.document == found[at].document and same_ids(
+            ids, i64(other.start), ids, start, size
+        ):
+            return False
+        slot = slot + 1 if slot + 1 < len(seen) else 0
 
 
 @inlined

@@ -1,5 +1,7 @@
 """Inputs on which a quadratic step would not end, and the limits. Nothing here reads a clock."""
 
+import random
+
 import pytest
 
 from decontam import DecontamError, Index, Item, Rules
@@ -21,6 +23,14 @@ def test_a_repeated_word_against_items_that_repeat_it():
     hits = Index({"quiz": items}, EVERY_KIND).scan(["la " * 1_000_000]).hits
     assert set(hits["start"].to_pylist()) == {0}
     assert hits["length"].to_pylist() == [200_000] * 3 + [50_003] * 3 + [20] * 6000
+
+
+def test_a_table_of_numbers_that_all_end_alike():
+    numbers = [f"{digit}00000000" for digit in "123456789"]
+    table = " ".join(random.Random(0).choices(numbers, k=300_000))
+    question = " ".join([*numbers, *numbers])
+    hits = Index({"quiz": [Item(question)]}).scan([f"{table} or {question}"]).hits
+    assert hits["word"].to_pylist() == [300_001] * 2
 
 
 def test_a_phrase_that_thousands_of_items_share_is_credited_to_each_once():
