@@ -9,11 +9,14 @@ from decontam._report.text import Block, Bullets, Grid, Line, Name, pieces
 
 
 def render_markdown(report: Report) -> str:
-    blocks: list[Block] = ["## Benchmark overlap"]
-    blocks += ((f"{'> ' * bool(p.tone)}**{p.label}** ", p.line) for p in opening(report))
+    blocks: list[Block] = ["## Benchmark overlap", *opening_blocks(report)]
     for section in (*outline.results(report, "markdown"), *outline.background(report)):
         blocks += [f"### {section.title}", *section.blocks]
     return markdown_of(blocks)
+
+
+def opening_blocks(report: Report) -> list[Block]:
+    return [(f"{'> ' * bool(p.tone)}**{p.label}** ", p.line) for p in opening(report)]
 
 
 def markdown_of(blocks: list[Block]) -> str:

@@ -41,7 +41,7 @@ def _removal(findings: Findings) -> Iterator[Line]:
     if protected and findings.rules.drop:
         yield "Overlap with ", protected, f" was dropped under {', '.join(findings.rules.drop)}. "
         if spared := listed(name for name, each in findings.sources.items() if each.audit_only):
-            yield "**Not decontaminated**, being `audit_only`: ", spared, ". "
+            yield "Nothing was dropped from ", spared, ", being `audit_only`. "
     else:
         yield "No overlap with an eval set was dropped. "
     for group in findings.dedup:

@@ -1,20 +1,17 @@
 """`datatrove card`: the data section of a model card. It quotes no eval set and no document."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
 from rich.console import RenderableType
 
-from decontam._report.figures import item_subsets
-from decontam._report.findings import Findings, Held, PinnedInput
+from decontam._report.figures import count_overlap
+from decontam._report.findings import Findings, PinnedInput
 from decontam._report.hits import open_hits
-from decontam._report.markdown import markdown_of
+from decontam._report.markdown import markdown_of, opening_blocks
 from decontam._report.public_names import is_outside, public_names, renamed
-from decontam._report.schema import exact_rules
-from decontam._report.sections import not_checked_notice
 from decontam._report.text import Block, Cells, Grid, Line, Name, counted, joined, listed
 from pipelines._built.changed_evals import changed_evals
 from pipelines._built.chart import shares_chart
@@ -73,16 +70,13 @@ def open_mix(mix: str | Path, out: str | Path) -> Chain:
 def describe(chain: Chain, chart: Path | None) -> CardResult:
     """The card shows `chart`, which is left to the caller to write."""
     every = [open_findings(mixes[-1][0]) for mixes in by_recipe(chain)]
-    findings, phases = every[-1], phases_of(chain)
-    changed = changed_evals(chain[-1][0], findings)
-    trained = {name for each in phases for name in each.tokens}
-    subsets = item_subsets(findings, open_hits(findings), trained)
-    left = sum(
-        int(own.left.sum()) for n, own in subsets.items() if not findings.evals[n].audit_only
-    )
-    *earlier, findings = (renamed(each, public_names(each)) for each in every)
+    last, phases = every[-1], phases_of(chain)
+    changed = changed_evals(chain[-1][0], last)
+    report = replace(count_overlap(last, open_hits(last)), not_checked=changed)
+    left = sum(report.evals[name].left for name in report.protected)
+    public = [renamed(each, public_names(each)) for each in every]
     # A source that a change has given up is described as its last recipe found it.
-    found = {name: own for each in (*earlier, findings) for name, own in each.sources.items()}
+    found = {name: own for each in public for name, own in each.sources.items()}
     sources = sources_of(chain, phases, found)
     blocks: list[Block] = [
         "## Training data",
@@ -97,10 +91,10 @@ def describe(chain: Chain, chart: Path | None) -> CardResult:
         *recipe_blocks(chain, phases),
         "### What was removed",
         _removed(sources),
-        _overlap(findings, sources, left, changed),
-        *_earlier_steps(findings, any(found[each.name].audit_only for each in sources)),
+        *opening_blocks(renamed(report, public_names(last))),
+        "The drop rules find shared words, and miss rewordings.",
         "### Pins",
-        _pins([*earlier, findings], sources),
+        _pins(public, sources),
     ]
     return CardResult(markdown_of(blocks), phases, sources, left, chart, changed)
 
@@ -184,60 +178,6 @@ def _removed(sources: Sequence[SourceUse]) -> Grid:
         rows.append((Name(each.name), read, each.dropped, each.held_out, other or "–", each.kept))
     head = ("Source", "Rows read", "Benchmark overlap", "For validation", "Other", "Kept")
     return Grid(head, "lrrrlr", rows)
-
-
-def _overlap(
-    findings: Findings, sources: Sequence[SourceUse], left: int, changed: Sequence[str]
-) -> Line:
-    if changed:
-        return "**Not decontaminated.** ", not_checked_notice(changed, "run")
-    if not findings.evals:
-        return "**Not decontaminated.** No eval set was given, so nothing was checked."
-    rules, evals = findings.rules, {n: e for n, e in findings.evals.items() if not e.audit_only}
-    audited = listed(name for name in findings.evals if name not in evals)
-    unprotected = "Nothing was dropped for these eval sets, being `audit_only`: ", audited, ". "
-    if not evals:
-        return "**Not decontaminated.** ", unprotected, "There is no other."
-    if not (exact := exact_rules(rules)):
-        return "**Not decontaminated.** No rule looks for shared words, so nothing was removed."
-    items = counted(sum(each.items for each in evals.values()), "item")
-    since = sum(each.steps for each in findings.earlier)
-    every = f"From step {since:,} on, every" if since else "Every"
-    line = [f"{every} document was checked against the {items} of ", listed(evals), ". "]
-    read = {s.name: findings.sources[s.name] for s in sources if s.name in findings.sources}
-    if rules.drop:
-        dropped = sum(each.dropped for each in read.values())
-        floor = f", at {rules.min_coverage * 100:g}% coverage or more" * bool(rules.min_coverage)
-        line += [f"Documents dropped under {_any_of(rules.drop)}{floor}: {dropped:,}. "]
-        if unchecked := sum(len(each.unchecked) for each in evals.values()):
-            line += [f"Items too short for that to find: {unchecked:,}. "]
-    else:
-        line += ["**Not decontaminated:** no rule drops documents. "]
-    if spared := listed(name for name, each in read.items() if each.audit_only):
-        line += ["**Not decontaminated**, being `audit_only`: ", spared, ". "]
-    if audited:
-        line += unprotected
-    line += [f"Items that a kept document still touches under {_any_of(exact)}: {left:,}. "]
-    return (*line, "These rules find shared words, and miss rewordings.")
-
-
-def _earlier_steps(findings: Findings, has_spared: bool) -> Iterator[Block]:
-    """What the steps before a change hold of the eval sets, by the present rules."""
-    leaks = defaultdict[str, list[Held]](list)
-    for each in (each for each in findings.held if each.leak):
-        leaks[each.eval].append(each)
-    before = f"the steps before {sum(each.steps for each in findings.earlier):,}"
-    for name, own in leaks.items():
-        items, first = len({each.item for each in own}), min(each.step or 0 for each in own)
-        held = f"** {before} hold {counted(items, 'item')} of it, first at step {first:,}."
-        yield "**Not decontaminated of ", Name(name), ":", held
-    if findings.earlier and not leaks:
-        but = ", outside `audit_only` sources" * has_spared
-        yield f"The counts are by the last recipe, which finds no leak in {before}{but}."
-
-
-def _any_of(rules: Sequence[str]) -> str:
-    return " or ".join(filter(None, (", ".join(rules[:-1]), rules[-1])))
 
 
 def _pins(every: Sequence[Findings], sources: Sequence[SourceUse]) -> Grid:

@@ -219,7 +219,8 @@ def test_a_training_goes_on_from_it_under_the_present_algorithm(sample):
 @in_a_copy("changed")
 def test_a_chain_with_a_change_tells_its_recipes_and_takes_another():
     card = pipelines.card("rest").markdown
-    assert "**Steps 0 to 1**" in card and "hold 1 item of it, first at step 0" in card
+    assert "**Steps 0 to 1**" in card
+    assert "hold 1 item of `herons`, through `notes`, at step 0" in card
     recipe = Path("sources.toml").read_text().replace("seed = 0", "seed = 1")
     more = 'frozen = true\n[mixes.last]\nafter = "rest"\nsteps = 9\n'
     Path("sources.toml").write_text(recipe + more)

@@ -96,11 +96,10 @@ def test_any_further_reason_is_listed_by_its_name(tmp_path):
 
 def test_the_line_on_overlap_counts_what_went_and_what_is_left(built):
     markdown = pipelines.card("second", out=built.out).markdown
-    assert (
-        "the 2 items of `quiz`. Documents dropped under 13-gram, short or altered: 1. " in markdown
-    )
-    assert "still touches under 13-gram, short, altered or 10-gram: 1. " in markdown
-    assert "still touches under 13-gram, short or 10-gram: 0. " in (
+    assert "no kept document matches a drop rule (13-gram, short, altered)." in markdown
+    assert "against 1 eval set, and dropped 1." in markdown
+    assert "1 of the 2 protected items shares a run of 10 words with a kept document" in markdown
+    assert "None of the 2 protected items is touched by a kept document" in (
         pipelines.card("decay_mix", out=STORED).markdown
     )
     assert "Not decontaminated" not in markdown and "pilot" not in markdown
@@ -112,15 +111,15 @@ def test_an_eval_set_that_drops_nothing_is_named(project):
     project.mix("main", 2, {"web": 1})
     project.run()
     card = pipelines.card("main", out=project.out)
-    assert "**Not decontaminated.** Nothing was dropped for these" in card.markdown
-    assert "being `audit_only`: `quiz`. " in card.markdown and card.items_left == 0
+    assert "**Not decontaminated.** Every eval set is audit_only" in card.markdown
+    assert "`quiz` is audit_only, so it is not protected" in card.markdown and card.items_left == 0
 
     project.write("other.jsonl", [{"question": each} for each in texts("other", 3, (14, 20))])
     project.tables["evals"]["other"] = {"files": "other.jsonl", "question": "{question}"}
     project.run()
     card = pipelines.card("main", out=project.out)
-    assert "against the 3 items of `other`. " in card.markdown and card.items_left == 0
-    assert "being `audit_only`: `quiz`. " in card.markdown
+    assert "None of the 3 protected items" in card.markdown and card.items_left == 0
+    assert "`quiz` is audit_only, so it is not protected" in card.markdown
 
 
 @pytest.mark.parametrize("change", ["audit_only", "no drop rule", "no eval set"])
@@ -134,6 +133,15 @@ def test_a_mix_that_is_not_clean_says_so_and_so_does_a_pilot(project, change):
     project.run(scale=0.5)
     markdown = pipelines.card("main", out=project.out).markdown
     assert "**Not decontaminated" in markdown and "**This is a pilot**" in markdown
+
+
+def test_an_audit_only_source_with_no_leak_leaves_a_mix_clean(project):
+    project.source("web", texts("web", 30), audit_only=True)
+    project.mix("main", 1, {"web": 1})
+    project.run()
+    markdown = pipelines.card("main", out=project.out).markdown
+    assert "**Decontaminated.**" in markdown and "Not decontaminated" not in markdown
+    assert "`web` is audit_only, but the drop rules find nothing in it." in markdown
 
 
 def test_names_stay_text_and_no_path_or_eval_text_is_shown(built, tmp_path):

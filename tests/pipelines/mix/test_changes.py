@@ -117,7 +117,7 @@ def test_every_command_tells_what_the_earlier_steps_held(frozen):
     early, late = re.findall(r"\*\*Steps (.*?)(?=\*\*Steps|The tokenizer)", card, re.S)
     assert early.startswith("0 to 5") and "`new`" not in early and "reject" not in early
     assert late.startswith("6 to 9") and "`new`" in late and 'pattern="^web 1 "' in late
-    assert f"hold 1 item of it, first at step {held['step']}." in card
+    assert f"hold 1 item of `new`, through `web`, at step {held['step']}." in card
 
     options = {"out": frozen.out, "dry_run": True}
     assert "Keep the repository private" in str(
@@ -172,8 +172,8 @@ def test_the_card_names_an_audit_only_source_that_was_given_up(project):
     project.tables["mixes"]["rest"]["shares"] = {"math": 1}
     project.run("rest")
     card = pipelines.card("rest", out=project.out).markdown
-    assert re.search(r"Steps 0 to 5.*Not decontaminated\*\*, being `audit_only`: `web`", card)
-    assert "before 6, outside `audit_only` sources." in card
+    assert re.search(r"Steps 0 to 5.*Nothing was dropped from `web`, being `audit_only`", card)
+    assert "**Not decontaminated.** `web` was audit_only in the earlier steps" in card
     report = printed(pipelines.report(out=project.out))
     assert report.startswith("Not decontaminated. web was audit_only in the earlier steps")
 
