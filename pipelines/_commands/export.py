@@ -1,8 +1,8 @@
 """`datatrove export`: write a mix and those before it in another trainer's format."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 from rich.console import RenderableType
@@ -12,15 +12,13 @@ from decontam._report.text import one_line
 from pipelines._commands.terminal import to_paste
 from pipelines._errors import CleanmixError, did_you_mean
 from pipelines._folders import local_folder, mix_folder
-from pipelines._mix.details import details_of
 from pipelines._runtime.progress import progress
 from pipelines._stages.tokens.encoder import open_json
 from shards._export import TRAINERS, Export, export_chain
-from shards._export.dataset import ExportedTokenizer
-from shards._manifest import Manifest, read_manifest
+from shards._manifest import Manifest
 from shards._open import open_chain
 from shards._rows import row_bytes
-from shards._tokenizer import TOKENIZER_FILE, read_config
+from shards._tokenizer import TOKENIZER_FILE
 
 
 @dataclass(frozen=True)
@@ -59,23 +57,15 @@ def export(
     chain = open_chain(folder)
     last, mixes = chain[-1], ((each.steps, each.manifest) for each in chain)
     size = sum(steps * each.rows * row_bytes(each.seq_len, each.dtype) for steps, each in mixes)
+    tokenizer = last.folder / TOKENIZER_FILE
+    texts = cache(partial(_token_texts, tokenizer, last.manifest)) if tokenizer.exists() else None
     with progress("Exporting", size, "bytes") as bar:
-        tokenizer = _tokenizer(last.folder, read_manifest(last.folder))
-        done = export_chain(folder, name, to.expanduser(), tokenizer, bar.advance, world_size)
+        done = export_chain(folder, name, to.expanduser(), texts, bar.advance, world_size)
     return ExportResult(**vars(done))
 
 
-def _tokenizer(folder: Path, manifest: Manifest) -> ExportedTokenizer:
-    @functools.cache
-    def texts() -> list[str]:
-        decode = open_json(folder / TOKENIZER_FILE, manifest.eos, manifest.bos).decode
-        # Some decoders strip the space from the front of a first token.
-        before = decode([manifest.eos])
-        return [decode([manifest.eos, n]).removeprefix(before) for n in range(manifest.vocab_size)]
-
-    identity = details_of(manifest).inputs.get("tokenizer", {})
-    if "python" in identity:
-        return ExportedTokenizer()
-    # The Hub's copy may have another chat template.
-    is_own = "chat_template" in read_config(folder)
-    return ExportedTokenizer(None if is_own else identity.get("repo"), texts)
+def _token_texts(path: Path, manifest: Manifest) -> list[str]:
+    decode = open_json(path, manifest.eos, manifest.bos).decode
+    # Some decoders strip the space from the front of a first token.
+    before = decode([manifest.eos])
+    return [decode([manifest.eos, n]).removeprefix(before) for n in range(manifest.vocab_size)]

@@ -14,7 +14,7 @@ import msgspec
 from shards._disk import JOURNAL, STAGING, whole_folder, write_whole
 from shards._errors import ShardError
 from shards._export import llmc, megatron, nanogpt, nanotron, olmo, parquet
-from shards._export.dataset import Dataset, ExportedTokenizer, Job
+from shards._export.dataset import Dataset, Job, TokenTexts
 from shards._manifest import REMEDY, fault_of, refuse_sweep
 from shards._open import OpenMix, open_chain
 from shards._tokenizer import TOKENIZER_FILE, TOKENIZER_FILES, read_config, write_tokenizer
@@ -30,7 +30,6 @@ TRAINERS = {
 
 _FORMAT = 1
 _RECORD = "export.json"
-_UNKNOWN_TOKENIZER = ExportedTokenizer()
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ def export_chain(
     folder: Path,
     name: str,
     to: Path,
-    tokenizer: ExportedTokenizer = _UNKNOWN_TOKENIZER,
+    texts: TokenTexts | None = None,
     advance: Callable[[int], None] = lambda _: None,
     world_size: int = 1,
 ) -> Export:
@@ -93,14 +92,15 @@ def export_chain(
     together = trainer.keeps_order and len(shapes) == 1
     groups = (mixes,) if together else tuple((each,) for each in mixes)
     validation = tuple(each for each in chain[-1].validation.values() if len(each.tokens))
-    job = Job(groups, validation, tokenizer, world_size, to, advance)
+    job = Job(groups, validation, texts, world_size, to, advance)
 
     with whole_folder(to, last=_RECORD) as staging:
         if found := {each.name for each in to.iterdir()} - {JOURNAL, STAGING}:
             raise ShardError(f"{to} already holds {min(found)}. Give a new or empty folder.")
         for mix in chain:
             _check(mix)
-        if not tokenizer.hub_name and (folder / TOKENIZER_FILE).exists():
+        # Also one from the Hub, where it may change, or have other markers and another template.
+        if (folder / TOKENIZER_FILE).exists():
             content = (folder / TOKENIZER_FILE).read_bytes()
             write_tokenizer(staging / "tokenizer", content, last.eos, last.bos, read_config(folder))
         for data in job.datasets:

@@ -16,6 +16,7 @@ from shards._rows import block_rows, joined
 from shards._validation import ValidationDocuments
 
 Blocks = Iterable[NDArray[Any]]
+TokenTexts = Callable[[], Sequence[str]]  # gives the text of each id
 
 GPT2_VOCABULARY = 50257
 GPT2_EOS = 50256
@@ -24,18 +25,12 @@ _USUAL_INTERVAL = 2000
 
 
 @dataclass(frozen=True)
-class ExportedTokenizer:
-    hub_name: str | None = None  # without one, the mix's own copy goes into the export
-    texts: Callable[[], Sequence[str]] | None = None  # of each id, where it can be decoded
-
-
-@dataclass(frozen=True)
 class Job:
     """What the datasets of one export share."""
 
     groups: tuple[tuple[OpenMix, ...], ...]  # each dataset's mixes, cut to the steps in the chain
     held_out: tuple[ValidationDocuments, ...]
-    tokenizer: ExportedTokenizer
+    texts: TokenTexts | None  # None if the mix has no tokenizer.json
     world_size: int
     to: Path
     advance: Callable[[int], None]

@@ -40,7 +40,7 @@ def _is_gpt2(data: Dataset) -> bool:
 
 def _meta(data: Dataset) -> dict[str, Any]:
     """sample.py looks up each character of a prompt in `stoi`, and each id it draws in `itos`."""
-    size, decode = data.shape.vocab_size, data.job.tokenizer.texts
+    size, decode = data.shape.vocab_size, data.job.texts
     texts = decode() if decode else [f"<{number}>" for number in range(size)]
     # A line break is its default prompt.
     characters = {"\n": data.shape.eos} | {t: n for n, t in enumerate(texts) if len(t) == 1}
@@ -96,7 +96,7 @@ def _notes(job: Job) -> Iterator[str]:
         yield (
             "sample.py encodes a prompt one character at a time, and cannot print a character "
             "that takes several tokens."
-            if job.tokenizer.texts
+            if job.texts
             else "sample.py prints ids, as this mix has no tokenizer.json."
         )
 

@@ -19,15 +19,14 @@ _WHY_DETOUR = (
 
 
 def _write(data: Dataset, folder: Path) -> None:
-    shape, name = data.shape, data.job.tokenizer.hub_name
+    shape = data.shape
     for number, shard in enumerate(data.shards()):
         file = f"{number:06d}.ds"
         write_blocks(folder / file, row_blocks(shard))
         write_blocks(folder / f"{file}.index", _document_ends(shard, shape.eos, shape.bos))
         # nanotron insists on the tokenizer that is named before a bar, and a path would not move
         # with the export. With no bar it goes by its settings.
-        tokenizer = f"{name}|{shard.itemsize}" if name else "local tokenizer"
-        lines = f"{tokenizer}\n{shard.size}\n{shard.size / 1e6:.3g} MT"
+        lines = f"local tokenizer\n{shard.size}\n{shard.size / 1e6:.3g} MT"
         write_whole(folder / f"{file}.metadata", lines.encode())
     # Some ways of copying drop an empty folder.
     write_whole(folder / _DETOUR / "README", f"{_WHY_DETOUR}\n".encode())
@@ -45,7 +44,7 @@ def _document_ends(shard: NDArray[Any], eos: int, bos: int | None) -> Iterator[N
 
 def _settings(data: Dataset) -> Iterator[str]:
     job, shape = data.job, data.shape
-    tokenizer = _quoted(job.tokenizer.hub_name or job.to / "tokenizer")
+    tokenizer = _quoted(job.to / "tokenizer")
     yield f"# With parallelism.dp: {job.world_size} and vocab_size: {shape.vocab_size}"
     if data.number:
         yield f"# Set checkpoints.resume_checkpoint_path to the checkpoint of step {data.start}"
@@ -84,7 +83,7 @@ def _notes(job: Job) -> Iterator[str]:
         "Its newer loader fails with datatrove 0.10, and the old one gives no positions, so "
         "attention is not masked between documents."
     )
-    if not job.tokenizer.hub_name and not job.tokenizer.texts:
+    if not job.texts:
         yield (
             "It needs a tokenizer that AutoTokenizer loads, and this mix has no tokenizer.json. "
             f"Save one of the same size in {job.to / 'tokenizer'}."

@@ -74,8 +74,8 @@ def _settings(data: Dataset) -> Iterator[str]:
     yield f"    train_dataset=Dataset.from_parquet({train!r}),"
     if _validation(data):
         yield f"    eval_dataset=Dataset.from_parquet({train.replace('train-*', 'validation')!r}),"
-    if job.tokenizer.texts:
-        tokenizer = job.tokenizer.hub_name or str(job.to / "tokenizer")
+    if job.texts:
+        tokenizer = str(job.to / "tokenizer")
         yield f"    processing_class=AutoTokenizer.from_pretrained({tokenizer!r}),"
     yield ")"
 

@@ -11,7 +11,7 @@ from hypothesis import given, strategies as st
 
 from shards import Feed, ShardError, _rows
 from shards._export import TRAINERS, export_chain
-from shards._export.dataset import ExportedTokenizer, interval
+from shards._export.dataset import interval
 from support.mixes import EOS, make_chain, make_mix, stream
 from support.needs import needs
 from support.projects import Project, texts
@@ -74,9 +74,7 @@ def documents_of(spans):
 
 
 def test_nanotron_has_our_rows_with_their_document_ends(decay, tmp_path):
-    done = export_chain(
-        decay, "nanotron", tmp_path, ExportedTokenizer("org/tokenizer"), world_size=2
-    )
+    done = export_chain(decay, "nanotron", tmp_path, world_size=2)
     files = sorted(tmp_path.rglob("*.ds"))
     assert np.array_equal(
         np.concatenate([np.fromfile(f, "<u2") for f in files]), all_rows(decay).ravel()
@@ -86,7 +84,7 @@ def test_nanotron_has_our_rows_with_their_document_ends(decay, tmp_path):
         ends = [n for n, token in enumerate(tokens, 1) if token == EOS or n % 17 == 0]
         assert np.fromfile(f"{file}.index", "<u8").tolist() == ends
         lines = file.with_suffix(".ds.metadata").read_text().split("\n")
-        assert lines[:2] == ["org/tokenizer|2", str(len(tokens))] and len(lines) == 3
+        assert lines[:2] == ["local tokenizer", str(len(tokens))] and len(lines) == 3
     assert done.keeps_batch_shares and done.keeps_mix_order
     settings = yaml.safe_load("\n".join(done.datasets[0].settings))
     assert settings["tokens"] == {

@@ -70,6 +70,16 @@ def test_a_moved_branch_gives_the_same_build_from_an_empty_cache(hub, project):
     assert built() == first.replace("old", "new")
 
 
+def test_an_export_takes_the_pinned_tokenizer_along_as_the_hubs_may_change(hub, project, tmp_path):
+    hub.add("acme/web", web(2))
+    project(1)
+    built()
+    for name in ("nanotron", "parquet"):
+        settings = str(pipelines.export("mix", format=name, to=name).datasets[0].settings)
+        assert f"{tmp_path / name}/tokenizer" in settings and "acme/model" not in settings
+        assert (tmp_path / name / "tokenizer/tokenizer.json").read_text() == byte_tokenizer()
+
+
 @pytest.mark.slow
 def test_a_bad_network_gives_the_same_build(hub, project):
     hub.add("acme/web", web(12))
