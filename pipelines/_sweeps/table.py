@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +15,7 @@ from pipelines._sweeps.regression import checked_shares
 from pipelines._sweeps.results import RunResults, SweepResults
 
 _MOST_BYTES = 20 * 10**6
+_HEADER = re.compile(r"(?i)\b(share|loss)\.\S")
 
 
 def table_of(sweep: SweepResults) -> str:
@@ -56,7 +58,7 @@ def read_table(path: Path) -> SweepResults:
 
 
 def _rows(path: Path) -> list[tuple[int, list[str]]]:
-    """Those that are not blank, each with its line."""
+    """From the header on, those that are not blank, each with its line."""
     if not path.is_file():
         raise CleanmixError("there is no such file.")
     if path.stat().st_size > _MOST_BYTES:
@@ -64,10 +66,13 @@ def _rows(path: Path) -> list[tuple[int, list[str]]]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             lines = list(file)
-        # Spreadsheets in many countries save ";" under ".csv".
-        mark = max(",;\t", key=next(filter(str.strip, lines), "").count)
-        reader = csv.reader(lines, delimiter=mark, skipinitialspace=True)
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        # A title, or Excel's "sep=;", may come first.
+        above = next((n for n, line in enumerate(lines) if _HEADER.search(line)), 0)
+        mark = max(",;\t", key="".join(lines[above : above + 1]).count)
+        if mark == ";":  # as spreadsheets save it where a half is 0,5
+            lines[above + 1 :] = (line.replace(",", ".") for line in lines[above + 1 :])
+        reader = csv.reader(lines[above:], delimiter=mark, skipinitialspace=True)
+        rows = [(above + reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except (UnicodeDecodeError, csv.Error) as error:
         raise CleanmixError(f"it is not CSV in UTF-8 ({error}). Save it as that.") from None
     return [(line, row) for line, row in rows if any(row)] or [(1, [])]

@@ -162,6 +162,8 @@ def test_a_table_as_people_save_it_is_the_same_table(saved):
         "\n" + text.replace("\n", "\n\n,,,,,\n"),
         text.replace("share.", "Share.").replace("loss.", "LOSS.").replace(",", " , "),
         text.replace(",", ";"),
+        "sep=;\n" + text.replace(",", ";").replace("0.", "0,"),
+        "Runs of May; all seeds\nShares,,,,Losses,\n" + text,
         text.replace(",", "\t"),
         lines(100 * shares, losses),
         lines(signs, losses),
