@@ -98,7 +98,8 @@ def train(feed: Feed, checkpoint: Path, stop_at: int | None, log_every: int, see
         micro_batches = batch.micro_batches(rows if rows % MICRO_BATCHES else rows // MICRO_BATCHES)
         loss = 0.0
         for micro_batch in micro_batches:
-            part = model(micro_batch) / len(micro_batches)
+            # Packed rows differ in how many of their tokens are trained on.
+            part = model(micro_batch) * (micro_batch.loss_mask.sum() / batch.loss_mask.sum())
             part.backward()
             loss += part.item()
         optimizer.step()

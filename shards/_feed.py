@@ -77,7 +77,7 @@ class Batch:
         return int(np.diff(self.cu_seqlens).max(initial=0))
 
     def micro_batches(self, rows: int) -> list["Batch"]:
-        """Consecutive slices of `rows` rows each. They are equal, so their losses average."""
+        """Consecutive slices of `rows` rows each. Weigh their losses by `loss_mask.sum()`."""
         if rows < 1 or len(self.tokens) % rows:
             raise ShardError(
                 f"{len(self.tokens)} rows do not split into micro-batches of {rows}. "
