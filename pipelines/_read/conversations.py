@@ -38,7 +38,7 @@ _ESCAPE = re.compile(r"\\.")
 _WHITE_SPACE = {r"\n": "\n", r"\r": "\r", r"\t": "\t"}
 _OTHER_TEXTS = ("refusal", "functions", "function_calls")  # which some templates also render
 # How trainers other than OpenAI's say that a turn has the weight 0.
-_UNTRAINED = {"train": False, "loss": False, "masked": True}
+_UNTRAINED = {"train": False, "training": False, "loss": False, "masked": True}
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool")}
 _SHAREGPT_ROLES = _ROLES | {"human": "user", "observation": "tool", "function_response": "tool"}
@@ -224,7 +224,7 @@ def _turn(given: Any, is_columnar: bool) -> Turn:
 
 def _read_weight(turn: Turn) -> None:
     weight = turn.pop("weight", None)
-    if weight == 0 or any(turn.get(key) is flag for key, flag in _UNTRAINED.items()):
+    if weight == 0 or any(turn.get(key) == flag for key, flag in _UNTRAINED.items()):
         turn["weight"] = 0
     elif weight not in (None, 1):
         raise _UnfitError(f"has the weight {weight!r:.40}, and only 0 and 1 can be honoured.")

@@ -90,9 +90,11 @@ def check_fields(
     for each in unfit:
         if each.bad and not (each.absent and options.skip_bad_rows):
             row, bad, value = each.bad
-            reason = bad.reason + _nested_advice(options, value, each.field.path, None)
-            if isinstance(value, list | dict) and _is_one_row(reader):
-                reason = _wrapped(options, value, each.field) or reason
+            reason = bad.reason
+            if isinstance(value, list | dict) and not options.conversation:  # turns are no rows
+                reason += _nested_advice(options, value, each.field.path, None)
+                if _is_one_row(reader):
+                    reason = _wrapped(options, value, each.field) or reason
             raise CleanmixError(f"{reader.place(row)}: {reason}")
     lacking = [each for each in unfit if each.is_lacking]
     for each in lacking:

@@ -19,7 +19,7 @@ from pipelines._runtime.slurm import (
     results_file,
     tasks_file,
 )
-from pipelines._runtime.tasks import Task
+from pipelines._runtime.tasks import Task, claiming_process
 
 
 class ShareStep(PipelineStep):  # type: ignore[misc]
@@ -46,6 +46,7 @@ class ShareStep(PipelineStep):  # type: ignore[misc]
                 raise
 
 
+@claiming_process()
 def main(folder: Path, jobs: int) -> None:
     # Given as text, a path that holds `::` or `[` would be read as an address or a pattern.
     logs = DataFolder(str(folder), fs=get_datafolder("/").fs)

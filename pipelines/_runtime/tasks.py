@@ -7,6 +7,7 @@ import importlib
 import os
 import sys
 import tempfile
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,6 +27,8 @@ ONE_THREAD = {
     "RAYON_NUM_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
 }
+
+_is_claimed = False  # whether this process's threads are known to be ours
 
 
 class Task(Protocol):
@@ -110,8 +113,26 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
+def owns_process() -> bool:
+    """False in a user's program that has threads of its own, which go on during our work."""
+    return _is_claimed or threading.active_count() == 1
+
+
+@contextmanager
+def claiming_process() -> Iterator[None]:
+    """If a program has no other thread when it calls us, those that start meanwhile are ours."""
+    global _is_claimed
+    before, _is_claimed = _is_claimed, owns_process()
+    try:
+        yield
+    finally:
+        _is_claimed = before
+
+
 def tune_process() -> None:
     """For a process of our own, before it imports Arrow. Together these save a fifth of a run."""
+    global _is_claimed
+    _is_claimed = True
     # Imports and eval items make many objects and little garbage, which would be walked in vain.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)

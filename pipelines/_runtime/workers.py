@@ -21,7 +21,7 @@ import loky
 from pipelines._errors import CleanmixError
 from pipelines._runtime.processes import Processes
 from pipelines._runtime.slurm import Slurm, SlurmWorkers, cancel_abandoned
-from pipelines._runtime.tasks import Done, T, Task, Workers
+from pipelines._runtime.tasks import Done, T, Task, Workers, claiming_process
 
 # With more workers than this, the caller is of more use handing out tasks than running them.
 _FEW = 4
@@ -39,7 +39,7 @@ def open_workers(count: int | None, logs: Path, slurm: Slurm | None = None) -> I
         raise CleanmixError(f"workers is {count}. Give 1 or more, or leave it out.")
     cancel_abandoned(logs)
     workers: Workers = SlurmWorkers(count, logs, slurm) if slurm else LocalWorkers(count, logs)
-    with _signals_as_exit(), closing(workers):
+    with claiming_process(), _signals_as_exit(), closing(workers):
         yield workers
 
 

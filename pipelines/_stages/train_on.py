@@ -11,7 +11,7 @@ from pipelines._runtime.keys import key_of
 from pipelines._stages.stage import Setting, Steps, Table
 from pipelines._stages.tokens import TOKENS
 
-_VERSION = 2
+_VERSION = 3
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,14 @@ import functools
 import mmap
 import os
 import resource
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from pipelines._runtime.tasks import owns_process
+
 _STATM = Path("/proc/self/statm")
 _RESIDENT, _DATA = 1, 5  # its columns
-_BOUND = threading.Lock()
 _Result = TypeVar("_Result")
 
 CAN_MEASURE = _STATM.exists()
@@ -24,19 +24,19 @@ def resident_bytes() -> int:
 def within_memory(most: int, work: Callable[[], _Result]) -> _Result:
     """Raises MemoryError rather than let `work` take over `most` bytes.
 
-    The bound is on the whole process, which may be a user's, so it is put back at once.
+    The bound is on the whole process, so it is put back at once. Beside a user's threads there is
+    none: it would fail their allocations, and stay for good on any process that they start.
     """
-    if not CAN_MEASURE:
+    if not (CAN_MEASURE and owns_process()):
         return work()
-    with _BOUND:
-        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-        bound = _bytes(_DATA) + most
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    bound = _bytes(_DATA) + most
+    try:
         if soft == resource.RLIM_INFINITY or bound < soft:
             resource.setrlimit(resource.RLIMIT_DATA, (bound, hard))
-        try:
-            return work()
-        finally:
-            resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+        return work()
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
 
 
 def _bytes(column: int) -> int:

@@ -54,6 +54,14 @@ class _Fenced(NamedTuple):
     may_be_lost: bool
 
 
+class _Stretch(NamedTuple):
+    """Texts of one turn, with none of another turn between them."""
+
+    start: int
+    turn: int
+    stop: int | None  # None if the turn says nothing
+
+
 class Renderer:
     def __init__(self, template: ChatTemplate, special: Collection[str]) -> None:
         self.special = re.compile(f"({pattern_of(special)})")
@@ -88,7 +96,7 @@ class Renderer:
                 "followed, so it is not known which tokens to train on."
             )
         fences = list(zip(map(int, pieces[1::2]), accumulate(map(len, pieces[::2])), strict=False))
-        found = self._spans(text, turns, self._extents(turns, fenced, fences))
+        found = self._spans(text, turns, self._stretches(turns, fenced, fences))
         if self._sandbox.has_generation and tuple(train_on) == ("assistant",):
             spans = list(_generated(fences, [*(span.end for _, span in found), len(text)]))
             for turn, own in found:  # the template does not know of weights
@@ -131,31 +139,34 @@ class Renderer:
 
         return with_sayings(turn, lambda kind, said: _mapped(said, functools.partial(fence, kind)))
 
-    def _extents(
+    def _stretches(
         self, turns: list[Turn], fenced: list[_Fenced], fences: list[tuple[int, int]]
-    ) -> dict[int, tuple[int, int]]:
-        """For each turn that says something: where its first text starts and its last stops."""
-        places, extents = dict(reversed(fences)), dict[int, tuple[int, int]]()
+    ) -> list[_Stretch]:
+        """A turn may have several: Gemma 4 puts the results of its calls before its text."""
+        places, texts, stretches = dict(reversed(fences)), [], list[_Stretch]()
         for number, (turn, part, may_be_lost) in enumerate(fenced):
             start, stop = places.get(2 * number), places.get(2 * number + 1)
             if start is not None and stop is not None:
-                first, last = extents.get(turn, (start, stop))
-                extents[turn] = min(first, start), max(last, stop)
+                texts.append((start, turn, stop))
             elif not may_be_lost:
                 raise self._loses(f"the {part} of turn {turn} ({turns[turn]['role']})")
-        return extents
+        for start, turn, stop in sorted(texts):
+            goes_on = stretches and stretches[-1].turn == turn
+            stretches.append(_Stretch(stretches.pop().start if goes_on else start, turn, stop))
+        return stretches
 
     def _spans(
-        self, text: str, turns: list[Turn], extents: dict[int, tuple[int, int]]
+        self, text: str, turns: list[Turn], stretches: list[_Stretch]
     ) -> list[tuple[Turn, TrainedSpan]]:
-        """Each turn with its span, in the order of the text. A template may move a turn."""
+        """Each span with its turn, in the order of the text. A template may move a turn."""
         # A turn that says nothing is looked for just after the one before it.
-        starts = accumulate(range(len(turns)), lambda at, n: extents.get(n, [at])[0], initial=0)
-        order = sorted(zip(list(starts)[1:], range(len(turns)), strict=True))
-        limits = iter([*sorted(first for first, _ in extents.values()), len(text)])
+        firsts = {each.turn: each.start for each in reversed(stretches)}
+        starts = list(accumulate(range(len(turns)), lambda at, n: firsts.get(n, at), initial=0))
+        silent = [_Stretch(starts[n], n, None) for n in range(len(turns)) if n not in firsts]
+        limits = iter([*(each.start for each in stretches), len(text)])
         # The turn before stopped saying things at `said`, and the next text starts at `limit`.
         found, limit, said, end = list[tuple[Turn, TrainedSpan]](), next(limits), 0, 0
-        for _, number in order:
+        for _, number, last in sorted(stretches + silent):
             frame, first = self._frame(turns[number]["role"]), limit
             if frame.header is None:
                 start = None
@@ -163,8 +174,8 @@ class Renderer:
                 start = _after(frame.header, text, said, first)
             else:
                 start = end + len(frame.header) * text.startswith(frame.header, end, first)
-            if number in extents:
-                said, limit = extents[number][1], next(limits)
+            if last is not None:
+                said, limit = last, next(limits)
             elif start is None:
                 continue
             else:

@@ -1,6 +1,7 @@
 import csv
 import json
 import resource
+import threading
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,6 +10,7 @@ import pytest
 import pipelines
 from pipelines import CleanmixError
 from pipelines._stages.tokens.encoder import open_json
+from pipelines._stages.tokens.memory import within_memory
 from support.chats import TEMPLATES, conversations, unmarked, with_chats
 from support.packing import rows_of
 from support.projects import QUESTION, Project, texts
@@ -105,6 +107,30 @@ def test_a_turn_of_weight_0_is_served_and_not_trained_on(project, template):
         f"<s>{asked}«b</turn>»\n{asked}b</turn>\n",
     }
     assert source_of(project)["filtered_by"] == {"train_on": 1}
+
+
+def test_other_trainers_ways_to_say_weight_0_mean_the_same(project):
+    ways = {"train": False, "training": False, "loss": False, "masked": True}
+    turns, wanted = [], "<s>"
+    for key, flag in ways.items():
+        for value in (flag, int(flag), not flag):
+            turns += [user("a"), assistant("b", **{key: value})]
+            wanted += "[INST]a[/INST]" + ("b</s>" if value == flag else "«b</s>»")
+    assert served(with_chats(project, [turns], "mistral")) == {wanted}
+
+
+def test_a_result_that_the_template_puts_inside_a_trained_turn_is_not_trained_on(project):
+    """As Gemma 4's does: a turn's calls, then their results, and then its text."""
+    template = (
+        "{% for m in messages if m.role != 'tool' %}<turn>{{ m.role }}:"
+        "{% for call in m.tool_calls %}{{ call.function | tojson }}[CALLS]{% endfor %}"
+        "{% for r in messages if m.tool_calls and r.role == 'tool' %}{{ r.content }};{% endfor %}"
+        "{{ m.content }}</turn>{% endfor %}"
+    )
+    turns = [user("a"), assistant("b", tool_calls=[CALL]), {"role": "tool", "content": "high"}]
+    assert served(with_chats(project, [turns], template)) == {
+        f"<turn>user:a</turn><turn>assistant:«{json.dumps(CALL['function'])}[CALLS]»high;«b</turn>»"
+    }
 
 
 def test_an_end_that_the_template_marks_apart_goes_with_the_last_turns_weight(project):
@@ -220,6 +246,11 @@ def test_a_row_that_would_lose_something_is_refused_unless_it_may_be_skipped(pro
     assert counts["skipped"] + counts["filtered_by"].get("chat_template", 0) == 1
 
 
+def test_a_faulty_turn_in_every_row_is_not_taken_for_a_row_of_its_own(project):
+    with_chats(project, [[user([{"type": "image"}]), assistant("b")]] * 2)
+    assert refusal(project).endswith("of the type 'image' that is not text, and would be lost.")
+
+
 def test_skipping_does_not_hide_a_template_that_takes_no_row(project):
     with_chats(project, chats(20), "{{ raise_exception('Never') }}", bad_rows="skip")
     assert "fails: Never" in refusal(project)
@@ -253,11 +284,36 @@ def test_skipping_does_not_hide_a_template_that_takes_no_row(project):
         ("{{ messages[1].content }}", r"lose the text of turn 0 \(user\)"),
     ],
 )
-def test_a_faulty_template_gets_a_clear_error(project, sizes, template, cause):
+def test_a_faulty_template_gets_a_clear_error(project, sizes, monkeypatch, template, cause):
     sizes(MOST_SECONDS=0.02, MOST_RENDERED=10**6, MOST_MEMORY=2**26)
+    monkeypatch.setattr("pipelines._runtime.tasks._is_claimed", True)  # pytest may have threads
     before = resource.getrlimit(resource.RLIMIT_DATA)
     with pytest.raises(CleanmixError, match=f"chat template of tokenizer.json.*{cause}"):
         with_chats(project, chats(), template).run()
+    assert resource.getrlimit(resource.RLIMIT_DATA) == before
+
+
+def test_a_program_with_threads_of_its_own_gets_no_memory_limit(project, monkeypatch):
+    limits, done = [], threading.Event()
+    monkeypatch.setattr("pipelines._runtime.tasks._is_claimed", False)
+    monkeypatch.setattr(resource, "setrlimit", lambda *given: limits.append(given))
+    threading.Thread(target=done.wait, daemon=True).start()
+    with_chats(project, chats()).run()
+    done.set()
+    assert not limits
+
+
+def test_the_memory_limit_is_lifted_after_ctrl_c_just_as_it_is_set(monkeypatch):
+    before, setrlimit = resource.getrlimit(resource.RLIMIT_DATA), resource.setrlimit
+
+    def interrupted(*given):
+        setrlimit(*given)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(resource, "setrlimit", interrupted)
+    monkeypatch.setattr(threading, "active_count", lambda: 1)
+    with pytest.raises(KeyboardInterrupt):
+        within_memory(2**30, int)
     assert resource.getrlimit(resource.RLIMIT_DATA) == before
 
 
