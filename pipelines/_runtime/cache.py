@@ -4,6 +4,7 @@ Arrays come back as views of a memory map, so workers share one copy. An entry t
 checksum counts as absent, which is also why none needs an fsync.
 """
 
+import errno
 import json
 import pickle
 import secrets
@@ -71,6 +72,16 @@ class Cache:
         self.path(kind, key).unlink(missing_ok=True)
 
     def save(self, kind: str, key: str, arrays: Arrays, header: dict[str, Any]) -> None:
+        """On a full disk, what `keep` stored makes way. So a run needs no room for that."""
+        try:
+            self._write(kind, key, arrays, header)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not self._salt:
+                raise
+            self._delete_kept()
+            self._write(kind, key, arrays, header)
+
+    def _write(self, kind: str, key: str, arrays: Arrays, header: dict[str, Any]) -> None:
         path, partial = self.path(kind, key), self.folder / "partial" / secrets.token_hex(8)
         for folder in (path.parent, partial.parent):
             folder.mkdir(parents=True, exist_ok=True)
@@ -109,9 +120,12 @@ class Cache:
         try:
             yield
         finally:
-            for path in self.folder.glob(f"{_KEPT}/*/*{self._salt}"):
-                path.unlink(missing_ok=True)
+            self._delete_kept()
             self._salt = ""
+
+    def _delete_kept(self) -> None:
+        for path in self.folder.glob(f"{_KEPT}/*/*{self._salt}"):
+            path.unlink(missing_ok=True)
 
     def keep(self, key: str, value: object) -> None:
         """For this command's later tasks, on any worker. That only saves time, so it may fail."""
@@ -122,7 +136,7 @@ class Cache:
             pickled = pickle.dumps(value, 5, buffer_callback=buffers.append)
             parts = [memoryview(pickled), *(each.raw() for each in buffers)]
             arrays = {str(at): np.frombuffer(part, np.uint8) for at, part in enumerate(parts)}
-            self.save(_KEPT, key + self._salt, arrays, {})
+            self._write(_KEPT, key + self._salt, arrays, {})
 
     def kept(self, key: str, *, is_last_use: bool) -> Any:
         """What `keep` stored, with its arrays mapped, or None."""

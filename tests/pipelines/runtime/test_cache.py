@@ -1,3 +1,6 @@
+import errno
+from pathlib import Path
+
 import numpy as np
 import pytest
 import xxhash
@@ -60,3 +63,22 @@ def test_an_entry_of_an_earlier_release_is_made_again_or_cleaned(tmp_path):
     cache.path("old", key).write_bytes(content + xxhash.xxh3_128_digest(content))
     assert not cache.has("old", key)
     assert cache.entries(known=()) == {"old": [cache.path("old", key)]}
+
+
+def test_kept_text_makes_way_on_a_full_disk(tmp_path, monkeypatch):
+    cache, replace = Cache(tmp_path), Path.replace
+
+    def with_room_for_one(partial, path):
+        if any(tmp_path.glob("*/*/*")):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        replace(partial, path)
+
+    monkeypatch.setattr(Path, "replace", with_room_for_one)
+    with cache.keeping():
+        cache.keep("first", "text")
+        cache.keep("second", "text")
+        assert cache.kept("first", is_last_use=False) == "text"
+        cache.save("kind", "key", ARRAYS, {})
+        assert cache.has("kind", "key") and cache.kept("first", is_last_use=False) is None
+        with pytest.raises(OSError, match="No space"):
+            cache.save("kind", "other", ARRAYS, {})
