@@ -17,7 +17,9 @@ from pipelines._commands.terminal import cell, new_table, percent, size
 from pipelines._errors import CleanmixError, warn
 from pipelines._extracts.sample import ASIDE_BYTES, Drawn, SampledSource, TextSample, draw_sample
 from pipelines._folders import local_folder, require_new
-from pipelines._recipe.chain import chain_of
+from pipelines._mix.earlier import Builds
+from pipelines._mix.past.history import History, past_before
+from pipelines._recipe.chain import SizedMix, chain_of
 from pipelines._recipe.load import require_evals
 from pipelines._runtime.locks import alone_in
 from pipelines._runtime.tasks import Workers, run_in_order
@@ -25,6 +27,7 @@ from pipelines._runtime.workers import open_workers
 from pipelines._storage.globs import reaches
 from pipelines._storage.trees import LocalTree
 from pipelines._streams.fates import IN_BYTES
+from pipelines._streams.past import Past
 from pipelines._streams.read import streams_for
 from pipelines._workspace import Workspace, open_workspace
 from shards._disk import whole
@@ -82,8 +85,8 @@ def sampling(
 ) -> Iterator[tuple[Workers, TextSample]]:
     """Choose the documents, and keep the workers and the cache for reading them."""
     recipe = workspace.recipe
-    shares = chain_of(recipe, mix)[-1].shares
-    asked = {name: math.ceil(share * wanted) for name, share in shares.items() if share}
+    chain = chain_of(recipe, mix)
+    asked = {name: math.ceil(share * wanted) for name, share in chain[-1].shares.items() if share}
     require_evals(recipe)
     with (
         alone_in(out, workspace.cache.folder),
@@ -94,7 +97,8 @@ def sampling(
         pool.start()
         workspace.evals.findings()  # refuses an eval set whose items are mostly unchecked
         needs = {name: own + ASIDE_BYTES for name, own in asked.items()}
-        (streams,) = streams_for(workspace, pool, [needs], IN_BYTES)
+        past = _past_of(workspace, chain, out)
+        (streams,) = streams_for(workspace, pool, [needs], IN_BYTES, past=past)
         found = draw_sample(streams, asked)
         for each in found.sources:
             if each.bytes < each.asked:
@@ -103,6 +107,14 @@ def sampling(
                     f"{each.asked:,}. The sample has all of it, once."
                 )
         yield pool, found
+
+
+def _past_of(workspace: Workspace, chain: Sequence[SizedMix], out: Path) -> Past:
+    """A frozen build's validation documents stand, though the recipe may now choose others."""
+    builds, name = Builds(workspace, out, pilot=False), chain[-1].name
+    if (hold := builds.frozen.holds.get(name)) and hold.manifest:
+        return Past(validation=History.of(out / name, hold.manifest.steps).validation(workspace))
+    return past_before(workspace, out, builds.after_frozen(chain))
 
 
 def parse_bytes(given: int | str) -> int:

@@ -20,7 +20,7 @@ def shared_rows(catalogs: Sequence[Catalog]) -> Iterator[str]:
         for part, listing in zip(each.spec.parts, each.listings(), strict=True)
     ]
     for (first, one_part, files), (second, other_part, others) in combinations(parts, 2):
-        if (common := files & others) and _can_meet(one_part, other_part):
+        if (common := files & others) and can_meet(one_part, other_part):
             who = f"Two parts of {first}" if first == second else f"{first} and {second}"
             yield (
                 f"{who} share rows of {len(common):,} file(s). A text can then be seen "
@@ -28,7 +28,7 @@ def shared_rows(catalogs: Sequence[Catalog]) -> Iterator[str]:
             )
 
 
-def _can_meet(one: Part, other: Part) -> bool:
+def can_meet(one: Part, other: Part) -> bool:
     if lie_apart(one.records, other.records):
         return False
     shared = one.where.keys() & other.where.keys()

@@ -57,10 +57,10 @@ def _build(
         warn(warning)
     with workspace.evals.indexing(workers):
         check_templates(workspace.tokens, recipe, sources_read(recipe, chain))
+    history = History.before(builds.out, chain[0])  # the frozen steps of an earlier recipe
     with recorded_warnings() as warnings:
         evals = workspace.evals.findings()
-    history = History.before(builds.out, chain[0])  # the frozen steps of an earlier recipe
-    past, served_files = history.past(workspace, chain) if history else (Past(), [])
+        past, served_files = history.past(workspace, chain) if history else (Past(), [])
 
     # Read, scan and tokenize until every source covers the chain. This is where the hours go.
     # The streams come as they stand after each mix, and last as far as the epoch caps need them.

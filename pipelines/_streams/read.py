@@ -76,12 +76,13 @@ def streams_for(
     """The streams after each of `needs` in turn, such as those of a chain's mixes.
 
     A later need never changes what an earlier one got. A source that runs out is short of its
-    need. Text is tokenized only if `measure` is `IN_TOKENS`. See `windows` for `spread` and
-    `shuffled`. Without `holds_out`, no validation documents are chosen. With a `past`, the streams
-    go on from frozen steps, and a source that has validation documents there gets no others.
+    need. See `windows` for `spread` and `shuffled`. Without `holds_out`, no validation documents
+    are chosen. A source that has some in the `past` gets no others, and streams `IN_TOKENS` go on
+    from there. Text is tokenized only for such streams, or to know the documents of a `past`.
     """
-    recipe, stages = workspace.recipe, [workspace.tokens] if measure is IN_TOKENS else []
-    most: dict[str, float] = dict.fromkeys(grouped := [*filter(recipe.group_of, past.served)], 0)
+    recipe, going_on = workspace.recipe, past.served if measure is IN_TOKENS else {}
+    stages = [workspace.tokens] if measure is IN_TOKENS or past.served or past.validation else []
+    most: dict[str, float] = dict.fromkeys(grouped := [*filter(recipe.group_of, going_on)], 0)
     for name, need in (each for own in needs for each in own.items()):
         most[name] = max(float(need), most.get(name, 0))
     asking = {name for name, each in recipe.sources.items() if each.validation_documents}
@@ -94,7 +95,7 @@ def streams_for(
         tables = {name: validation.compared(tables[name]) for name in most}
         state, sources = partial(SourceState, spread=spread, shuffled=shuffled), []
         for name, need in most.items():
-            served = past.served.get(name)
+            served = going_on.get(name)
             gates: list[Gate] = [*validation.gates, *(served.gates if served else ())]
             sources.append(state(tables[name], need, gates, start=served.position if served else 0))
         waves = Waves(workers, sources, measure, bar, delete_downloads=delete_downloads)
@@ -118,8 +119,8 @@ def streams_for(
                     against[name] = account_of(whole)
                     claims.keep((table, np.flatnonzero(kept)) for table, kept in whole.kept())
             resumed = defaultdict[str, Resumed](Resumed)
-            for name in duplicates.in_order([name for name in past.served if name in most]):
-                served, read = past.served[name], (workers, tables[name])
+            for name in duplicates.in_order([name for name in going_on if name in most]):
+                served, read = going_on[name], (workers, tables[name])
                 copies = duplicates.claim_served(name, served.documents(*read, validation.gates))
                 gates = [*validation.gates, copies]
                 resumed[name] = served.resumed(*read, gates, workspace.tokens.encoder.eos)

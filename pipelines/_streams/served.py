@@ -183,7 +183,7 @@ class Served:
             kind = ShuffledWindow if catalog.spec.is_packed else Rest
             windows.append(kind(*same, start, (alone,), skipped=cut.taken - 1))
             start = windows[-1].stop
-        return Resumed(self.epoch, start, tuple(windows))
+        return Resumed(self.epoch, start, tuple(windows), has_past=True)
 
     def _kept_cuts(
         self, workers: Workers, tables: SourceTables, gates: Sequence[Gate]

@@ -47,6 +47,7 @@ class Resumed:
     epoch: int = 0
     start: int = 0  # the place of the first document that those steps did not begin
     opening: tuple[ShuffledWindow, ...] = ()  # what comes before that
+    has_past: bool = False  # even at the start 0, if another source served some of its rows
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Stream:
 
         Frozen steps may have served documents that are gone now, and those use up nothing.
         """
-        served = self._windows(SERVED) if self.resumed.start else ()
+        served = self._windows(SERVED) if self.resumed.has_past else ()
         return sum(unit.tokens for own in served for unit in own) - self.resumed.start
 
     def shuffled(self) -> Iterator[ShuffledWindow]:
@@ -120,7 +121,7 @@ class Stream:
         yield first, self._unserved
         if self.complete and self.tokens:
             yield first, self._windows(SERVED_EARLIER) if first else []
-            whole = self._windows(None) if self.resumed.start else self._unserved
+            whole = self._windows(None) if self.resumed.has_past else self._unserved
             yield from ((epoch, whole) for epoch in count(first + 1))
 
     @cached_property

@@ -75,7 +75,7 @@ class History:
     ) -> tuple[Past, list[ServedFiles]]:
         """For the sources that `chain` reads. Refuses what would make their documents unknown."""
         _require_same_tokenizer(workspace, self.last)
-        validation, recipe = self._validation(workspace), workspace.recipe
+        validation, recipe = self.validation(workspace), workspace.recipe
         read, kept = sources_read(recipe, chain), {each.source for each in validation}
         if any(
             own.validation_documents for name, own in recipe.sources.items() if name not in kept
@@ -85,7 +85,7 @@ class History:
         for mix in self.mixes:
             files.append(ServedFiles(workspace, mix.folder, mix.manifest, chain, read))
             for each in shard_traces(mix):
-                add_trace(workspace, sources[each.rows.source], each, files[-1])
+                add_trace(workspace, sources, each, files[-1])
         served = {name: each for name, each in sources.items() if name in read}
         return Past(served, validation), files
 
@@ -150,7 +150,7 @@ class History:
         )
         return Case(secrets.token_hex(8), folder, scanning, frozenset())
 
-    def _validation(self, workspace: Workspace) -> list[ValidationDocument]:
+    def validation(self, workspace: Workspace) -> list[ValidationDocument]:
         documents = read_validation(self.last, Judge(self._case(workspace)).texts)
         if any(not each.file for each in documents):
             return _with_rows(documents, workspace, self.last.folder)

@@ -15,7 +15,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from pipelines._errors import CleanmixError
+from pipelines._errors import CleanmixError, warn
+from pipelines._findings.shared_rows import can_meet
 from pipelines._mix.details import details_of
 from pipelines._mix.recipe_copy import built_recipe
 from pipelines._recipe.chain import SizedMix
@@ -48,7 +49,9 @@ class ServedFiles:
         self._local = details_of(mix).local_files
         self._read = read
         self._trained = sorted({source for each in chain for source in each.shares})
+        self._first = chain[0].shares.keys()
         self._found: dict[ServedFile, list[int]] = {}
+        self._moved: dict[ServedFile, list[tuple[str, int]]] = {}
         self._samples: dict[tuple[int, int], ServedFile] = {}  # by row, and the hash of the tokens
         self._sampled = Counter[ServedFile]()
         self._listings: dict[str, dict[str, list[tuple[int, File]]]] = {}
@@ -60,6 +63,12 @@ class ServedFiles:
             self._require_same_source(*file)
             self._found[file] = self._parts(*file) if source in self._read else []
         return self._found[file]
+
+    def moved_to(self, file: ServedFile) -> list[tuple[str, int]]:
+        """The other sources, each with a part, that have taken over rows of the file."""
+        if file not in self._moved:
+            self._moved[file] = list(self._moved_to(*file))
+        return self._moved[file]
 
     def samples_wanted(self, file: ServedFile) -> int:
         """How many more of its documents to remember, which is none unless it is gone."""
@@ -142,12 +151,37 @@ class ServedFiles:
         others = [_unpinned(each) for each in then.parts if _unpinned(each) != _unpinned(old)]
         same = [number for number in same if _unpinned(now.parts[number]) not in others]
         same = [each for each in same if _template(now.parts[each]) == _template(old)] or same
-        layouts = {row_layout(ReadOptions.of(now.parts[number]), name) for number in same}
-        if layouts - {row_layout(ReadOptions.of(old), name)}:
+        if any(_layout(now.parts[number], name) != _layout(old, name) for number in same):
             raise self._refusal(
                 source, name, "is cut into rows in another way", "Read it as before"
             )
         return same
+
+    def _moved_to(self, source: str, part: int, name: str) -> Iterator[tuple[str, int]]:
+        """As when `where` now parts a source into bands. Sources that overlap count apart."""
+        recipe, then = self._workspace.recipe, self._then.sources[source]
+        others = (each for each in self._trained if each != source and name in self._listing(each))
+        for other in others if then.parts else ():
+            for number in self._same_files(source, part, name, other):
+                old, new = then.parts[part], recipe.sources[other].parts[number]
+                present = recipe.sources[source].parts if source in self._trained else ()
+                if not can_meet(old, new) or any(can_meet(each, new) for each in present):
+                    continue  # `shared_rows` warns of an overlap between present sources
+                # The first mix's batches must not depend on a source that it does not read.
+                is_safe = source in self._first and (
+                    other in self._first or not recipe.group_of(other)
+                )
+                is_same = (_template(old), _layout(old, name)) == (
+                    _template(new),
+                    _layout(new, name),
+                )
+                if is_safe and is_same:
+                    yield other, number
+                else:
+                    warn(
+                        f"{self._mix.name} served rows of {source} that {other} may have too. A "
+                        "text can then be seen through both, which max_epochs does not count."
+                    )
 
     def _require_same_source(self, source: str, part: int, name: str) -> None:
         """Another source may share the file, but may not take the place of the one that had it."""
@@ -210,6 +244,10 @@ def _unpinned(part: Part) -> Part:
 
 def _template(part: Part) -> tuple[str, str | None]:
     return part.text, part.messages
+
+
+def _layout(part: Part, name: str) -> tuple[str, str]:
+    return row_layout(ReadOptions.of(part), name)
 
 
 def _places(parts: Sequence[Part]) -> set[tuple[str | None, str]]:

@@ -1,6 +1,7 @@
 """One pass over a mix's traces, as far as its steps are served, to note each document."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -41,8 +42,11 @@ def shard_traces(mix: OpenMix) -> Iterator[ShardTrace]:
                     yield ShardTrace(rows, records)
 
 
-def add_trace(workspace: Workspace, served: Served, trace: ShardTrace, files: ServedFiles) -> None:
+def add_trace(
+    workspace: Workspace, sources: defaultdict[str, Served], trace: ShardTrace, files: ServedFiles
+) -> None:
     own, shard, source = trace.records, trace.rows, trace.rows.source
+    served = sources[source]
     served.reach(shard.stop, None if shard.is_packed else int(shard.tokens(-1)[-1]))
     names = own["file"].combine_chunks().dictionary_encode()
     parts, rows, epochs, pieces, starts, stops = (
@@ -71,6 +75,9 @@ def add_trace(workspace: Workspace, served: Served, trace: ShardTrace, files: Se
                     served.cuts[key] = Cut(int(rows[at]), int(taken[at]), not shard.is_packed)
                 else:
                     served.cuts.pop(key, None)
+        for other, part in files.moved_to(file):
+            split = fingerprints[group] if _is_split(workspace.source(other), part) else None
+            sources[other].in_epoch[part, name].add(rows[group], split)
         with_text = group[is_whole[group] & (lengths[group] > 1)]
         for at in with_text[: files.samples_wanted(file)].tolist():
             files.add_sample(file, int(rows[at]), _ids(shard, int(starts[at]), int(stops[at])))
