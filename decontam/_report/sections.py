@@ -35,7 +35,7 @@ _WORDS = {
     "unicode": "Case, punctuation, layout and Unicode variants of a character make no difference",
     "simple": "Text is lower-cased, stripped of punctuation and split on white space",
 }
-_MARKUP = " A document is also read without its HTML markup and its hyphens at line ends."
+_MARKUP = " A document is also read without its markup, escapes and hyphens at line ends."
 
 _MOST_PINS = 4
 

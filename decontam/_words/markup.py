@@ -1,7 +1,9 @@
-"""Take HTML tags, entities and the hyphens at line ends out of documents, and map places back.
+"""Take the markup out of documents, and map places back.
 
-A kernel finds the markup, and Python decides once what each distinct tag or entity stands for.
-No byte is read more than a few times, since a tag that never closes ends at the next `<`.
+That is HTML's tags and entities, the addresses of Markdown's links, the escapes in JSON's strings,
+and the hyphens at line ends. A kernel finds it, and Python decides once what each distinct piece
+stands for. No byte is read more than a few times, since a tag or an address that never closes ends
+where the next could start.
 """
 
 import functools
@@ -31,8 +33,10 @@ from decontam._words.utf8 import decode, step_back
 
 _OPEN, _CLOSE, _SLASH, _AMPERSAND, _SEMICOLON, _HASH, _NEWLINE = b"<>/&;#\n"
 _BANG, _QUERY, _SPACE, _TAB, _RETURN = b"!? \t\r"
+_BACKSLASH, _QUOTE, _APOSTROPHE, _COLON, _N, _R, _T, _U, _X = b"\\\"':nrtux"
+_OPEN_SQUARE, _CLOSE_SQUARE, _OPEN_ROUND, _CLOSE_ROUND = b"[]()"
 _HYPHEN, _SOFT_HYPHEN, _UNICODE_HYPHEN = map(ord, "-\u00ad\u2010")
-# The columns of what `find_markup` gives. The name of a tag or an entity runs from its start.
+# The columns of what `find_markup` gives. A name says what the markup stands for, from its start.
 START, _NAME_END, _END = range(3)
 _USUAL = 1 << 15
 
@@ -66,6 +70,7 @@ def without_markup(documents: TextBatch) -> Iterator[Stripped]:
     """With inline tags left out, as a browser shows them, and then with a space for each.
 
     A style sheet can set two such elements apart, so the text alone cannot tell which is right.
+    Nor can it tell `\\\\times` from a tab in JSON within JSON, so only the second reads it as that.
     """
     found, (data, bounds) = find_markup(documents), documents
     names = slices(data, found[:, (START, _NAME_END)].ravel())
@@ -90,20 +95,29 @@ def without_markup(documents: TextBatch) -> Iterator[Stripped]:
 def _meaning(name: str, inline: str) -> str:
     if name.startswith("<"):
         return inline if name.lstrip("</").lower() in INLINE_TAGS else " "
-    # Scraped pages are often escaped twice, as in `&amp;#39;`. A hyphen has an empty name.
-    return html.unescape(html.unescape(name))
+    if name.startswith("\\"):
+        once = name[1:] if inline and name.startswith("\\\\") else name
+        return once.encode().decode("unicode_escape").encode(errors="replace").decode()
+    # Scraped pages are often escaped several times, as in `&amp;#39;`.
+    while (plain := html.unescape(name)) != name:
+        name = plain
+    return name  # empty for a hyphen or an address
 
 
 @kernel
 def _find(data: Bytes, bounds: Int64s, found: Matrix[Int32s]) -> int:
     """Returns how much markup there is, even if it does not all fit."""
-    count = document = done = 0
+    count = document = done = searched = 0
+    is_quoted = False  # whether a string opens before `searched`, on its line
     for block in range(0, bounds[-1], BLOCK):
         # A line that ends in ASCII from "." up, as most do, has no hyphen there.
         marks = bytes_between(data, block, _NEWLINE, _NEWLINE)
         marks &= ~(bytes_between(data, block, 0x2E, 0x7F) << u64(1) | marks << u64(1))
         marks |= bytes_between(data, block, _OPEN, _OPEN)
         marks |= bytes_between(data, block, _AMPERSAND, _AMPERSAND)
+        marks |= bytes_between(data, block, _BACKSLASH, _BACKSLASH)
+        brackets = bytes_between(data, block, _CLOSE_SQUARE, _CLOSE_SQUARE)
+        marks |= brackets & bytes_between(data, block + 1, _OPEN_ROUND, _OPEN_ROUND)
         while marks:
             at = block + lowest_bit(marks)
             marks &= marks - u64(1)
@@ -115,8 +129,15 @@ def _find(data: Bytes, bounds: Int64s, found: Matrix[Int32s]) -> int:
                 start, name_end, end = _hyphen(data, bounds[document], at, bounds[document + 1])
             elif data[at] == _OPEN:
                 start, name_end, end = _tag(data, at, bounds[document + 1])
-            else:
+            elif data[at] == _AMPERSAND:
                 start, name_end, end = _entity(data, at, bounds[document + 1])
+            elif data[at] == _CLOSE_SQUARE:
+                start, name_end, end = _address(data, at, bounds[document + 1])
+            else:
+                start, name_end, end = _escape(data, at, bounds[document + 1])
+                if start < end:
+                    is_quoted = _is_quoted(data, bounds[document], searched, is_quoted, at)
+                    searched, end = at, end if is_quoted else start
             if start < end and count < len(found):
                 found[count, START], found[count, _NAME_END] = start, name_end
                 found[count, _END] = end
@@ -166,8 +187,52 @@ def _entity(data: Array, start: int, stop: int) -> tuple[int, int, int]:
 
 
 @inlined
+def _address(data: Array, start: int, stop: int) -> tuple[int, int, int]:
+    """What follows a link's text. It has a slash, unlike the arguments in `calls[0](x)`."""
+    has_slash = False
+    for at in range(start + 2, stop):
+        if data[at] == _CLOSE_ROUND:
+            return start, start, at + 1 if has_slash else start
+        if (data[at] == _CLOSE_SQUARE) | (data[at] == _OPEN) | (data[at] == _NEWLINE):
+            break
+        has_slash |= data[at] == _SLASH
+    return start, start, start
+
+
+@inlined
+def _escape(data: Array, start: int, stop: int) -> tuple[int, int, int]:
+    """One that changes the words, as JSON or Python writes it, with one backslash or two."""
+    at = start + 1 + (data[start + 1] == _BACKSLASH)
+    kind = data[at]
+    end = at + 1 + 4 * (kind == _U) + 2 * (kind == _X)
+    is_escape = (end > at + 1) | (kind == _N) | (kind == _R) | (kind == _T) | (kind == _APOSTROPHE)
+    for digit in range(at + 1, min(end, stop)):
+        is_escape &= (0x30 <= data[digit] <= 0x39) | (0x61 <= data[digit] | 0x20 <= 0x66)
+    end = end if is_escape and end <= stop else start
+    return start, end, end
+
+
+@inlined
+def _is_quoted(data: Array, first: int, searched: int, was_quoted: bool, at: int) -> bool:
+    """Whether a string opens earlier on this line: at its start, after a key, or in a list.
+
+    Anywhere else, `\\neq` is TeX.
+    """
+    follows_quote = False
+    while at > first and data[at - 1] != _NEWLINE:
+        if at == searched:
+            return was_quoted
+        at -= 1
+        if follows_quote and (data[at] == _COLON) | (data[at] == _OPEN_SQUARE):
+            return True
+        if not _is_blank(data[at]):
+            follows_quote = (data[at] == _QUOTE) | (data[at] == _APOSTROPHE)
+    return follows_quote
+
+
+@inlined
 def _hyphen(data: Array, first: int, newline: int, stop: int) -> tuple[int, int, int]:
-    """A hyphen that follows a word and ends its line, with the next line's indent."""
+    """A hyphen that follows a word and ends its line, with all the space up to the next word."""
     start, end = newline, newline + 1
     while start > first and _is_blank(data[start - 1]):
         start -= 1
@@ -176,6 +241,6 @@ def _hyphen(data: Array, first: int, newline: int, stop: int) -> tuple[int, int,
     is_hyphen = (last == _HYPHEN) | (last == _SOFT_HYPHEN) | (last == _UNICODE_HYPHEN)
     if not (is_hyphen and start > first and _is_in_name(data[start - 1]) | (data[start - 1] > 127)):
         return start, start, start
-    while end < stop and _is_blank(data[end]):
+    while end < stop and _is_blank(data[end]) | (data[end] == _NEWLINE):
         end += 1
     return start, start, i64(end)

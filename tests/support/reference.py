@@ -31,8 +31,11 @@ NUMBER_ENDS = {word.encode()[-8:] for word in NUMBER_WORDS}
 MARKUP = re.compile(
     r"<(?:/?(?P<tag>[A-Za-z][A-Za-z0-9]*)|[!?])[^<>]*>"
     r"|(?P<entity>&[#;A-Za-z0-9]{0,38};)"
-    r"|(?<=[0-9A-Za-z\x80-\U0010ffff])[-\xad\u2010](?P<hyphen>[ \t\r]*\n[ \t\r]*)"
+    r"|(?<=[0-9A-Za-z\x80-\U0010ffff])[-\xad\u2010][ \t\r]*\n[ \t\r\n]*"
+    r"|\]\((?=[^\])<\n]*/)[^\])<\n]*\)"
+    r"|(?P<escape>\\\\?(?:[nrt']|u[0-9A-Fa-f]{4}|x[0-9A-Fa-f]{2}))"
 )
+OPEN_STRING = re.compile(r"""(^|[:\[])[ \t\r]*["']""")
 
 
 @functools.cache
@@ -101,15 +104,32 @@ def windows(run, rule):
     return [gram if 2 * gram.count(NUMBER) <= n else None for gram in ngrams(masked, n)]
 
 
+def meaning_of(markup, inline):
+    written = markup[0]
+    if markup["escape"]:
+        if not OPEN_STRING.search(markup.string[: markup.start()].rpartition("\n")[2]):
+            return None
+        if written[1] == "\\" and not inline:
+            return written[1:]
+        kind, *digits = written.lstrip("\\")
+        if not digits:
+            return {"n": "\n", "r": "\r", "t": "\t", "'": "'"}[kind]
+        return re.sub("[\ud800-\udfff]", "?", chr(int("".join(digits), 16)))
+    if markup["entity"]:
+        return functools.reduce(lambda text, _: html.unescape(text), written, written)
+    if written[0] == "<":
+        return inline if (markup["tag"] or "").lower() in INLINE_TAGS else " "
+    return ""
+
+
 def versions(text, mode):
     """The text as written and without its markup, each with where its characters were."""
     found = {text: [(at, at + 1) for at in range(len(text))]}
     for inline in ("", " ") if mode == "unicode" and MARKUP.search(text) else ():
         characters, places, done = [], [], 0
         for markup in MARKUP.finditer(text):
-            meaning = inline if (markup["tag"] or "").lower() in INLINE_TAGS else " "
-            if markup["entity"] or markup["hyphen"]:
-                meaning = html.unescape(html.unescape(markup["entity"] or ""))
+            if (meaning := meaning_of(markup, inline)) is None:
+                continue
             characters += text[done : markup.start()], meaning
             places += found[text][done : markup.start()] + [markup.span()] * len(meaning)
             done = markup.end()

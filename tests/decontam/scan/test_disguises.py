@@ -1,6 +1,7 @@
 """Copies with other numbers or names, in markup or answer first, and numbers that are no copy."""
 
 import html
+import json
 
 import pytest
 
@@ -71,6 +72,8 @@ def test_altered_adds_no_hit_to_one_that_drops_the_document():
         "What lifts a <b>sailor</b>&amp;rsquo;s boat at the qu<wbr>ay",
         "What</span><span>lifts</span><span>a sailor's boat at the quay",
         "What lifts a sail-\r\n  or's boat at the qu\u00ad\nay",
+        "What lifts a sail-\n\nor&amp;amp;#39;s boat at the quay",
+        'What lifts a [sailor](https://a.org/Sailor "Sailor")\'s [boat](/b) at the quay',
         "&#87;hat lifts <!-- ad --> a sailor's <a href='/x?a=1&b=2'>boat</a> at the qua&#121;",
     ],
 )
@@ -78,6 +81,29 @@ def test_markup_hides_no_leak_and_offsets_are_of_the_text_as_given(page):
     text = f"<h1>Café &amp; quiz</h1><p>{page}</p>"
     assert hits(TIDE, text) == [("short", page.partition("?</p>")[0])]
     assert not hits(TIDE, text, words="simple")
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda text: f"The tool said {json.dumps({'content': text})}",
+        lambda text: json.dumps({"arguments": json.dumps({"content": text})}),
+        lambda text: json.dumps({"source": [text]}, indent=1).replace("'", r"\u0027"),
+        lambda text: repr([{"content": f'"{text}"'}]),
+    ],
+)
+def test_the_escapes_of_a_string_hide_no_leak(spell):
+    asked = "Answer this 🌊:\nWhat lifts a sailor's\xa0boat\r\nat the quay?"
+    assert [rule for rule, _ in hits(TIDE, spell(asked))] == ["short"]
+    altered = FERRY.replace(" 3 ", " 9 ").replace("120", "6").replace(" the ", "\nthe ")
+    assert [rule for rule, _ in hits(Item(FERRY), spell(altered))] == ["altered"]
+
+
+def test_tex_is_no_escape_and_a_call_is_no_link():
+    item = Item(r"Is $a \times b \neq f[0](c)$ for all b?")
+    text = item.question.replace("all", "<i>all</i>")
+    assert hits(item, text) and hits(item, json.dumps({"content": f"Say:\n{text}"}))
+    assert hits(item, text.replace("(c)", "(<b>c</b>)"))
 
 
 def test_an_item_that_holds_markup_matches_as_written_and_escaped():
@@ -127,7 +153,9 @@ def test_a_short_problem_is_found_with_another_solution_or_else_is_unchecked():
     assert index.unchecked == {"quiz": (1,)}
 
 
-@pytest.mark.parametrize("unit", ["<", "<a ", "<b>x</b>", "&amp", "&#1;", "x-\n", " \n", "1, 0, "])
+@pytest.mark.parametrize(
+    "unit", ["<", "<a ", "<b>x</b>", "&amp", "&#1;", "x-\n", " \n", "1, 0, ", "](/", r"\n"]
+)
 def test_a_long_page_of_markup_or_numbers_hides_nothing(unit):
     """A quadratic step would not end."""
     items = [Item(FERRY), Item("Sum " + "1 + 0 + " * 50), Item("1 0 1 0", answer="1 0")]

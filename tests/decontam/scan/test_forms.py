@@ -98,11 +98,10 @@ def test_an_item_without_its_blank_is_read_as_usual():
 )
 def test_an_item_is_found_in_its_json_line(question, ensure_ascii):
     line = json.dumps({"id": "x", "prompt": question, "more": "y"}, ensure_ascii=ensure_ascii)
-    [hit] = [hit for hit in hits(Item(question), line) if hit["dropped"]]
-    assert hit["coverage"] == 1.0
-    assert line[hit["start"] : hit["end"]] == json.dumps(question, ensure_ascii=ensure_ascii).strip(
-        '"\\?'
-    )
+    assert {hit["coverage"] for hit in hits(Item(question), line) if hit["dropped"]} == {1.0}
+    spelled = json.dumps(question, ensure_ascii=ensure_ascii)[1:-1]
+    [hit] = [hit for hit in hits(Item(question), spelled) if hit["dropped"]]
+    assert (hit["coverage"], spelled[hit["start"] : hit["end"]]) == (1.0, spelled.strip("\\?"))
 
 
 def test_escapes_make_no_short_question_long_enough():
