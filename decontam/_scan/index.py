@@ -23,7 +23,7 @@ from decontam._scan.grams import match_grams
 from decontam._scan.grams_build import MASKED, GramSearch, build_grams, group_rules
 from decontam._scan.result import (
     NO_MATCHES,
-    Placed,
+    BatchHits,
     Scan,
     busiest,
     drops,
@@ -109,7 +109,7 @@ class Index:
 
     def _scan(self, texts: Texts, most: int) -> Scan:
         counts: list[Array] = []
-        found: list[Placed] = []
+        found: list[BatchHits] = []
         hits = 0
         for version in versions(texts, has_markup=self.rules.words == "unicode"):
             stripped = version.stripped

@@ -41,14 +41,14 @@ _USUAL = 120_000  # just under the 4 MiB from which NumPy asks for huge pages, w
 Columns = dict[str, Array]
 
 
-class Placed(NamedTuple):
+class BatchHits(NamedTuple):
     """Hits by column. Items that share a phrase match the same run, which is held only once."""
 
     runs: Columns
     hits: Columns
 
 
-_NOTHING = Placed(
+_NOTHING = BatchHits(
     {name: np.zeros(0, np.int64) for name in ("document", "start", "end", "word", "length")}
     | {"phrase": np.zeros(0, np.uint64)},
     {name: NO_MATCHES[name] for name in ("item", "rule", "coverage")}
@@ -111,7 +111,7 @@ def drops(rule: Array, coverage: Array, rules: Rules) -> Array:
     return np.asarray((rule < len(rules.drop)) & (coverage >= rules.min_coverage))
 
 
-def place_matches(matches: Array, version: Version, reading: Reading) -> Placed:
+def place_matches(matches: Array, version: Version, reading: Reading) -> BatchHits:
     """The hits of one batch."""
     words = reading.words
     coded = pa.array(matches["word"].astype(np.int64) << 32 | matches["length"]).dictionary_encode()
@@ -135,7 +135,7 @@ def place_matches(matches: Array, version: Version, reading: Reading) -> Placed:
         "phrase": phrases,
     }
     hits = {name: matches[name].copy() for name in ("item", "rule", "coverage")}
-    return Placed(runs, hits | {"run": np.asarray(coded.indices)})
+    return BatchHits(runs, hits | {"run": np.asarray(coded.indices)})
 
 
 def _in_code_points(documents: TextBatch, document: Array, places: Array) -> Array:
@@ -150,7 +150,7 @@ def _in_code_points(documents: TextBatch, document: Array, places: Array) -> Arr
 
 def gather(
     counts: list[Array],
-    found: list[Placed],
+    found: list[BatchHits],
     sizes: dict[str, int],
     rules: Rules,
     audit_only: Collection[str],
