@@ -22,7 +22,7 @@ from pipelines._storage.hub import Hub
 from pipelines._storage.listing import refuse_script
 from pipelines._storage.trees import HubTree
 
-_VERSION = 3  # of the answers kept in the cache
+_VERSION = 4  # of the answers kept in the cache
 _FINDING = ("config_name", "data_files", "data_dir", "default")
 _CARD_HEADER = re.compile(r"\s*---\n(.*?)\n---[ \t]*(\n|$)", re.DOTALL)
 _USE_FILES = "Name its data with `files`."

@@ -12,7 +12,8 @@ from pipelines._errors import CleanmixError, warn
 from pipelines._storage.globs import files_line, shorten, some
 from pipelines._storage.trees import Tree
 
-_SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev|eval)(?![a-z])")
+_WORDS = "train|test|validation|valid|val|dev|evaluation|eval|holdout|heldout"
+_SPLIT = re.compile(rf"(?<![a-z])({_WORDS})(?:ing|set|data)?(?![a-z])")
 # What tells the shards of a split apart: numbers, a UUID or a hash, and the Hub's mark of a cut.
 _SHARD = re.compile(
     r"[-_./]?([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,}"
