@@ -168,7 +168,9 @@ def _likely_windows(
     unit_bytes = max(usual, text * min(wanted, catalog.size) / _MOST_GUESSED_UNITS)
 
     def likely_cuts(bundle: Bundle) -> list[Unit]:
-        if catalog.is_cut(bundle):
+        # A file of which ranges are here is cut by its footer, so that they count as fetched.
+        first = bundle.files[0]
+        if catalog.is_cut(bundle) or (first.repo and catalog.files.hub.ranges(first).saved):
             return catalog.units_of(bundle)
         count = math.ceil(bundle.size * text / unit_bytes)
         size = bundle.size / max(count, 1)

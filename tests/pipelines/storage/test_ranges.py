@@ -90,6 +90,8 @@ def test_a_short_mix_draws_on_32_large_files_and_fetches_what_plan_says(hub, pro
     assert plan.sources[0].download == pytest.approx(hub.fetched() - before, rel=0.1)
     assert max(Counter(hub.downloads()).values()) <= 2 and len(set(hub.downloads())) == 32
     assert project.plan().sources[0].download == 0
+    project.tables["sources"]["web"]["text"] = "{text}."  # other documents, from the same ranges
+    assert project.plan().sources[0].download < plan.sources[0].download / 10
 
 
 @pytest.mark.parametrize(("fitting", "drawn"), [(12.5, 12), (2, 8)])
