@@ -15,7 +15,7 @@ from pipelines._read.documents import Documents
 from pipelines._read.special import pattern_of
 from pipelines._read.unit import Unit
 from pipelines._recipe.model import Part, Recipe, Source
-from pipelines._recipe.prepare import CodeStep
+from pipelines._recipe.prepare import CodeStep, ReplaceStep
 from pipelines._recipe.templates import parse_template
 from pipelines._runtime.cache import Entry
 from pipelines._stages.stage import Stage, Table
@@ -128,6 +128,9 @@ def _check_fields(found: Sequence[Measured], tokens: TokensStage, part: Part | S
     lines = ["special_in_fields = true"] if others and not part.special_in_fields else []
     lines += [f"special = {_toml([*listed, *unlisted])}"] if unlisted else []
     remedies = ["To make them ids, give it:", *lines] if lines else []
+    put_in = [step.replacement for step in part.prepare if isinstance(step, ReplaceStep)]
+    if any(token in text for token in others for text in put_in):
+        remedies = ["A `replace` step puts in only text. For ids, use `text` or a function."]
     if others and (_has_code(part) or not lines):
         remedies.append("A function that adds one must return it as a pipelines.Special.")
     if markers:

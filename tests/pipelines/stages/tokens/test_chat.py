@@ -101,6 +101,13 @@ def test_they_survive_every_kind_of_step(chats):
     assert trained(chats, trust_code=True) == {turns(mention, "no"), turns("hi", "")}
 
 
+def test_a_replace_step_that_spells_one_is_not_advised_to_say_special_in_fields(chats):
+    chats.own["prepare"] = [{"use": "replace", "pattern": "$", "with": THINK}]
+    with pytest.raises(CleanmixError, match="`replace` step puts in only text") as error:
+        chats.run()
+    assert "special_in_fields = true" not in str(error.value)
+
+
 def test_a_function_adds_them_only_as_special(chats):
     body = f"[Special('{THINK}'), '{END}', row['messages'][0]['content'], Special('{END}')]"
     step(chats, body, columns=["messages"])
