@@ -26,6 +26,7 @@ from pipelines._runtime.slurm import Slurm
 from pipelines._runtime.tasks import Workers
 from pipelines._runtime.workers import open_workers
 from pipelines._streams.fates import Tally
+from pipelines._streams.order import open_local_files
 from pipelines._streams.read import Streams, streams_for
 from pipelines._workspace import Workspace, open_hub
 from shards._disk import write_whole
@@ -122,6 +123,8 @@ def scan(
         if similar := similar_audit(workspace):
             similar.check()
         with workspace.evals.indexing(pool):
+            for name in pinned.sources:
+                open_local_files(workspace.catalog(name), spread=True)
             page_template()  # slow to load, and needed at the end
         workspace.evals.findings()  # refuses an eval set whose items are mostly unchecked
         streams = _read(workspace, pool, None if keep else words)

@@ -23,6 +23,7 @@ from pipelines._runtime.tasks import Workers
 from pipelines._stages.tokens.checks import check_templates
 from pipelines._stages.unchecked import item_counts
 from pipelines._streams.fates import IN_TOKENS
+from pipelines._streams.order import open_local_files
 from pipelines._streams.past import Past
 from pipelines._streams.read import Streams, streams_for
 from pipelines._workspace import Workspace
@@ -56,6 +57,8 @@ def _build(
     for warning in shared_rows([workspace.catalog(name) for name in needs_of(demands)]):
         warn(warning)
     with workspace.evals.indexing(workers):
+        for name in needs_of(demands):
+            open_local_files(workspace.catalog(name), spread=not builds.pilot)
         check_templates(workspace.tokens, recipe, sources_read(recipe, chain))
     history = History.before(builds.out, chain[0])  # the frozen steps of an earlier recipe
     with recorded_warnings() as warnings:

@@ -4,6 +4,7 @@ The pool is loky's, which notices a killed process and needs no `__main__` guard
 script. It does not say which task the process had, so each leaves a note while it works.
 """
 
+import gc
 import importlib
 import multiprocessing.resource_tracker
 import os
@@ -135,6 +136,7 @@ def _prepare(parent: int) -> None:
     tune_process()
     spare_pandas()
     importlib.import_module("pipelines._workspace")  # and so all that a task needs
+    gc.freeze()  # loky collects garbage after tasks, and would walk those modules each time
 
 
 def _end_with(parent: int) -> None:

@@ -301,7 +301,8 @@ def stored_hits(table: Table) -> Iterable[pa.RecordBatch]:
 
 def _compressed(hits: pa.Table) -> NDArray[np.uint8]:
     """Items that share a phrase give nearly equal rows, which would outweigh the text itself."""
-    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4")
+    sink = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
     with pa.ipc.new_stream(sink, hits.schema, options=options) as writer:
         writer.write_table(hits, HITS_AT_ONCE)
     return np.frombuffer(sink.getvalue(), np.uint8)

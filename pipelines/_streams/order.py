@@ -90,6 +90,13 @@ def groups_of(catalog: Catalog, part: int, *, spread: bool) -> Iterator[FileGrou
         before += group.size
 
 
+def open_local_files(catalog: Catalog, *, spread: bool) -> None:
+    """Start to hash and cut those that are read first, which needs no worker and no network."""
+    for part in range(len(catalog.spec.parts)) if catalog.is_local else ():
+        for group in islice(groups_of(catalog, part, spread=spread), 1):
+            catalog.start_cutting(group.bundles)
+
+
 def in_order(
     catalog: Catalog, cuts: Cuts, *, spread: bool, stacked: bool = False
 ) -> Iterator[FileGroup | Placed]:
