@@ -297,8 +297,8 @@ def _frozen_warnings(holds: Mapping[str, Hold], states: Sequence[MixState]) -> I
     for state in states:
         if state.reasons and (hold := holds.get(state.folder.name)):
             yield (
-                f"{hold.frozen} is frozen, so the run stops if the batches of "
-                f"{state.folder.name} would change."
+                f"{hold.frozen} is frozen, so the run stops if the batches or validation "
+                f"documents of {state.folder.name} would change."
             )
 
 

@@ -93,7 +93,7 @@ def _build(
             parent = state.manifest
             continue
         draft = draft_mix(workspace, workers, demand, streams, state, parent, frozen)
-        builds.frozen.require_same_batches(state, draft.manifest)
+        builds.frozen.require_same_data(state, draft.manifest)
         name, build_id = demand.mix.name, draft.manifest.build_id
         findings = gather_findings(
             workspace, workers, streams, build_id=build_id, mix=name, tokenizer=tokenizer

@@ -136,7 +136,7 @@ class Builds:
             if not (found := next((each for each in likely if not each.reasons), None)):
                 return
             parent = (manifest := read_manifest(found.folder)).build_id
-            self.frozen.require_same_batches(state, manifest)
+            self.frozen.require_same_data(state, manifest)
             staging = Staging(state.folder, details_of(manifest).layout, self._digests)
             staging.link(manifest.stored, found.folder)
             self.put(staging, manifest)

@@ -1,4 +1,4 @@
-"""`frozen = true`: a training rests on this build, so no run may change its batches.
+"""`frozen = true`: a training rests on this build, so its batches and validation documents stay.
 
 A frozen mix is served after the mixes that it was built on, so it holds those too. Once the recipe
 no longer describes it, it is history: a run of a later mix takes it as it stands. A run of the mix
@@ -75,12 +75,17 @@ class Frozen:
             if was != (mix.steps, mix.rows, mix.seq_len, mix.after_step):
                 raise self._refusal(mix.name, state.reasons)
         elif state.manifest and not state.reasons:
-            self.require_same_batches(state, state.manifest)
+            self.require_same_data(state, state.manifest)
 
-    def require_same_batches(self, state: MixState, new: Manifest) -> None:
-        if (hold := self.holds.get(new.name)) and new.build_id != hold.build_id:
+    def require_same_data(self, state: MixState, new: Manifest) -> None:
+        if not (hold := self.holds.get(new.name)):
+            return
+        # The build id is of the batches alone.
+        has_same_batches = new.build_id == hold.build_id
+        if not has_same_batches or _held_out(new) != _held_out(hold.manifest or new):
             discard_staging(state.folder)
-            raise self._refusal(new.name, state.reasons)
+            what = "validation documents" if has_same_batches else "batches"
+            raise self._refusal(new.name, state.reasons, what)
 
     def _cut(self, chain: Sequence[SizedMix], name: str | None) -> list[SizedMix] | None:
         """The mixes after this one, if its build stands whole."""
@@ -110,7 +115,7 @@ class Frozen:
                     return hold.manifest
         return None
 
-    def _refusal(self, name: str, reasons: Sequence[str]) -> CleanmixError:
+    def _refusal(self, name: str, reasons: Sequence[str], what: str = "batches") -> CleanmixError:
         hold, folder = self.holds[name], self._out / name
         who = f"{hold.frozen} is frozen" + (
             "" if name == hold.frozen else f" and comes after {name}"
@@ -121,11 +126,11 @@ class Frozen:
             where = f"from {kept}" if kept and kept != folder else "from where it was built"
             return CleanmixError(
                 f"{who}, but its build {hold.build_id} is missing from {folder} or damaged, and "
-                f"the recipe no longer gives those batches.\nBring the folder {name} {where}. "
+                f"the recipe no longer gives those {what}.\nBring the folder {name} {where}. "
                 + thaw
             )
         return CleanmixError(
-            f"{who}, but this run would change the batches in {folder}: {', '.join(reasons)}. "
+            f"{who}, but this run would change the {what} in {folder}: {', '.join(reasons)}. "
             f"They were left as they are. {thaw}\n"
             "To go on with the change from some step, add this and run it instead:\n"
             f'[mixes."after_{hold.frozen}"]\nafter = "{hold.frozen}"\n'
@@ -153,6 +158,10 @@ def frozen_ids(out: Path, recipe: Recipe) -> dict[str, str]:
     """Of the frozen mixes that are built, and that the lock does not have yet."""
     names = (name for name in recipe.frozen if name not in recipe.locked.get("frozen", {}))
     return {name: built.build_id for name in names if (built := _full_build(out, name))}
+
+
+def _held_out(mix: Manifest) -> dict[str, list[str]]:
+    return {each.source: [file.checksum for file in each.files] for each in mix.validation}
 
 
 def _is_up_to_date(chain: Sequence[SizedMix], states: States) -> bool:

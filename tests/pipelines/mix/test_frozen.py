@@ -51,6 +51,18 @@ def test_a_change_to_its_batches_is_refused_with_the_cause_and_the_way_on(
     assert mixes(built) == before and not (built.out / ".building").exists()
 
 
+def test_its_validation_documents_stay_though_the_batches_would_too(project):
+    project.source("web", texts("web", 200), order="listed", validation_documents=2)
+    project.source("books", texts("books", 20), validation_documents=2)
+    project.mix("main", 1, {"web": 1, "books": 0}, frozen=True)
+    project.run()
+    before = project.files("main")
+    project.tables["sources"]["books"]["validation_documents"] = 3
+    with pytest.raises(CleanmixError, match="would change the validation documents"):
+        project.run()
+    assert project.files("main") == before
+
+
 def test_what_leaves_the_batches_alone_is_done(built):
     built.write("more.jsonl", [{"question": "a question that no document of ours has ever held"}])
     built.tables["evals"]["more"] = {"files": "more.jsonl", "question": "{question}"}
