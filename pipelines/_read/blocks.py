@@ -50,8 +50,8 @@ def cut(path: OnDisk, name: str, options: ReadOptions) -> list[Block]:
         unsure = [field for field in options.text_fields if not reader.vouches_for(field)]
         probes = probes_of(unsure, as_text)
         if options.conversation:
-            turns, *tools = options.text_fields
-            probes = [*probes_of([turns], as_turns), *probes_of(tools)]
+            turns, *others = options.text_fields
+            probes = [*probes_of([turns], as_turns), *probes_of(others)]
         probes += where_probes(reader, options)
         lacking = check_fields(reader, probes, options, options.neighbours)
         lost = [field for field in lacking if not folder_fields(name, [field])]

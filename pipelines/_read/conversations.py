@@ -8,9 +8,10 @@ labels. The turns themselves travel beside it, until a chat template renders the
 import copy
 import json
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection, Container
 from contextlib import suppress
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import partial
 from itertools import compress
 from typing import Any, cast
@@ -24,7 +25,7 @@ from pipelines._read.formats.reader import FileRows, values_of
 from pipelines._read.formats.values import Bad, as_list, as_text, as_value, is_null
 from pipelines._read.special import MARK
 from pipelines._recipe.read_options import ReadOptions
-from pipelines._recipe.templates import Field
+from pipelines._recipe.templates import Field, parse_field
 
 Turn = dict[str, Any]  # as transformers takes it. `content` is one text, or a tool's JSON
 
@@ -37,8 +38,9 @@ _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _ESCAPE = re.compile(r"\\.")
 _WHITE_SPACE = {r"\n": "\n", r"\r": "\r", r"\t": "\t"}
 _OTHER_TEXTS = ("refusal", "functions", "function_calls")  # which some templates also render
-# How trainers other than OpenAI's say that a turn has the weight 0.
-_UNTRAINED = {"train": False, "training": False, "loss": False, "masked": True}
+# The keys by which trainers mark a turn, each with the value that asks for its loss.
+_MARKS = {"weight": True, "train": True, "training": True, "loss": True, "masked": False}
+_FLAGS = dict.fromkeys(("0", "0.0", "false"), False) | dict.fromkeys(("1", "1.0", "true"), True)
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool")}
 _SHAREGPT_ROLES = _ROLES | {"human": "user", "observation": "tool", "function_response": "tool"}
@@ -69,18 +71,19 @@ def read_conversations(
     rows: FileRows, options: ReadOptions, is_columnar: bool, wanted: Mask, bad: dict[int, Bad]
 ) -> Conversations:
     """A `wanted` row that holds no conversation is added to `bad`."""
-    field, *tools_field = options.text_fields
+    field = options.text_fields[0]
     values = values_of(rows.column(field))
-    tools = values_of(rows.column(tools_field[0])) if tools_field else [None] * rows.count
+    beside = {each: values_of(rows.column(parse_field(each[1]))) for each in options.instructions}
     found = Conversations([[]] * rows.count, [b""] * rows.count, np.zeros(rows.count, np.bool_))
     for row in np.flatnonzero(wanted).tolist():
         turns = as_turns(values[row], field, is_columnar)
-        defined = as_list(_as_json(tools[row], is_columnar), tools_field[0]) if tools[row] else []
-        if isinstance(turns, Bad) or isinstance(defined, Bad):
-            bad.setdefault(row, turns if isinstance(turns, Bad) else cast(Bad, defined))
+        for (key, name), column in beside.items():
+            if column[row] and not is_null(column[row]) and turns and not isinstance(turns, Bad):
+                told = _instructed(turns, key, parse_field(name), column[row], is_columnar)
+                turns = told if told is turns or name in options.conversation else _lost(key, name)
+        if isinstance(turns, Bad):
+            bad.setdefault(row, turns)
             continue
-        if turns and defined:
-            turns.insert(0, {"role": TOOLS, "content": defined})
         pieces = [piece for turn in turns for piece in sayings(turn)]
         try:
             encoded = [b"", *map(str.encode, pieces)]
@@ -90,6 +93,29 @@ def read_conversations(
         found.turns[row], found.filled[row] = turns, any(pieces[1::2])
         found.texts[row] = MARK.join(encoded).replace(b"\n\n", b"", 1)
     return found
+
+
+def _instructed(
+    turns: list[Turn], key: str, field: Field, value: Any, is_columnar: bool
+) -> list[Turn] | Bad:
+    """After a turn for the system prompt or the tools. The same list, if that would add nothing."""
+    if key == "tools":
+        tools = as_list(_as_json(value, is_columnar), field)
+        if isinstance(tools, Bad):
+            return tools
+        return [{"role": TOOLS, "content": tools}, *turns] if tools else turns
+    if isinstance(text := as_text(value, field), Bad):
+        return text
+    said = turns[0].get("content", "") if turns[0]["role"] in SYSTEM_ROLES else ""
+    return turns if text.strip() in said else [{"role": "system", "content": text}, *turns]
+
+
+def _lost(key: str, name: str) -> Bad:
+    return Bad(
+        f"the model would never see the field {name!r} beside the turns. To leave it out, put "
+        f'`{key} = false` beside `messages`. To use it, put:\n{key} = "{name}"',
+        skippable=False,
+    )
 
 
 def as_turns(value: Any, field: Field, is_columnar: bool = False) -> list[Turn] | Bad:
@@ -106,7 +132,14 @@ def as_turns(value: Any, field: Field, is_columnar: bool = False) -> list[Turn] 
 
 
 def is_trained(turn: Turn, roles: Container[str]) -> bool:
-    return turn["role"] in roles and turn.get("weight") != 0
+    """The turn's own mark outranks its role, as in axolotl."""
+    return bool(turn.get("weight", turn["role"] in roles))
+
+
+def meant_role(name: str, roles: Collection[str]) -> str | None:
+    """The one of `roles` that `name` is a misspelling of, or ShareGPT's word for."""
+    near = get_close_matches(_SHAREGPT_ROLES.get(name.lower(), name.lower()), roles, 1, 0.7)
+    return near[0] if near and name not in _ROLES else None
 
 
 def with_sayings(turn: Turn, change: Callable[[str, Any], Any]) -> Turn:
@@ -198,11 +231,11 @@ def _turn(given: Any, is_columnar: bool) -> Turn:
     if not isinstance(role, str) or not role.strip():
         raise _UnfitError(f"has no `role` or `from`. Its fields are: {', '.join(given)}.")
     turn["role"] = roles.get(role.strip().lower(), role)
-    if len(turn) > 1:  # most turns have only a role besides their content
-        _read_weight(turn)
     calls = turn.pop("tool_calls", None) or turn.pop("function_call", None)
     if role == "function_call":
         turn["role"], calls, content = "assistant", content, None
+    if len(turn) > 1:  # most turns have only a role besides their content
+        _read_weight(turn)
     if calls := calls and _calls(calls, is_columnar):
         turn["tool_calls"] = calls
     if thoughts := [_text(turn[key]) for key in REASONING if key in turn]:
@@ -223,11 +256,16 @@ def _turn(given: Any, is_columnar: bool) -> Turn:
 
 
 def _read_weight(turn: Turn) -> None:
-    weight = turn.pop("weight", None)
-    if weight == 0 or any(turn.get(key) == flag for key, flag in _UNTRAINED.items()):
-        turn["weight"] = 0
-    elif weight not in (None, 1):
-        raise _UnfitError(f"has the weight {weight!r:.40}, and only 0 and 1 can be honoured.")
+    """Leaves a `weight` only on a turn that is marked. Of marks that disagree, "no" wins."""
+    marks = {}
+    for key, asks in _MARKS.items():
+        if word := str(value := turn.pop(key, "")).strip().lower():
+            if word not in _FLAGS:
+                raise _UnfitError(f"has the {key} {value!r:.40}, and only 0 and 1 can be honoured.")
+            marks[key] = _FLAGS[word] == asks
+    # In OpenAI's format, an assistant's weight of 1 is the default, and so asks for nothing.
+    if marks and (turn["role"], marks) != ("assistant", {"weight": True}):
+        turn["weight"] = int(all(marks.values()))
 
 
 def _is_data(content: Any) -> bool:

@@ -120,12 +120,18 @@ class Part(Location):
     prepare: Prepare = ()
     # The field with a conversation's turns, in place of `text`. Its edit comes after `prepare`.
     messages: Annotated[RowField | None, Adds("pipelines._stages.train_on")] = None
-    tools: RowField | None = None
+    # The fields with what the model is told before the turns. False gives up such a field.
+    system: RowField | Literal[False] | None = None
+    tools: RowField | Literal[False] | None = None
     train_on: Annotated[Texts, Field(min_length=1)] = ("assistant",)
 
     @model_validator(mode="after")
     def _is_text_or_conversation(self) -> Self:
-        keys = ("text", "special", "special_in_fields") if self.messages else ("tools", "train_on")
+        of_text, of_turns = (
+            ("text", "special", "special_in_fields"),
+            ("system", "tools", "train_on"),
+        )
+        keys = of_text if self.messages else of_turns
         stated = [key for key in keys if getattr(self, key) != Part.model_fields[key].default]
         if stated and not self.messages:
             raise ValueError(f"`{stated[0]}` needs `messages`, the field with the turns")

@@ -25,6 +25,8 @@ _MEANT_FOR = {
 }
 # A scan has no tokenizer, and a corpus may spell the marker of another one.
 _END_MARKERS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>")
+# Where datasets keep what the model is told before the turns, by the key that names such a field.
+_USUAL_FIELDS = {"system": ("system", "system_prompt"), "tools": ("tools",)}
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -48,7 +50,9 @@ class ReadOptions:
     end_markers: tuple[str, ...] = _END_MARKERS
     # Which rows become documents, and with what text.
     text: str = "{text}"
-    conversation: tuple[str, ...] = ()  # in place of `text`: the field of turns, and that of tools
+    conversation: tuple[str, ...] = ()  # in place of `text`: the field of turns, then those named
+    # Each key with its field. One that is not in `conversation` is read only to refuse its loss.
+    instructions: tuple[tuple[str, str], ...] = ()
     where: Mapping[str, Condition] = field(default_factory=dict)
     skip_bad_rows: bool = False
     special: tuple[str, ...] = ()  # tokens that are marked where `text` spells them
@@ -63,11 +67,18 @@ class ReadOptions:
         options = cls(**{key: getattr(location, key) for key in KEYS}, end_markers=markers)
         if not isinstance(location, Part):
             return replace(options, is_eval=True)
+        named = {key: getattr(location, key) for key in _USUAL_FIELDS if location.messages}
         return replace(
             options,
             end_markers=markers if location.special_in_fields is None else (),
             text=location.text,
-            conversation=tuple(filter(None, (location.messages, location.tools))),
+            conversation=tuple(filter(None, (location.messages, *named.values()))),
+            instructions=tuple(
+                (key, each)
+                for key, name in named.items()
+                if name is not False
+                for each in ((name,) if name else _USUAL_FIELDS[key])
+            ),
             where=location.where,
             skip_bad_rows=location.bad_rows == "skip",
             special=location.special,
@@ -86,7 +97,8 @@ class ReadOptions:
     def document_fields(self) -> tuple[Field, ...]:
         """Those that decide the documents. In a scan for a clean copy, the whole row does too."""
         whole_row = [WHOLE_ROW] if WHOLE_ROW in self.beside_fields else []
-        return *self.text_fields, *map(parse_field, self.where), *whole_row
+        unnamed = (name for _, name in self.instructions if name not in self.conversation)
+        return *self.text_fields, *map(parse_field, (*unnamed, *self.where)), *whole_row
 
     @property
     def fields(self) -> tuple[Field, ...]:
@@ -99,7 +111,7 @@ class ReadOptions:
         keys = [getattr(self, key) for key in KEYS]
         rows = found, keys, _folders(name), self.end_markers if found.layout == "text" else ()
         fields = sorted(map(str, self.document_fields))
-        text = self.conversation or self.text
+        text = (self.conversation, self.instructions) if self.conversation else self.text
         return rows, fields, text, self.where, self.skip_bad_rows, self.special
 
     def is_by_line(self, name: str) -> bool:

@@ -97,7 +97,8 @@ class Renderer:
             )
         fences = list(zip(map(int, pieces[1::2]), accumulate(map(len, pieces[::2])), strict=False))
         found = self._spans(text, turns, self._stretches(turns, fenced, fences))
-        if self._sandbox.has_generation and tuple(train_on) == ("assistant",):
+        roles = {*train_on, *(turn["role"] for turn in turns if turn.get("weight"))}
+        if self._sandbox.has_generation and roles == {"assistant"}:
             spans = list(_generated(fences, [*(span.end for _, span in found), len(text)]))
             for turn, own in found:  # the template does not know of weights
                 if turn["role"] == "assistant" and not is_trained(turn, train_on):

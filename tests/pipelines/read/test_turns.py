@@ -51,6 +51,30 @@ def test_text_under_another_key_of_a_turn_is_scanned(project, key):
     assert (found.dropped, found.kept) == (1, 2)
 
 
+@pytest.mark.parametrize("file", ["a.jsonl", "a.parquet"])
+@pytest.mark.parametrize(
+    ("key", "column", "value"),
+    [
+        ("system", "system", "Rhyme."),
+        ("system", "system_prompt", "Hum."),
+        ("tools", "tools", "[1]"),
+    ],
+)
+def test_instructions_beside_the_turns_must_be_named_or_given_up(project, file, key, column, value):
+    rows = [{"messages": [ASKED, ANSWER], column: each} for each in (None, "", value)]
+    save(project.folder / file, rows)
+    keys = {"files": file, "messages": "messages", "order": "listed", "bad_rows": "skip"}
+
+    def read(**more):
+        project.tables["sources"]["chat"] = keys | more
+        return [value in text for text in shown({"recipe": project.recipe, "out": project.out})]
+
+    with pytest.raises(CleanmixError, match=f'(?s)row 2.*{key} = false.*{key} = "{column}"'):
+        read()
+    assert read(**{key: column}) == [False, False, True]
+    assert read(**{key: False}) == [False] * 3
+
+
 def test_nulls_stay_in_turns_that_parquet_holds_as_json_text(project):
     call = {"role": "assistant", "tool_calls": [{"name": "f", "arguments": {"unit": None}}]}
     save(project.folder / "a.parquet", [{"messages": json.dumps([ASKED, call])}])
@@ -59,7 +83,7 @@ def test_nulls_stay_in_turns_that_parquet_holds_as_json_text(project):
     assert text.endswith('f: {"unit": null}')
 
 
-@pytest.mark.parametrize("weight", [0.5, 2, "0"])
+@pytest.mark.parametrize("weight", [0.5, 2, "low"])
 def test_a_weight_that_a_mask_cannot_give_is_refused(project, weight):
     with pytest.raises(CleanmixError, match=r"messages\[1\] has the weight .*only 0 and 1"):
         shown(with_turns(project, ANSWER | {"weight": weight}))

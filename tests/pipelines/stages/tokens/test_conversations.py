@@ -113,10 +113,31 @@ def test_other_trainers_ways_to_say_weight_0_mean_the_same(project):
     ways = {"train": False, "training": False, "loss": False, "masked": True}
     turns, wanted = [], "<s>"
     for key, flag in ways.items():
-        for value in (flag, int(flag), not flag):
+        for value in (flag, int(flag), str(flag), not flag):
             turns += [user("a"), assistant("b", **{key: value})]
-            wanted += "[INST]a[/INST]" + ("b</s>" if value == flag else "«b</s>»")
+            wanted += "[INST]a[/INST]" + ("«b</s>»" if value is (not flag) else "b</s>")
     assert served(with_chats(project, [turns], "mistral")) == {wanted}
+
+
+@pytest.mark.parametrize(
+    ("role", "marks", "wanted"),
+    [
+        ("assistant", [{"train": True}, {}], "« a END»### Assistant:« b END»"),
+        ("assistant", [{"weight": 1}, {"train": "false"}], "« a END»### Assistant: b END"),
+        ("user", [{}, {"weight": 1}], "« a END»### Assistant: b END"),  # which is OpenAI's default
+    ],
+)
+def test_a_turns_own_mark_outranks_train_on(project, role, marks, wanted):
+    with_chats(project, [[user("a") | marks[0], assistant("b") | marks[1]]], "plain", train_on=role)
+    assert served(project) == {f"### User:{wanted}"}
+
+
+def test_a_system_prompt_beside_the_turns_is_served_once(project):
+    turns, system = [user("a"), assistant("b")], {"role": "system", "content": "Rhyme."}
+    rows = [{"messages": each, "rules": "Rhyme."} for each in (turns, [system, *turns])]
+    with_chats(project, [*rows, turns], "plain", system="rules")
+    said = "### User: a END### Assistant:« b END»"
+    assert served(project) == {said, f"### System: Rhyme. END{said}"}
 
 
 def test_a_result_that_the_template_puts_inside_a_trained_turn_is_not_trained_on(project):
@@ -160,13 +181,13 @@ def test_every_shape_of_turn_in_every_format_gives_the_same_conversation(project
 def test_a_lost_tool_call_is_refused_and_the_advice_renders_it(project):
     turns = [user("a"), assistant(None, tool_calls=[CALL]), {"role": "tool", "content": "high"}]
     turns.append(assistant("b", reasoning_content="hm"))
-    row = {"messages": turns, "tools": json.dumps([{"name": "look_up"}])}
+    row = {"messages": turns, "offered": json.dumps([{"name": "look_up"}])}
     with_chats(project, [row], unmarked(TEMPLATES["chatml"]))
     said = refusal(project)
     assert "chat/000.jsonl, row 0" in said
     assert "tool calls" in said
     project.tables["tokenizer"]["chat_template"] = json.loads(said.rpartition(" = ")[2])
-    project.tables["sources"]["chat"]["tools"] = "tools"
+    project.tables["sources"]["chat"]["tools"] = "offered"
     assert served(project) == {
         '<|im_start|>system\n<tools>\n[{"name": "look_up"}]\n</tools><|im_end|>\n'
         "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n«<tool_call>\n"
@@ -346,7 +367,10 @@ def test_a_tokenizer_without_a_template_or_chatmls_tokens_is_refused(project):
         ({"prepare": [{"use": "split", "chars": 500}]}, "Take `split` out"),
         ({"messages": "turns[*]"}, 'Name the whole list: "turns"'),
         ({"messages": "mesages"}, "no column 'mesages'.*messages"),
-        ({"train_on": ["gpt"]}, "8 are removed by train_on"),
+        ({"train_on": ["tool"]}, "8 are removed by train_on"),
+        ({"train_on": ["gpt"]}, "no turn has the role 'gpt'. Write 'assistant'"),
+        ({"train_on": ["assistant", "usr"]}, "no turn has the role 'usr'. Write 'user'"),
+        ({"system": "rules"}, "no column 'rules'"),
     ],
 )
 def test_keys_that_do_not_fit_a_conversation_are_refused(project, keys, cause):
