@@ -71,7 +71,9 @@ def latest_file(out: Path) -> Path:
     return out / ".origin" / "latest"
 
 
-def mix_folder(mix: str | Path, out: str | Path, marker: str = "manifest.json") -> Path:
+def mix_folder(
+    mix: str | Path, out: str | Path, marker: str = "manifest.json", kind: str = "mix"
+) -> Path:
     """`mix` is a name under `out`, or else the path of a mix's folder."""
     for folder in (local_folder(out, "--out") / mix, Path(mix)):
         if (folder / marker).exists():
@@ -82,7 +84,7 @@ def mix_folder(mix: str | Path, out: str | Path, marker: str = "manifest.json") 
             raise CleanmixError(f"{folder} holds no build now. Its last one is in {last.parent}.")
     built = sorted(path.parent.name for path in Path(out).glob(f"[!.]*/{marker}"))
     raise CleanmixError(
-        f"{out} holds no built mix {str(mix)!r}. {did_you_mean(str(mix), built)} "
+        f"{out} holds no built {kind} {str(mix)!r}. {did_you_mean(str(mix), built)} "
         f"Build it with `datatrove run`, or name its folder with --out.{_pilot_hint(Path(out))}"
     )
 

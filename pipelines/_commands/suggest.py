@@ -1,6 +1,8 @@
 """`datatrove suggest`: from the results of a sweep's runs to a `shares` line. Needs no recipe."""
 
 import math
+import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -23,7 +25,7 @@ from pipelines._sweeps.regression import Floats
 from pipelines._sweeps.results import RunResults, SweepResults, read_sweep
 from pipelines._sweeps.table import read_table, table_of
 from shards._disk import write_whole
-from shards._manifest import SWEEP_FILE
+from shards._manifest import MANIFEST_FILE, SWEEP_FILE
 
 _FEWEST_RUNS = 8
 _LEAST_SPEARMAN, _LEAST_R_SQUARED = 0.6, 0.3
@@ -116,7 +118,7 @@ def suggest(
     """
     path = chart_path(chart)
     is_table = Path(sweep).suffix.lower() == ".csv" or Path(sweep).is_file()
-    found = read_table(Path(sweep)) if is_table else read_sweep(mix_folder(sweep, out, SWEEP_FILE))
+    found = read_table(Path(sweep)) if is_table else read_sweep(_sweep_folder(sweep, out))
     if table:
         return RunsTable(table_of(found))
     runs, sources = [run for run in found.runs if run.results], list(found.centre)
@@ -168,6 +170,23 @@ def suggest(
         best_measured=float(measured.min()),
         also=also,
         also_line=f"also = [{toml_table(also)}]" if also else None,
+    )
+
+
+def _sweep_folder(sweep: str | Path, out: str | Path) -> Path:
+    folders = Path(out, sweep), Path(sweep)
+    built = next((each for each in folders if (each / MANIFEST_FILE).exists()), None)
+    if not built or any((each / SWEEP_FILE).exists() for each in folders):
+        return mix_folder(sweep, out, SWEEP_FILE, "sweep")
+    if ((parent := Path(os.path.normpath(built / ".."))) / SWEEP_FILE).exists():
+        raise CleanmixError(
+            f"{built} is one run of a sweep, and `suggest` compares them all. Give the sweep:\n"
+            f"datatrove suggest {shlex.quote(str(parent))}"
+        )
+    raise CleanmixError(
+        f"{built} is a mix, and `suggest` needs the results of many runs. Give a CSV file of "
+        f'them, or the name of a sweep that has like = "{built.resolve().name}", once it is run '
+        "and trained on."
     )
 
 

@@ -7,12 +7,14 @@ formats gained, and format 1 of the duplicates, a scan's findings, `export.json`
 `tokenizers`, `card` and `renamed_to`. `changed` has a chain with a change in mid-training: each
 mix with its own recipe, and the lock's `frozen`. `sweep` has a sweep with its runs and one
 result. `held_out` has a mix with its tables of validation documents, and a group with `against`.
-The texts are model-written.
+`similar` has 0.1.0's scan and report under that rule, and in `scored.json` 0.2.0's report with
+the scores of `logs`. The texts are model-written.
 """
 
 import json
 import re
 import shutil
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -229,6 +231,17 @@ def test_a_chain_with_a_change_tells_its_recipes_and_takes_another():
     assert len(set(first_epoch)) == 7
 
 
+@in_a_copy("similar")
+def test_similar_findings_and_scores_give_their_figures_again_without_the_model(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert pipelines.publish("acme/report", dry_run=True).files
+    old = {"similar": read("out/report/report.json")["similar"]}
+    old["scores"] = read("scored.json")["scores"]
+    pipelines.report(scores="logs")
+    assert all(old.values()) and holds(read("out/report/report.json"), old)
+    assert pipelines.show(rule="similar").matches[0].place.file == "notes.jsonl"
+
+
 @in_a_copy("sweep")
 def test_a_sweeps_run_gives_its_batches_and_its_results():
     (feed := Feed("out/search/run-01")).load_state_dict(read("feed-state.json"))
@@ -237,6 +250,16 @@ def test_a_sweeps_run_gives_its_batches_and_its_results():
     ]
     assert [run.results for run in read_sweep(Path("out/search")).runs] == [{}, {"notes": 2.5}]
     assert pipelines.verify("search", skip="overlap", workers=1).ok
+
+
+@in_a_copy("sweep", "held_out")
+def test_suggest_says_what_to_give_in_place_of_a_run_or_a_mix(sample):
+    given, advice = {
+        "sweep": ("search/run-01", "one run of a sweep.*\ndatatrove suggest out/search$"),
+        "held_out": ("main", 'is a mix.*like = "main"'),
+    }[sample]
+    with pytest.raises(CleanmixError, match=f"(?s){advice}"):
+        pipelines.suggest(given)
 
 
 @in_a_copy("held_out")
