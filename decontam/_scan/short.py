@@ -31,6 +31,7 @@ class _Text(NamedTuple):
     words: Words
     signs: Int32s  # before each word, or NO_SIGNS if any will do
     sums: UInt32s  # scratch: the hash of a document's words before each one
+    summed: Int32s  # that document. Few have a question, and the others need no sums
 
 
 def match_short(search: ShortSearch, vocabulary: Vocabulary, reading: Reading, room: int) -> Array:
@@ -42,9 +43,10 @@ def match_short(search: ShortSearch, vocabulary: Vocabulary, reading: Reading, r
     def matches_with(signs: Array) -> Array:
         def match(matches: Array, most: int) -> int:
             found_in = np.full(len(search.has_signs), -1, np.int32)
+            text = _Text(words, signs, sums, np.full(1, -1, np.int32))
             return _match(search.patterns, vocabulary, text, triggers, found_in, matches, most)
 
-        text = _Text(words, signs, np.empty(len(words.ends) + 1, np.uint32))
+        sums = np.empty(len(words.ends) + 1, np.uint32)
         return collect(match, room)
 
     if not len(matches := matches_with(NO_SIGNS)):
@@ -89,9 +91,6 @@ def _match(
             while bounds[document + 1] <= cue:
                 document += 1
             done, end = bounds[document], bounds[document + 1]
-            total = text.sums[done] = u32(0)
-            for word in range(done, end):
-                total = text.sums[u64(word + 1)] = extended(total, hashes[u64(word)])
         for start in range(max(done, cue - patterns.reach), cue + AHEAD + 1):
             asked = u32(0)
             for word in range(start, end):
@@ -127,8 +126,13 @@ def _answers(
     count: int,
 ) -> int:
     """Record the patterns of which this is the question. `asked` is its hash."""
-    (document, start, size), (words, signs, sums) = question, text
+    (document, start, size), (words, signs, sums, summed) = question, text
     first_size, last_size = entries_of(patterns.answer_sizes, asked)
+    if first_size < last_size and summed[0] != document:
+        total = sums[words.bounds[document]] = u32(0)
+        for word in range(words.bounds[document], words.bounds[document + 1]):
+            total = sums[u64(word + 1)] = extended(total, words.hashes[u64(word)])
+        summed[0] = document
     for listed in range(first_size, last_size):
         length = patterns.answer_sizes.entries[listed] & VALUE
         # The places after the question come first, and then those before it, the nearest first.

@@ -10,6 +10,8 @@ lets several processes share the work of the first run.
 import functools
 import hashlib
 import importlib
+import inspect
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast, get_type_hints
@@ -171,7 +173,11 @@ def compile_kernels(*modules: str) -> None:
 
 
 def uncompiled_modules() -> list[str]:
-    return [module for module, own in _KERNELS.items() if any(map(_is_missing, own))]
+    """The longest first, so that processes that share the list end together."""
+    missing = [module for module, own in _KERNELS.items() if any(map(_is_missing, own))]
+    return sorted(
+        missing, key=lambda name: -Path(inspect.getfile(sys.modules[name])).stat().st_size
+    )
 
 
 def _is_missing(compiled: Any) -> bool:
