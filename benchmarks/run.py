@@ -13,16 +13,15 @@ _DATATROVE = ["datatrove==0.10.1", "tokenizers==0.23.3", "xxhash<4", "spacy", "r
 def measure(bench: Bench) -> list[Row]:
     size = f"{bench.megabytes:,} MB"
     rate, ratio = against_baseline(bench, corpus(bench, "english", bench.megabytes))
-    leaky = against_baseline(bench, corpus(bench, "leaky", bench.megabytes / 10))[1]
+    leaky, small = (
+        against_baseline(bench, corpus(bench, "leaky", megabytes))[1]
+        for megabytes in (bench.megabytes, bench.megabytes / 10)
+    )
     return [
         Row(f"`datatrove run`, {size} of Parquet to shards", rate, "MB/s"),
         Row("That run against only decoding and encoding", ratio, "x", at_least=0.9),
-        Row(
-            f"The same, on {bench.megabytes / 10:,g} MB with a leak in every fourth document",
-            leaky,
-            "x",
-            at_least=0.3,
-        ),
+        Row("The same, with a leak in every fourth document", leaky, "x", at_least=0.3),
+        Row(f"With those leaks, on {bench.megabytes / 10:,g} MB", small, "x", at_least=0.3),
         _against_datatrove(bench),
     ]
 

@@ -66,7 +66,7 @@ def changes(*columns: NDArray[Any]) -> NDArray[np.bool_]:
     return changed
 
 
-def distinct(values: Ints) -> Ints:
+def distinct(values: NDArray[Any]) -> NDArray[Any]:
     ordered = np.sort(values)
     return ordered[changes(ordered)]
 

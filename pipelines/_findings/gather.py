@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from decontam._arrays import Ints, Mask, from_names
+from decontam._arrays import Ints, Mask, distinct, from_names
 from decontam._report.findings import (
     DUPLICATES,
     HITS as HITS_SCHEMA,
@@ -123,7 +123,7 @@ def _hits(account: Account) -> Iterator[pa.Table]:
     }
     if not draws:
         return
-    marks = np.unique(np.concatenate([*draws.values()]))
+    marks = distinct(np.concatenate([*draws.values()]))
     before = _words_before(account, marks)
     for unit in sorted(draws, key=attrgetter("file", "part", "first_row")):
         table = account.tables.of(unit)
