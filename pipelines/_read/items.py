@@ -235,9 +235,7 @@ def _item(
     So several right answers are its choices, and several right choices are left unmarked.
     """
     if spec.choices:
-        right = {_right_choice(answer.strip(), choices, labels, spec) for answer in answers} - {
-            None
-        }
+        right = {_right_choice(each.strip(), choices, labels, spec) for each in answers} - {None}
         marked = right.pop() if len(right) == 1 else None
         asked, *endings = _without(spec.remove, [question, *choices])
         return Item(asked, tuple(endings), marked)

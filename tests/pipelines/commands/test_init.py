@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from pipelines import CleanmixError, init
+from decontam._words import native
+from pipelines import CleanmixError, init, run
 from pipelines._recipe.load import parse_recipe
 from support.projects import files_of, load_recipe
 
@@ -26,6 +27,14 @@ def test_the_root_recipe_is_the_starter(tmp_path):
     written = files_of(tmp_path)
     assert written == {name: (ROOT / name).read_bytes() for name in written}
     assert len(written) == 6
+
+
+def test_the_starter_calls_each_kernel_with_the_types_that_were_compiled_ahead(tmp_path):
+    init(folder=tmp_path)
+    run("stable_mix", recipe=tmp_path / "sources.toml", out=tmp_path / "out", workers=1)
+    kernels = [each for own in native._KERNELS.values() for each in own]
+    assert len(kernels) > 20
+    assert [each.py_func.__qualname__ for each in kernels if len(each.signatures) != 1] == []
 
 
 def test_the_starter_is_still_a_recipe_with_its_examples_uncommented(tmp_path):
