@@ -9,7 +9,7 @@ from benchmarks.harness import Row
 _START, _END = "<!-- python -m benchmarks -->", "<!-- end of benchmarks -->"
 # For each part, the rows that a user would choose by: how each begins, and what the page calls it.
 SHOWN: dict[str, dict[str, str | None]] = {
-    "run": dict.fromkeys(("`datatrove run`", "That run", "The same", "With those", "A run against")),
+    "run": dict.fromkeys(("`datatrove run`", "That run", "The same", "With", "A run against")),
     "scan": {
         "cleanmix, English": "The scan alone, on one core",
         "cleanmix against decon": "That scan against Ai2's decon",
