@@ -87,7 +87,9 @@ _MARKED_UP: dict[str, Callable[[Item], str]] = {
     "as an HTML form": as_form,
     "with entities": with_entities,
     "highlighted": highlighted,
+    "highlighted, in a feed": lambda item: html.escape(highlighted(item)),
     "hyphenated": hyphenated,
+    "hyphenated, in HTML": lambda item: html.escape(hyphenated(item)).replace("\n", "<br>"),
 }
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decontam._errors import DecontamError
 
 # Stored with an index, and part of its cache key. Raise it when an index or its hits change.
-INDEX_VERSION = 6
+INDEX_VERSION = 7
 
 DEFAULT_DROP = ("13-gram", "short", "altered")
 MIN_N, MAX_N = 5, 64
@@ -40,9 +40,10 @@ CHARACTER_WEIGHT = 0.5
 # Between numbers, these are other ways to write one sign. TeX's marks are no signs.
 SAME_SIGNS = str.maketrans("−–—‐×·⋅÷⁄∕", "----***///", "$\\")
 
-# The HTML tags that may stand inside a word. Any other parts words.
+# The HTML tags that may stand inside a word. Any other ends a line.
 INLINE_TAGS = "a abbr b code em font i mark s small span strong sub sup u var wbr".split()  # noqa: SIM905
 LONGEST_ENTITY = 40  # characters
+MARKUP_LAYERS = 2  # how deep it is followed, where it stands for more markup
 
 SLOTS = 128  # of a MinHash signature
 

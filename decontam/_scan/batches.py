@@ -24,7 +24,11 @@ class Version(NamedTuple):
 
     numbers: Array  # each document's place among the caller's texts
     written: TextBatch
-    stripped: Stripped | None = None
+    steps: Sequence[Stripped] = ()  # each takes markup out of the one before
+
+    @property
+    def documents(self) -> TextBatch:
+        return self.steps[-1].documents if self.steps else self.written
 
 
 def versions(texts: Texts, has_markup: bool) -> Iterator[Version]:

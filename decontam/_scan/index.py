@@ -112,8 +112,7 @@ class Index:
         found: list[BatchHits] = []
         hits = 0
         for version in versions(texts, has_markup=self.rules.words == "unicode"):
-            stripped = version.stripped
-            reading = read(self._folding, stripped.documents if stripped else version.written)
+            reading = read(self._folding, version.documents)
             try:
                 matches = self._match(reading, most - hits)
             except limits.TooManyHitsError as error:
@@ -124,7 +123,7 @@ class Index:
                 raise limits.TooManyHitsError(busiest(runs["document"][worst["run"]])) from None
             if len(matches):
                 found.append(place_matches(matches, version, reading))
-            if not stripped:
+            if not version.steps:
                 counts.append(np.diff(reading.words.bounds))
             hits += len(matches)
             # Freed now, so that the next batch gets memory that is still in the processor's cache.

@@ -123,8 +123,8 @@ def place_matches(matches: Array, version: Version, reading: Reading) -> BatchHi
     places = distinct(np.concatenate([starts, lasts]))
     spans = locate(*reading[:3], places)
     start, end = spans[places.searchsorted(starts), 0], spans[places.searchsorted(lasts), 1]
-    if version.stripped:
-        start, end = version.stripped.as_written(start, end)
+    for step in reversed(version.steps):
+        start, end = step.as_written(start, end)
     start, end = _in_code_points(version.written, document, np.stack([start, end]))
     runs = {
         "document": version.numbers[document],

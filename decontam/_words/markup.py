@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from decontam._arrays import slices
-from decontam._rules import INLINE_TAGS, LONGEST_ENTITY
+from decontam._rules import INLINE_TAGS, LONGEST_ENTITY, MARKUP_LAYERS
 from decontam._words.bits import BLOCK, bytes_between, lowest_bit
 from decontam._words.fold import TextBatch, padded
 from decontam._words.native import (
@@ -66,42 +66,66 @@ def find_markup(documents: TextBatch) -> Array:
     return found[:count]
 
 
-def without_markup(documents: TextBatch) -> Iterator[Stripped]:
-    """With inline tags left out, as a browser shows them, and then with a space for each.
+def without_markup(documents: TextBatch, layers: int = MARKUP_LAYERS) -> Iterator[list[Stripped]]:
+    """Each way to read the documents, as its steps. A document that it does not change is empty.
 
-    A style sheet can set two such elements apart, so the text alone cannot tell which is right.
-    Nor can it tell `\\\\times` from a tab in JSON within JSON, so only the second reads it as that.
+    Inline tags vanish, as in a browser, and then each is a space: a style sheet can set two such
+    elements apart, so the text alone cannot tell which is right. Nor can it tell `\\\\times` from a
+    tab in JSON within JSON, so only the second reads it as that.
+
+    What is left may be markup again, as where a feed or a JSON string holds escaped HTML.
     """
-    found, (data, bounds) = find_markup(documents), documents
-    names = slices(data, found[:, (START, _NAME_END)].ravel())
+    if not layers or not len(found := find_markup(documents)):
+        return
+    names, which = _names(documents, found)
+    yield [shown := _stripped(documents, _documents_of(found, found, documents.bounds), "")]
+    is_unsure = np.array([_meaning(name, "") != _meaning(name, " ") for name in names])
+    if len(unsure := found[is_unsure[which]]):
+        yield [_stripped(documents, _documents_of(unsure, found, documents.bounds), " ")]
+    for later in without_markup(shown.documents, layers - 1):
+        yield [shown, *later]
+
+
+def _names(documents: TextBatch, found: Array) -> tuple[list[str], Array]:
+    """The distinct ones, and which of them each piece of markup has."""
+    names = slices(documents.data, found[:, (START, _NAME_END)].ravel())
     names = names.take(np.arange(0, len(names), 2)).dictionary_encode()
+    return names.dictionary.to_pylist(), np.asarray(names.indices)
+
+
+def _documents_of(some: Array, found: Array, bounds: Array) -> Array:
+    """The markup of the documents that hold `some`. Each other is one piece, without a name."""
+    is_wanted = np.diff(some[:, START].searchsorted(bounds)) > 0
+    own = found[is_wanted.repeat(np.diff(found[:, START].searchsorted(bounds)))]
+    pieces = np.r_[np.c_[bounds[:-1], bounds[:-1], bounds[1:]][~is_wanted], own]
+    return np.asarray(pieces[np.argsort(pieces[:, START], kind="stable")])
+
+
+def _stripped(documents: TextBatch, found: Array, inline: str) -> Stripped:
+    (data, bounds), (names, which) = documents, _names(documents, found)
     written_edges = np.r_[0, found[:, (START, _END)].ravel(), bounds[-1]]
     pieces, order = slices(data, written_edges), np.arange(len(written_edges) - 1)
-    order[1::2] = len(pieces) + np.asarray(names.indices)
+    order[1::2] = len(pieces) + which
+    meanings = pa.array([_meaning(name, inline) for name in names], pieces.type)
+    joined = pa.concat_arrays([pieces, meanings]).take(order)
+    edges = np.frombuffer(joined.buffers()[1], np.int64, len(joined) + 1)
+    text = np.frombuffer(joined.buffers()[2] or b"", np.uint8)
     before = 2 * found[:, START].searchsorted(bounds)
-    versions = (
-        tuple(_meaning(name, inline) for name in names.dictionary.to_pylist())
-        for inline in ("", " ")
-    )
-    for meanings in dict.fromkeys(versions):
-        joined = pa.concat_arrays([pieces, pa.array(meanings, pieces.type)]).take(order)
-        edges = np.frombuffer(joined.buffers()[1], np.int64, len(joined) + 1)
-        text = np.frombuffer(joined.buffers()[2] or b"", np.uint8)
-        moved = bounds + edges[before] - written_edges[before]
-        yield Stripped(padded(text, moved), edges, written_edges)
+    moved = bounds + edges[before] - written_edges[before]
+    return Stripped(padded(text, moved), edges, written_edges)
 
 
 @functools.lru_cache(1 << 12)
 def _meaning(name: str, inline: str) -> str:
     if name.startswith("<"):
-        return inline if name.lstrip("</").lower() in INLINE_TAGS else " "
+        return inline if name.lstrip("</").lower() in INLINE_TAGS else "\n"
     if name.startswith("\\"):
         once = name[1:] if inline and name.startswith("\\\\") else name
         return once.encode().decode("unicode_escape").encode(errors="replace").decode()
     # Scraped pages are often escaped several times, as in `&amp;#39;`.
     while (plain := html.unescape(name)) != name:
         name = plain
-    return name  # empty for a hyphen or an address
+    return name  # empty for a hyphen, an address or a whole document
 
 
 @kernel

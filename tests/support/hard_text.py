@@ -29,6 +29,7 @@ MARKUP += ["&#39;", "&amp;#97;", "&nbsp;", "&#x301;", "&eacute;", "&fjlig;", "&n
 MARKUP += ["-\n", "- \r\n ", "\u00ad\n", "\u2010\n\n", " -\n"]
 MARKUP += ["](/a)", "](", ")", "/", '":"', "\n '", '["', "\\", r"\n", r"\\t", r"\'", r"\xe9"]
 MARKUP += [r"\u0061", r"\ud83d", r"\u12", "&amp;amp;#97;"]
+MARKUP += ["&lt;b&gt;", "&lt;li", "&gt;", "-<br>", r"\u003cp>", "&#92;n"]
 SIGNS = [", ", ",", ", ", " + ", "-", " − ", " "]
 RULES += ["altered", "altered", "5-gram-masked", "8-gram-masked", "13-gram-masked"]
 

@@ -118,23 +118,28 @@ def meaning_of(markup, inline):
     if markup["entity"]:
         return functools.reduce(lambda text, _: html.unescape(text), written, written)
     if written[0] == "<":
-        return inline if (markup["tag"] or "").lower() in INLINE_TAGS else " "
+        return inline if (markup["tag"] or "").lower() in INLINE_TAGS else "\n"
     return ""
+
+
+def stripped(text, places, inline):
+    characters, moved, done = [], [], 0
+    for markup in MARKUP.finditer(text):
+        if (meaning := meaning_of(markup, inline)) is None:
+            continue
+        start, end = markup.span()
+        characters += text[done:start], meaning
+        moved += places[done:start] + [(places[start][0], places[end - 1][1])] * len(meaning)
+        done = end
+    return "".join(characters) + text[done:], moved + places[done:]
 
 
 def versions(text, mode):
     """The text as written and without its markup, each with where its characters were."""
-    found = {text: [(at, at + 1) for at in range(len(text))]}
-    for inline in ("", " ") if mode == "unicode" and MARKUP.search(text) else ():
-        characters, places, done = [], [], 0
-        for markup in MARKUP.finditer(text):
-            if (meaning := meaning_of(markup, inline)) is None:
-                continue
-            characters += text[done : markup.start()], meaning
-            places += found[text][done : markup.start()] + [markup.span()] * len(meaning)
-            done = markup.end()
-        found.setdefault("".join(characters) + text[done:], places + found[text][done:])
-    return found.items()
+    found = [shown := (text, [(at, at + 1) for at in range(len(text))])]
+    for _ in range(2 if mode == "unicode" else 0):
+        found += stripped(*shown, " "), (shown := stripped(*shown, ""))
+    return [each for at, each in enumerate(found) if each not in found[:at]]
 
 
 class Text:

@@ -74,6 +74,9 @@ def test_altered_adds_no_hit_to_one_that_drops_the_document():
         "What lifts a sail-\r\n  or's boat at the qu\u00ad\nay",
         "What lifts a sail-\n\nor&amp;amp;#39;s boat at the quay",
         'What lifts a [sailor](https://a.org/Sailor "Sailor")\'s [boat](/b) at the quay',
+        "What lifts a sail-<br>or's boat at the qu-<br/>\nay",
+        "What &lt;b&gt;lifts&lt;/b&gt; a sailor&amp;#39;s boat at the qu&lt;wbr&gt;ay",
+        "What&lt;/a&gt;lifts a &lt;i class=&quot;x&quot;&gt;sailor's boat at the quay",
         "&#87;hat lifts <!-- ad --> a sailor's <a href='/x?a=1&b=2'>boat</a> at the qua&#121;",
     ],
 )
@@ -89,6 +92,8 @@ def test_markup_hides_no_leak_and_offsets_are_of_the_text_as_given(page):
         lambda text: f"The tool said {json.dumps({'content': text})}",
         lambda text: json.dumps({"arguments": json.dumps({"content": text})}),
         lambda text: json.dumps({"source": [text]}, indent=1).replace("'", r"\u0027"),
+        lambda text: json.dumps({"html": text.replace("he ", "he <br>")}).replace("<", r"\u003c"),
+        lambda text: json.dumps({"page": text.replace("at ", "a-\nt ").replace("and", "a-\nnd")}),
         lambda text: repr([{"content": f'"{text}"'}]),
     ],
 )
@@ -154,7 +159,8 @@ def test_a_short_problem_is_found_with_another_solution_or_else_is_unchecked():
 
 
 @pytest.mark.parametrize(
-    "unit", ["<", "<a ", "<b>x</b>", "&amp", "&#1;", "x-\n", " \n", "1, 0, ", "](/", r"\n"]
+    "unit",
+    ["<", "<a ", "<b>x</b>", "&amp", "&#1;", "&lt;b&gt;", "x-\n", " \n", "1, 0, ", "](/", r"\n"],
 )
 def test_a_long_page_of_markup_or_numbers_hides_nothing(unit):
     """A quadratic step would not end."""
