@@ -16,7 +16,7 @@ from decontam._words.utf8 import first_bad_byte
 
 Texts: TypeAlias = "Sequence[str] | pa.Array | pa.ChunkedArray"
 
-BATCH_BYTES = 1 << 20
+BATCH_BYTES = 3 << 19
 
 
 class Version(NamedTuple):

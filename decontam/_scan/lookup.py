@@ -146,7 +146,7 @@ def entries_of(postings: Postings, key: Bits) -> tuple[int, int]:
 
 
 def sift(bloom: Filter, hashes: Array, length: int, stride: int) -> Array:
-    """The multiples of `stride` at which a run of `length` words starts that passes the filter."""
+    """The multiples of `stride` at which a run of `length` words, 3 or more, passes the filter."""
     found = np.empty(len(hashes) // stride + 1, np.int32)
     (runs, words), passes = np.empty((2, _CHUNK), np.uint32), np.empty(_CHUNK + BLOCK, np.uint8)
     return found[: _sift(bloom, hashes, length, stride, runs, words, passes, found)]
@@ -168,8 +168,9 @@ def _sift(
     for first in range(0, total, step):
         size = min(step, total - first)
         for run in range(size):
-            runs[run] = hashes[u64(first + run)]
-        for later in range(first + 1, first + length):
+            at = u64(first + run)
+            runs[run] = extended(extended(hashes[at], hashes[at + u64(1)]), hashes[at + u64(2)])
+        for later in range(first + 3, first + length):
             for run in range(size):
                 runs[run] = extended(runs[run], hashes[u64(later + run)])
         for run in range(size):

@@ -13,9 +13,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 BLOCK = 64
+LANES = 16  # numbers of 32 bits in a block
 
-_BYTE, _WORD = ir.IntType(8), ir.IntType(64)
-_BYTES = ir.VectorType(_BYTE, BLOCK)
+_BYTE, _HALF, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_BYTES, _HALVES = ir.VectorType(_BYTE, BLOCK), ir.VectorType(_HALF, LANES)
 
 _intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
 
@@ -23,7 +24,7 @@ _intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
 def _pointer(context: Any, builder: Any, array_type: Any, array: Any, at: Any, to: Any) -> Any:
     view = context.make_array(array_type)(context, builder, array)
     if context.enable_boundscheck:
-        last = builder.add(at, _WORD((BLOCK if to is _BYTES else 8) - 1))
+        last = builder.add(at, _WORD(getattr(to, "count", 8) - 1))
         for index in (at, last):
             cgutils.do_boundscheck(context, builder, index, view.nitems)
     return builder.bitcast(builder.gep(view.data, [at]), to.as_pointer())
@@ -100,6 +101,54 @@ def copy_lowered(_: Any, data: Any, at: Any, text: Any, out: Any) -> Any:
         builder.store(builder.select(kept, lower, _all(0)), target, align=1)
 
     return types.void(data, types.int64, text, types.int64), build
+
+
+def _chosen(builder: Any, vector: Any, bits: Any) -> Any:
+    """The elements whose bits are set, moved to the front."""
+    kind = vector.type
+    flags = ir.VectorType(ir.IntType(1), kind.count)
+    name = f"llvm.experimental.vector.compress.v{kind.count}{kind.element}"
+    shape = ir.FunctionType(kind, [kind, flags, kind])
+    mask = builder.bitcast(builder.trunc(bits, ir.IntType(kind.count)), flags)
+    compress = cgutils.get_or_insert_function(builder.module, shape, name)
+    return builder.call(compress, [vector, mask, kind(None)])
+
+
+@_intrinsic
+def copy_chosen(_: Any, source: Any, at: Any, bits: Any, target: Any, out: Any) -> Any:
+    """Of LANES numbers, copy those whose bits are set. It always overwrites LANES."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        numbers = _pointer(context, builder, source, args[0], args[1], _HALVES)
+        chosen = _chosen(builder, builder.load(numbers, align=4), args[2])
+        place = _pointer(context, builder, target, args[3], args[4], _HALVES)
+        builder.store(chosen, place, align=4)
+
+    return types.void(source, types.int64, types.uint64, target, types.int64), build
+
+
+@_intrinsic
+def chooses_bytes_quickly(_: Any) -> Any:
+    """Whether this processor has an instruction for `store_places`, which is otherwise slow."""
+
+    def build(context: Any, *_: Any) -> Any:
+        return cgutils.bool_t("+avx512vbmi2" in context.codegen()._tm_features)
+
+    return types.boolean(), build
+
+
+@_intrinsic
+def store_places(_: Any, bits: Any, at: Any, target: Any, out: Any) -> Any:
+    """Write `at + k` for each bit k that is set. At most 32 may be, and it overwrites 32."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        places, wide = _chosen(builder, _BYTES([*range(BLOCK)]), args[0]), ir.VectorType(_HALF, 32)
+        first = builder.insert_element(wide(None), builder.trunc(args[1], _HALF), _HALF(0))
+        places = builder.zext(builder.shuffle_vector(places, places, wide([*range(32)])), wide)
+        places = builder.add(places, builder.shuffle_vector(first, first, wide(None)))
+        builder.store(places, _pointer(context, builder, target, args[2], args[3], wide), align=4)
+
+    return types.void(types.uint64, types.int64, target, types.int64), build
 
 
 @_intrinsic

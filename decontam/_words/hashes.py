@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from decontam._rules import NUMBER_WORDS
-from decontam._words.bits import load_word, rotate32
+from decontam._words.bits import LANES, copy_chosen, count_bits, load_word, rotate32
 from decontam._words.fold import ZERO_END, Folded, Folding, TextBatch, fold
 from decontam._words.native import (
     Array,
@@ -34,7 +34,6 @@ WORD, NUMBER, CHARACTER = range(3)
 
 _TURN = 7  # places that a run's hash rotates for each word
 _CHUNK = 512
-_GROUP = 8  # words in a loop that is short enough to be unrolled
 
 
 @inlined
@@ -99,11 +98,11 @@ def _hash_words(
     kept_hashes: UInt32s,
 ) -> int:
     """Returns how many words are kept. One that ends in a digit is made to equal the first slot."""
-    count = u64(0)
+    count = 0
     for first in range(0, len(ends), _CHUNK):
         own_ends, own_hashes, some = ends[first:], hashes[first:], u64(0)
-        for group in range(0, _CHUNK, _GROUP):
-            for word in range(u64(group), u64(group + _GROUP)):
+        for group in range(0, _CHUNK, LANES):  # a loop that is short enough to be unrolled
+            for word in range(u64(group), u64(group + LANES)):
                 pieces[word] = load_word(text, own_ends[word] - 8)
         for word in range(_CHUNK):
             piece = own_bytes(pieces[word])
@@ -117,11 +116,15 @@ def _hash_words(
                 last = decode(text, step_back(text, i64(own_ends[word])))[0]
                 if traits[last] & DIGIT:
                     pieces[word] = slots[word] = 0
-        for group in range(0, _CHUNK, _GROUP):
-            for word in range(u64(group), u64(group + _GROUP)):
-                kept_ends[count], kept_hashes[count] = own_ends[word], own_hashes[word]
-                count += u64(_NUMBER_WORDS[slots[word]] != pieces[word])
-    return i64(count)
+        for group in range(0, _CHUNK, LANES):
+            kept = u64(0)
+            for lane in range(LANES):
+                word = u64(group + lane)
+                kept |= u64(_NUMBER_WORDS[slots[word]] != pieces[word]) << u64(lane)
+            copy_chosen(own_ends, group, kept, kept_ends, count)
+            copy_chosen(own_hashes, group, kept, kept_hashes, count)
+            count += count_bits(kept)
+    return count
 
 
 @inlined

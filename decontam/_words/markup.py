@@ -38,6 +38,7 @@ _OPEN_SQUARE, _CLOSE_SQUARE, _OPEN_ROUND, _CLOSE_ROUND = b"[]()"
 _HYPHEN, _SOFT_HYPHEN, _UNICODE_HYPHEN = map(ord, "-\u00ad\u2010")
 # The columns of what `find_markup` gives. A name says what the markup stands for, from its start.
 START, _NAME_END, _END = range(3)
+_MEANING = _NAME_END  # once the names are read, that column has their numbers
 _USUAL = 1 << 15
 
 
@@ -77,37 +78,36 @@ def without_markup(documents: TextBatch, layers: int = MARKUP_LAYERS) -> Iterato
     """
     if not layers or not len(found := find_markup(documents)):
         return
-    names, which = _names(documents, found)
-    yield [shown := _stripped(documents, _documents_of(found, found, documents.bounds), "")]
-    is_unsure = np.array([_meaning(name, "") != _meaning(name, " ") for name in names])
-    if len(unsure := found[is_unsure[which]]):
-        yield [_stripped(documents, _documents_of(unsure, found, documents.bounds), " ")]
+    names = slices(documents.data, found[:, (START, _NAME_END)].ravel())
+    names = names.take(np.arange(0, len(names), 2)).dictionary_encode()
+    found[:, _MEANING] = np.asarray(names.indices) + 1
+    spelled = ["", *names.dictionary.to_pylist()]
+    joined, parted = ([_meaning(name, inline) for name in spelled] for inline in ("", " "))
+    is_unsure = np.array([a != b for a, b in zip(joined, parted, strict=True)])
+
+    shown = _stripped(documents, _in_documents_of(found, found, documents.bounds), joined)
+    yield [shown]
+    if len(unsure := found[is_unsure[found[:, _MEANING]]]):
+        yield [_stripped(documents, _in_documents_of(unsure, found, documents.bounds), parted)]
     for later in without_markup(shown.documents, layers - 1):
         yield [shown, *later]
 
 
-def _names(documents: TextBatch, found: Array) -> tuple[list[str], Array]:
-    """The distinct ones, and which of them each piece of markup has."""
-    names = slices(documents.data, found[:, (START, _NAME_END)].ravel())
-    names = names.take(np.arange(0, len(names), 2)).dictionary_encode()
-    return names.dictionary.to_pylist(), np.asarray(names.indices)
-
-
-def _documents_of(some: Array, found: Array, bounds: Array) -> Array:
-    """The markup of the documents that hold `some`. Each other is one piece, without a name."""
+def _in_documents_of(some: Array, found: Array, bounds: Array) -> Array:
+    """The markup of the documents that hold `some`. Each other is one piece that means nothing."""
     is_wanted = np.diff(some[:, START].searchsorted(bounds)) > 0
     own = found[is_wanted.repeat(np.diff(found[:, START].searchsorted(bounds)))]
-    pieces = np.r_[np.c_[bounds[:-1], bounds[:-1], bounds[1:]][~is_wanted], own]
+    others = np.column_stack([bounds[:-1], np.zeros_like(is_wanted), bounds[1:]])[~is_wanted]
+    pieces = np.concatenate([others, own])
     return np.asarray(pieces[np.argsort(pieces[:, START], kind="stable")])
 
 
-def _stripped(documents: TextBatch, found: Array, inline: str) -> Stripped:
-    (data, bounds), (names, which) = documents, _names(documents, found)
+def _stripped(documents: TextBatch, found: Array, meanings: list[str]) -> Stripped:
+    data, bounds = documents
     written_edges = np.r_[0, found[:, (START, _END)].ravel(), bounds[-1]]
     pieces, order = slices(data, written_edges), np.arange(len(written_edges) - 1)
-    order[1::2] = len(pieces) + which
-    meanings = pa.array([_meaning(name, inline) for name in names], pieces.type)
-    joined = pa.concat_arrays([pieces, meanings]).take(order)
+    order[1::2] = len(pieces) + found[:, _MEANING]
+    joined = pa.concat_arrays([pieces, pa.array(meanings, pieces.type)]).take(order)
     edges = np.frombuffer(joined.buffers()[1], np.int64, len(joined) + 1)
     text = np.frombuffer(joined.buffers()[2] or b"", np.uint8)
     before = 2 * found[:, START].searchsorted(bounds)
@@ -125,7 +125,7 @@ def _meaning(name: str, inline: str) -> str:
     # Scraped pages are often escaped several times, as in `&amp;#39;`.
     while (plain := html.unescape(name)) != name:
         name = plain
-    return name  # empty for a hyphen, an address or a whole document
+    return name  # empty for a hyphen or an address
 
 
 @kernel

@@ -9,10 +9,12 @@ import numpy as np
 from decontam._words.bits import (
     BLOCK,
     bytes_between,
+    chooses_bytes_quickly,
     count_bits,
     load_word,
     lowest_bit,
     reverse_bytes,
+    store_places,
 )
 from decontam._words.fold import MARGIN, PADDING, ZERO_END, Folded
 from decontam._words.native import Array, Bits, Bytes, Int64s, UInt32s, inlined, kernel, u64
@@ -49,6 +51,9 @@ def _find_ends(text: Bytes, text_bounds: Int64s, ends: UInt32s, bounds: Int64s) 
             document += 1
         out = count
         count += count_bits(found)
+        if chooses_bytes_quickly():
+            store_places(found, at, ends, out)
+            continue
         # Writing a few ends too many is cheaper than a mispredicted end of the loop.
         while found:
             for step in range(_UNROLLED):

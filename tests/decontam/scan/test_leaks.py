@@ -7,7 +7,6 @@ import pyarrow as pa
 import pytest
 
 from decontam import DecontamError, Index, Item, Rules
-from decontam._scan.batches import BATCH_BYTES
 from support.reference import words
 
 QUESTION = (
@@ -67,7 +66,7 @@ def test_a_leak_in_a_long_paragraph_has_full_coverage():
 
 
 def test_items_across_every_block_edge_of_20_megabytes_are_found():
-    size, step = 20 << 20, BATCH_BYTES // 32
+    size, step = 20 << 20, 1 << 15
     data = bytearray((prose(0, 5000).encode() * (size // 20_000))[:size])
     items, starts = [], []
     for edge in range(0, size + 1, step):
