@@ -134,7 +134,7 @@ def tune_process() -> None:
     global _is_claimed
     _is_claimed = True
     # Imports and eval items make many objects and little garbage, which would be walked in vain.
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     # glibc and Arrow would each give a unit's arrays back to the system, and then take a page
     # fault for every 4 KB of the next unit's.

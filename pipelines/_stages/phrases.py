@@ -18,13 +18,11 @@ from pipelines._recipe.model import EvalSet
 
 # A warning needs this many items, or the smaller number if they are half of their set.
 _MANY, _SOME = 1000, 100
-_SAMPLE = 300  # items, or one in fifty if that is more
+_SAMPLE = 20  # how many of the items that hold such a phrase a sample should have
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
 _WORD_OR_SIGN = re.compile(rf"{_WORD.pattern}|.", re.DOTALL)
-
-Pieces = Sequence[str]  # an item's question and endings
 
 
 @dataclass(frozen=True)
@@ -33,17 +31,13 @@ class SharedPhrase:
     items: int
 
 
-def pieces_of(item: Item) -> Pieces:
-    return (item.question, *item.endings)
-
-
 def phrase_warnings(
     evals: Mapping[str, Sequence[Item]], specs: Mapping[str, EvalSet], rules: Rules
 ) -> Iterator[str]:
     sizes = [gram.n for gram in map(parse_gram, rules.names) if gram]
     for name, items in evals.items() if sizes else ():
         least = min(_MANY, max(_SOME, len(items) // 2))
-        if phrase := commonest_phrase([*map(pieces_of, items)], min(sizes), least):
+        if phrase := commonest_phrase(items, min(sizes), least):
             yield advice(name, phrase, specs[name].remove)
 
 
@@ -57,17 +51,18 @@ def advice(eval_name: str, phrase: SharedPhrase, removed: Sequence[str]) -> str:
     )
 
 
-def commonest_phrase(items: Sequence[Pieces], words: int, least: int) -> SharedPhrase | None:
+def commonest_phrase(items: Sequence[Item], words: int, least: int) -> SharedPhrase | None:
     """The run of `words` words that most items hold, with all that they share around it.
 
     None if fewer than `least` items hold it. The run is chosen in a seeded sample.
     """
-    sample = random.Random(0).sample(items, min(len(items), max(_SAMPLE, len(items) // 50)))
-    counts = Counter(run for pieces in sample for run in dict.fromkeys(_runs(pieces, words)))
+    size = min(len(items), _SAMPLE * (1 + len(items) // max(least, _SOME)))
+    sample = random.Random(0).sample(items, size)
+    counts = Counter(run for item in sample for run in dict.fromkeys(_runs(item, words)))
     if not counts:
         return None
     run = max(counts, key=counts.__getitem__)
-    holders = [held for pieces in items if (held := next((p for p in pieces if run in p), None))]
+    holders = [held[0] for item in items if (held := [p for p in _pieces(item) if run in p])]
     if len(holders) < least:
         return None
     starts, _, ends = zip(*(each.partition(run) for each in set(holders)), strict=True)
@@ -76,8 +71,12 @@ def commonest_phrase(items: Sequence[Pieces], words: int, least: int) -> SharedP
     return SharedPhrase("".join([*before, run, *after]).strip(), len(holders))
 
 
-def _runs(pieces: Pieces, words: int) -> Iterator[str]:
-    for piece in pieces:
+def _pieces(item: Item) -> tuple[str, ...]:
+    return (item.question, *item.endings)
+
+
+def _runs(item: Item, words: int) -> Iterator[str]:
+    for piece in _pieces(item):
         found = list(_WORD.finditer(piece))
         for first, last in zip(found, found[words - 1 :], strict=False):
             yield piece[first.start() : last.end()]

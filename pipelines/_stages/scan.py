@@ -6,13 +6,11 @@ Their index is built once, cached, and mapped by each worker.
 from __future__ import annotations
 
 import functools
-import json
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -32,23 +30,22 @@ from pipelines._read.formats.reader import READ_VERSION
 from pipelines._read.items import read_items
 from pipelines._read.prefetch import Files
 from pipelines._recipe.model import EvalSet, Recipe
-from pipelines._recipe.read_options import ReadOptions
 from pipelines._recipe.templates import WHOLE_ROW
-from pipelines._runtime.cache import Arrays, Cache, Entry
+from pipelines._runtime.cache import Cache, Entry
 from pipelines._runtime.keys import hashed_fields, key_of
 from pipelines._runtime.progress import progress
 from pipelines._runtime.tasks import Task, Workers, run_tasks
 from pipelines._stages.cuts import scan_pieces
-from pipelines._stages.phrases import advice, commonest_phrase, phrase_warnings, pieces_of
+from pipelines._stages.phrases import advice, commonest_phrase, phrase_warnings
 from pipelines._stages.stage import Stage, Table, WholeUnitError
 from pipelines._stages.unchecked import check_unchecked
 from pipelines._stages.whole_rows import add_row_hits
-from pipelines._storage.files import File, Stamp, unchanged
+from pipelines._storage.files import File, unchanged
 
 HITS, INDEX = "hits", "index"
 DROPPED = "dropped"
 MAX_UNIT_HITS = 4_000_000
-_VERSION = 1  # of what is stored beside the index
+_VERSION = 2  # of what is stored beside the index
 
 # Stored beside the index, so that a worker can quote the items when it finds too many hits.
 _ITEMS = "items"
@@ -92,7 +89,7 @@ class ScanStage(Stage):
             busiest = text.slice(error.document, 1)
         raise WholeUnitError(
             f"more than {MAX_UNIT_HITS:,} hits, which is the limit for one unit of text. "
-            + _cause(index.scan(busiest).hits, self.cache.load(INDEX, key).arrays)
+            + _cause(index.scan(busiest).hits, self.cache.load(INDEX, key))
         )
 
     def shared_entries(self) -> Iterable[tuple[str, str]]:
@@ -148,24 +145,28 @@ class Evals:
         return ScanStage(key_of(versions, self.rules, keys) if keys else None, self.cache)
 
     def read(self) -> dict[str, list[Item]]:
-        return {name: self._fetched(name).items() for name in self.specs}
+        return {name: self._items(name) for name in self.specs}
 
-    def _fetched(self, name: str) -> _FetchedSet:
+    def _items(self, name: str) -> list[Item]:
         spec, files = self.specs[name], self.listed(name)
         paths = [(self.files.fetch(file), file.name) for file in files]
-        stamps = {file.path: self.files.stamp(file) for file in files}
-        return _FetchedSet(name, spec, self.files.options(spec), paths, stamps)
+        with ExitStack() as watched:
+            for file in files:
+                watched.enter_context(unchanged(file.path, self.files.stamp(file)))
+            return read_items(name, paths, spec, self.files.options(spec))
 
     def _index_tasks(self) -> list[IndexTask]:
-        """One task if the index is needed and not in the cache."""
+        """One task if the index is needed and not in the cache. Making it reads the items."""
         key = self.stage.index_key
         if not key or self.cache.has(INDEX, key):
             return []
-        return [IndexTask(key, [*map(self._fetched, self.specs)], self.rules, self.cache)]
+        with recorded_warnings(quietly=True) as warnings:
+            items = msgspec.msgpack.encode(self.read())
+        return [IndexTask(key, items, warnings, self.specs, self.rules, self.cache)]
 
     @contextmanager
     def indexing(self, workers: Workers) -> Iterator[None]:
-        """Start the workers, and have one build the index while the caller runs the block."""
+        """Read the items while the workers start. One builds the index during the block."""
         workers.start()
         if self.specs and not workers.is_cluster:
             run_tasks(workers, _compile_tasks(), _CompileTask.label)
@@ -212,42 +213,31 @@ class Evals:
 
 
 @dataclass(frozen=True)
-class _FetchedSet:
-    name: str
-    spec: EvalSet
-    options: ReadOptions
-    paths: Sequence[tuple[Path, str]]  # each with the file's name
-    stamps: Mapping[Path, Stamp | None]
-
-    def items(self) -> list[Item]:
-        with ExitStack() as watched:
-            for path, stamp in self.stamps.items():
-                watched.enter_context(unchanged(path, stamp))
-            return read_items(self.name, self.paths, self.spec, self.options)
-
-
-@dataclass(frozen=True)
 class IndexTask:
     label = "Indexing eval sets"
 
     key: str
-    sets: Sequence[_FetchedSet]
+    items: bytes  # as MessagePack, which is many times quicker than a pickle
+    warnings: Sequence[str]  # from reading them
+    specs: Mapping[str, EvalSet]
     rules: Rules
     cache: Cache
 
     def run(self) -> None:
-        specs = {each.name: each.spec for each in self.sets}
-        with recorded_warnings(quietly=True) as warnings:
-            evals = {each.name: each.items() for each in self.sets}
+        evals, specs = _decoded(self.items), self.specs
         spared = [name for name, spec in specs.items() if spec.audit_only]
         index = Index(evals, self.rules, audit_only=spared)
         header = {
             "sets": {name: (len(own), index.unchecked[name]) for name, own in evals.items()},
-            "warnings": [*warnings, *phrase_warnings(evals, specs, self.rules)],
+            "warnings": [*self.warnings, *phrase_warnings(evals, specs, self.rules)],
+            "removed": {name: spec.remove for name, spec in specs.items()},
         }
-        texts = {name: (specs[name].remove, [*map(pieces_of, evals[name])]) for name in evals}
-        quoted = {_ITEMS: np.frombuffer(msgspec.json.encode(texts), np.uint8)}
-        self.cache.save(INDEX, self.key, index_arrays(index) | quoted, header)
+        arrays = index_arrays(index) | {_ITEMS: np.frombuffer(self.items, np.uint8)}
+        self.cache.save(INDEX, self.key, arrays, header)
+
+
+def _decoded(items: bytes) -> dict[str, list[Item]]:
+    return msgspec.msgpack.decode(items, type=dict[str, list[Item]])
 
 
 @dataclass(frozen=True)
@@ -278,15 +268,15 @@ def open_index(cache: Cache, key: str) -> Index:
 _last_index = functools.lru_cache(maxsize=1)(open_index)
 
 
-def _cause(hits: pa.Table, index: Arrays) -> str:
+def _cause(hits: pa.Table, index: Entry) -> str:
     """The phrase that gave one document the most of these hits, and what to do about it."""
     rows = hits.select(["eval", "phrase", "length", "item"]).to_pydict()
     runs = list(zip(rows["eval"], rows["phrase"], rows["length"], strict=True))
     commonest = name, _, words = Counter(runs).most_common(1)[0][0]
     numbers = sorted({n for n, run in zip(rows["item"], runs, strict=True) if run == commonest})
-    removed, items = json.loads(index[_ITEMS].tobytes())[name]
+    items = _decoded(index.arrays[_ITEMS].tobytes())[name]
     if phrase := commonest_phrase([items[n] for n in numbers], min(words, _FEW_WORDS), least=2):
-        return advice(name, phrase, removed)
+        return advice(name, phrase, index.header["removed"][name])
     return (
         f"Many are of {name}, such as its item {numbers[0]}. Leave what its items share out of "
         "them with `remove`, or raise N."
