@@ -23,6 +23,7 @@ from decontam._report.findings import HITS_AT_ONCE, EvalFindings, PinnedInput
 from decontam._rules import INDEX_VERSION
 from decontam._scan.index import index_arrays, index_from_arrays, scan_within
 from decontam._scan.limits import TooManyHitsError
+from decontam._words.fold import build_folding
 from decontam._words.native import compile_kernels, uncompiled_modules
 from pipelines._errors import recorded_warnings, warn
 from pipelines._read.documents import Documents
@@ -43,12 +44,11 @@ from pipelines._stages.whole_rows import add_row_hits
 from pipelines._storage.files import File, unchanged
 
 HITS, INDEX = "hits", "index"
+# The index is built from this entry, and a worker quotes from it when it finds too many hits.
+_ITEMS = "items"
 DROPPED = "dropped"
 MAX_UNIT_HITS = 4_000_000
 _VERSION = 2  # of what is stored beside the index
-
-# Stored beside the index, so that a worker can quote the items when it finds too many hits.
-_ITEMS = "items"
 _FEW_WORDS = 5  # to start from, since the items may spell parts of their phrase differently
 
 # These keys say where an eval set's files are. The files' own hashes count instead.
@@ -89,11 +89,11 @@ class ScanStage(Stage):
             busiest = text.slice(error.document, 1)
         raise WholeUnitError(
             f"more than {MAX_UNIT_HITS:,} hits, which is the limit for one unit of text. "
-            + _cause(index.scan(busiest).hits, self.cache.load(INDEX, key))
+            + _cause(index.scan(busiest).hits, self.cache.load(_ITEMS, key))
         )
 
     def shared_entries(self) -> Iterable[tuple[str, str]]:
-        return [(INDEX, self.index_key)] if self.index_key else []
+        return [(kind, self.index_key) for kind in (_ITEMS, INDEX)] if self.index_key else []
 
 
 class OverlapGate:
@@ -155,14 +155,19 @@ class Evals:
                 watched.enter_context(unchanged(file.path, self.files.stamp(file)))
             return read_items(name, paths, spec, self.files.options(spec))
 
-    def _index_tasks(self) -> list[IndexTask]:
-        """One task if the index is needed and not in the cache. Making it reads the items."""
+    @property
+    def _lacks_index(self) -> bool:
+        return not all(self.cache.has(*entry) for entry in self.stage.shared_entries())
+
+    def _index_task(self) -> IndexTask:
+        """Reads the items, and stores them for the task."""
         key = self.stage.index_key
-        if not key or self.cache.has(INDEX, key):
-            return []
+        assert key is not None
         with recorded_warnings(quietly=True) as warnings:
-            items = msgspec.msgpack.encode(self.read())
-        return [IndexTask(key, items, warnings, self.specs, self.rules, self.cache)]
+            packed = np.frombuffer(msgspec.msgpack.encode(self.read()), np.uint8)
+        removed = {name: spec.remove for name, spec in self.specs.items()}
+        self.cache.save(_ITEMS, key, {_ITEMS: packed}, {"warnings": warnings, "removed": removed})
+        return IndexTask(key, self.specs, self.rules, self.cache)
 
     @contextmanager
     def indexing(self, workers: Workers) -> Iterator[None]:
@@ -170,24 +175,28 @@ class Evals:
         workers.start()
         if self.specs and not workers.is_cluster:
             run_tasks(workers, _compile_tasks(), _CompileTask.label)
-        tasks = [] if workers.is_cluster else self._index_tasks()  # there it is not worth a job
+        if workers.is_cluster or not self._lacks_index:  # on a cluster it is not worth a job
+            yield
+            return
 
         def done(task: IndexTask, _: None) -> None:
             self.cache.note_sound(INDEX, task.key)
             bar.advance()
 
-        with progress(IndexTask.label, len(tasks)) as bar:
-            workers.submit(tasks, done)
+        with progress(IndexTask.label, 1) as bar:
+            # Each side loads the scan while it would otherwise wait for the other.
+            workers.submit([_LoadTask(self.rules.words)], lambda *_: None)
+            workers.submit([self._index_task()], done)
             yield
-            if tasks:
-                compile_kernels()  # loads them, while there is nothing else to do
+            compile_kernels()
             workers.wait()
 
     def build_index(self) -> str | None:
         """See that the index is in the cache, and give its key."""
-        if indexing := self._index_tasks():
+        if self._lacks_index:
+            task = self._index_task()
             _run_here(_compile_tasks(), _CompileTask.label)
-            _run_here(indexing, IndexTask.label)
+            _run_here([task], IndexTask.label)
         return self.stage.index_key
 
     def findings(self) -> dict[str, EvalFindings]:
@@ -217,27 +226,24 @@ class IndexTask:
     label = "Indexing eval sets"
 
     key: str
-    items: bytes  # as MessagePack, which is many times quicker than a pickle
-    warnings: Sequence[str]  # from reading them
     specs: Mapping[str, EvalSet]
     rules: Rules
     cache: Cache
 
     def run(self) -> None:
-        evals, specs = _decoded(self.items), self.specs
+        stored = self.cache.load(_ITEMS, self.key)
+        evals, specs = _items_in(stored), self.specs
         spared = [name for name, spec in specs.items() if spec.audit_only]
         index = Index(evals, self.rules, audit_only=spared)
         header = {
             "sets": {name: (len(own), index.unchecked[name]) for name, own in evals.items()},
-            "warnings": [*self.warnings, *phrase_warnings(evals, specs, self.rules)],
-            "removed": {name: spec.remove for name, spec in specs.items()},
+            "warnings": [*stored.header["warnings"], *phrase_warnings(evals, specs, self.rules)],
         }
-        arrays = index_arrays(index) | {_ITEMS: np.frombuffer(self.items, np.uint8)}
-        self.cache.save(INDEX, self.key, arrays, header)
+        self.cache.save(INDEX, self.key, index_arrays(index), header)
 
 
-def _decoded(items: bytes) -> dict[str, list[Item]]:
-    return msgspec.msgpack.decode(items, type=dict[str, list[Item]])
+def _items_in(stored: Entry) -> dict[str, list[Item]]:
+    return msgspec.msgpack.decode(stored.arrays[_ITEMS].data, type=dict[str, list[Item]])
 
 
 @dataclass(frozen=True)
@@ -248,6 +254,17 @@ class _CompileTask:
 
     def run(self) -> None:
         compile_kernels(self.module)
+
+
+@dataclass(frozen=True)
+class _LoadTask:
+    label = "Loading the scan"
+
+    words: str
+
+    def run(self) -> None:
+        compile_kernels()
+        build_folding(self.words)
 
 
 def _compile_tasks() -> list[_CompileTask]:
@@ -268,15 +285,15 @@ def open_index(cache: Cache, key: str) -> Index:
 _last_index = functools.lru_cache(maxsize=1)(open_index)
 
 
-def _cause(hits: pa.Table, index: Entry) -> str:
+def _cause(hits: pa.Table, stored: Entry) -> str:
     """The phrase that gave one document the most of these hits, and what to do about it."""
     rows = hits.select(["eval", "phrase", "length", "item"]).to_pydict()
     runs = list(zip(rows["eval"], rows["phrase"], rows["length"], strict=True))
     commonest = name, _, words = Counter(runs).most_common(1)[0][0]
     numbers = sorted({n for n, run in zip(rows["item"], runs, strict=True) if run == commonest})
-    items = _decoded(index.arrays[_ITEMS].tobytes())[name]
+    items = _items_in(stored)[name]
     if phrase := commonest_phrase([items[n] for n in numbers], min(words, _FEW_WORDS), least=2):
-        return advice(name, phrase, index.header["removed"][name])
+        return advice(name, phrase, stored.header["removed"][name])
     return (
         f"Many are of {name}, such as its item {numbers[0]}. Leave what its items share out of "
         "them with `remove`, or raise N."
