@@ -306,7 +306,8 @@ def test_skipping_does_not_hide_a_template_that_takes_no_row(project):
     ],
 )
 def test_a_faulty_template_gets_a_clear_error(project, sizes, monkeypatch, template, cause):
-    sizes(MOST_SECONDS=0.02, MOST_RENDERED=10**6, MOST_MEMORY=2**26)
+    seconds = 0.02 if cause == "runs for" else 60
+    sizes(MOST_SECONDS=seconds, MOST_RENDERED=10**6, MOST_MEMORY=2**26)
     monkeypatch.setattr("pipelines._runtime.tasks._is_claimed", True)  # pytest may have threads
     before = resource.getrlimit(resource.RLIMIT_DATA)
     with pytest.raises(CleanmixError, match=f"chat template of tokenizer.json.*{cause}"):
