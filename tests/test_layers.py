@@ -101,6 +101,7 @@ def test_help_loads_nothing_heavy():
     assert "click" in loaded and not loaded & {*HEAVY, "numpy", "pyarrow", "pydantic"}
 
 
+@pytest.mark.slow
 def test_a_rerun_with_nothing_to_do_loads_no_library_for_the_hub_or_tokenizing(tmp_path):
     project = Project(tmp_path)
     project.source("web", texts("web", 50))
@@ -110,6 +111,7 @@ def test_a_rerun_with_nothing_to_do_loads_no_library_for_the_hub_or_tokenizing(t
     assert "pydantic" in loaded and loaded & HEAVY <= {"numba"}
 
 
+@pytest.mark.slow
 def test_a_command_and_its_workers_do_without_pandas_yet_can_still_use_it(tmp_path):
     project = Project(tmp_path)
     project.source("web", texts("web", 50), files=2)

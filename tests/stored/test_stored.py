@@ -201,6 +201,7 @@ def test_the_lock_keeps_a_cards_settings_and_a_repositorys_new_name():
         pipelines.lock(recipe="hub.toml")
 
 
+@pytest.mark.slow
 @in_a_copy("v1", "v2")
 def test_a_training_goes_on_from_it_under_the_present_algorithm(sample):
     recipe, before = Path("sources.toml"), files_of(Path("out/decay_mix"))

@@ -16,6 +16,7 @@ def test_hard_cases_equal_the_reference():
     assert any(0 < hit["coverage"] < 1 for hit in hits)
 
 
+@pytest.mark.slow
 def test_hashes_cut_to_8_bits_change_no_result(monkeypatch):
     monkeypatch.setattr(lookup, "MULTIPLIER", 0x93 << 24)
     index = Index({"quiz": [Item(" ".join(f"w{n}" for n in range(3000)))]})
@@ -53,6 +54,7 @@ def test_n_words_hit_and_one_fewer_do_not_wherever_they_start(n):
         assert [bool(index.scan([text]).dropped[0]) for text in texts[:n]] == [size == n] * n
 
 
+@pytest.mark.slow
 def test_several_rules_in_one_pass_equal_each_alone():
     names = ["5-gram", "7-gram", "13-gram", "40-gram", "6-gram-masked", "9-gram-masked"]
     for seed in range(10):

@@ -21,6 +21,9 @@ from support.processes import started, until
 from support.projects import QUESTION, Project, files_of, texts
 from support.standin import TOKEN
 
+pytestmark = pytest.mark.slow
+
+
 STORED = Path(__file__).parents[2] / "stored/v1"
 BESIDE = {"README.md", "shares.svg", "sources.toml", "sources.lock"}
 BESIDE |= {"tokenizer.json", "tokenizer_config.json"}
@@ -81,7 +84,6 @@ def uploads(hub):
     return [path for method, path, _ in hub.requests if method == "PUT"]
 
 
-@pytest.mark.slow
 def test_downloaded_elsewhere_a_chain_serves_the_same_batches(hub, builds, tmp_path):
     result = push(builds[0])
     push(builds[1])
@@ -153,7 +155,6 @@ def test_at_every_commit_a_mix_is_whole_or_does_not_open(hub, builds, tmp_path, 
     assert len(repository(hub).commits) > 12
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("commits", range(4))
 def test_the_same_call_finishes_a_push_that_stopped_after_any_commit(hub, builds, commits):
     push(builds[1])
@@ -170,7 +171,6 @@ def test_the_same_call_finishes_a_push_that_stopped_after_any_commit(hub, builds
     assert len(uploads(hub)) == len(set(uploads(hub)))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("commits", range(4))
 def test_a_commit_whose_reply_is_lost_is_made_once(hub, builds, commits):
     push(builds[1])
@@ -204,7 +204,6 @@ def test_the_shards_that_a_shorter_mix_lacks_go_and_the_users_files_stay(hub, bu
     assert "--include 'stable/*' --include 'decay/*'" in result.download
 
 
-@pytest.mark.slow
 def test_a_report_and_a_mix_share_a_card(hub, own):
     pipelines.report(out=own.out)
     for _ in range(2):
@@ -302,7 +301,6 @@ def test_a_recipe_that_no_longer_describes_the_shards_is_refused(own, table, cha
         push(own, recipe=own.recipe, dry_run=True)
 
 
-@pytest.mark.slow
 def test_an_absolute_path_is_refused_and_the_advised_link_keeps_the_batches(hub, own):
     own.tables["sources"]["math"]["files"] = str(own.folder / "math/*.jsonl")
     own.run("decay")
@@ -318,7 +316,6 @@ def test_an_absolute_path_is_refused_and_the_advised_link_keeps_the_batches(hub,
     assert not any(str(own.folder).encode() in each for each in repository(hub).files().values())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("remedy", ["Remove its `audit_only`", "Give `drop` a rule"])
 def test_shards_that_keep_an_eval_item_are_refused(hub, own, remedy):
     if "audit_only" in remedy:
@@ -375,7 +372,6 @@ def test_only_a_licence_that_asks_for_credit_at_most_passes_without_a_word(licen
     assert said in limits and bool(limits) == bool(said)
 
 
-@pytest.mark.slow
 def test_a_killed_push_does_not_open_and_the_printed_lines_work_after_the_next(
     hub, builds, tmp_path
 ):

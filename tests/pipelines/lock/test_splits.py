@@ -60,6 +60,7 @@ def serve(hub, names, card):
     return files
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "card", "config", "split"),
     [

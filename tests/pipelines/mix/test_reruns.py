@@ -12,7 +12,7 @@ from pipelines._mix import earlier, folder
 from pipelines._storage import files
 from support.projects import QUESTION, files_of, texts
 
-pytestmark = pytest.mark.usefixtures("small_windows")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("small_windows")]
 
 
 @pytest.fixture
@@ -33,7 +33,6 @@ def stamps(folder):
     return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in folder.rglob("*")}
 
 
-@pytest.mark.slow
 def test_two_workers_in_another_folder_give_the_same_files(built, tmp_path_factory):
     other = tmp_path_factory.mktemp("other") / "copy"
     shutil.copytree(built.folder, other, ignore=shutil.ignore_patterns("out"))
@@ -42,7 +41,6 @@ def test_two_workers_in_another_folder_give_the_same_files(built, tmp_path_facto
         assert files_of(other / "elsewhere" / mix) == built.files(mix)
 
 
-@pytest.mark.slow
 def test_a_fuller_cache_and_building_one_mix_at_a_time_change_nothing(built):
     built.mix("large", 90, {"web": 1})
     options = {"out": built.folder / "second"}
@@ -134,14 +132,12 @@ def test_a_new_seed_gives_other_bytes(built):
     assert built.files()["00000.bin"] != before
 
 
-@pytest.mark.slow
 def test_a_later_mix_notices_that_the_earlier_was_rebuilt_alone(built):
     built.mix("first", 21, {"web": 3, "books": 1})
     built.run("first")
     assert work(built.run())[2] == [False, True]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["00000.bin", "hits.parquet", "manifest.json", "tokenizer.json"])
 def test_a_damaged_output_is_written_again(built, name):
     before, path = built.files("first"), built.out / "first" / name
@@ -167,7 +163,6 @@ def test_a_moved_tokenizer_is_renamed_in_the_findings_and_nothing_else(built):
     assert built.findings()["tokenizer"]["name"] == "moved.json"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "path", ['"data/w.txt"', '"data" / "w.txt"', 'min(HERE.glob("data/*.txt"))']
 )
@@ -214,7 +209,6 @@ def test_the_run_names_the_mixes_that_it_made_stale(built):
     assert built.run("first").stale == ("last", "main")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("one_at_a_time", [False, True])
 def test_a_new_licence_or_tokenizer_path_reads_nothing_and_keeps_the_shards(built, one_at_a_time):
     built.tables["sources"]["books"]["license"] = "MIT"

@@ -14,6 +14,8 @@ from support.tasks import Die, Fail, Sleep, Square, Threads
 # With so many, the caller runs no task itself. Only as many start as there are tasks.
 MANY = 5
 
+pytestmark = pytest.mark.slow
+
 
 def results(workers, tasks):
     found = {}
@@ -26,7 +28,6 @@ def sleepers(folder):
     return [int(path.stem) for path in folder.glob("*.pid")]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 2, MANY])
 def test_every_launch_runs_whole_on_the_same_quiet_single_threads(count, tmp_path, capfd):
     logs = tmp_path / "a [b]::c*"
@@ -60,7 +61,6 @@ def test_a_result_may_launch_more_work(count, tmp_path):
     assert seen == [1, 4, 9, 16]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, MANY])
 def test_a_users_error_arrives_as_itself_and_stops_the_rest(count, tmp_path, capfd):
     with open_workers(count, tmp_path / "logs") as workers:
@@ -70,7 +70,6 @@ def test_a_users_error_arrives_as_itself_and_stops_the_rest(count, tmp_path, cap
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.slow
 def test_a_dead_worker_is_an_error_that_names_its_task(tmp_path):
     with open_workers(MANY, tmp_path / "logs") as workers, pytest.raises(CleanmixError) as caught:
         results(workers, [Sleep(tmp_path), Die(after=tmp_path)])
@@ -159,7 +158,6 @@ except KeyboardInterrupt:
         (os.kill, signal.SIGKILL, -9, True),
     ],
 )
-@pytest.mark.slow
 def test_a_stopped_parent_leaves_no_process_and_no_noise(send, number, status, early, tmp_path):
     (tmp_path / "script.py").write_text(UNGUARDED_SCRIPT)
     with started([sys.executable, "script.py"], tmp_path) as process:
@@ -171,7 +169,6 @@ def test_a_stopped_parent_leaves_no_process_and_no_noise(send, number, status, e
     assert errors == "" or (early and number == signal.SIGKILL)
 
 
-@pytest.mark.slow
 def test_python_files_in_the_current_folder_are_not_run(tmp_path):
     for name in ("loky", "multiprocessing", "psutil"):
         (tmp_path / f"{name}.py").write_text("open('ran', 'w').close()")

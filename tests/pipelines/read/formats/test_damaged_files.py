@@ -79,6 +79,7 @@ def test_a_cut_gzip_is_refused_or_keeps_rows_from_before_the_cut(tmp_path):
     assert found == Read(TEXTS[:count], list(range(count)), skipped=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", PACKERS)
 def test_a_stream_cut_anywhere_inside_a_frame_is_noticed(tmp_path, ending):
     first, second = PACKERS[ending](LINES[:70]), PACKERS[ending](LINES[70:175])

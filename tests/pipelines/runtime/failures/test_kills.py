@@ -7,6 +7,8 @@ import pytest
 
 from support.processes import finish, started
 
+pytestmark = pytest.mark.slow
+
 
 def points(seed, count, quick=1):
     """Shares of the way through a run: one from each of `count` equal stretches."""
@@ -37,7 +39,6 @@ def test_a_run_killed_at_any_point_goes_on_to_the_clean_bytes(stop, point):
 
 
 @pytest.mark.parametrize("point", points(2, 3))
-@pytest.mark.slow
 def test_a_killed_run_takes_its_workers_with_it(stop, point):
     assert stop(point, "SIGKILL", "run", workers=2)[0] == -signal.SIGKILL
 
@@ -57,7 +58,6 @@ def test_ctrl_c_stops_the_run_with_a_word_on_how_to_go_on(stop, point):
     assert errors.endswith("Stopped. Run the same command again to go on from here.\n")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("target", "point"), [("run", 0.3), ("group", 0.7)])
 def test_pre_emption_stops_the_run(stop, target, point):
     assert stop(point, "SIGTERM", target, workers=2)[0] == 143

@@ -8,6 +8,8 @@ import pytest
 import pipelines
 from support.embedding import TABLE, model_files, prose, reworded
 
+pytestmark = pytest.mark.slow
+
 
 def test_reworded_items_are_hits_with_offsets_and_scores_and_drop_nothing(project):
     project.scan()
@@ -53,7 +55,6 @@ def test_the_model_is_pinned_and_a_moved_branch_changes_nothing(project, hub):
     assert project.scan().similar.sources != before.sources
 
 
-@pytest.mark.slow
 def test_results_do_not_depend_on_workers_or_on_the_cache(project):
     project.source("web", project.web * 6, files=3)
     project.settings["words"] = 30_000
@@ -109,7 +110,6 @@ def test_items_are_found_across_every_cut_of_a_long_document(project):
     assert (sample.documents, sample.words, sample.complete) == (1, len(book.split()), True)
 
 
-@pytest.mark.slow
 def test_a_generator_is_sampled_too(project):
     project.tables["sources"]["made"] = {"generator": "brackets"}
     project.settings["words"] = 1000
@@ -162,7 +162,6 @@ def test_a_missing_model_file_is_refused_at_once_with_those_that_exist(project):
     assert not (project.out / "cache/hits").exists()
 
 
-@pytest.mark.slow
 def test_a_cached_audit_does_not_load_the_runtime(project):
     project.scan()
     script = "import pipelines, sys; print(bool(pipelines.scan().similar), *sys.modules)"
