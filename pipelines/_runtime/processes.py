@@ -135,6 +135,8 @@ def _prepare(parent: int) -> None:
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     tune_process()
     spare_pandas()
+    # From deep inside our imports, Python would map and unmap its stack for Numba: 0.2 s.
+    importlib.import_module("numba")
     importlib.import_module("pipelines._workspace")  # and so all that a task needs
     gc.freeze()  # loky collects garbage after tasks, and would walk those modules each time
 
