@@ -89,6 +89,7 @@ _MARKED_UP: dict[str, Callable[[Item], str]] = {
     "highlighted": highlighted,
     "highlighted, in a feed": lambda item: html.escape(highlighted(item)),
     "hyphenated": hyphenated,
+    "hyphenated, with lines joined": lambda item: hyphenated(item).replace("\n", " "),
     "hyphenated, in HTML": lambda item: html.escape(hyphenated(item)).replace("\n", "<br>"),
 }
 

@@ -1,9 +1,9 @@
 """Take the markup out of documents, and map places back.
 
 That is HTML's tags and entities, the addresses of Markdown's links, the escapes in JSON's strings,
-and the hyphens at line ends. A kernel finds it, and Python decides once what each distinct piece
-stands for. No byte is read more than a few times, since a tag or an address that never closes ends
-where the next could start.
+and the hyphens that are or were at line ends. A kernel finds it, and Python decides once what each
+distinct piece stands for. No byte is read more than a few times, since a tag or an address that
+never closes ends where the next could start.
 """
 
 import functools
@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from decontam._arrays import slices
 from decontam._rules import INLINE_TAGS, LONGEST_ENTITY, MARKUP_LAYERS
-from decontam._words.bits import BLOCK, bytes_between, lowest_bit
+from decontam._words.bits import BLOCK, bytes_between, load_word, lowest_bit
 from decontam._words.fold import TextBatch, padded
 from decontam._words.native import (
     Array,
@@ -36,6 +36,7 @@ _BANG, _QUERY, _SPACE, _TAB, _RETURN = b"!? \t\r"
 _BACKSLASH, _QUOTE, _APOSTROPHE, _COLON, _N, _R, _T, _U, _X = b"\\\"':nrtux"
 _OPEN_SQUARE, _CLOSE_SQUARE, _OPEN_ROUND, _CLOSE_ROUND = b"[]()"
 _HYPHEN, _SOFT_HYPHEN, _UNICODE_HYPHEN = map(ord, "-\u00ad\u2010")
+_AND, _OR, _TO = (np.uint64(int.from_bytes(word, "little")) for word in (b"and", b"or", b"to"))
 # The columns of what `find_markup` gives. A name says what the markup stands for, from its start.
 START, _NAME_END, _END = range(3)
 _MEANING = _NAME_END  # once the names are read, that column has their numbers
@@ -142,6 +143,9 @@ def _find(data: Bytes, bounds: Int64s, found: Matrix[Int32s]) -> int:
         marks |= bytes_between(data, block, _BACKSLASH, _BACKSLASH)
         brackets = bytes_between(data, block, _CLOSE_SQUARE, _CLOSE_SQUARE)
         marks |= brackets & bytes_between(data, block + 1, _OPEN_ROUND, _OPEN_ROUND)
+        spaces = bytes_between(data, block, _SPACE, _SPACE)
+        hyphens = bytes_between(data, block, _HYPHEN, _HYPHEN) & ~(spaces << u64(1))
+        marks |= hyphens & bytes_between(data, block + 1, _SPACE, _SPACE)
         while marks:
             at = block + lowest_bit(marks)
             marks &= marks - u64(1)
@@ -151,6 +155,8 @@ def _find(data: Bytes, bounds: Int64s, found: Matrix[Int32s]) -> int:
                 document += 1
             if data[at] == _NEWLINE:
                 start, name_end, end = _hyphen(data, bounds[document], at, bounds[document + 1])
+            elif data[at] == _HYPHEN:
+                start, name_end, end = _old_hyphen(data, bounds[document], at, bounds[document + 1])
             elif data[at] == _OPEN:
                 start, name_end, end = _tag(data, at, bounds[document + 1])
             elif data[at] == _AMPERSAND:
@@ -171,8 +177,13 @@ def _find(data: Bytes, bounds: Int64s, found: Matrix[Int32s]) -> int:
 
 
 @inlined
+def _is_small_letter(byte: int) -> bool:
+    return 0x61 <= byte <= 0x7A
+
+
+@inlined
 def _is_letter(byte: int) -> bool:
-    return 0x61 <= byte | 0x20 <= 0x7A
+    return _is_small_letter(byte | 0x20)
 
 
 @inlined
@@ -268,3 +279,15 @@ def _hyphen(data: Array, first: int, newline: int, stop: int) -> tuple[int, int,
     while end < stop and _is_blank(data[end]) | (data[end] == _NEWLINE):
         end += 1
     return start, start, i64(end)
+
+
+@inlined
+def _old_hyphen(data: Array, first: int, start: int, stop: int) -> tuple[int, int, int]:
+    """As in `exam- ple`, where lines were joined. That of `pre- and post-war` cuts no word."""
+    after = end = start + 2
+    while end < min(stop, after + 4) and _is_small_letter(data[end]):
+        end += 1
+    word = load_word(data, after) & (u64(1) << u64(8 * (end - after))) - u64(1)
+    is_cut = start > first and _is_small_letter(data[start - 1]) and end > after
+    is_cut &= (word != _AND) & (word != _OR) & (word != _TO)
+    return start, start, after if is_cut else start

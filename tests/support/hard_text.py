@@ -26,7 +26,7 @@ ODD_CHARACTERS = (
 RULES = ["5-gram", "6-gram", "8-gram", "10-gram", "13-gram", "21-gram", "64-gram", "short", "short"]
 MARKUP = [*"<>&;-", "<b>", "</B>", "<li>", "<p a='b'>", "<!-- c -->", "<a", "</", "<br/>", "<3>"]
 MARKUP += ["&#39;", "&amp;#97;", "&nbsp;", "&#x301;", "&eacute;", "&fjlig;", "&no;", "&#1;", "&lt"]
-MARKUP += ["-\n", "- \r\n ", "\u00ad\n", "\u2010\n\n", " -\n"]
+MARKUP += ["-\n", "- \r\n ", "\u00ad\n", "\u2010\n\n", " -\n", "- ", "a- b", "a- or", "a- and "]
 MARKUP += ["](/a)", "](", ")", "/", '":"', "\n '", '["', "\\", r"\n", r"\\t", r"\'", r"\xe9"]
 MARKUP += [r"\u0061", r"\ud83d", r"\u12", "&amp;amp;#97;"]
 MARKUP += ["&lt;b&gt;", "&lt;li", "&gt;", "-<br>", r"\u003cp>", "&#92;n"]

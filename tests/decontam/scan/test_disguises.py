@@ -74,6 +74,7 @@ def test_altered_adds_no_hit_to_one_that_drops_the_document():
         "What lifts a sail-\r\n  or's boat at the qu\u00ad\nay",
         "What lifts a sail-\n\nor&amp;amp;#39;s boat at the quay",
         'What lifts a [sailor](https://a.org/Sailor "Sailor")\'s [boat](/b) at the quay',
+        "What lifts a sai- lor's boat at the qu- ay",
         "What lifts a sail-<br>or's boat at the qu-<br/>\nay",
         "What &lt;b&gt;lifts&lt;/b&gt; a sailor&amp;#39;s boat at the qu&lt;wbr&gt;ay",
         "What&lt;/a&gt;lifts a &lt;i class=&quot;x&quot;&gt;sailor's boat at the quay",
