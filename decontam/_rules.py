@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decontam._errors import DecontamError
 
 # Stored with an index, and part of its cache key. Raise it when an index or its hits change.
-INDEX_VERSION = 8
+INDEX_VERSION = 9
 
 DEFAULT_DROP = ("13-gram", "short", "altered")
 MIN_N, MAX_N = 5, 64

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from decontam import DecontamError, Index, Item
 from decontam._scan import batches, lookup
-from support.hard_text import case, check_case, odd_text
+from support.hard_text import case, check_case, long_case, odd_text
 
 # Well formed, but too long, a surrogate, or past the last code point.
 IMPOSSIBLE = [
@@ -35,7 +35,7 @@ def damaged(rng, text):
 def fuzz(seed):
     """One case. Returns its number of hits."""
     rng = random.Random(seed)
-    evals, rules, texts = case(seed)
+    evals, rules, texts = (case if seed % 4 else long_case)(seed)
     texts.append(odd_text(rng, rng.choice([10, 300])))
     evals["odd"] = [Item(texts[-1][rng.randrange(9) :], answer=odd_text(rng, 3))]
     multiplier = rng.choice([lookup.MULTIPLIER] * 3 + [0x93 << 24, 0])

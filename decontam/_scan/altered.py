@@ -15,7 +15,7 @@ from decontam._scan.bank import Bank, ItemStrings, weights_of
 from decontam._scan.lookup import VALUE
 from decontam._scan.result import NO_MATCHES, Matches, collect, record
 from decontam._scan.vocabulary import Vocabulary, same_ids, word_id
-from decontam._scan.windows import Found, Spans, Windows, build_windows, find_windows, link
+from decontam._scan.windows import Found, Spans, Windows, build_windows, link
 from decontam._words.bits import count_bits
 from decontam._words.hashes import Reading, Words, classify
 from decontam._words.native import Array, Frozen, Int32s, Int64s, frozen, i64, inlined, kernel, u64
@@ -72,12 +72,16 @@ def match_altered(
     vocabulary: Vocabulary,
     bank: Bank,
     reading: Reading,
+    runs: Array,
     known: Array,
     room: int,
 ) -> Array:
-    """`known` has `document << 32 | item` for each pair that another rule has already dropped."""
+    """`runs` are the search's windows among the words that are no numbers.
+
+    `known` has `document << 32 | item` for each pair that another rule has already dropped.
+    """
     kept, probes = reading.without_numbers, search.probes
-    if not len(runs := find_windows(search.windows, kept)):
+    if not len(runs):
         return NO_MATCHES
     ids, known = link(search.windows, vocabulary, kept, runs), np.sort(known)
 

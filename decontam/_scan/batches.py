@@ -6,17 +6,20 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from decontam._arrays import distinct, packed
+from decontam._arrays import packed
 from decontam._errors import DecontamError
 from decontam._scan import limits
+from decontam._scan.excerpts import excerpts
 from decontam._words.fold import PADDING, TextBatch, padded
-from decontam._words.markup import START, Stripped, find_markup, without_markup
+from decontam._words.markup import Stripped, find_markup, without_markup
 from decontam._words.native import Array
 from decontam._words.utf8 import first_bad_byte
 
 Texts: TypeAlias = "Sequence[str] | pa.Array | pa.ChunkedArray"
 
 BATCH_BYTES = 3 << 19
+_WORTH_CUTTING = 0.8  # of a document. If its excerpt is longer, it is read in full at once
+_MOST_HELD = 4  # batches of whole documents that wait for their excerpts to be read
 
 
 class Version(NamedTuple):
@@ -25,32 +28,54 @@ class Version(NamedTuple):
     numbers: Array  # each document's place among the caller's texts
     written: TextBatch
     steps: Sequence[Stripped] = ()  # each takes markup out of the one before
+    is_excerpt: bool = False  # its matches only say which documents to read again in full
 
     @property
     def documents(self) -> TextBatch:
         return self.steps[-1].documents if self.steps else self.written
 
 
-def versions(texts: Texts, has_markup: bool) -> Iterator[Version]:
-    """Each document as written, in order. Those with markup come again, in batches of their own."""
-    done, size, marked = 0, 0, dict[int, bytes]()
+def versions(texts: Texts, reach: int | None, touched: set[int]) -> Iterator[Version]:
+    """Each document as written, in order. Those with markup come again, in batches of their own.
+
+    `reach` is the most words that a rule needs to notice an item, or None to leave markup alone.
+    After each version, the caller adds the documents in which a rule noticed one to `touched`.
+    Of any other, an excerpt is read first.
+    """
+    done, size, whole, partial = 0, 0, dict[int, bytes](), dict[int, bytes]()
     for documents in batches(texts):
-        data, bounds = documents
-        yield Version(np.arange(done, done + len(bounds) - 1), documents)
-        if has_markup and len(found := find_markup(documents)):
-            for each in distinct(bounds.searchsorted(found[:, START], "right") - 1).tolist():
-                marked[done + each] = data[bounds[each] : bounds[each + 1]].tobytes()
-                size += len(marked[done + each])
-        done += len(bounds) - 1
+        yield Version(np.arange(done, done + len(documents.bounds) - 1), documents)
+        if reach and len(markup := find_markup(documents)):
+            near = excerpts(documents, markup, reach)
+            for each in np.flatnonzero(np.diff(near.bounds)).tolist():
+                number, text, excerpt = done + each, _text(documents, each), _text(near, each)
+                if number not in touched and len(excerpt) < _WORTH_CUTTING * len(text):
+                    partial[number] = excerpt
+                whole[number] = text
+                size += max(len(partial.get(number, text)), len(text) // _MOST_HELD)
+        done += len(documents.bounds) - 1
         if size >= BATCH_BYTES:
-            yield from _stripped(marked)
-            size, marked = 0, {}
-    yield from _stripped(marked) if marked else ()
+            yield from _read_again(whole, partial, touched)
+            size, whole, partial = 0, {}, {}
+    yield from _read_again(whole, partial, touched)
 
 
-def _stripped(marked: dict[int, bytes]) -> Iterator[Version]:
-    written = padded(*packed([*marked.values()]))
-    return (Version(np.array([*marked]), written, each) for each in without_markup(written))
+def _text(documents: TextBatch, number: int) -> bytes:
+    return documents.data[documents.bounds[number] : documents.bounds[number + 1]].tobytes()
+
+
+def _read_again(
+    whole: dict[int, bytes], partial: dict[int, bytes], touched: set[int]
+) -> Iterator[Version]:
+    yield from _stripped(partial, is_excerpt=True)
+    cleared = partial.keys() - touched
+    yield from _stripped({number: text for number, text in whole.items() if number not in cleared})
+    touched.clear()
+
+
+def _stripped(marked: dict[int, bytes], is_excerpt: bool = False) -> Iterator[Version]:
+    written, numbers = padded(*packed([*marked.values()])), np.array([*marked])
+    return (Version(numbers, written, each, is_excerpt) for each in without_markup(written))
 
 
 def batches(texts: Texts) -> Iterator[TextBatch]:

@@ -12,9 +12,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from decontam._arrays import marked
 from decontam._errors import DecontamError
 from decontam._items import Item
-from decontam._rules import INDEX_VERSION, Rules
+from decontam._rules import INDEX_VERSION, MAX_N, Rules
 from decontam._scan import limits
 from decontam._scan.altered import AlteredSearch, build_altered, match_altered
 from decontam._scan.bank import Bank, build_strings, unchecked_items
@@ -32,9 +33,10 @@ from decontam._scan.result import (
     place_matches,
 )
 from decontam._scan.short import match_short
-from decontam._scan.short_build import ShortSearch, build_short
+from decontam._scan.short_build import ShortSearch, build_short, longest_match
 from decontam._scan.vocabulary import Vocabulary
 from decontam._scan.whole import Questions, build_questions, cover_whole_questions
+from decontam._scan.windows import find_windows
 from decontam._words.fold import Folding, build_folding
 from decontam._words.hashes import Reading, read
 from decontam._words.native import Array, frozen
@@ -110,27 +112,30 @@ class Index:
     def _scan(self, texts: Texts, most: int) -> Scan:
         counts: list[Array] = []
         found: list[BatchHits] = []
-        hits = 0
-        for version in versions(texts, has_markup=self.rules.words == "unicode"):
+        hits, touched = 0, set[int]()
+        reach = max(MAX_N, longest_match(self._short) if self._short else 0)
+        for version in versions(texts, reach if self.rules.words == "unicode" else None, touched):
             reading = read(self._folding, version.documents)
             try:
-                matches = self._match(reading, most - hits)
+                matches, noticed = self._match(reading, most - hits)
             except limits.TooManyHitsError as error:
                 if 2 * hits <= most:
                     raise limits.TooManyHitsError(int(version.numbers[error.document])) from None
                 # Most of the hits came from earlier batches, so the document to blame is in those.
                 runs, worst = max(found, key=lambda each: len(each.hits["run"]))
                 raise limits.TooManyHitsError(busiest(runs["document"][worst["run"]])) from None
-            if len(matches):
+            touched.update(version.numbers[noticed].tolist())
+            if len(matches) and not version.is_excerpt:
                 found.append(place_matches(matches, version, reading))
+                hits += len(matches)
             if not version.steps:
                 counts.append(np.diff(reading.words.bounds))
-            hits += len(matches)
             # Freed now, so that the next batch gets memory that is still in the processor's cache.
             del reading, matches
         return gather(counts, found, self._sizes, self.rules, self.audit_only)
 
-    def _match(self, reading: Reading, room: int) -> Array:
+    def _match(self, reading: Reading, room: int) -> tuple[Array, Array]:
+        """The matches, and which documents have one, or a run from which `altered` could start."""
         found, vocabulary, bank = NO_MATCHES, self._vocabulary, self._bank
         for search in self._grams:
             matches = match_grams(search, vocabulary, bank, reading, room - len(found))
@@ -142,14 +147,17 @@ class Index:
             found = joined(
                 [found, match_short(self._short, vocabulary, reading, room - len(found))]
             )
+        noticed = marked(found["document"], len(reading.words.bounds) - 1)
         if self._altered:  # last, since it leaves out what the others drop
             dropping = drops(found["rule"], found["coverage"], self.rules)
             known = (found["document"] << 32 | found["item"])[dropping]
+            runs = find_windows(self._altered.windows, reading.without_numbers)
+            noticed[runs["document"]] = True
             matches = match_altered(
-                self._altered, vocabulary, bank, reading, known, room - len(found)
+                self._altered, vocabulary, bank, reading, runs, known, room - len(found)
             )
             found = joined([found, matches])
-        return found
+        return found, noticed
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{name!r}: {size:,} items" for name, size in self._sizes.items())

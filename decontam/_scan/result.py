@@ -114,8 +114,8 @@ def drops(rule: Array, coverage: Array, rules: Rules) -> Array:
 def place_matches(matches: Array, version: Version, reading: Reading) -> BatchHits:
     """The hits of one batch."""
     words = reading.words
-    coded = pa.array(matches["word"].astype(np.int64) << 32 | matches["length"]).dictionary_encode()
-    first, length = np.divmod(np.asarray(coded.dictionary), 1 << 32)
+    run_of = matches["word"].astype(np.int64) << 32 | matches["length"]
+    first, length = np.divmod(known := distinct(run_of), 1 << 32)
     document = words.bounds.searchsorted(first, "right") - 1
     starts, phrases = np.empty(len(first), np.uint32), np.empty(len(first), np.uint64)
     _read_runs(words.text, words.ends, first, length, starts, phrases)
@@ -135,7 +135,7 @@ def place_matches(matches: Array, version: Version, reading: Reading) -> BatchHi
         "phrase": phrases,
     }
     hits = {name: matches[name].copy() for name in ("item", "rule", "coverage")}
-    return BatchHits(runs, hits | {"run": np.asarray(coded.indices)})
+    return BatchHits(runs, hits | {"run": known.searchsorted(run_of)})
 
 
 def _in_code_points(documents: TextBatch, document: Array, places: Array) -> Array:
@@ -204,8 +204,9 @@ def _best_of_each(key: Array, runs: Columns, hits: Columns) -> Array:
     is_first = changes(key.take(order))
     has_rivals = ~(is_first & np.append(is_first[1:], True))
     rivals = order[has_rivals]
-    start, word, length = (runs[name][hits["run"][rivals]] for name in ("start", "word", "length"))
-    ranking = -word, start, -length, -hits["coverage"][rivals], key[rivals]
+    run = {name: own[hits["run"][rivals]] for name, own in runs.items()}
+    coverage = hits["coverage"][rivals]
+    ranking = run["end"], -run["word"], run["start"], -run["length"], -coverage, key[rivals]
     order[has_rivals] = rivals[np.lexsort(ranking)]
     return order[is_first]
 

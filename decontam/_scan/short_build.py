@@ -108,6 +108,11 @@ def build_short(strings: ItemStrings, rules: Rules) -> tuple[ShortSearch, Array]
     return search, np.where(alone, strings.question[single], strings.ending[single])
 
 
+def longest_match(search: ShortSearch) -> int:
+    """In words, with those that may lie between a question and its answer."""
+    return int(np.diff(search.patterns.bounds[::2]).max(initial=0)) + SHORT_REACH
+
+
 def _applying(strings: ItemStrings, below: int) -> tuple[Array, Array, Array]:
     """The strings that are a pattern, whether the question alone is that, and the first string of
     each question whose listings of choices are patterns too.

@@ -38,7 +38,7 @@ _OPEN_SQUARE, _CLOSE_SQUARE, _OPEN_ROUND, _CLOSE_ROUND = b"[]()"
 _HYPHEN, _SOFT_HYPHEN, _UNICODE_HYPHEN = map(ord, "-\u00ad\u2010")
 _AND, _OR, _TO = (np.uint64(int.from_bytes(word, "little")) for word in (b"and", b"or", b"to"))
 # The columns of what `find_markup` gives. A name says what the markup stands for, from its start.
-START, _NAME_END, _END = range(3)
+START, _NAME_END, END = range(3)
 _MEANING = _NAME_END  # once the names are read, that column has their numbers
 _USUAL = 1 << 15
 
@@ -105,7 +105,7 @@ def _in_documents_of(some: Array, found: Array, bounds: Array) -> Array:
 
 def _stripped(documents: TextBatch, found: Array, meanings: list[str]) -> Stripped:
     data, bounds = documents
-    written_edges = np.r_[0, found[:, (START, _END)].ravel(), bounds[-1]]
+    written_edges = np.r_[0, found[:, (START, END)].ravel(), bounds[-1]]
     pieces, order = slices(data, written_edges), np.arange(len(written_edges) - 1)
     order[1::2] = len(pieces) + found[:, _MEANING]
     joined = pa.concat_arrays([pieces, pa.array(meanings, pieces.type)]).take(order)
@@ -132,9 +132,40 @@ def _meaning(name: str, inline: str) -> str:
 @kernel
 def _find(data: Bytes, bounds: Int64s, found: Matrix[Int32s]) -> int:
     """Returns how much markup there is, even if it does not all fit."""
-    count = document = done = searched = 0
+    count = document = searched = at = 0
     is_quoted = False  # whether a string opens before `searched`, on its line
-    for block in range(0, bounds[-1], BLOCK):
+    while True:
+        at = _next_mark(data, at, bounds[-1])
+        if at == bounds[-1]:
+            return count
+        while bounds[document + 1] <= at:
+            document += 1
+        first, stop = bounds[document], bounds[document + 1]
+        if data[at] == _NEWLINE:
+            start, name_end, end = _hyphen(data, first, at, stop)
+        elif data[at] == _HYPHEN:
+            start, name_end, end = _old_hyphen(data, first, at, stop)
+        elif data[at] == _OPEN:
+            start, name_end, end = _tag(data, at, stop)
+        elif data[at] == _AMPERSAND:
+            start, name_end, end = _entity(data, at, stop)
+        elif data[at] == _CLOSE_SQUARE:
+            start, name_end, end = _address(data, at, stop)
+        else:
+            start, name_end, end = _escape(data, at, stop)
+            if start < end:
+                is_quoted = _is_quoted(data, first, searched, is_quoted, at)
+                searched, end = at, end if is_quoted else start
+        if start < end and count < len(found):
+            found[count, START], found[count, _NAME_END], found[count, END] = start, name_end, end
+        count += start < end
+        at = end if start < end else at + 1
+
+
+@inlined
+def _next_mark(data: Array, start: int, stop: int) -> int:
+    """The first byte from `start` that may belong to markup."""
+    for block in range(start, stop, BLOCK):
         # A line that ends in ASCII from "." up, as most do, has no hyphen there.
         marks = bytes_between(data, block, _NEWLINE, _NEWLINE)
         marks &= ~(bytes_between(data, block, 0x2E, 0x7F) << u64(1) | marks << u64(1))
@@ -146,34 +177,9 @@ def _find(data: Bytes, bounds: Int64s, found: Matrix[Int32s]) -> int:
         spaces = bytes_between(data, block, _SPACE, _SPACE)
         hyphens = bytes_between(data, block, _HYPHEN, _HYPHEN) & ~(spaces << u64(1))
         marks |= hyphens & bytes_between(data, block + 1, _SPACE, _SPACE)
-        while marks:
-            at = block + lowest_bit(marks)
-            marks &= marks - u64(1)
-            if not done <= at < bounds[-1]:
-                continue
-            while bounds[document + 1] <= at:
-                document += 1
-            if data[at] == _NEWLINE:
-                start, name_end, end = _hyphen(data, bounds[document], at, bounds[document + 1])
-            elif data[at] == _HYPHEN:
-                start, name_end, end = _old_hyphen(data, bounds[document], at, bounds[document + 1])
-            elif data[at] == _OPEN:
-                start, name_end, end = _tag(data, at, bounds[document + 1])
-            elif data[at] == _AMPERSAND:
-                start, name_end, end = _entity(data, at, bounds[document + 1])
-            elif data[at] == _CLOSE_SQUARE:
-                start, name_end, end = _address(data, at, bounds[document + 1])
-            else:
-                start, name_end, end = _escape(data, at, bounds[document + 1])
-                if start < end:
-                    is_quoted = _is_quoted(data, bounds[document], searched, is_quoted, at)
-                    searched, end = at, end if is_quoted else start
-            if start < end and count < len(found):
-                found[count, START], found[count, _NAME_END] = start, name_end
-                found[count, _END] = end
-            if start < end:
-                count, done = count + 1, end
-    return count
+        if marks:  # without `min`, LLVM would update every use of the result for each block
+            return min(block + lowest_bit(marks), stop)
+    return stop
 
 
 @inlined

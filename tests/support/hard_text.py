@@ -120,6 +120,26 @@ def case(seed):
     return evals, Rules(names[:cut], names[cut:], mode, least), [document() for _ in range(6)]
 
 
+def long_case(seed):
+    """As `case`, with lines of prose between and inside the documents, and a little markup."""
+    rng, (evals, rules, texts) = random.Random(seed), case(seed)
+
+    def prose():
+        return "".join("of it " * rng.randrange(40) + "\n" for _ in range(rng.choice([0, 3, 40])))
+
+    def spread(text):
+        for extra in [*rng.choices(MARKUP, k=rng.randrange(4)), prose()]:
+            at = rng.randrange(len(text) + 1)
+            text = text[:at] + extra + text[at:]
+        return text
+
+    def hidden(text):
+        """Only the second reading has its words."""
+        return "<b>".join(text) if rng.random() < 0.7 else text
+
+    return evals, rules, [spread(prose() + hidden(text[:300]) + prose()) for text in texts]
+
+
 def check_case(evals, rules, texts, **options):
     """Assert that the scan equals the reference, and return the hits."""
     index, slow = Index(evals, rules, **options), reference.Reference(evals, rules, **options)

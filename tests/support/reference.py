@@ -302,6 +302,10 @@ def short_answers(form, original, rules):
     return [answer for size, *answer in answers if size and asked + size >= 6]
 
 
+def rank(hit):
+    return -hit["coverage"], -hit["length"], hit["start"], -hit["word"], hit["end"]
+
+
 class Reference:
     def __init__(self, evals, rules=None, *, audit_only=()):
         self.rules = rules = rules or Rules()
@@ -435,12 +439,7 @@ class Reference:
                             "length": length,
                         }
                     )
-            for _, rivals in sorted(found.items()):
-                rows.append(
-                    min(
-                        rivals, key=lambda h: (-h["coverage"], -h["length"], h["start"], -h["word"])
-                    )
-                )
+            rows += [min(rivals, key=rank) for _, rivals in sorted(found.items())]
         return rows
 
     def dropped(self, texts):
