@@ -5,6 +5,7 @@ checksum counts as absent, which is also why none needs an fsync.
 """
 
 import errno
+import io
 import json
 import pickle
 import secrets
@@ -28,7 +29,8 @@ _HEX = "[0-9a-f]"
 _ARROW = b"\xff" * 4  # how a stream starts. An earlier release's entries do not, and are made again
 _KEPT = "kept"
 _CHECKSUM_BYTES = 16
-_CHUNK_BYTES = 1 << 20
+# For a larger write Linux takes large blocks of memory, which a virtual machine is slow to give.
+_CHUNK_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -88,10 +90,10 @@ class Cache:
         about = json.dumps([header, [each.dtype.str for each in arrays.values()]])
         batch = pa.record_batch([*map(_as_value, arrays.values())], [*arrays], metadata={"": about})
         try:
-            with partial.open("wb") as file, pa.ipc.new_stream(file, batch.schema) as writer:
-                writer.write_batch(batch)
-            with partial.open("r+b") as written:
-                written.write(_checksum(written, partial.stat().st_size))
+            with partial.open("wb") as file:
+                with pa.ipc.new_stream(summing := _Summing(file), batch.schema) as writer:
+                    writer.write_batch(batch)
+                file.write(summing.checksum.digest())
             partial.replace(path)
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(path)) from None
@@ -169,6 +171,23 @@ class Cache:
         return found
 
 
+class _Summing(io.RawIOBase):
+    """Writes to a file, and works out the checksum on the way."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.checksum = file, xxhash.xxh3_128()
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data)
+        for start in range(0, len(view), _CHUNK_BYTES):
+            self.checksum.update(piece := view[start : start + _CHUNK_BYTES])
+            self._file.write(piece)
+        return len(view)
+
+
 def _as_value(array: NDArray[Any]) -> pa.LargeBinaryArray:
     """One value that holds the array's bytes, since the arrays of an entry differ in length."""
     data = np.ascontiguousarray(array).view(np.uint8)
@@ -181,13 +200,9 @@ def _is_sound(path: Path, start: bytes = b"") -> bool:
         with path.open("rb") as file:
             if not file.peek(len(start)).startswith(start):
                 return False
-            return _checksum(file, path.stat().st_size - _CHECKSUM_BYTES) == file.read()
+            checksum = xxhash.xxh3_128()
+            for left in range(path.stat().st_size - _CHECKSUM_BYTES, 0, -_CHUNK_BYTES):
+                checksum.update(file.read(min(left, _CHUNK_BYTES)))
+            return checksum.digest() == file.read()
     except OSError:
         return False
-
-
-def _checksum(file: BinaryIO, size: int) -> bytes:
-    checksum = xxhash.xxh3_128()
-    for left in range(size, 0, -_CHUNK_BYTES):
-        checksum.update(file.read(min(left, _CHUNK_BYTES)))
-    return checksum.digest()
