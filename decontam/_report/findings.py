@@ -3,7 +3,6 @@
 The hits stay compressed until a report asks for their columns.
 """
 
-import io
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -26,28 +25,27 @@ HITS_AT_ONCE = 1 << 18
 NAMED = ("source", "file", "eval", "rule")
 _NAME = pa.dictionary(pa.int32(), pa.string())
 
-HITS = pa.schema(
-    [
-        ("source", _NAME),
-        ("part", pa.int64()),
-        ("file", _NAME),
-        ("row", pa.int64()),
-        ("eval", _NAME),
-        ("item", pa.int64()),
-        ("rule", _NAME),
-        ("start", pa.int64()),
-        ("end", pa.int64()),
-        ("coverage", pa.float64()),
-        ("dropped", pa.bool_()),
-        ("length", pa.int64()),
-        ("phrase", pa.uint64()),
-        # Words of the source, its documents taken in the seeded order, up to the end of this run:
-        # the hit is inside a budget of W words when drawn <= W.
-        ("drawn", pa.int64()),
-        # Of a row that is split. `start` and `end` count through the whole row.
-        ("piece", pa.int64()),
-    ]
-)
+_HIT = {
+    "source": _NAME,
+    "part": pa.int64(),
+    "file": _NAME,
+    "row": pa.int64(),
+    "eval": _NAME,
+    "item": pa.int64(),
+    "rule": _NAME,
+    "start": pa.int64(),
+    "end": pa.int64(),
+    "coverage": pa.float64(),
+    "dropped": pa.bool_(),
+    "length": pa.int64(),
+    "phrase": pa.uint64(),
+    # Words of the source, its documents taken in the seeded order, up to the end of this run:
+    # the hit is inside a budget of W words when drawn <= W.
+    "drawn": pa.int64(),
+    # Of a row that is split. `start` and `end` count through the whole row.
+    "piece": pa.int64(),
+}
+HITS = pa.schema(pa.field(name, kind, nullable=False) for name, kind in _HIT.items())
 
 PLACE = {"source": pa.string(), "part": pa.int64(), "file": pa.string()}
 PLACE |= {"row": pa.int64(), "piece": pa.int64()}
@@ -249,7 +247,10 @@ class Findings(Setup):
 
 def parquet_bytes(tables: Iterable[pa.Table], schema: pa.Schema) -> bytes:
     """Whoever reads the file finds plain strings in the columns of names."""
-    sink, names = io.BytesIO(), [each.name for each in schema if each.type in (_NAME, pa.string())]
+    sink, names = (
+        pa.BufferOutputStream(),
+        [each.name for each in schema if each.type in (_NAME, pa.string())],
+    )
     options = {"compression": "zstd", "use_dictionary": names, "write_statistics": False}
     options["store_schema"] = _NAME not in schema.types
     # One thread encodes a row group while this one makes the next.
@@ -259,7 +260,7 @@ def parquet_bytes(tables: Iterable[pa.Table], schema: pa.Schema) -> bytes:
             writing.result()
             writing = thread.submit(writer.write_table, group)
         writing.result()
-    return sink.getvalue()
+    return bytes(sink.getvalue())
 
 
 def _row_groups(tables: Iterable[pa.Table], schema: pa.Schema) -> Iterator[pa.Table]:

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from decontam._arrays import marked
 from decontam._errors import DecontamError
@@ -100,7 +101,7 @@ class Index:
     def scan(self, texts: Texts) -> Scan:
         """Scan a list of texts or an Arrow column of them. A null is an empty document."""
         try:
-            return self._scan(texts, limits.MAX_HITS)
+            scan = self._scan(texts, limits.MAX_HITS)
         except limits.TooManyHitsError as error:
             raise DecontamError(
                 f"One call of the scan found more than {limits.MAX_HITS:,} hits, which is the "
@@ -108,6 +109,11 @@ class Index:
                 f"documents, such as number {error.document:,}. Leave it out of the items, raise "
                 "N, or scan fewer documents in one call."
             ) from None
+        plain = {"eval": pa.string(), "rule": pa.string()}
+        schema = pa.schema(
+            (each.name, plain.get(each.name, each.type)) for each in scan.hits.schema
+        )
+        return dataclasses.replace(scan, hits=scan.hits.cast(schema))
 
     def _scan(self, texts: Texts, most: int) -> Scan:
         counts: list[Array] = []
@@ -197,7 +203,7 @@ def index_from_arrays(arrays: Mapping[str, Array]) -> Index:
 
 
 def scan_within(index: Index, texts: Texts, most: int) -> Scan:
-    """`Index.scan` with another limit on the hits. Raises `TooManyHitsError` past it."""
+    """`Index.scan`, but with its names in dictionaries. Raises `TooManyHitsError` past `most`."""
     return index._scan(texts, most)
 
 

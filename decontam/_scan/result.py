@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from decontam._arrays import changes, distinct, marked
+from decontam._arrays import changes, distinct, from_names, marked
 from decontam._rules import Rules
 from decontam._scan import limits
 from decontam._scan.batches import Version
@@ -155,7 +155,10 @@ def gather(
     rules: Rules,
     audit_only: Collection[str],
 ) -> Scan:
-    """Join the batches. `sizes` has the number of items in each eval set, sorted by name."""
+    """Join the batches. `sizes` has the number of items in each eval set, sorted by name.
+
+    The hits' `eval` and `rule` are dictionaries, whose numbers sort as their names do.
+    """
     words, before = np.concatenate([np.zeros(0, np.int64), *counts]), 0
     for each in found:
         each.hits["run"] = each.hits["run"] + before
@@ -178,9 +181,9 @@ def gather(
     dropping &= np.array([name not in audit_only for name in sizes]).take(which)
     table = {
         "document": document,
-        "eval": pa.array(list(sizes), pa.string()).take(which),
+        "eval": from_names([*sizes], which),
         "item": item - firsts.take(which),
-        "rule": pa.array(rules.names, pa.string()).take(rule),
+        "rule": from_names(sorted(rules.names), ranks.take(rule)),
         **{name: runs[name].take(run) for name in ("start", "end")},
         "coverage": coverage,
         "dropped": dropping,

@@ -14,13 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from decontam import Scan
-from decontam._arrays import Ints, Mask, changes, from_texts, marked, spread_out, to_ints
+from decontam._arrays import Ints, Mask, changes, from_texts, marked, spread_out
 from pipelines._read.documents import REACH, Documents, Lines, before_in_row
 
-Scanner = Callable[[pa.LargeStringArray], Scan]
+Scanner = Callable[[pa.LargeStringArray], Scan]  # as `scan_within` gives it
 
 _SPANS_AT_ONCE = 256
-_SAME_HIT = ("document", "eval", "item", "rule")
 
 
 @dataclass(frozen=True)
@@ -134,10 +133,8 @@ def _with_columns(hits: pa.Table, columns: dict[str, Ints]) -> pa.Table:
 
 def best_of_each(hits: pa.Table) -> pa.Table:
     """One hit for each document, item and rule, as a scan gives, and in a scan's order."""
-    best_first = [(name, "descending") for name in ("dropped", "coverage", "length")]
-    hits = hits.sort_by([*((name, "ascending") for name in _SAME_HIT), *best_first])
-    is_first = np.arange(len(hits)) == 0
-    for name in _SAME_HIT:
-        codes = to_ints(hits[name].combine_chunks().dictionary_encode().indices)
-        is_first[1:] |= codes[1:] != codes[:-1]
-    return hits.filter(pa.array(is_first))
+    evals, rules = (hits[name].combine_chunks().indices for name in ("eval", "rule"))
+    same = [*map(np.asarray, (rules, hits["item"], evals, hits["document"]))]
+    best = [-np.asarray(hits[name], np.float64) for name in ("length", "coverage", "dropped")]
+    order = np.lexsort([*best, *same])
+    return hits.take(order[changes(*(each[order] for each in same))])

@@ -6,6 +6,7 @@ import re
 import tomllib
 import unicodedata
 import warnings
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -17,6 +18,7 @@ from hypothesis import given, strategies as st
 import pipelines
 from decontam import Index, Item
 from decontam._arrays import from_bytes, from_texts
+from decontam._scan.index import scan_within
 from pipelines import CleanmixWarning
 from pipelines._read.documents import Documents
 from pipelines._read.special import mark
@@ -92,11 +94,12 @@ def test_no_piece_starts_with_the_mark_of_a_letter(text, chars):
 @pytest.mark.slow
 def test_a_match_drops_exactly_the_pieces_that_it_touches():
     index, chance = Index({"quiz": [Item(QUESTION)]}), random.Random(0)
+    scanner = partial(scan_within, index, most=1000)
     for _ in range(60):
         parts = [" ".join(texts(f"é{chance.random()}", chance.randint(1, 6))) for _ in range(4)]
         rows = [f" {QUESTION} ".join(parts), parts[0], f"{parts[1]} {QUESTION}"]
         split = Split(chance.choice([30, 100, 150, 400])).apply(documents(rows))
-        scan, pieces, touched = scan_pieces(split, index.scan), split.text.to_pylist(), []
+        scan, pieces, touched = scan_pieces(split, scanner), split.text.to_pylist(), []
         for number, text in enumerate(rows):
             spans, at = [found.span() for found in re.finditer(QUESTION, text)], 0
             for place in np.flatnonzero(split.rows == 2 * number):
