@@ -56,7 +56,7 @@ def _build(
         similar.check()
     for warning in shared_rows([workspace.catalog(name) for name in needs_of(demands)]):
         warn(warning)
-    with workspace.evals.indexing(workers):
+    with workspace.evals.indexing(workers, workspace.tokens):
         for name in needs_of(demands):
             open_local_files(workspace.catalog(name), spread=not builds.pilot)
         check_templates(workspace.tokens, recipe, sources_read(recipe, chain))

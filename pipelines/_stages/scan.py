@@ -68,6 +68,9 @@ class ScanStage(Stage):
     def key(self) -> str | None:
         return self.index_key
 
+    def load(self) -> None:
+        compile_kernels()
+
     def run(self, documents: Documents) -> Entry:
         if not self.index_key:
             no = np.zeros(len(documents.rows), np.bool_)
@@ -170,8 +173,11 @@ class Evals:
         return IndexTask(key, self.specs, self.rules, self.cache)
 
     @contextmanager
-    def indexing(self, workers: Workers) -> Iterator[None]:
-        """Read the items while the workers start. One builds the index during the block."""
+    def indexing(self, workers: Workers, *others: Stage) -> Iterator[None]:
+        """Read the items while the workers start. One builds the index during the block.
+
+        `others` are the stages that will run beside the scan.
+        """
         workers.start()
         if self.specs and not workers.is_cluster:
             run_tasks(workers, _compile_tasks(), _CompileTask.label)
@@ -184,11 +190,12 @@ class Evals:
             bar.advance()
 
         with progress(IndexTask.label, 1) as bar:
-            # Each side loads the scan while it would otherwise wait for the other.
-            workers.submit([_LoadTask(self.rules.words)], lambda *_: None)
+            # Each side loads the stages while it would otherwise wait for the other.
+            load = _LoadTask(self.rules.words, (self.stage, *others))
+            workers.submit([load], lambda *_: None)
             workers.submit([self._index_task()], done)
             yield
-            compile_kernels()
+            load.run()
             workers.wait()
 
     def build_index(self) -> str | None:
@@ -261,9 +268,11 @@ class _LoadTask:
     label = "Loading the scan"
 
     words: str
+    stages: tuple[Stage, ...]
 
     def run(self) -> None:
-        compile_kernels()
+        for stage in self.stages:
+            stage.load()
         build_folding(self.words)
 
 

@@ -53,6 +53,9 @@ class Stage(ABC):
     @abstractmethod
     def run(self, documents: Documents) -> Entry: ...
 
+    def load(self) -> None:  # noqa: B027
+        """Load now what `run` would load at its first call, as this process has time to spare."""
+
     def entry_key(self, unit: Unit) -> str:
         return key_of(_VERSION, unit.key, self.key)
 

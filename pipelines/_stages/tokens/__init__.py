@@ -15,6 +15,7 @@ from pipelines._stages.stage import Stage, variant_key
 from pipelines._stages.tokens.chat_template import ChatTemplate
 from pipelines._stages.tokens.chats import ChatEncoder, open_chats
 from pipelines._stages.tokens.encoder import Encoder, open_encoder
+from pipelines._stages.tokens.giga import GigaEngine
 from pipelines._stages.tokens.locate import TokenizerFiles
 from pipelines._stages.tokens.measure import measure
 
@@ -73,6 +74,10 @@ class TokensStage(Stage):
     def encoder_of(self, documents: Documents) -> Encoder:
         is_plain = documents.marked is None or documents.train_on
         return self.encoder_for(None if is_plain else documents.special)
+
+    def load(self) -> None:
+        if self.files and self.files.json and isinstance(self.encoder.engine, GigaEngine):
+            self.encoder.engine.encode_joined(b"")
 
     def run(self, documents: Documents) -> Entry:
         encoder, columns = self.encoder_of(documents), dict[str, Any]()

@@ -98,7 +98,7 @@ class GigaEngine(JsonEngine):
             disputed.update(ends.searchsorted(places, "right").tolist())
             kept = (b"" if number in disputed else each for number, each in enumerate(documents))
             joined = self._eos_text.join([*kept, b""])
-        ids = self._encode(joined)
+        ids = self.encode_joined(joined)
         if self._lacks_a_byte and ids.max() >= self._vocab_size:
             disputed.update(np.cumsum(ids == self._eos)[ids >= self._vocab_size].tolist())
         if not disputed:
@@ -110,7 +110,7 @@ class GigaEngine(JsonEngine):
             parts[number] = part
         return np.concatenate(parts)
 
-    def _encode(self, joined: bytes) -> Ids:
+    def encode_joined(self, joined: bytes) -> Ids:
         if self._tokenizer is None or self._growth > _MOST_GROWTH:
             self._tokenizer, self._growth = None, 0  # frees the old one's cache of words first
             self._tokenizer = _load(self._giga_json)
