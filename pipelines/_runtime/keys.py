@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from pipelines._errors import CleanmixError
 
-_CHUNK_BYTES = 4 << 20
+_CHUNK_BYTES = 1 << 20
 
 
 def hashed_fields(record: Any) -> dict[str, Any]:

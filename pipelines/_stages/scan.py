@@ -191,11 +191,12 @@ class Evals:
 
         with progress(IndexTask.label, 1) as bar:
             # Each side loads the stages while it would otherwise wait for the other.
-            load = _LoadTask(self.rules.words, (self.stage, *others))
-            workers.submit([load], lambda *_: None)
+            stages = self.stage, *others
+            workers.submit([_LoadTask(self.rules.words, stages)], lambda *_: None)
             workers.submit([self._index_task()], done)
             yield
-            load.run()
+            for stage in stages:
+                stage.load()
             workers.wait()
 
     def build_index(self) -> str | None:
