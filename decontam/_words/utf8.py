@@ -5,7 +5,18 @@ import sys
 import numpy as np
 
 from decontam._words.bits import BLOCK, bytes_between, count_bits, lowest_bit, store_word
-from decontam._words.native import Array, Bytes, Int64s, i64, inlined, kernel, u64
+from decontam._words.native import (
+    Array,
+    Bytes,
+    Frozen,
+    Int32s,
+    Int64s,
+    frozen,
+    i64,
+    inlined,
+    kernel,
+    u64,
+)
 
 LAST_BASIC = 0xFFFF
 _LAST_POINT = sys.maxunicode
@@ -64,6 +75,28 @@ def count_points(data: Bytes, places: Int64s, counts: Int64s) -> None:
             count += count_bits(~bytes_between(data, at, 0x80, 0xBF) << u64(BLOCK - size))
             at += size
         counts[place] = count
+
+
+def unlisted_characters(data: Array, table: Array) -> tuple[Array, Array]:
+    """The places and code points of the characters outside ASCII for which `table` has a zero."""
+    places, points = np.empty((2, len(data) // 2), np.int32)
+    count = _find_unlisted(frozen(data), table, places, points)
+    return places[:count], points[:count]
+
+
+@kernel
+def _find_unlisted(data: Frozen[Bytes], table: Bytes, places: Int32s, points: Int32s) -> int:
+    count = 0
+    for block in range(0, len(data), BLOCK):
+        left = len(data) - block
+        maybe = bytes_between(data, block, 0xC0, 0xFF) if left >= BLOCK else ~(~u64(0) << u64(left))
+        while maybe:
+            at = block + lowest_bit(maybe)
+            maybe &= maybe - u64(1)
+            if data[at] >= 0xC0 and not table[decode(data, at)[0]]:
+                places[count], points[count] = at, decode(data, at)[0]
+                count += 1
+    return count
 
 
 @kernel

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from decontam._arrays import Ints, to_ints
 from decontam._words.native import inlined, rare_kernel
-from decontam._words.utf8 import decode
+from decontam._words.utf8 import decode, unlisted_characters
 from pipelines._read.documents import bytes_of, edges_of
 from pipelines._stages.tokens.engine import Library
 from pipelines._stages.tokens.giga import (
@@ -27,7 +27,6 @@ from pipelines._stages.tokens.giga import (
     keeping_marks,
     probe_tokenizer,
     split_on,
-    wide_code_points,
 )
 
 Array = NDArray[Any]
@@ -131,8 +130,7 @@ def _summed(parts: list[CountedWords]) -> CountedWords:
 def _kinds_for(data: Array, keeps_marks: bool) -> Array:
     """The kind of each code point, known at least for those in this text."""
     kinds, probe = _known_kinds(keeps_marks)
-    points = wide_code_points(data)
-    if len(new := np.unique(points[kinds[points] == _UNKNOWN])):
+    if len(new := np.unique(unlisted_characters(data, kinds)[1])):
         kinds[new] = _SPACE
         for kind, like in ((_LETTER, "a"), (_NUMBER, "1"), (_OTHER, ".")):
             # The probe merges the two characters' bytes if they are in one word.

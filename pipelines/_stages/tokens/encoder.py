@@ -78,20 +78,19 @@ class Encoder:
 
     def encode(self, text: pa.LargeStringArray) -> tuple[Ids, Ints]:
         """The ids of all documents, markers included, and how many each document has."""
-        tokens, lengths = [np.empty(0, self.dtype)], [np.empty(0, np.int64)]
-        for batch, is_long in _batches(text):
-            ids = self._encode_batch(batch, is_long)
-            ends = np.flatnonzero(ids == self.eos) + 1
-            if len(ends) != len(batch) or (self.bos not in (None, self.eos) and self.bos in ids):
-                raise CleanmixError(
-                    f"{self.name} put the id of `eos` or `bos` inside a document. A tokenizer must "
-                    "add no markers itself, keep spelled-out ones as text, and use another id for "
-                    "unknown characters."
-                )
-            counts = np.diff(ends, prepend=0)
-            tokens.append(ids if self.bos is None else np.insert(ids, ends - counts, self.bos))
-            lengths.append(counts + (self.bos is not None))
-        return np.concatenate(tokens), np.concatenate(lengths)
+        parts = itertools.starmap(self._encode_batch, _batches(text))
+        ids = np.concatenate([np.empty(0, self.dtype), *parts])
+        ends = np.flatnonzero(ids == self.eos) + 1
+        if len(ends) != len(text) or (self.bos not in (None, self.eos) and self.bos in ids):
+            raise CleanmixError(
+                f"{self.name} put the id of `eos` or `bos` inside a document. A tokenizer must "
+                "add no markers itself, keep spelled-out ones as text, and use another id for "
+                "unknown characters."
+            )
+        counts = np.diff(ends, prepend=0)
+        if self.bos is None:
+            return ids, counts
+        return np.insert(ids, ends - counts, self.bos), counts + 1
 
     def encode_marked(self, marked: pa.LargeBinaryArray) -> tuple[Ids, Ints]:
         """As `encode`, for text with special tokens. Open the encoder with `special` for this."""

@@ -20,8 +20,9 @@ from typing import Any
 import msgspec
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from decontam._arrays import distinct
+from decontam._words.utf8 import unlisted_characters
 from pipelines._errors import CleanmixError
 from pipelines._read.documents import bytes_of, edges_of
 from pipelines._stages.tokens.engine import (
@@ -58,7 +59,6 @@ _TEXT_BYTES = (*range(0x21, 0x7F), *range(0x80, 0xC0), *range(0xC2, 0xF1))
 _WORTH_LOADING = 2**20  # for fewer bytes of text, loading gigatoken takes longer than it saves
 _MOST_GROWTH = 2**27
 _PROBE = "a?\n.?\n1?\n'?a\n??a\n..?a ?\n"  # a character beside each kind of neighbour
-_UNTRIED, _DISPUTED, _AGREED = range(3)
 
 
 def fastest_engine(sealed: SealedJson) -> JsonEngine:
@@ -125,24 +125,16 @@ class CharacterComparison:
 
     def __init__(self, tables: dict[str, Any]) -> None:
         self._probe = probe_tokenizer(tables)
-        self._verdicts = np.zeros(sys.maxunicode + 1, np.uint8)
+        self._is_agreed, self._tried = np.zeros(sys.maxunicode + 1, np.uint8), set[int]()
 
     def find_disputed(self, utf8: bytes) -> Ids:
         """The offset of each character on which they do not agree."""
-        data = np.frombuffer(utf8, np.uint8)
-        points = wide_code_points(data)
-        verdicts = self._verdicts.take(points)
-        if verdicts.min(initial=_AGREED) == _UNTRIED:
-            self._try(list(map(chr, set(points[verdicts == _UNTRIED].tolist()))))
-            verdicts = self._verdicts.take(points)
-        if verdicts.min(initial=_AGREED) == _AGREED:
-            return np.empty(0, np.int64)
-        return np.flatnonzero(data >= 0xC0).compress(verdicts == _DISPUTED)
-
-    def _try(self, new: list[str]) -> None:
-        is_agreed = self._agree("".join(new))
-        for each in new:
-            self._verdicts[ord(each)] = _AGREED if is_agreed or self._agree(each) else _DISPUTED
+        places, points = unlisted_characters(np.frombuffer(utf8, np.uint8), self._is_agreed)
+        if new := sorted(set(distinct(points).tolist()) - self._tried):
+            all_agree = self._agree("".join(map(chr, new)))
+            self._is_agreed[new] = [all_agree or self._agree(chr(each)) for each in new]
+            self._tried.update(new)
+        return places.compress(self._is_agreed[points] == 0)
 
     def _agree(self, characters: str) -> bool:
         kinds = set(map(unicodedata.category, characters))
@@ -156,16 +148,6 @@ class CharacterComparison:
     def _both(self) -> tuple[Library, Any]:
         tables = for_gigatoken(self._probe, len(self._probe["model"]["vocab"]))
         return Library(self._probe), _load(msgspec.json.encode(tables))
-
-
-def wide_code_points(data: NDArray[np.uint8]) -> NDArray[np.uint32]:
-    """Those of UTF-8 text that are not ASCII, in order."""
-    whole = len(data) // 8 * 8
-    has_wide = (data[:whole] > 0x7F).view(np.uint64) != 0
-    if np.count_nonzero(has_wide) < len(has_wide) // 8:  # then it pays to skip 8 bytes at a time
-        some = data[:whole].view(np.uint64).compress(has_wide)
-        data = np.append(some.view(np.uint8), data[whole:])
-    return np.frombuffer(data[data > 0x7F].tobytes().decode().encode("utf-32-le"), np.uint32)
 
 
 def _load(json: bytes) -> Any:

@@ -12,6 +12,7 @@ from decontam._rules import NUMBER_WORDS
 from decontam._words.fold import build_folding, fold, locate, padded
 from decontam._words.hashes import read
 from decontam._words.split import word_ends
+from decontam._words.utf8 import unlisted_characters
 from support import reference
 from support.hard_text import odd_text
 
@@ -119,3 +120,14 @@ def test_a_million_marks_on_one_letter_are_put_in_order():
     [(words, spans)] = words_and_spans(["a" + "\u0301\u0323" * 500_000], "unicode")
     assert words == ["\u1ea1" + "\u0323" * 499_999 + "\u0301" * 500_000]
     assert spans == [(0, 1_000_001)]
+
+
+def test_unlisted_characters_are_found_up_to_the_last_byte():
+    rng, table = random.Random(0), np.zeros(sys.maxunicode + 1, np.uint8)
+    table[[ord("é"), ord("漢")]] = 1
+    for size in range(150):
+        text = "".join(rng.choices("abcdefgé漢ß語😀", k=size))
+        places, points = unlisted_characters(np.frombuffer(text.encode(), np.uint8), table)
+        wanted = [at for at, each in enumerate(text) if each in "ß語😀"]
+        assert places.tolist() == [len(text[:at].encode()) for at in wanted]
+        assert points.tolist() == [ord(text[at]) for at in wanted]
