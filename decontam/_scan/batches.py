@@ -18,7 +18,7 @@ from decontam._words.utf8 import first_bad_byte
 Texts: TypeAlias = "Sequence[str] | pa.Array | pa.ChunkedArray"
 
 BATCH_BYTES = 3 << 19
-_WORTH_CUTTING = 0.8  # of a document. If its excerpt is longer, it is read in full at once
+_WORTH_CUTTING = 0.8  # an excerpt that is a larger share of its document is not tried
 _MOST_HELD = 4  # batches of whole documents that wait for their excerpts to be read
 
 
@@ -39,8 +39,8 @@ def versions(texts: Texts, reach: int | None, touched: set[int]) -> Iterator[Ver
     """Each document as written, in order. Those with markup come again, in batches of their own.
 
     `reach` is the most words that a rule needs to notice an item, or None to leave markup alone.
-    After each version, the caller adds the documents in which a rule noticed one to `touched`.
-    Of any other, an excerpt is read first.
+    After each version, the caller adds to `touched` the documents in which a rule noticed an item.
+    Only those come again in full, and the others as an excerpt. The set is emptied as they do.
     """
     done, size, whole, partial = 0, 0, dict[int, bytes](), dict[int, bytes]()
     for documents in batches(texts):

@@ -1,7 +1,9 @@
 """The lines around a document's markup, which show whether all of it must be read again.
 
-Text far from any markup has the same words without it, so a match that only the second reading
-has lies near some. Most marked documents are long, and have a stray tag or two.
+Most documents with markup are long, and have only a stray tag or two. Text far from those has the
+same words without them. So if the rules notice nothing in a document as written, a match of the
+second reading must lie near some markup. An excerpt may also match where its parts were joined,
+which costs only the reading of the whole.
 
 A document is cut into stretches of whole lines, each with more words than a match needs. Its
 excerpt is the stretches that have markup, and their neighbours. Whole lines keep the context on
@@ -63,7 +65,8 @@ def _keep(
 def _stretch(data: Array, start: int, end: int, words: int) -> tuple[int, bool]:
     """Where it stops, and whether it may have a `<` or a `>`.
 
-    It counts only the words that it is sure of: those that end in a small letter and a space.
+    It stops at a line's end, once it has `words` words and the run that `altered` starts from.
+    Only the words that it is sure of count: those that end in a small letter and a space.
     """
     needed, not_numbers, brackets = words, ALTERED_RUN, u64(0)
     for at in range(start, end, BLOCK):

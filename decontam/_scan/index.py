@@ -125,6 +125,9 @@ class Index:
             try:
                 matches, noticed = self._match(reading, most - hits)
             except limits.TooManyHitsError as error:
+                if version.is_excerpt:  # its matches may be false, so the whole documents decide
+                    touched.update(version.numbers.tolist())
+                    continue
                 if 2 * hits <= most:
                     raise limits.TooManyHitsError(int(version.numbers[error.document])) from None
                 # Most of the hits came from earlier batches, so the document to blame is in those.

@@ -164,7 +164,7 @@ def _find(data: Bytes, bounds: Int64s, found: Matrix[Int32s]) -> int:
 
 @inlined
 def _next_mark(data: Array, start: int, stop: int) -> int:
-    """The first byte from `start` that may belong to markup."""
+    """The first byte from `start` that may belong to markup, or else `stop`."""
     for block in range(start, stop, BLOCK):
         # A line that ends in ASCII from "." up, as most do, has no hyphen there.
         marks = bytes_between(data, block, _NEWLINE, _NEWLINE)
@@ -177,7 +177,7 @@ def _next_mark(data: Array, start: int, stop: int) -> int:
         spaces = bytes_between(data, block, _SPACE, _SPACE)
         hyphens = bytes_between(data, block, _HYPHEN, _HYPHEN) & ~(spaces << u64(1))
         marks |= hyphens & bytes_between(data, block + 1, _SPACE, _SPACE)
-        if marks:  # without `min`, LLVM would update every use of the result for each block
+        if marks:
             return min(block + lowest_bit(marks), stop)
     return stop
 

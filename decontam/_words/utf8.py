@@ -78,7 +78,10 @@ def count_points(data: Bytes, places: Int64s, counts: Int64s) -> None:
 
 
 def unlisted_characters(data: Array, table: Array) -> tuple[Array, Array]:
-    """The places and code points of the characters outside ASCII for which `table` has a zero."""
+    """The places and code points of the characters outside ASCII for which `table` has a zero.
+
+    `data` must be valid UTF-8.
+    """
     places, points = np.empty((2, len(data) // 2), np.int32)
     count = _find_unlisted(frozen(data), table, places, points)
     return places[:count], points[:count]

@@ -17,7 +17,8 @@ from decontam import Scan
 from decontam._arrays import Ints, Mask, changes, from_texts, marked, spread_out
 from pipelines._read.documents import REACH, Documents, Lines, before_in_row
 
-Scanner = Callable[[pa.LargeStringArray], Scan]  # as `scan_within` gives it
+# As `scan_within`: `eval` and `rule` are dictionaries, whose numbers sort as their names do.
+Scanner = Callable[[pa.LargeStringArray], Scan]
 
 _SPANS_AT_ONCE = 256
 

@@ -266,7 +266,7 @@ class _CompileTask:
 
 @dataclass(frozen=True)
 class _LoadTask:
-    label = "Loading the scan"
+    label = "Loading the stages"
 
     words: str
     stages: tuple[Stage, ...]

@@ -50,7 +50,7 @@ class ChatEncoder:
         self._is_special, names = self._encoder.special_mask(()), token_names(tables)
         if sealed.unknown in names and names[sealed.unknown] in used:
             self._is_special[sealed.unknown] = names[sealed.unknown] in asked
-        self._widths = np.zeros(self._encoder.vocab_size, np.int32)
+        self._widths = np.zeros(self._encoder.vocab_size, np.int64)
         self._widths[list(names)] = list(map(len, names.values()))
         special = {names[each] for each in np.flatnonzero(self._is_special).tolist()}
         if template.source == CHATML and not special.issuperset(CHATML_TOKENS):
@@ -127,7 +127,7 @@ class ChatEncoder:
 
     def _offsets(self, ids: Ids) -> Ints:
         """Where each token starts and the last one ends, in characters of their names."""
-        return np.append(0, np.cumsum(self._widths[ids], dtype=np.int64))
+        return np.append(0, self._widths.take(ids).cumsum())
 
 
 @functools.lru_cache(maxsize=2)

@@ -2,8 +2,9 @@
 
 import pytest
 
-from decontam import Item, Rules
+from decontam import Index, Item, Rules
 from decontam._scan.batches import versions
+from decontam._scan.index import scan_within
 from support.hard_text import check_case, long_case
 
 PROSE = "A line of it with nothing in it.\n" * 200
@@ -22,6 +23,22 @@ def test_a_long_document_with_a_stray_tag_is_read_again_only_near_it():
     assert written.documents.bounds[-1] > len(text)
     assert [each.is_excerpt for each in again] == [True, True]
     assert all(0 < each.documents.bounds[-1] < len(text) / 5 for each in again)
+
+
+def test_a_match_across_the_join_of_an_excerpt_is_no_hit_and_is_not_counted():
+    first, last, filler = " ".join(WORDS[:7]), " ".join(WORDS[7:13]), "of it " * 60 + "." * 140
+    lines = [
+        f"<p>{filler}",
+        f"{filler} {first}",
+        *[filler] * 30,
+        f"{last} {filler}",
+        f"{filler}<p>",
+    ]
+    text = "\n".join(lines)
+    _, excerpt = versions([text], 64, set())
+    assert f"{first}\n{last}".encode() in excerpt.documents.data.tobytes()
+    index = Index({"quiz": [Item(f"{first} {last} {n}") for n in range(5)]})
+    assert not len(scan_within(index, [text], 4).hits)
 
 
 @pytest.mark.slow
