@@ -140,9 +140,10 @@ def tune_process() -> None:
     # fault for every 4 KB of the next unit's.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold, arenas = -1, -3, -8
         mallopt(trim_threshold, 128 << 20)
         mallopt(mmap_threshold, 32 << 20)
+        mallopt(arenas, 1)  # so that other threads use that memory too
 
 
 def spare_pandas() -> None:
