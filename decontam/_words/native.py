@@ -12,7 +12,8 @@ import hashlib
 import importlib
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast, get_type_hints
 
@@ -22,7 +23,9 @@ import numpy as np
 from numba.core import compiler, types
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
+from numba.core.imputils import builtin_registry
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 from numpy.typing import NDArray
@@ -49,6 +52,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 # They are for closures, array expressions and freeing variables, none of which a kernel has.
 _NEEDLESS_PASSES = ("inline_closure_likes", "nopython_rewrites", "ir_legalization")
+# Of Numba's library, these implement all that a kernel may use.
+_NEEDED_MODULES = ["cpython.builtins", "cpython.iterators", "cpython.numbers", "cpython.rangeobj"]
+_NEEDED_MODULES += ["cpython.slicing", "cpython.tupleobj", "np.arrayobj", "np.npyimpl"]
 _KERNELS: dict[str, list[Any]] = {}  # of each module that has been imported
 
 
@@ -63,14 +69,29 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
 class _Library(JITCodeLibrary):  # type: ignore[misc]
     """A kernel's code, optimised once. Numba would go over it three times, to prune references."""
 
+    def add_linking_library(self, library: Any) -> None:
+        if library is not rtsys.library:  # which counts references
+            super().add_linking_library(library)
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.name.startswith("_ZN7cpython"):  # long, and only unpacks the arguments
+                function.add_function_attribute("noinline")
+                function.add_function_attribute("optnone")
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = True
         builder = llvm.create_pass_builder(self._codegen._tm, options)
         builder.getModulePassManager().run(self._final_module, builder)
+
+    def serialize_using_object_code(self) -> Any:
+        """Numba would store its bitcode too, and parse that at each start only for the names."""
+        values = *self._final_module.functions, *self._final_module.global_variables
+        names = (e.name for e in values if e.name.startswith("_ZN") and not e.is_declaration)
+        stub = llvm.parse_assembly("".join(f'@"{name}" = global i8 0\n' for name in names))
+        return self.name, "object", (self._get_compiled_object(), stub.as_bitcode())
 
 
 class _Unoptimized(_Library):
@@ -89,6 +110,11 @@ class _Typing:
     def __getattr__(self, name: str) -> Any:
         return getattr(cpu_target.typing_context, name)
 
+    def resolve_value_type(self, value: Any) -> Any:
+        """Numba's own `min` and `max` are slow to compile. Ours take just two numbers."""
+        own = _smaller if value is min else _larger if value is max else value
+        return cpu_target.typing_context.resolve_value_type(own)
+
     def resolve_function_type(self, function: Any, kinds: Any, named: Any) -> Any:
         return _call_type(function, tuple(kinds), tuple(dict(named).items()))
 
@@ -98,7 +124,30 @@ def _call_type(function: Any, kinds: Any, named: Any) -> Any:
     return cpu_target.typing_context.resolve_function_type(function, kinds, dict(named))
 
 
+@contextmanager
+def _small_library() -> Iterator[None]:
+    """Numba would first import SciPy, every extension, and its code for strings and much else."""
+    context = cpu_target.target_context
+
+    def load() -> None:
+        rtsys.initialize(context)
+        for name in _NEEDED_MODULES:
+            module = importlib.import_module(f"numba.{name}")
+            context.install_registry(getattr(module, "registry", builtin_registry))
+
+    is_nested = "load_additional_registries" in vars(context)
+    context.load_additional_registries = load
+    try:
+        yield
+    finally:
+        if not is_nested:  # a user's own Numba code needs all of it
+            del context.load_additional_registries
+
+
 class _Compiler(compiler.Compiler):  # type: ignore[misc]
+    __init__ = _small_library()(compiler.Compiler.__init__)
+    compile_extra = _small_library()(compiler.Compiler.compile_extra)
+
     def define_pipelines(self) -> Any:
         self.state.typingctx = _Typing()
         if self.state.library is None:
@@ -230,3 +279,13 @@ def bisect(values: Array, low: int, high: int, wanted: int) -> int:
         else:
             high = middle
     return low
+
+
+@inlined
+def _smaller(first: Bits, second: Bits) -> Bits:
+    return first if first < second else second
+
+
+@inlined
+def _larger(first: Bits, second: Bits) -> Bits:
+    return first if first > second else second

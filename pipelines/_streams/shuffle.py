@@ -205,7 +205,7 @@ def _copy(source: Frozen[Bytes], target: Bytes, moves: Matrix[Int64s]) -> int:
     copied = 0
     for move in range(len(moves)):
         offset, place = moves[move, 0], moves[move, 1]
-        size = min(moves[move, 2], len(source) - offset, len(target) - place)
+        size = min(moves[move, 2], min(len(source) - offset, len(target) - place))
         for at in range(size):
             target[u64(place + at)] = source[u64(offset + at)]
         copied += size

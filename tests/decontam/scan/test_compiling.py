@@ -66,6 +66,16 @@ def test_an_edit_to_another_file_is_noticed(installed):
 
 
 @pytest.mark.slow
+def test_compiling_loads_little_of_numba_and_a_users_own_code_still_gets_all(installed):
+    own = """
+import numba, sys
+print("scipy.linalg" in sys.modules)
+print(*numba.njit(lambda x: ("a".upper(), min(3, 1, 2), np.dot(x, x), np.median(x)))(np.ones(2)))
+"""
+    assert python(ONE_KERNEL + own, installed)[2:] == ["False", "A", "1", "2.0", "1.0"]
+
+
+@pytest.mark.slow
 def test_a_read_only_installation_uses_the_users_cache_or_none(installed):
     # A file in the folder's place stops root too.
     blocked = installed / "decontam/_words/__pycache__"
