@@ -23,6 +23,7 @@ import numpy as np
 from numba.core import compiler, types
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.imputils import builtin_registry
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
@@ -52,7 +53,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 # They are for closures, array expressions and freeing variables, none of which a kernel has.
 _NEEDLESS_PASSES = ("inline_closure_likes", "nopython_rewrites", "ir_legalization")
-# Of Numba's library, these implement all that a kernel may use.
+# Of Numba's library, these implement all that a `kernel` may use. A `rare_kernel` has the rest.
 _NEEDED_MODULES = ["cpython.builtins", "cpython.iterators", "cpython.numbers", "cpython.rangeobj"]
 _NEEDED_MODULES += ["cpython.slicing", "cpython.tupleobj", "np.arrayobj", "np.npyimpl"]
 _KERNELS: dict[str, list[Any]] = {}  # of each module that has been imported
@@ -124,30 +125,7 @@ def _call_type(function: Any, kinds: Any, named: Any) -> Any:
     return cpu_target.typing_context.resolve_function_type(function, kinds, dict(named))
 
 
-@contextmanager
-def _small_library() -> Iterator[None]:
-    """Numba would first import SciPy, every extension, and its code for strings and much else."""
-    context = cpu_target.target_context
-
-    def load() -> None:
-        rtsys.initialize(context)
-        for name in _NEEDED_MODULES:
-            module = importlib.import_module(f"numba.{name}")
-            context.install_registry(getattr(module, "registry", builtin_registry))
-
-    is_nested = "load_additional_registries" in vars(context)
-    context.load_additional_registries = load
-    try:
-        yield
-    finally:
-        if not is_nested:  # a user's own Numba code needs all of it
-            del context.load_additional_registries
-
-
 class _Compiler(compiler.Compiler):  # type: ignore[misc]
-    __init__ = _small_library()(compiler.Compiler.__init__)
-    compile_extra = _small_library()(compiler.Compiler.compile_extra)
-
     def define_pipelines(self) -> Any:
         self.state.typingctx = _Typing()
         if self.state.library is None:
@@ -217,8 +195,28 @@ def compile_kernels(*modules: str) -> None:
     """Those of the modules, or of all that are imported. Cached ones are only loaded."""
     for module in modules or [*_KERNELS]:
         importlib.import_module(module)
-        for each in _KERNELS[module]:
-            each.compile(_signature(each))
+        with _small_library():
+            for each in _KERNELS[module]:
+                each.compile(_signature(each))
+
+
+@contextmanager
+def _small_library() -> Iterator[None]:
+    """Numba would first import SciPy, every extension, and its code for strings and much else."""
+    context = cpu_target.target_context
+
+    def load() -> None:
+        rtsys.initialize(context)
+        for name in _NEEDED_MODULES:
+            module = importlib.import_module(f"numba.{name}")
+            context.install_registry(getattr(module, "registry", builtin_registry))
+
+    with global_compiler_lock:  # since rare kernels and a user's own code need all of it
+        context.load_additional_registries = load
+        try:
+            yield
+        finally:
+            del context.load_additional_registries
 
 
 def uncompiled_modules() -> list[str]:

@@ -68,11 +68,12 @@ def test_an_edit_to_another_file_is_noticed(installed):
 @pytest.mark.slow
 def test_compiling_loads_little_of_numba_and_a_users_own_code_still_gets_all(installed):
     own = """
-import numba, sys
+import sys, numba, numpy as np, decontam._words.native as n
+n.compile_kernels("decontam._words.utf8")
 print("scipy.linalg" in sys.modules)
 print(*numba.njit(lambda x: ("a".upper(), min(3, 1, 2), np.dot(x, x), np.median(x)))(np.ones(2)))
 """
-    assert python(ONE_KERNEL + own, installed)[2:] == ["False", "A", "1", "2.0", "1.0"]
+    assert python(own, installed) == ["False", "A", "1", "2.0", "1.0"]
 
 
 @pytest.mark.slow
