@@ -247,10 +247,8 @@ class Findings(Setup):
 
 def parquet_bytes(tables: Iterable[pa.Table], schema: pa.Schema) -> bytes:
     """Whoever reads the file finds plain strings in the columns of names."""
-    sink, names = (
-        pa.BufferOutputStream(),
-        [each.name for each in schema if each.type in (_NAME, pa.string())],
-    )
+    sink = pa.BufferOutputStream()
+    names = [each.name for each in schema if each.type in (_NAME, pa.string())]
     options = {"compression": "zstd", "use_dictionary": names, "write_statistics": False}
     options["store_schema"] = _NAME not in schema.types
     # One thread encodes a row group while this one makes the next.

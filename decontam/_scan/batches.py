@@ -57,7 +57,8 @@ def versions(texts: Texts, reach: int | None, touched: set[int]) -> Iterator[Ver
         if size >= BATCH_BYTES:
             yield from _read_again(whole, partial, touched)
             size, whole, partial = 0, {}, {}
-    yield from _read_again(whole, partial, touched)
+    if whole:
+        yield from _read_again(whole, partial, touched)
 
 
 def _text(documents: TextBatch, number: int) -> bytes:
