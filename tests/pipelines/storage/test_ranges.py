@@ -9,6 +9,7 @@ import random
 import shutil
 import subprocess
 import sys
+import threading
 from collections import Counter
 
 import pyarrow as pa
@@ -184,6 +185,9 @@ def test_a_run_that_failed_leaves_its_ranges_to_the_next(hub, project, serve):
     hub.fail("/cdn/", *[None] * 9, *[Reply(402)] * 99)
     with pytest.raises(CleanmixError, match="status 402"):
         project.run()
+    for each in threading.enumerate():  # a download that was under way outlives the run
+        if each.name.endswith("(_work)"):
+            each.join(10)
     kept, hub.sent = sum(path.stat().st_size for path in downloads(project)), []
     hub.faults.clear()
     project.run()
